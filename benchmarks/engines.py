@@ -1,0 +1,42 @@
+"""The engines under comparison."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@dataclass(frozen=True)
+class Engine:
+    name: str
+    label: str
+    library: str  # What its users import.
+    api: str  # The module that workloads get as `ray`.
+    init_options: Mapping[str, object] = field(default_factory=dict)
+    python: str = sys.executable
+
+    def on(self, python: str) -> Engine:
+        # Following the symbolic link, as resolve() does, would leave the venv.
+        return replace(self, python=os.path.abspath(python))
+
+    def is_installed(self) -> bool:
+        search = f"import importlib.util as u; raise SystemExit(not u.find_spec({self.library!r}))"
+        return subprocess.run([self.python, "-c", search], cwd=ROOT).returncode == 0
+
+
+# Settings are the defaults, except that no engine joins a running cluster or serves a dashboard.
+ENGINES = {
+    engine.name: engine
+    for engine in (
+        Engine("localray", "localray", "localray", "localray", {"address": "local"}),
+        Engine("ray", "Ray", "ray", "ray", {"address": "local", "include_dashboard": False}),
+        Engine("pool", "Pool", "multiprocessing.pool", "benchmarks.adapters.pool"),
+        Engine("dask", "Dask", "distributed", "benchmarks.adapters.dask"),
+    )
+}

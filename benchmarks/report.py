@@ -1,0 +1,112 @@
+"""Turn samples into a Markdown table, and judge them against the targets."""
+
+import math
+import os
+import platform
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import psutil
+
+from benchmarks.engines import ENGINES, Engine
+from benchmarks.rounds import Results
+from benchmarks.workload import Workload
+
+
+def render(engines: Sequence[Engine], workloads: Sequence[Workload], results: Results) -> str:
+    columns = {engine.name: engine.label for engine in engines} | {"reference": "Reference"}
+    lines = [["Workload", "Unit", *columns.values(), "Target", "Result"]]
+    for workload in workloads:
+        row = Row(workload, results)
+        figures = [row.cell(column) for column in columns]
+        targets = ", ".join(target for target, _ in row.targets())
+        verdicts = ", ".join(verdict for _, verdict in row.targets())
+        lines.append([workload.title, workload.unit, *figures, targets, verdicts])
+    legend = (
+        f"Medians ± half the range; rounds: {results.rounds}, scale: {results.scale:g}. "
+        "In brackets, how many times better localray is."
+    )
+    return f"{markdown_table(lines)}\n\n{legend}\n{describe_machine(results)}"
+
+
+@dataclass(frozen=True)
+class Row:
+    workload: Workload
+    results: Results
+
+    def samples(self, column: str) -> list[float]:
+        """An engine that failed in any round has none: its other rounds prove nothing."""
+        key = self.workload.name, column
+        return [] if key in self.results.failures else self.results.samples.get(key, [])
+
+    def advantage(self, peer: str) -> float | None:
+        """How many times better localray is than `peer`, if both were measured."""
+        ours, theirs = self.samples("localray"), self.samples(peer)
+        if not (ours and theirs):
+            return None
+        more, less = (ours, theirs) if self.workload.higher_is_better else (theirs, ours)
+        return median(more) / median(less) if median(less) else math.inf
+
+    def cell(self, column: str) -> str:
+        if (self.workload.name, column) in self.results.failures:
+            return "failed"
+        if not (samples := self.samples(column)):
+            return "-"
+        text = number(median(samples))
+        if median(samples) and max(samples) > min(samples):
+            text += f" ±{(max(samples) - min(samples)) / 2 / median(samples):.0%}"
+        advantage = self.advantage(column)
+        if column != "localray" and advantage and math.isfinite(advantage):
+            text += f" ({number(advantage)}x)"
+        return text
+
+    def targets(self) -> list[tuple[str, str]]:
+        """Each target in words, and whether it was met."""
+        targets = []
+        for peer, factor in self.workload.at_least.items():
+            advantage = self.advantage(peer)
+            met = None if advantage is None else advantage >= factor
+            targets.append((f"{factor:g}x {self.label(peer)}", met))
+        if (limit := self.workload.under) is not None:
+            ours = self.samples("localray")
+            targets.append((f"under {limit:g}", median(ours) < limit if ours else None))
+        verdicts = {True: "met", False: "**missed**", None: "unmeasured"}
+        return [(target, verdicts[met]) for target, met in targets]
+
+    def label(self, peer: str) -> str:
+        reference = self.workload.reference
+        return reference.label if reference and peer == "reference" else ENGINES[peer].label
+
+
+def number(value: float) -> str:
+    decimals = 0 if value >= 100 else 1 if value >= 10 else 2
+    return f"{value:,.{decimals}f}"
+
+
+def markdown_table(lines: list[list[str]]) -> str:
+    """The first line is the header. Cells are padded, so that a terminal shows a table too."""
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    header, *body = lines
+    rule = ["-" * width for width in widths]
+    return "\n".join(
+        f"| {' | '.join(map(str.ljust, line, widths))} |" for line in (header, rule, *body)
+    )
+
+
+def describe_machine(results: Results) -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.+)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    software = [
+        f"Python {platform.python_version()}",
+        f"numpy {np.__version__}",
+        *(f"{ENGINES[name].label} {version}" for name, version in results.versions.items()),
+    ]
+    return (
+        f"{os.cpu_count()} CPUs ({model[1] if model else platform.machine()}), "
+        f"{psutil.virtual_memory().total / 2**30:.0f} GiB, "
+        f"{platform.system()} {platform.release()}; {', '.join(software)}."
+    )

@@ -1,0 +1,73 @@
+"""Let the engines take turns, so that a change in the machine's speed reaches them all."""
+
+import os
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+
+from benchmarks.engines import Engine
+from benchmarks.session import EngineError, Session
+from benchmarks.workload import Meter, Workload
+
+
+@dataclass
+class Results:
+    rounds: int
+    scale: float
+    # Both are keyed by the names of a workload and of an engine, or "reference".
+    samples: dict[tuple[str, str], list[float]] = field(default_factory=lambda: defaultdict(list))
+    failures: set[tuple[str, str]] = field(default_factory=set)
+    versions: dict[str, str] = field(default_factory=dict)
+
+
+def run_rounds(
+    engines: Sequence[Engine], workloads: Sequence[Workload], rounds: int, scale: float
+) -> Results:
+    """Take one sample a round. Only one engine is alive at a time, since idle ones use CPU."""
+    results = Results(rounds, scale)
+    for number in range(rounds):
+        for workload in workloads:
+            if workload.reference:
+                sample = workload.reference.measure(Meter(scale))
+                results.samples[workload.name, "reference"].append(sample)
+
+        first = number % len(engines)
+        for engine in (*engines[first:], *engines[:first]):
+            start = time.monotonic()
+            for cpus, pending in plan_sessions(engine, workloads).items():
+                while pending:
+                    run_session(engine, cpus, pending, results)
+            progress = f"Round {number + 1} of {rounds}, {engine.label}"
+            print(f"{progress}: {time.monotonic() - start:.0f} s", file=sys.stderr)
+    return results
+
+
+def plan_sessions(
+    engine: Engine, workloads: Sequence[Workload]
+) -> dict[int | None, list[Workload]]:
+    """Group workloads by the CPUs to start with. Probes go first: they need an unused engine."""
+    sessions = defaultdict(list)
+    for workload in sorted(workloads, key=lambda workload: not workload.probe):
+        if engine.name not in workload.skip:
+            sessions[None if workload.cpus == os.cpu_count() else workload.cpus].append(workload)
+    return sessions
+
+
+def run_session(
+    engine: Engine, cpus: int | None, pending: list[Workload], results: Results
+) -> None:
+    """Take workloads from `pending` until one fails, which leaves the rest to a new session."""
+    with closing(Session(engine, cpus, results.scale)) as session:
+        while pending:
+            workload = pending.pop(0)
+            try:
+                results.samples[workload.name, engine.name].append(session.measure(workload))
+            except EngineError as error:
+                results.failures.add((workload.name, engine.name))
+                print(f"{workload.name} failed: {error}", file=sys.stderr)
+                return
+            if session.started:
+                results.versions[engine.name] = session.started.version
