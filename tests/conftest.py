@@ -1,9 +1,37 @@
 import itertools
+import shutil
+import tempfile
+import time
 
 import pytest
 
 import localray as ray
+from tests import leaks
 from tests.support import Gate
+
+_DYING = 5  # Seconds for processes that were killed to be gone.
+
+
+@pytest.fixture(autouse=True)
+def leak_check(monkeypatch):
+    """Fails the test that leaves a process, a file, a descriptor, a segment or a thread.
+
+    A segment has no name, so it lasts only through a process or a descriptor.
+    """
+    temp = tempfile.mkdtemp(prefix="lr", dir="/tmp")
+    monkeypatch.setenv("RAY_TMPDIR", temp)
+    monkeypatch.setenv(leaks.MARK, temp)
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    check = leaks.LeakCheck(temp, temp)
+    yield check
+    ray.shutdown()
+    deadline = time.monotonic() + _DYING
+    while (leftovers := check.leftovers()) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    for process in leaks.marked_processes(temp):
+        process.kill()
+    shutil.rmtree(temp)
+    assert not leftovers
 
 
 @pytest.fixture

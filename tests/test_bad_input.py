@@ -98,12 +98,8 @@ def test_an_unknown_scheduling_strategy_lists_the_known_ones(survivor):
 
 
 def test_remote_takes_only_functions_and_classes():
-    class Callable:
-        def __call__(self):
-            pass
-
     with pytest.raises(TypeError, match="function or a class"):
-        ray.remote(Callable())
+        ray.remote("scale")
 
 
 def test_a_coroutine_function_cannot_be_a_task(survivor):

@@ -1,0 +1,67 @@
+"""Run Ray programs without Ray: `import localray as ray`."""
+
+from typing import TYPE_CHECKING
+
+from localray.core.lazy import lazy_attribute
+from localray.core.version import __version__
+
+if TYPE_CHECKING:
+    from localray import actor, cloudpickle, exceptions, remote_function, runtime_context, util
+    from localray.api import cancel, get, get_actor, kill, method, put, remote, wait
+    from localray.client.refs import ObjectID, ObjectRef
+    from localray.core.ids import ActorID, JobID, NodeID, PlacementGroupID, TaskID, WorkerID
+    from localray.driver.session import init, is_initialized, shutdown
+    from localray.overview import available_resources, cluster_resources, nodes
+    from localray.runtime_context import get_gpu_ids, get_runtime_context
+else:
+
+    def __getattr__(name):
+        return lazy_attribute(__name__, name, _SOURCES, _MODULES)
+
+    def __dir__():
+        return __all__
+
+
+_MODULES = "actor cloudpickle exceptions remote_function runtime_context util"
+_SOURCES = {
+    "localray.api": "cancel get get_actor kill method put remote wait",
+    "localray.client.refs": "ObjectID ObjectRef",
+    "localray.core.ids": "ActorID JobID NodeID PlacementGroupID TaskID WorkerID",
+    "localray.driver.session": "init is_initialized shutdown",
+    "localray.overview": "available_resources cluster_resources nodes",
+    "localray.runtime_context": "get_gpu_ids get_runtime_context",
+}
+
+__all__ = [
+    "ActorID",
+    "JobID",
+    "NodeID",
+    "ObjectID",
+    "ObjectRef",
+    "PlacementGroupID",
+    "TaskID",
+    "WorkerID",
+    "__version__",
+    "actor",
+    "available_resources",
+    "cancel",
+    "cloudpickle",
+    "cluster_resources",
+    "exceptions",
+    "get",
+    "get_actor",
+    "get_gpu_ids",
+    "get_runtime_context",
+    "init",
+    "is_initialized",
+    "kill",
+    "method",
+    "nodes",
+    "put",
+    "remote",
+    "remote_function",
+    "runtime_context",
+    "shutdown",
+    "util",
+    "wait",
+]

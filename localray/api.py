@@ -1,0 +1,215 @@
+"""The functions of the top level: `remote`, `get`, `put`, `wait` and their kin."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from numbers import Integral, Real
+from typing import Any, Protocol, TypeVar, overload
+
+from localray.actor import ActorClass, ActorHandle, weak_handle
+from localray.calls import options as opt
+from localray.calls.interface import METHOD_OPTIONS
+from localray.client import current
+from localray.client.client import Client
+from localray.client.refs import Entry, ObjectRef, client_of, ref_to, stale
+from localray.core.ids import TASK_ID_SIZE
+from localray.core.text import check_name
+from localray.driver.session import connected
+from localray.exceptions import RayError
+from localray.remote_function import RemoteFunction
+from localray.rpc.messages import FindActor, KillActor
+
+R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _Decorator(Protocol):
+    @overload
+    def __call__(self, cls: type[R], /) -> ActorClass[R]: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, function: Callable[..., R], /) -> RemoteFunction[R]: ...
+
+
+@overload
+def remote(cls: type[R], /) -> ActorClass[R]: ...  # type: ignore[overload-overlap]
+@overload
+def remote(function: Callable[..., R], /) -> RemoteFunction[R]: ...
+@overload
+def remote(**options: Any) -> _Decorator: ...
+def remote(*args: Any, **options: Any) -> Any:
+    """Make a function a task, or a class an actor: `@remote` or `@remote(num_cpus=2, ...)`."""
+
+    def decorate(target: Any) -> Any:
+        if isinstance(target, type):
+            return ActorClass(target, options)
+        if isinstance(target, ActorClass | RemoteFunction):
+            raise TypeError(f"{target!r} is remote already. To change it, use .options(...).")
+        if not callable(target):
+            raise TypeError(f"@remote applies to a function or a class, but got {target!r}.")
+        return RemoteFunction(target, options)
+
+    if len(args) > 1:
+        raise TypeError("@remote takes a function or a class. Give its options by keyword.")
+    return decorate(args[0]) if args else decorate
+
+
+@overload
+def method(function: F, /) -> F: ...
+@overload
+def method(**options: Any) -> Callable[[F], F]: ...
+def method(*args: Any, **options: Any) -> Any:
+    """Give an actor's method default options: `@method(num_returns=2)`."""
+    opt.validate(options, opt.METHOD, "actor methods")
+    if len(args) > 1 or not all(map(callable, args)):
+        raise TypeError("@method takes a method. Give its options by keyword.")
+
+    def decorate(function: F) -> F:
+        setattr(getattr(function, "__func__", function), METHOD_OPTIONS, options)
+        return function
+
+    return decorate(args[0]) if args else decorate
+
+
+@overload
+def get(object_refs: ObjectRef[R], *, timeout: float | None = None) -> R: ...
+@overload
+def get(object_refs: Sequence[ObjectRef[R]], *, timeout: float | None = None) -> list[R]: ...
+def get(object_refs: Any, *, timeout: float | None = None) -> Any:
+    """Wait for the value of a ref, or for the values of a list of refs.
+
+    Raises a task's error, or GetTimeoutError. Arrays in a value are read-only.
+    """
+    __tracebackhide__ = True
+    if timeout is not None:
+        timeout = _seconds(timeout)
+    try:
+        if type(object_refs) is ObjectRef:
+            entry = object_refs._entry
+            return client_of(entry).waiting.get_one(entry, timeout)
+        if not isinstance(object_refs, list):
+            raise ValueError(
+                f"Invalid type of object refs, {type(object_refs)}, is given. get() takes an "
+                "ObjectRef or a list of ObjectRefs, which .remote() and put() return."
+            )
+        client, entries = _entries(object_refs, "get")
+        return client.waiting.get_all(entries, timeout)
+    except RayError as error:
+        error.__traceback__ = None  # The way through our code says nothing about the cause.
+        raise
+
+
+def put(value: R) -> ObjectRef[R]:
+    """Store a copy of a value once, so that many tasks can use it."""
+    if type(value) is ObjectRef:
+        raise TypeError(
+            "Calling put() on an ObjectRef is not allowed. To store the ref itself, wrap it in a "
+            "list."
+        )
+    client = current.client or connected()
+    payload, keeps = client.packer.pack(value, "the value given to put()", "value")
+    return ref_to(Entry(client.tasks.new_object_id(), client, payload, keeps))
+
+
+def wait(
+    ray_waitables: list[ObjectRef[R]],
+    *,
+    num_returns: int = 1,
+    timeout: float | None = None,
+    fetch_local: bool = True,
+) -> tuple[list[ObjectRef[R]], list[ObjectRef[R]]]:
+    """Wait until `num_returns` of the refs are ready, or for `timeout` seconds.
+
+    Returns at most that many ready refs, and the rest. Both lists keep the given order.
+    """
+    if not isinstance(ray_waitables, list):
+        raise TypeError(f"wait() expected a list of ObjectRefs, but got {type(ray_waitables)}.")
+    if timeout is not None:
+        timeout = _seconds(timeout)
+    client, entries = _entries(ray_waitables, "wait")
+    if not entries:
+        return [], []
+    if len(set(entries)) != len(entries):
+        raise ValueError("wait() requires a list of unique ObjectRefs. Remove the repeated ones.")
+    if not isinstance(num_returns, Integral):
+        raise TypeError(f"num_returns must be an int, but got {num_returns!r}.")
+    if not 0 < num_returns <= len(entries):
+        raise ValueError(
+            f"num_returns must be from 1 to the number of refs, {len(entries)}, but got "
+            f"{num_returns}."
+        )
+    found = client.waiting.wait(entries, num_returns, timeout)
+    rest = list(ray_waitables)
+    ready = [rest.pop(index) for index in reversed(found)]
+    return ready[::-1], rest
+
+
+def cancel(ray_waitable: ObjectRef[Any], *, force: bool = False, recursive: bool = True) -> None:
+    """Cancel the task or actor call behind a ref. One that has finished is left alone.
+
+    A running task gets KeyboardInterrupt, or with `force` its worker is killed. `recursive` also
+    cancels what it submitted.
+    """
+    if not isinstance(ray_waitable, ObjectRef):
+        raise TypeError(
+            f"cancel() takes an ObjectRef, but got {type(ray_waitable)}. For an actor, use kill()."
+        )
+    entry = ray_waitable._entry
+    client = client_of(entry)
+    if force and not client.on_reactor():
+        task = client.block(lambda done: done(client.tasks.unfinished.get(entry.id[:TASK_ID_SIZE])))
+        if task and task.plan.actor:
+            raise ValueError("force=True is not supported for actor calls. Use kill() instead.")
+    client.reactor.call_soon(client.tasks.cancel, entry.id, force, recursive, entry.borrowed)
+
+
+def kill(actor: ActorHandle[Any], *, no_restart: bool = True) -> None:
+    """End an actor at once, without its exit hooks. Its unfinished calls fail."""
+    if not isinstance(actor, ActorHandle):
+        raise ValueError(
+            f"kill() is only supported for actors, but got {type(actor)}. For a task, use cancel()."
+        )
+    entry = actor._target.entry
+    client = client_of(entry)
+    request = KillActor(entry.id, bool(no_restart))
+    if client.on_reactor():  # From a __del__.
+        client.tell(request)
+    else:
+        client.ask(request)
+
+
+def get_actor(name: str, namespace: str | None = None) -> ActorHandle[Any]:
+    """Find a named actor. As in Ray, the handle does not keep it alive."""
+    check_name("name", name)
+    if namespace is not None:
+        check_name("namespace", namespace)
+    client = connected()
+    namespace = namespace or client.context.job.namespace
+    if found := client.ask(FindActor(name, namespace)):
+        return weak_handle(client, found.id, found.interface)
+    raise ValueError(
+        f"Failed to look up actor with name {name!r} in namespace {namespace!r}. It was never "
+        "created there, or it has died: an actor that is not detached ends with its last handle."
+    )
+
+
+def _seconds(timeout: object) -> float:
+    if not isinstance(timeout, int | float | Real):
+        raise TypeError(f"timeout must be a number of seconds or None, but got {timeout!r}.")
+    if not float(timeout) >= 0:
+        raise ValueError(f"timeout must be non-negative, or None for no limit, but got {timeout}.")
+    return float(timeout)
+
+
+def _entries(refs: list[Any], function: str) -> tuple[Client, list[Entry]]:
+    if not set(map(type, refs)) <= {ObjectRef}:
+        index = next(index for index, ref in enumerate(refs) if type(ref) is not ObjectRef)
+        raise TypeError(
+            f"{function}() expected a list of ObjectRefs, but item {index} is a "
+            f"{type(refs[index])}. Pass only what .remote() or put() returned."
+        )
+    entries = [ref._entry for ref in refs]
+    client = client_of(entries[0]) if entries else connected()
+    for entry in entries:
+        if entry.client is not client:
+            raise stale(entry)
+    return client, entries

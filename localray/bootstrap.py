@@ -1,0 +1,83 @@
+"""The entry point of every process that localray starts.
+
+    head (becomes control) ─fork─▶ node daemon ─fork─▶ template ─fork─▶ workers
+
+Each fork comes before the imports that only one side needs, so the sides load in parallel.
+"""
+
+import gc
+import os
+import socket
+import sys
+from collections.abc import Callable
+from functools import partial
+
+from localray.cluster import processes
+from localray.rpc.blocking import BlockingConnection
+from localray.rpc.messages import Launch, StartWorker
+from localray.rpc.wire import Parser
+
+
+def main() -> None:
+    role, *descriptors = sys.argv[1:]
+    del sys.argv[1:]
+    roles: dict[str, Callable[..., None]] = {"head": _head, "worker": _worker}
+    processes.run_and_exit(partial(roles[role], *map(int, descriptors)))
+
+
+def _head(lifeline_fd: int, listener_fd: int, lock: int) -> None:
+    for fd in (lifeline_fd, listener_fd, lock):
+        os.set_inheritable(fd, False)
+    lifeline = BlockingConnection(socket.socket(fileno=lifeline_fd))
+    listener = socket.socket(fileno=listener_fd)
+    launch = lifeline.receive()
+    if not isinstance(launch, Launch):
+        return  # The launcher died first.
+
+    def node() -> None:
+        lifeline.socket.close()
+        listener.close()
+        os.close(lock)
+        _node(launch)
+
+    gc.freeze()  # Collections would otherwise write to, and so copy, the pages that forks share.
+    node_pid = processes.fork(node)
+
+    from localray.cluster.control.server import ControlServer
+    from localray.cluster.directories import Directory
+
+    ControlServer(launch, Directory(launch.directory, lock), node_pid).run(
+        listener, lifeline.socket
+    )
+
+
+def _node(launch: Launch) -> None:
+    os.setsid()
+    orders, orders_end = socket.socketpair()
+    pipes, pipes_end = socket.socketpair()
+
+    def template() -> None:
+        from localray.cluster.node.template import Template
+        from localray.worker.main import run_worker
+
+        orders.close()
+        pipes.close()
+        Template(orders_end, pipes_end, run_worker).run()
+
+    processes.fork(template)
+    orders_end.close()
+    pipes_end.close()
+
+    from localray.cluster.node.daemon import Daemon
+
+    Daemon(launch, orders, pipes).run()
+
+
+def _worker(spec_fd: int) -> None:
+    """A worker that needs an interpreter of its own."""
+    from localray.worker.main import run_worker
+
+    with open(spec_fd, "rb") as file:
+        (message,) = Parser().feed(file.read())
+    assert isinstance(message, StartWorker)
+    run_worker(message.spec)

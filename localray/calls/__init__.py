@@ -1,0 +1,1 @@
+"""What remote functions and actors share: their options and signatures. Internal."""

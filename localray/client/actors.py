@@ -1,0 +1,184 @@
+"""Gets calls to actors: straight to the process, in order, and across restarts.
+
+All of this runs on the reactor's thread, except `Actors.route` and `ActorRoute.send_now`.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from functools import partial
+from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
+
+import msgspec
+
+from localray.client import errors
+from localray.client.tasks import Task
+from localray.rpc import messages as m
+from localray.rpc import sockets
+from localray.rpc.connection import Connection, ignore
+from localray.rpc.values import Failure
+
+if TYPE_CHECKING:
+    from localray.client.client import Client
+
+
+class Actors:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._routes: WeakValueDictionary[bytes, ActorRoute] = WeakValueDictionary()
+        self.watched: dict[bytes, ActorRoute] = {}
+
+    def route(self, actor: bytes, in_order: bool) -> ActorRoute:
+        """One route for all handles to an actor, since order is per caller."""
+        return self._routes.setdefault(actor, ActorRoute(self._client, actor, in_order))
+
+    def on_news(self, news: m.ActorUp | m.ActorDown) -> None:
+        if route := self.watched.get(news.actor):
+            route.on_news(news)
+
+    def on_released(self, id: bytes) -> None:
+        route = self.watched.get(id)
+        if route and route.is_idle():  # A weak handle may still have calls under way.
+            del self.watched[id]
+            route.disconnect()
+            self._client.control.send(m.WatchActor(id, wanted=False))
+
+    def disconnect_all(self) -> None:
+        while self.watched:
+            self.watched.popitem()[1].disconnect()
+
+
+class ActorRoute:
+    def __init__(self, client: Client, actor: bytes, in_order: bool) -> None:
+        self._client = client
+        self._tasks = client.tasks
+        self._before_sleep = client.reactor.before_sleep
+        self._actor = actor
+        self._in_order = in_order
+        self._is_watching = False
+        self._queue: deque[Task] = deque()  # If `in_order`, calls wait here for their inputs too.
+        self._sent: dict[bytes, Task] = {}
+        self._worker = b""
+        self._connection: Connection | None = None
+        self._down: m.ActorDown | None = None
+
+    def admit(self, task: Task) -> None:
+        if not self._is_watching:
+            self._is_watching = True
+            self._client.actors.watched[self._actor] = self
+            self._client.control.send(m.WatchActor(self._actor))
+        if self._in_order:
+            self._queue.append(task)
+        if self._down:
+            self._before_sleep(self._dispatch)
+
+    def enqueue(self, task: Task, *, again: bool = False) -> None:
+        if again:
+            self._queue.appendleft(task)
+        elif not self._in_order:
+            self._queue.append(task)
+        self._before_sleep(self._dispatch)
+
+    def send_now(self, task: Task) -> bool:
+        if self._queue or self._connection is None:
+            return False
+        self._connection.send_now((task.call,), (self._record_sent, (task,)))
+        return True
+
+    def cancel(self, task: Task, force: bool, recursive: bool) -> None:
+        request = m.Interrupt(self._worker, task.call.id, recursive)
+        self._client.request(request, partial(self._on_interrupted, task))
+
+    def skip_finished(self) -> None:
+        self._before_sleep(self._dispatch)
+
+    def on_news(self, news: m.ActorUp | m.ActorDown) -> None:
+        if self._connection:
+            self._connection.hang_up()
+        if isinstance(news, m.ActorUp):
+            self._down = None
+            self._connect(news)
+        else:
+            facts = {"actor": self._actor}
+            news.failure = msgspec.structs.replace(news.failure, facts=facts)
+            self._down = news
+            if not news.restarting:
+                del self._client.actors.watched[self._actor]  # There will be no more news.
+            while self._sent:  # Last first, so that retries regain their order.
+                task = self._sent.popitem()[1]
+                if not news.restarting:
+                    task.retries = 0
+                self._tasks.on_attempt_lost(task, self._worker, news.failure)
+        self._before_sleep(self._dispatch)
+
+    def is_idle(self) -> bool:
+        return not self._sent and all(task.finished for task in self._queue)
+
+    def disconnect(self) -> None:
+        self._is_watching, self._down = False, None
+        connection, self._connection = self._connection, None
+        if connection:
+            connection.close()
+
+    def _connect(self, news: m.ActorUp) -> None:
+        self._worker = news.worker
+        try:
+            sock = sockets.connect(news.socket)
+        except (ConnectionError, FileNotFoundError):
+            self._on_closed()
+        except OSError as error:
+            self._is_watching = False  # So that the next call tries again.
+            failure = Failure("RaySystemError", f"Cannot reach the actor: {error}")
+            while self._queue:
+                self._tasks.fail(self._queue.popleft(), failure)
+        else:
+            self._connection = Connection(
+                self._client.reactor, sock, self._on_done, self._on_closed
+            )
+            self._connection.send(m.JoinAsCaller(self._client.context.id))
+
+    def _on_closed(self) -> None:
+        self._connection = None
+        if self._is_watching:
+            # The news follows by itself. Asking ends a process that has only lost its socket.
+            self._client.request(m.AskVerdict(self._worker), ignore)
+
+    def _dispatch(self) -> None:
+        queue, connection = self._queue, self._connection
+        if self._down:
+            self._fail_hopeless(self._down)
+        while connection and queue and (queue[0].ready or queue[0].finished):
+            task = queue.popleft()
+            if not task.finished:
+                task.sent_to = self
+                self._sent[task.call.id] = task
+                connection.send(task.call)
+
+    def _fail_hopeless(self, down: m.ActorDown) -> None:
+        """Only a call with retries left waits for a restart."""
+        for _ in range(len(self._queue)):
+            task = self._queue.popleft()
+            if down.restarting and task.plan.retries and not task.finished:
+                self._queue.append(task)
+            else:
+                self._tasks.fail(task, down.failure)
+
+    def _record_sent(self, task: Task) -> None:
+        self._tasks.record_sent(task, self)
+        self._sent[task.call.id] = task
+
+    def _on_done(self, done: m.Message) -> None:
+        assert type(done) is m.Done
+        if task := self._sent.pop(done.id, None):
+            self._tasks.on_done(task, done, self._worker)
+        else:
+            self._client.control.send(
+                m.Settle(done.id, self._worker)
+            )  # Cancelled just as it finished.
+
+    def _on_interrupted(self, task: Task, is_running: bool) -> None:
+        """A call that is not running never will, so there is no need to wait for its turn."""
+        if not is_running and task.call.id in self._sent:
+            del self._sent[task.call.id]
+            self._tasks.fail(task, errors.cancelled(task.call.id))

@@ -1,0 +1,176 @@
+"""A process's connection to the cluster, and the parts that work through it."""
+
+from __future__ import annotations
+
+import threading
+import traceback
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from localray.client import errors
+from localray.client.actors import Actors
+from localray.client.console import Console
+from localray.client.context import Context
+from localray.client.lanes import Lanes
+from localray.client.objects import Objects
+from localray.client.packing import Packer
+from localray.client.storage import Storage
+from localray.client.tasks import Tasks
+from localray.client.waiting import Waiting
+from localray.rpc import messages as m
+from localray.rpc.connection import Connection, ignore
+from localray.rpc.reactor import Reactor
+from localray.rpc.values import Failure
+
+R = TypeVar("R")
+
+_SHUT_DOWN = Failure("RaySystemError", "shutdown() was called while this was unfinished.")
+_CONTROL_LOST = Failure(
+    "RaySystemError",
+    "The cluster has ended: its control process is gone. Call shutdown(), then init() again.",
+)
+
+
+class Client:
+    def __init__(self, reactor: Reactor, control: Connection, context: Context) -> None:
+        self.reactor = reactor
+        self.control = control
+        self.context = context
+        self.failure: Failure | None = None  # Once set, everything fails with it.
+        self.on_interrupt: Callable[[m.Interrupt], bool] = lambda _: False  # Set by a worker.
+        self.on_lost: Callable[[], object] = ignore
+        self.on_abandon: list[Callable[[], object]] = []
+        self.after_close: list[Callable[[], object]] = []
+
+        self.console = Console()
+        self.objects = Objects(self)
+        self.storage = Storage(self)
+        self.packer = Packer(self)
+        self.waiting = Waiting(self)
+        self.tasks = Tasks(self)
+        self.lanes = Lanes(self)
+        self.actors = Actors(self)
+
+        control.on_message, control.on_close = self._on_message, self._on_control_closed
+        self._thread = threading.Thread(target=self._run, name="localray-reactor", daemon=True)
+
+    # From calling threads
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def ask(self, request: m.Request[R]) -> R:
+        """Ask control, and wait for the answer."""
+
+        def start(finish: Callable[[Any], object]) -> None:
+            self.control.request(request, finish, lambda: finish(self.failure))
+
+        answer: R = self.block(start)
+        return answer
+
+    def ask_briefly(self, request: m.Request[None], timeout: float) -> None:
+        """Wait for the answer, the end of the timeout or the loss of control."""
+
+        def start(finish: Callable[[None], object]) -> None:
+            self.control.request(request, finish, lambda: finish(None))
+            self.reactor.call_later(timeout, finish, None)
+
+        self.block(start)
+
+    def tell(self, request: m.Request[Any]) -> None:
+        """Ask control, without waiting."""
+        self.reactor.call_soon(self.request, request, ignore)
+
+    def block(self, start: Callable[[Callable[[Any], object]], object]) -> Any:
+        """Run `start` on the reactor, and wait for what it passes to its argument."""
+        bell: SimpleQueue[Any] = SimpleQueue()
+        self.reactor.call_soon(start, bell.put)
+        self.check_can_block()
+        outcome = bell.get()
+        if isinstance(outcome, Failure):
+            raise errors.build(outcome)
+        return outcome
+
+    def check_can_block(self) -> None:
+        if self.reactor.stopped:
+            raise errors.build(self.failure or _SHUT_DOWN)
+        if self.reactor.thread_id == threading.get_ident():
+            raise RuntimeError(
+                "A __del__ method cannot wait for localray here: the garbage collector ran it on "
+                "localray's own thread. Wait in an explicit close() method instead."
+            )
+
+    def on_reactor(self) -> bool:
+        return self.reactor.thread_id == threading.get_ident()
+
+    def close(self) -> None:
+        try:
+            self.reactor.call_soon(self.reactor.stop)
+            if not self.on_reactor():
+                self._thread.join()
+            self.console.close()
+            self.waiting.close()
+        finally:
+            for callback in self.after_close:
+                callback()
+
+    def abandon(self) -> None:
+        """In a forked child, where no thread of ours exists: drop the parent's descriptors."""
+        self.failure = _SHUT_DOWN
+        self.reactor.abandon()
+        for callback in self.on_abandon:
+            callback()
+
+    # From the reactor's thread
+
+    def request(self, request: m.Request[R], on_answer: Callable[[R], object]) -> None:
+        """If control is lost there is no answer, but then everything fails anyway."""
+        self.control.request(request, on_answer, ignore)
+
+    def _run(self) -> None:
+        failure = _SHUT_DOWN
+        try:
+            self.reactor.run()
+        except Exception:
+            failure = Failure("RaySystemError", f"localray has a bug.\n{traceback.format_exc()}")
+            self.console.notify(failure.message)
+        self.reactor.stop()
+        self._fail(failure)
+        self.reactor.close()
+        while self.reactor.calls:  # Whoever queued these before the stop is waiting.
+            self.reactor.run_calls()
+        self.storage.close()
+
+    def _on_control_closed(self) -> None:
+        self._fail(_CONTROL_LOST)
+
+    def _fail(self, failure: Failure) -> None:
+        if self.failure is None:
+            self.failure = failure
+            self.tasks.fail_all(failure)
+            self.objects.fail_all(failure)
+            self.lanes.stop_using_leases()
+            self.actors.disconnect_all()
+            self.on_lost()
+
+    def _on_message(self, message: m.Message) -> None:
+        match message:
+            case m.Granted():
+                self.lanes.on_granted(message)
+            case m.Resolve(id, value):
+                self.objects.on_resolved(id, value)
+            case m.ActorUp() | m.ActorDown():
+                self.actors.on_news(message)
+            case m.Output():
+                self.console.show(message)
+            case m.Notice(text):
+                self.console.notify(text)
+            case m.Refused():
+                self.lanes.on_refused(message)
+            case m.WorkerLost(worker):
+                self.lanes.on_worker_lost(worker)
+            case m.Cancel(id, force, recursive):
+                self.tasks.cancel(id, force, recursive, borrowed=False)
+            case m.Interrupt():
+                self.control.reply(message, self.on_interrupt(message))

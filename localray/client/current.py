@@ -1,0 +1,25 @@
+"""The client of this process. Only the public API, and unpickling a ref, look it up."""
+
+from __future__ import annotations
+
+import os
+import threading
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from localray.client.client import Client
+
+client: Client | None = None
+forked = False  # This process is the forked child of one that had a client.
+changing = threading.RLock()  # Held by init() and shutdown().
+
+
+def _after_fork() -> None:
+    global client, forked, changing
+    changing = threading.RLock()
+    if client:
+        client.abandon()
+        client, forked = None, True
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,57 @@
+"""A remote function's code, pickled once, and what its runs have shown of its length."""
+
+from __future__ import annotations
+
+from hashlib import blake2b
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from localray.client.packing import Keeps
+from localray.core.text import printable
+from localray.rpc.messages import Define
+from localray.rpc.values import Packed, Payload, inline_size
+
+if TYPE_CHECKING:
+    from localray.client.client import Client
+
+_WINDOW = 0.003  # Seconds of work that may wait at a worker.
+_OVERHEAD = 12e-6  # What even an empty task takes.
+_UNPROVEN = 0.004
+_FORGETTING = 0.75
+
+
+def pack_code(client: Client, code: object, name: str) -> tuple[Payload, Keeps]:
+    """Pickle a function or a class, with the import path that its body may rely on."""
+    payload, keeps = client.packer.pack(code, f"the definition of {name}", name)
+    if late := tuple(client.packer.modules.late_entries()):
+        payload = Packed((payload,)) if isinstance(payload, bytes) else payload
+        payload.paths = late
+    return payload, keeps
+
+
+class Function:
+    __slots__ = ("client", "id", "definition", "size", "depth", "_keeps", "_seconds")
+
+    def __init__(self, client: Client, function: object, module: str, name: str) -> None:
+        payload, self._keeps = pack_code(client, function, name)
+        # By content, so that a redefined function is a new one.
+        digest = blake2b(msgspec.msgpack.encode(payload), digest_size=8).digest()
+        self.client = client
+        self.id = int.from_bytes(digest, "little")
+        self.definition = Define(self.id, printable(name), printable(module), payload)
+        self.size = inline_size(payload) + sum(_blob_sizes(payload))
+        self.depth = 0  # How many of its calls one worker may be given at a time.
+        self._seconds = _UNPROVEN
+
+    def observe(self, seconds: float) -> None:
+        """One long run counts at once. Short ones must prove themselves."""
+        estimate = self._seconds
+        if seconds < estimate:
+            seconds += (estimate - seconds) * _FORGETTING
+        self._seconds = seconds if seconds < 1 else 1
+        self.depth = int(_WINDOW / (seconds + _OVERHEAD))
+
+
+def _blob_sizes(payload: Payload) -> tuple[int, ...]:
+    return payload.blob.sizes if isinstance(payload, Packed) and payload.blob else ()

@@ -1,0 +1,101 @@
+"""cloudpickle, taught about refs, custom serializers, exceptions and unimportable modules."""
+
+from __future__ import annotations
+
+import marshal
+import os
+import pickle
+import sys
+from collections.abc import Callable, Sequence
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
+from typing import Any
+
+import cloudpickle
+
+from localray.client.importability import Importability
+from localray.client.refs import Entry, restore_entry
+from localray.core import exception_state
+
+PROTOCOL = 5
+
+# Exact types that plain pickle, several times faster, is known to handle.
+PLAIN = frozenset({type(None), bool, int, float, str, bytes})
+
+Convert = Callable[[Any], Any]
+serializers: dict[type, tuple[Convert, Convert]] = {}
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Honours the registered serializers, and keeps code whole."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        if pair := serializers.get(type(obj)):
+            return pair[1], (pair[0](obj),)
+        if type(obj) is CodeType:
+            # Newer cloudpickles drop the file name, which tracebacks and debuggers need.
+            return marshal.loads, (marshal.dumps(obj),)
+        return super().reducer_override(obj)
+
+
+class ValuePickler(Pickler):
+    """Pickles one value for the runtime, and notes all that must travel with it."""
+
+    def __init__(self, modules: Importability | None = None) -> None:
+        self.pieces: list[bytes] = []  # Large strings arrive here whole, without a copy.
+        self.buffers: list[pickle.PickleBuffer] = []
+        self.entries: list[Entry] = []
+        self.paths: dict[bytes, None] = {}
+        self._modules = modules
+        super().__init__(SimpleNamespace(write=self.pieces.append), PROTOCOL, self.buffers.append)
+
+    def reducer_override(self, obj: Any) -> Any:
+        cls = type(obj)
+        if cls is Entry:
+            self.entries.append(obj)
+            return restore_entry, (obj.id,)
+        if self._modules and (cls is FunctionType or cls is ModuleType or issubclass(cls, type)):
+            module = obj.__name__ if cls is ModuleType else getattr(obj, "__module__", None)
+            if isinstance(module, str) and (path := self._modules.prepare(module)):
+                self.paths[path] = None
+        return super().reducer_override(obj)
+
+
+class ErrorPickler(ValuePickler):
+    """An exception's class matters more than its details, so it leaves out what cannot travel."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        cls = type(obj)
+        if (
+            not issubclass(cls, BaseException)
+            or cls in serializers
+            or exception_state.pickles_itself(obj)
+        ):
+            return super().reducer_override(obj)
+        args = tuple(
+            arg if _may_travel(arg) else _describe(arg) for arg in exception_state.arguments(obj)
+        )
+        state = {k: v for k, v in exception_state.attributes(obj).items() if _may_travel(v)}
+        return exception_state.rebuild, (cls, args, {}), state, None, None, exception_state.restore
+
+
+def _may_travel(value: object) -> bool:
+    members = value if isinstance(value, list | tuple) else [value]
+    return all(isinstance(member, BaseException) or can_pickle(member) for member in members)
+
+
+def _describe(value: object) -> str:
+    return f"<unpicklable {type(value).__name__}>"
+
+
+def can_pickle(value: object) -> bool:
+    try:
+        ValuePickler().dump(value)
+    except Exception:
+        return False
+    return True
+
+
+def extend_import_path(entries: Sequence[bytes]) -> None:
+    for entry in map(os.fsdecode, reversed(entries)):
+        if entry not in sys.path:
+            sys.path.insert(0, entry)

@@ -1,0 +1,156 @@
+"""Object refs, and the entry behind each."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Generator
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from msgspec import Struct
+
+from localray.client import current
+from localray.core.ids import OBJECT_ID_SIZE, TASK_ID_SIZE, JobID, TaskID, check_id
+from localray.rpc.reactor import Finalizer
+from localray.rpc.values import Value
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+    from localray.client.client import Client
+
+R = TypeVar("R", covariant=True)
+
+
+class Entry(Struct, eq=False, weakref=True):
+    """This process's stake in an object, a blob or an actor.
+
+    Python's own reference count decides how long it lasts. A private object is nothing but its
+    entry. A shared one also has a `hold`, whose collection tells control.
+    """
+
+    id: bytes
+    client: Client | None
+    value: Value | None = None  # Set once, by the reactor or before anyone else sees the entry.
+    keeps: tuple[object, ...] = ()  # What the value contains.
+    hold: Finalizer | None = None
+    borrowed: bool = False  # Only control can supply its value.
+    # Any thread may add to these. It must check `value` again afterwards.
+    watchers: list[Callable[[Entry], object]] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Our own pickler never comes here, so nobody will tell us when this copy is gone.
+        if self.client is not None and self.client is current.client:
+            self.client.objects.hold_for_job(self)
+        return restore_entry, (self.id,)
+
+
+def restore_entry(id: bytes) -> Entry:
+    return current.client.objects.adopt(id) if current.client else Entry(id, None)
+
+
+class ObjectRef(Generic[R]):
+    """A value that a task will return or that `put` has stored. `get` or `await` gives it."""
+
+    __slots__ = ("_entry", "__weakref__")
+    __module__ = "localray"
+
+    def __init__(self, id: bytes) -> None:
+        check_id("ObjectRef", id, OBJECT_ID_SIZE)
+        self._entry = restore_entry(id)
+
+    @classmethod
+    def size(cls) -> int:
+        return OBJECT_ID_SIZE
+
+    @classmethod
+    def nil(cls) -> ObjectRef[Any]:
+        return cls(b"\xff" * OBJECT_ID_SIZE)
+
+    @classmethod
+    def from_random(cls) -> ObjectRef[Any]:
+        return cls(os.urandom(OBJECT_ID_SIZE))
+
+    @classmethod
+    def from_binary(cls, id_bytes: bytes) -> ObjectRef[Any]:
+        return cls(id_bytes)
+
+    @classmethod
+    def from_hex(cls, hex_id: str) -> ObjectRef[Any]:
+        return cls(bytes.fromhex(hex_id))
+
+    def binary(self) -> bytes:
+        """The id. It does not keep the object alive."""
+        entry = self._entry
+        if entry.client:
+            entry.client.objects.remember(entry)  # So that a ref made from the id finds it.
+        return entry.id
+
+    def hex(self) -> str:
+        return self.binary().hex()
+
+    def is_nil(self) -> bool:
+        return self._entry.id == b"\xff" * OBJECT_ID_SIZE
+
+    def task_id(self) -> TaskID:
+        return TaskID(self._entry.id[:TASK_ID_SIZE])
+
+    def job_id(self) -> JobID:
+        return self.task_id().job_id()
+
+    def future(self) -> Future[R]:
+        """A `concurrent.futures.Future` of the value."""
+        return client_of(self._entry).waiting.future(self._entry)
+
+    def __await__(self) -> Generator[Any, None, R]:
+        return client_of(self._entry).waiting.get_async(self._entry).__await__()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ObjectRef) and other._entry.id == self._entry.id
+
+    def __hash__(self) -> int:
+        return hash(self._entry.id)
+
+    def __repr__(self) -> str:
+        return f"ObjectRef({self._entry.id.hex()})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ref_to, (self._entry,)
+
+    def __copy__(self) -> ObjectRef[R]:
+        return self
+
+    def __deepcopy__(self, memo: object) -> ObjectRef[R]:
+        return self
+
+
+ObjectID = ObjectRef  # Its old name in Ray.
+
+
+def ref_to(entry: Entry) -> ObjectRef[Any]:
+    ref: ObjectRef[Any] = object.__new__(ObjectRef)
+    ref._entry = entry
+    return ref
+
+
+def client_of(entry: Entry) -> Client:
+    """The current client, provided that the entry is one of its own."""
+    client = entry.client
+    if client is None or client is not current.client:
+        raise stale(entry)
+    return client
+
+
+def stale(entry: Entry) -> Exception:
+    from localray.core.ids import ACTOR_ID_SIZE
+    from localray.exceptions import ActorHandleNotFoundError
+
+    if current.forked:
+        cause = "belongs to the process that this one was forked from. Pass values, not refs."
+    else:
+        cause = "is from before the last shutdown() or init(). Make it again in this runtime."
+    if len(entry.id) == ACTOR_ID_SIZE:
+        return ActorHandleNotFoundError(
+            f"Can't find actor {entry.id.hex()}. It might be dead or it's from a different "
+            f"cluster: its handle {cause}"
+        )
+    return ValueError(f"ObjectRef({entry.id.hex()}) is from a different cluster: it {cause}")

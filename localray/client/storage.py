@@ -1,0 +1,134 @@
+"""Writes and reads blobs in this node's store. The copying happens on the calling thread."""
+
+from __future__ import annotations
+
+import errno
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
+
+from localray.client import errors
+from localray.client.refs import Entry
+from localray.core.text import byte_size
+from localray.exceptions import OutOfDiskError
+from localray.rpc import messages as m
+from localray.rpc import sockets
+from localray.rpc.connection import Connection
+from localray.rpc.reactor import Finalizer
+from localray.rpc.values import Blob, Failure
+
+if TYPE_CHECKING:
+    from localray.client.client import Client
+    from localray.store.arena import Arena, Part
+
+_WORTH_A_ROUND_TRIP = 4 * 2**20
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM)
+
+
+class Storage:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._reactor = client.reactor
+        self._daemon: Connection | None = None
+        self._arena: Arena | None = None
+        self._blocks: WeakValueDictionary[bytes, Any] = WeakValueDictionary()
+
+    # From calling threads
+
+    def write(self, parts: Sequence[Part], sizes: Sequence[int]) -> tuple[Blob, Entry]:
+        from localray.store import arena
+
+        size = arena.blob_size(sizes)
+        if size >= _WORTH_A_ROUND_TRIP:
+            self._client.objects.confirm()  # So that refs just dropped give up their warm space.
+        for arena_failed in (False, True):
+            entry = self._client.objects.new_blob(size)
+            place, _pin = self._pinned(m.Allocate(entry.id, size, arena_failed))
+            try:
+                if place.path:
+                    arena.write_file(place.path, parts, sizes)
+                else:
+                    self._map_arena().write(place, parts, sizes)
+            except OSError as error:
+                if error.errno not in _NO_ROOM:
+                    raise
+                if not place.path:
+                    continue  # Shared memory is smaller than the store was told. Try once more.
+                break
+            self._reactor.call_soon(self._send, m.Seal(entry.id))
+            return Blob(entry.id, tuple(sizes)), entry
+        del entry, _pin
+        state = self._client.block(partial(self._request, m.DescribeStore()))
+        raise OutOfDiskError(f"Cannot store {byte_size(size)}: the disk refused it. {state}")
+
+    def read(self, blob: Blob) -> list[memoryview]:
+        from localray.store import arena
+
+        block = self._blocks.get(blob.id)
+        if block is None:
+            size = arena.blob_size(blob.sizes)
+            place, pin = self._pinned(m.Pin(blob.id))
+            if place.path:
+                block = arena.map_file(place.path, size)
+            else:
+                block = self._map_arena().block(place.offset, size)
+            block.pin = pin  # Whatever happens to the ref, until the last view is gone.
+            self._blocks[blob.id] = block
+        return arena.split(block, blob.sizes)
+
+    def _pinned(self, request: m.Allocate | m.Pin) -> tuple[m.Place, Finalizer]:
+        def start(finish: Callable[[object], object]) -> None:
+            self._request(request, lambda answer: finish(self._guard(request.id, answer)))
+
+        pinned: tuple[m.Place, Finalizer] = self._client.block(start)
+        return pinned
+
+    def _map_arena(self) -> Arena:
+        if self._arena is None:
+            from localray.store.arena import Arena
+
+            try:
+                self._arena = Arena.of_node(self._client.context.node.directory)
+            except (ConnectionError, FileNotFoundError):
+                raise errors.build(_NODE_GONE) from None
+        return self._arena
+
+    # From the reactor's thread
+
+    def _request(self, request: m.Request[Any], finish: Callable[[Any], object]) -> None:
+        if self._client.failure:
+            finish(self._client.failure)
+            return
+        if self._daemon is None:
+            try:
+                sock = sockets.connect(sockets.node_socket(self._client.context.node.directory))
+            except OSError as error:
+                finish(Failure("RaySystemError", f"Cannot reach this node's store: {error}"))
+                return
+            self._daemon = Connection(self._reactor, sock)
+            role = "worker" if self._client.context.is_worker else "driver"
+            self._daemon.send(m.JoinStore(f"{role} {os.getpid()}"))
+        self._daemon.request(request, finish, lambda: finish(self._client.failure or _NODE_GONE))
+
+    def _guard(self, id: bytes, answer: m.Place | Failure) -> tuple[m.Place, Finalizer] | Failure:
+        """Made here, so that the pin ends even if an interrupt has taken away whoever asked."""
+        if isinstance(answer, Failure):
+            return answer
+        self._reactor.live_finalizers += 1
+        return answer, Finalizer(self._reactor, self._unpin, id)
+
+    def _unpin(self, id: bytes) -> None:
+        self._reactor.live_finalizers -= 1
+        self._send(m.Unpin(id))
+
+    def _send(self, message: m.Message) -> None:
+        assert self._daemon, "a request came first"
+        self._daemon.send(message)
+
+    def close(self) -> None:
+        self._arena = None  # Arrays that outlive the runtime keep the mapping itself.
+
+
+_NODE_GONE = Failure("RaySystemError", "This node's daemon, which kept its objects, has ended.")

@@ -1,0 +1,267 @@
+"""A call's life at its caller, be it a task or an actor's method.
+
+    submitted ─▶ waiting for inputs ─▶ ready ─▶ sent ─▶ finished
+                                         ▲────────┘ retried, or handed back
+
+Getting a ready call to a worker is the job of its route: a lane for tasks, or an actor's route.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, Protocol
+
+from msgspec import Struct
+
+from localray.client import errors
+from localray.client.functions import Function
+from localray.client.packing import Keeps
+from localray.client.refs import Entry, stale
+from localray.core.ids import TASK_ID_SIZE
+from localray.core.text import byte_size
+from localray.rpc.messages import Call, Cancel, Done, Settle
+from localray.rpc.specs import CallOptions
+from localray.rpc.values import Failure, Value, contents, inline_size
+
+if TYPE_CHECKING:
+    from localray.client.client import Client
+    from localray.client.context import Scope
+
+_FIRST = (1).to_bytes(4, "little")
+_MOST_INLINE = 2**30  # Of a call's inputs together, since they share one frame.
+
+
+class Route(Protocol):
+    def admit(self, task: Task) -> None:
+        """Hear of a call, in the order of submission."""
+
+    def enqueue(self, task: Task, *, again: bool = False) -> None:
+        """Send a ready call, when there is somewhere to send it."""
+
+    def send_now(self, task: Task) -> bool:
+        """Send a ready call from the calling thread, if nothing is in its way."""
+
+    def cancel(self, task: Task, force: bool, recursive: bool) -> None:
+        """Stop a call that was sent."""
+
+    def skip_finished(self) -> None:
+        """A call that was not sent has failed or been cancelled."""
+
+
+class Plan(Struct):
+    """What all calls of one function or method with one set of options share."""
+
+    scope: Scope | None
+    name: str
+    target: int | str
+    route: Route
+    options: CallOptions | None
+    returns: int  # At least 1: a call that has no results still finishes.
+    retries: int  # Negative for no limit.
+    function: Function | None = None
+    actor: Entry | None = None  # Keeps the actor alive until its calls are answered.
+
+
+class Task(Struct, eq=False):
+    call: Call
+    plan: Plan
+    results: list[Entry]
+    inputs: Keeps
+    keeps: Keeps
+    retries: int
+    parent: Call | None
+    missing: int = 0
+    ready: bool = False
+    sent_to: Any = None  # Whatever the route needs to find it again.
+    cancelled: bool = False
+    finished: bool = False
+
+
+class Tasks:
+    def __init__(self, client: Client) -> None:
+        self.unfinished: dict[bytes, Task] = {}
+        self._client = client
+        self._reactor = client.reactor
+        self._objects = client.objects
+        self._packer = client.packer
+        self._context = client.context
+        self._counter = itertools.count(int.from_bytes(os.urandom(7), "little"))
+        self._id_suffix = os.urandom(12) + client.context.job_id
+        self._when_idle: list[Callable[[None], object]] = []
+
+    # From calling threads
+
+    def new_object_id(self) -> bytes:
+        return next(self._counter).to_bytes(8, "little") + self._id_suffix + _FIRST
+
+    def submit(self, plan: Plan, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Entry]:
+        client, reactor = self._client, self._reactor
+        payload, keeps, inputs = self._packer.pack_arguments(args, kwargs, plan.name)
+        for entry in inputs:
+            if entry.client is not client:
+                raise stale(entry)
+        id = next(self._counter).to_bytes(8, "little") + self._id_suffix
+        results = [Entry(id + _FIRST, client)]
+        if plan.returns > 1:
+            more = range(2, plan.returns + 1)
+            results += [Entry(id + index.to_bytes(4, "little"), client) for index in more]
+        call = Call(id, plan.target, payload, plan.options)
+        parent = self._context.current_call() if self._context.is_worker else None
+        task = Task(call, plan, results, inputs, keeps, plan.retries, parent)
+        if reactor.calls or reactor.turn.locked() or not self._send_now(task):
+            reactor.call_soon(self._admit, task)
+        return results
+
+    def wait_until_idle(self, timeout: float) -> None:
+        def start(finish: Callable[[None], object]) -> None:
+            self._tell_when_idle(finish)
+            self._reactor.call_later(timeout, finish, None)
+
+        self._client.block(start)
+
+    def _send_now(self, task: Task) -> bool:
+        """Skip the reactor when it has nothing to do first. This only reads its state."""
+        with self._reactor.turn:
+            if self._reactor.calls or not self._objects.is_published():
+                return False
+            if task.inputs:
+                values: Any = tuple(entry.value for entry in task.inputs)
+                if len(values) > 16 or any(v is None or type(v) is Failure for v in values):
+                    return False
+                task.call.inputs = values
+            return task.plan.route.send_now(task)
+
+    # From the reactor's thread
+
+    def record_sent(self, task: Task, destination: object) -> None:
+        """Catch up with a call that a calling thread has sent."""
+        self.unfinished[task.call.id] = task
+        task.ready, task.sent_to = True, destination
+
+    def _admit(self, task: Task) -> None:
+        self.unfinished[task.call.id] = task
+        if self._client.failure:
+            self.fail(task, self._client.failure)
+            return
+        task.plan.route.admit(task)
+        if not task.inputs:
+            self._release_to_route(task)
+            return
+        task.missing = len(task.inputs)
+        on_input = partial(self._on_input, task)
+        for entry in task.inputs:
+            if entry.value is None:
+                entry.watchers.append(on_input)
+            else:
+                on_input(entry)
+        if task.missing:
+            self._objects.fetch(entry for entry in task.inputs if entry.borrowed)
+
+    def _on_input(self, task: Task, entry: Entry) -> None:
+        if isinstance(entry.value, Failure):
+            self._objects.mark_read(entry)
+            # Not at once: a long chain would fail by deep recursion.
+            failure = errors.input_failed(task.plan.name, entry.value)
+            self._reactor.call_soon(self.fail, task, failure)
+            return
+        task.missing -= 1
+        if task.missing:
+            return
+        values: Any = tuple([entry.value for entry in task.inputs])
+        if len(values) > 1000 and (size := sum(map(inline_size, values))) > _MOST_INLINE:
+            message = (
+                f"The small objects passed to {task.plan.name} add up to {byte_size(size)}. "
+                "Pass their refs in a list, and get them in the task."
+            )
+            self.fail(task, Failure("RaySystemError", message))
+            return
+        task.call.inputs = values
+        self._release_to_route(task)
+
+    def _release_to_route(self, task: Task, published: bool = False) -> None:
+        if task.finished:
+            return
+        if published or self._objects.is_published():
+            task.ready = True
+            task.plan.route.enqueue(task)
+        else:
+            self._objects.when_published(partial(self._release_to_route, task, True))
+
+    def on_done(self, task: Task, done: Done, sender: bytes) -> None:
+        values = done.values
+        task.sent_to = None
+        if done.retry and task.retries:
+            self.retry(task)
+        elif len(values) == len(task.results):
+            self._finish(task, values)
+        else:
+            self._finish(task, values * len(task.results))
+        for value in values:
+            if type(value) is not bytes and contents(value):
+                # Through the queue, so that it follows the holds that `resolve` has put there.
+                self._reactor.call_soon(self._client.control.send, Settle(done.id, sender))
+                break
+
+    def on_attempt_lost(self, task: Task, worker: bytes, failure: Failure) -> None:
+        """Its worker died, perhaps while running it."""
+        self._client.control.send(Settle(task.call.id, worker))
+        if task.retries or task.cancelled:
+            self.retry(task)
+        else:
+            self.fail(task, failure)
+
+    def retry(self, task: Task) -> None:
+        task.retries -= task.retries > 0
+        self.hand_back(task)
+
+    def hand_back(self, task: Task) -> None:
+        task.sent_to = None
+        if task.cancelled:
+            self.fail(task, errors.cancelled(task.call.id))
+        else:
+            task.plan.route.enqueue(task, again=True)
+
+    def fail(self, task: Task, failure: Failure) -> None:
+        if not task.finished:
+            self._finish(task, [failure] * len(task.results))
+            task.plan.route.skip_finished()
+
+    def fail_all(self, failure: Failure) -> None:
+        for task in list(self.unfinished.values()):
+            self.fail(task, failure)
+
+    def _finish(self, task: Task, values: list[Value]) -> None:
+        task.finished = True
+        del self.unfinished[task.call.id]
+        for entry, value in zip(task.results, values, strict=True):
+            self._objects.resolve(entry, value)
+        task.inputs = task.keeps = ()  # A route's queue may still hold the task for a while.
+        while self._when_idle and not self.unfinished:
+            self._when_idle.pop()(None)
+
+    def _tell_when_idle(self, callback: Callable[[None], object]) -> None:
+        if self.unfinished:
+            self._when_idle.append(callback)
+        else:
+            callback(None)
+
+    def cancel(self, object_id: bytes, force: bool, recursive: bool, borrowed: bool) -> None:
+        if task := self.unfinished.get(object_id[:TASK_ID_SIZE]):
+            self._cancel(task, force, recursive)
+        elif borrowed:
+            self._client.control.send(Cancel(object_id, force, recursive))
+
+    def cancel_children(self, parent: bytes) -> None:
+        for task in list(self.unfinished.values()):
+            if task.parent and task.parent.id == parent:
+                self._cancel(task, force=False, recursive=True)
+
+    def _cancel(self, task: Task, force: bool, recursive: bool) -> None:
+        task.cancelled = True
+        if task.sent_to is None:
+            self.fail(task, errors.cancelled(task.call.id))
+        else:
+            task.plan.route.cancel(task, force, recursive)

@@ -1,0 +1,215 @@
+"""`get`, `wait`, futures and `await`. These run on calling threads."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import islice
+from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING, Any
+
+from localray.client import errors
+from localray.client.refs import Entry
+from localray.core.background import Background
+from localray.core.clock import now
+from localray.core.resources import CPU, amount_of
+from localray.exceptions import GetTimeoutError, ObjectLostError, RayError
+from localray.rpc.messages import Blocked
+from localray.rpc.values import Failure
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+    from localray.client.client import Client
+
+_FOREVER = 1e9  # Seconds. A lock refuses timeouts much longer than this.
+
+
+class _Waiter:
+    """Rings once enough of its entries are resolved. Telling it twice of one does no harm."""
+
+    __slots__ = ("pending", "slack", "stop_at_failure", "bell")
+
+    def __init__(self, pending: set[Entry], needed: int, stop_at_failure: bool) -> None:
+        self.pending = pending
+        self.slack = len(pending) - needed
+        self.stop_at_failure = stop_at_failure
+        self.bell: SimpleQueue[object] = SimpleQueue()
+
+    def __call__(self, entry: Entry) -> None:
+        self.pending.discard(entry)
+        if len(self.pending) <= self.slack or (
+            self.stop_at_failure and type(entry.value) is Failure
+        ):
+            self.bell.put(None)
+
+
+class Waiting:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._context = client.context
+        self._callbacks = Background("futures")
+
+    def get_one(self, entry: Entry, timeout: float | None) -> Any:
+        if entry.value is None:
+            bell: SimpleQueue[object] = SimpleQueue()
+            self._sleep((entry,), bell.put, bell, timeout)
+        return self.open(entry)
+
+    def get_all(self, entries: Sequence[Entry], timeout: float | None) -> list[Any]:
+        """As in Ray, a failure is raised without waiting for the other values."""
+        pending = {entry for entry in entries if entry.value is None}
+        if pending:
+            failed = (entry for entry in entries if type(entry.value) is Failure)
+            if not any(failed):
+                waiter = _Waiter(pending, len(pending), stop_at_failure=True)
+                self._sleep(tuple(pending), waiter, waiter.bell, timeout)
+            for entry in entries if pending else ():
+                if type(entry.value) is Failure:
+                    self.open(entry)
+        return [self.open(entry) for entry in entries]
+
+    def wait(self, entries: Sequence[Entry], needed: int, timeout: float | None) -> list[int]:
+        """The positions of the first `needed` entries that are ready, or of fewer in the end."""
+        ready = _first_ready(entries, needed)
+        if len(ready) == needed:
+            return ready
+        pending = {entry for entry in entries if entry.value is None}
+        if (missing := needed - len(entries) + len(pending)) > 0:
+            waiter = _Waiter(pending, missing, stop_at_failure=False)
+            self._sleep(tuple(pending), waiter, waiter.bell, timeout)
+        return _first_ready(entries, needed)
+
+    def open(self, entry: Entry) -> Any:
+        """Return the entry's value, or raise its error."""
+        value = entry.value
+        if value is None:
+            raise GetTimeoutError("Get timed out: some object(s) not ready.")
+        if isinstance(value, Failure):
+            self._client.objects.mark_read(entry)
+            raise errors.build(value, self._client.packer.unpack)
+        try:
+            return (
+                pickle.loads(value) if type(value) is bytes else self._client.packer.unpack(value)
+            )
+        except ObjectLostError as error:
+            error.object_ref_hex = entry.id.hex()
+            raise
+        except RayError:
+            raise
+        except Exception as error:
+            raise errors.unreadable(error) from None
+
+    def future(self, entry: Entry) -> Future[Any]:
+        from concurrent.futures import Future
+
+        future: Future[Any] = Future()
+
+        def complete() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(self.open(entry))
+                except RayError as error:
+                    future.set_exception(error)
+
+        self._when_resolved(entry, partial(self._callbacks.submit, complete))
+        return future
+
+    async def get_async(self, entry: Entry) -> Any:
+        if entry.value is None:
+            import asyncio
+
+            loop, resolved = asyncio.get_running_loop(), asyncio.Event()
+
+            def wake() -> None:
+                try:
+                    loop.call_soon_threadsafe(resolved.set)
+                except RuntimeError:
+                    return  # The loop has been closed.
+
+            self._when_resolved(entry, wake)
+            lends = self._context.actor is None and self._lend(resolved)  # Actors keep running.
+            try:
+                await resolved.wait()
+            finally:
+                if lends:
+                    self._take_back(resolved)
+        return self.open(entry)
+
+    def close(self) -> None:
+        self._callbacks.close(timeout=1)
+
+    def _when_resolved(self, entry: Entry, callback: Callable[[], object]) -> None:
+        """The callback runs on the reactor's thread."""
+
+        def watch() -> None:
+            if entry.value is not None:
+                callback()
+                return
+            entry.watchers.append(lambda _: callback())
+            if entry.borrowed:
+                self._client.objects.fetch([entry])
+
+        self._client.reactor.call_soon(watch)
+
+    def _sleep(
+        self,
+        entries: Sequence[Entry],
+        watcher: Callable[[Entry], object],
+        bell: SimpleQueue[object],
+        timeout: float | None,
+    ) -> None:
+        client = self._client
+        client.check_can_block()
+        lends = False
+        try:
+            for entry in entries:
+                entry.watchers.append(watcher)
+                if entry.value is not None:
+                    watcher(entry)
+            if borrowed := [entry for entry in entries if entry.borrowed]:
+                # Ready objects count as ready, however short the timeout.
+                started = now()
+                client.block(lambda done: client.objects.fetch(borrowed, partial(done, None)))
+                timeout = timeout and max(0, timeout - (now() - started))
+            if self._context.is_worker and timeout != 0 and bell.empty():
+                lends = self._lend(bell)
+            if client.reactor.calls:
+                client.reactor.call_soon(int)  # An interrupt or a finalizer left these unannounced.
+            bell.get(timeout=timeout and min(timeout, _FOREVER))
+        except Empty:
+            return
+        finally:
+            if lends:
+                self._take_back(bell)
+            for entry in entries:
+                if entry.value is None and watcher in (watchers := entry.watchers):
+                    watchers.remove(watcher)
+
+    def _lend(self, waiter: object) -> bool:
+        """Let others use this worker's CPUs while it waits. They may be what it waits for."""
+        context = self._context
+        if not context.lease:
+            return False
+        context.has_blocked = True
+        if context.actor and not amount_of(CPU, context.needs.resources):
+            return False
+        self._client.reactor.call_soon(self._set_blocked, context.lease, waiter, True)
+        return True
+
+    def _take_back(self, waiter: object) -> None:
+        self._client.reactor.call_soon(self._set_blocked, self._context.lease, waiter, False)
+
+    def _set_blocked(self, lease: int, waiter: object, blocked: bool) -> None:
+        waiters = self._context.blocked_threads
+        if lease == self._context.lease and blocked != (waiter in waiters):
+            waiters ^= {waiter}
+            if len(waiters) == blocked:  # The first to block, or the last to wake.
+                # After the lanes have asked for workers, so that children get these CPUs.
+                send = partial(self._client.control.send, Blocked(lease, blocked))
+                self._client.reactor.before_sleep(send)
+
+
+def _first_ready(entries: Sequence[Entry], most: int) -> list[int]:
+    return list(islice((i for i, entry in enumerate(entries) if entry.value is not None), most))

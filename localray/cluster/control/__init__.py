@@ -1,0 +1,1 @@
+"""The control process. Only `server` does I/O: the rest are state machines. Internal."""

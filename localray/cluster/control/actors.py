@@ -1,0 +1,235 @@
+"""The life of each actor: placed, constructed, named, restarted and ended.
+
+PENDING ──▶ ALIVE ◀──▶ RESTARTING        and from any of them to DEAD
+"""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable
+from enum import Enum
+from functools import partial
+
+from localray.cluster.control.directory import Directory
+from localray.cluster.control.records import Client, Demand, Job, Lease, Worker
+from localray.cluster.control.scheduler import Scheduler
+from localray.cluster.control.workers import Workers
+from localray.rpc.messages import ActorDown, ActorUp, BecomeActor, NamedActor
+from localray.rpc.specs import ActorSpec
+from localray.rpc.values import Failure, Value, contents
+
+_EXIT_TIMEOUT = 30  # Seconds for destructors and exit hooks.
+
+_EPITAPHS_KEPT = 10_000
+_UNKNOWN = Failure("ActorDiedError", "It might be dead or it's from a different cluster.")
+
+State = Enum("State", "PENDING ALIVE RESTARTING DEAD")
+
+
+class Actor(Demand):
+    is_actor = True
+
+    def __init__(self, actors: Actors, spec: ActorSpec, owner: Client) -> None:
+        super().__init__(owner.job, spec.needs, spec.depth, spec.class_name)
+        self.spec = spec
+        self.state = State.PENDING
+        self.owner: Client | Job | None = None  # It dies with this. A detached actor has none.
+        self.inputs: dict[bytes, Value] = {}
+        self.worker: Worker | None = None
+        self.restarts = 0
+        self.failure: Failure | None = None  # What calls get, while it is dead or restarting.
+        self.ending = ""  # Why its next exit is its last.
+        self.unreachable = False  # No handle is left.
+        self.watchers: set[Client] = set()
+        self._actors = actors
+
+    def on_staffed(self, lease: Lease, worker: Worker) -> None:
+        self.worker = worker
+        inputs = tuple(self.inputs[id] for id in self.spec.inputs)
+        worker.order(BecomeActor(lease.id, self.spec, inputs, self.restarts))
+
+    def on_lost(self, worker: Worker, failure: Failure) -> None:
+        self._actors.on_process_gone(self, failure)
+
+    def on_refused(self, failure: Failure) -> None:
+        self._actors.end(self, failure)
+
+    def can_restart(self) -> bool:
+        return not (self.ending or self.unreachable) and self.restarts != self.spec.max_restarts
+
+    def news(self) -> ActorUp | ActorDown | None:
+        if self.failure:
+            return ActorDown(self.spec.id, self.failure, self.state is State.RESTARTING)
+        if self.state is State.ALIVE and self.worker:
+            return ActorUp(self.spec.id, self.worker.id, self.worker.socket)
+        return None
+
+    def died(self, because: str) -> Failure:
+        spec = self.spec
+        facts = {
+            "class_name": spec.class_name,
+            "actor_id": spec.id.hex(),
+            "name": spec.name,
+            "pid": self.worker and self.worker.pid,
+        }
+        lines = "".join(f"\t{key}: {value}\n" for key, value in facts.items() if value)
+        return Failure("ActorDiedError", f"{lines}The actor is dead because {because}")
+
+
+class Actors:
+    def __init__(self, scheduler: Scheduler, workers: Workers, directory: Directory) -> None:
+        self._scheduler = scheduler
+        self._workers = workers
+        self._directory = directory
+        self._actors: dict[bytes, Actor] = {}  # A dead one stays while there are handles to it.
+        self._epitaphs: OrderedDict[bytes, Failure] = OrderedDict()  # Then only this does.
+        self._named: dict[tuple[str, str], Actor] = {}
+        self._owned: dict[Client | Job, set[Actor]] = {}
+
+    def create(self, creator: Client, spec: ActorSpec) -> NamedActor | None:
+        if spec.name and (existing := self.find(spec.namespace, spec.name)):
+            return existing
+        actor = self._actors[spec.id] = Actor(self, spec, creator)
+        if spec.name:
+            self._named[spec.namespace, spec.name] = actor
+        self._directory.add(spec.id, creator, partial(self._on_unreachable, actor))
+        # Kept for as long as the constructor may have to run.
+        self._directory.hold(actor, (*contents(spec.cls), *contents(spec.args), *spec.inputs))
+        if spec.detached:
+            self._directory.hold((actor, "detached"), (spec.id,))
+        else:
+            self._set_owner(actor, creator)
+        for id in set(spec.inputs):
+            self._directory.watch(id, partial(self._on_input, actor, id))
+        if not spec.inputs:
+            self._scheduler.want(actor, 1)
+        return None
+
+    def find(self, namespace: str, name: str) -> NamedActor | None:
+        actor = self._named.get((namespace, name))
+        return NamedActor(actor.spec.id, actor.spec.interface) if actor else None
+
+    def names(self) -> list[tuple[str, str]]:
+        return list(self._named)
+
+    def watch(self, client: Client, id: bytes, wanted: bool) -> None:
+        actor = self._actors.get(id)
+        if actor and wanted:
+            actor.watchers.add(client)
+            if news := actor.news():
+                client.send(news)
+        elif actor:
+            actor.watchers.discard(client)
+        elif wanted:
+            client.send(ActorDown(id, self._epitaphs.get(id, _UNKNOWN), restarting=False))
+
+    def kill(self, id: bytes, no_restart: bool, done: Callable[[], object]) -> None:
+        actor = self._actors.get(id)
+        if actor and (no_restart or not actor.can_restart()):
+            self.end(actor, actor.died("it was killed by `ray.kill`."))
+        if actor and actor.worker:
+            self._workers.kill(actor.worker, "`ray.kill` was called")
+            self._workers.when_dead(actor.worker.id, lambda _: done())
+        else:
+            done()
+
+    def on_constructed(self, actor: Actor, error: Failure | None) -> None:
+        if actor.state is State.DEAD:
+            return
+        if error:
+            self._directory.hold(actor.spec.id, contents(error))
+            self.end(actor, Failure("ActorDiedError", "", cause=error), gently=True)
+            return
+        actor.failure = None
+        self._change(actor, State.ALIVE)
+        if actor.unreachable:
+            self._on_unreachable(actor)
+        elif not actor.can_restart():
+            self._directory.release_all(actor)
+
+    def on_exiting(self, actor: Actor) -> None:
+        actor.ending = "exit_actor() was called."
+        self._free_name(actor)
+        if actor.worker:
+            self._workers.kill_after(_EXIT_TIMEOUT, actor.worker, "its exit took too long")
+
+    def on_process_gone(self, actor: Actor, failure: Failure) -> None:
+        actor.worker = None
+        if actor.state is State.DEAD:
+            return
+        if not actor.can_restart():
+            because = actor.ending or f"its worker process has died. {failure.message}"
+            self.end(actor, actor.died(because))
+            return
+        actor.restarts += 1
+        actor.failure = Failure("ActorUnavailableError", f"It is restarting. {failure.message}")
+        self._change(actor, State.RESTARTING)
+        self._scheduler.want(actor, 1)
+
+    def on_owner_gone(self, owner: Client | Job, heir: Job | None = None) -> None:
+        for actor in list(self._owned.get(owner, ())):
+            if heir:
+                self._set_owner(actor, heir)
+            else:
+                self.end(actor, actor.died("its owner has died."))
+        self._owned.pop(owner, None)
+
+    def end(self, actor: Actor, failure: Failure, *, gently: bool = False) -> None:
+        if actor.state is State.DEAD:
+            return
+        actor.failure = failure
+        self._change(actor, State.DEAD)
+        self._free_name(actor)
+        self._set_owner(actor, None)
+        self._scheduler.withdraw(actor)
+        for lease in [lease for lease in actor.leases if not lease.worker]:
+            self._workers.cancel(lease)
+        if actor.worker and gently:
+            self._workers.retire(actor.worker)
+            self._workers.kill_after(_EXIT_TIMEOUT, actor.worker, "its exit took too long")
+        elif actor.worker:
+            self._workers.kill(actor.worker, "its actor was ended")
+        self._directory.release_all(actor)
+        self._directory.release_all((actor, "detached"))
+        if actor.unreachable:
+            self._bury(actor)
+
+    def _on_input(self, actor: Actor, id: bytes, value: Value) -> None:
+        actor.inputs[id] = value
+        if actor.state is State.PENDING and len(actor.inputs) == len(set(actor.spec.inputs)):
+            self._scheduler.want(actor, 1)
+
+    def _on_unreachable(self, actor: Actor) -> None:
+        """Every call holds a handle until it is answered, so none is unfinished."""
+        actor.unreachable = True
+        self._free_name(actor)
+        if actor.state is State.DEAD:
+            self._bury(actor)
+        elif actor.state is not State.PENDING:  # As in Ray, the constructor runs in any case.
+            self.end(actor, actor.died("all references to the actor were removed."), gently=True)
+
+    def _bury(self, actor: Actor) -> None:
+        if self._actors.pop(actor.spec.id, None) and actor.failure:
+            self._epitaphs[actor.spec.id] = actor.failure
+            if len(self._epitaphs) > _EPITAPHS_KEPT:
+                self._epitaphs.popitem(last=False)
+
+    def _change(self, actor: Actor, state: State) -> None:
+        actor.state = state
+        news = actor.news()
+        assert news
+        actor.watchers = {watcher for watcher in actor.watchers if not watcher.gone}
+        for watcher in actor.watchers:
+            watcher.send(news)
+
+    def _free_name(self, actor: Actor) -> None:
+        key = (actor.spec.namespace, actor.spec.name)
+        if self._named.get(key) is actor:
+            del self._named[key]
+
+    def _set_owner(self, actor: Actor, owner: Client | Job | None) -> None:
+        if actor.owner:
+            self._owned[actor.owner].remove(actor)
+        actor.owner = owner
+        if owner:
+            self._owned.setdefault(owner, set()).add(actor)

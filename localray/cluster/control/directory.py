@@ -1,0 +1,134 @@
+"""Counts who holds each shared thing: an object, a blob in a store, or an actor.
+
+A holder is anything hashable: a client, a job, an object that contains the thing, an escrow.
+Invariant: a record has at least one holder. So an unknown id means that the thing is lost.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
+
+from localray.cluster.control.records import Client
+from localray.rpc.values import Failure, Value, contents
+
+
+class _Record:
+    __slots__ = ("holders", "value", "submitter", "watchers", "on_freed")
+
+    def __init__(self, on_freed: Callable[[], object] | None) -> None:
+        self.holders: set[Hashable] = set()
+        self.value: Value | None = None
+        self.submitter: Client | None = None  # While the value is pending.
+        self.watchers: list[Callable[[Value], object]] = []
+        self.on_freed = on_freed
+
+
+class Directory:
+    def __init__(self) -> None:
+        self._records: dict[bytes, _Record] = {}
+        self._holdings: dict[Hashable, set[bytes]] = {}
+        self._pending: dict[Client, set[bytes]] = {}
+        self._escrows: dict[Client, Counter[bytes]] = {}
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def add(
+        self, id: bytes, holder: Hashable, on_freed: Callable[[], object] | None = None
+    ) -> None:
+        self._records.setdefault(id, _Record(on_freed))
+        self.hold(holder, (id,))
+
+    def publish(self, client: Client, id: bytes, value: Value | None) -> None:
+        self.add(id, client)
+        if value is not None:
+            self.resolve(id, value)
+        else:
+            self._records[id].submitter = client
+            self._pending.setdefault(client, set()).add(id)
+
+    def resolve(self, id: bytes, value: Value) -> None:
+        record = self._records.get(id)
+        if record is None or record.value is not None:
+            return
+        record.value = value
+        self.hold(id, contents(value))
+        self._end_pending(id, record)
+        watchers, record.watchers = record.watchers, []
+        for watcher in watchers:
+            watcher(value)
+
+    def watch(self, id: bytes, watcher: Callable[[Value], object]) -> None:
+        """Call back with the object's value, at once if there is one."""
+        record = self._records.get(id)
+        if record is None:
+            reason = "It was freed, or it belongs to a runtime that has been shut down."
+            watcher(Failure("ObjectLostError", reason, facts={"object": id}))
+        elif record.value is None:
+            record.watchers.append(watcher)
+        else:
+            watcher(record.value)
+
+    def submitter(self, id: bytes) -> Client | None:
+        record = self._records.get(id)
+        return record.submitter if record else None
+
+    def hold(self, holder: Hashable, ids: Iterable[bytes]) -> None:
+        for id in ids:
+            if record := self._records.get(id):
+                record.holders.add(holder)
+                self._holdings.setdefault(holder, set()).add(id)
+
+    def release(self, holder: Hashable, id: bytes) -> None:
+        held = self._holdings.get(holder, set())
+        if id in held:
+            held.remove(id)
+            if not held:
+                del self._holdings[holder]
+            self._let_go([(holder, id)])
+
+    def release_all(self, holder: Hashable) -> None:
+        self._let_go([(holder, id) for id in self._holdings.pop(holder, ())])
+
+    def escrow(self, caller: Client, attempt: bytes, ids: Iterable[bytes]) -> None:
+        """Keep what a result contains while the result is on its way to the caller."""
+        self._escrows.setdefault(caller, Counter())[attempt] += 1
+        self.hold((caller, attempt), ids)
+
+    def settle(self, caller: Client, attempt: bytes) -> None:
+        escrows = self._escrows.get(caller, Counter())
+        escrows[attempt] -= 1  # A retry on the same worker may have overtaken this.
+        if escrows[attempt] <= 0:
+            del escrows[attempt]
+            self.release_all((caller, attempt))
+
+    def forget(self, client: Client) -> None:
+        """A dead process holds nothing, and will never resolve what it left pending."""
+        reason = "The process that submitted its task ended before the task did."
+        for id in list(self._pending.get(client, ())):
+            self.resolve(id, Failure("OwnerDiedError", reason, facts={"object": id}))
+        self._pending.pop(client, None)
+        for attempt in self._escrows.pop(client, ()):
+            self.release_all((client, attempt))
+        self.release_all(client)
+
+    def _let_go(self, holds: list[tuple[Hashable, bytes]]) -> None:
+        while holds:  # Not recursion: objects can nest to any depth.
+            holder, id = holds.pop()
+            record = self._records[id]
+            record.holders.remove(holder)
+            if not record.holders:
+                del self._records[id]
+                self._end_pending(id, record)
+                holds += [(id, inner) for inner in self._holdings.pop(id, ())]
+                if record.on_freed:
+                    record.on_freed()
+
+    def _end_pending(self, id: bytes, record: _Record) -> None:
+        if record.submitter:
+            self._pending[record.submitter].remove(id)
+            record.submitter = None
+
+    def check_invariants(self) -> None:
+        holds = {(holder, id) for holder, ids in self._holdings.items() for id in ids}
+        assert holds == {(h, id) for id, record in self._records.items() for h in record.holders}
+        assert all(record.holders for record in self._records.values()), "an unheld record lives"

@@ -1,0 +1,107 @@
+"""Private directories that cannot be left behind.
+
+Each is locked by the process that uses it. The kernel drops a lock with its process, so whoever
+finds one free may delete the directory: that is how crashes are cleaned up after, too.
+
+A process's sockets live in a directory named after its port. Nothing listens on that port. It
+makes `127.0.0.1:PORT` an address that any process of this user can turn into a socket's path.
+"""
+
+import fcntl
+import os
+
+_PREFIX = b"localray-%d-" % os.getuid()
+_LONGEST_ROOT = 55  # A socket's whole path has about 100 bytes.
+
+
+class Directory:
+    def __init__(self, path: bytes, lock: int) -> None:
+        self.path = path
+        self.lock = lock
+
+    def remove(self) -> None:
+        _remove_tree(self.path)
+        os.close(self.lock)
+
+
+def temp_root() -> bytes:
+    for variable in (b"RAY_TMPDIR", b"TMPDIR"):
+        if os.access(path := os.environb.get(variable, b""), os.W_OK):
+            return os.path.abspath(path)
+    return b"/tmp"
+
+
+def socket_root() -> bytes:
+    return root if len(root := temp_root()) <= _LONGEST_ROOT else b"/tmp"
+
+
+def claim(root: bytes, name: str) -> Directory:
+    """Make and lock a directory. Raises FileExistsError if the name is taken."""
+    path = os.path.join(root, _PREFIX + name.encode())
+    while True:
+        os.mkdir(path, 0o700)
+        # Until we hold the lock, a sweep can take the directory for a leftover.
+        if lock := _lock(path, wait=True):
+            return Directory(path, lock)
+
+
+def claim_port() -> tuple[int, Directory]:
+    while True:
+        port = 20_000 + int.from_bytes(os.urandom(4), "little") % 45_000
+        try:
+            return port, claim(socket_root(), str(port))
+        except FileExistsError:
+            continue
+
+
+def find_port(port: int) -> bytes | None:
+    for root in (socket_root(), b"/tmp"):
+        path = os.path.join(root, _PREFIX + b"%d" % port)
+        if _is_ours(path):
+            return path
+    return None
+
+
+def sweep(*roots: bytes) -> None:
+    """Delete this user's directories whose process has ended."""
+    for root in set(roots):
+        try:
+            names = os.listdir(root)
+        except OSError:
+            continue
+        for name in names:
+            path = os.path.join(root, name)
+            is_claim = name.startswith(_PREFIX) and name.removeprefix(_PREFIX).isdigit()
+            if is_claim and _is_ours(path) and (lock := _lock(path, wait=False)):
+                Directory(path, lock).remove()
+
+
+def _is_ours(path: bytes) -> bool:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return False
+    return status.st_uid == os.getuid() and status.st_mode & 0o170777 == 0o040700
+
+
+def _lock(path: bytes, *, wait: bool) -> int | None:
+    try:
+        opened = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    except FileNotFoundError:
+        return None
+    lock = fcntl.fcntl(opened, fcntl.F_DUPFD_CLOEXEC, 3)  # Never a standard stream's number.
+    os.close(opened)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        if os.path.samestat(os.fstat(lock), os.lstat(path)):
+            return lock
+    except (BlockingIOError, FileNotFoundError):
+        pass
+    os.close(lock)
+    return None
+
+
+def _remove_tree(path: bytes) -> None:
+    import shutil
+
+    shutil.rmtree(path, ignore_errors=True)

@@ -1,0 +1,147 @@
+"""A node's daemon: it starts workers for control, forwards their output and keeps the store."""
+
+import os
+import signal
+import socket
+from typing import NamedTuple
+
+from localray.cluster import directories, processes
+from localray.cluster.node.output import Lines, OutputPipe
+from localray.cluster.node.storage import Storage
+from localray.core import system
+from localray.core.background import Background
+from localray.core.ids import NodeID
+from localray.core.text import printable
+from localray.rpc import sockets
+from localray.rpc.connection import Connection, serve
+from localray.rpc.messages import (
+    FlushOutput,
+    Free,
+    JoinAsNode,
+    KillWorker,
+    Launch,
+    Message,
+    Output,
+    StartWorker,
+    WorkerExited,
+    WorkerStarted,
+)
+from localray.rpc.reactor import Reactor
+from localray.rpc.specs import LOCAL_IP, NodeInfo, WorkerSpec
+
+
+class _Worker(NamedTuple):
+    spec: WorkerSpec
+    stdout: OutputPipe
+    stderr: OutputPipe
+
+
+class Daemon:
+    def __init__(self, launch: Launch, template: socket.socket, pipes: socket.socket) -> None:
+        system.raise_descriptor_limit()
+        self._spec = spec = launch.node
+        self._reactor = reactor = Reactor()
+        self._port, self._directory = directories.claim_port()
+        self._storage = Storage(reactor, spec)
+        self._workers: dict[bytes, _Worker] = {}
+        self._log_writer = Background("log")
+        self._pipes = pipes
+        self._template = Connection(reactor, template, self._on_report, reactor.stop)
+        control = sockets.connect(sockets.control_socket(launch.directory))
+        self._control = Connection(reactor, control, self._on_order, reactor.stop)
+
+    def run(self) -> None:
+        """Serve until control or the template is gone, then end the whole node."""
+        reactor, path = self._reactor, self._directory.path
+        signal.signal(signal.SIGTERM, lambda *_: reactor.call_soon(reactor.stop))
+        try:
+            with (
+                sockets.listen(sockets.node_socket(path)) as clients,
+                sockets.listen(sockets.arena_socket(path)) as mappers,
+            ):
+                serve(reactor, clients, self._storage.accept_client)
+                serve(reactor, mappers, self._storage.hand_over_arena)
+                self._control.send(JoinAsNode(self._describe()))
+                self._log_writer.submit(self._sweep)
+                reactor.run()
+        except BaseException:
+            import traceback
+
+            traceback.print_exc()  # The kill below would cut the usual report short.
+        finally:
+            self._storage.remove_files()
+            self._directory.remove()
+            self._sweep()
+            processes.kill_session(os.getpid())
+
+    def _sweep(self) -> None:
+        directories.sweep(directories.socket_root(), self._spec.spill_root)
+
+    def _describe(self) -> NodeInfo:
+        id = NodeID.from_random()
+        return NodeInfo(
+            id=id.binary(),
+            ip=LOCAL_IP,
+            port=self._port,
+            hostname=printable(socket.gethostname()),
+            pid=os.getpid(),
+            directory=self._directory.path,
+            resources=self._spec.resources,
+            labels={**self._spec.labels, "ray.io/node-id": id.hex()},
+        )
+
+    def _on_order(self, message: Message) -> None:
+        match message:
+            case Free(id):
+                self._storage.store.free(id)
+            case StartWorker(spec):
+                self._start_worker(spec)
+            case KillWorker():
+                self._template.send(message)
+            case FlushOutput(job):
+                for worker in self._workers.values():
+                    if worker.spec.job_id == job:
+                        worker.stdout.flush()
+                        worker.stderr.flush()
+                # Behind the log's writes, so those are done too.
+                self._log_writer.submit(self._reactor.call_soon, self._control.reply, message, None)
+
+    def _start_worker(self, spec: WorkerSpec) -> None:
+        pipes: list[OutputPipe] = []
+        try:
+            for is_stderr in (False, True):
+                lines = Lines(spec.job_id, is_stderr=is_stderr)
+                pipes.append(OutputPipe(self._reactor, lines, self._forward))
+            socket.send_fds(self._pipes, [b"!"], [pipe.write_end for pipe in pipes])
+        except OSError as error:
+            self._control.send(WorkerExited(spec.id, f"could not be started: {error}"))
+            for pipe in pipes:
+                pipe.close()
+        else:
+            self._workers[spec.id] = _Worker(spec, *pipes)
+            self._template.send(StartWorker(spec))
+        for pipe in pipes:
+            os.close(pipe.write_end)
+
+    def _on_report(self, message: Message) -> None:
+        match message:
+            case WorkerStarted(id, pid):
+                self._workers[id].stdout.start(pid)
+                self._workers[id].stderr.start(pid)
+            case WorkerExited(id):
+                worker = self._workers.pop(id)
+                worker.stdout.close()
+                worker.stderr.close()
+                message.last_words = "\n".join(worker.stderr.lines.recent)
+                if os.path.exists(worker.spec.socket):
+                    os.unlink(worker.spec.socket)
+        self._control.send(message)
+
+    def _forward(self, output: Output) -> None:
+        self._control.send(output)
+        if output.lines and self._spec.keep_logs:
+            self._log_writer.submit(self._append_to_log, output)
+
+    def _append_to_log(self, output: Output) -> None:
+        with open(self._spec.log_directory + b"/workers.log", "a", encoding="utf-8") as log:
+            log.writelines(f"({output.source}) {line}\n" for line in output.lines)

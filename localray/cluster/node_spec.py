@@ -1,0 +1,80 @@
+"""Turns the arguments that describe a node into its specification, with the defaults."""
+
+import os
+from numbers import Real
+
+from localray.cluster import directories
+from localray.core import resources as res
+from localray.core import system
+from localray.core.text import printable
+from localray.rpc.specs import LOCAL_IP, NodeSpec
+
+_STORE_SHARE = 0.3  # Of memory.
+_SMALLEST_STORE = 2**20
+
+
+def node_spec(
+    *,
+    num_cpus: float | None,
+    num_gpus: float | None,
+    memory: float | None,
+    object_store_memory: float | None,
+    resources: dict[str, float] | None,
+    labels: dict[str, str] | None,
+    spill_root: bytes | None,
+) -> NodeSpec:
+    given = {"num_cpus": num_cpus, "num_gpus": num_gpus, "_memory": memory}
+    for name, amount in {**given, "object_store_memory": object_store_memory}.items():
+        if amount is not None:
+            res.check_amount(name, amount)
+    if resources is not None:
+        res.check_custom("resources", resources)
+    for name, amount in {"num_cpus": num_cpus, "num_gpus": num_gpus, **(resources or {})}.items():
+        if isinstance(amount, Real) and amount % 1:
+            raise ValueError(f"A node's {name} must be a whole number, but got {amount}.")
+    if not isinstance(labels, dict | None) or not all(
+        isinstance(text, str) and printable(text) == text
+        for item in (labels or {}).items()
+        for text in item
+    ):
+        raise TypeError(f"labels must be a dict of strings, but got {labels!r}.")
+
+    total = system.usable_memory()
+    store = _store_capacity(object_store_memory, total)
+    amounts = {
+        res.CPU: system.usable_cpus() if num_cpus is None else num_cpus,
+        res.GPU: num_gpus or 0,
+        res.MEMORY: total - store if memory is None else memory,
+        res.STORE_MEMORY: store,
+        f"node:{LOCAL_IP}": 1,
+        "node:__internal_head__": 1,
+        **(resources or {}),
+    }
+    return NodeSpec(
+        res.to_fixed(amounts), labels or {}, store, spill_root or directories.temp_root()
+    )
+
+
+def writable_directory(name: str, path: object) -> bytes:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"{name} must be a path, but got {path!r}.")
+    directory: bytes = os.fsencode(os.path.abspath(path))
+    try:
+        os.makedirs(directory, exist_ok=True)
+    except OSError as error:
+        raise ValueError(f"{name} must be a directory that can be made: {error}.") from None
+    if not os.access(directory, os.W_OK | os.X_OK):
+        raise ValueError(f"{name} must be writable, but {os.fsdecode(directory)} is not.")
+    return directory
+
+
+def _store_capacity(wanted: float | None, memory: int) -> int:
+    if wanted is None:
+        shared = system.free_shared_memory()
+        return int(min(memory * _STORE_SHARE, memory if shared is None else shared * 0.95))
+    if not _SMALLEST_STORE <= wanted <= memory:
+        raise ValueError(
+            f"object_store_memory is in bytes, and must be from {_SMALLEST_STORE:,} to this "
+            f"machine's {memory:,}, but got {wanted:,}."
+        )
+    return int(wanted)

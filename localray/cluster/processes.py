@@ -1,0 +1,73 @@
+"""Starting interpreters, and ending whole sessions of processes."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+from localray.core import system
+
+_PATH_VARIABLE = "LOCALRAY_IMPORT_PATH"
+_BOOT = (
+    f"import os, sys; sys.path[:] = os.environ.pop('{_PATH_VARIABLE}').split(os.pathsep); "
+    "import localray.bootstrap as b; b.main()"
+)
+
+
+def import_path() -> list[str]:
+    return [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
+
+
+def interpreter(role: str, *descriptors: int) -> tuple[list[str], dict[str, str]]:
+    """The command and environment of a new process that finds the modules which this one does."""
+    package_root = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+    # -u also unbuffers C's streams, so native output is not lost when a worker is killed.
+    command = [sys.executable, "-u", "-c", _BOOT, role, *map(str, descriptors)]
+    return command, {**os.environ, _PATH_VARIABLE: os.pathsep.join([*import_path(), package_root])}
+
+
+def fork(child: Callable[[], object]) -> int:
+    """Run `child` in a new process, which never returns into the caller's code."""
+    if pid := os.fork():
+        return pid
+    run_and_exit(child)
+
+
+def run_and_exit(function: Callable[[], object]) -> NoReturn:
+    status = 1
+    try:
+        function()
+        status = 0
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+    finally:
+        os._exit(status)
+
+
+def kill(pid: int) -> None:
+    try:
+        os.kill(pid, signal.SIGKILL)
+    except (ProcessLookupError, PermissionError):
+        return
+
+
+def kill_session(session: int) -> None:
+    """Kill all that is in a node's session, this process last if it is one of them."""
+    killed = {os.getpid()}
+    while found := set(system.session_members(session)) - killed:  # Some may have just forked.
+        for pid in found:
+            kill(pid)
+        killed |= found
+    if os.getsid(0) == session:
+        kill(os.getpid())
+
+
+def describe_exit(status: int) -> str:
+    code = os.waitstatus_to_exitcode(status)
+    if code >= 0:
+        return f"exited with exit code {code}"
+    try:
+        return f"was killed by {signal.Signals(-code).name}"
+    except ValueError:
+        return f"was killed by signal {-code}"

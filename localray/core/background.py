@@ -1,0 +1,38 @@
+"""Threads for work that must stay off the reactor."""
+
+import threading
+from collections.abc import Callable
+from functools import partial
+from queue import SimpleQueue
+from typing import ParamSpec
+
+P = ParamSpec("P")
+
+
+class Background:
+    """Runs calls in order on one thread, which starts with the first. One thread submits."""
+
+    def __init__(self, name: str) -> None:
+        self._calls: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._run, name=f"localray-{name}", daemon=True)
+
+    def submit(self, function: Callable[P, object], *args: P.args, **kwargs: P.kwargs) -> None:
+        self._calls.put(partial(function, *args, **kwargs))
+        if self._thread.ident is None:
+            self._thread.start()
+
+    def close(self, timeout: float) -> None:
+        """Let the thread finish what it was given, and wait for that."""
+        self._calls.put(None)
+        if self._thread.is_alive() and self._thread is not threading.current_thread():
+            self._thread.join(timeout)
+
+    def _run(self) -> None:
+        while call := self._calls.get():
+            try:
+                call()
+            except Exception:
+                import traceback
+
+                traceback.print_exc()  # Nobody awaits the call, and those behind it must run.
+            del call

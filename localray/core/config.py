@@ -1,0 +1,53 @@
+"""Settings of a whole cluster, from `_system_config` and from `RAY_<name>` variables."""
+
+import os
+from collections.abc import Mapping
+
+import msgspec
+
+from localray.core.text import suggestion
+
+# Ray's settings that tune machinery which localray does not have.
+WITHOUT_EFFECT = frozenset(
+    {
+        "automatic_object_spilling_enabled",
+        "local_gc_min_interval_s",
+        "max_io_workers",
+        "min_spilling_size",
+        "object_spilling_threshold",
+        "object_store_full_delay_ms",
+        "object_timeout_milliseconds",
+        "task_retry_delay_ms",
+    }
+)
+
+
+class Config(msgspec.Struct, frozen=True):
+    enable_infeasible_task_early_exit: bool = False
+    idle_worker_killing_time_threshold_ms: float = 1000
+    object_spilling_directory: str = ""
+    raylet_start_wait_time_s: float = 30
+    worker_niceness: int = 15
+    worker_register_timeout_seconds: float = 60
+
+
+def load_config(overrides: Mapping[str, object] | None) -> Config:
+    if not isinstance(overrides, Mapping | None):
+        raise TypeError(f"_system_config must be a dict, but got {overrides!r}.")
+    names = Config.__struct_fields__
+    values: dict[str, object] = {
+        name: os.environ[f"RAY_{name}"] for name in names if f"RAY_{name}" in os.environ
+    }
+    for name, value in (overrides or {}).items():
+        if name in names:
+            values[name] = value
+        elif name not in WITHOUT_EFFECT:
+            raise ValueError(f"_system_config has no setting {name!r}. {suggestion(name, names)}")
+    try:
+        config = msgspec.convert(values, Config, strict=False)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"Bad value in _system_config or a RAY_ variable: {error}.") from None
+    for name, value in msgspec.structs.asdict(config).items():
+        if isinstance(value, int | float) and not value >= 0:
+            raise ValueError(f"The setting {name} must be 0 or more, but got {value}.")
+    return config

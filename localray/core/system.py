@@ -1,0 +1,137 @@
+"""Every Linux-only call, each beside its portable POSIX fallback.
+
+LOCALRAY_PORTABLE=1 selects the fallbacks on Linux too, which is how they are tested.
+"""
+
+import os
+import select
+import sys
+from collections.abc import Iterator
+from typing import Protocol
+
+LINUX = sys.platform == "linux" and os.environ.get("LOCALRAY_PORTABLE") != "1"
+
+CAN_FORK_WORKERS = LINUX  # The system libraries of macOS do not survive a fork without exec.
+CAN_WRITE_SEGMENTS = LINUX  # Elsewhere shared memory can only be mapped.
+
+READABLE = select.POLLIN  # epoll uses the same bits.
+WRITABLE = select.POLLOUT
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+class Poller(Protocol):
+    def register(self, fd: int, events: int, /) -> None: ...
+    def modify(self, fd: int, events: int, /) -> None: ...
+    def unregister(self, fd: int, /) -> None: ...
+    def poll(self, timeout: float | None, max_events: int, /) -> list[tuple[int, int]]: ...
+    def close(self) -> None: ...
+
+
+class _PortablePoller:
+    def __init__(self) -> None:
+        self._poll = select.poll()
+
+    def register(self, fd: int, events: int) -> None:
+        self._poll.register(fd, events)
+
+    modify = register
+
+    def unregister(self, fd: int) -> None:
+        self._poll.unregister(fd)
+
+    def poll(self, timeout: float | None, max_events: int) -> list[tuple[int, int]]:
+        return self._poll.poll(None if timeout is None else timeout * 1000)
+
+    def close(self) -> None:
+        """poll(2) holds no descriptor."""
+
+
+def new_poller() -> Poller:
+    return select.epoll() if LINUX else _PortablePoller()
+
+
+def adopt_orphans() -> None:
+    """Become the parent of orphaned descendants. A container's first process may never reap."""
+    if LINUX:
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def session_members(session: int) -> Iterator[int]:
+    if LINUX:
+        pids = [int(name) for name in os.listdir("/proc") if name.isdigit()]
+    else:
+        import psutil
+
+        pids = psutil.pids()
+    for pid in pids:
+        try:
+            if pid and os.getsid(pid) == session:
+                yield pid
+        except OSError:
+            continue  # It ended meanwhile.
+
+
+def raise_descriptor_limit() -> None:
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 10_240 if hard == resource.RLIM_INFINITY else hard  # The most that macOS grants.
+    if 0 <= soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def usable_cpus(root: str = "/") -> int:
+    """The CPUs that this process may really use. `root` holds `proc` and `sys`."""
+    if not LINUX:
+        return os.cpu_count() or 1
+    limits = [len(os.sched_getaffinity(0))]
+    for group in _cgroups(root, "cpu"):
+        words = _read(f"{group}/cpu.max") or [
+            *_read(f"{group}/cpu.cfs_quota_us"),
+            *_read(f"{group}/cpu.cfs_period_us"),
+        ]
+        if len(words) == 2 and words[0].isdigit():
+            limits.append(int(words[0]) // int(words[1]))
+    return max(1, min(limits))
+
+
+def usable_memory(root: str = "/") -> int:
+    """The bytes of memory that this process may really use. `root` holds `proc` and `sys`."""
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    for group in _cgroups(root, "memory") if LINUX else ():
+        words = _read(f"{group}/memory.max") or _read(f"{group}/memory.limit_in_bytes")
+        limits += [int(word) for word in words if word.isdigit()]
+    return min(limits)
+
+
+def free_shared_memory() -> int | None:
+    """The bytes that shared memory has room for, where it has a limit of its own."""
+    if not LINUX:
+        return None
+    try:
+        stats = os.statvfs("/dev/shm")
+    except OSError:
+        return 0
+    return stats.f_bavail * stats.f_frsize if stats.f_blocks else None
+
+
+def _cgroups(root: str, controller: str) -> Iterator[str]:
+    """The directories of this process's cgroup, v1 or v2, and its ancestors: any may set limits."""
+    for line in _read(f"{root}/proc/self/cgroup", separator="\n"):
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            mount = f"{root}/sys/fs/cgroup/{controller if controllers else ''}"
+            steps = path.split("/")
+            for depth in range(len(steps), 0, -1):
+                yield mount + "/".join(steps[:depth])
+
+
+def _read(path: str, separator: str | None = None) -> list[str]:
+    try:
+        with open(path) as file:
+            return [word for word in file.read().split(separator) if word]
+    except OSError:
+        return []

@@ -1,0 +1,39 @@
+"""Small helpers for messages that people read."""
+
+from collections.abc import Iterable
+
+
+def printable(text: str) -> str:
+    """Escape lone surrogates, which UTF-8, and so the wire, cannot carry."""
+    return text.encode("utf-8", "backslashreplace").decode()
+
+
+def byte_size(size: float) -> str:
+    for unit in ("bytes", "KiB", "MiB", "GiB"):
+        if size < 1024:
+            return f"{size:.4g} {unit}"
+        size /= 1024
+    return f"{size:.4g} TiB"
+
+
+def suggestion(wrong: str, known: Iterable[str]) -> str:
+    """The remedy for a misspelt name: the nearest known one, or else all of them."""
+    import difflib
+
+    names = sorted(known)
+    if nearest := difflib.get_close_matches(wrong, names, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    return f"Choose from: {', '.join(names)}."
+
+
+def check_text(name: str, value: object) -> None:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a str, but got {value!r}.")
+    if printable(value) != value:
+        raise ValueError(f"{name} must be valid Unicode, but got {value!r}.")
+
+
+def check_name(name: str, value: object) -> None:
+    check_text(name, value)
+    if not value:
+        raise ValueError(f"{name} must be a non-empty string.")

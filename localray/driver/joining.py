@@ -1,0 +1,96 @@
+"""Connects a driver to control."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from localray.cluster import directories, processes
+from localray.core.ids import WorkerID
+from localray.rpc import sockets
+from localray.rpc.connection import Connection
+from localray.rpc.messages import JoinAsDriver, Welcome
+from localray.rpc.reactor import Reactor
+from localray.rpc.specs import LOCAL_IP, JobSpec
+
+if TYPE_CHECKING:
+    from localray.client.client import Client
+
+
+def job_spec(namespace: str | None, env: str) -> JobSpec:
+    if namespace is None:
+        digits = os.urandom(16).hex()  # Shaped like a UUID, as in Ray.
+        namespace = "-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))
+    try:
+        directory = os.getcwdb()
+    except FileNotFoundError:
+        directory = b"/"  # It has been deleted.
+    return JobSpec(namespace, env, directory, list(map(os.fsencode, processes.import_path())))
+
+
+def find_cluster(address: str) -> tuple[int, bytes]:
+    """The port and directory of the cluster at an address."""
+    host, _, port = address.rpartition(":")
+    if not (host and port.isascii() and port.isdigit()):
+        raise ValueError(
+            f"The address {address!r} is malformed. Give 'local', 'auto' or 'HOST:PORT', such as "
+            "the ['address'] of what init() returned in another program."
+        )
+    if host not in (LOCAL_IP, "localhost"):
+        raise ConnectionError(
+            f"Cannot join {address}: localray runs on one machine. Use {LOCAL_IP}:PORT, or unset "
+            "RAY_ADDRESS to start a runtime here."
+        )
+    if directory := directories.find_port(int(port)):
+        return int(port), directory
+    raise ConnectionError(
+        f"No cluster of this user is running at {address}. To start a new one, call init('local')."
+    )
+
+
+def join(port: int, directory: bytes, job: JobSpec, wants_output: bool, timeout: float) -> Client:
+    # Imported only now, while a new cluster's own interpreter is starting.
+    from localray.client.client import Client
+    from localray.client.context import Context
+
+    address = f"{LOCAL_IP}:{port}"
+    try:
+        sock = sockets.connect(sockets.control_socket(directory))
+    except (ConnectionError, FileNotFoundError):
+        raise ConnectionError(f"The cluster at {address} is not running.") from None
+    reactor = Reactor()
+    try:
+        control = Connection(reactor, sock)
+        id = os.urandom(WorkerID.size())
+        welcome = _greet(reactor, control, JoinAsDriver(id, job, wants_output), timeout)
+        if welcome is None:
+            why = "ended" if control.closed else f"did not answer within {timeout:g} seconds"
+            raise ConnectionError(control.error or f"The cluster at {address} {why}.")
+        context = Context(id, welcome.job_id, job, welcome.node, address, job.env)
+        client = Client(reactor, control, context)
+    except BaseException:
+        reactor.abandon()
+        raise
+    client.start()
+    return client
+
+
+def _greet(
+    reactor: Reactor, control: Connection, hello: JoinAsDriver, timeout: float
+) -> Welcome | None:
+    """Run the reactor on this thread until there is an answer: the client needs it to exist."""
+    answers: list[Welcome] = []
+
+    def give_up() -> None:
+        if not answers:
+            reactor.stop()
+
+    def on_welcome(welcome: Welcome) -> None:
+        answers.append(welcome)
+        reactor.stop()
+
+    control.request(hello, on_welcome, give_up)
+    reactor.call_later(timeout, give_up)
+    reactor.run()
+    reactor.stopped, reactor.thread_id = False, None
+    return answers[0] if answers else None

@@ -1,0 +1,225 @@
+"""`init` and `shutdown`."""
+
+from __future__ import annotations
+
+import atexit
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from localray.client import current
+from localray.cluster.launch import PrivateCluster
+from localray.cluster.node_spec import node_spec, writable_directory
+from localray.core import runtime_env as envs
+from localray.core.config import Config, load_config
+from localray.core.text import check_name, suggestion
+from localray.driver import joining
+from localray.driver.context import RayContext
+from localray.exceptions import RaySystemError
+from localray.rpc.messages import FlushOutput
+from localray.rpc.specs import LOCAL_IP, JobSpec
+
+if TYPE_CHECKING:
+    from localray.client.client import Client
+
+_FLUSH_TIMEOUT = 5
+
+# Ray's arguments that ask for something which localray lacks, unless they are left false.
+_UNSUPPORTED = (
+    "cgroup_path",
+    "enable_resource_isolation",
+    "job_config",
+    "local_mode",
+    "logging_config",
+    "proxy_server_url",
+    "system_reserved_cpu",
+    "system_reserved_memory",
+)
+
+
+def init(
+    address: str | None = None,
+    *,
+    num_cpus: int | None = None,
+    num_gpus: int | None = None,
+    resources: dict[str, float] | None = None,
+    labels: dict[str, str] | None = None,
+    object_store_memory: float | None = None,
+    object_spilling_directory: str | os.PathLike[str] | None = None,
+    ignore_reinit_error: bool = False,
+    include_dashboard: bool | None = None,
+    dashboard_host: str = LOCAL_IP,
+    dashboard_port: int | None = None,
+    configure_logging: bool = True,
+    logging_level: int | str = "info",
+    logging_format: str | None = None,
+    log_to_driver: bool | None = None,
+    namespace: str | None = None,
+    runtime_env: Mapping[str, Any] | None = None,
+    _memory: float | None = None,
+    _node_ip_address: str | None = None,
+    _system_config: Mapping[str, Any] | None = None,
+    _temp_dir: str | os.PathLike[str] | None = None,
+    **kwargs: Any,
+) -> RayContext:
+    """Start a private runtime, or join the one at `address` or RAY_ADDRESS.
+
+    A private runtime ends with this process. The first remote call makes one if there is none.
+    """
+    _check_others(kwargs, _node_ip_address)
+    if namespace is not None:
+        check_name("namespace", namespace)
+    if runtime_env is not None:
+        envs.check("runtime_env", runtime_env)
+    if not isinstance(address, str | None):
+        raise TypeError(f"address must be a str such as 'local', but got {address!r}.")
+    address = _resolve(address)
+    job = joining.job_spec(namespace, envs.inherit(envs.EMPTY, runtime_env))
+    wants_output = os.environ.get("RAY_LOG_TO_DRIVER") != "0"
+    if log_to_driver is not None:
+        wants_output = bool(log_to_driver)
+    shape: dict[str, Any] = {
+        "num_cpus": num_cpus,
+        "num_gpus": num_gpus,
+        "memory": _memory,
+        "object_store_memory": object_store_memory,
+        "resources": resources,
+        "labels": labels,
+    }
+
+    with current.changing:
+        if current.client:
+            if ignore_reinit_error:
+                return _describe(current.client)
+            raise RuntimeError(
+                "init() was called twice. Call shutdown() first, or pass ignore_reinit_error=True."
+            )
+        config = load_config(_system_config)
+        if address == "local":
+            spill = object_spilling_directory or config.object_spilling_directory
+            client = _start(config, shape, spill, _temp_dir, job, wants_output)
+        else:
+            _refuse_node_options(address, {**shape, "_system_config": _system_config})
+            timeout = config.raylet_start_wait_time_s
+            client = joining.join(*joining.find_cluster(address), job, wants_output, timeout)
+        current.client, current.forked = client, False
+        atexit.unregister(shutdown)
+        atexit.register(shutdown)
+
+    try:
+        if configure_logging:
+            client.console.configure(logging_level, logging_format)
+    except (TypeError, ValueError) as error:
+        shutdown()
+        raise ValueError(f"Bad logging_level or logging_format: {error}.") from None
+    if include_dashboard:
+        client.reactor.call_soon(client.console.notify, "localray has no dashboard to include.")
+    return _describe(client)
+
+
+def shutdown(*, wait_for_processes: bool = False) -> None:
+    """Leave the runtime, and end it if `init` started it. Its processes are always waited for."""
+    with current.changing:
+        client = current.client
+        if client is None or client.context.is_worker:
+            return
+        try:
+            if not client.failure:
+                client.ask_briefly(FlushOutput(client.context.job_id), _FLUSH_TIMEOUT)
+        finally:
+            current.client = None
+            client.close()
+
+
+def is_initialized() -> bool:
+    return current.client is not None
+
+
+def connected() -> Client:
+    """The current client, after `init()` if need be."""
+    if current.client is None and current.forked:
+        raise RuntimeError(
+            "This process was forked from one that uses localray, and cannot share its connection. "
+            "Do this in the parent, or call init() here for a connection of its own."
+        )
+    if current.client is None:
+        init(ignore_reinit_error=True)
+    return running()
+
+
+def running() -> Client:
+    if client := current.client:
+        return client
+    raise RaySystemError("localray has not been started yet. Start it with init().")
+
+
+def _resolve(address: str | None) -> str:
+    if address in (None, "auto"):
+        found = os.environ.get("RAY_ADDRESS") or address or "local"
+        if found == "auto":
+            raise ConnectionError(
+                "Could not find any running cluster for the address 'auto'. Set RAY_ADDRESS to "
+                "one's address, or call init() to start a new one."
+            )
+        return found
+    return address or "local"
+
+
+def _start(
+    config: Config,
+    shape: dict[str, Any],
+    spill_directory: object,
+    temp_directory: object,
+    job: JobSpec,
+    wants_output: bool,
+) -> Client:
+    temp = None if temp_directory is None else writable_directory("_temp_dir", temp_directory)
+    spill = temp
+    if spill_directory:
+        spill = writable_directory("object_spilling_directory", spill_directory)
+    cluster = PrivateCluster(config, node_spec(**shape, spill_root=spill), keep_logs_in=temp)
+    try:
+        timeout = config.raylet_start_wait_time_s
+        client = joining.join(cluster.port, cluster.directory, job, wants_output, timeout)
+    except BaseException as error:
+        last_words = cluster.stop(force=True)
+        if isinstance(error, ConnectionError):
+            output = f"Its processes wrote:\n{last_words}" if last_words else "It wrote nothing."
+            raise RaySystemError(f"The runtime failed to start. {error} {output}") from None
+        raise
+    client.on_abandon.append(cluster.abandon)
+    client.after_close.append(cluster.stop)
+    return client
+
+
+def _check_others(kwargs: dict[str, Any], ip: str | None) -> None:
+    for name, value in kwargs.items():
+        if name not in _UNSUPPORTED:
+            hint = suggestion(name, init.__kwdefaults__ or ())
+            raise RuntimeError(f"Unknown keyword argument to init(): {name}. {hint}")
+        if value:
+            raise ValueError(f"localray does not support init({name}=...). Leave it out.")
+    if ip not in (None, LOCAL_IP, "localhost", "0.0.0.0"):
+        raise ValueError(
+            f"_node_ip_address must be {LOCAL_IP}, since localray listens on no network, but got "
+            f"{ip!r}. Leave it out."
+        )
+
+
+def _refuse_node_options(address: str, options: dict[str, Any]) -> None:
+    if given := [name for name, value in options.items() if value is not None]:
+        raise ValueError(
+            f"When connecting to an existing cluster ({address}), {' and '.join(given)} must not "
+            "be provided. Leave them out, or start a new one with init('local')."
+        )
+
+
+def _describe(client: Client) -> RayContext:
+    context = client.context
+    info = {
+        "address": context.address,
+        "gcs_address": context.address,
+        "node_id": context.node.id.hex(),
+        "node_ip_address": context.node.ip,
+    }
+    return RayContext(info, shutdown)

@@ -1,0 +1,75 @@
+"""Questions about the cluster as a whole."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from localray.core import resources
+from localray.driver.session import connected, running
+from localray.rpc.messages import ListActorNames, ListNodes, NodeStatus, RenewWorkers
+from localray.rpc.specs import LOCAL_IP
+
+
+def nodes() -> list[dict[str, Any]]:
+    """A description of each node, dead ones too."""
+    return [
+        {
+            "NodeID": info.id.hex(),
+            "Alive": not info.death,
+            "NodeManagerAddress": info.ip,
+            "NodeManagerHostname": info.hostname,
+            "NodeManagerPort": info.port,
+            "NodeName": info.ip,
+            "DeathReasonMessage": info.death,
+            "alive": not info.death,
+            "Resources": {} if info.death else resources.to_floats(info.resources),
+            "Labels": info.labels,
+        }
+        for info in (status.info for status in running().ask(ListNodes()))
+    ]
+
+
+def cluster_resources() -> dict[str, float]:
+    """The resources of all living nodes together."""
+    return _total([status.info.resources for status in _living()])
+
+
+def available_resources() -> dict[str, float]:
+    """The resources that are free now. Those that are used up are left out."""
+    return _total([status.available for status in _living()])
+
+
+def list_named_actors(all_namespaces: bool = False) -> list[str] | list[dict[str, str]]:
+    """The names of living actors in this namespace, or the names and namespaces of all."""
+    client = connected()
+    names = client.ask(ListActorNames())
+    if all_namespaces:
+        return [{"name": name, "namespace": namespace} for namespace, name in names]
+    return [name for namespace, name in names if namespace == client.context.job.namespace]
+
+
+def get_node_ip_address(address: str | None = None) -> str:
+    """The address of this process's node. Nothing is probed, so `address` has no effect."""
+    return LOCAL_IP
+
+
+def renew_workers() -> None:
+    """Run all later tasks in fresh processes, which import edited modules anew.
+
+    Running tasks finish, and actors and objects are left alone. Ray has no such function.
+    """
+    client = connected()
+    client.ask(RenewWorkers())
+    client.reactor.call_soon(client.lanes.stop_using_leases)
+
+
+def _living() -> list[NodeStatus]:
+    return [status for status in running().ask(ListNodes()) if not status.info.death]
+
+
+def _total(per_node: list[resources.Amounts]) -> dict[str, float]:
+    total: Counter[str] = Counter()
+    for amounts in per_node:
+        total += Counter(dict(amounts))
+    return resources.to_floats(total.items())

@@ -1,0 +1,121 @@
+"""What `@remote` makes of a function."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, Generic, NoReturn, TypeVar
+
+from localray.calls import options as opt
+from localray.calls.signature import Signature, parameters_of
+from localray.client import current
+from localray.client.client import Client
+from localray.client.functions import Function
+from localray.client.refs import ObjectRef, ref_to
+from localray.client.tasks import Plan
+from localray.core.text import printable
+from localray.driver.session import connected
+
+__all__ = ["RemoteFunction"]
+
+R = TypeVar("R", covariant=True)
+
+_DEFAULT_RETRIES = 3
+
+
+class _Code:
+    """A function, shared by all its variants. It is pickled at its first call in each runtime."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        named = function
+        while isinstance(named, functools.partial):
+            named = named.func
+        self.function = function
+        self.name = printable(getattr(named, "__name__", type(named).__name__))
+        self.module = getattr(named, "__module__", None) or ""
+        self.signature = Signature(self.name, parameters_of(function))
+        self._exported: Function | None = None
+
+    def export(self, client: Client) -> Function:
+        if self._exported is None or self._exported.client is not client:
+            self._exported = Function(client, self.function, self.module, self.name)
+        return self._exported
+
+
+class RemoteFunction(Generic[R]):
+    """A function whose calls run as tasks. `R` is what it returns."""
+
+    def __init__(self, function: Callable[..., R], options: opt.Options) -> None:
+        opt.validate(options, opt.TASK, "remote functions")
+        self._set_up(function, options)
+
+    def _set_up(self, function: Callable[..., Any], options: opt.Options) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._code = _Code(function)
+        self._options = options
+        self._plan: Plan | None = None
+
+    def remote(self, /, *args: Any, **kwargs: Any) -> ObjectRef[R]:
+        """Start a task, and return a ref to its result at once.
+
+        A ref among the arguments is replaced by its value. With `num_returns` above 1 the result
+        is a list of refs, and with 0 it is None.
+        """
+        signature = self._code.signature
+        if kwargs or len(args) not in signature.accepted:
+            signature.check(args, kwargs)
+        client, plan = current.client or connected(), self._plan
+        if plan is None or plan.scope is not client.context.scope:
+            plan = self._plan = self._make_plan(client)
+        results = client.tasks.submit(plan, args, kwargs)
+        if plan.options is None:
+            return ref_to(results[0])
+        return opt.shape_results(plan, results)  # type: ignore[no-any-return]
+
+    def options(self, **options: Any) -> RemoteFunction[R]:
+        """The same function with some options replaced, for the calls made through the result."""
+        opt.validate(options, opt.TASK, "remote functions")
+        if "max_calls" in options:
+            raise ValueError("max_calls cannot be set in .options(). Give it to @remote(...).")
+        variant: RemoteFunction[R] = object.__new__(RemoteFunction)
+        vars(variant).update(vars(self), _options={**self._options, **options}, _plan=None)
+        return variant
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        name = self._code.name
+        raise TypeError(
+            f"Remote functions cannot be called directly. Instead of {name}(), use {name}.remote()."
+        )
+
+    def __repr__(self) -> str:
+        return f"RemoteFunction({self._code.module}.{self._code.name})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # In two steps, since a recursive function refers to this very object.
+        state = (self._code.function, self._options)
+        return object.__new__, (RemoteFunction,), state
+
+    def __setstate__(self, state: tuple[Callable[..., Any], opt.Options]) -> None:
+        self._set_up(*state)
+
+    def _make_plan(self, client: Client) -> Plan:
+        code, options, scope = self._code, self._options, client.context.scope
+        if inspect.iscoroutinefunction(code.function) or inspect.isasyncgenfunction(code.function):
+            raise ValueError(
+                f"'async def' cannot be used for the task {code.name}. Call asyncio.run() in a "
+                "plain function, or make it a method of an actor."
+            )
+        if inspect.isgeneratorfunction(code.function):
+            opt.refuse_generator(code.name, options)
+        function, call = code.export(client), opt.call_options(options)
+        return Plan(
+            scope=scope,
+            name=options.get("name") or code.name,
+            target=function.id,
+            route=client.lanes.lane(opt.needs(options, scope, default_cpus=1), scope.depth),
+            options=call,
+            returns=max(1, call.num_returns if call else 1),
+            retries=int(opt.get(options, "max_retries", _DEFAULT_RETRIES)),
+            function=function,
+        )

@@ -1,0 +1,197 @@
+"""A socket that carries messages on a reactor."""
+
+import itertools
+import socket
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, Protocol, TypeVar, get_args
+
+import msgspec
+
+from localray.core.system import WRITABLE
+from localray.rpc import sockets, wire
+from localray.rpc.messages import Message, Request, Response
+from localray.rpc.reactor import QueuedCall, Reactor
+
+R = TypeVar("R")
+
+
+class Peer(Protocol):
+    """All that a state machine knows of a connection."""
+
+    def send(self, message: Message) -> None: ...
+    def reply(self, request: Request[R], body: R) -> None: ...
+    def hang_up(self) -> None: ...
+    def request(
+        self, request: Request[R], on_answer: Callable[[R], object], on_loss: Callable[[], object]
+    ) -> None: ...
+
+
+def ignore(*_: object) -> None:
+    """A callback for when there is nothing to do."""
+
+
+class Connection:
+    """Sending never blocks or fails. The end of the connection is reported once, to `on_close`."""
+
+    def __init__(
+        self,
+        reactor: Reactor,
+        sock: socket.socket,
+        on_message: Callable[[Message], object] = ignore,
+        on_close: Callable[[], object] = ignore,
+    ) -> None:
+        self.on_message = on_message
+        self.on_close = on_close
+        self.closed = False
+        self.left_unread = False  # The peer ended without reading the last of what we wrote.
+        self.error: wire.ProtocolError | None = None
+        self._reactor = reactor
+        self._socket = sock
+        self._parser = wire.Parser()
+        self._batch: list[Message] = []
+        # Each item is a frame, followed by the size of every piece of it that was written.
+        self._unsent: deque[list[Any]] = deque([[wire.PREAMBLE]])
+        self._awaiting_room = False
+        self._tokens = itertools.count(1)
+        self._requests: dict[int, tuple[Any, Callable[[Any], object], Callable[[], object]]] = {}
+        sock.setblocking(False)
+        reactor.connections.add(self)
+        reactor.watch(sock.fileno(), self._on_event)
+        self._flush()
+
+    def send(self, message: Message) -> None:
+        if not self._batch:
+            self._reactor.before_sleep(self._flush)
+        self._batch.append(message)
+
+    def send_now(self, batch: Sequence[Message], record: QueuedCall) -> None:
+        """Write from a calling thread, which saves a wake-up. The thread holds `reactor.turn`.
+
+        The reactor runs `record` before it handles any answer, and so learns what was sent.
+        """
+        frame = [wire.encode(batch)]
+        try:
+            # One C call, so an interrupt leaves both steps done or neither.
+            any(map(deque.append, (self._reactor.calls, self._unsent), (record, frame)))  # type: ignore[arg-type]
+            self._write()
+        finally:
+            if self._unsent:
+                self._reactor.call_soon(self._flush)
+
+    def request(
+        self, request: Request[R], on_answer: Callable[[R], object], on_loss: Callable[[], object]
+    ) -> None:
+        if self.closed:
+            on_loss()
+            return
+        request.token = next(self._tokens)
+        self._requests[request.token] = (type(request), on_answer, on_loss)
+        self.send(request)
+
+    def reply(self, request: Request[R], body: R) -> None:
+        self.send(Response(request.token, body))
+
+    def drain(self) -> None:
+        """Handle all that the peer has written so far."""
+        while not self.closed and self._read():
+            pass
+
+    def hang_up(self) -> None:
+        """The peer is known to be dead: hear its last words, then close."""
+        self.drain()
+        self.close()
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        self.closed = True
+        self._reactor.connections.remove(self)
+        self._reactor.unwatch(self._socket.fileno())
+        self._socket.close()
+        self._unsent.clear()
+        requests, self._requests = self._requests, {}
+        on_close, self.on_close, self.on_message = self.on_close, ignore, ignore
+        on_close()
+        for _, _, on_loss in requests.values():
+            on_loss()
+
+    def abandon(self) -> None:
+        """In a forked child: drop our copy of the socket and leave the parent's alone."""
+        self.closed = True
+        self._socket.close()
+
+    def _on_event(self, events: int) -> None:
+        if events & WRITABLE:
+            self._flush()
+        if events != WRITABLE:
+            self._read()
+
+    def _read(self) -> bool:
+        try:
+            data = self._socket.recv(wire.READ_SIZE)
+            batch = self._parser.feed(data)
+        except BlockingIOError:
+            return False
+        except wire.ProtocolError as error:
+            self.error, data = error, b""
+        except OSError:
+            self.left_unread, data = True, b""
+        if not data:
+            self.close()
+            return False
+        for message in batch:
+            if type(message) is not Response:
+                self.on_message(message)
+            elif asked := self._requests.pop(message.token, None):
+                asked[1](msgspec.convert(message.body, _answer_type(asked[0])))
+        return True
+
+    def _flush(self) -> None:
+        batch, self._batch = self._batch, []
+        if self.closed:
+            return
+        if batch:
+            self._unsent.append([wire.encode(batch)])
+        self._write()
+        if bool(self._unsent) != self._awaiting_room:
+            self._awaiting_room = not self._awaiting_room
+            self._reactor.watch_writes(self._socket.fileno(), self._awaiting_room)
+
+    def _write(self) -> None:
+        """Write what fits. It can be interrupted at any point, and called again."""
+        unsent = self._unsent
+        while unsent:
+            progress = unsent[0]
+            rest = progress[0]
+            if len(progress) > 1:
+                rest = memoryview(rest)[sum(progress[1:]) :]
+            if rest:
+                try:
+                    # `n = send(rest)` would lose n to an interrupt; here C code records it.
+                    progress.extend(map(self._socket.send, (rest,), (wire.SEND_FLAGS,)))
+                except BlockingIOError:
+                    return
+                except OSError:
+                    self.left_unread = True
+                    unsent.clear()  # The peer is gone. Reading reports that, after its last words.
+                    return
+                if progress[-1] < len(rest):
+                    return
+            unsent.popleft()
+
+
+@cache
+def _answer_type(request: Any) -> Any:
+    return get_args(request.__orig_bases__[0])[0]
+
+
+def serve(
+    reactor: Reactor, listener: socket.socket, on_accept: Callable[[socket.socket], object]
+) -> None:
+    def accept(_: int) -> None:
+        if sock := sockets.accept(listener):
+            on_accept(sock)
+
+    reactor.watch(listener.fileno(), accept)

@@ -1,0 +1,77 @@
+"""Unix sockets. Their directory, which only its owner may enter, is their access control."""
+
+import errno
+import os
+import socket
+
+from localray.core import system
+
+
+def control_socket(directory: bytes) -> bytes:
+    return directory + b"/control"
+
+
+def node_socket(directory: bytes) -> bytes:
+    return directory + b"/node"
+
+
+def arena_socket(directory: bytes) -> bytes:
+    """Hands the arena's descriptor to whoever connects."""
+    return directory + b"/arena"
+
+
+def worker_socket(directory: bytes, worker: bytes) -> bytes:
+    return directory + b"/w" + worker[:8].hex().encode()
+
+
+def listen(path: bytes) -> socket.socket:
+    listener = _new_socket()
+    try:
+        listener.bind(path)
+        listener.listen(4096)  # A busy actor accepts nobody until its call returns.
+        listener.setblocking(False)
+    except BaseException:
+        listener.close()
+        raise
+    return listener
+
+
+def accept(listener: socket.socket) -> socket.socket | None:
+    try:
+        return listener.accept()[0]
+    except (BlockingIOError, ConnectionAbortedError):
+        return None
+    except OSError as error:
+        if error.errno != errno.EMFILE:
+            raise
+        system.raise_descriptor_limit()
+        return listener.accept()[0]
+
+
+def connect(path: bytes) -> socket.socket:
+    sock = _new_socket()
+    try:
+        sock.connect(path)
+    except BaseException:
+        sock.close()
+        raise
+    return sock
+
+
+def receive_descriptors(sock: socket.socket, size: int, most: int) -> tuple[bytes, list[int]]:
+    data, descriptors, _, _ = socket.recv_fds(sock, size, most)
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    return data, descriptors
+
+
+def _new_socket() -> socket.socket:
+    try:
+        sock = socket.socket(socket.AF_UNIX)
+    except OSError as error:
+        if error.errno != errno.EMFILE:
+            raise
+        system.raise_descriptor_limit()
+        sock = socket.socket(socket.AF_UNIX)
+    sock.setblocking(True)  # Whatever socket.setdefaulttimeout() says.
+    return sock

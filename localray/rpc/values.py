@@ -1,0 +1,56 @@
+"""User values as they travel. Control and the daemons pass these on and never unpickle them."""
+
+from typing import Any
+
+from msgspec import Struct
+
+INLINE_LIMIT = 100 * 1024
+INPUT_FAILED = "InputFailed"  # The task never ran. The cause is the failure of an argument.
+
+
+class Record(Struct, array_like=True, gc=False):
+    """Data that travels inside messages. Never part of a cycle, so the collector skips it."""
+
+
+class Blob(Record):
+    """Bytes in the object store. Control counts a blob's holders as it does an object's."""
+
+    id: bytes
+    sizes: tuple[int, ...]  # Of the pickle, then of each of its out-of-band buffers.
+
+
+class Packed(Record, tag=0):
+    """A pickle that needs more than its own bytes."""
+
+    parts: tuple[bytes, ...] | None  # The pickle and its buffers, unless they are in `blob`.
+    blob: Blob | None = None
+    refs: tuple[bytes, ...] = ()  # The ids of the object refs and actor handles inside.
+    paths: tuple[bytes, ...] = ()  # Import path entries that the job did not start with.
+
+
+class Failure(Record, tag=1):
+    """An error in place of a value. The reader builds the exception."""
+
+    kind: str  # A class in localray.exceptions, or INPUT_FAILED.
+    message: str
+    cause: "bytes | Packed | Failure | None" = None
+    facts: dict[str, Any] = {}
+
+
+Payload = bytes | Packed  # Plain bytes are a whole, self-contained pickle.
+Value = bytes | Packed | Failure
+
+
+def contents(value: Value | None) -> tuple[bytes, ...]:
+    """The ids of all that must live as long as this value does."""
+    while isinstance(value, Failure):
+        value = value.cause
+    if not isinstance(value, Packed):
+        return ()
+    return value.refs if value.blob is None else (*value.refs, value.blob.id)
+
+
+def inline_size(value: Value | None) -> int:
+    if isinstance(value, bytes):
+        return len(value)
+    return sum(map(len, value.parts or ())) if isinstance(value, Packed) else 0

@@ -1,0 +1,101 @@
+"""What a driver, a task or an actor can learn about itself."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from localray.actor import ActorHandle, weak_handle
+from localray.client.client import Client
+from localray.core import resources, runtime_env
+from localray.driver.session import connected
+
+__all__ = ["RuntimeContext", "get_runtime_context"]
+
+
+def get_runtime_context() -> RuntimeContext:
+    return RuntimeContext(connected())
+
+
+def get_gpu_ids() -> list[int] | list[str]:
+    """The ids of the GPU devices assigned to this worker. localray assigns none."""
+    connected()
+    return []
+
+
+class RuntimeContext:
+    """Each answer is about the call that is running when it is asked for."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._context = client.context
+
+    def get_job_id(self) -> str:
+        return self._context.job_id.hex()
+
+    def get_node_id(self) -> str:
+        return self._context.node.id.hex()
+
+    def get_worker_id(self) -> str:
+        return self._context.id.hex()
+
+    def get_task_id(self) -> str | None:
+        """None in a driver. A retry has the id of the first attempt."""
+        call = self._context.current_call()
+        return call.id.hex() if call else None
+
+    def get_task_name(self) -> str | None:
+        call = self._context.current_call()
+        return self._context.name_of(call) if call else None
+
+    def get_task_function_name(self) -> str | None:
+        call = self._context.current_call()
+        return ".".join(self._context.function_of(call)) if call else None
+
+    def get_actor_id(self) -> str | None:
+        return self._context.actor.id.hex() if self._context.actor else None
+
+    def get_actor_name(self) -> str | None:
+        """Empty in an actor that has no name, and None outside actors."""
+        return self._context.actor.name if self._context.actor else None
+
+    def get_assigned_resources(self) -> dict[str, float]:
+        if not self._context.is_worker:
+            raise AssertionError("get_assigned_resources() is only available in a task or actor.")
+        return resources.to_floats(self._context.needs.resources)
+
+    def get_accelerator_ids(self) -> dict[str, list[str]]:
+        return {resources.GPU: [str(id) for id in get_gpu_ids()]}
+
+    def is_canceled(self) -> bool:
+        """Whether `cancel` has been called for the running task or actor call."""
+        if not self._context.is_worker:
+            raise RuntimeError("is_canceled() is only available in a task or actor.")
+        call = self._context.current_call()
+        return call is not None and call.id in self._context.cancelled
+
+    @property
+    def namespace(self) -> str:
+        return self._context.job.namespace
+
+    @property
+    def runtime_env(self) -> dict[str, Any]:
+        return runtime_env.parse(self._context.scope.env)
+
+    @property
+    def gcs_address(self) -> str:
+        """The cluster's address, as `init` takes it."""
+        return self._context.address
+
+    @property
+    def current_actor(self) -> ActorHandle[Any]:
+        """The running actor's handle. It does not keep the actor alive."""
+        actor = self._context.actor
+        if actor is None:
+            raise RuntimeError("current_actor is only available in an actor.")
+        return weak_handle(self._client, actor.id, actor.interface)
+
+    @property
+    def was_current_actor_reconstructed(self) -> bool:
+        if self._context.actor is None:
+            raise AssertionError("was_current_actor_reconstructed is only available in an actor.")
+        return self._context.restarts > 0

@@ -1,0 +1,1 @@
+"""A node's object store: a shared-memory arena that spills to files. Internal."""

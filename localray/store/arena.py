@@ -1,0 +1,150 @@
+"""The arena's memory, and the layout of a blob in it or in a file."""
+
+import ctypes
+import mmap
+import os
+import sys
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from localray.core import system
+from localray.rpc import sockets
+from localray.rpc.messages import Place
+
+_ALIGNMENT = 64  # Enough for any vector instruction, and what Arrow asks for.
+_LONG_COPY = 2**20
+
+Part = Sequence[bytes | memoryview]  # The pieces of one buffer, to be laid end to end.
+
+
+def create_segment(size: int) -> int:
+    """Return the descriptor of a new, sparse segment that has no name left.
+
+    So the kernel frees it when the last user ends, however that happens.
+    """
+    from multiprocessing import resource_tracker, shared_memory
+
+    name = f"localray-{os.urandom(8).hex()}"  # macOS allows 30 characters.
+    if sys.version_info >= (3, 13):
+        segment = shared_memory.SharedMemory(name, create=True, size=size, track=False)
+    else:
+        # The tracker would be one more process, for a name that is about to go.
+        resource_tracker.register = resource_tracker.unregister = lambda name, rtype: None
+        segment = shared_memory.SharedMemory(name, create=True, size=size)
+    try:
+        segment.unlink()
+        return os.dup(segment._fd)  # type: ignore[attr-defined]
+    finally:
+        segment.close()
+
+
+def offsets(sizes: Sequence[int]) -> Iterator[int]:
+    position = 0
+    for size in sizes:
+        yield position
+        position += -(-size // _ALIGNMENT) * _ALIGNMENT
+
+
+def blob_size(sizes: Sequence[int]) -> int:
+    *_, last = offsets(sizes)
+    return last + sizes[-1]
+
+
+def write_all(fd: int, data: bytes | memoryview, position: int) -> None:
+    rest = memoryview(data)
+    while rest:
+        written = os.pwrite(fd, rest, position)
+        rest, position = rest[written:], position + written
+
+
+class Arena:
+    """One process's mapping of a node's arena. It lasts as long as any view of it does."""
+
+    def __init__(self, fd: int) -> None:
+        self._fd = fd
+        weakref.finalize(self, os.close, fd)
+        self.memory = memoryview(mmap.mmap(fd, 0))
+
+    @classmethod
+    def of_node(cls, directory: bytes) -> "Arena":
+        with sockets.connect(sockets.arena_socket(directory)) as sock:
+            _, descriptors = sockets.receive_descriptors(sock, 1, 1)
+        if not descriptors:
+            raise ConnectionError("The node did not hand over its object store.")
+        return cls(descriptors[0])
+
+    def write(self, place: Place, parts: Sequence[Part], sizes: Sequence[int]) -> None:
+        # Touching a page that the system cannot supply is SIGBUS. A write is an OSError instead.
+        through_file = place.cold and system.CAN_WRITE_SEGMENTS
+        for position, piece in _pieces(place.offset, parts, sizes):
+            if through_file:
+                write_all(self._fd, piece, position)
+            else:
+                _copy(self.memory[position : position + len(piece)], piece)
+
+    def block(self, offset: int, size: int) -> Any:
+        """An object over these bytes that dies with the last array built on it.
+
+        A memoryview would not do: arrays refer to what it views, not to the view.
+        """
+        return (ctypes.c_ubyte * size).from_buffer(self.memory, offset)
+
+    def fileno(self) -> int:
+        return self._fd
+
+
+def write_file(path: bytes, parts: Sequence[Part], sizes: Sequence[int]) -> None:
+    with open(path, "wb", 0) as file:
+        file.truncate(blob_size(sizes))
+        for position, piece in _pieces(0, parts, sizes):
+            write_all(file.fileno(), piece, position)
+
+
+def map_file(path: bytes, size: int) -> Any:
+    """Like `Arena.block`. The mmap module would keep a descriptor open for each file."""
+    array = ctypes.c_ubyte * size
+    with open(path, "rb", 0) as file:
+        access = mmap.PROT_READ | mmap.PROT_WRITE
+        address = _libc.mmap(None, size, access, mmap.MAP_PRIVATE, file.fileno(), 0)
+        if address == ctypes.c_void_p(-1).value:  # Out of mappings: make do with a copy.
+            return array.from_buffer_copy(file.readall())
+    block: Any = array.from_address(address)
+    block.mapping = _Mapping(address, size)
+    return block
+
+
+def split(block: Any, sizes: Sequence[int]) -> list[memoryview]:
+    whole = memoryview(block).cast("B").toreadonly()
+    return [whole[start : start + size] for start, size in zip(offsets(sizes), sizes, strict=True)]
+
+
+def _pieces(
+    base: int, parts: Sequence[Part], sizes: Sequence[int]
+) -> Iterator[tuple[int, bytes | memoryview]]:
+    for position, part in zip(offsets(sizes), parts, strict=True):
+        for piece in part:
+            yield base + position, piece
+            position += len(piece)
+
+
+def _copy(target: memoryview, source: bytes | memoryview) -> None:
+    numpy = sys.modules.get("numpy")
+    if numpy and len(source) >= _LONG_COPY:  # It lets other threads run meanwhile.
+        numpy.copyto(numpy.frombuffer(target, "u1"), numpy.frombuffer(source, "u1"))
+    else:
+        target[:] = source
+
+
+_libc = ctypes.CDLL(None)
+_libc.mmap.restype = ctypes.c_void_p
+_libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long)
+_libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
+
+
+class _Mapping:
+    def __init__(self, address: int, size: int) -> None:
+        self._unmap, self._range = _libc.munmap, (address, size)
+
+    def __del__(self) -> None:
+        self._unmap(*self._range)

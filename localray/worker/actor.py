@@ -1,0 +1,218 @@
+"""Hosts one actor: constructs it, serves its calls, and takes it down."""
+
+from __future__ import annotations
+
+import gc
+import traceback
+from collections.abc import Callable, Sequence
+from functools import partial
+from types import CoroutineType
+from typing import Any
+
+from localray.client import errors
+from localray.client.client import Client
+from localray.core.clock import now
+from localray.core.ids import ACTOR_ID_SIZE, TASK_ID_SIZE
+from localray.exceptions import AsyncioActorExit
+from localray.rpc import messages as m
+from localray.rpc.values import Failure
+from localray.worker import replies
+from localray.worker.concurrency import LoopGroup, ThreadGroup
+from localray.worker.execution import Executor
+from localray.worker.mailbox import Channel, Mailbox
+from localray.worker.output import Label
+
+_LAST_CALLS = 1.0  # Seconds for the calls that an exiting actor has submitted to others.
+
+
+class ActorServer:
+    def __init__(
+        self,
+        client: Client,
+        mailbox: Mailbox,
+        executor: Executor,
+        label: Label,
+        order: m.BecomeActor,
+    ) -> None:
+        self._client = client
+        self._context = context = client.context
+        self._mailbox = mailbox
+        self._executor = executor
+        self._label = label
+        self._order = order
+        self._spec = spec = order.spec
+        self._instance: Any = None
+        self._stop: SystemExit | None = None
+        context.actor, context.restarts = spec, order.restarts
+        context.enter_lease(order.lease, spec.needs, spec.depth)
+        context.on_exit_actor = self._request_stop
+
+        self._loops: dict[str, LoopGroup] = {}
+        self._threads: dict[str, ThreadGroup] = {}
+        for group, limit in spec.concurrency.items():
+            name = f"{spec.class_name}-{group or 'default'}"
+            if spec.is_async:
+                self._loops[group] = LoopGroup(name, limit)
+            elif spec.concurrency != {"": 1}:
+                self._threads[group] = ThreadGroup(name, limit)
+
+    def serve(self, orders: Sequence[m.Message]) -> None:
+        if not self._construct():
+            return
+        serve = self._run_here
+        if self._loops or self._threads:
+            serve = self._pass_to_loops if self._loops else self._pass_to_threads
+        self._on_orders(orders)
+        while self._stop is None:
+            for channel, messages in self._mailbox.receive(None):
+                if channel is self._mailbox.orders:
+                    self._on_orders(messages)
+                else:
+                    serve(channel, messages)  # type: ignore[arg-type]
+            if self._client.reactor.calls:
+                self._client.reactor.wake()  # To release what the calls have dropped.
+        if self._context.exiting:
+            self._mailbox.orders.send((m.ActorExiting(),))
+        self._take_down()
+        raise self._stop
+
+    def load(self, call: m.Call) -> Callable[..., Any]:
+        match call.target:
+            case "__ray_ready__":
+                return lambda: True
+            case "__ray_call__":
+                return lambda fn, /, *args, **kwargs: fn(self._instance, *args, **kwargs)
+            case "__ray_terminate__":
+                return self._context.exit_actor
+        method: Callable[..., Any] = getattr(self._instance, call.target)  # type: ignore[arg-type]
+        return method
+
+    def _on_orders(self, orders: Sequence[m.Message]) -> None:
+        if any(isinstance(order, m.Retire) for order in orders):
+            self._stop = self._stop or SystemExit(0)
+
+    def _request_stop(self, stop: SystemExit) -> None:
+        """From any thread."""
+        self._stop = self._stop or stop
+        self._mailbox.ring()
+
+    # Beginning and end
+
+    def _construct(self) -> bool:
+        spec, context = self._spec, self._context
+        name = f"{spec.class_name}.__init__"
+        self._label.set(spec.class_name)
+        task = b"\xff" * (TASK_ID_SIZE - ACTOR_ID_SIZE) + spec.id
+        context.main_call = m.Call(task, "__init__", spec.args)
+        failed = [value for value in self._order.inputs if isinstance(value, Failure)]
+        failure = errors.input_failed(name, failed[0]) if failed else None
+        try:
+            if not failure:
+                self._on_own_thread(self._instantiate)
+        except BaseException as error:
+            if context.exiting:
+                self._mailbox.orders.send((m.ActorExiting(),))
+                return False
+            if isinstance(error, SystemExit):
+                raise
+            failure, _keeps = self._executor.replies.describe(name, error)
+        context.main_call = None
+        if not self._client.objects.is_confirmed():
+            self._client.objects.confirm()  # Control is about to let go of the arguments.
+        self._mailbox.orders.send((m.Constructed(failure),))
+        if failure:
+            self._mailbox.read_orders()  # Control holds what the error contains before it answers.
+        elif any("__repr__" in vars(cls) for cls in type(self._instance).__mro__[:-1]):
+            self._label.set(replies.describe(self._instance))
+        return failure is None
+
+    def _instantiate(self) -> None:
+        inputs: Any = self._order.inputs
+        cls = self._client.packer.unpack(self._spec.cls)
+        args, kwargs = self._executor.unpack_arguments(self._spec.args, inputs)
+        self._instance = self._executor.replies.instance = cls(*args, **kwargs)
+
+    def _on_own_thread(self, function: Callable[[], object]) -> None:
+        """What an async actor builds, such as a queue, belongs to the loop of its methods."""
+        if self._loops:
+            self._loops[""].call(function)
+        else:
+            function()
+
+    def _take_down(self) -> None:
+        try:
+            if hook := getattr(self._instance, "__ray_shutdown__", None):
+                self._on_own_thread(hook)
+        except Exception:
+            traceback.print_exc()
+        hook = self._instance = self._executor.replies.instance = None
+        assert self._stop
+        self._stop = SystemExit(self._stop.code)  # Its traceback may refer to the instance.
+        gc.collect()
+        if self._client.reactor.calls or self._client.tasks.unfinished:
+            self._client.tasks.wait_until_idle(_LAST_CALLS)
+
+    # Calls
+
+    def _run_here(self, channel: Channel, calls: Sequence[m.Call]) -> None:
+        context = self._context
+        for call in calls:
+            if self._stop:
+                return
+            context.main_call = call
+            self._run(channel, call)
+            context.main_call = None
+
+    def _pass_to_threads(self, channel: Channel, calls: Sequence[m.Call]) -> None:
+        for call in calls:
+            group = self._threads[call.options.group if call.options else ""]
+            group.submit(partial(self._run_on_thread, channel, call))
+
+    def _pass_to_loops(self, channel: Channel, calls: Sequence[m.Call]) -> None:
+        jobs: dict[str, list[Any]] = {}
+        for call in calls:
+            group = call.options.group if call.options else ""
+            jobs.setdefault(group, []).append(partial(self._run_on_loop, channel, call))
+        for group, batch in jobs.items():
+            self._loops[group].submit(batch)
+
+    def _run(self, channel: Channel, call: m.Call) -> None:
+        try:
+            channel.reply((self._executor.run(channel.caller, call, self),))
+        except SystemExit as stop:
+            self._request_stop(SystemExit(stop.code))
+
+    def _run_on_thread(self, channel: Channel, call: m.Call) -> None:
+        if self._stop is None:
+            self._context.concurrent_call.set(call)
+            self._executor.running[call.id] = None
+            self._run(channel, call)
+            del self._executor.running[call.id]
+
+    async def _run_on_loop(self, channel: Channel, call: m.Call) -> None:
+        import asyncio
+
+        if self._stop:
+            return
+        executor, context, caller = self._executor, self._context, channel.caller
+        task, started = asyncio.current_task(), now()
+        assert task
+        context.concurrent_call.set(call)
+        executor.running[call.id] = partial(task.get_loop().call_soon_threadsafe, task.cancel)
+        try:
+            if call.id in context.cancelled:
+                raise asyncio.CancelledError
+            args, kwargs = executor.unpack_arguments(call.args, call.inputs)
+            result = self.load(call)(*args, **kwargs)
+            if type(result) is CoroutineType:
+                result = await result
+        except (SystemExit, AsyncioActorExit) as stop:
+            self._request_stop(SystemExit(getattr(stop, "code", 0)))
+        except asyncio.CancelledError:
+            channel.reply((executor.cancelled(call),))
+        except BaseException as error:
+            channel.reply((executor.failed(caller, call, error, now() - started),))
+        else:
+            channel.reply((executor.replies.returned(caller, call, result, now() - started),))
+        finally:
+            del executor.running[call.id]

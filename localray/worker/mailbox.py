@@ -1,0 +1,148 @@
+"""The sockets of a worker's main thread: control's orders, and a channel for each caller.
+
+The thread that runs a call reads it and writes its reply, so no hand-over costs time.
+"""
+
+from __future__ import annotations
+
+import os
+import select
+import socket
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from localray.core import system
+from localray.core.background import Background
+from localray.core.clock import now
+from localray.rpc import sockets, wire
+from localray.rpc.blocking import BlockingConnection
+from localray.rpc.messages import JoinAsCaller, Message
+
+_AT_ONCE = wire.SEND_FLAGS | socket.MSG_DONTWAIT
+_PATIENCE_MS = 200  # With a caller that does not read.
+# Waking a sleeping CPU takes longer than a short call. So while calls come in quick
+# succession, look for the next one for a moment before sleeping.
+_SPIN, _QUICK = 150e-6, 600e-6
+
+
+class Channel(BlockingConnection):
+    def __init__(self, sock: socket.socket) -> None:
+        super().__init__(sock)
+        self.caller = b""
+        self.closed = False
+        self.functions: dict[int | str, Any] = {}
+        self._lock = threading.Lock()
+        self._backlog = 0
+        self._writer: Background | None = None
+
+    def reply(self, batch: Sequence[Message]) -> bool:
+        """Returns whether all of it has left this process. A stalled caller cannot stall us."""
+        data: bytes | memoryview = wire.encode(batch)
+        with self._lock:
+            while not self._backlog:
+                try:
+                    written = self.socket.send(data, _AT_ONCE)
+                except BlockingIOError:
+                    written = 0
+                except OSError:
+                    return False
+                if written == len(data):
+                    return True
+                data = memoryview(data)[written:]
+                if not self._has_room_soon():
+                    break
+            self._backlog += 1
+            self._writer = self._writer or Background("replies")
+            self._writer.submit(self._write_backlog, bytes(data))
+            return False
+
+    def finish_writing(self, timeout: float) -> None:
+        if self._writer:
+            self._writer.close(timeout)
+
+    def close(self) -> None:
+        self.closed = True
+        self.socket.close()
+
+    def _has_room_soon(self) -> bool:
+        poll = select.poll()
+        poll.register(self.socket, select.POLLOUT)
+        return bool(poll.poll(_PATIENCE_MS))
+
+    def _write_backlog(self, data: bytes) -> None:
+        self._write(data)
+        with self._lock:
+            self._backlog -= 1
+
+
+Mail = tuple[Channel, Sequence[Message]]
+
+
+class Mailbox:
+    def __init__(self, path: bytes, control: socket.socket) -> None:
+        self.orders = Channel(control)
+        self._path = path
+        self._listener = listener = sockets.listen(path)
+        self._channels = {control.fileno(): self.orders}
+        self._poller = system.new_poller()
+        self._poller.register(control.fileno(), system.READABLE)
+        self._poller.register(listener.fileno(), system.READABLE)
+        self._is_busy = False
+
+    def receive(self, timeout: float | None) -> list[Mail]:
+        """What has arrived, control's orders first. A closed channel comes with no messages."""
+        mail: list[Mail] = []
+        for fd, _ in self._wait(timeout):
+            channel = self._channels.get(fd)
+            if channel is None:
+                self._accept()
+            elif channel is self.orders:
+                mail.insert(0, (channel, self.read_orders()))
+            elif (messages := channel.read()) is None:
+                self._poller.unregister(fd)
+                self._channels.pop(fd).close()
+                channel.finish_writing(timeout=0)
+                mail.append((channel, ()))
+            elif messages:
+                if not channel.caller and isinstance(hello := messages[0], JoinAsCaller):
+                    channel.caller = hello.id
+                    del messages[0]
+                mail.append((channel, messages))
+        return mail
+
+    def read_orders(self) -> list[Message]:
+        orders = self.orders.read()
+        if orders is None:
+            os._exit(1)  # The cluster is gone.
+        return orders
+
+    def ring(self) -> None:
+        """From another thread: make `receive` return."""
+        sockets.connect(self._path).close()
+
+    def finish_writing(self, timeout: float) -> None:
+        for channel in self._channels.values():
+            channel.finish_writing(timeout)
+
+    def abandon(self) -> None:
+        self._poller.close()
+        self._listener.close()
+        for channel in self._channels.values():
+            channel.close()
+
+    def _wait(self, timeout: float | None) -> list[tuple[int, int]]:
+        poll, started = self._poller.poll, now()
+        if self._is_busy:
+            while not (events := poll(0, 64)) and now() < started + _SPIN:
+                os.sched_yield()
+            if events:
+                return events
+        events = poll(timeout, 64)
+        self._is_busy = bool(events) and now() < started + _QUICK
+        return events
+
+    def _accept(self) -> None:
+        if sock := sockets.accept(self._listener):
+            self._channels[sock.fileno()] = Channel(sock)
+            self._poller.register(sock.fileno(), system.READABLE)

@@ -1,0 +1,58 @@
+"""Tells the daemon, inside stdout and stderr themselves, whose output follows."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+from typing import TYPE_CHECKING
+
+from localray.core.clock import now
+from localray.rpc.wire import SOURCE_MARK
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+_MARK_INTERVAL = 0.01
+
+
+class Label:
+    """Python's own output is always marked first. Native output cannot be seen coming, so a new
+    name is marked at once too, unless names change so fast that the marks would cost real time.
+    """
+
+    def __init__(self) -> None:
+        self.name = ""
+        self._marked = ""
+        self._marked_at = 0.0
+        self._pipes = (os.dup(1), os.dup(2))  # User code may redirect the originals.
+        sys.stdout = sys.__stdout__ = self._open(1)  # type: ignore[misc]
+        sys.stderr = sys.__stderr__ = self._open(2)  # type: ignore[misc]
+
+    def set(self, name: str) -> None:
+        self.name = name
+        if now() > self._marked_at + _MARK_INTERVAL:
+            self.mark()
+
+    def mark(self) -> None:
+        if self._marked != self.name:
+            self._marked, self._marked_at = self.name, now()
+            line = SOURCE_MARK + " ".join(self.name.split())[:200].encode(errors="replace") + b"\n"
+            for pipe in self._pipes:
+                os.write(pipe, line)
+
+    def _open(self, fd: int) -> io.TextIOWrapper:
+        raw = _MarkedFile(fd, "w", closefd=False)
+        raw.label = self
+        return io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)
+
+
+class _MarkedFile(io.FileIO):
+    label: Label
+
+    def write(self, data: ReadableBuffer, /) -> int:
+        self.label.mark()
+        rest = whole = memoryview(data).cast("B")
+        while rest:
+            rest = rest[super().write(rest) or 0 :]
+        return len(whole)

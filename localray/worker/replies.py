@@ -1,0 +1,111 @@
+"""Turns what a call returned or raised into its reply."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import traceback
+from collections.abc import Sized
+from typing import Any
+
+from localray.client.client import Client
+from localray.client.packing import Keeps
+from localray.client.pickling import ErrorPickler
+from localray.core.text import printable
+from localray.exceptions import RayTaskError
+from localray.rpc.messages import Call, Done, Escrow
+from localray.rpc.values import Failure, Payload, Value
+
+_OUR_FILES = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_LONGEST_TRACEBACK = 100_000
+
+
+class Replies:
+    def __init__(self, client: Client) -> None:
+        self.instance: object = None  # The actor, to describe it in errors.
+        self._client = client
+        self._objects = client.objects
+        self._packer = client.packer
+
+    def returned(self, caller: bytes, call: Call, result: Any, seconds: float) -> Done:
+        count = call.options.num_returns if call.options else 1
+        values: list[Value]
+        try:
+            if count == 1:
+                value, keeps = self._packer.pack(result, "the result", "result")
+                values = [value]
+            else:
+                values, keeps = self._pack_several(result, count)
+        except Exception as error:
+            return self.raised(caller, call, error, seconds)
+        if keeps or not self._objects.is_confirmed():
+            self._confirm(caller, call, keeps)
+        return Done(call.id, values, seconds)
+
+    def raised(self, caller: bytes, call: Call, error: BaseException, seconds: float) -> Done:
+        failure, keeps = self.describe(self._client.context.name_of(call), error)
+        self._confirm(caller, call, keeps)
+        return Done(call.id, [failure], seconds, _calls_for_retry(call, error))
+
+    def describe(self, name: str, error: BaseException) -> tuple[Failure, Keeps]:
+        facts: dict[str, Any] = {"function_name": name, "pid": os.getpid()}
+        if actor := self._client.context.actor:
+            shown = actor.class_name if self.instance is None else describe(self.instance)
+            facts |= {"actor_id": actor.id.hex(), "actor_repr": shown}
+        # An error that a nested task raised keeps its first cause.
+        cause, keeps = self._pack_error(error.cause if isinstance(error, RayTaskError) else error)
+        return Failure("RayTaskError", _format(error), cause, facts), keeps
+
+    def _pack_several(self, result: Any, count: int) -> tuple[list[Value], Keeps]:
+        if count == 0:
+            return [pickle.dumps(None)], ()
+        results = result if isinstance(result, Sized) else list(result)
+        if len(results) != count:
+            raise ValueError(f"Task returned {len(results)} objects, but num_returns={count}.")
+        packed = [self._packer.pack(item, "a result", "result") for item in results]  # type: ignore[attr-defined]
+        return [value for value, _ in packed], tuple(e for _, keeps in packed for e in keeps)
+
+    def _pack_error(self, error: BaseException) -> tuple[Payload | None, Keeps]:
+        pickler = ErrorPickler(self._packer.modules)
+        try:
+            pickler.dump(error)
+            return self._packer.finish(pickler)
+        except Exception:
+            return None, ()  # The reader makes do with the traceback.
+
+    def _confirm(self, caller: bytes, call: Call, keeps: Keeps) -> None:
+        if keeps:
+            self._objects.confirm(Escrow(caller, call.id, [entry.id for entry in keeps]))
+        elif not self._objects.is_confirmed():
+            self._objects.confirm()
+
+
+def describe(instance: object) -> str:
+    try:
+        return printable(repr(instance))[:500]
+    except Exception:
+        return object.__repr__(instance)
+
+
+def _calls_for_retry(call: Call, error: BaseException) -> bool:
+    if not (call.options and call.options.retry_exceptions):
+        return False
+    try:
+        return isinstance(error, pickle.loads(call.options.retry_exceptions))
+    except Exception:
+        return False  # A class that cannot be loaded here was not raised here either.
+
+
+def _format(error: BaseException) -> str:
+    """The traceback, with its causes and contexts, less our own frames."""
+    summary = traceback.TracebackException.from_exception(error)
+    parts = [summary]
+    for part in parts:
+        part.stack[:] = [frame for frame in part.stack if not frame.filename.startswith(_OUR_FILES)]
+        linked = (part.__cause__, part.__context__, *(getattr(part, "exceptions", None) or ()))
+        parts += filter(None, linked)
+    text = printable("".join(summary.format()))
+    if len(text) > _LONGEST_TRACEBACK:
+        half = _LONGEST_TRACEBACK // 2
+        return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"
+    return text

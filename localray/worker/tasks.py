@@ -1,0 +1,150 @@
+"""Serves leases. The worker alone decides when one is over, so no caller can hoard it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakValueDictionary
+
+from localray.client.client import Client
+from localray.core.clock import now
+from localray.rpc import messages as m
+from localray.worker.execution import Executor
+from localray.worker.mailbox import Channel, Mailbox
+from localray.worker.output import Label
+
+_IDLE = 0.02  # Seconds that a lease outlasts its last task.
+_AWAITING = 0.5  # The same, when the caller has said that more is coming.
+_SLICE = 0.05  # How long a busy lease runs before it gives way to a recall.
+_LINGER_CHECK = 0.05
+_BLOCKED = 1.0  # Reported as the length of a task that waited, so that none is sent behind it.
+
+
+class _Function:
+    def __init__(self, definition: m.Define, client: Client) -> None:
+        self.names = (definition.module, definition.name)
+        self.calls = 0
+        self._payload = definition.function
+        self._packer = client.packer
+        self._loaded: Callable[..., Any] | None = None
+
+    def load(self, call: m.Call) -> Callable[..., Any]:
+        if self._loaded is None:
+            self._loaded = self._packer.unpack(self._payload)
+        return self._loaded
+
+
+class _Lease:
+    def __init__(self, id: int) -> None:
+        self.id = id
+        self.channel: Channel | None = None
+        self.started = now()
+        self.expects_more = True
+        self.idle_until = self.started + _AWAITING
+        self.recalled = False
+
+
+class TaskServer:
+    def __init__(self, client: Client, mailbox: Mailbox, executor: Executor, label: Label) -> None:
+        self._client = client
+        self._context = client.context
+        self._mailbox = mailbox
+        self._executor = executor
+        self._label = label
+        self._functions: WeakValueDictionary[int, _Function] = WeakValueDictionary()
+        self._lease: _Lease | None = None
+        self._last_lease = 0
+        self._retiring = False
+
+    def serve(self, orders: list[m.Message]) -> None:
+        for order in orders:
+            self._on_order(order)
+        while not self._retiring:
+            self._step(max(0, self._lease.idle_until - now()) if self._lease else None)
+        # Others may be waiting for tasks that were submitted here.
+        self._client.objects.confirm()
+        while self._client.tasks.unfinished:
+            self._step(_LINGER_CHECK)
+
+    def _step(self, timeout: float | None) -> None:
+        for channel, messages in self._mailbox.receive(timeout):
+            for message in messages:
+                if type(message) is m.Run:
+                    self._on_run(channel, message)
+                elif type(message) is m.Define:
+                    function = _Function(message, self._client)
+                    channel.functions[message.id] = self._functions.setdefault(message.id, function)
+                elif type(message) is m.ForgetFunctions:
+                    channel.functions.clear()
+                else:
+                    self._on_order(message)
+        if (lease := self._lease) and self._is_over(lease):
+            self._end_lease()
+        if self._client.reactor.calls:
+            self._client.reactor.wake()  # To release what the tasks have dropped.
+
+    def _is_over(self, lease: _Lease) -> bool:
+        moment = now()
+        if moment >= lease.idle_until:
+            return True
+        if lease.channel is None:
+            return False  # Every lease gets to run one task, or nothing might ever run.
+        gives_way = lease.recalled and (not lease.expects_more or moment > lease.started + _SLICE)
+        return gives_way or lease.channel.closed
+
+    def _on_order(self, order: m.Message) -> None:
+        match order:
+            case m.Leased(id, needs, depth):
+                self._lease, self._last_lease = _Lease(id), id
+                self._context.enter_lease(id, needs, depth)
+            case m.Recall(id) if self._lease and self._lease.id == id:
+                self._lease.recalled = True
+                if self._is_over(self._lease):
+                    self._end_lease()
+            case m.Retire():
+                self._retiring = True
+
+    def _on_run(self, channel: Channel, run: m.Run) -> None:
+        while run.lease > self._last_lease:  # The caller has overtaken control's order.
+            for order in self._mailbox.read_orders():
+                self._on_order(order)
+        lease, context = self._lease, self._context
+        if lease is None or lease.id != run.lease:
+            channel.reply((m.LeaseEnded(run.lease),))
+            return
+        lease.channel, lease.expects_more = channel, run.more
+
+        for call in run.calls:
+            if run.expires and now() > run.expires:
+                self._end_lease()  # The caller may have taken these back by now.
+                return
+            function: _Function = channel.functions[call.target]
+            options = call.options
+            name = (options and options.name) or function.names[1]
+            if name != self._label.name:
+                self._label.set(name)
+            context.function, context.main_call = function.names, call
+            done = self._executor.run(channel.caller, call, function)
+            context.main_call = None
+
+            function.calls += 1
+            if options and 0 < options.max_calls <= function.calls:
+                self._retiring = True
+            if context.has_blocked or self._retiring:
+                # Its CPUs may have been lent. Control decides afresh who runs next.
+                done.seconds = _BLOCKED
+                self._end_lease(done)
+                return
+            if not channel.reply((done,)):
+                self._end_lease()
+                return
+        lease.idle_until = now() + (_AWAITING if run.more else _IDLE)
+
+    def _end_lease(self, *last: m.Done) -> None:
+        lease, self._lease = self._lease, None
+        assert lease
+        self._context.lease = 0
+        ended = m.LeaseEnded(lease.id, self._retiring)
+        if lease.channel:  # First: once control knows, a crash counts against none of its tasks.
+            lease.channel.reply((*last, ended))
+        self._mailbox.orders.send((ended,))
