@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from localray.core import real_ray as _real_ray
 from localray.core.lazy import lazy_attribute
 from localray.core.version import __version__
 
@@ -65,3 +66,5 @@ __all__ = [
     "util",
     "wait",
 ]
+
+_real_ray.watch()

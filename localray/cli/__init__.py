@@ -1,0 +1,1 @@
+"""The `localray` command. Internal."""

@@ -1,0 +1,29 @@
+"""The command group. A subcommand's module is imported only when it is asked for."""
+
+import importlib
+
+import click
+
+from localray.core.version import __version__
+
+# Each subcommand, and the module that defines a click command of that name.
+_COMMANDS = {
+    "run": "localray.cli.run",
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = getattr(importlib.import_module(_COMMANDS[cmd_name]), cmd_name)
+        return command
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="localray")
+def main() -> None:
+    """Run Ray programs without Ray."""

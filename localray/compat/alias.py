@@ -1,0 +1,140 @@
+"""Makes `ray` a second name for localray in this process.
+
+Every module is executed once, under its own name, and then entered in `sys.modules` under Ray's.
+"""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+
+from localray.compat import environment
+from localray.compat.paths import PRIVATE_PATHS
+from localray.core import real_ray
+
+RAY_VERSION = "2.61.0"  # Also in site/, for importlib.metadata.
+
+
+def activate() -> None:
+    package = sys.modules["localray"]
+    if isinstance(package, _Package):
+        return
+    for name, module in list(sys.modules.items()):
+        if _is_ours(name) and module is not None:
+            _adopt(module)
+    # Whoever reads it here is almost surely a library that compares it with Ray's numbers.
+    vars(package)["__version__"] = RAY_VERSION
+    sys.meta_path.insert(0, _Finder())
+    sys.meta_path.append(_Refuser())
+    sys.modules["ray"] = package
+    if not environment.is_exported():  # A worker may have the job's path but not its variables.
+        environment.export()
+
+
+def _is_ours(name: str) -> bool:
+    return name.partition(".")[0] in ("localray", "ray")
+
+
+def _ray_name(name: str) -> str:
+    supplied = (path for path, supplier in PRIVATE_PATHS.items() if supplier == name)
+    return next(supplied, name.removeprefix("local"))
+
+
+def _has_private_children(name: str) -> bool:
+    return any(path.startswith(f"{name}.") for path in PRIVATE_PATHS)
+
+
+class _Package(ModuleType):
+    """What each of localray's packages becomes under the alias."""
+
+    def __getattr__(self, name: str) -> ModuleType:
+        path = f"{_ray_name(self.__name__)}.{name}"
+        if path in PRIVATE_PATHS or _has_private_children(path):
+            return importlib.import_module(path)
+        raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
+
+    def __setattr__(self, name: str, value: object) -> None:
+        # This is how the import system tells a package that a submodule has loaded.
+        if isinstance(value, ModuleType) and _is_ours(value.__name__):
+            _adopt(value)
+            # A public function outranks the module of the same name that defines it.
+            namesake = vars(value).get(name)
+            if callable(namesake) and name in vars(self).get("__all__", ()):
+                value = namesake
+        super().__setattr__(name, value)
+
+    def __reduce__(self) -> tuple[object, tuple[str]]:
+        return _load_package, (self.__name__,)
+
+
+def _load_package(name: str) -> ModuleType:
+    """A task's global `ray` reaches a worker that may never have imported that name."""
+    real_ray.watch()
+    return importlib.import_module(name)
+
+
+def _adopt(module: ModuleType) -> None:
+    if type(module) is not ModuleType:
+        return
+    if _has_private_children(_ray_name(module.__name__)):
+        vars(module).setdefault("__path__", [])  # Only a package can have submodules.
+    if "__path__" in vars(module):
+        module.__class__ = _Package
+
+
+class _Finder:
+    """Comes first, or the import system would find localray's files and execute them again."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name == "ray":
+            origin = os.path.join(real_ray.ALIAS_DIRECTORY, "ray.py")
+            return ModuleSpec(name, _Loader("localray"), origin=origin)  # type: ignore[arg-type]
+        if not name.startswith("ray."):
+            return None
+        source = PRIVATE_PATHS.get(name) or _counterpart(name)
+        if source:
+            return ModuleSpec(name, _Loader(source))  # type: ignore[arg-type]
+        return ModuleSpec(name, None, is_package=True) if _has_private_children(name) else None
+
+
+def _counterpart(name: str) -> str | None:
+    own = f"local{name}"
+    parent = sys.modules.get(own.rpartition(".")[0])
+    exists = own in sys.modules or PathFinder.find_spec(own, getattr(parent, "__path__", []))
+    return own if exists else None
+
+
+class _Loader:
+    """Hands over an existing module. importlib.abc has the base class, but is slow to import."""
+
+    def __init__(self, source: str) -> None:
+        self._source = source
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        module = importlib.import_module(self._source)
+        self._own_spec = module.__spec__
+        return module
+
+    def exec_module(self, module: ModuleType) -> None:
+        module.__spec__ = self._own_spec  # The import system has overwritten it.
+
+
+class _Refuser:
+    """Comes last, to explain a module that nothing has found."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        # `from ray import serve` looks for `localray.serve`, so both spellings end up here.
+        if "." not in name or not _is_ours(name):
+            return
+        # A library that only asks, through importlib.util.find_spec, expects None.
+        if sys._getframe(2).f_code.co_name == "find_spec":
+            return
+        # Given a `name`, a `from` import would swap this message for a generic one.
+        raise ModuleNotFoundError(
+            f"{name.removeprefix('local')} is outside localray, which is standing in for `ray` "
+            "here. Run this program on Ray itself, without `localray run` or "
+            "localray.compat.install()."
+        )

@@ -1,0 +1,74 @@
+"""Settles what the name `ray` means in this process: localray, or else a cause for a warning."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+
+# The alias is on in a process that has this directory on its import path.
+ALIAS_DIRECTORY = os.path.join(
+    os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "compat", "site"
+)
+
+# Importing Ray always loads this. Asking whether Ray is installed does not, and nor does an
+# unrelated module that is called `ray`.
+_RAY_CORE = "ray._raylet"
+_NOT_THE_CULPRIT = (
+    "importlib",
+    "_frozen_importlib",
+    "_frozen_importlib_external",
+    "localray",
+    "ray",
+)
+
+
+def is_imported() -> bool:
+    return _RAY_CORE in sys.modules and sys.modules.get("ray") is not sys.modules["localray"]
+
+
+def watch() -> None:
+    """Follow the alias if it is on. If not, warn as soon as the real Ray is here too."""
+    if is_imported():
+        _sentry.warn()
+    elif ALIAS_DIRECTORY in sys.path:
+        # By name, since it is the environment that asks for the top layer and not this one.
+        importlib.import_module("localray.compat.alias").activate()
+    elif _sentry not in sys.meta_path:
+        sys.meta_path.insert(0, _sentry)
+
+
+class _Sentry:
+    """An import finder that only looks on."""
+
+    _has_warned = False
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name == _RAY_CORE and sys.modules.get("ray") is not sys.modules.get("localray"):
+            self.warn()
+
+    def warn(self) -> None:
+        import warnings
+
+        if self._has_warned:
+            return
+        self._has_warned = True
+        frame = sys._getframe()
+        while frame.f_back and _package(frame.f_globals) in _NOT_THE_CULPRIT:
+            frame = frame.f_back
+        warnings.warn_explicit(
+            "This process has imported both localray and the real Ray. They share no runtime, "
+            "refs or actors, so whatever comes from `ray` will start a Ray cluster of its own. "
+            "Change each remaining import of `ray` to `localray`, or start the program with "
+            "`localray run`, which makes `ray` mean localray in libraries too.",
+            RuntimeWarning,
+            frame.f_code.co_filename,
+            frame.f_lineno,
+        )
+
+
+def _package(namespace: dict[str, object]) -> str:
+    return str(namespace.get("__name__")).partition(".")[0]
+
+
+_sentry = _Sentry()
