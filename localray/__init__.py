@@ -23,7 +23,10 @@ else:
         return __all__
 
 
-_MODULES = "actor cloudpickle exceptions remote_function runtime_context util"
+_MODULES = (
+    "actor cloudpickle cluster cluster_utils exceptions experimental remote_function "
+    "runtime_context runtime_env util"
+)
 _SOURCES = {
     "localray.api": "cancel get get_actor kill method put remote wait",
     "localray.client.refs": "ObjectID ObjectRef",

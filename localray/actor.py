@@ -8,6 +8,7 @@ from typing import Any, Generic, NoReturn, TypeVar
 
 from localray.calls import interface as interfaces
 from localray.calls import options as opt
+from localray.calls import placement
 from localray.calls.interface import ClassInterface, Interface
 from localray.calls.signature import ANYTHING, Signature
 from localray.client import current
@@ -21,7 +22,7 @@ from localray.core.text import printable, suggestion
 from localray.driver.session import connected
 from localray.exceptions import ActorAlreadyExistsError, PendingCallsLimitExceeded
 from localray.rpc.messages import CreateActor, FindActor
-from localray.rpc.specs import ActorSpec
+from localray.rpc.specs import ActorSpec, TaskLabel
 from localray.rpc.values import Payload
 
 __all__ = ["ActorClass", "ActorHandle", "ActorMethod", "exit_actor"]
@@ -85,7 +86,7 @@ class ActorClass(Generic[T]):
             args=payload,
             inputs=[entry.id for entry in inputs],
             interface=interface.encode(),
-            needs=opt.needs(options, scope, default_cpus=self._default_cpus()),
+            needs=placement.needs(interface.cls.name, options, scope, self._default_cpus()),
             depth=scope.depth,
             name=name or "",
             namespace=namespace,
@@ -154,7 +155,12 @@ class ActorClass(Generic[T]):
 
     def _default_cpus(self) -> int:
         """As in Ray: none, unless the actor asks for some other resource."""
-        return int(any(self._options.get(name) is not None for name in ("num_gpus", "resources")))
+        return int(
+            any(
+                self._options.get(name) is not None
+                for name in ("num_gpus", "resources", "accelerator_type")
+            )
+        )
 
     def _resolve_options(self) -> tuple[Interface, dict[str, int]]:
         options, cls = self._options, self._class.interface
@@ -173,6 +179,7 @@ class ActorClass(Generic[T]):
             max_task_retries=int(opt.get(options, "max_task_retries", 0)),
             max_pending_calls=int(opt.get(options, "max_pending_calls", -1)),
             groups=tuple(groups),
+            has_history=opt.get(options, "enable_task_events", True),
         )
         for method in cls.methods.values():
             _check_group(method.options, interface)
@@ -304,9 +311,12 @@ class ActorMethod:
             opt.refuse_generator(name, options)
         call = opt.call_options(options)
         retries = int(opt.get(options, "max_task_retries", interface.max_task_retries))
+        label = TaskLabel(options.get("name") or name, name, actor=entry.id)
+        has_history = opt.get(options, "enable_task_events", interface.has_history)
         self._plan = Plan(
             scope=None,
-            name=options.get("name") or name,
+            name=label.name,
+            label=label if has_history else None,
             target=self._name,
             route=client.actors.route(entry.id, interface.in_order),
             options=call,

@@ -11,13 +11,14 @@ from localray.calls import options as opt
 from localray.calls.interface import METHOD_OPTIONS
 from localray.client import current
 from localray.client.client import Client
-from localray.client.refs import Entry, ObjectRef, client_of, ref_to, stale
+from localray.client.refs import Entry, ObjectRef, client_of, creation_site, ref_to, stale
 from localray.core.ids import TASK_ID_SIZE
 from localray.core.text import check_name
 from localray.driver.session import connected
 from localray.exceptions import RayError
 from localray.remote_function import RemoteFunction
-from localray.rpc.messages import FindActor, KillActor
+from localray.rpc.messages import FindActor, KillActor, Origin
+from localray.rpc.values import blob_of
 
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -107,7 +108,13 @@ def put(value: R) -> ObjectRef[R]:
         )
     client = current.client or connected()
     payload, keeps = client.packer.pack(value, "the value given to put()", "value")
-    return ref_to(Entry(client.tasks.new_object_id(), client, payload, keeps))
+    entry = Entry(client.tasks.new_object_id(), client, payload, keeps)
+    if keeps and (blob := blob_of(payload)):
+        site = (
+            creation_site("put object") if client.context.config.record_ref_creation_sites else ""
+        )
+        client.reactor.call_soon(client.control.send, Origin(blob.id, entry.id, site, False))
+    return ref_to(entry)
 
 
 def wait(

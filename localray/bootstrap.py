@@ -2,6 +2,8 @@
 
     head (becomes control) ─fork─▶ node daemon ─fork─▶ template ─fork─▶ workers
 
+A node that is added later starts at the daemon.
+
 Each fork comes before the imports that only one side needs, so the sides load in parallel.
 """
 
@@ -21,7 +23,7 @@ from localray.rpc.wire import Parser
 def main() -> None:
     role, *descriptors = sys.argv[1:]
     del sys.argv[1:]
-    roles: dict[str, Callable[..., None]] = {"head": _head, "worker": _worker}
+    roles: dict[str, Callable[..., None]] = {"head": _head, "node": _added_node, "worker": _worker}
     processes.run_and_exit(partial(roles[role], *map(int, descriptors)))
 
 
@@ -38,6 +40,7 @@ def _head(lifeline_fd: int, listener_fd: int, lock: int) -> None:
         lifeline.socket.close()
         listener.close()
         os.close(lock)
+        os.setsid()
         _node(launch)
 
     gc.freeze()  # Collections would otherwise write to, and so copy, the pages that forks share.
@@ -51,8 +54,15 @@ def _head(lifeline_fd: int, listener_fd: int, lock: int) -> None:
     )
 
 
+def _added_node(lifeline_fd: int) -> None:
+    with socket.socket(fileno=lifeline_fd) as sock:
+        launch = BlockingConnection(sock).receive()
+    if isinstance(launch, Launch):
+        gc.freeze()
+        _node(launch)
+
+
 def _node(launch: Launch) -> None:
-    os.setsid()
     orders, orders_end = socket.socketpair()
     pipes, pipes_end = socket.socketpair()
 

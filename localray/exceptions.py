@@ -13,11 +13,16 @@ __all__ = [
     "ActorAlreadyExistsError",
     "ActorDiedError",
     "ActorHandleNotFoundError",
+    "ActorPlacementGroupRemoved",
     "ActorUnavailableError",
     "ActorUnschedulableError",
     "AsyncioActorExit",
     "GetTimeoutError",
+    "LocalRayletDiedError",
+    "NodeDiedError",
+    "ObjectFetchTimedOutError",
     "ObjectLostError",
+    "ObjectReconstructionFailedError",
     "ObjectStoreFullError",
     "OutOfDiskError",
     "OutOfMemoryError",
@@ -29,6 +34,7 @@ __all__ = [
     "RayTaskError",
     "RuntimeEnvSetupError",
     "TaskCancelledError",
+    "TaskPlacementGroupRemoved",
     "TaskUnschedulableError",
     "UnserializableException",
     "WorkerCrashedError",
@@ -132,6 +138,22 @@ class WorkerCrashedError(RayError):
     """The process that ran the task died, and the task has no retries left."""
 
 
+class NodeDiedError(RayError):
+    """The node that ran the task died, and the task has no retries left."""
+
+
+class LocalRayletDiedError(RayError):
+    """The node of the process that submitted the task has died."""
+
+
+class TaskPlacementGroupRemoved(RayError):
+    """The task's placement group was removed before the task could start."""
+
+
+class ActorPlacementGroupRemoved(RayError):
+    """The actor's placement group was removed before the actor could start."""
+
+
 class RayActorError(RayError):
     """An actor could not finish a call."""
 
@@ -218,6 +240,14 @@ class ObjectLostError(RayError):
 
 class OwnerDiedError(ObjectLostError):
     """The process that submitted the object's task died before the task finished."""
+
+
+class ObjectReconstructionFailedError(ObjectLostError):
+    """Every copy of the object is lost, and its task cannot be run again."""
+
+
+class ObjectFetchTimedOutError(ObjectLostError):
+    """A node is said to have the object, but has not handed it over."""
 
 
 class RaySystemError(RayError):

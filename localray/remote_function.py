@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, Generic, NoReturn, TypeVar
 
 from localray.calls import options as opt
+from localray.calls import placement
 from localray.calls.signature import Signature, parameters_of
 from localray.client import current
 from localray.client.client import Client
@@ -16,6 +17,7 @@ from localray.client.refs import ObjectRef, ref_to
 from localray.client.tasks import Plan
 from localray.core.text import printable
 from localray.driver.session import connected
+from localray.rpc.specs import TaskLabel
 
 __all__ = ["RemoteFunction"]
 
@@ -109,11 +111,15 @@ class RemoteFunction(Generic[R]):
         if inspect.isgeneratorfunction(code.function):
             opt.refuse_generator(code.name, options)
         function, call = code.export(client), opt.call_options(options)
+        name = options.get("name") or code.name
+        needs = placement.needs(name, options, scope, default_cpus=1)
+        has_history = options.get("enable_task_events") is not False
         return Plan(
             scope=scope,
-            name=options.get("name") or code.name,
+            name=name,
+            label=TaskLabel(name, code.name, needs) if has_history else None,
             target=function.id,
-            route=client.lanes.lane(opt.needs(options, scope, default_cpus=1), scope.depth),
+            route=client.lanes.lane(needs, scope.depth),
             options=call,
             returns=max(1, call.num_returns if call else 1),
             retries=int(opt.get(options, "max_retries", _DEFAULT_RETRIES)),

@@ -6,8 +6,9 @@ from typing import Any
 
 from localray.actor import ActorHandle, weak_handle
 from localray.client.client import Client
-from localray.core import resources, runtime_env
+from localray.core import resources
 from localray.driver.session import connected
+from localray.runtime_env import RuntimeEnv
 
 __all__ = ["RuntimeContext", "get_runtime_context"]
 
@@ -17,9 +18,12 @@ def get_runtime_context() -> RuntimeContext:
 
 
 def get_gpu_ids() -> list[int] | list[str]:
-    """The ids of the GPU devices assigned to this worker. localray assigns none."""
-    connected()
-    return []
+    """The ids of the GPUs assigned to this task or actor.
+
+    As in Ray they are strings if the node was started with CUDA_VISIBLE_DEVICES, and else ints.
+    """
+    context = connected().context
+    return list(context.gpus) if context.node.gpus_are_named else [int(id) for id in context.gpus]
 
 
 class RuntimeContext:
@@ -64,7 +68,17 @@ class RuntimeContext:
         return resources.to_floats(self._context.needs.resources)
 
     def get_accelerator_ids(self) -> dict[str, list[str]]:
-        return {resources.GPU: [str(id) for id in get_gpu_ids()]}
+        return {resources.GPU: list(self._context.gpus)}
+
+    def get_node_labels(self) -> dict[str, str]:
+        return dict(self._context.node.labels)
+
+    def get_placement_group_id(self) -> str | None:
+        return self._context.needs.placement.group.hex() or None
+
+    @property
+    def should_capture_child_tasks_in_placement_group(self) -> bool:
+        return self._context.needs.placement.captures
 
     def is_canceled(self) -> bool:
         """Whether `cancel` has been called for the running task or actor call."""
@@ -78,8 +92,8 @@ class RuntimeContext:
         return self._context.job.namespace
 
     @property
-    def runtime_env(self) -> dict[str, Any]:
-        return runtime_env.parse(self._context.scope.env)
+    def runtime_env(self) -> RuntimeEnv:
+        return RuntimeEnv.deserialize(self._context.scope.env)
 
     @property
     def gcs_address(self) -> str:

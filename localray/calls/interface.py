@@ -69,6 +69,7 @@ class Interface(NamedTuple):
     max_task_retries: int
     max_pending_calls: int
     groups: tuple[str, ...]
+    has_history: bool
 
     def encode(self) -> bytes:
         return pickle.dumps((self.cls.encoded, *self[1:]))

@@ -9,16 +9,15 @@ from typing import Any
 
 import cloudpickle
 
-from localray.client.context import Scope
+from localray.calls import placement
 from localray.client.refs import Entry, ref_to
 from localray.client.tasks import Plan
-from localray.core import resources, runtime_env
-from localray.core.resources import CPU, GPU, MEMORY
+from localray.core import labels, resources, runtime_env
 from localray.core.text import check_name, check_text, suggestion
-from localray.rpc.specs import CallOptions, Needs
+from localray.rpc.specs import CallOptions
 
 Options = Mapping[str, Any]
-Check = Callable[[str, Any], None]
+Check = Callable[[str, Any], object]
 
 _MOST_RETURNS = 2**24
 _DEFAULT_CALL = CallOptions()
@@ -50,12 +49,6 @@ def _num_returns(name: str, value: object) -> None:
     _whole_number(name, value, 0, _MOST_RETURNS)
 
 
-def _num_gpus(name: str, value: Any) -> None:
-    resources.check_amount(name, value)
-    if value > 1 and value % 1:
-        raise ValueError(f"{name} above 1 must be a whole number, but got {value}.")
-
-
 def _retry_exceptions(name: str, value: object) -> None:
     if not isinstance(value, bool | list | tuple):
         raise TypeError(f"{name} must be a bool or a list of exception classes, but got {value!r}.")
@@ -78,10 +71,15 @@ _PLACEMENT: dict[str, Check] = {
     "enable_task_events": _flag,
     "memory": resources.check_amount,
     "num_cpus": resources.check_amount,
-    "num_gpus": _num_gpus,
+    "num_gpus": resources.check_gpus,
     "resources": resources.check_custom,
     "runtime_env": runtime_env.check,
-    "scheduling_strategy": partial(_one_of, choices=("DEFAULT", "SPREAD")),
+    "scheduling_strategy": placement.check_strategy,
+    "accelerator_type": check_name,
+    "label_selector": labels.parse_selector,
+    "placement_group": placement.check_group,
+    "placement_group_bundle_index": partial(_whole_number, least=-1),
+    "placement_group_capture_child_tasks": _flag,
 }
 TASK: dict[str, Check] = {
     **_PLACEMENT,
@@ -130,25 +128,14 @@ def get(options: Options, name: str, default: Any) -> Any:
     return default if value is None else value
 
 
-def needs(options: Options, scope: Scope, default_cpus: float) -> Needs:
-    amounts = {
-        **get(options, "resources", {}),
-        CPU: get(options, "num_cpus", default_cpus),
-        GPU: get(options, "num_gpus", 0),
-    }
-    if options.get("memory"):
-        amounts[MEMORY] = options["memory"]
-    env = runtime_env.inherit(scope.env, options.get("runtime_env"))
-    return Needs(resources.to_fixed(amounts), env)
-
-
 def call_options(options: Options) -> CallOptions | None:
     retry_on = options.get("retry_exceptions")
     classes = (Exception,) if retry_on is True else tuple(retry_on or ())
     chosen = CallOptions(
         name=get(options, "name", ""),
         num_returns=int(get(options, "num_returns", 1)),
-        max_calls=int(get(options, "max_calls", 0)),
+        # A process keeps the GPU memory that a task has taken, so as in Ray it ends with the task.
+        max_calls=int(get(options, "max_calls", bool(options.get("num_gpus")))),
         retry_exceptions=cloudpickle.dumps(classes) if classes else b"",
         group=get(options, "concurrency_group", ""),
     )

@@ -90,6 +90,12 @@ class ActorRoute:
         request = m.Interrupt(self._worker, task.call.id, recursive)
         self._client.request(request, partial(self._on_interrupted, task))
 
+    def status(self, task: Task) -> tuple[str, bytes]:
+        if task.sent_to is None:
+            return "PENDING_NODE_ASSIGNMENT", b""
+        is_running = not self._in_order or next(iter(self._sent)) == task.call.id
+        return "RUNNING" if is_running else "SUBMITTED_TO_WORKER", self._worker
+
     def skip_finished(self) -> None:
         self._before_sleep(self._dispatch)
 

@@ -5,19 +5,23 @@ from __future__ import annotations
 import threading
 import traceback
 from collections.abc import Callable
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from localray.client import errors
 from localray.client.actors import Actors
 from localray.client.console import Console
 from localray.client.context import Context
+from localray.client.history import History
 from localray.client.lanes import Lanes
+from localray.client.lineage import Lineage
 from localray.client.objects import Objects
 from localray.client.packing import Packer
 from localray.client.storage import Storage
 from localray.client.tasks import Tasks
 from localray.client.waiting import Waiting
+from localray.core.clock import now
+from localray.exceptions import GetTimeoutError
 from localray.rpc import messages as m
 from localray.rpc.connection import Connection, ignore
 from localray.rpc.reactor import Reactor
@@ -43,12 +47,17 @@ class Client:
         self.on_abandon: list[Callable[[], object]] = []
         self.after_close: list[Callable[[], object]] = []
 
+        self.living = {context.node.id}  # The nodes.
+        self.is_distributed = False  # There is another node, or has been.
+
         self.console = Console()
         self.objects = Objects(self)
         self.storage = Storage(self)
         self.packer = Packer(self)
         self.waiting = Waiting(self)
+        self.history = History(self)
         self.tasks = Tasks(self)
+        self.lineage = Lineage(self)
         self.lanes = Lanes(self)
         self.actors = Actors(self)
 
@@ -82,12 +91,17 @@ class Client:
         """Ask control, without waiting."""
         self.reactor.call_soon(self.request, request, ignore)
 
-    def block(self, start: Callable[[Callable[[Any], object]], object]) -> Any:
+    def block(
+        self, start: Callable[[Callable[[Any], object]], object], deadline: float | None = None
+    ) -> Any:
         """Run `start` on the reactor, and wait for what it passes to its argument."""
         bell: SimpleQueue[Any] = SimpleQueue()
         self.reactor.call_soon(start, bell.put)
         self.check_can_block()
-        outcome = bell.get()
+        try:
+            outcome = bell.get(timeout=deadline and max(0, deadline - now()))
+        except Empty:
+            raise GetTimeoutError("Get timed out: an object is still being fetched.") from None
         if isinstance(outcome, Failure):
             raise errors.build(outcome)
         return outcome
@@ -127,6 +141,26 @@ class Client:
     def request(self, request: m.Request[R], on_answer: Callable[[R], object]) -> None:
         """If control is lost there is no answer, but then everything fails anyway."""
         self.control.request(request, on_answer, ignore)
+
+    def on_membership(self, nodes: list[bytes]) -> None:
+        self.is_distributed |= self.living != set(nodes)
+        self.living = set(nodes)
+        self.lanes.on_membership()
+        self.storage.on_membership()
+
+    def own_node_failure(self) -> Failure | None:
+        node = self.context.node
+        if node.id in self.living:
+            return None
+        return Failure(
+            "LocalRayletDiedError",
+            "The worker failed to receive a response from the local raylet: this process's own "
+            f"node, {node.ip}:{node.port}, has died. Call shutdown(), then init() again.",
+        )
+
+    def _describe_tasks(self, request: m.ListTasks) -> None:
+        self.history.flush()
+        self.control.reply(request, [self.history.unfinished()])
 
     def _run(self) -> None:
         failure = _SHUT_DOWN
@@ -168,6 +202,16 @@ class Client:
                 self.console.notify(text)
             case m.Refused():
                 self.lanes.on_refused(message)
+            case m.Forfeited():
+                self.lanes.on_forfeited(message)
+            case m.Membership(nodes):
+                self.on_membership(nodes)
+            case m.Rebuild(blob):
+                self.lineage.rebuild(blob)
+            case m.ForgetLineage(blob):
+                self.lineage.forget(blob)
+            case m.ListTasks():
+                self.reactor.call_soon(self._describe_tasks, message)  # Behind queued submissions.
             case m.WorkerLost(worker):
                 self.lanes.on_worker_lost(worker)
             case m.Cancel(id, force, recursive):

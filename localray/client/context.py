@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from functools import cache
+from functools import lru_cache
 from typing import NamedTuple, NoReturn
 
+from localray.core.config import Config
 from localray.exceptions import AsyncioActorExit
 from localray.rpc.messages import Call
 from localray.rpc.specs import ActorSpec, JobSpec, Needs, NodeInfo
@@ -17,22 +18,32 @@ class Scope(NamedTuple):
 
     env: str
     depth: int
+    captured_by: bytes = b""  # A placement group.
 
 
 class Context:
     def __init__(
-        self, id: bytes, job_id: bytes, job: JobSpec, node: NodeInfo, address: str, env: str
+        self,
+        id: bytes,
+        job_id: bytes,
+        job: JobSpec,
+        node: NodeInfo,
+        address: str,
+        config: Config,
+        env: str,
     ) -> None:
         self.id = id
         self.job_id = job_id
         self.job = job
         self.node = node
         self.address = address
-        self._scope = cache(Scope)  # Equal scopes are one object, so `is` can compare them.
+        self.config = config
+        self._scope = lru_cache(64)(Scope)  # Equal scopes are one object, so `is` can compare them.
         self.scope = self._scope(env, 0)
 
         # The rest concerns workers.
         self.is_worker = False
+        self.gpus: tuple[str, ...] = ()
         self.lease = 0
         self.needs = Needs((), env)
         self.has_blocked = False  # During this lease.
@@ -49,7 +60,8 @@ class Context:
     def enter_lease(self, lease: int, needs: Needs, depth: int) -> None:
         self.lease, self.needs = lease, needs
         self.has_blocked, self.blocked_threads = False, set()
-        self.scope = self._scope(needs.env, depth + 1)
+        group = needs.placement.group if needs.placement.captures else b""
+        self.scope = self._scope(needs.env, depth + 1, group)
 
     def exit_actor(self) -> NoReturn:
         """The exit happens even if user code swallows the exception."""

@@ -12,7 +12,7 @@ All of this runs on the reactor's thread, except `Lanes.lane` and `Lane.send_now
 from __future__ import annotations
 
 import itertools
-from collections import deque
+from collections import Counter, deque
 from functools import partial
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
@@ -26,12 +26,13 @@ from localray.rpc import messages as m
 from localray.rpc import sockets
 from localray.rpc.connection import Connection, ignore
 from localray.rpc.specs import Needs
-from localray.rpc.values import Failure
+from localray.rpc.values import Failure, blob_of
 
 if TYPE_CHECKING:
     from localray.client.client import Client
 
 _DEADLINE = 0.02  # Seconds that a task sent ahead may wait at its worker.
+_LONG = 1.0
 _MOST_ASKED = 8  # Leases asked for at a time. Each grant makes room to ask for another.
 _MOST_FUNCTIONS, _MOST_FUNCTION_BYTES = 1000, 2**28  # That a worker keeps for one caller.
 
@@ -56,24 +57,38 @@ class Lanes:
         lane = self._by_id.get(grant.lane)
         if lane:
             lane.on_granted()
-        link = self._links.get(grant.worker)
-        if link is None:
-            try:
-                sock = sockets.connect(grant.socket)
-            except (ConnectionError, FileNotFoundError):
-                return  # The worker has died. The lane asks again.
-            except OSError as error:
-                if lane and not lane.leases:
-                    lane.on_refused(Failure("RaySystemError", f"Cannot reach a worker: {error}"))
-                return
-            link = self._links[grant.worker] = Link(self.client, grant.worker)
-            link.connection = Connection(self.client.reactor, sock, link.on_message)
-            link.connection.on_close = partial(self._on_closed, link)
-            link.connection.send(m.JoinAsCaller(self.client.context.id))
+        try:
+            link = self._links.get(grant.worker) or self._connect(grant)
+        except OSError as error:
+            if lane and not lane.leases:
+                lane.on_refused(Failure("RaySystemError", f"Cannot reach a worker: {error}"))
+            return
         if lane:
             lane.leases.append(link.add_lease(grant.lease, lane))
+            lane.dispatch()  # Before any later news: this lease has a task from now on.
         else:
             link.send_run(m.Run(grant.lease, []))
+
+    def on_forfeited(self, news: m.Forfeited) -> None:
+        if lane := self._by_id.get(news.lane):
+            lane.on_forfeited(news.failure)
+
+    def on_membership(self) -> None:
+        for link in [link for link in self._links.values() if link.node not in self.client.living]:
+            link.connection.hang_up()  # A frozen worker's socket stays open.
+        for lane in list(self._by_id.values()):
+            lane.wake()
+
+    def _connect(self, grant: m.Granted) -> Link:
+        try:
+            sock = sockets.connect(grant.socket)
+        except (ConnectionError, FileNotFoundError):
+            sock = sockets.already_closed()  # The worker has died. Learn how, in the usual way.
+        link = self._links[grant.worker] = Link(self.client, grant.worker, grant.node)
+        on_close = partial(self._on_closed, link)
+        link.connection = Connection(self.client.reactor, sock, link.on_message, on_close)
+        link.connection.send(m.JoinAsCaller(self.client.context.id))
+        return link
 
     def on_refused(self, refusal: m.Refused) -> None:
         if lane := self._by_id.get(refusal.lane):
@@ -116,12 +131,38 @@ class Lane:
     def enqueue(self, task: Task, *, again: bool = False) -> None:
         if again:
             self.queue.appendleft(task)
+        elif task.inputs and self._client.is_distributed and (lane := self._near(task)):
+            task.route = lane
+            lane.enqueue(task)
         else:
             self.queue.append(task)
         self._before_sleep(self.dispatch)
 
+    def _near(self, task: Task) -> Lane | None:
+        """The lane for the node that has most of the task's input, if it may choose."""
+        placement = self._needs.placement
+        sizes: Counter[bytes] = Counter()
+        for blob in filter(None, map(blob_of, task.call.inputs)):
+            sizes[blob.node] += sum(blob.sizes)
+        if not sizes or placement.group or placement.node or placement.spread:
+            return None
+        near = msgspec.structs.replace(placement, node=sizes.most_common(1)[0][0])
+        return self._client.lanes.lane(
+            msgspec.structs.replace(self._needs, placement=near), self._depth
+        )
+
+    def status(self, task: Task) -> tuple[str, bytes]:
+        lease: Lease | None = task.sent_to
+        if lease is None:
+            return "PENDING_NODE_ASSIGNMENT", b""
+        return "RUNNING" if lease.sent[0] is task else "SUBMITTED_TO_WORKER", lease.link.worker
+
+    def spreads(self) -> bool:
+        """Then each task has a lease of its own, so that each is placed."""
+        return self._needs.placement.spread and self._client.is_distributed
+
     def send_now(self, task: Task) -> bool:
-        for lease in () if self.queue else self.leases:
+        for lease in () if self.queue or self._needs.placement.spread else self.leases:
             if not lease.sent and task.plan.target in lease.link.functions:
                 run = m.Run(lease.id, [task.call])
                 lease.link.connection.send_now((run,), (lease.record_sent, (task,)))
@@ -154,11 +195,19 @@ class Lane:
         while self.queue:
             self._client.tasks.fail(self.queue.popleft(), failure)
 
+    def on_forfeited(self, failure: Failure) -> None:
+        self.on_granted()
+        if self._has_next():
+            self._client.tasks.on_attempt_lost(self.queue.popleft(), b"", failure)
+
     def dispatch(self) -> None:
-        queue = self.queue
-        for lease in self.leases:
+        queue, client = self.queue, self._client
+        if client.is_distributed and queue and (failure := client.own_node_failure()):
+            self.on_refused(failure)
+            client.control.send(m.Withdraw(self.id))
+        for lease in self.leases[:]:
             if not lease.sent and self._has_next():
-                lease.send([queue.popleft()], more=bool(queue))
+                lease.send([queue.popleft()], more=bool(queue), last=self.spreads())
         for lease in self.leases:
             if self._has_next():
                 self._send_ahead(lease)
@@ -167,8 +216,12 @@ class Lane:
 
         wanted = min(len(queue), _MOST_ASKED) if self._has_next() else 0
         if wanted > self._asked:
-            name = queue[0].plan.name
-            wish = m.WantLeases(self.id, wanted - self._asked, self._needs, self._depth, name)
+            count, name, retriable = (
+                wanted - self._asked,
+                queue[0].plan.name,
+                bool(queue[0].retries),
+            )
+            wish = m.WantLeases(self.id, count, self._needs, self._depth, name, retriable)
             self._client.control.send(wish)
             self._asked = wanted
         elif self._asked and not wanted:
@@ -219,7 +272,9 @@ class Lease:
         self.promised_more = False
         self.link.last_written = task.call.id
 
-    def send(self, tasks: list[Task], *, more: bool, expires: float = 0) -> None:
+    def send(
+        self, tasks: list[Task], *, more: bool, expires: float = 0, last: bool = False
+    ) -> None:
         link = self.link
         for task in tasks:
             task.sent_to = self
@@ -227,7 +282,9 @@ class Lease:
                 link.define(_function(task))
         self.sent += tasks
         self.promised_more = more
-        link.send_run(m.Run(self.id, [task.call for task in tasks], more, expires))
+        link.send_run(m.Run(self.id, [task.call for task in tasks], more, expires, last))
+        if last:
+            self.stop_using()
         if expires:
             self._expires = expires
             if not self._timer_set:
@@ -264,8 +321,9 @@ class Link:
 
     connection: Connection
 
-    def __init__(self, client: Client, worker: bytes) -> None:
+    def __init__(self, client: Client, worker: bytes, node: bytes) -> None:
         self.worker = worker
+        self.node = node
         self.leases: dict[int, Lease] = {}  # A new one can be granted before the old has ended.
         self.functions: set[int] = set()
         self.last_written = b""  # The task that the last message ended with.
@@ -297,7 +355,7 @@ class Link:
             if task := self._tasks.unfinished.get(message.id):
                 lease: Lease = task.sent_to
                 lease.sent.popleft()
-                _function(task).observe(message.seconds)
+                _function(task).observe(_LONG if message.blocked else message.seconds)
                 self._tasks.on_done(task, message, self.worker)
                 if lease.promised_more or lease.lane.queue:
                     lease.lane.wake()
@@ -311,13 +369,17 @@ class Link:
                 continue
             task = lease.sent.pop()
             never_read = self.connection.left_unread and self.last_written == task.call.id
-            if never_read or lease.id != verdict.lease or lease.victim not in (None, task):
+            if (
+                (never_read and not verdict.counts)
+                or lease.id != verdict.lease
+                or lease.victim not in (None, task)
+            ):
                 self._client.control.send(m.Settle(task.call.id, self.worker))
                 self._tasks.hand_back(task)  # It is not to blame.
                 continue
             story = (
-                f"The worker died unexpectedly while executing this task ({task.plan.name}), and "
-                f"max_retries allows no further attempt. {verdict.failure.message}"
+                f"{verdict.failure.message}\nThe worker died unexpectedly while executing this "
+                f"task ({task.plan.name}), and max_retries allows no further attempt."
             )
             failure = msgspec.structs.replace(verdict.failure, message=story)
             self._tasks.on_attempt_lost(task, self.worker, failure)

@@ -73,7 +73,7 @@ class Objects:
 
     def new_blob(self, size: int) -> Entry:
         id = os.urandom(20)
-        entry = self._hold_new(id, m.AddBlob(id, self._client.context.node.id, size))
+        entry = self._hold_new(id, m.AddBlob(id, size))
         self.mark_published()
         return entry
 

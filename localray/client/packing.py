@@ -6,11 +6,11 @@ import pickle
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from localray.client import culprits
+from localray.client import culprits, errors
 from localray.client.importability import Importability
 from localray.client.pickling import PLAIN, PROTOCOL, ValuePickler, extend_import_path
 from localray.client.refs import Entry, ObjectRef
-from localray.rpc.values import INLINE_LIMIT, Packed, Payload
+from localray.rpc.values import INLINE_LIMIT, Failure, Packed, Payload
 
 if TYPE_CHECKING:
     from localray.client.client import Client
@@ -85,12 +85,20 @@ class Packer:
         packed.blob, entry = self._client.storage.write([pieces, *([b] for b in buffers)], sizes)
         return packed, (*keeps, entry)
 
-    def unpack(self, payload: Payload) -> Any:
+    def unpack(self, payload: Payload, deadline: float | None = None) -> Any:
         if isinstance(payload, bytes):
             return pickle.loads(payload)
         extend_import_path(payload.paths)
-        parts: Sequence[bytes | memoryview]
-        parts = self._client.storage.read(payload.blob) if payload.blob else payload.parts or ()
+        parts: Sequence[bytes | memoryview] | None = payload.parts
+        while parts is None:
+            assert payload.blob
+            if parts := self._client.storage.read(payload.blob, deadline):
+                break
+            replacement = self._client.waiting.recover(payload.blob, deadline)
+            if isinstance(replacement, Failure):
+                raise errors.build(replacement, self.unpack)
+            if replacement is not None:
+                return self.unpack(replacement, deadline)
         return pickle.loads(parts[0], buffers=parts[1:])
 
     def unpack_arguments(

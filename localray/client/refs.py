@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -10,6 +11,7 @@ from msgspec import Struct
 
 from localray.client import current
 from localray.core.ids import OBJECT_ID_SIZE, TASK_ID_SIZE, JobID, TaskID, check_id
+from localray.core.text import printable
 from localray.rpc.reactor import Finalizer
 from localray.rpc.values import Value
 
@@ -154,3 +156,13 @@ def stale(entry: Entry) -> Exception:
             f"cluster: its handle {cause}"
         )
     return ValueError(f"ObjectRef({entry.id.hex()}) is from a different cluster: it {cause}")
+
+
+def creation_site(kind: str) -> str:
+    """The line of user code that is making a ref."""
+    ours = os.path.dirname(os.path.dirname(__file__)) + os.sep
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(ours):
+        frame = frame.f_back
+    code = frame.f_code
+    return printable(f"({kind}) {code.co_filename}:{code.co_name}:{frame.f_lineno}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
     from localray.store.arena import Arena, Part
 
 _WORTH_A_ROUND_TRIP = 4 * 2**20
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM)
 
 
 class Storage:
@@ -52,24 +50,28 @@ class Storage:
                 else:
                     self._map_arena().write(place, parts, sizes)
             except OSError as error:
-                if error.errno not in _NO_ROOM:
+                if error.errno not in arena.NO_ROOM:
                     raise
                 if not place.path:
                     continue  # Shared memory is smaller than the store was told. Try once more.
                 break
             self._reactor.call_soon(self._send, m.Seal(entry.id))
-            return Blob(entry.id, tuple(sizes)), entry
+            return Blob(entry.id, tuple(sizes), self._client.context.node.id), entry
         del entry, _pin
         state = self._client.block(partial(self._request, m.DescribeStore()))
         raise OutOfDiskError(f"Cannot store {byte_size(size)}: the disk refused it. {state}")
 
-    def read(self, blob: Blob) -> list[memoryview]:
+    def read(self, blob: Blob, deadline: float | None) -> list[memoryview] | None:
+        """None if no node has it. The deadline is for a blob that is on another node."""
         from localray.store import arena
 
         block = self._blocks.get(blob.id)
         if block is None:
             size = arena.blob_size(blob.sizes)
-            place, pin = self._pinned(m.Pin(blob.id))
+            is_local = blob.node == self._client.context.node.id
+            if not (pinned := self._pinned(m.Pin(blob.id, size), None if is_local else deadline)):
+                return None
+            place, pin = pinned
             if place.path:
                 block = arena.map_file(place.path, size)
             else:
@@ -78,12 +80,13 @@ class Storage:
             self._blocks[blob.id] = block
         return arena.split(block, blob.sizes)
 
-    def _pinned(self, request: m.Allocate | m.Pin) -> tuple[m.Place, Finalizer]:
+    def _pinned(self, request: m.Allocate | m.Pin, deadline: float | None = None) -> Any:
+        """The place and its pin."""
+
         def start(finish: Callable[[object], object]) -> None:
             self._request(request, lambda answer: finish(self._guard(request.id, answer)))
 
-        pinned: tuple[m.Place, Finalizer] = self._client.block(start)
-        return pinned
+        return self._client.block(start, deadline)
 
     def _map_arena(self) -> Arena:
         if self._arena is None:
@@ -97,9 +100,13 @@ class Storage:
 
     # From the reactor's thread
 
+    def on_membership(self) -> None:
+        if self._daemon and self._client.own_node_failure():
+            self._daemon.close()  # It may be frozen, and would never answer.
+
     def _request(self, request: m.Request[Any], finish: Callable[[Any], object]) -> None:
-        if self._client.failure:
-            finish(self._client.failure)
+        if failure := self._client.failure or self._client.own_node_failure():
+            finish(failure)
             return
         if self._daemon is None:
             try:
@@ -112,9 +119,9 @@ class Storage:
             self._daemon.send(m.JoinStore(f"{role} {os.getpid()}"))
         self._daemon.request(request, finish, lambda: finish(self._client.failure or _NODE_GONE))
 
-    def _guard(self, id: bytes, answer: m.Place | Failure) -> tuple[m.Place, Finalizer] | Failure:
+    def _guard(self, id: bytes, answer: m.Place | Failure | None) -> object:
         """Made here, so that the pin ends even if an interrupt has taken away whoever asked."""
-        if isinstance(answer, Failure):
+        if not isinstance(answer, m.Place):
             return answer
         self._reactor.live_finalizers += 1
         return answer, Finalizer(self._reactor, self._unpin, id)
@@ -131,4 +138,6 @@ class Storage:
         self._arena = None  # Arrays that outlive the runtime keep the mapping itself.
 
 
-_NODE_GONE = Failure("RaySystemError", "This node's daemon, which kept its objects, has ended.")
+_NODE_GONE = Failure(
+    "LocalRayletDiedError", "This node's daemon, which kept its objects, has ended."
+)

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
@@ -19,12 +20,12 @@ from msgspec import Struct
 from localray.client import errors
 from localray.client.functions import Function
 from localray.client.packing import Keeps
-from localray.client.refs import Entry, stale
+from localray.client.refs import Entry, creation_site, stale
 from localray.core.ids import TASK_ID_SIZE
 from localray.core.text import byte_size
 from localray.rpc.messages import Call, Cancel, Done, Settle
-from localray.rpc.specs import CallOptions
-from localray.rpc.values import Failure, Value, contents, inline_size
+from localray.rpc.specs import CallOptions, TaskLabel
+from localray.rpc.values import Failure, Value, blob_of, contents, inline_size
 
 if TYPE_CHECKING:
     from localray.client.client import Client
@@ -47,6 +48,9 @@ class Route(Protocol):
     def cancel(self, task: Task, force: bool, recursive: bool) -> None:
         """Stop a call that was sent."""
 
+    def status(self, task: Task) -> tuple[str, bytes]:
+        """A ready call's state as the state API names it, and its worker if it has one."""
+
     def skip_finished(self) -> None:
         """A call that was not sent has failed or been cancelled."""
 
@@ -61,6 +65,7 @@ class Plan(Struct):
     options: CallOptions | None
     returns: int  # At least 1: a call that has no results still finishes.
     retries: int  # Negative for no limit.
+    label: TaskLabel | None  # None to leave no history.
     function: Function | None = None
     actor: Entry | None = None  # Keeps the actor alive until its calls are answered.
 
@@ -68,11 +73,16 @@ class Plan(Struct):
 class Task(Struct, eq=False):
     call: Call
     plan: Plan
+    route: Route
     results: list[Entry]
     inputs: Keeps
     keeps: Keeps
     retries: int
     parent: Call | None
+    submitted: float
+    attempt: int = 0
+    site: str = ""  # Where it was submitted, if that is recorded.
+    recipe: Any = None  # Its lineage, if this run rebuilds lost results.
     missing: int = 0
     ready: bool = False
     sent_to: Any = None  # Whatever the route needs to find it again.
@@ -88,6 +98,8 @@ class Tasks:
         self._objects = client.objects
         self._packer = client.packer
         self._context = client.context
+        self._history = client.history
+        self._records_sites = client.context.config.record_ref_creation_sites
         self._counter = itertools.count(int.from_bytes(os.urandom(7), "little"))
         self._id_suffix = os.urandom(12) + client.context.job_id
         self._when_idle: list[Callable[[None], object]] = []
@@ -110,9 +122,13 @@ class Tasks:
             results += [Entry(id + index.to_bytes(4, "little"), client) for index in more]
         call = Call(id, plan.target, payload, plan.options)
         parent = self._context.current_call() if self._context.is_worker else None
-        task = Task(call, plan, results, inputs, keeps, plan.retries, parent)
+        task = Task(
+            call, plan, plan.route, results, inputs, keeps, plan.retries, parent, time.time()
+        )
+        if self._records_sites:
+            task.site = creation_site("actor call" if plan.actor else "task call")
         if reactor.calls or reactor.turn.locked() or not self._send_now(task):
-            reactor.call_soon(self._admit, task)
+            reactor.call_soon(self.admit, task)
         return results
 
     def wait_until_idle(self, timeout: float) -> None:
@@ -131,8 +147,10 @@ class Tasks:
                 values: Any = tuple(entry.value for entry in task.inputs)
                 if len(values) > 16 or any(v is None or type(v) is Failure for v in values):
                     return False
+                if self._client.is_distributed and any(map(blob_of, values)):
+                    return False  # Where those are decides where it goes.
                 task.call.inputs = values
-            return task.plan.route.send_now(task)
+            return task.route.send_now(task)
 
     # From the reactor's thread
 
@@ -141,15 +159,18 @@ class Tasks:
         self.unfinished[task.call.id] = task
         task.ready, task.sent_to = True, destination
 
-    def _admit(self, task: Task) -> None:
+    def admit(self, task: Task) -> None:
         self.unfinished[task.call.id] = task
         if self._client.failure:
             self.fail(task, self._client.failure)
             return
-        task.plan.route.admit(task)
-        if not task.inputs:
+        task.route.admit(task)
+        if task.inputs:
+            self._await_inputs(task)
+        else:
             self._release_to_route(task)
-            return
+
+    def _await_inputs(self, task: Task) -> None:
         task.missing = len(task.inputs)
         on_input = partial(self._on_input, task)
         for entry in task.inputs:
@@ -167,8 +188,12 @@ class Tasks:
             failure = errors.input_failed(task.plan.name, entry.value)
             self._reactor.call_soon(self.fail, task, failure)
             return
+        if (blob := blob_of(entry.value)) and blob.node not in self._client.living:
+            # Here rather than in the worker, which would hold resources that a rebuild may need.
+            self._client.lineage.recover(entry, partial(self._on_input, task))
+            return
         task.missing -= 1
-        if task.missing:
+        if task.missing or task.finished:
             return
         values: Any = tuple([entry.value for entry in task.inputs])
         if len(values) > 1000 and (size := sum(map(inline_size, values))) > _MOST_INLINE:
@@ -186,13 +211,14 @@ class Tasks:
             return
         if published or self._objects.is_published():
             task.ready = True
-            task.plan.route.enqueue(task)
+            task.route.enqueue(task)
         else:
             self._objects.when_published(partial(self._release_to_route, task, True))
 
     def on_done(self, task: Task, done: Done, sender: bytes) -> None:
         values = done.values
         task.sent_to = None
+        self._history.on_done(task, sender, done)
         if done.retry and task.retries:
             self.retry(task)
         elif len(values) == len(task.results):
@@ -208,26 +234,33 @@ class Tasks:
     def on_attempt_lost(self, task: Task, worker: bytes, failure: Failure) -> None:
         """Its worker died, perhaps while running it."""
         self._client.control.send(Settle(task.call.id, worker))
-        if task.retries or task.cancelled:
-            self.retry(task)
-        else:
-            self.fail(task, failure)
+        if task.cancelled or not task.retries:
+            self.fail(task, errors.cancelled(task.call.id) if task.cancelled else failure, worker)
+            return
+        self._history.on_failed(task, worker, failure)
+        self.retry(task)
 
     def retry(self, task: Task) -> None:
         task.retries -= task.retries > 0
-        self.hand_back(task)
+        task.attempt += 1
+        if task.inputs and task.plan.function and self._client.is_distributed:
+            task.ready, task.sent_to = False, None  # Its inputs may have died with the node.
+            self._reactor.call_soon(self._await_inputs, task)
+        else:
+            self.hand_back(task)
 
     def hand_back(self, task: Task) -> None:
         task.sent_to = None
         if task.cancelled:
             self.fail(task, errors.cancelled(task.call.id))
         else:
-            task.plan.route.enqueue(task, again=True)
+            task.route.enqueue(task, again=True)
 
-    def fail(self, task: Task, failure: Failure) -> None:
+    def fail(self, task: Task, failure: Failure, worker: bytes = b"") -> None:
         if not task.finished:
+            self._history.on_failed(task, worker, failure)
             self._finish(task, [failure] * len(task.results))
-            task.plan.route.skip_finished()
+            task.route.skip_finished()
 
     def fail_all(self, failure: Failure) -> None:
         for task in list(self.unfinished.values()):
@@ -236,8 +269,12 @@ class Tasks:
     def _finish(self, task: Task, values: list[Value]) -> None:
         task.finished = True
         del self.unfinished[task.call.id]
+        is_plain = True
         for entry, value in zip(task.results, values, strict=True):
             self._objects.resolve(entry, value)
+            is_plain &= type(value) is bytes
+        if not is_plain:
+            self._client.lineage.on_finished(task)
         task.inputs = task.keeps = ()  # A route's queue may still hold the task for a while.
         while self._when_idle and not self.unfinished:
             self._when_idle.pop()(None)
@@ -264,4 +301,4 @@ class Tasks:
         if task.sent_to is None:
             self.fail(task, errors.cancelled(task.call.id))
         else:
-            task.plan.route.cancel(task, force, recursive)
+            task.route.cancel(task, force, recursive)

@@ -15,8 +15,8 @@ from localray.core.background import Background
 from localray.core.clock import now
 from localray.core.resources import CPU, amount_of
 from localray.exceptions import GetTimeoutError, ObjectLostError, RayError
-from localray.rpc.messages import Blocked
-from localray.rpc.values import Failure
+from localray.rpc.messages import Blocked, Recover, Whereabouts
+from localray.rpc.values import Blob, Failure, Value
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from localray.client.client import Client
 
 _FOREVER = 1e9  # Seconds. A lock refuses timeouts much longer than this.
+_FETCH_GRACE = 0.25  # An object that is ready on another node gets this long, whatever the timeout.
 
 
 class _Waiter:
@@ -52,13 +53,15 @@ class Waiting:
         self._callbacks = Background("futures")
 
     def get_one(self, entry: Entry, timeout: float | None) -> Any:
+        deadline = None if timeout is None else _fetch_deadline(timeout)
         if entry.value is None:
             bell: SimpleQueue[object] = SimpleQueue()
             self._sleep((entry,), bell.put, bell, timeout)
-        return self.open(entry)
+        return self.open(entry, deadline)
 
     def get_all(self, entries: Sequence[Entry], timeout: float | None) -> list[Any]:
         """As in Ray, a failure is raised without waiting for the other values."""
+        deadline = None if timeout is None else _fetch_deadline(timeout)
         pending = {entry for entry in entries if entry.value is None}
         if pending:
             failed = (entry for entry in entries if type(entry.value) is Failure)
@@ -68,7 +71,7 @@ class Waiting:
             for entry in entries if pending else ():
                 if type(entry.value) is Failure:
                     self.open(entry)
-        return [self.open(entry) for entry in entries]
+        return [self.open(entry, deadline) for entry in entries]
 
     def wait(self, entries: Sequence[Entry], needed: int, timeout: float | None) -> list[int]:
         """The positions of the first `needed` entries that are ready, or of fewer in the end."""
@@ -81,7 +84,7 @@ class Waiting:
             self._sleep(tuple(pending), waiter, waiter.bell, timeout)
         return _first_ready(entries, needed)
 
-    def open(self, entry: Entry) -> Any:
+    def open(self, entry: Entry, deadline: float | None = None) -> Any:
         """Return the entry's value, or raise its error."""
         value = entry.value
         if value is None:
@@ -91,7 +94,9 @@ class Waiting:
             raise errors.build(value, self._client.packer.unpack)
         try:
             return (
-                pickle.loads(value) if type(value) is bytes else self._client.packer.unpack(value)
+                pickle.loads(value)
+                if type(value) is bytes
+                else self._client.packer.unpack(value, deadline)
             )
         except ObjectLostError as error:
             error.object_ref_hex = entry.id.hex()
@@ -100,6 +105,21 @@ class Waiting:
             raise
         except Exception as error:
             raise errors.unreadable(error) from None
+
+    def recover(self, blob: Blob, deadline: float | None) -> Value | None:
+        """Wait for what replaces a lost blob. None if there is a copy after all."""
+        client, waiter = self._client, object()
+
+        def start(finish: Callable[[Any], object]) -> None:
+            client.control.request(Recover(blob.id), finish, lambda: finish(client.failure))
+
+        lends = self._lend(waiter)
+        try:
+            found: Whereabouts = client.block(start, deadline)
+        finally:
+            if lends:
+                self._take_back(waiter)
+        return found.replacement
 
     def future(self, entry: Entry) -> Future[Any]:
         from concurrent.futures import Future
@@ -213,3 +233,7 @@ class Waiting:
 
 def _first_ready(entries: Sequence[Entry], most: int) -> list[int]:
     return list(islice((i for i, entry in enumerate(entries) if entry.value is not None), most))
+
+
+def _fetch_deadline(timeout: float) -> float:
+    return now() + min(timeout + _FETCH_GRACE, _FOREVER)

@@ -9,6 +9,10 @@ makes `127.0.0.1:PORT` an address that any process of this user can turn into a 
 
 import fcntl
 import os
+import time
+from collections.abc import Iterator
+
+from localray.core.clock import now
 
 _PREFIX = b"localray-%d-" % os.getuid()
 _LONGEST_ROOT = 55  # A socket's whole path has about 100 bytes.
@@ -41,11 +45,15 @@ def claim(root: bytes, name: str) -> Directory:
     while True:
         os.mkdir(path, 0o700)
         # Until we hold the lock, a sweep can take the directory for a leftover.
-        if lock := _lock(path, wait=True):
+        if lock := _lock(path, fcntl.LOCK_EX):
             return Directory(path, lock)
 
 
-def claim_port() -> tuple[int, Directory]:
+def claim_port(port: int | None = None) -> tuple[int, Directory]:
+    """Claim this port, or else any."""
+    if port:
+        sweep(socket_root())
+        return port, claim(socket_root(), str(port))
     while True:
         port = 20_000 + int.from_bytes(os.urandom(4), "little") % 45_000
         try:
@@ -62,17 +70,35 @@ def find_port(port: int) -> bytes | None:
     return None
 
 
+def claimed(root: bytes) -> Iterator[tuple[int, bytes]]:
+    """The number and path of each of this user's directories, in use or not."""
+    try:
+        names = os.listdir(root)
+    except OSError:
+        return
+    for name in names:
+        number, path = name.removeprefix(_PREFIX), os.path.join(root, name)
+        if number != name and number.isdigit() and _is_ours(path):
+            yield int(number), path
+
+
+def is_in_use(path: bytes) -> bool:
+    if lock := _lock(path, fcntl.LOCK_SH | fcntl.LOCK_NB):
+        os.close(lock)
+    return lock is None and os.path.exists(path)
+
+
+def wait_until_free(path: bytes, timeout: float) -> None:
+    deadline = now() + timeout
+    while is_in_use(path) and now() < deadline:
+        time.sleep(0.001)
+
+
 def sweep(*roots: bytes) -> None:
     """Delete this user's directories whose process has ended."""
     for root in set(roots):
-        try:
-            names = os.listdir(root)
-        except OSError:
-            continue
-        for name in names:
-            path = os.path.join(root, name)
-            is_claim = name.startswith(_PREFIX) and name.removeprefix(_PREFIX).isdigit()
-            if is_claim and _is_ours(path) and (lock := _lock(path, wait=False)):
+        for _, path in claimed(root):
+            if lock := _lock(path, fcntl.LOCK_SH | fcntl.LOCK_NB):
                 Directory(path, lock).remove()
 
 
@@ -84,7 +110,8 @@ def _is_ours(path: bytes) -> bool:
     return status.st_uid == os.getuid() and status.st_mode & 0o170777 == 0o040700
 
 
-def _lock(path: bytes, *, wait: bool) -> int | None:
+def _lock(path: bytes, operation: int) -> int | None:
+    """Only an owner locks exclusively, so those who merely look never mislead each other."""
     try:
         opened = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     except FileNotFoundError:
@@ -92,7 +119,7 @@ def _lock(path: bytes, *, wait: bool) -> int | None:
     lock = fcntl.fcntl(opened, fcntl.F_DUPFD_CLOEXEC, 3)  # Never a standard stream's number.
     os.close(opened)
     try:
-        fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        fcntl.flock(lock, operation)
         if os.path.samestat(os.fstat(lock), os.lstat(path)):
             return lock
     except (BlockingIOError, FileNotFoundError):

@@ -1,89 +1,156 @@
-"""Starts a private cluster, which lasts until its launcher stops it or dies."""
+"""Starts clusters and their nodes."""
+
+from __future__ import annotations
 
 import os
 import socket
 import subprocess
 import time
+from collections.abc import Mapping
+from typing import BinaryIO
 
-from localray.cluster import directories, processes
+from localray.cluster import directories, discovery, processes
 from localray.core.config import Config
 from localray.rpc import sockets
 from localray.rpc.blocking import BlockingConnection
 from localray.rpc.messages import Launch
-from localray.rpc.specs import NodeSpec
+from localray.rpc.specs import LOCAL_IP, NodeSpec
 
 _STOP_TIMEOUT = 10
 _FORCED_STOP_TIMEOUT = 1
 
+# A forked child must drop their lifelines, or it would keep their clusters alive.
+_interpreters: set[Interpreter] = set()
 
-class PrivateCluster:
-    """One new interpreter, which becomes control and forks the first node.
 
-    It watches a socket of ours, the lifeline. That closes however this process ends, and unlike
-    a parent-death signal it does not care which thread made it.
+class Interpreter:
+    """A new Python process in a session of its own, and a socket to it: the lifeline.
+
+    That closes however this process ends. Unlike a parent-death signal, it does not care which
+    thread made it.
     """
 
-    def __init__(self, config: Config, node: NodeSpec, *, keep_logs_in: bytes | None) -> None:
-        self.port, directory = directories.claim_port()
-        self.directory = directory.path
-        self._roots = (directories.socket_root(), node.spill_root)
-        self.log_directory = node.log_directory = directory.path + b"/logs"
-        if keep_logs_in:
-            node.keep_logs = True
-            session = f"session_{time.strftime('%Y-%m-%d_%H-%M-%S')}_{self.port}".encode()
-            self.log_directory = node.log_directory = os.path.join(keep_logs_in, session, b"logs")
-        try:
-            os.makedirs(self.log_directory, 0o700)
-            self._start(directory)
-        except BaseException:
-            directory.remove()
-            raise
-        os.close(directory.lock)  # Control has its own copy.
-        self._lifeline.send([Launch(config, node, self.port, directory.path)])
-
-    def _start(self, directory: directories.Directory) -> None:
+    def __init__(
+        self, role: str, log: BinaryIO, variables: Mapping[str, str], *descriptors: int
+    ) -> None:
         ours, theirs = socket.socketpair()
-        self._lifeline = BlockingConnection(ours)
-        # Listening here lets the driver connect while the interpreter is still starting.
-        listener = sockets.listen(sockets.control_socket(directory.path))
-        self._log = open(self.log_directory + b"/runtime.log", "a+b")  # noqa: SIM115
-        with theirs, listener:
-            descriptors = (theirs.fileno(), listener.fileno(), directory.lock)
-            command, environment = processes.interpreter("head", *descriptors)
+        with theirs:
+            descriptors = (theirs.fileno(), *descriptors)
+            command, environment = processes.interpreter(role, *descriptors)
             try:
-                self._process = subprocess.Popen(
+                self.process = subprocess.Popen(
                     command,
-                    env=environment,
+                    env=environment | dict(variables),
                     stdin=subprocess.DEVNULL,
-                    stdout=self._log,
-                    stderr=self._log,
+                    stdout=log,
+                    stderr=log,
                     pass_fds=descriptors,
                     start_new_session=True,  # Ctrl-C in the terminal is for the driver alone.
                 )
             except BaseException:
-                self.abandon()
+                ours.close()
                 raise
+        self.lifeline = BlockingConnection(ours)
+        _interpreters.add(self)
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        self.lifeline.socket.close()
+        _interpreters.discard(self)
+
+
+class Head:
+    """A cluster that this process starts: control, which forks the first node.
+
+    Unless it is `detached`, it lasts until `stop` or the end of this process.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        node: NodeSpec,
+        *,
+        keep_logs_in: bytes | None = None,
+        variables: Mapping[str, str] | None = None,
+        port: int | None = None,
+        is_public: bool = False,
+        detached: bool = False,
+    ) -> None:
+        """A public cluster is the one that `init()` joins when it is given no address."""
+        self.config = config
+        self.launcher = os.getpid()
+        self.port, directory = directories.claim_port(port)
+        self.address = f"{LOCAL_IP}:{self.port}"
+        self.directory = directory.path
+        self.log_directory = directory.path + b"/logs"
+        self._detached = detached
+        self._keep_logs = bool(keep_logs_in)
+        self._roots = {directories.socket_root()}
+        if keep_logs_in:
+            session = f"session_{time.strftime('%Y-%m-%d_%H-%M-%S')}_{self.port}".encode()
+            self.log_directory = os.path.join(keep_logs_in, session, b"logs")
+        try:
+            os.makedirs(self.log_directory, 0o700)
+            self._log = open(self.log_directory + b"/runtime.log", "a+b")  # noqa: SIM115
+            # Listening here lets a driver connect while the interpreter is still starting.
+            with sockets.listen(sockets.control_socket(directory.path)) as listener:
+                descriptors = (listener.fileno(), directory.lock)
+                self._control = Interpreter("head", self._log, variables or {}, *descriptors)
+            discovery.leave_note(
+                directory.path, discovery.STARTED if is_public else str(os.getpid())
+            )
+        except BaseException:
+            directory.remove()
+            raise
+        os.close(directory.lock)  # Control has its own copy.
+        self._launch(self._control, node, detached)
+
+    def start_node(self, node: NodeSpec, variables: Mapping[str, str]) -> Interpreter:
+        """The new process is the node's daemon. It lasts no longer than control."""
+        interpreter = Interpreter("node", self._log, variables)
+        self._launch(interpreter, node, detached=False)
+        return interpreter
+
+    def is_running(self) -> bool:
+        return self._control.process.poll() is None
+
+    def wait(self) -> int:
+        return self._control.process.wait()
+
+    def last_words(self) -> str:
+        """The end of what control and the daemons have written to stderr."""
+        log = self._log.fileno()
+        return os.pread(log, 4000, max(0, os.fstat(log).st_size - 4000)).decode(errors="replace")
 
     def stop(self, *, force: bool = False) -> str:
-        """End every process and remove every file. Returns the end of what they wrote."""
-        lifeline = self._lifeline.socket
+        """End every process and remove every file. Returns their last words."""
+        lifeline = self._control.lifeline
         try:
-            lifeline.shutdown(socket.SHUT_WR)
-            lifeline.settimeout(_FORCED_STOP_TIMEOUT if force else _STOP_TIMEOUT)
-            while self._lifeline.read() is not None:  # Control's exit closes its end.
+            lifeline.socket.shutdown(socket.SHUT_WR)
+            if self._detached:
+                self._control.process.terminate()
+            lifeline.socket.settimeout(_FORCED_STOP_TIMEOUT if force else _STOP_TIMEOUT)
+            while lifeline.read() is not None:  # Control's exit closes its end.
                 pass
         except OSError:
             pass  # Already gone.
         finally:
-            self._process.kill()  # If it had not ended, the daemon now ends its own session.
-            self._process.wait()
-            log = self._log.fileno()
-            last_words = os.pread(log, 4000, max(0, os.fstat(log).st_size - 4000))
-            self.abandon()
+            self._control.close()  # If it had not ended, each daemon now ends its own session.
+            with self._log:
+                last_words = self.last_words()
             directories.sweep(*self._roots)
-        return last_words.decode(errors="replace")
+        return last_words
 
-    def abandon(self) -> None:
-        """Close our descriptors. A forked child must, or it would keep the cluster alive."""
-        self._lifeline.socket.close()
-        self._log.close()
+    def _launch(self, interpreter: Interpreter, node: NodeSpec, detached: bool) -> None:
+        node.log_directory, node.keep_logs = self.log_directory, self._keep_logs
+        self._roots.add(node.spill_root)
+        interpreter.lifeline.send([Launch(self.config, node, self.port, self.directory, detached)])
+
+
+def _drop_lifelines() -> None:
+    while _interpreters:
+        _interpreters.pop().lifeline.socket.close()
+
+
+os.register_at_fork(after_in_child=_drop_lifelines)

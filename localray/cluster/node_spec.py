@@ -4,8 +4,11 @@ import os
 from numbers import Real
 
 from localray.cluster import directories
+from localray.core import gpus, system
 from localray.core import resources as res
-from localray.core import system
+from localray.core.config import Config
+from localray.core.ids import NodeID
+from localray.core.labels import ACCELERATOR_TYPE, NODE_ID
 from localray.core.text import printable
 from localray.rpc.specs import LOCAL_IP, NodeSpec
 
@@ -14,6 +17,7 @@ _SMALLEST_STORE = 2**20
 
 
 def node_spec(
+    config: Config,
     *,
     num_cpus: float | None,
     num_gpus: float | None,
@@ -22,6 +26,7 @@ def node_spec(
     resources: dict[str, float] | None,
     labels: dict[str, str] | None,
     spill_root: bytes | None,
+    is_head: bool = True,
 ) -> NodeSpec:
     given = {"num_cpus": num_cpus, "num_gpus": num_gpus, "_memory": memory}
     for name, amount in {**given, "object_store_memory": object_store_memory}.items():
@@ -41,18 +46,28 @@ def node_spec(
 
     total = system.usable_memory()
     store = _store_capacity(object_store_memory, total)
+    models = gpus.installed_models() if num_gpus != 0 else []
+    devices = gpus.choose(None if num_gpus is None else int(num_gpus), len(models), os.environ)
+    id, labels = NodeID.from_random(), dict(labels or {})
+    labels[NODE_ID] = id.hex()
+    if devices and models:
+        labels.setdefault(ACCELERATOR_TYPE, gpus.accelerator_type(models[0]))
     amounts = {
         res.CPU: system.usable_cpus() if num_cpus is None else num_cpus,
-        res.GPU: num_gpus or 0,
+        res.GPU: len(devices),
         res.MEMORY: total - store if memory is None else memory,
         res.STORE_MEMORY: store,
+        f"accelerator_type:{labels.get(ACCELERATOR_TYPE)}": int(ACCELERATOR_TYPE in labels),
         f"node:{LOCAL_IP}": 1,
-        "node:__internal_head__": 1,
+        "node:__internal_head__": int(is_head),
         **(resources or {}),
     }
-    return NodeSpec(
-        res.to_fixed(amounts), labels or {}, store, spill_root or directories.temp_root()
-    )
+    if config.object_spilling_directory:
+        spill_root = writable_directory(
+            "object_spilling_directory", config.object_spilling_directory
+        )
+    spill_root = spill_root or directories.temp_root()
+    return NodeSpec(id.binary(), res.to_fixed(amounts), devices, labels, store, spill_root)
 
 
 def writable_directory(name: str, path: object) -> bytes:

@@ -24,18 +24,29 @@ WITHOUT_EFFECT = frozenset(
 
 class Config(msgspec.Struct, frozen=True):
     enable_infeasible_task_early_exit: bool = False
+    health_check_failure_threshold: int = 5
+    health_check_initial_delay_ms: float = 5000
+    health_check_period_ms: float = 3000
+    health_check_timeout_ms: float = 10_000
     idle_worker_killing_time_threshold_ms: float = 1000
+    lineage_pinning_enabled: bool = True
+    max_lineage_bytes: int = 2**30
+    memory_monitor_refresh_ms: float = 250
+    memory_usage_threshold: float = 0.95
     object_spilling_directory: str = ""
+    prestart_worker_first_driver: bool = True
     raylet_start_wait_time_s: float = 30
+    record_ref_creation_sites: bool = False
+    testing_asio_delay_us: str = ""
     worker_niceness: int = 15
     worker_register_timeout_seconds: float = 60
 
 
-def load_config(overrides: Mapping[str, object] | None) -> Config:
+def load_config(overrides: Mapping[str, object] | None, **defaults: object) -> Config:
     if not isinstance(overrides, Mapping | None):
         raise TypeError(f"_system_config must be a dict, but got {overrides!r}.")
     names = Config.__struct_fields__
-    values: dict[str, object] = {
+    values = defaults | {
         name: os.environ[f"RAY_{name}"] for name in names if f"RAY_{name}" in os.environ
     }
     for name, value in (overrides or {}).items():

@@ -1,6 +1,7 @@
 """Resource amounts in fixed point, so that ten tasks of 0.1 CPU add up to exactly one."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from localray.core.text import byte_size
 
@@ -49,6 +50,12 @@ def check_amount(name: str, amount: object) -> None:
         raise ValueError(f"{name} must be finite and cannot be negative, but got {amount}.")
     if 0 < float(amount) < 1 / UNIT:
         raise ValueError(f"{name} cannot go beyond a precision of {1 / UNIT}, but got {amount}.")
+
+
+def check_gpus(name: str, amount: Any) -> None:
+    check_amount(name, amount)
+    if amount > 1 and amount % 1:
+        raise ValueError(f"{name} above 1 must be a whole number, but got {amount}.")
 
 
 def check_custom(name: str, resources: object) -> None:

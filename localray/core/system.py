@@ -107,6 +107,44 @@ def usable_memory(root: str = "/") -> int:
     return min(limits)
 
 
+def memory_use(root: str = "/") -> tuple[int, int]:
+    """The bytes in use and the limit, of the machine or of a cgroup, whichever is fuller.
+
+    Cache that the kernel can reclaim does not count, and shared pages count once.
+    """
+    if not LINUX:
+        import psutil
+
+        memory = psutil.virtual_memory()
+        return memory.total - memory.available, memory.total
+    machine = _read(f"{root}/proc/meminfo")
+    total = _field(machine, "MemTotal:") * 1024
+    uses = [(total - _field(machine, "MemAvailable:") * 1024, total)]
+    for group in _cgroups(root, "memory"):
+        limit = _read(f"{group}/memory.max") or _read(f"{group}/memory.limit_in_bytes")
+        if limit and limit[0].isdigit() and int(limit[0]) < total:
+            used = _read(f"{group}/memory.current") or _read(f"{group}/memory.usage_in_bytes")
+            stats = _read(f"{group}/memory.stat")
+            cache = sum(
+                _field(stats, f"total_{kind}") or _field(stats, kind)
+                for kind in ("active_file", "inactive_file")
+            )
+            uses += [(int(word) - cache, int(limit[0])) for word in used]
+    return max(uses, key=lambda use: use[0] / max(1, use[1]))
+
+
+def nvidia_models(root: str = "/") -> list[str]:
+    """A container sees all of its host's GPUs in /proc, but only its own in /dev."""
+    directory = f"{root}/proc/driver/nvidia/gpus"
+    models = []
+    for bus in sorted(os.listdir(directory)) if LINUX and os.path.isdir(directory) else ():
+        lines = (line.partition(":") for line in _read(f"{directory}/{bus}/information", "\n"))
+        facts = {key: value.strip() for key, _, value in lines}
+        if os.path.exists(f"{root}/dev/nvidia{facts.get('Device Minor')}"):
+            models.append(facts.get("Model", ""))
+    return models
+
+
 def free_shared_memory() -> int | None:
     """The bytes that shared memory has room for, where it has a limit of its own."""
     if not LINUX:
@@ -127,6 +165,10 @@ def _cgroups(root: str, controller: str) -> Iterator[str]:
             steps = path.split("/")
             for depth in range(len(steps), 0, -1):
                 yield mount + "/".join(steps[:depth])
+
+
+def _field(words: list[str], name: str) -> int:
+    return int(words[words.index(name) + 1]) if name in words else 0
 
 
 def _read(path: str, separator: str | None = None) -> list[str]:

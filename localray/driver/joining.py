@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
+import sys
 from typing import TYPE_CHECKING
 
-from localray.cluster import directories, processes
+from localray.cluster import processes
 from localray.core.ids import WorkerID
+from localray.core.text import printable
 from localray.rpc import sockets
 from localray.rpc.connection import Connection
-from localray.rpc.messages import JoinAsDriver, Welcome
+from localray.rpc.messages import JoinAsDriver, Message, Welcome
 from localray.rpc.reactor import Reactor
 from localray.rpc.specs import LOCAL_IP, JobSpec
 
@@ -25,26 +27,9 @@ def job_spec(namespace: str | None, env: str) -> JobSpec:
         directory = os.getcwdb()
     except FileNotFoundError:
         directory = b"/"  # It has been deleted.
-    return JobSpec(namespace, env, directory, list(map(os.fsencode, processes.import_path())))
-
-
-def find_cluster(address: str) -> tuple[int, bytes]:
-    """The port and directory of the cluster at an address."""
-    host, _, port = address.rpartition(":")
-    if not (host and port.isascii() and port.isdigit()):
-        raise ValueError(
-            f"The address {address!r} is malformed. Give 'local', 'auto' or 'HOST:PORT', such as "
-            "the ['address'] of what init() returned in another program."
-        )
-    if host not in (LOCAL_IP, "localhost"):
-        raise ConnectionError(
-            f"Cannot join {address}: localray runs on one machine. Use {LOCAL_IP}:PORT, or unset "
-            "RAY_ADDRESS to start a runtime here."
-        )
-    if directory := directories.find_port(int(port)):
-        return int(port), directory
-    raise ConnectionError(
-        f"No cluster of this user is running at {address}. To start a new one, call init('local')."
+    path = list(map(os.fsencode, processes.import_path()))
+    return JobSpec(
+        namespace, env, directory, path, os.getpid(), printable(" ".join(sys.orig_argv)[:500])
     )
 
 
@@ -60,14 +45,18 @@ def join(port: int, directory: bytes, job: JobSpec, wants_output: bool, timeout:
         raise ConnectionError(f"The cluster at {address} is not running.") from None
     reactor = Reactor()
     try:
-        control = Connection(reactor, sock)
+        early: list[Message] = []  # What comes in the same read as the welcome.
+        control = Connection(reactor, sock, early.append)
         id = os.urandom(WorkerID.size())
         welcome = _greet(reactor, control, JoinAsDriver(id, job, wants_output), timeout)
         if welcome is None:
             why = "ended" if control.closed else f"did not answer within {timeout:g} seconds"
             raise ConnectionError(control.error or f"The cluster at {address} {why}.")
-        context = Context(id, welcome.job_id, job, welcome.node, address, job.env)
+        context = Context(id, welcome.job_id, job, welcome.node, address, welcome.config, job.env)
         client = Client(reactor, control, context)
+        client.on_membership(welcome.living)
+        for message in early:
+            control.on_message(message)
     except BaseException:
         reactor.abandon()
         raise

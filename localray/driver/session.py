@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from localray.client import current
-from localray.cluster.launch import PrivateCluster
+from localray.cluster import discovery
+from localray.cluster.launch import Head
 from localray.cluster.node_spec import node_spec, writable_directory
 from localray.core import runtime_env as envs
 from localray.core.config import Config, load_config
@@ -73,7 +74,7 @@ def init(
         envs.check("runtime_env", runtime_env)
     if not isinstance(address, str | None):
         raise TypeError(f"address must be a str such as 'local', but got {address!r}.")
-    address = _resolve(address)
+    address, was_found = _resolve(address)
     job = joining.job_spec(namespace, envs.inherit(envs.EMPTY, runtime_env))
     wants_output = os.environ.get("RAY_LOG_TO_DRIVER") != "0"
     if log_to_driver is not None:
@@ -94,14 +95,14 @@ def init(
             raise RuntimeError(
                 "init() was called twice. Call shutdown() first, or pass ignore_reinit_error=True."
             )
-        config = load_config(_system_config)
+        # On one node a lost object is a lost driver, so lineage would only take up memory.
+        config = load_config(_system_config, lineage_pinning_enabled=False)
         if address == "local":
-            spill = object_spilling_directory or config.object_spilling_directory
-            client = _start(config, shape, spill, _temp_dir, job, wants_output)
+            client = _start(config, shape, object_spilling_directory, _temp_dir, job, wants_output)
         else:
             _refuse_node_options(address, {**shape, "_system_config": _system_config})
             timeout = config.raylet_start_wait_time_s
-            client = joining.join(*joining.find_cluster(address), job, wants_output, timeout)
+            client = joining.join(*discovery.find(address), job, wants_output, timeout)
         current.client, current.forked = client, False
         atexit.unregister(shutdown)
         atexit.register(shutdown)
@@ -112,6 +113,9 @@ def init(
     except (TypeError, ValueError) as error:
         shutdown()
         raise ValueError(f"Bad logging_level or logging_format: {error}.") from None
+    if was_found:
+        notice = f"Joined the cluster that `localray start` made, at {address}."
+        client.reactor.call_soon(client.console.notify, notice)
     if include_dashboard:
         client.reactor.call_soon(client.console.notify, "localray has no dashboard to include.")
     return _describe(client)
@@ -125,6 +129,7 @@ def shutdown(*, wait_for_processes: bool = False) -> None:
             return
         try:
             if not client.failure:
+                client.reactor.call_soon(client.history.flush)
                 client.ask_briefly(FlushOutput(client.context.job_id), _FLUSH_TIMEOUT)
         finally:
             current.client = None
@@ -153,16 +158,13 @@ def running() -> Client:
     raise RaySystemError("localray has not been started yet. Start it with init().")
 
 
-def _resolve(address: str | None) -> str:
-    if address in (None, "auto"):
-        found = os.environ.get("RAY_ADDRESS") or address or "local"
-        if found == "auto":
-            raise ConnectionError(
-                "Could not find any running cluster for the address 'auto'. Set RAY_ADDRESS to "
-                "one's address, or call init() to start a new one."
-            )
-        return found
-    return address or "local"
+def _resolve(address: str | None) -> tuple[str, bool]:
+    """The address to use, and whether it is one that the user did not ask for."""
+    address = address or os.environ.get("RAY_ADDRESS")
+    if address:
+        return discovery.resolve_auto() if address == "auto" else address, False
+    started = discovery.started_clusters()
+    return (started[0], True) if started else ("local", False)
 
 
 def _start(
@@ -177,7 +179,7 @@ def _start(
     spill = temp
     if spill_directory:
         spill = writable_directory("object_spilling_directory", spill_directory)
-    cluster = PrivateCluster(config, node_spec(**shape, spill_root=spill), keep_logs_in=temp)
+    cluster = Head(config, node_spec(config, **shape, spill_root=spill), keep_logs_in=temp)
     try:
         timeout = config.raylet_start_wait_time_s
         client = joining.join(cluster.port, cluster.directory, job, wants_output, timeout)
@@ -187,7 +189,6 @@ def _start(
             output = f"Its processes wrote:\n{last_words}" if last_words else "It wrote nothing."
             raise RaySystemError(f"The runtime failed to start. {error} {output}") from None
         raise
-    client.on_abandon.append(cluster.abandon)
     client.after_close.append(cluster.stop)
     return client
 

@@ -20,7 +20,10 @@ R = TypeVar("R")
 class Peer(Protocol):
     """All that a state machine knows of a connection."""
 
+    closed: bool
+
     def send(self, message: Message) -> None: ...
+    def close(self) -> None: ...
     def reply(self, request: Request[R], body: R) -> None: ...
     def hang_up(self) -> None: ...
     def request(
@@ -145,7 +148,7 @@ class Connection:
             if type(message) is not Response:
                 self.on_message(message)
             elif asked := self._requests.pop(message.token, None):
-                asked[1](msgspec.convert(message.body, _answer_type(asked[0])))
+                asked[1](read_answer(asked[0], message))
         return True
 
     def _flush(self) -> None:
@@ -180,6 +183,11 @@ class Connection:
                 if progress[-1] < len(rest):
                     return
             unsent.popleft()
+
+
+def read_answer(request: Any, response: Response) -> Any:
+    """The body of the response, as the type that this class of request declares."""
+    return msgspec.convert(response.body, _answer_type(request))
 
 
 @cache

@@ -12,6 +12,7 @@ from localray.core.resources import Amounts
 from localray.rpc.specs import (
     ActorSpec,
     CallOptions,
+    GroupSpec,
     JobSpec,
     Needs,
     NodeInfo,
@@ -77,6 +78,7 @@ class Run(Message):
     calls: list[Call]
     more: bool = False  # Whether the caller has further tasks waiting.
     expires: float = 0  # If set, no call here may start later than this.
+    last: bool = False  # End the lease after these, so that the next task is placed afresh.
 
 
 class Done(Message):
@@ -86,6 +88,8 @@ class Done(Message):
     values: list[Value]  # One failure stands for all results.
     seconds: float
     retry: bool = False  # The exception is one that `retry_exceptions` names.
+    blocked: bool = False  # It waited for other calls, so none should be sent behind its like.
+    exit_reason: str = ""  # Why the worker exits after this call, if it does.
 
 
 class LeaseEnded(Message):
@@ -93,6 +97,7 @@ class LeaseEnded(Message):
 
     lease: int
     retiring: bool = False
+    lingering: bool = False  # It cannot exit yet: tasks that it submitted are unfinished.
 
 
 # Joining
@@ -103,14 +108,16 @@ class Launch(Message):
 
     config: Config
     node: NodeSpec
-    port: int
+    port: int  # Control's, as is the directory.
     directory: bytes
+    detached: bool = False  # The cluster outlives its launcher.
 
 
 class Welcome(Record):
     job_id: bytes
     node: NodeInfo
     config: Config
+    living: list[bytes]
 
 
 class JoinAsDriver(Request[Welcome]):
@@ -145,6 +152,7 @@ class WantLeases(Message):
     needs: Needs
     depth: int
     name: str  # Of a waiting task, to explain a long wait.
+    retriable: bool
 
 
 class Withdraw(Message):
@@ -160,6 +168,14 @@ class Granted(Message):
     lease: int
     worker: bytes
     socket: bytes
+    node: bytes
+
+
+class Forfeited(Message):
+    """Control to caller: a lease was lost before it had a worker, at the cost of one attempt."""
+
+    lane: int
+    failure: Failure
 
 
 class Refused(Message):
@@ -201,6 +217,7 @@ class RenewWorkers(Request[None]):
 class Verdict(Record):
     failure: Failure
     lease: int  # The one that the worker had when it died, or 0.
+    counts: bool = False  # Against that lease's task, even if the worker had not read it.
 
 
 class AskVerdict(Request[Verdict]):
@@ -338,8 +355,51 @@ class AddBlob(Message):
     """Client to control, before it allocates. The client becomes a holder."""
 
     id: bytes
-    node: bytes
     size: int
+
+
+class Origin(Message):
+    """Client to control: what it knows of how a blob came to be."""
+
+    blob: bytes
+    object: bytes
+    site: str
+    can_rebuild: bool
+
+
+class Whereabouts(Record):
+    nodes: list[bytes]
+    replacement: Value | None = None  # If no copy is left: the rebuilt value, or the loss.
+
+
+class Recover(Request[Whereabouts]):
+    """Client to control. For a lost blob, the answer waits for its task to run again."""
+
+    blob: bytes
+
+
+class FindCopies(Request[list[list[bytes]]]):
+    """Client to control: the nodes that have each blob now."""
+
+    blobs: list[bytes]
+
+
+class Rebuild(Message):
+    """Control to the client that can. It answers with a Resolve for the blob's id."""
+
+    blob: bytes
+
+
+class ForgetLineage(Message):
+    """Control to the client that could have rebuilt a blob, when the blob is freed."""
+
+    blob: bytes
+
+
+class LoseBlob(Request[None]):
+    """Client to control, as a fault: delete every copy."""
+
+    blob: bytes
 
 
 class Hold(Message):
@@ -405,10 +465,12 @@ class Seal(Message):
     id: bytes
 
 
-class Pin(Request[Place | Failure]):
-    """The blob stays where it is until Unpin, or until the client is gone."""
+class Pin(Request[Place | Failure | None]):
+    """The blob stays put until Unpin or the client's end. The answer is None if no node has it."""
 
     id: bytes
+    size: int
+    may_pull: bool = True  # From another node.
 
 
 class Unpin(Message):
@@ -417,6 +479,18 @@ class Unpin(Message):
 
 class DescribeStore(Request[str]):
     """For the message of a write that found the disk full."""
+
+
+class Locate(Request[list[NodeInfo]]):
+    """Daemon to control: the living nodes that have a blob."""
+
+    id: bytes
+
+
+class AddCopy(Message):
+    """Daemon to control, when it has pulled a blob."""
+
+    id: bytes
 
 
 class Free(Message):
@@ -478,13 +552,158 @@ class Notice(Message):
     text: str
 
 
-# Questions about the cluster
+# Placement groups
+
+
+class GroupStatus(Record):
+    spec: GroupSpec
+    job: bytes
+    state: str
+    nodes: list[bytes]  # For each bundle. Empty for one that is not placed.
+    scheduling_state: str
+    attempts: int
+    latency: float  # Seconds from the request to the reservation, or 0 until then.
+
+
+class CreateGroup(Request[bool]):
+    """Client to control. The answer is False if the name is taken."""
+
+    spec: GroupSpec
+
+
+class AwaitGroup(Request[bool]):
+    """Client to control. Answered once every bundle is reserved, or with False if never."""
+
+    group: bytes
+
+
+class RemoveGroup(Request[None]):
+    group: bytes
+
+
+class FindGroup(Request[GroupSpec | None]):
+    name: str
+
+
+class ListGroups(Request[list[GroupStatus]]):
+    group: bytes = b""  # Only this one.
+
+
+# Nodes
+
+
+class Heartbeat(Message):
+    """Daemon to control."""
+
+
+class Leaving(Message):
+    """Daemon to control: its coming end is meant."""
+
+
+class StopNode(Message):
+    """Anyone to a daemon. The connection closes when the node has ended."""
+
+    graceful: bool
+
+
+class MemoryPressure(Message):
+    """Daemon to control, for as long as its machine or container is nearly full."""
+
+    used: int
+    limit: int
+
+
+class Membership(Message):
+    """Control to clients and daemons, when they join and when the living nodes change."""
+
+    nodes: list[bytes]
 
 
 class NodeStatus(Record):
     info: NodeInfo
     available: Amounts
+    is_head: bool
+
+
+# Requests to control that need no joining, so that tools can make them too
 
 
 class ListNodes(Request[list[NodeStatus]]):
     pass
+
+
+class AwaitNode(Request[NodeInfo]):
+    """Answered once the node has joined, or if `dead`, once it is known to be dead."""
+
+    node: bytes
+    dead: bool = False
+
+
+class StopNodes(Request[None]):
+    """End these nodes in good order. Those that are dead or unknown are passed over."""
+
+    nodes: list[bytes]
+    reason: str
+
+
+class StopCluster(Message):
+    """The connection closes when control has cleaned up."""
+
+
+class KeyValueGet(Request[bytes | None]):
+    namespace: bytes
+    key: bytes
+
+
+class KeyValuePut(Request[bool]):
+    """The answer says whether the key existed."""
+
+    namespace: bytes
+    key: bytes
+    value: bytes
+    overwrite: bool
+
+
+class KeyValueDelete(Request[int]):
+    namespace: bytes
+    key: bytes
+    as_prefix: bool
+
+
+class KeyValueList(Request[list[bytes]]):
+    namespace: bytes
+    prefix: bytes
+
+
+class SubscribeToErrors(Request[None]):
+    """From the answer on, this connection gets each ClusterError."""
+
+
+class ClusterError(Message):
+    kind: str
+    text: str
+    time: float
+
+
+class SetDelay(Request[None]):
+    """A fault: control holds back each message of this type, and those behind it."""
+
+    kind: str
+    seconds: float
+
+
+class Inspect(Request[list[dict[str, Any]]]):
+    """Rows about "actors", "workers", "jobs", "objects" or "pending" demands."""
+
+    kind: str
+
+
+class ListTasks(Request[list[bytes]]):
+    """To control, which asks each client in turn. Each item is an encoded list of TaskRecords."""
+
+
+class TaskHistory(Message):
+    """Client to control, now and then: an encoded list of the TaskRecords of ended attempts."""
+
+    records: bytes
+    count: int

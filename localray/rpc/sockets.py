@@ -58,6 +58,13 @@ def connect(path: bytes) -> socket.socket:
     return sock
 
 
+def already_closed() -> socket.socket:
+    """A socket whose peer is gone."""
+    sock, peer = socket.socketpair()
+    peer.close()
+    return sock
+
+
 def receive_descriptors(sock: socket.socket, size: int, most: int) -> tuple[bytes, list[int]]:
     data, descriptors, _, _ = socket.recv_fds(sock, size, most)
     for descriptor in descriptors:

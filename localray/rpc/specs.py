@@ -3,13 +3,32 @@
 Paths are bytes, since the wire cannot carry every `str` that names a file.
 """
 
+from typing import Literal
+
 from msgspec import Struct
 
 from localray.core.config import Config
+from localray.core.labels import Rules
 from localray.core.resources import Amounts
-from localray.rpc.values import Payload, Record
+from localray.rpc.values import Failure, Payload, Record
 
 LOCAL_IP = "127.0.0.1"
+
+
+class Placement(Struct, frozen=True, array_like=True, gc=False):
+    """Where a task or an actor may run. The default is anywhere."""
+
+    group: bytes = b""
+    bundle: int = -1  # Any.
+    captures: bool = False  # What it submits goes into the group too.
+    node: bytes = b""
+    insistence: Literal["hard", "soft", "wish"] = "wish"  # "soft" waits while the node could do.
+    spread: bool = False
+    labels: Rules = ()
+    preferred_labels: Rules = ()
+
+
+ANYWHERE = Placement()
 
 
 class Needs(Struct, frozen=True, array_like=True, gc=False):
@@ -17,6 +36,16 @@ class Needs(Struct, frozen=True, array_like=True, gc=False):
 
     resources: Amounts
     env: str
+    placement: Placement = ANYWHERE
+
+
+class GroupSpec(Record):
+    id: bytes
+    bundles: list[Amounts]
+    labels: list[Rules]  # For each bundle.
+    strategy: str
+    name: str
+    detached: bool
 
 
 class JobSpec(Record):
@@ -24,12 +53,19 @@ class JobSpec(Record):
     env: str
     directory: bytes
     import_path: list[bytes]
+    pid: int
+    entrypoint: str
+
+
+JOBS = b"jobs"  # The namespace of the key-value store that holds each job's spec, by its id.
 
 
 class NodeSpec(Record):
     """What to start a node with."""
 
+    id: bytes
     resources: Amounts
+    gpus: list[str]
     labels: dict[str, str]
     store_capacity: int
     spill_root: bytes
@@ -47,6 +83,8 @@ class NodeInfo(Record):
     pid: int  # Of the daemon, which leads the node's session and process group.
     directory: bytes  # Holds its sockets.
     resources: Amounts
+    gpus: list[str]
+    gpus_are_named: bool  # By CUDA_VISIBLE_DEVICES.
     labels: dict[str, str]
     death: str = ""  # Why it is dead, if it is.
 
@@ -56,7 +94,7 @@ class WorkerSpec(Record):
 
     id: bytes
     job_id: bytes
-    job: JobSpec
+    directory: bytes
     node: NodeInfo
     cluster_address: str
     control_socket: bytes
@@ -64,6 +102,7 @@ class WorkerSpec(Record):
     config: Config
     env: str
     threads: int
+    gpus: tuple[str, ...]
 
 
 class CallOptions(Record):
@@ -92,3 +131,28 @@ class ActorSpec(Record):
     max_restarts: int
     is_async: bool
     concurrency: dict[str, int]  # By group. The default group is "".
+
+
+class TaskLabel(Record):
+    """What the history says of all calls that share a plan."""
+
+    name: str
+    function: str
+    needs: Needs | None = None  # A task's.
+    actor: bytes = b""
+
+
+class TaskRecord(Record):
+    """One attempt of one call. Times are seconds since the epoch."""
+
+    id: bytes
+    label: TaskLabel
+    state: str
+    attempt: int
+    parent: bytes
+    submitted: float
+    worker: bytes = b""
+    ended: float = 0
+    seconds: float = 0
+    failure: Failure | None = None
+    exit_reason: str = ""  # Of its worker, if that exited right after.

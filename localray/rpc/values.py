@@ -17,6 +17,7 @@ class Blob(Record):
 
     id: bytes
     sizes: tuple[int, ...]  # Of the pickle, then of each of its out-of-band buffers.
+    node: bytes  # One that had a copy. Only a hint, for placing tasks near it.
 
 
 class Packed(Record, tag=0):
@@ -48,6 +49,10 @@ def contents(value: Value | None) -> tuple[bytes, ...]:
     if not isinstance(value, Packed):
         return ()
     return value.refs if value.blob is None else (*value.refs, value.blob.id)
+
+
+def blob_of(value: Value | None) -> Blob | None:
+    return value.blob if isinstance(value, Packed) else None
 
 
 def inline_size(value: Value | None) -> int:

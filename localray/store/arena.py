@@ -1,6 +1,7 @@
 """The arena's memory, and the layout of a blob in it or in a file."""
 
 import ctypes
+import errno
 import mmap
 import os
 import sys
@@ -11,6 +12,8 @@ from typing import Any
 from localray.core import system
 from localray.rpc import sockets
 from localray.rpc.messages import Place
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM)
 
 _ALIGNMENT = 64  # Enough for any vector instruction, and what Arrow asks for.
 _LONG_COPY = 2**20
@@ -67,8 +70,9 @@ class Arena:
         self.memory = memoryview(mmap.mmap(fd, 0))
 
     @classmethod
-    def of_node(cls, directory: bytes) -> "Arena":
+    def of_node(cls, directory: bytes, timeout: float | None = None) -> "Arena":
         with sockets.connect(sockets.arena_socket(directory)) as sock:
+            sock.settimeout(timeout)
             _, descriptors = sockets.receive_descriptors(sock, 1, 1)
         if not descriptors:
             raise ConnectionError("The node did not hand over its object store.")
@@ -133,7 +137,9 @@ def _copy(target: memoryview, source: bytes | memoryview) -> None:
     if numpy and len(source) >= _LONG_COPY:  # It lets other threads run meanwhile.
         numpy.copyto(numpy.frombuffer(target, "u1"), numpy.frombuffer(source, "u1"))
     else:
-        target[:] = source
+        pieces = memoryview(source)
+        for start in range(0, len(source), _LONG_COPY):  # So does this, between pieces.
+            target[start : start + _LONG_COPY] = pieces[start : start + _LONG_COPY]
 
 
 _libc = ctypes.CDLL(None)

@@ -29,8 +29,8 @@ class Disk(Protocol):
 class Reader:
     """A process that uses the store."""
 
-    def __init__(self) -> None:
-        self.name = ""
+    def __init__(self, name: str = "") -> None:
+        self.name = name
         self.pins: Counter[bytes] = Counter()
         self.gone = False
 

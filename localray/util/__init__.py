@@ -3,32 +3,38 @@
 from typing import TYPE_CHECKING
 
 from localray.core.lazy import lazy_attribute
+from localray.overview import get_node_ip_address, list_named_actors, renew_workers
 
-if TYPE_CHECKING:
-    from localray.overview import get_node_ip_address, list_named_actors, renew_workers
-    from localray.util.serialization import (
-        deregister_serializer,
-        inspect_serializability,
-        register_serializer,
-    )
-else:
+# Imported here, once, so that `placement_group` is the function and never the module.
+from localray.util.placement_group import (
+    get_current_placement_group,
+    get_placement_group,
+    placement_group,
+    placement_group_table,
+    remove_placement_group,
+)
+from localray.util.serialization import (
+    deregister_serializer,
+    inspect_serializability,
+    register_serializer,
+)
+
+if not TYPE_CHECKING:
 
     def __getattr__(name):
-        return lazy_attribute(__name__, name, _SOURCES, "serialization")
+        return lazy_attribute(__name__, name, {}, "scheduling_strategies state")
 
-
-_SOURCES = {
-    "localray.overview": "get_node_ip_address list_named_actors renew_workers",
-    "localray.util.serialization": (
-        "deregister_serializer inspect_serializability register_serializer"
-    ),
-}
 
 __all__ = [
     "deregister_serializer",
+    "get_current_placement_group",
     "get_node_ip_address",
+    "get_placement_group",
     "inspect_serializability",
     "list_named_actors",
+    "placement_group",
+    "placement_group_table",
     "register_serializer",
+    "remove_placement_group",
     "renew_workers",
 ]

@@ -79,7 +79,7 @@ class Executor:
         return done
 
     def cancelled(self, call: Call) -> Done:
-        return Done(call.id, [errors.cancelled(call.id)], seconds=1)
+        return Done(call.id, [errors.cancelled(call.id)], seconds=0, blocked=True)
 
     def _on_interrupt(self, request: Interrupt) -> bool:
         """On the reactor's thread. It marks first and looks second; a call does the reverse."""

@@ -1,10 +1,14 @@
 """A worker's life: join, serve tasks or one actor, and exit."""
 
 import atexit
+import importlib
 import os
+import pickle
 import signal
 import sys
-from typing import NoReturn
+from typing import Any, NoReturn
+
+import msgspec
 
 from localray.client import current
 from localray.client.client import Client
@@ -12,9 +16,9 @@ from localray.client.context import Context
 from localray.core import runtime_env
 from localray.rpc import sockets
 from localray.rpc.connection import Connection
-from localray.rpc.messages import BecomeActor, JoinAsWorker, Message
+from localray.rpc.messages import BecomeActor, JoinAsWorker, KeyValueGet, Message, Response
 from localray.rpc.reactor import Reactor
-from localray.rpc.specs import WorkerSpec
+from localray.rpc.specs import JOBS, JobSpec, WorkerSpec
 from localray.worker.actor import ActorServer
 from localray.worker.execution import Executor
 from localray.worker.mailbox import Mailbox
@@ -25,12 +29,19 @@ _EXIT_TIMEOUT = 30  # Seconds for exit hooks.
 
 
 def run_worker(spec: WorkerSpec) -> NoReturn:
-    _enter_job(spec)
     label = Label()
     mailbox = Mailbox(spec.socket, sockets.connect(spec.control_socket))
-    client = current.client = _join(spec)
+    job = _read_job(spec, mailbox)
+    extra = runtime_env.variables(spec.env).get("PYTHONPATH", "").split(os.pathsep)
+    sys.path[:] = [*filter(None, extra), *map(os.fsdecode, job.import_path)]
+    sys.path_importer_cache.clear()  # The template's view of these directories may be old.
+
+    client = current.client = _join(spec, job)
     client.on_abandon.append(mailbox.abandon)
     executor = Executor(client)
+    if hook := runtime_env.parse(spec.env).get(runtime_env.HOOK):
+        label.set(runtime_env.HOOK)
+        _load_hook(hook)()
     mailbox.orders.send((JoinAsWorker(spec.id, for_orders=True),))
 
     orders: list[Message] = []
@@ -47,22 +58,29 @@ def run_worker(spec: WorkerSpec) -> NoReturn:
     _exit(client, mailbox, code)
 
 
-def _enter_job(spec: WorkerSpec) -> None:
-    try:
-        os.chdir(spec.job.directory)
-    except OSError as error:
-        print(f"Cannot enter the driver's directory: {error}", file=sys.stderr)
-    extra = runtime_env.variables(spec.env).get("PYTHONPATH", "").split(os.pathsep)
-    sys.path[:] = [*filter(None, extra), *map(os.fsdecode, spec.job.import_path)]
-    sys.path_importer_cache.clear()  # The template's view of these directories may be old.
+def _read_job(spec: WorkerSpec, mailbox: Mailbox) -> JobSpec:
+    mailbox.orders.send((KeyValueGet(JOBS, spec.job_id),))
+    answer = mailbox.orders.receive()
+    if not isinstance(answer, Response):
+        os._exit(1)  # The cluster is gone.
+    return msgspec.msgpack.decode(answer.body, type=JobSpec)
 
 
-def _join(spec: WorkerSpec) -> Client:
+def _load_hook(hook: str) -> Any:
+    if hook.startswith(runtime_env.PICKLED):
+        return pickle.loads(bytes.fromhex(hook.removeprefix(runtime_env.PICKLED)))
+    module, _, name = hook.rpartition(".")
+    return getattr(importlib.import_module(module), name)
+
+
+def _join(spec: WorkerSpec, job: JobSpec) -> Client:
     reactor = Reactor()
     control = Connection(reactor, sockets.connect(spec.control_socket))
     control.send(JoinAsWorker(spec.id, for_orders=False))
-    context = Context(spec.id, spec.job_id, spec.job, spec.node, spec.cluster_address, spec.env)
-    context.is_worker = True
+    context = Context(
+        spec.id, spec.job_id, job, spec.node, spec.cluster_address, spec.config, spec.env
+    )
+    context.is_worker, context.gpus = True, spec.gpus
     client = Client(reactor, control, context)
     client.on_lost = lambda: os._exit(1)
     client.start()
@@ -78,6 +96,7 @@ def _exit(client: Client, mailbox: Mailbox, code: object) -> NoReturn:
         signal.alarm(_EXIT_TIMEOUT)
         atexit._run_exitfuncs()
         if client is current.client:  # Not so in a child that user code has forked.
+            client.reactor.call_soon(client.history.flush)
             client.objects.confirm()  # Values that others wait for must reach control.
             mailbox.finish_writing(_EXIT_TIMEOUT)
         sys.stdout.flush()

@@ -17,7 +17,6 @@ _IDLE = 0.02  # Seconds that a lease outlasts its last task.
 _AWAITING = 0.5  # The same, when the caller has said that more is coming.
 _SLICE = 0.05  # How long a busy lease runs before it gives way to a recall.
 _LINGER_CHECK = 0.05
-_BLOCKED = 1.0  # Reported as the length of a task that waited, so that none is sent behind it.
 
 
 class _Function:
@@ -62,9 +61,11 @@ class TaskServer:
         while not self._retiring:
             self._step(max(0, self._lease.idle_until - now()) if self._lease else None)
         # Others may be waiting for tasks that were submitted here.
-        self._client.objects.confirm()
-        while self._client.tasks.unfinished:
+        while self._has_own_tasks():
             self._step(_LINGER_CHECK)
+
+    def _has_own_tasks(self) -> bool:
+        return bool(self._client.block(lambda answer: answer(len(self._client.tasks.unfinished))))
 
     def _step(self, timeout: float | None) -> None:
         for channel, messages in self._mailbox.receive(timeout):
@@ -130,9 +131,10 @@ class TaskServer:
             function.calls += 1
             if options and 0 < options.max_calls <= function.calls:
                 self._retiring = True
-            if context.has_blocked or self._retiring:
+                done.exit_reason = f"worker reached max_calls={options.max_calls} for this method."
+            if context.has_blocked or self._retiring or run.last:
                 # Its CPUs may have been lent. Control decides afresh who runs next.
-                done.seconds = _BLOCKED
+                done.blocked = context.has_blocked
                 self._end_lease(done)
                 return
             if not channel.reply((done,)):
@@ -144,7 +146,7 @@ class TaskServer:
         lease, self._lease = self._lease, None
         assert lease
         self._context.lease = 0
-        ended = m.LeaseEnded(lease.id, self._retiring)
+        ended = m.LeaseEnded(lease.id, self._retiring, self._retiring and self._has_own_tasks())
         if lease.channel:  # First: once control knows, a crash counts against none of its tasks.
             lease.channel.reply((*last, ended))
         self._mailbox.orders.send((ended,))

@@ -20,7 +20,7 @@ from localray.rpc.values import Failure, Value, contents
 
 _EXIT_TIMEOUT = 30  # Seconds for destructors and exit hooks.
 
-_EPITAPHS_KEPT = 10_000
+_BURIED_KEPT = 10_000
 _UNKNOWN = Failure("ActorDiedError", "It might be dead or it's from a different cluster.")
 
 State = Enum("State", "PENDING ALIVE RESTARTING DEAD")
@@ -30,12 +30,15 @@ class Actor(Demand):
     is_actor = True
 
     def __init__(self, actors: Actors, spec: ActorSpec, owner: Client) -> None:
-        super().__init__(owner.job, spec.needs, spec.depth, spec.class_name)
+        super().__init__(owner, spec.needs, spec.depth, spec.class_name)
         self.spec = spec
         self.state = State.PENDING
         self.owner: Client | Job | None = None  # It dies with this. A detached actor has none.
         self.inputs: dict[bytes, Value] = {}
         self.worker: Worker | None = None
+        self.last_worker: Worker | None = None
+        self.was_constructed = False
+        self.retriable = spec.max_restarts != 0
         self.restarts = 0
         self.failure: Failure | None = None  # What calls get, while it is dead or restarting.
         self.ending = ""  # Why its next exit is its last.
@@ -44,7 +47,7 @@ class Actor(Demand):
         self._actors = actors
 
     def on_staffed(self, lease: Lease, worker: Worker) -> None:
-        self.worker = worker
+        self.worker = self.last_worker = worker
         inputs = tuple(self.inputs[id] for id in self.spec.inputs)
         worker.order(BecomeActor(lease.id, self.spec, inputs, self.restarts))
 
@@ -53,6 +56,21 @@ class Actor(Demand):
 
     def on_refused(self, failure: Failure) -> None:
         self._actors.end(self, failure)
+
+    def on_forfeited(self, failure: Failure) -> None:
+        self._actors.scheduler.want(self, 1)  # It had not started, so this is no restart.
+
+    def on_evicted(self, because: str) -> None:
+        failure = self.died(f"{because}.")
+        if self.last_worker is None:
+            failure = Failure("ActorPlacementGroupRemoved", f"The actor cannot start: {because}.")
+        self._actors.end(self, failure)
+
+    def is_living(self) -> bool:
+        return self.state is not State.DEAD
+
+    def has_inputs(self) -> bool:
+        return len(self.inputs) == len(set(self.spec.inputs))
 
     def can_restart(self) -> bool:
         return not (self.ending or self.unreachable) and self.restarts != self.spec.max_restarts
@@ -70,7 +88,7 @@ class Actor(Demand):
             "class_name": spec.class_name,
             "actor_id": spec.id.hex(),
             "name": spec.name,
-            "pid": self.worker and self.worker.pid,
+            "pid": self.last_worker and self.last_worker.pid,
         }
         lines = "".join(f"\t{key}: {value}\n" for key, value in facts.items() if value)
         return Failure("ActorDiedError", f"{lines}The actor is dead because {because}")
@@ -78,11 +96,11 @@ class Actor(Demand):
 
 class Actors:
     def __init__(self, scheduler: Scheduler, workers: Workers, directory: Directory) -> None:
-        self._scheduler = scheduler
+        self.scheduler = scheduler
         self._workers = workers
         self._directory = directory
         self._actors: dict[bytes, Actor] = {}  # A dead one stays while there are handles to it.
-        self._epitaphs: OrderedDict[bytes, Failure] = OrderedDict()  # Then only this does.
+        self._buried: OrderedDict[bytes, Actor] = OrderedDict()  # And then here, for a while.
         self._named: dict[tuple[str, str], Actor] = {}
         self._owned: dict[Client | Job, set[Actor]] = {}
 
@@ -102,12 +120,15 @@ class Actors:
         for id in set(spec.inputs):
             self._directory.watch(id, partial(self._on_input, actor, id))
         if not spec.inputs:
-            self._scheduler.want(actor, 1)
+            self.scheduler.want(actor, 1)
         return None
 
     def find(self, namespace: str, name: str) -> NamedActor | None:
         actor = self._named.get((namespace, name))
         return NamedActor(actor.spec.id, actor.spec.interface) if actor else None
+
+    def known(self) -> list[Actor]:
+        return [*self._buried.values(), *self._actors.values()]
 
     def names(self) -> list[tuple[str, str]]:
         return list(self._named)
@@ -121,7 +142,8 @@ class Actors:
         elif actor:
             actor.watchers.discard(client)
         elif wanted:
-            client.send(ActorDown(id, self._epitaphs.get(id, _UNKNOWN), restarting=False))
+            buried = self._buried.get(id)
+            client.send((buried and buried.news()) or ActorDown(id, _UNKNOWN, restarting=False))
 
     def kill(self, id: bytes, no_restart: bool, done: Callable[[], object]) -> None:
         actor = self._actors.get(id)
@@ -140,7 +162,7 @@ class Actors:
             self._directory.hold(actor.spec.id, contents(error))
             self.end(actor, Failure("ActorDiedError", "", cause=error), gently=True)
             return
-        actor.failure = None
+        actor.failure, actor.was_constructed = None, True
         self._change(actor, State.ALIVE)
         if actor.unreachable:
             self._on_unreachable(actor)
@@ -159,12 +181,13 @@ class Actors:
             return
         if not actor.can_restart():
             because = actor.ending or f"its worker process has died. {failure.message}"
-            self.end(actor, actor.died(because))
+            is_memory = failure.kind == "OutOfMemoryError"
+            self.end(actor, failure if is_memory else actor.died(because))
             return
         actor.restarts += 1
         actor.failure = Failure("ActorUnavailableError", f"It is restarting. {failure.message}")
         self._change(actor, State.RESTARTING)
-        self._scheduler.want(actor, 1)
+        self.scheduler.want(actor, 1)
 
     def on_owner_gone(self, owner: Client | Job, heir: Job | None = None) -> None:
         for actor in list(self._owned.get(owner, ())):
@@ -181,7 +204,7 @@ class Actors:
         self._change(actor, State.DEAD)
         self._free_name(actor)
         self._set_owner(actor, None)
-        self._scheduler.withdraw(actor)
+        self.scheduler.withdraw(actor)
         for lease in [lease for lease in actor.leases if not lease.worker]:
             self._workers.cancel(lease)
         if actor.worker and gently:
@@ -196,8 +219,8 @@ class Actors:
 
     def _on_input(self, actor: Actor, id: bytes, value: Value) -> None:
         actor.inputs[id] = value
-        if actor.state is State.PENDING and len(actor.inputs) == len(set(actor.spec.inputs)):
-            self._scheduler.want(actor, 1)
+        if actor.state is State.PENDING and actor.has_inputs():
+            self.scheduler.want(actor, 1)
 
     def _on_unreachable(self, actor: Actor) -> None:
         """Every call holds a handle until it is answered, so none is unfinished."""
@@ -209,10 +232,13 @@ class Actors:
             self.end(actor, actor.died("all references to the actor were removed."), gently=True)
 
     def _bury(self, actor: Actor) -> None:
-        if self._actors.pop(actor.spec.id, None) and actor.failure:
-            self._epitaphs[actor.spec.id] = actor.failure
-            if len(self._epitaphs) > _EPITAPHS_KEPT:
-                self._epitaphs.popitem(last=False)
+        if self._actors.pop(actor.spec.id, None):
+            actor.spec.cls = actor.spec.args = actor.spec.interface = b""
+            actor.inputs.clear()
+            actor.watchers.clear()
+            self._buried[actor.spec.id] = actor
+            if len(self._buried) > _BURIED_KEPT:
+                self._buried.popitem(last=False)
 
     def _change(self, actor: Actor, state: State) -> None:
         actor.state = state

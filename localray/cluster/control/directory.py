@@ -72,6 +72,17 @@ class Directory:
         record = self._records.get(id)
         return record.submitter if record else None
 
+    def clients_holding(self, id: bytes) -> set[Client]:
+        """Directly, or through the objects that contain it."""
+        ids, clients = [id], set()
+        for held in ids:
+            for holder in self._records[held].holders:
+                if isinstance(holder, Client):
+                    clients.add(holder)
+                elif isinstance(holder, bytes) and holder not in ids:
+                    ids.append(holder)
+        return clients
+
     def hold(self, holder: Hashable, ids: Iterable[bytes]) -> None:
         for id in ids:
             if record := self._records.get(id):

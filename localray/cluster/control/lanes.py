@@ -3,7 +3,15 @@
 from localray.cluster.control.records import Client, Demand, Lease, Worker
 from localray.cluster.control.scheduler import Scheduler
 from localray.cluster.control.workers import Workers
-from localray.rpc.messages import Granted, Leased, Recall, Refused, WantLeases, WorkerLost
+from localray.rpc.messages import (
+    Forfeited,
+    Granted,
+    Leased,
+    Recall,
+    Refused,
+    WantLeases,
+    WorkerLost,
+)
 from localray.rpc.values import Failure
 
 _ORPHAN_GRACE = 0.1  # Seconds for an idle worker to end a dead caller's lease by itself.
@@ -11,7 +19,7 @@ _ORPHAN_GRACE = 0.1  # Seconds for an idle worker to end a dead caller's lease b
 
 class _Lane(Demand):
     def __init__(self, caller: Client, wish: WantLeases, lanes: "Lanes") -> None:
-        super().__init__(caller.job, wish.needs, wish.depth, wish.name)
+        super().__init__(caller, wish.needs, wish.depth, wish.name)
         self.id = wish.lane
         self.caller = caller
         self._lanes = lanes
@@ -20,10 +28,13 @@ class _Lane(Demand):
         worker.order(Leased(lease.id, self.needs, self.depth))
         if lease.recalled_at is not None:
             worker.order(Recall(lease.id))
-        self.caller.send(Granted(self.id, lease.id, worker.id, worker.socket))
+        self.caller.send(Granted(self.id, lease.id, worker.id, worker.socket, worker.node.id))
 
     def on_lost(self, worker: Worker, failure: Failure) -> None:
         self.caller.send(WorkerLost(worker.id))
+
+    def on_forfeited(self, failure: Failure) -> None:
+        self.caller.send(Forfeited(self.id, failure))
 
     def on_refused(self, failure: Failure) -> None:
         self._lanes.withdraw(self.caller, self.id)
@@ -40,8 +51,9 @@ class Lanes:
         lanes = self._lanes.setdefault(caller, {})
         if wish.lane not in lanes:
             lanes[wish.lane] = _Lane(caller, wish, self)
-        lanes[wish.lane].name = wish.name
-        self._scheduler.want(lanes[wish.lane], wish.count)
+        lane = lanes[wish.lane]
+        lane.name, lane.retriable = wish.name, wish.retriable
+        self._scheduler.want(lane, wish.count)
 
     def withdraw(self, caller: Client, id: int) -> None:
         if lane := self._lanes.get(caller, {}).get(id):

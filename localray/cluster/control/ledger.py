@@ -1,16 +1,32 @@
-"""The books of one set of resources."""
+"""The books of one set of resources: a node's, or a bundle's."""
+
+from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 
-from localray.core.resources import Amounts
+from localray.core.resources import CPU, GPU, UNIT, Amounts, amount_of
+
+Shares = dict[str, int]  # GPU devices, and how much of each.
 
 
 class Ledger:
-    def __init__(self, total: Amounts) -> None:
+    def __init__(self, total: Amounts, gpus: Mapping[str, int]) -> None:
         self.total = dict(total)
         # Negative while a task that lent its CPUs is running again beside the borrower.
         self.available = dict(total)
-        self.lasting: Counter[str] = Counter()  # Held by actors, so no recall brings it back.
+        self.lasting: Counter[str] = Counter()  # Held by actors and bundles: no recall frees it.
+        self._all_gpus = dict(gpus)
+        self._free_gpus = dict(gpus)
+
+    def copy(self, *, emptied: bool = False) -> Ledger:
+        """A copy to try placements on."""
+        amounts = self.total if emptied else self.available
+        return Ledger(tuple(amounts.items()), self._all_gpus if emptied else self._free_gpus)
+
+    def load(self) -> float:
+        cpus = self.total.get(CPU)
+        return 1 - self.available[CPU] / cpus if cpus else 1
 
     def could_ever_fit(self, amounts: Amounts) -> bool:
         return all(self.total.get(name, 0) >= amount for name, amount in amounts)
@@ -20,16 +36,33 @@ class Ledger:
         return all(total.get(name, 0) - lasting[name] >= amount for name, amount in amounts)
 
     def fits(self, amounts: Amounts) -> bool:
-        return all(self.available.get(name, 0) >= amount for name, amount in amounts)
+        for name, amount in amounts:
+            if self.available.get(name, 0) < amount or (name == GPU and not self._pick(amount)):
+                return False
+        return True
 
-    def take(self, amounts: Amounts, *, lasting: bool) -> None:
-        self._book(amounts, 1, lasting)
+    def take(self, amounts: Amounts, *, lasting: bool) -> Shares:
+        self.book(amounts, 1, lasting=lasting)
+        wanted = amount_of(GPU, amounts)
+        shares = self._pick(wanted) if wanted else {}
+        for device, share in shares.items():
+            self._free_gpus[device] -= share
+        return shares
 
-    def give_back(self, amounts: Amounts, *, lasting: bool) -> None:
-        self._book(amounts, -1, lasting)
+    def give_back(self, amounts: Amounts, shares: Shares, *, lasting: bool) -> None:
+        self.book(amounts, -1, lasting=lasting)
+        for device, share in shares.items():
+            self._free_gpus[device] += share
 
-    def _book(self, amounts: Amounts, sign: int, lasting: bool) -> None:
+    def book(self, amounts: Amounts, sign: int, *, lasting: bool) -> None:
         for name, amount in amounts:
             self.available[name] -= sign * amount
             if lasting:
                 self.lasting[name] += sign * amount
+
+    def _pick(self, amount: int) -> Shares:
+        """Whole free devices, or for a fraction the fullest one with room. Empty if none fit."""
+        share, count = min(amount, UNIT), -(-amount // UNIT)
+        free = self._free_gpus
+        devices = sorted((d for d in free if free[d] >= share), key=free.__getitem__)[:count]
+        return dict.fromkeys(devices, share) if len(devices) == count else {}

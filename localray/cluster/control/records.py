@@ -1,23 +1,26 @@
-"""What control knows of each job, client, node, worker and lease."""
+"""What control knows of each job, client, node, worker, lease and placement group."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
-from localray.cluster.control.ledger import Ledger
-from localray.core.resources import CPU, Amounts
+from localray.cluster.control.ledger import Ledger, Shares
+from localray.core.resources import CPU, UNIT, Amounts
 from localray.rpc.connection import Peer
-from localray.rpc.messages import Message, Notice
-from localray.rpc.specs import JobSpec, Needs, NodeInfo
+from localray.rpc.messages import JoinAsDriver, Message, Notice, Verdict
+from localray.rpc.specs import GroupSpec, Needs, NodeInfo
 from localray.rpc.values import Failure
 
 
 class Job:
-    def __init__(self, id: bytes, spec: JobSpec, driver: Peer, wants_output: bool) -> None:
+    def __init__(self, id: bytes, hello: JoinAsDriver, driver: Peer, node: Node) -> None:
         self.id = id
-        self.spec = spec
+        self.spec = hello.job
         self.driver: Peer | None = driver
-        self.wants_output = wants_output
+        self.driver_id = hello.id
+        self.node = node
+        self.wants_output = hello.wants_output
         self.generation = 0  # A worker of an earlier one takes no more tasks.
 
     def notify(self, text: str) -> None:
@@ -28,9 +31,10 @@ class Job:
 class Client:
     """A driver or a worker, as the submitter of calls and the holder of refs."""
 
-    def __init__(self, id: bytes, job: Job, peer: Peer) -> None:
+    def __init__(self, id: bytes, job: Job, node: Node, peer: Peer) -> None:
         self.id = id
         self.job = job
+        self.node = node
         self.peer = peer
         self.gone = False
 
@@ -38,18 +42,47 @@ class Client:
         self.peer.send(message)
 
 
+class Site:
+    """Where leases are booked: a node's own resources, or a bundle reserved out of them."""
+
+    def __init__(self, node: Node, ledger: Ledger) -> None:
+        self.node = node
+        self.ledger = ledger
+        self.leases: dict[Lease, None] = {}
+        self.recallable: dict[Lease, None] = {}  # Those for tasks, until they are recalled.
+        self.last_turn = 0  # In the round that spreads work.
+        self.on_empty: Callable[[], None] | None = None
+
+
 class Node:
     def __init__(self, info: NodeInfo, peer: Peer) -> None:
         self.id = info.id
         self.info = info
         self.peer = peer
-        self.ledger = Ledger(info.resources)
-        self.leases: dict[Lease, None] = {}
-        self.recallable: dict[Lease, None] = {}  # Those for tasks, until they are recalled.
+        self.site = Site(self, Ledger(info.resources, dict.fromkeys(info.gpus, UNIT)))
+        self.bundles: dict[Site, Shares] = {}
 
     @property
     def alive(self) -> bool:
         return not self.info.death
+
+    def describe(self) -> str:
+        return f"{self.info.ip}:{self.info.port} ({self.id.hex()})"
+
+
+class Group:
+    def __init__(self, spec: GroupSpec, job: Job, keeper: Demand | None, moment: float) -> None:
+        self.spec = spec
+        self.job = job
+        self.keeper = keeper  # Its creator. If that outlives the job, so does the group.
+        self.bundles: list[Site | None] = [None] * len(spec.bundles)
+        self.state = "PENDING"
+        self.scheduling_state = "QUEUED"
+        self.attempts = 0
+        self.asked_at = moment
+        self.latency = 0.0
+        self.explained = False
+        self.waiters: list[Callable[[bool], object]] = []
 
 
 class Worker:
@@ -62,8 +95,12 @@ class Worker:
         self.client: Client | None = None
         self.orders: Peer | None = None
         self.lease: Lease | None = None
+        self.spent_lease: Lease | None = None  # Ended, but its GPUs are in use until the exit.
         self.retiring = False  # It gets no further lease.
         self.fate = ""  # Why we killed it, if we did.
+        self.fate_kind = "WorkerCrashedError"
+        self.verdict: Verdict | None = None
+        self.exited_cleanly = False
 
     def order(self, message: Message) -> None:
         assert self.orders, "only a worker that has joined is given work"
@@ -75,8 +112,10 @@ class Demand(ABC):
 
     is_actor = False
 
-    def __init__(self, job: Job, needs: Needs, depth: int, name: str) -> None:
-        self.job = job
+    def __init__(self, asker: Client, needs: Needs, depth: int, name: str) -> None:
+        self.job = asker.job
+        self.home = asker.node
+        self.retriable = False
         self.needs = needs
         self.depth = depth  # How many tasks lie between it and the driver.
         self.name = name
@@ -94,14 +133,28 @@ class Demand(ABC):
     def on_refused(self, failure: Failure) -> None:
         """It can never be served."""
 
+    @abstractmethod
+    def on_forfeited(self, failure: Failure) -> None:
+        """One of its leases was lost before it had a worker."""
+
+    def on_evicted(self, because: str) -> None:
+        """For an actor: its place is gone for good."""
+        raise NotImplementedError
+
+    def is_living(self) -> bool:
+        """Whether it is an actor that is not dead."""
+        return False
+
 
 class Lease:
-    """Resources on a node, and soon a worker to use them."""
+    """Resources at a site, and soon a worker to use them."""
 
-    def __init__(self, demand: Demand, node: Node) -> None:
+    def __init__(self, demand: Demand, site: Site, gpus: Shares, moment: float) -> None:
         self.id = 0  # Given with the worker, so that each worker sees its leases' ids rise.
         self.demand = demand
-        self.node = node
+        self.site = site
+        self.gpus = gpus
+        self.granted_at = moment
         self.worker: Worker | None = None
         self.blocked = False
         self.recalled_at: float | None = None

@@ -6,11 +6,14 @@ import socket
 
 from localray.cluster import directories, processes
 from localray.cluster.control.control import Control
+from localray.cluster.control.delays import DelayLine
+from localray.cluster.control.routing import Session
+from localray.cluster.control.scheduler import WAIT_FOR_PREFERRED
 from localray.core import system
 from localray.core.clock import now
 from localray.rpc import sockets
 from localray.rpc.connection import Connection, serve
-from localray.rpc.messages import Launch, Message
+from localray.rpc.messages import Launch, Message, StopCluster
 from localray.rpc.reactor import Reactor
 from localray.rpc.specs import LOCAL_IP
 
@@ -34,7 +37,8 @@ class ControlServer:
         signal.signal(signal.SIGCHLD, lambda *_: reactor.call_soon(self._reap))
         listener.setblocking(False)
         serve(reactor, listener, self._accept)
-        reactor.watch(lifeline.fileno(), lambda _: reactor.stop())
+        if not self._launch.detached:
+            reactor.watch(lifeline.fileno(), lambda _: reactor.stop())
         reactor.call_soon(self._reap)
         reactor.call_later(_TICK, self._tick)
         try:
@@ -45,31 +49,34 @@ class ControlServer:
 
     def _accept(self, sock: socket.socket) -> None:
         connection = Connection(self._reactor, sock)
-        schedule = self._control.schedule
+        session = Session(self._control, connection)
 
-        def greet(hello: Message) -> None:
-            session = self._control.greet(connection, hello)
-            if session is None:
-                connection.close()
-                return
-            handle, end = session
+        def deliver(message: Message) -> None:
+            self._reactor.before_sleep(self._schedule)
+            if type(message) is StopCluster:
+                self._reactor.stop()
+            session.handle(message)
 
-            def on_message(message: Message) -> None:
-                self._reactor.before_sleep(schedule)
-                handle(message)
+        def on_close() -> None:
+            self._reactor.before_sleep(self._schedule)
+            line.flush()
+            session.end()
 
-            def on_close() -> None:
-                self._reactor.before_sleep(schedule)
-                end()
+        line = DelayLine(self._reactor, self._control.delays, deliver)
+        connection.on_message, connection.on_close = line.receive, on_close
 
-            connection.on_message, connection.on_close = on_message, on_close
-            self._reactor.before_sleep(schedule)
+    def _schedule(self) -> None:
+        self._control.schedule()
+        if self._control.scheduler.is_holding_out:
+            self._reactor.call_later(WAIT_FOR_PREFERRED, self._schedule_again)
 
-        connection.on_message = greet
+    def _schedule_again(self) -> None:
+        self._control.scheduler.tick()
+        self._reactor.before_sleep(self._schedule)
 
     def _tick(self) -> None:
         self._control.tick()
-        self._control.schedule()
+        self._reactor.before_sleep(self._schedule)
         self._reactor.call_later(_TICK, self._tick)
 
     def _reap(self) -> None:
@@ -79,11 +86,17 @@ class ControlServer:
                     self._node_pid = None  # From here on, the number may be someone else's.
                     processes.kill_session(pid)
                     directories.sweep(directories.socket_root(), self._launch.node.spill_root)
-                    self._reactor.stop()  # Nothing can run any more, and the drivers must know.
+                    if not self._control.nodes.all:
+                        self._reactor.stop()  # It crashed at its start. The launcher says so.
         except ChildProcessError:
             return
 
     def _clean_up(self) -> None:
+        for node in self._control.nodes.all.values():
+            # A frozen node cannot end itself. While its lock is held, the pid is still its own.
+            if node.info.pid != self._node_pid and directories.is_in_use(node.info.directory):
+                processes.kill_session(node.info.pid)
+                directories.wait_until_free(node.info.directory, _REAP_TIMEOUT)
         if session := self._node_pid:
             processes.kill_session(session)
             deadline = now() + _REAP_TIMEOUT

@@ -2,12 +2,12 @@
 
 from collections import Counter
 
-from localray.cluster.control.records import Job, Node
+from localray.cluster.control.records import Job, Site
 from localray.cluster.control.scheduler import Queue, Scheduler
-from localray.core import resources
+from localray.core import labels, resources
 from localray.core.clock import Clock
 from localray.core.config import Config
-from localray.core.resources import Amounts
+from localray.rpc.specs import Needs
 from localray.rpc.values import Failure
 
 _PATIENCE = 1.5  # Seconds. A node may be joining, or an actor on its way out.
@@ -16,71 +16,81 @@ _PATIENCE = 1.5  # Seconds. A node may be joining, or an actor on its way out.
 class Stalls:
     def __init__(self, scheduler: Scheduler, config: Config, clock: Clock) -> None:
         self._scheduler = scheduler
+        self._placer = scheduler.placer
         self._fail_infeasible = config.enable_infeasible_task_early_exit
         self._clock = clock
-        self._explained: set[tuple[Job, Amounts]] = set()  # Each once, for as long as it lasts.
+        self._explained: set[tuple[Job, Needs]] = set()  # Each once, for as long as it lasts.
 
     def check(self) -> None:
         stalled = set()
         for queue in self._scheduler.waiting():
-            if self._clock() - queue.since < _PATIENCE:
+            is_infeasible = not self._placer.allowed(queue.needs)
+            if self._clock() - queue.since < _PATIENCE or (
+                is_infeasible and queue.needs.placement.group  # The group explains itself.
+            ):
                 continue
-            nodes = [
-                node
-                for node in self._scheduler.nodes.values()
-                if node.ledger.could_ever_fit(queue.resources)
-            ]
-            reason = _held_for_good(queue, nodes) if nodes else self._infeasible(queue)
+            reason = self.reason(queue)
             for demand in list(queue.demands) if reason else ():
                 kind = "actor" if demand.is_actor else "task"
                 wish = f"The {kind} {demand.name} needs {resources.describe(queue.resources)}"
-                if not nodes and self._fail_infeasible:
+                if is_infeasible and self._fail_infeasible:
                     self._scheduler.withdraw(demand)
                     error = f"{kind.title()}UnschedulableError"
                     demand.on_refused(Failure(error, f"{wish}, but {reason}"))
                     continue
-                key = (demand.job, queue.resources)
+                key = (demand.job, queue.needs)
                 if key not in self._explained and key not in stalled:
                     demand.job.notify(f"{wish} and is waiting, because {reason}")
                 stalled.add(key)
         self._explained = stalled
 
-    def _infeasible(self, queue: Queue) -> str:
-        nodes = self._scheduler.nodes.values()
+    def reason(self, queue: Queue) -> str:
+        """Empty if it only waits for running tasks."""
+        if sites := self._placer.allowed(queue.needs):
+            return _held_for_good(queue, sites)
+        if queue.needs.placement.group:
+            return "its placement group has not been placed."
+        rules = queue.needs.placement.labels
+        nodes = [n for n in self._placer.nodes.values() if labels.matches(rules, n.info.labels)]
+        if rules and not nodes:
+            return f"no node has the labels {labels.describe(rules)}. Add one, or change the rules."
         most = {
-            name: max((node.ledger.total.get(name, 0) for node in nodes), default=0)
+            name: max((node.site.ledger.total.get(name, 0) for node in nodes), default=0)
             for name, _ in queue.resources
         }
         short = [(name, most[name]) for name, amount in queue.resources if most[name] < amount]
         lack = f"the most on any node is {resources.describe(short)}"
         return (
             f"no node can hold it: {lack if short else 'none has all of these'}. "
-            "Ask for less, or give init() more (num_cpus, num_gpus, resources)."
+            "Ask for less, give init() more (num_cpus, num_gpus, resources), or add a node."
         )
 
 
-def _held_for_good(queue: Queue, nodes: list[Node]) -> str:
-    """Name the actors and blocked tasks in the way, if they are in the way on every node."""
+def _held_for_good(queue: Queue, sites: list[Site]) -> str:
+    """Name the actors, bundles and blocked tasks in the way, if they are so at every site."""
     holders: Counter[str] = Counter()
     short: set[str] = set()
-    for node in nodes:
-        lasting = [lease for lease in node.leases if lease.demand.is_actor or lease.blocked]
+    for site in sites:
+        lasting = [
+            (f"{'actor' if lease.demand.is_actor else 'blocked task'} {lease.demand.name}", held)
+            for lease in site.leases
+            if (lease.demand.is_actor or lease.blocked) and (held := dict(lease.held))
+        ]
+        if site is site.node.site:
+            lasting += [("placement group bundle", b.ledger.total) for b in site.node.bundles]
         missing = {
             name
             for name, amount in queue.resources
-            if sum(resources.amount_of(name, lease.held) for lease in lasting) + amount
-            > node.ledger.total[name]
+            if sum(held.get(name, 0) for _, held in lasting) + amount > site.ledger.total[name]
         }
+        if not missing and len(lasting) >= len(site.leases):  # Only fractions of GPUs are left.
+            missing = set() if site.ledger.fits(queue.resources) else {resources.GPU}
         if not missing:
             return ""
         short |= missing
-        holders.update(
-            f"{'actor' if lease.demand.is_actor else 'blocked task'} {lease.demand.name}"
-            for lease in lasting
-            if any(name in missing for name, _ in lease.held)
-        )
+        holders.update(holder for holder, held in lasting if missing & held.keys())
     names = ", ".join(f"{count} x {holder}" for holder, count in holders.most_common(5))
     return (
         f"its {' and '.join(sorted(short))} is held by {names}. "
-        "End some of those, have them ask for less, or give init() more."
+        "End some of those, have them ask for less, or provide more."
     )

@@ -5,35 +5,52 @@ from __future__ import annotations
 import itertools
 import os
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
 
-from localray.cluster.control.records import Client, Job, Lease, Node, Worker
+from localray.cluster.control.records import Job, Lease, Node, Worker
 from localray.cluster.control.scheduler import Scheduler
+from localray.core import runtime_env
 from localray.core.clock import Clock
 from localray.core.config import Config
 from localray.core.ids import WorkerID
 from localray.core.resources import CPU, UNIT, amount_of
 from localray.rpc import sockets
-from localray.rpc.connection import Peer
-from localray.rpc.messages import KillWorker, Retire, StartWorker, Verdict, WorkerExited
+from localray.rpc.messages import KillWorker, LeaseEnded, Retire, StartWorker, Verdict, WorkerExited
 from localray.rpc.specs import WorkerSpec
 from localray.rpc.values import Failure
 
 _STARTS_AT_ONCE = 4  # On one node.
 _START_ATTEMPTS = 3
 _PAUSE_AFTER_FAILURE = 0.2
-_VERDICTS_KEPT = 10_000
+_DEAD_KEPT = 10_000
+
+
+class Supervisor(Protocol):
+    def on_worker_exit(self, worker: Worker, retired: bool) -> None: ...
+    def must_stay(self, worker: Worker) -> bool: ...
+    def report(self, type: str, text: str, job: Job) -> None: ...
+
+
+class _Kind(NamedTuple):
+    """Workers of one kind can stand in for each other."""
+
+    node: Node
+    job: Job
+    generation: int
+    env: str
+    threads: int
+    gpus: tuple[str, ...]
+    only_for: Lease | None = None  # An actor gets a fresh process, all its own.
 
 
 class _Pool:
-    """The workers that can stand in for each other."""
-
-    def __init__(self, key: Hashable, lease: Lease, threads: int) -> None:
-        self.key = key
-        self.node = lease.node
-        self.job = lease.demand.job
-        self.env = lease.demand.needs.env
-        self.threads = threads
+    def __init__(self, kind: _Kind) -> None:
+        self.kind = kind
+        self.node = kind.node
+        self.job = kind.job
+        # Until a first worker has started, plugins may be at work for minutes.
+        self.is_building = bool(runtime_env.plugin_fields(kind.env))
         self.waiting: dict[Lease, None] = {}
         self.starting: set[Worker] = set()
         self.started: set[Worker] = set()
@@ -49,34 +66,33 @@ class Workers:
         config: Config,
         clock: Clock,
         address: tuple[str, bytes],
-        on_exit: Callable[[Worker, bool], None],
+        supervisor: Supervisor,
     ) -> None:
         self.all: dict[bytes, Worker] = {}
+        self.dead: OrderedDict[bytes, Worker] = OrderedDict()
         self._scheduler = scheduler
         self._config = config
         self._clock = clock
         self._address = address  # Of control: as users write it, and its socket.
-        self._on_exit = on_exit  # Also told whether it was a pooled worker that retired.
+        self._supervisor = supervisor
         self._lease_ids = itertools.count(1)
-        self._pools: dict[Hashable, _Pool] = {}
+        self._pools: dict[_Kind, _Pool] = {}
         self._pool_of: dict[Worker | Lease, _Pool] = {}
         self._short_handed: dict[_Pool, None] = {}
-        self._starting: Counter[Node] = Counter()
+        self._starting: dict[Node, set[Worker]] = {}  # Not those that are building.
         self._deadlines: dict[Worker, tuple[float, Lease | None, str]] = {}
         self._mourners: dict[Worker, list[Callable[[Verdict], object]]] = {}
-        self._verdicts: OrderedDict[bytes, Verdict] = OrderedDict()
 
     # Leases
 
     def staff(self, lease: Lease) -> None:
         demand = lease.demand
         threads = max(1, amount_of(CPU, demand.needs.resources) // UNIT)
-        key: Hashable = (lease.node, demand.job, demand.job.generation, demand.needs.env, threads)
-        if demand.is_actor:
-            key = lease  # An actor gets a fresh process, all its own.
-        if key not in self._pools:
-            self._pools[key] = _Pool(key, lease, threads)
-        pool = self._pools[key]
+        job, only_for = demand.job, lease if demand.is_actor else None
+        gpus = tuple(gpu for gpu in lease.site.node.info.gpus if gpu in lease.gpus)
+        pool = self._pool(
+            _Kind(lease.site.node, job, job.generation, demand.needs.env, threads, gpus, only_for)
+        )
         if pool.idle:
             self._assign(lease, pool.idle.popitem()[0])
         else:
@@ -85,21 +101,40 @@ class Workers:
             self._short_handed[pool] = None
             self._start_some()
 
+    def prestart(self, node: Node, job: Job) -> None:
+        """Have a worker ready for the first ordinary task."""
+        if CPU in node.site.ledger.total:
+            self._start(self._pool(_Kind(node, job, job.generation, job.spec.env, 1, ())))
+
+    def is_building(self, lease: Lease) -> bool:
+        return self._pool_of[lease].is_building
+
+    def _pool(self, kind: _Kind) -> _Pool:
+        if kind not in self._pools:
+            self._pools[kind] = _Pool(kind)
+        return self._pools[kind]
+
     def cancel(self, lease: Lease) -> None:
         """Drop a lease that has no worker yet."""
         pool = self._pool_of.pop(lease)
         del pool.waiting[lease]
         self._scheduler.release(lease)
-        for worker in pool.starting if lease.demand.is_actor else ():
+        is_useless = lease.demand.is_actor or (pool.is_building and not pool.waiting)
+        for worker in pool.starting if is_useless else ():
             self.kill(worker, "it was no longer needed")
         self._discard_if_empty(pool)
 
-    def end_lease(self, worker: Worker, lease_id: int, retiring: bool) -> None:
-        worker.retiring |= retiring
-        if worker.lease and worker.lease.id == lease_id:
-            self._scheduler.release(worker.lease)
-            worker.lease = None
-            self._offer(worker)
+    def end_lease(self, worker: Worker, ended: LeaseEnded) -> None:
+        worker.retiring |= ended.retiring
+        lease = worker.lease
+        if lease is None or lease.id != ended.lease:
+            return
+        worker.lease = None
+        if lease.gpus and ended.retiring and not ended.lingering:
+            worker.spent_lease = lease  # A process frees a GPU's memory only by exiting.
+        else:
+            self._scheduler.release(lease)
+        self._offer(worker)
 
     def _assign(self, lease: Lease, worker: Worker) -> None:
         lease.worker, worker.lease = worker, lease
@@ -112,7 +147,9 @@ class Workers:
             lease = next(iter(pool.waiting))
             del pool.waiting[lease], self._pool_of[lease]
             self._assign(lease, worker)
-        elif worker.retiring or pool.job.driver is None:
+        elif (
+            worker.retiring or pool.job.driver is None or pool.kind.generation < pool.job.generation
+        ):
             self.retire(worker)
         else:
             pool.idle[worker] = self._clock()
@@ -123,51 +160,53 @@ class Workers:
         for pool in list(self._short_handed):
             if pool.paused_until > self._clock():
                 continue
+            starting = self._starting.setdefault(pool.node, set())
             while len(pool.starting) < len(pool.waiting):
-                if self._starting[pool.node] >= _STARTS_AT_ONCE:
+                if pool.starting if pool.is_building else len(starting) >= _STARTS_AT_ONCE:
                     break
                 self._start(pool)
             else:
                 del self._short_handed[pool]
 
     def _start(self, pool: _Pool) -> None:
-        node, job, id = pool.node, pool.job, os.urandom(WorkerID.size())
-        worker = Worker(id, node, job, sockets.worker_socket(node.info.directory, id))
+        kind, node, id = pool.kind, pool.node, os.urandom(WorkerID.size())
+        worker = Worker(id, node, pool.job, sockets.worker_socket(node.info.directory, id))
         self.all[id], self._pool_of[worker] = worker, pool
         pool.starting.add(worker)
-        self._starting[node] += 1
         timeout = self._config.worker_register_timeout_seconds
+        if pool.is_building:
+            timeout = runtime_env.setup_timeout(kind.env)
+        else:
+            self._starting.setdefault(node, set()).add(worker)
         self.kill_after(timeout, worker, f"it had not started after {timeout:g} seconds")
         spec = WorkerSpec(
             id,
-            job.id,
-            job.spec,
+            pool.job.id,
+            pool.job.spec.directory,
             node.info,
             *self._address,
             worker.socket,
             self._config,
-            pool.env,
-            pool.threads,
+            kind.env,
+            kind.threads,
+            kind.gpus,
         )
         node.peer.send(StartWorker(spec))
 
-    def join(self, worker: Worker, peer: Peer, for_orders: bool) -> None:
-        if for_orders:
-            worker.orders = peer
-        else:
-            worker.client = Client(worker.id, worker.job, peer)
+    def on_joined(self, worker: Worker) -> None:
+        """It has started once both of its connections are there."""
         if worker.orders and worker.client and not worker.fate:
             pool = self._pool_of[worker]
             self._end_start(worker, pool)
             self._deadlines.pop(worker, None)
             pool.started.add(worker)
-            pool.failures = 0
+            pool.failures, pool.is_building = 0, False
             self._offer(worker)
             self._start_some()
 
     def _end_start(self, worker: Worker, pool: _Pool) -> None:
         pool.starting.remove(worker)
-        self._starting[pool.node] -= 1
+        self._starting.get(pool.node, set()).discard(worker)
 
     def _on_failed_start(self, pool: _Pool, story: str) -> None:
         pool.failures += 1
@@ -201,9 +240,9 @@ class Workers:
                 self._take_out_of_service(worker)
                 self._scheduler.recall(worker.lease)
 
-    def kill(self, worker: Worker, because: str) -> None:
+    def kill(self, worker: Worker, because: str, kind: str = "WorkerCrashedError") -> None:
         if not worker.fate:
-            worker.fate = because
+            worker.fate, worker.fate_kind = because, kind
             self._take_out_of_service(worker)
             worker.node.peer.send(KillWorker(worker.id))
 
@@ -222,55 +261,79 @@ class Workers:
             self._mourners.setdefault(worker, []).append(callback)
         else:
             forgotten = Verdict(Failure("WorkerCrashedError", "The worker died long ago."), 0)
-            callback(self._verdicts.get(id, forgotten))
+            callback((id in self.dead and self.dead[id].verdict) or forgotten)
 
-    def on_exited(self, report: WorkerExited, kind: str = "WorkerCrashedError") -> None:
+    def on_exited(self, report: WorkerExited) -> None:
         if not (worker := self.all.get(report.worker)):
             return
-        self._take_out_of_service(worker)
-        for peer in (worker.orders, worker.client and worker.client.peer):
-            if peer:
-                peer.hang_up()
-        del self.all[worker.id]
-        self._deadlines.pop(worker, None)
-
         story = f"The worker process (pid {worker.pid}) {report.how}"
         story += f", because {worker.fate}." if worker.fate else "."
         if report.last_words:
             story += f" Its last lines on stderr:\n{report.last_words}"
+        worker.exited_cleanly = report.clean
+        self._bury(worker, Failure(worker.fate_kind, story))
+
+    def on_node_lost(self, node: Node, failure: Failure) -> None:
+        for pool in [pool for pool in self._pools.values() if pool.node is node]:
+            for lease in list(pool.waiting):
+                self.cancel(lease)
+                lease.demand.on_forfeited(failure)
+        lost = [worker for worker in self.all.values() if worker.node is node]
+        for worker in lost:
+            worker.fate = "its node died"
+            self._take_out_of_service(worker)
+        for worker in lost:
+            self._bury(worker, failure)
+        self._starting.pop(node, None)
+
+    def _bury(self, worker: Worker, failure: Failure) -> None:
+        self._take_out_of_service(worker)
+        for peer in (worker.orders, worker.client and worker.client.peer):
+            if peer:
+                peer.hang_up()
+        self.dead[worker.id] = self.all.pop(worker.id)
+        if len(self.dead) > _DEAD_KEPT:
+            self.dead.popitem(last=False)
+        self._deadlines.pop(worker, None)
         lease, pool = worker.lease, self._pool_of.pop(worker)
-        verdict = self._verdicts[worker.id] = Verdict(
-            Failure(kind, story), lease.id if lease else 0
-        )
-        if len(self._verdicts) > _VERDICTS_KEPT:
-            self._verdicts.popitem(last=False)
+        verdict = worker.verdict = Verdict(failure, lease.id if lease else 0, bool(worker.fate))
 
         pool.started.discard(worker)
         if worker in pool.starting:
             self._end_start(worker, pool)
             if pool.waiting:
-                self._on_failed_start(pool, story)
+                self._on_failed_start(pool, failure.message)
         self._discard_if_empty(pool)
-        self._on_exit(worker, report.clean and not lease)
+        self._supervisor.on_worker_exit(worker, retired=worker.exited_cleanly and not lease)
+        for held in filter(None, (lease, worker.spent_lease)):
+            self._scheduler.release(held)
         if lease:
-            self._scheduler.release(lease)
-            lease.demand.on_lost(worker, verdict.failure)
+            lease.demand.on_lost(worker, failure)
+        worker.lease = worker.spent_lease = worker.orders = worker.client = None
         for callback in self._mourners.pop(worker, ()):
             callback(verdict)
         self._start_some()
 
     def _discard_if_empty(self, pool: _Pool) -> None:
         if not (pool.waiting or pool.starting or pool.started):
-            self._pools.pop(pool.key, None)
+            self._pools.pop(pool.kind, None)
             self._short_handed.pop(pool, None)
 
     def tick(self) -> None:
         moment = self._clock()
         for worker, (deadline, lease, because) in list(self._deadlines.items()):
-            if deadline <= moment:
-                del self._deadlines[worker]
-                if lease is None or worker.lease is lease:
-                    self.kill(worker, because)
+            if deadline > moment:
+                continue
+            del self._deadlines[worker]
+            pool = self._pool_of[worker]
+            if worker in pool.starting and not (pool.is_building or worker.fate):
+                text = (
+                    f"Worker {worker.pid} is being killed, because {because}. The process is still "
+                    "alive, probably it's hanging during start."
+                )
+                self._supervisor.report("worker_start_timeout", text, worker.job)
+            if lease is None or worker.lease is lease:
+                self.kill(worker, because)
         self._retire_surplus(moment - self._config.idle_worker_killing_time_threshold_ms / 1000)
         self._start_some()
 
@@ -280,6 +343,10 @@ class Workers:
         kept: Counter[Node] = Counter()
         for worker, since in sorted(idle, key=lambda item: item[1], reverse=True):
             kept[worker.node] += UNIT
-            allowance = max(UNIT, worker.node.ledger.total.get(CPU, 0))
-            if kept[worker.node] > allowance and since < idle_before:
+            allowance = max(UNIT, worker.node.site.ledger.total.get(CPU, 0))
+            if (
+                kept[worker.node] > allowance
+                and since < idle_before
+                and not self._supervisor.must_stay(worker)
+            ):
                 self.retire(worker)

@@ -8,18 +8,21 @@ from typing import NamedTuple
 from localray.cluster import directories, processes
 from localray.cluster.node.output import Lines, OutputPipe
 from localray.cluster.node.storage import Storage
-from localray.core import system
+from localray.core import gpus, system
 from localray.core.background import Background
-from localray.core.ids import NodeID
 from localray.core.text import printable
 from localray.rpc import sockets
 from localray.rpc.connection import Connection, serve
 from localray.rpc.messages import (
     FlushOutput,
     Free,
+    Heartbeat,
     JoinAsNode,
     KillWorker,
     Launch,
+    Leaving,
+    Membership,
+    MemoryPressure,
     Message,
     Output,
     StartWorker,
@@ -28,6 +31,8 @@ from localray.rpc.messages import (
 )
 from localray.rpc.reactor import Reactor
 from localray.rpc.specs import LOCAL_IP, NodeInfo, WorkerSpec
+
+_LEAVING_TIMEOUT = 2
 
 
 class _Worker(NamedTuple):
@@ -42,18 +47,19 @@ class Daemon:
         self._spec = spec = launch.node
         self._reactor = reactor = Reactor()
         self._port, self._directory = directories.claim_port()
-        self._storage = Storage(reactor, spec)
+        self._config = launch.config
         self._workers: dict[bytes, _Worker] = {}
         self._log_writer = Background("log")
         self._pipes = pipes
         self._template = Connection(reactor, template, self._on_report, reactor.stop)
         control = sockets.connect(sockets.control_socket(launch.directory))
         self._control = Connection(reactor, control, self._on_order, reactor.stop)
+        self._storage = Storage(reactor, spec, self._control, self._stop)
 
     def run(self) -> None:
         """Serve until control or the template is gone, then end the whole node."""
         reactor, path = self._reactor, self._directory.path
-        signal.signal(signal.SIGTERM, lambda *_: reactor.call_soon(reactor.stop))
+        signal.signal(signal.SIGTERM, lambda *_: reactor.call_soon(self._stop, True))
         try:
             with (
                 sockets.listen(sockets.node_socket(path)) as clients,
@@ -63,6 +69,9 @@ class Daemon:
                 serve(reactor, mappers, self._storage.hand_over_arena)
                 self._control.send(JoinAsNode(self._describe()))
                 self._log_writer.submit(self._sweep)
+                self._beat()
+                if self._config.memory_monitor_refresh_ms:
+                    self._watch_memory()
                 reactor.run()
         except BaseException:
             import traceback
@@ -74,20 +83,39 @@ class Daemon:
             self._sweep()
             processes.kill_session(os.getpid())
 
+    def _stop(self, graceful: bool) -> None:
+        if graceful:
+            self._control.send(Leaving())  # Control answers by closing the connection.
+            self._reactor.call_later(_LEAVING_TIMEOUT, self._reactor.stop)
+        else:
+            os.killpg(0, signal.SIGKILL)
+
+    def _beat(self) -> None:
+        self._control.send(Heartbeat())
+        self._reactor.call_later(max(self._config.health_check_period_ms, 10) / 1000, self._beat)
+
+    def _watch_memory(self) -> None:
+        if self._workers:
+            used, limit = system.memory_use()
+            if used > limit * self._config.memory_usage_threshold:
+                self._control.send(MemoryPressure(used, limit))
+        self._reactor.call_later(self._config.memory_monitor_refresh_ms / 1000, self._watch_memory)
+
     def _sweep(self) -> None:
         directories.sweep(directories.socket_root(), self._spec.spill_root)
 
     def _describe(self) -> NodeInfo:
-        id = NodeID.from_random()
         return NodeInfo(
-            id=id.binary(),
+            id=self._spec.id,
             ip=LOCAL_IP,
             port=self._port,
             hostname=printable(socket.gethostname()),
             pid=os.getpid(),
             directory=self._directory.path,
             resources=self._spec.resources,
-            labels={**self._spec.labels, "ray.io/node-id": id.hex()},
+            gpus=self._spec.gpus,
+            gpus_are_named=gpus.VISIBLE in os.environ,
+            labels=self._spec.labels,
         )
 
     def _on_order(self, message: Message) -> None:
@@ -96,6 +124,8 @@ class Daemon:
                 self._storage.store.free(id)
             case StartWorker(spec):
                 self._start_worker(spec)
+            case Membership(living):
+                self._storage.transfers.on_membership(living)
             case KillWorker():
                 self._template.send(message)
             case FlushOutput(job):

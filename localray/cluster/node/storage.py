@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from localray.cluster import directories
+from localray.cluster.node.transfers import Transfers
 from localray.core.background import Background
 from localray.core.text import byte_size, printable
 from localray.rpc.connection import Connection
@@ -19,6 +20,7 @@ from localray.rpc.messages import (
     Message,
     Pin,
     Seal,
+    StopNode,
     Unpin,
 )
 from localray.rpc.reactor import Reactor
@@ -33,8 +35,16 @@ _DISK_RESERVE = 2**20  # Left free, for the logs that will say what happened.
 
 
 class Storage:
-    def __init__(self, reactor: Reactor, spec: NodeSpec) -> None:
+    def __init__(
+        self,
+        reactor: Reactor,
+        spec: NodeSpec,
+        control: Connection,
+        stop_node: Callable[[bool], None],
+    ) -> None:
         self.store = Store(spec.store_capacity, self)
+        self.transfers = Transfers(reactor, control, self.store, lambda: self._arena)
+        self._stop_node = stop_node
         self._reactor = reactor
         self._spec = spec
         self._thread = Background("spill")
@@ -59,9 +69,8 @@ class Storage:
 
     def _on_message(self, client: Connection, reader: Reader, message: Message) -> None:
         match message:
-            case Pin(id):
-                lost = Failure("ObjectLostError", "Its bytes are no longer in the object store.")
-                client.reply(message, self.store.pin(reader, id) or lost)
+            case Pin():
+                self._pin(client, reader, message)
             case Unpin(id):
                 self.store.unpin(reader, id)
             case Allocate(id, size, arena_failed):
@@ -74,6 +83,23 @@ class Storage:
                 client.reply(message, self.store.describe())
             case JoinStore(name):
                 reader.name = name
+            case StopNode(graceful):
+                self._stop_node(graceful)
+
+    def _pin(self, client: Connection, reader: Reader, request: Pin) -> None:
+        id = request.id
+        place = None if id in self.transfers.pulls else self.store.pin(reader, id)
+        if place or not request.may_pull:
+            client.reply(request, place)
+            return
+
+        def on_pulled(failure: Failure | None) -> None:
+            if not reader.gone:
+                client.reply(request, failure or self.store.pin(reader, id))
+
+        if not self._ensure_segment():
+            self.store.stop_growing()
+        self.transfers.pull(id, request.size, on_pulled)
 
     @cached_property
     def _arena(self) -> Arena:

@@ -5,11 +5,12 @@ import os
 import select
 import signal
 import socket
+import sys
 from collections.abc import Callable
 from functools import partial
 
 from localray.cluster import processes
-from localray.core import runtime_env, system
+from localray.core import gpus, runtime_env, system
 from localray.rpc import sockets, wire
 from localray.rpc.blocking import BlockingConnection
 from localray.rpc.messages import KillWorker, StartWorker, WorkerExited, WorkerStarted
@@ -78,13 +79,27 @@ class Template:
             os.close(stream)
         os.nice(max(0, spec.config.worker_niceness - os.nice(0)))
 
-        variables = runtime_env.variables(spec.env)
+        os.environ[_WORKER_MARK] = spec.id.hex()
+        try:
+            os.chdir(spec.directory)
+        except OSError as error:
+            print(f"Cannot enter the driver's directory: {error}", file=sys.stderr)
+
+        variables, launcher = runtime_env.variables(spec.env), ""
+        if runtime_env.plugin_fields(spec.env):
+            from localray.cluster.node import plugins
+
+            built = plugins.build(spec.env, spec.node.directory)
+            variables = built.env_vars
+            if built.command_prefix or built.py_executable != sys.executable:
+                launcher = " ".join([*built.command_prefix, "exec", built.py_executable])
         os.environ.setdefault("OMP_NUM_THREADS", str(spec.threads))
-        os.environ.update(variables, **{_WORKER_MARK: spec.id.hex()})
-        if system.CAN_FORK_WORKERS and not runtime_env.needs_new_interpreter(variables):
-            self._run_worker(spec)
+        os.environ.update(variables)
+        os.environ.update(gpus.worker_variables(spec.gpus, os.environ))
+        if launcher or not system.CAN_FORK_WORKERS or runtime_env.needs_new_interpreter(variables):
+            _exec_worker(spec, launcher)
         else:
-            _exec_worker(spec)
+            self._run_worker(spec)
 
     def _reap(self) -> None:
         exits = []
@@ -119,7 +134,8 @@ class Template:
             return False
 
 
-def _exec_worker(spec: WorkerSpec) -> None:
+def _exec_worker(spec: WorkerSpec, launcher: str) -> None:
+    """`launcher` is shell text that stands in for the interpreter."""
     path = spec.socket + b".spec"
     with open(path, "w+b") as file:
         os.unlink(path)
@@ -127,4 +143,6 @@ def _exec_worker(spec: WorkerSpec) -> None:
         file.seek(0)
         os.set_inheritable(file.fileno(), True)
         command, environment = processes.interpreter("worker", file.fileno())
-        os.execve(command[0], command, environment)
+        if launcher:
+            command = ["bash", "-c", f'{launcher} "$@"', "bash", *command[1:]]
+        os.execvpe(command[0], command, environment)

@@ -1,0 +1,206 @@
+"""Placement groups: sets of resources that are reserved together, or not at all."""
+
+from __future__ import annotations
+
+import os
+import pickle
+from typing import Any
+
+from localray.client import current
+from localray.client.refs import Entry, ObjectRef, ref_to
+from localray.core import labels, resources
+from localray.core.ids import JOB_ID_SIZE, PlacementGroupID
+from localray.core.text import check_name, check_text, suggestion
+from localray.driver.session import connected
+from localray.exceptions import GetTimeoutError, RaySystemError, TaskPlacementGroupRemoved
+from localray.rpc import messages as m
+from localray.rpc.specs import GroupSpec
+from localray.rpc.values import Failure
+
+Bundle = dict[str, float]
+
+_STRATEGIES = ("PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD")
+_REMOVED = Failure("TaskPlacementGroupRemoved", "The placement group has been removed.")
+
+
+class PlacementGroup:
+    """A handle to a placement group. It can be passed to tasks and actors."""
+
+    def __init__(self, id: PlacementGroupID, bundle_cache: list[Bundle] | None = None) -> None:
+        self.id = id
+        self.bundle_cache = bundle_cache
+
+    @staticmethod
+    def empty() -> PlacementGroup:
+        return PlacementGroup(PlacementGroupID.nil(), [])
+
+    @property
+    def is_empty(self) -> bool:
+        return self.id.is_nil()
+
+    @property
+    def bundle_specs(self) -> list[Bundle]:
+        if self.bundle_cache is None:
+            found = connected().ask(m.ListGroups(self.id.binary()))
+            self.bundle_cache = _bundles(found[0].spec) if found else []
+        return self.bundle_cache
+
+    @property
+    def bundle_count(self) -> int:
+        return len(self.bundle_specs)
+
+    def ready(self) -> ObjectRef[PlacementGroup]:
+        """A ref that resolves, to this group, once it is reserved. No worker is involved."""
+        client, value = connected(), pickle.dumps(self)
+        entry = Entry(client.tasks.new_object_id(), client)
+
+        def settle(is_ready: bool = False) -> None:
+            client.objects.resolve(entry, value if is_ready else client.failure or _REMOVED)
+
+        request = m.AwaitGroup(self.id.binary())
+        client.reactor.call_soon(client.control.request, request, settle, settle)
+        return ref_to(entry)
+
+    def wait(self, timeout_seconds: float = 30) -> bool:
+        """Whether the group is reserved within this time."""
+        client, entry = connected(), self.ready()._entry
+        client.ask(m.Sync())  # So a group that is ready counts as ready, however short the time.
+        try:
+            client.waiting.get_one(entry, max(0, timeout_seconds))
+        except GetTimeoutError:
+            return False
+        except TaskPlacementGroupRemoved:
+            raise ValueError(f"Placement group {self.id} does not exist. It was removed.") from None
+        return True
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, PlacementGroup) and other.id == self.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def __repr__(self) -> str:
+        return f"PlacementGroup({self.id.hex()})"
+
+
+def placement_group(
+    bundles: list[Bundle],
+    strategy: str | None = None,
+    name: str = "",
+    lifetime: str | None = None,
+    *,
+    bundle_label_selector: list[dict[str, str]] | None = None,
+) -> PlacementGroup:
+    """Ask for a group, and return at once. It is reserved as soon as all its bundles fit.
+
+    It lasts until it is removed or its job ends, or with `lifetime="detached"` only the former.
+    """
+    _check_bundles(bundles)
+    strategy = strategy or "PACK"
+    if strategy not in _STRATEGIES:
+        hint = suggestion(str(strategy).upper(), _STRATEGIES)
+        raise ValueError(f"Invalid placement group strategy {strategy}. {hint}")
+    check_text("name", name or "")
+    if lifetime not in (None, "detached"):
+        raise ValueError(
+            f"A placement group's lifetime must be None or 'detached', not {lifetime!r}."
+        )
+    selectors = [{}] * len(bundles) if bundle_label_selector is None else bundle_label_selector
+    if not isinstance(selectors, list) or len(selectors) != len(bundles):
+        raise ValueError("bundle_label_selector must be a list with one selector for each bundle.")
+    rules = [labels.parse_selector("bundle_label_selector", selector) for selector in selectors]
+
+    client = connected()
+    id = os.urandom(PlacementGroupID.size() - JOB_ID_SIZE) + client.context.job_id
+    amounts = [resources.to_fixed(bundle) for bundle in bundles]
+    spec = GroupSpec(id, amounts, rules, strategy, name or "", lifetime == "detached")
+    if not client.ask(m.CreateGroup(spec)):
+        raise RaySystemError(
+            f"Failed to create a placement group because name {name!r} already exists. Choose "
+            f"another, or use that group: get_placement_group({name!r})."
+        )
+    return PlacementGroup(PlacementGroupID(id), _bundles(spec))
+
+
+def remove_placement_group(placement_group: PlacementGroup) -> None:
+    """End all that runs in the group and free its resources. Doing it twice does no harm."""
+    client, request = connected(), m.RemoveGroup(_id_of(placement_group))
+    if client.on_reactor():  # From a __del__.
+        client.tell(request)
+    else:
+        client.ask(request)
+
+
+def get_placement_group(placement_group_name: str) -> PlacementGroup:
+    """Find a named group in this namespace."""
+    check_name("placement_group_name", placement_group_name)
+    spec = connected().ask(m.FindGroup(placement_group_name))
+    if spec is None:
+        raise ValueError(
+            f"Failed to look up placement group with name: {placement_group_name}. It was never "
+            "created in this namespace, or it has been removed."
+        )
+    return PlacementGroup(PlacementGroupID(spec.id), _bundles(spec))
+
+
+def get_current_placement_group() -> PlacementGroup | None:
+    """The group that this task or actor runs in."""
+    id = current.client.context.needs.placement.group if current.client else None
+    return PlacementGroup(PlacementGroupID(id)) if id else None
+
+
+def placement_group_table(placement_group: PlacementGroup | None = None) -> dict[str, Any]:
+    """The state of one group, or of all by their ids."""
+    only = b"" if placement_group is None else _id_of(placement_group)
+    rows = {s.spec.id.hex(): describe(s) for s in connected().ask(m.ListGroups(only))}
+    return rows.get(only.hex(), {}) if only else rows
+
+
+def describe(status: m.GroupStatus) -> dict[str, Any]:
+    spec, latency_ms = status.spec, status.latency * 1000
+    return {
+        "placement_group_id": spec.id.hex(),
+        "name": spec.name,
+        "bundles": dict(enumerate(_bundles(spec))),
+        "bundles_to_node_id": {index: node.hex() for index, node in enumerate(status.nodes)},
+        "strategy": spec.strategy,
+        "state": status.state,
+        "stats": {
+            "end_to_end_creation_latency_ms": latency_ms,
+            "scheduling_latency_ms": latency_ms,
+            "scheduling_attempt": status.attempts,
+            "highest_retry_delay_ms": 0.0,  # A waiting group is tried again on events, not timers.
+            "scheduling_state": status.scheduling_state,
+        },
+    }
+
+
+def _bundles(spec: GroupSpec) -> list[Bundle]:
+    return [resources.to_floats(bundle) for bundle in spec.bundles]
+
+
+def _id_of(group: object) -> bytes:
+    if not isinstance(group, PlacementGroup):
+        raise TypeError(f"Expected what placement_group() returns, but got {group!r}.")
+    return group.id.binary()
+
+
+def _check_bundles(bundles: object) -> None:
+    if not (isinstance(bundles, list) and bundles and all(isinstance(b, dict) for b in bundles)):
+        raise ValueError(
+            "Bundles must be a non-empty list of resource dictionaries, such as "
+            f"[{{'CPU': 1}}, {{'GPU': 1}}], but got {bundles!r}."
+        )
+    for index, bundle in enumerate(bundles):
+        for name, amount in bundle.items():
+            try:
+                check_name(f"A key of bundles[{index}]", name)
+                check = resources.check_gpus if name == resources.GPU else resources.check_amount
+                check(f"bundles[{index}][{name!r}]", amount)
+            except TypeError as error:
+                raise ValueError(error) from None
+        if not any(bundle.values()):
+            raise ValueError(
+                "Bundles cannot be an empty dictionary or resources with only 0 values, but "
+                f"bundles[{index}] is {bundle}."
+            )

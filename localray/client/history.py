@@ -1,0 +1,88 @@
+"""Records each attempt of each call for the state API. On the reactor's thread."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from localray.rpc.messages import Done, TaskHistory
+from localray.rpc.specs import TaskRecord
+from localray.rpc.values import INPUT_FAILED, Failure
+
+if TYPE_CHECKING:
+    from localray.client.client import Client
+    from localray.client.tasks import Task
+
+_BATCH = 4096
+_DELAY = 1.0  # Seconds of history that a crash of this process can lose.
+_LONGEST_MESSAGE = 4000
+
+
+class History:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._ended: list[TaskRecord] = []
+
+    def on_done(self, task: Task, worker: bytes, done: Done) -> None:
+        first = done.values[0]
+        if type(first) is Failure:
+            self.on_failed(task, worker, first, done)
+        elif label := task.plan.label:
+            id, parent = done.id, task.parent.id if task.parent else b""
+            self._add(
+                TaskRecord(
+                    id,
+                    label,
+                    "FINISHED",
+                    task.attempt,
+                    parent,
+                    task.submitted,
+                    worker,
+                    time.time(),
+                    done.seconds,
+                )
+            )
+
+    def on_failed(
+        self, task: Task, worker: bytes, failure: Failure, done: Done | None = None
+    ) -> None:
+        if record := _describe(task, "FAILED", worker):
+            if failure.kind == INPUT_FAILED and isinstance(failure.cause, Failure):
+                failure = Failure(INPUT_FAILED, failure.cause.message)
+            message = failure.message[-_LONGEST_MESSAGE:]
+            record.failure = Failure(failure.kind, message, facts=failure.facts)
+            record.ended = time.time()
+            if done:
+                record.seconds, record.exit_reason = done.seconds, done.exit_reason
+            self._add(record)
+
+    def unfinished(self) -> bytes:
+        records = (
+            _describe(task, *task.route.status(task))
+            if task.ready
+            else _describe(task, "PENDING_ARGS_AVAIL", b"")
+            for task in self._client.tasks.unfinished.values()
+        )
+        return msgspec.msgpack.encode([record for record in records if record])
+
+    def flush(self) -> None:
+        if self._ended:
+            records, self._ended = self._ended, []
+            self._client.control.send(TaskHistory(msgspec.msgpack.encode(records), len(records)))
+
+    def _add(self, record: TaskRecord) -> None:
+        ended = self._ended
+        if not ended:
+            self._client.reactor.call_later(_DELAY, self.flush)
+        ended.append(record)
+        if len(ended) >= _BATCH:
+            self.flush()
+
+
+def _describe(task: Task, state: str, worker: bytes) -> TaskRecord | None:
+    label, parent = task.plan.label, task.parent.id if task.parent else b""
+    if label is None:
+        return None
+    return TaskRecord(task.call.id, label, state, task.attempt, parent, task.submitted, worker)

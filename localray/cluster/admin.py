@@ -1,0 +1,102 @@
+"""Talks to control without joining it, as tools and tests do."""
+
+from __future__ import annotations
+
+import select
+from collections import deque
+from collections.abc import Iterable
+from typing import TypeVar
+
+from localray.cluster import discovery
+from localray.core.clock import now
+from localray.core.ids import NodeID
+from localray.rpc import messages as m
+from localray.rpc import sockets
+from localray.rpc.blocking import BlockingConnection
+from localray.rpc.connection import read_answer
+
+R = TypeVar("R")
+
+_TIMEOUT = 30.0
+
+
+class Admin:
+    """One thread at a time may use it."""
+
+    def __init__(self, address: str) -> None:
+        self.address = discovery.resolve_auto() if address == "auto" else address
+        path = sockets.control_socket(discovery.find(self.address)[1])
+        try:
+            self._connection = BlockingConnection(sockets.connect(path))
+        except (ConnectionError, FileNotFoundError):
+            raise ConnectionError(f"No cluster is running at {self.address}.") from None
+        self._unread: deque[m.Message] = deque()
+        self._token = 0
+
+    def ask(self, request: m.Request[R], timeout: float = _TIMEOUT) -> R:
+        request.token = self._token = self._token + 1
+        self._connection.send([request])
+        deadline, others = now() + timeout, []
+        try:
+            while message := self.receive(deadline - now()):
+                if not isinstance(message, m.Response):
+                    others.append(message)
+                elif message.token == request.token:
+                    answer: R = read_answer(type(request), message)
+                    return answer
+        finally:
+            self._unread.extendleft(reversed(others))
+        raise TimeoutError(f"The cluster at {self.address} did not answer within {timeout:g} s.")
+
+    def receive(self, timeout: float) -> m.Message | None:
+        """The next message that control has sent, or None after the timeout."""
+        deadline, poll = now() + timeout, select.poll()
+        poll.register(self._connection.socket, select.POLLIN)
+        while not self._unread:
+            if not poll.poll(max(0, deadline - now()) * 1000):
+                return None
+            if (batch := self._connection.read()) is None:
+                raise ConnectionError(f"The cluster at {self.address} has ended.")
+            self._unread += batch
+        return self._unread.popleft()
+
+    def stop_cluster(self) -> None:
+        """Returns once its processes have ended and its files are gone."""
+        self._connection.send([m.StopCluster()])
+        try:
+            while self.receive(_TIMEOUT):
+                pass
+        except ConnectionError:
+            return
+        raise TimeoutError(f"The cluster at {self.address} did not stop within {_TIMEOUT:g} s.")
+
+    def close(self) -> None:
+        self._connection.socket.close()
+
+    def __enter__(self) -> Admin:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def drain_nodes(control_address: str, node_ids: Iterable[str]) -> None:
+    """End these nodes in good order, and move their work. Draining a node twice does no harm."""
+    ids = [NodeID.from_hex(id).binary() for id in node_ids]
+    with Admin(control_address) as admin:
+        admin.ask(m.StopNodes(ids, "it was drained"))
+
+
+def shutdown_node(address: str, *, graceful: bool = True) -> None:
+    """End the node at `NodeManagerAddress:NodeManagerPort`, in good order or as if it crashed."""
+    path = sockets.node_socket(discovery.find(address)[1])
+    try:
+        sock = sockets.connect(path)
+    except (ConnectionError, FileNotFoundError):
+        raise ConnectionError(f"No node is running at {address}.") from None
+    with sock:
+        daemon = BlockingConnection(sock)
+        daemon.send([m.StopNode(graceful)])
+        sock.settimeout(_TIMEOUT)
+        while daemon.read() is not None:  # Until its end closes the socket.
+            pass

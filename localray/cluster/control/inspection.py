@@ -1,0 +1,113 @@
+"""Describes control's records as plain rows, for the state API and the command line."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from localray.core import labels, resources
+
+if TYPE_CHECKING:
+    from localray.cluster.control.control import Control
+
+Row = dict[str, Any]
+
+
+def rows(control: Control, kind: str) -> list[Row]:
+    describe = {
+        "actors": _actors,
+        "jobs": _jobs,
+        "objects": _objects,
+        "pending": _pending,
+        "workers": _workers,
+    }.get(kind)
+    return list(describe(control)) if describe else []
+
+
+def _actors(control: Control) -> Iterator[Row]:
+    for actor in control.actors.known():
+        spec, worker = actor.spec, actor.last_worker
+        state = actor.state.name
+        if state == "PENDING":
+            state = "PENDING_CREATION" if actor.has_inputs() else "DEPENDENCIES_UNREADY"
+        yield {
+            "actor_id": spec.id.hex(),
+            "class_name": spec.class_name,
+            "state": state,
+            "job_id": actor.job.id.hex(),
+            "name": spec.name,
+            "ray_namespace": spec.namespace,
+            "node_id": worker and worker.node.id.hex(),
+            "worker_id": worker and worker.id.hex(),
+            "pid": worker.pid if worker else 0,
+            "is_detached": spec.detached,
+            "num_restarts": actor.restarts,
+            "was_constructed": actor.was_constructed,
+            "required_resources": resources.to_floats(spec.needs.resources),
+            "placement_group_id": spec.needs.placement.group.hex() or None,
+            "serialized_runtime_env": spec.needs.env,
+            "death_cause": actor.failure if state == "DEAD" else None,
+        }
+
+
+def _jobs(control: Control) -> Iterator[Row]:
+    for job in control.jobs.values():
+        yield {
+            "job_id": job.id.hex(),
+            "is_running": job.driver is not None,
+            "driver_id": job.driver_id.hex(),
+            "node_id": job.node.id.hex(),
+            "pid": job.spec.pid,
+            "entrypoint": job.spec.entrypoint,
+            "namespace": job.spec.namespace,
+            "runtime_env": job.spec.env,
+        }
+
+
+def _objects(control: Control) -> Iterator[Row]:
+    for id, blob in control.blobs.all.items():
+        yield {
+            "object_id": (blob.object or id).hex(),
+            "object_size": blob.size,
+            "node_ids": [node.id.hex() for node in blob.nodes],
+            "call_site": blob.site,
+            "holder_ids": [client.id.hex() for client in control.directory.clients_holding(id)],
+        }
+
+
+def _workers(control: Control) -> Iterator[Row]:
+    for worker in (*control.workers.dead.values(), *control.workers.all.values()):
+        yield {
+            "worker_id": worker.id.hex(),
+            "job_id": worker.job.id.hex(),
+            "node_id": worker.node.id.hex(),
+            "pid": worker.pid,
+            "is_alive": worker.verdict is None,
+            "exit_kind": worker.verdict and worker.verdict.failure.kind,
+            "exit_detail": worker.verdict and worker.verdict.failure.message,
+            "exited_cleanly": worker.exited_cleanly,
+            "was_killed_by_us": bool(worker.fate),
+        }
+
+
+def _pending(control: Control) -> Iterator[Row]:
+    for queue in control.scheduler.waiting():
+        reason = control.stalls.reason(queue) or "running tasks hold those resources."
+        for demand in queue.demands:
+            yield {
+                "kind": "actor" if demand.is_actor else "task",
+                "name": demand.name,
+                "job_id": demand.job.id.hex(),
+                "resources": resources.to_floats(queue.resources),
+                "labels": labels.describe(queue.needs.placement.labels),
+                "reason": reason,
+            }
+    for group in control.groups.pending():
+        yield {
+            "kind": "placement group",
+            "name": group.spec.name or group.spec.id.hex(),
+            "job_id": group.job.id.hex(),
+            "resources": [resources.to_floats(bundle) for bundle in group.spec.bundles],
+            "labels": "",
+            "reason": control.groups.explain(group),
+        }

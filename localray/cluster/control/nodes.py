@@ -1,0 +1,61 @@
+"""Which nodes there are, and which of them are alive."""
+
+from collections.abc import Callable
+
+from localray.cluster.control.records import Node
+from localray.core.clock import Clock
+from localray.core.config import Config
+from localray.rpc.specs import NodeInfo
+
+_PAUSE = 1.0  # Seconds between two ticks that mean that we ourselves were stopped.
+
+
+class Nodes:
+    def __init__(self, config: Config, clock: Clock, on_lost: Callable[[Node, bool], None]) -> None:
+        self.all: dict[bytes, Node] = {}  # Dead ones too. The head comes first.
+        self._clock = clock
+        self._on_lost = on_lost  # Also told whether the end was announced.
+        self._grace = config.health_check_initial_delay_ms / 1000
+        misses = config.health_check_period_ms * config.health_check_failure_threshold
+        self._patience = (misses + config.health_check_timeout_ms) / 1000
+        self._heard: dict[Node, float] = {}  # Of the living.
+        self._last_tick = clock()
+        self._waiters: dict[tuple[bytes, bool], list[Callable[[NodeInfo], object]]] = {}
+
+    def add(self, node: Node) -> None:
+        self.all[node.id] = node
+        self._heard[node] = self._clock() + self._grace
+        self._tell(node, dead=False)
+
+    def when(self, id: bytes, dead: bool, callback: Callable[[NodeInfo], object]) -> None:
+        node = self.all.get(id)
+        if node and not (dead and node.alive):
+            callback(node.info)
+        else:
+            self._waiters.setdefault((id, dead), []).append(callback)
+
+    def on_heartbeat(self, node: Node) -> None:
+        if node.alive:
+            self._heard[node] = max(self._heard[node], self._clock())
+
+    def end(self, node: Node, because: str, *, announced: bool) -> None:
+        """A node that sees its connection close ends itself, so the dead stay dead."""
+        if node.alive:
+            node.info.death = because
+            del self._heard[node]
+            node.peer.close()
+            self._on_lost(node, announced)
+            self._tell(node, dead=True)
+
+    def tick(self) -> None:
+        moment = self._clock()
+        pause, self._last_tick = moment - self._last_tick, moment
+        for node in list(self._heard):
+            if pause > _PAUSE:  # A laptop's sleep, say. The silence was ours.
+                self._heard[node] += pause
+            elif moment - self._heard[node] > self._patience:
+                self.end(node, f"it was silent for {self._patience:g} seconds", announced=False)
+
+    def _tell(self, node: Node, *, dead: bool) -> None:
+        for callback in self._waiters.pop((node.id, dead), ()):
+            callback(node.info)

@@ -1,0 +1,77 @@
+"""Chooses a node for each bundle of a placement group. It books nothing."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from localray.cluster.control.records import Node
+from localray.core import labels
+from localray.core.resources import CPU, GPU, amount_of
+from localray.rpc.specs import GroupSpec
+
+Plan = dict[int, Node]  # By bundle index, in the order in which they were found to fit.
+
+
+def plan(
+    spec: GroupSpec, placed: Sequence[Node | None], nodes: Iterable[Node], *, emptied: bool = False
+) -> Plan | None:
+    """Place the bundles that are not placed yet, all or none. `emptied` ignores current use."""
+
+    def size(index: int) -> tuple[int, ...]:
+        bundle = spec.bundles[index]
+        rare = sum(name not in (CPU, GPU) for name, _ in bundle)
+        return len(spec.labels[index]), amount_of(GPU, bundle), rare, amount_of(CPU, bundle)
+
+    missing = sorted((i for i, node in enumerate(placed) if node is None), key=size, reverse=True)
+    used = Counter(node for node in placed if node)
+    # Keep GPU nodes for the bundles that need them.
+    nodes = sorted(nodes, key=lambda node: (bool(node.info.gpus), node.site.ledger.load()))
+
+    if spec.strategy == "STRICT_SPREAD":
+        return _match(spec, missing, [node for node in nodes if node not in used], emptied)
+    if spec.strategy != "SPREAD":
+        for node in list(used) or nodes:
+            if found := _fill(spec, missing, [node], used, emptied):
+                return found
+    return None if spec.strategy == "STRICT_PACK" else _fill(spec, missing, nodes, used, emptied)
+
+
+def _fill(
+    spec: GroupSpec, missing: list[int], nodes: list[Node], used: Counter[Node], emptied: bool
+) -> Plan | None:
+    """Hardest bundle first, each on the node with the most, or the fewest, of the group."""
+    ledgers = {node: node.site.ledger.copy(emptied=emptied) for node in nodes}
+    counts, sign = Counter(used), 1 if spec.strategy == "SPREAD" else -1
+    found: Plan = {}
+    for index in missing:
+        bundle, rules = spec.bundles[index], spec.labels[index]
+        fit = [n for n in nodes if ledgers[n].fits(bundle) and labels.matches(rules, n.info.labels)]
+        if not fit:
+            return None
+        node = found[index] = min(fit, key=lambda node: sign * counts[node])
+        ledgers[node].take(bundle, lasting=True)
+        counts[node] += 1
+    return found
+
+
+def _match(spec: GroupSpec, missing: list[int], nodes: list[Node], emptied: bool) -> Plan | None:
+    """A node of its own for each bundle: bipartite matching, by augmenting paths."""
+    if len(missing) > len(nodes):
+        return None
+    ledgers = {node: node.site.ledger.copy(emptied=emptied) for node in nodes}
+    tenant: dict[Node, int] = {}
+
+    def settle(index: int, tried: set[Node]) -> bool:
+        bundle, rules = spec.bundles[index], spec.labels[index]
+        for node in sorted(nodes, key=tenant.__contains__):
+            if node in tried or not ledgers[node].fits(bundle):
+                continue
+            if labels.matches(rules, node.info.labels):
+                tried.add(node)
+                if node not in tenant or settle(tenant[node], tried):
+                    tenant[node] = index
+                    return True
+        return False
+
+    if all(settle(index, set()) for index in missing):
+        return {index: node for node, index in tenant.items()}
+    return None

@@ -1,0 +1,266 @@
+"""Hands each message to the state machine that it concerns."""
+
+from collections.abc import Callable
+from functools import partial
+
+from localray.cluster.control import inspection, memory
+from localray.cluster.control.actors import Actor
+from localray.cluster.control.control import Control
+from localray.cluster.control.records import Client, Node, Worker
+from localray.rpc import messages as m
+from localray.rpc.connection import Peer, ignore
+from localray.rpc.values import Value
+
+_EXIT_GRACE = 2.0  # Seconds between a worker's socket closing and its process ending.
+
+
+class Session:
+    """One connection to control. It is a tool's until a Join message says whose it is."""
+
+    def __init__(self, control: Control, peer: Peer) -> None:
+        self.handle: Callable[[m.Message], None] = self._from_stranger
+        self.end: Callable[[], object] = ignore
+        self._control = control
+        self._peer = peer
+
+    def _from_stranger(self, message: m.Message) -> None:
+        control, peer = self._control, self._peer
+        match message:
+            case m.JoinAsWorker(id, for_orders):
+                self._join_worker(control.workers.all.get(id), for_orders)
+            case m.JoinAsDriver() if not control.nodes.all:
+                control.on_first_node.append(partial(self._from_stranger, message))
+            case m.JoinAsDriver() if not peer.closed:
+                driver = control.add_driver(peer, message)
+                self.handle = partial(self._from_client, driver)
+                self.end = partial(control.end_job, driver)
+            case m.JoinAsNode(info):
+                node = Node(info, peer)
+                self.handle = partial(self._from_node, node)
+                self.end = partial(control.nodes.end, node, "its daemon ended", announced=False)
+                control.add_node(node)
+            case _:
+                self._from_anyone(message)
+
+    def _join_worker(self, worker: Worker | None, for_orders: bool) -> None:
+        if worker is None:
+            self._peer.close()  # It, or its node, was given up for dead.
+            return
+        self.end = partial(self._suspect, worker)
+        if for_orders:
+            worker.orders = self._peer
+            self.handle = partial(self._from_worker, worker)
+        else:
+            worker.client = Client(worker.id, worker.job, worker.node, self._peer)
+            self.handle = partial(self._from_client, worker.client)
+            self._control.add_worker_client(worker.client)
+        self._control.workers.on_joined(worker)
+
+    def _suspect(self, worker: Worker) -> None:
+        """A worker that has closed a socket is about to exit, or else of no use."""
+        self._control.workers.kill_after(_EXIT_GRACE, worker, "it had closed its connections")
+
+    def _from_node(self, node: Node, message: m.Message) -> None:
+        control = self._control
+        match message:
+            case m.Output(job_id):
+                job = control.jobs[job_id]
+                if job.driver and job.wants_output:
+                    job.driver.send(message)
+            case m.WorkerStarted(id, pid) if id in control.workers.all:
+                control.workers.all[id].pid = pid
+            case m.WorkerExited():
+                control.workers.on_exited(message)
+            case m.Locate(id):
+                node.peer.reply(message, [holder.info for holder in control.blobs.locate(id)])
+            case m.AddCopy(id):
+                control.blobs.add_copy(id, node)
+            case m.Heartbeat():
+                control.nodes.on_heartbeat(node)
+            case m.MemoryPressure():
+                memory.relieve(
+                    control.workers, node, message, control.config.memory_usage_threshold
+                )
+            case m.Leaving():
+                control.nodes.end(node, "it was asked to stop", announced=True)
+
+    def _from_worker(self, worker: Worker, message: m.Message) -> None:
+        actor = worker.lease.demand if worker.lease else None
+        match message:
+            case m.LeaseEnded():
+                self._control.workers.end_lease(worker, message)
+            case m.Constructed(failure) if isinstance(actor, Actor):
+                self._control.actors.on_constructed(actor, failure)
+            case m.ActorExiting() if isinstance(actor, Actor):
+                self._control.actors.on_exiting(actor)
+
+    def _from_client(self, client: Client, message: m.Message) -> None:
+        if not (
+            self._about_tasks(client, message)
+            or self._about_objects(client, message)
+            or self._about_actors_and_groups(client, message)
+        ):
+            self._from_anyone(message)
+
+    def _about_tasks(self, client: Client, message: m.Message) -> bool:
+        control, reply = self._control, self._peer.reply
+        match message:
+            case m.WantLeases():
+                control.lanes.want(client, message)
+            case m.Withdraw(lane):
+                control.lanes.withdraw(client, lane)
+            case m.Blocked(lease_id, blocked):
+                lease = control.workers.all[client.id].lease
+                if lease and lease.id == lease_id:
+                    control.scheduler.set_blocked(lease, blocked)
+            case m.TaskHistory():
+                control.history.add(message)
+            case m.AskVerdict(id):
+                if worker := control.workers.all.get(id):
+                    self._suspect(worker)
+                control.workers.when_dead(id, partial(reply, message))
+            case m.Cancel(id):
+                if submitter := control.directory.submitter(id):
+                    submitter.send(message)
+            case m.Interrupt():
+                self._relay_interrupt(message)
+            case m.KillLease(lease_id):
+                if (lease := control.lanes.find_lease(client, lease_id)) and lease.worker:
+                    control.workers.kill(lease.worker, "its task was cancelled with force=True")
+            case m.RenewWorkers():
+                control.workers.renew(client.job)
+                reply(message, None)
+            case m.FlushOutput():
+                self._flush_output(message)
+            case _:
+                return False
+        return True
+
+    def _about_objects(self, client: Client, message: m.Message) -> bool:
+        control, reply = self._control, self._peer.reply
+        directory, blobs = control.directory, control.blobs
+        match message:
+            case m.Sync():
+                reply(message, None)
+            case m.Hold(id, for_job):
+                directory.hold(client.job if for_job and client.job.driver else client, (id,))
+            case m.Release(id):
+                directory.release(client, id)
+            case m.Publish(id, value):
+                directory.publish(client, id, value)
+            case m.Resolve(id, value):
+                (blobs.replace if id in blobs.all else directory.resolve)(id, value)
+            case m.Fetch(ids):
+                for id in ids:
+                    directory.watch(id, partial(_send_value, client, id))
+                reply(message, None)
+            case m.Escrow(caller, call, ids):
+                if caller in control.clients:
+                    directory.escrow(control.clients[caller], call + client.id, ids)
+                reply(message, None)
+            case m.Settle(call, sender):
+                directory.settle(client, call + sender)
+            case m.AddBlob(id, size):
+                blobs.add(client, id, size)
+            case m.Origin():
+                blobs.set_origin(client, message)
+            case m.Recover(id):
+                blobs.recover(id, partial(reply, message))
+            case m.FindCopies(ids):
+                reply(message, [[node.id for node in blobs.locate(id)] for id in ids])
+            case m.LoseBlob(id):
+                blobs.lose(id)
+                reply(message, None)
+            case _:
+                return False
+        return True
+
+    def _about_actors_and_groups(self, client: Client, message: m.Message) -> bool:
+        actors, groups, reply = self._control.actors, self._control.groups, self._peer.reply
+        match message:
+            case m.CreateActor(spec):
+                reply(message, actors.create(client, spec))
+            case m.WatchActor(id, wanted):
+                actors.watch(client, id, wanted)
+            case m.FindActor(name, namespace):
+                reply(message, actors.find(namespace, name))
+            case m.ListActorNames():
+                reply(message, actors.names())
+            case m.KillActor(id, no_restart):
+                actors.kill(id, no_restart, partial(reply, message, None))
+            case m.CreateGroup(spec):
+                worker = self._control.workers.all.get(client.id)
+                keeper = worker.lease.demand if worker and worker.lease else None
+                reply(message, groups.create(spec, client.job, keeper))
+            case m.AwaitGroup(id):
+                groups.when_ready(id, partial(reply, message))
+            case m.RemoveGroup(id):
+                groups.remove(id)
+                reply(message, None)
+            case m.FindGroup(name):
+                reply(message, groups.find(client.job, name))
+            case _:
+                return False
+        return True
+
+    def _from_anyone(self, message: m.Message) -> None:
+        control, reply, store = self._control, self._peer.reply, self._control.key_values
+        match message:
+            case m.KeyValueGet(namespace, key):
+                reply(message, store.get(namespace, key))
+            case m.KeyValuePut(namespace, key, value, overwrite):
+                reply(message, store.put(namespace, key, value, overwrite))
+            case m.KeyValueDelete(namespace, key, as_prefix):
+                reply(message, store.delete(namespace, key, as_prefix))
+            case m.KeyValueList(namespace, prefix):
+                reply(message, store.keys(namespace, prefix))
+            case m.ListNodes():
+                nodes = enumerate(control.nodes.all.values())
+                reply(message, [_status(node, is_head=not index) for index, node in nodes])
+            case m.AwaitNode(id, dead):
+                control.nodes.when(id, dead, partial(reply, message))
+            case m.StopNodes(ids, reason):
+                for node in filter(None, map(control.nodes.all.get, ids)):
+                    control.nodes.end(node, reason, announced=True)
+                reply(message, None)
+            case m.ListGroups(only):
+                reply(message, control.groups.statuses(only))
+            case m.ListTasks():
+                control.history.collect(control.clients.values(), partial(reply, message))
+            case m.Inspect(kind):
+                reply(message, inspection.rows(control, kind))
+            case m.SubscribeToErrors():
+                control.errors.subscribe(self._peer)
+                reply(message, None)
+            case m.SetDelay(kind, seconds):
+                control.delays[kind] = seconds
+                reply(message, None)
+
+    def _relay_interrupt(self, request: m.Interrupt) -> None:
+        answer = partial(self._peer.reply, request)
+        if worker := self._control.clients.get(request.worker):
+            relayed = m.Interrupt(request.worker, request.call, request.recursive)
+            worker.peer.request(relayed, answer, partial(answer, False))
+        else:
+            answer(False)
+
+    def _flush_output(self, request: m.FlushOutput) -> None:
+        waiting = set(self._control.living.values())
+
+        def done(node: Node, _: None = None) -> None:
+            waiting.remove(node)
+            if not waiting:
+                self._peer.reply(request, None)
+
+        if not waiting:
+            self._peer.reply(request, None)
+        for node in list(waiting):
+            node.peer.request(m.FlushOutput(request.job), partial(done, node), partial(done, node))
+
+
+def _send_value(client: Client, id: bytes, value: Value) -> None:
+    client.send(m.Resolve(id, value))
+
+
+def _status(node: Node, *, is_head: bool) -> m.NodeStatus:
+    return m.NodeStatus(node.info, tuple(node.site.ledger.available.items()), is_head)

@@ -1,0 +1,95 @@
+"""Control's small services: the key-value store, the error channel and the task history."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+
+from localray.cluster.control.records import Client, Job
+from localray.core.clock import Clock
+from localray.rpc import messages as m
+from localray.rpc.connection import Peer
+
+_TASKS_KEPT = 100_000
+_PATIENCE = 2.0  # Seconds for a client to say what it is doing. It may be holding the GIL.
+
+
+class KeyValueStore:
+    def __init__(self) -> None:
+        self._spaces: dict[bytes, dict[bytes, bytes]] = {}
+
+    def get(self, namespace: bytes, key: bytes) -> bytes | None:
+        return self._spaces.get(namespace, {}).get(key)
+
+    def put(self, namespace: bytes, key: bytes, value: bytes, overwrite: bool) -> bool:
+        space = self._spaces.setdefault(namespace, {})
+        existed = key in space
+        if overwrite or not existed:
+            space[key] = value
+        return existed
+
+    def keys(self, namespace: bytes, prefix: bytes) -> list[bytes]:
+        return [key for key in self._spaces.get(namespace, ()) if key.startswith(prefix)]
+
+    def delete(self, namespace: bytes, key: bytes, as_prefix: bool) -> int:
+        space = self._spaces.get(namespace, {})
+        keys = self.keys(namespace, key) if as_prefix else [key]
+        return sum(space.pop(key, None) is not None for key in keys)
+
+
+class ErrorChannel:
+    def __init__(self) -> None:
+        self._subscribers: list[Peer] = []
+
+    def subscribe(self, peer: Peer) -> None:
+        self._subscribers = [*(other for other in self._subscribers if not other.closed), peer]
+
+    def publish(self, type: str, text: str, jobs: Iterable[Job]) -> None:
+        for subscriber in self._subscribers:
+            subscriber.send(m.ClusterError(type, text, time.time()))
+        for job in jobs:
+            job.notify(text)
+
+
+class History:
+    """Keeps callers' batches as they came. Only whoever asks pays for decoding them."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._batches: deque[m.TaskHistory] = deque()
+        self._count = 0
+        self._polls: dict[Callable[[], None], float] = {}  # How to end each, and by when.
+
+    def add(self, batch: m.TaskHistory) -> None:
+        self._batches.append(batch)
+        self._count += batch.count
+        while self._count - self._batches[0].count >= _TASKS_KEPT:
+            self._count -= self._batches.popleft().count
+
+    def collect(self, clients: Iterable[Client], answer: Callable[[list[bytes]], object]) -> None:
+        """Each client first sends the rest of its history, then answers with what is unfinished."""
+        silent = set(clients)
+        unfinished: list[bytes] = []
+
+        def finish() -> None:
+            if self._polls.pop(finish, None) is not None:
+                answer([*unfinished, *(batch.records for batch in self._batches)])
+
+        def poll(client: Client) -> None:
+            def heard(records: Iterable[bytes] = ()) -> None:
+                unfinished.extend(records)
+                silent.remove(client)
+                if not silent:
+                    finish()
+
+            client.peer.request(m.ListTasks(), heard, heard)
+
+        self._polls[finish] = self._clock() + _PATIENCE
+        for client in list(silent):
+            poll(client)
+        if not silent:
+            finish()
+
+    def tick(self) -> None:
+        for finish, deadline in list(self._polls.items()):
+            if deadline < self._clock():
+                finish()

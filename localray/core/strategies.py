@@ -1,0 +1,106 @@
+"""The values of the `scheduling_strategy` option."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, ClassVar
+
+from localray.core.ids import NodeID
+from localray.core.labels import Rule, Rules
+from localray.core.text import check_name, check_text
+
+if TYPE_CHECKING:
+    from localray.calls.groups import PlacementGroup
+
+
+class PlacementGroupSchedulingStrategy:
+    """Run in one bundle of a placement group, or with the index -1 in any."""
+
+    def __init__(
+        self,
+        placement_group: PlacementGroup | None,
+        placement_group_bundle_index: int = -1,
+        placement_group_capture_child_tasks: bool | None = None,
+    ) -> None:
+        self.placement_group = placement_group
+        self.placement_group_bundle_index = placement_group_bundle_index
+        self.placement_group_capture_child_tasks = placement_group_capture_child_tasks
+
+
+class NodeAffinitySchedulingStrategy:
+    """Run on one node. If `soft`, run elsewhere when that node is dead or too small."""
+
+    def __init__(self, node_id: str, soft: bool, _spill_on_unavailable: bool = False) -> None:
+        if isinstance(node_id, NodeID):
+            node_id = node_id.hex()
+        try:
+            NodeID.from_hex(node_id)
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"Invalid node_id {node_id!r}. Give a node's hex id, such as nodes()[0]['NodeID']."
+            ) from None
+        if _spill_on_unavailable and not soft:
+            raise ValueError("_spill_on_unavailable needs soft=True.")
+        self.node_id = node_id
+        self.soft = soft
+        self._spill_on_unavailable = _spill_on_unavailable
+
+
+class _Operator:
+    _NEGATED: ClassVar[bool] = False
+    values: list[str] | None = None
+
+    def _rule(self, key: str) -> Rule:
+        return Rule(key, None if self.values is None else tuple(self.values), self._NEGATED)
+
+
+class _ListOperator(_Operator):
+    def __init__(self, *values: str) -> None:
+        if not values:
+            raise ValueError(f"{type(self).__name__}() needs at least one label value.")
+        for value in values:
+            check_text(f"A value of {type(self).__name__}()", value)
+        self.values = list(values)
+
+
+class In(_ListOperator):
+    """The label has one of these values."""
+
+
+class NotIn(_ListOperator):
+    """The label is missing, or has none of these values."""
+
+    _NEGATED = True
+
+
+class Exists(_Operator):
+    """The node has the label."""
+
+
+class DoesNotExist(_Operator):
+    """The node lacks the label."""
+
+    _NEGATED = True
+
+
+class NodeLabelSchedulingStrategy:
+    """Run on a node whose labels match `hard`, and where there is a choice, `soft` too."""
+
+    def __init__(
+        self, hard: dict[str, _Operator] | None, *, soft: dict[str, _Operator] | None = None
+    ) -> None:
+        if not hard and not soft:
+            raise ValueError("NodeLabelSchedulingStrategy needs a rule in `hard` or in `soft`.")
+        self._hard = _rules("hard", hard)
+        self._soft = _rules("soft", soft)
+
+
+def _rules(name: str, operators: dict[str, _Operator] | None) -> Rules:
+    if not isinstance(operators, dict | None):
+        raise ValueError(f"{name} must be a dict such as {{'zone': In('a')}}, not {operators!r}.")
+    for key, operator in (operators or {}).items():
+        check_name(f"A key of {name}", key)
+        if not isinstance(operator, _Operator):
+            raise ValueError(
+                f"{name}[{key!r}] must be In, NotIn, Exists or DoesNotExist, but got {operator!r}."
+            )
+    return tuple(operator._rule(key) for key, operator in (operators or {}).items())
