@@ -1,0 +1,97 @@
+"""The parser gives back what was sent, however it is split, and refuses all else."""
+
+import itertools
+import struct
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from localray.rpc import messages as m
+from localray.rpc import wire
+from localray.rpc.values import Blob, Failure, Packed
+
+quick = settings(max_examples=100, deadline=None, derandomize=True)
+
+ids = st.binary(max_size=28)
+values = st.one_of(
+    st.binary(max_size=300),
+    st.builds(Packed, st.none(), st.builds(Blob, ids, st.tuples(st.integers(0, 2**50)))),
+    st.builds(Failure, st.just("RayTaskError"), st.sampled_from(["", "naïve\n"]), ids),
+)
+messages = st.one_of(
+    st.builds(m.Release, ids),
+    st.builds(m.Resolve, ids, values),
+    st.builds(m.Response, st.integers(0, 2**40), st.lists(ids, max_size=3)),
+)
+batches = st.lists(st.lists(messages, max_size=3), max_size=4)
+
+
+def frame(body):
+    return struct.pack("<I", len(body)) + body
+
+
+@quick
+@given(batches, st.lists(st.integers(1, 200), min_size=1, max_size=5))
+def test_each_message_arrives_with_the_last_byte_of_its_frame(batches, steps):
+    frames = [wire.encode(batch) for batch in batches]
+    ends = list(itertools.accumulate(map(len, frames), initial=len(wire.PREAMBLE)))[1:]
+    stream, parser = wire.PREAMBLE + b"".join(frames), wire.Parser()
+    received, position = [], 0
+
+    for step in itertools.cycle(steps):
+        received += parser.feed(stream[position : position + step])
+        position += step
+        due = [batch for batch, end in zip(batches, ends, strict=True) if end <= position]
+        assert received == list(itertools.chain(*due))
+        if position >= len(stream):
+            break
+
+
+@quick
+@given(messages, st.integers(0, 400), st.binary(min_size=1, max_size=8))
+def test_a_damaged_frame_gives_messages_or_a_protocol_error(message, position, garbage):
+    body = bytearray(wire.encode([message])[4:])
+    position %= len(body)
+    body[position : position + len(garbage)] = garbage
+
+    try:
+        received = wire.Parser().feed(wire.PREAMBLE + frame(body))
+    except wire.ProtocolError as error:
+        assert "malformed" in str(error)
+    else:
+        assert all(isinstance(each, m.Message) for each in received)
+
+
+@quick
+@given(st.binary(min_size=len(wire.PREAMBLE)).filter(lambda b: not b.startswith(b"localray")))
+def test_a_stranger_is_refused(greeting):
+    with pytest.raises(wire.ProtocolError, match="not a localray process"):
+        wire.Parser().feed(greeting)
+
+
+@pytest.mark.parametrize("index", [-3, -2, -1], ids=["protocol", "major", "minor"])
+def test_another_version_is_refused_and_both_are_named(index):
+    theirs = bytearray(wire.PREAMBLE)
+    theirs[index] += 1
+
+    with pytest.raises(wire.ProtocolError) as caught:
+        wire.Parser().feed(theirs)
+
+    for preamble in (theirs, wire.PREAMBLE):
+        assert "protocol {} on Python {}.{}".format(*preamble[-3:]) in str(caught.value)
+
+
+def test_an_impossible_length_is_refused_before_its_bytes_come():
+    with pytest.raises(wire.ProtocolError, match="exceeds"):
+        wire.Parser().feed(wire.PREAMBLE + struct.pack("<I", wire.MAX_FRAME + 1))
+
+
+def test_a_batch_too_long_for_a_frame_is_split_but_a_message_is_not(monkeypatch):
+    monkeypatch.setattr(wire, "MAX_FRAME", 100)
+    batch = [m.Release(bytes([number]) * 28) for number in range(9)]
+    stream, parser = wire.PREAMBLE + wire.encode(batch), wire.Parser()
+
+    assert [message for byte in stream for message in parser.feed(bytes([byte]))] == batch
+    with pytest.raises(wire.ProtocolError, match="exceeds"):
+        wire.encode([m.Release(bytes(100))])
