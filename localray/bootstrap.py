@@ -9,6 +9,7 @@ Each fork comes before the imports that only one side needs, so the sides load i
 
 import gc
 import os
+import signal
 import socket
 import sys
 from collections.abc import Callable
@@ -23,6 +24,7 @@ from localray.rpc.wire import Parser
 def main() -> None:
     role, *descriptors = sys.argv[1:]
     del sys.argv[1:]
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())  # The launching thread's mask is inherited.
     roles: dict[str, Callable[..., None]] = {"head": _head, "node": _added_node, "worker": _worker}
     processes.run_and_exit(partial(roles[role], *map(int, descriptors)))
 

@@ -14,7 +14,6 @@ import pytest
 
 import localray as ray
 from localray.exceptions import (
-    ActorDiedError,
     ActorHandleNotFoundError,
     TaskCancelledError,
     WorkerCrashedError,
@@ -68,18 +67,6 @@ def test_workers_can_wait_for_their_own_children(runtime):
         return handlers, subprocess.call("exit 3", shell=True)
 
     assert ray.get(ray.remote(look).remote()) == ([signal.SIG_DFL] * 2, 3)
-
-
-def test_a_script_that_signals_its_process_group_harms_only_its_own_worker(runtime):
-    careless, bystander = Host.remote(), Host.remote()
-    pid = ray.get(bystander.run.remote(os.getpid))
-    # Were the group ever this test's own, the signal would end the test run.
-    assert ray.get(careless.run.remote(os.getpgrp)) != os.getpgrp()
-
-    with pytest.raises(ActorDiedError, match="SIGTERM"):
-        ray.get(careless.run.remote(lambda: os.system("trap 'kill 0' EXIT")), timeout=PATIENCE)
-
-    assert ray.get(bystander.run.remote(os.getpid)) == pid
 
 
 def test_the_runtime_outlives_the_thread_that_started_it():

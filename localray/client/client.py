@@ -109,14 +109,16 @@ class Client:
     def check_can_block(self) -> None:
         if self.reactor.stopped:
             raise errors.build(self.failure or _SHUT_DOWN)
-        if self.reactor.thread_id == threading.get_ident():
+        if self.on_reactor():
             raise RuntimeError(
-                "A __del__ method cannot wait for localray here: the garbage collector ran it on "
-                "localray's own thread. Wait in an explicit close() method instead."
+                "A __del__ method or a signal handler cannot wait for localray here: it has "
+                "interrupted localray's own work. Wait in an explicit close() method instead."
             )
 
     def on_reactor(self) -> bool:
-        return self.reactor.thread_id == threading.get_ident()
+        """Whether the reactor would stand still while this thread waited."""
+        thread = threading.get_ident()
+        return thread == self.reactor.thread_id or thread in self.reactor.guests
 
     def close(self) -> None:
         try:

@@ -7,31 +7,38 @@ from types import ModuleType
 
 import cloudpickle
 
+from localray.core import system
+from localray.rpc.values import PathEntry
+
 
 class Importability:
     def __init__(self, job_path: list[bytes]) -> None:
         self._job_path = set(job_path)
-        self._verdicts: dict[str, bytes | None] = {"__main__": None, "builtins": None}
+        self._verdicts: dict[str, PathEntry | None] = {"__main__": None, "builtins": None}
 
-    def late_entries(self) -> list[bytes]:
+    def late_entries(self) -> list[PathEntry]:
         """What was added to the import path after the job started."""
-        entries = (os.fsencode(os.path.abspath(e)) for e in sys.path if isinstance(e, str))
-        return [entry for entry in entries if entry not in self._job_path]
+        entries = list(map(os.fsencode, system.import_path()))
+        return [
+            (entry, self._job_path.isdisjoint(entries[index:]))
+            for index, entry in enumerate(entries)
+            if entry not in self._job_path
+        ]
 
-    def prepare(self, name: str) -> bytes | None:
+    def prepare(self, name: str) -> PathEntry | None:
         """Make the module's contents fit to travel. Returns a path entry that the reader needs."""
         if name not in self._verdicts and isinstance(module := sys.modules.get(name), ModuleType):
             self._verdicts[name] = self._examine(name, module)
         return self._verdicts.get(name)
 
-    def _examine(self, name: str, module: ModuleType) -> bytes | None:
+    def _examine(self, name: str, module: ModuleType) -> PathEntry | None:
         top = name.partition(".")[0]
         file = vars(module).get("__file__")
         spec = _find(top)
         if spec and _leads_to(spec, sys.modules.get(top), file):
             places = spec.submodule_search_locations or [spec.origin or ""]
             roots = {os.fsencode(os.path.dirname(os.path.abspath(place))) for place in places}
-            return next((entry for entry in self.late_entries() if entry in roots), None)
+            return next((entry for entry in self.late_entries() if entry[0] in roots), None)
         if module.__name__ == name and (file is None or file.endswith(".py")):
             cloudpickle.register_pickle_by_value(module)
         return None
@@ -46,9 +53,9 @@ def _find(name: str) -> ModuleSpec | None:
 
 
 def _leads_to(spec: ModuleSpec, package: object, file: str | None) -> bool:
-    if spec.has_location:
-        loaded_from = getattr(package, "__file__", None) or spec.origin
-        return os.path.realpath(loaded_from or "") == os.path.realpath(spec.origin or "")
+    loaded_from: str | None = getattr(package, "__file__", None)  # pytest's stand-ins have none.
+    if spec.has_location and loaded_from:
+        return os.path.realpath(loaded_from) == os.path.realpath(spec.origin or "")
     places = spec.submodule_search_locations  # A namespace package is any directory of that name.
     return not (places and file) or any(
         os.path.realpath(file).startswith(os.path.realpath(place) + os.sep) for place in places

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 _DEADLINE = 0.02  # Seconds that a task sent ahead may wait at its worker.
 _LONG = 1.0
+_MOST_PATIENCE = 60  # Seconds that a worker may be asked to wait for a lease's first task.
 _MOST_ASKED = 8  # Leases asked for at a time. Each grant makes room to ask for another.
 _MOST_FUNCTIONS, _MOST_FUNCTION_BYTES = 1000, 2**28  # That a worker keeps for one caller.
 
@@ -119,6 +120,7 @@ class Lane:
         self.id = id
         self.leases: list[Lease] = []  # Those that may be sent more.
         self.queue: deque[Task] = deque()
+        self.patience = 0.0  # Behind a thread that hogs the GIL, every lease would lapse unused.
         self._client = client
         self._before_sleep = client.reactor.before_sleep
         self._needs = needs
@@ -216,12 +218,16 @@ class Lane:
 
         wanted = min(len(queue), _MOST_ASKED) if self._has_next() else 0
         if wanted > self._asked:
-            count, name, retriable = (
-                wanted - self._asked,
-                queue[0].plan.name,
-                bool(queue[0].retries),
+            count, first = wanted - self._asked, queue[0]
+            wish = m.WantLeases(
+                self.id,
+                count,
+                self._needs,
+                self._depth,
+                first.plan.name,
+                bool(first.retries),
+                self.patience,
             )
-            wish = m.WantLeases(self.id, count, self._needs, self._depth, name, retriable)
             self._client.control.send(wish)
             self._asked = wanted
         elif self._asked and not wanted:
@@ -261,6 +267,7 @@ class Lease:
         self.link = link
         self.sent: deque[Task] = deque()  # Unanswered. Only the first can be running.
         self.promised_more = True  # The worker holds on to the lease until we say otherwise.
+        self.unused_since = now()  # 0 once a task has been answered.
         self.victim: Task | None = None  # For whose sake we had the worker killed.
         self._client = client
         self._expires = 0.0
@@ -355,12 +362,16 @@ class Link:
             if task := self._tasks.unfinished.get(message.id):
                 lease: Lease = task.sent_to
                 lease.sent.popleft()
+                lease.unused_since = 0
                 _function(task).observe(_LONG if message.blocked else message.seconds)
                 self._tasks.on_done(task, message, self.worker)
                 if lease.promised_more or lease.lane.queue:
                     lease.lane.wake()
         elif type(message) is m.LeaseEnded and message.lease in self.leases:
-            self.leases.pop(message.lease).take_back()
+            lease = self.leases.pop(message.lease)
+            if lease.unused_since and lease.sent:
+                lease.lane.patience = min(3 * (now() - lease.unused_since), _MOST_PATIENCE)
+            lease.take_back()
 
     def on_verdict(self, verdict: m.Verdict) -> None:
         for lease in self.leases.values():

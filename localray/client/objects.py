@@ -39,7 +39,8 @@ class Objects:
         self._unread: dict[bytes, Failure] = {}
         # Each change takes a number after it is queued. A Sync confirms all numbers taken before.
         self._numbers = itertools.count(1)
-        self._last_publish = self._last_hold = self._confirmed = 0
+        self._publishes, self._adoptions = deque([0], maxlen=1), deque([0], maxlen=1)
+        self._confirmed = 0
         self._confirming: deque[tuple[int, list[Callable[[], object]]]] = deque()
 
     # From any thread
@@ -61,7 +62,7 @@ class Objects:
         entry = self._known.get(id)
         if entry is None:
             entry = self._hold_new(id, m.Hold(id))
-            self._last_hold = next(self._numbers)
+            self._number(self._adoptions)
         return entry
 
     def create(self, id: bytes) -> Entry:
@@ -69,7 +70,7 @@ class Objects:
         return self._hold_new(id, None)
 
     def mark_published(self) -> None:
-        self._last_publish = next(self._numbers)
+        self._number(self._publishes)
 
     def new_blob(self, size: int) -> Entry:
         id = os.urandom(20)
@@ -88,16 +89,19 @@ class Objects:
         self._unread.pop(entry.id, None)
 
     def is_published(self) -> bool:
-        return self._last_publish <= self._confirmed
+        return self._publishes[0] <= self._confirmed
 
     def is_confirmed(self) -> bool:
-        return self._last_hold <= self._confirmed >= self._last_publish
+        return self._adoptions[0] <= self._confirmed >= self._publishes[0]
 
     def confirm(self, request: m.Request[None] | None = None) -> None:
         """Wait until control has handled all that this process has told it."""
-        number = max(self._last_publish, self._last_hold)
+        number = max(self._publishes[0], self._adoptions[0])
         self._client.ask(request or m.Sync())
         self._confirmed = max(self._confirmed, number)
+
+    def _number(self, latest: deque[int]) -> None:
+        latest.extend(itertools.islice(self._numbers, 1))  # One step, so it never moves back.
 
     def _hold_new(self, id: bytes, announcement: m.Message | None) -> Entry:
         token = next(self._numbers)
@@ -110,7 +114,7 @@ class Objects:
     # From the reactor's thread
 
     def when_published(self, callback: Callable[[], object]) -> None:
-        number = self._last_publish
+        number = self._publishes[0]
         if not self._confirming or self._confirming[-1][0] < number:
             self._confirming.append((number, []))
             # Through the queue, since changes that have their number may still be in it.
@@ -128,6 +132,7 @@ class Objects:
             entry.keeps = tuple(map(self.adopt, contents(value)))
             if isinstance(value, Failure) and value.kind == "RayTaskError" and not entry.hold:
                 self._unread[entry.id] = value
+                self._reactor.live_finalizers += 1
                 entry.keeps += (Finalizer(self._reactor, self._report_if_unread, entry.id),)
         entry.value = value
         if entry.hold is not None and not entry.borrowed:
@@ -185,6 +190,7 @@ class Objects:
             self._client.actors.on_released(id)
 
     def _report_if_unread(self, id: bytes) -> None:
+        self._reactor.live_finalizers -= 1
         failure = self._unread.pop(id, None)
         if failure and os.environ.get("RAY_IGNORE_UNHANDLED_ERRORS") != "1":
             self._client.console.notify(

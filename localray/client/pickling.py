@@ -15,6 +15,7 @@ import cloudpickle
 from localray.client.importability import Importability
 from localray.client.refs import Entry, restore_entry
 from localray.core import exception_state
+from localray.rpc.values import PathEntry
 
 PROTOCOL = 5
 
@@ -44,7 +45,7 @@ class ValuePickler(Pickler):
         self.pieces: list[bytes] = []  # Large strings arrive here whole, without a copy.
         self.buffers: list[pickle.PickleBuffer] = []
         self.entries: list[Entry] = []
-        self.paths: dict[bytes, None] = {}
+        self.paths: dict[PathEntry, None] = {}
         self._modules = modules
         super().__init__(SimpleNamespace(write=self.pieces.append), PROTOCOL, self.buffers.append)
 
@@ -95,7 +96,9 @@ def can_pickle(value: object) -> bool:
     return True
 
 
-def extend_import_path(entries: Sequence[bytes]) -> None:
-    for entry in map(os.fsdecode, reversed(entries)):
-        if entry not in sys.path:
-            sys.path.insert(0, entry)
+def extend_import_path(entries: Sequence[PathEntry]) -> None:
+    front = 0
+    for path, appended in entries:
+        if (entry := os.fsdecode(path)) not in sys.path:
+            sys.path.insert(len(sys.path) if appended else front, entry)
+            front += not appended

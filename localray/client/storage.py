@@ -43,7 +43,7 @@ class Storage:
             self._client.objects.confirm()  # So that refs just dropped give up their warm space.
         for arena_failed in (False, True):
             entry = self._client.objects.new_blob(size)
-            place, _pin = self._pinned(m.Allocate(entry.id, size, arena_failed))
+            place, _pin = self._allocate(entry.id, size, arena_failed)
             try:
                 if place.path:
                     arena.write_file(place.path, parts, sizes)
@@ -79,6 +79,15 @@ class Storage:
             block.pin = pin  # Whatever happens to the ref, until the last view is gone.
             self._blocks[blob.id] = block
         return arena.split(block, blob.sizes)
+
+    def _allocate(self, id: bytes, size: int, arena_failed: bool) -> Any:
+        try:
+            return self._pinned(m.Allocate(id, size, arena_failed))
+        except OutOfDiskError:
+            # Refs just dropped may not have given up their files yet.
+            self._client.objects.confirm()
+            self._client.block(partial(self._request, m.DescribeStore()))
+        return self._pinned(m.Allocate(id, size, arena_failed))
 
     def _pinned(self, request: m.Allocate | m.Pin, deadline: float | None = None) -> Any:
         """The place and its pin."""

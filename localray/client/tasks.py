@@ -13,6 +13,7 @@ import os
 import time
 from collections.abc import Callable
 from functools import partial
+from threading import get_ident
 from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct
@@ -140,17 +141,24 @@ class Tasks:
 
     def _send_now(self, task: Task) -> bool:
         """Skip the reactor when it has nothing to do first. This only reads its state."""
-        with self._reactor.turn:
-            if self._reactor.calls or not self._objects.is_published():
+        if task.inputs:
+            values: Any = tuple(entry.value for entry in task.inputs)
+            if len(values) > 16 or any(v is None or type(v) is Failure for v in values):
                 return False
-            if task.inputs:
-                values: Any = tuple(entry.value for entry in task.inputs)
-                if len(values) > 16 or any(v is None or type(v) is Failure for v in values):
+            if self._client.is_distributed and any(map(blob_of, values)):
+                return False  # Where those are decides where it goes.
+            task.call.inputs = values
+        reactor, thread = self._reactor, get_ident()
+        if thread in reactor.guests:
+            return False
+        try:
+            reactor.guests.add(thread)  # The collector may run a __del__ in here.
+            with reactor.turn:
+                if reactor.calls or not self._objects.is_published():
                     return False
-                if self._client.is_distributed and any(map(blob_of, values)):
-                    return False  # Where those are decides where it goes.
-                task.call.inputs = values
-            return task.route.send_now(task)
+                return task.route.send_now(task)
+        finally:
+            reactor.guests.discard(thread)
 
     # From the reactor's thread
 
@@ -172,7 +180,7 @@ class Tasks:
 
     def _await_inputs(self, task: Task) -> None:
         task.missing = len(task.inputs)
-        on_input = partial(self._on_input, task)
+        on_input = partial(self._on_input, task.call.id)  # An input may outlast the task.
         for entry in task.inputs:
             if entry.value is None:
                 entry.watchers.append(on_input)
@@ -181,16 +189,18 @@ class Tasks:
         if task.missing:
             self._objects.fetch(entry for entry in task.inputs if entry.borrowed)
 
-    def _on_input(self, task: Task, entry: Entry) -> None:
+    def _on_input(self, id: bytes, entry: Entry) -> None:
+        self._objects.mark_read(entry)
+        if (task := self.unfinished.get(id)) is None:
+            return
         if isinstance(entry.value, Failure):
-            self._objects.mark_read(entry)
             # Not at once: a long chain would fail by deep recursion.
             failure = errors.input_failed(task.plan.name, entry.value)
             self._reactor.call_soon(self.fail, task, failure)
             return
         if (blob := blob_of(entry.value)) and blob.node not in self._client.living:
             # Here rather than in the worker, which would hold resources that a rebuild may need.
-            self._client.lineage.recover(entry, partial(self._on_input, task))
+            self._client.lineage.recover(entry, partial(self._on_input, id))
             return
         task.missing -= 1
         if task.missing or task.finished:
@@ -225,6 +235,8 @@ class Tasks:
             self._finish(task, values)
         else:
             self._finish(task, values * len(task.results))
+        for entry in task.results if task.cancelled else ():
+            self._objects.mark_read(entry)  # Whoever cancelled it expects the error.
         for value in values:
             if type(value) is not bytes and contents(value):
                 # Through the queue, so that it follows the holds that `resolve` has put there.

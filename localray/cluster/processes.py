@@ -15,16 +15,13 @@ _BOOT = (
 )
 
 
-def import_path() -> list[str]:
-    return [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
-
-
 def interpreter(role: str, *descriptors: int) -> tuple[list[str], dict[str, str]]:
     """The command and environment of a new process that finds the modules which this one does."""
     package_root = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
     # -u also unbuffers C's streams, so native output is not lost when a worker is killed.
     command = [sys.executable, "-u", "-c", _BOOT, role, *map(str, descriptors)]
-    return command, {**os.environ, _PATH_VARIABLE: os.pathsep.join([*import_path(), package_root])}
+    path = os.pathsep.join([*system.import_path(), package_root])
+    return command, {**os.environ, _PATH_VARIABLE: path}
 
 
 def fork(child: Callable[[], object]) -> int:

@@ -17,9 +17,14 @@ class Background:
         self._thread = threading.Thread(target=self._run, name=f"localray-{name}", daemon=True)
 
     def submit(self, function: Callable[P, object], *args: P.args, **kwargs: P.kwargs) -> None:
-        self._calls.put(partial(function, *args, **kwargs))
+        call = partial(function, *args, **kwargs)
         if self._thread.ident is None:
-            self._thread.start()
+            try:
+                self._thread.start()
+            except RuntimeError:  # At the process limit. Better to block than to fail.
+                _attempt(call)
+                return
+        self._calls.put(call)
 
     def close(self, timeout: float) -> None:
         """Let the thread finish what it was given, and wait for that."""
@@ -29,10 +34,14 @@ class Background:
 
     def _run(self) -> None:
         while call := self._calls.get():
-            try:
-                call()
-            except Exception:
-                import traceback
-
-                traceback.print_exc()  # Nobody awaits the call, and those behind it must run.
+            _attempt(call)
             del call
+
+
+def _attempt(call: Callable[[], object]) -> None:
+    try:
+        call()
+    except Exception:
+        import traceback
+
+        traceback.print_exc()  # Nobody awaits the call, and those behind it must run.

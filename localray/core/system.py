@@ -83,6 +83,22 @@ def raise_descriptor_limit() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
+def fill_standard_streams() -> None:
+    """Open those that are closed, or a socket would take their number and be printed to."""
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(fd, True)
+    os.close(fd)
+
+
+def import_path() -> list[str]:
+    """`sys.path`, in a form that holds in any directory."""
+    entries = [entry for entry in sys.path if isinstance(entry, str)]
+    try:
+        return list(map(os.path.abspath, entries))
+    except FileNotFoundError:  # The working directory has been deleted.
+        return list(filter(os.path.isabs, entries))
+
+
 def usable_cpus(root: str = "/") -> int:
     """The CPUs that this process may really use. `root` holds `proc` and `sys`."""
     if not LINUX:

@@ -6,7 +6,7 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
-from localray.cluster import processes
+from localray.core import system
 from localray.core.ids import WorkerID
 from localray.core.text import printable
 from localray.rpc import sockets
@@ -27,7 +27,7 @@ def job_spec(namespace: str | None, env: str) -> JobSpec:
         directory = os.getcwdb()
     except FileNotFoundError:
         directory = b"/"  # It has been deleted.
-    path = list(map(os.fsencode, processes.import_path()))
+    path = list(map(os.fsencode, system.import_path()))
     return JobSpec(
         namespace, env, directory, path, os.getpid(), printable(" ".join(sys.orig_argv)[:500])
     )

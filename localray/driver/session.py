@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import os
+import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from localray.cluster import discovery
 from localray.cluster.launch import Head
 from localray.cluster.node_spec import node_spec, writable_directory
 from localray.core import runtime_env as envs
+from localray.core import system
 from localray.core.config import Config, load_config
 from localray.core.text import check_name, suggestion
 from localray.driver import joining
@@ -97,6 +99,7 @@ def init(
             )
         # On one node a lost object is a lost driver, so lineage would only take up memory.
         config = load_config(_system_config, lineage_pinning_enabled=False)
+        system.fill_standard_streams()
         if address == "local":
             client = _start(config, shape, object_spilling_directory, _temp_dir, job, wants_output)
         else:
@@ -147,6 +150,8 @@ def connected() -> Client:
             "This process was forked from one that uses localray, and cannot share its connection. "
             "Do this in the parent, or call init() here for a connection of its own."
         )
+    if current.client is None and sys.is_finalizing():  # Starting a thread would hang.
+        raise RuntimeError("localray has shut down, since Python is exiting. Do this earlier.")
     if current.client is None:
         init(ignore_reinit_error=True)
     return running()

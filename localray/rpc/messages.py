@@ -153,6 +153,7 @@ class WantLeases(Message):
     depth: int
     name: str  # Of a waiting task, to explain a long wait.
     retriable: bool
+    patience: float = 0  # Seconds that the caller may need to answer a grant.
 
 
 class Withdraw(Message):
@@ -191,6 +192,7 @@ class Leased(Message):
     lease: int
     needs: Needs
     depth: int
+    patience: float = 0
 
 
 class Recall(Message):

@@ -32,6 +32,7 @@ class Reactor:
     def __init__(self) -> None:
         self.calls: deque[QueuedCall] = deque()
         self.turn = threading.Lock()  # Held during a turn. Another thread takes it to read state.
+        self.guests: set[int] = set()  # The other threads that hold `turn`, or are about to.
         self.live_finalizers = 0  # They cannot wake the reactor, so it checks while any exist.
         self.connections: set[Closable] = set()
         self.stopped = False

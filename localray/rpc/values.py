@@ -7,6 +7,8 @@ from msgspec import Struct
 INLINE_LIMIT = 100 * 1024
 INPUT_FAILED = "InputFailed"  # The task never ran. The cause is the failure of an argument.
 
+PathEntry = tuple[bytes, bool]  # Of the import path, and whether it comes after all of the job's.
+
 
 class Record(Struct, array_like=True, gc=False):
     """Data that travels inside messages. Never part of a cycle, so the collector skips it."""
@@ -26,7 +28,7 @@ class Packed(Record, tag=0):
     parts: tuple[bytes, ...] | None  # The pickle and its buffers, unless they are in `blob`.
     blob: Blob | None = None
     refs: tuple[bytes, ...] = ()  # The ids of the object refs and actor handles inside.
-    paths: tuple[bytes, ...] = ()  # Import path entries that the job did not start with.
+    paths: tuple[PathEntry, ...] = ()  # Import path entries that the job did not start with.
 
 
 class Failure(Record, tag=1):

@@ -32,15 +32,15 @@ class Channel(BlockingConnection):
         self.caller = b""
         self.closed = False
         self.functions: dict[int | str, Any] = {}
-        self._lock = threading.Lock()
-        self._backlog = 0
+        self._lock = threading.RLock()  # A writer that gets no thread runs inside `reply`.
+        self.backlog = 0
         self._writer: Background | None = None
 
     def reply(self, batch: Sequence[Message]) -> bool:
         """Returns whether all of it has left this process. A stalled caller cannot stall us."""
         data: bytes | memoryview = wire.encode(batch)
         with self._lock:
-            while not self._backlog:
+            while not self.backlog:
                 try:
                     written = self.socket.send(data, _AT_ONCE)
                 except BlockingIOError:
@@ -52,7 +52,7 @@ class Channel(BlockingConnection):
                 data = memoryview(data)[written:]
                 if not self._has_room_soon():
                     break
-            self._backlog += 1
+            self.backlog += 1
             self._writer = self._writer or Background("replies")
             self._writer.submit(self._write_backlog, bytes(data))
             return False
@@ -73,7 +73,7 @@ class Channel(BlockingConnection):
     def _write_backlog(self, data: bytes) -> None:
         self._write(data)
         with self._lock:
-            self._backlog -= 1
+            self.backlog -= 1
 
 
 Mail = tuple[Channel, Sequence[Message]]
@@ -120,6 +120,9 @@ class Mailbox:
     def ring(self) -> None:
         """From another thread: make `receive` return."""
         sockets.connect(self._path).close()
+
+    def has_backlog(self) -> bool:
+        return any(channel.backlog for channel in self._channels.values())
 
     def finish_writing(self, timeout: float) -> None:
         for channel in self._channels.values():

@@ -83,7 +83,11 @@ def _join(spec: WorkerSpec, job: JobSpec) -> Client:
     context.is_worker, context.gpus = True, spec.gpus
     client = Client(reactor, control, context)
     client.on_lost = lambda: os._exit(1)
-    client.start()
+    try:
+        client.start()
+    except RuntimeError as error:  # At the process limit. Control knows what to do.
+        print(f"A new worker gave up: {error}.", file=sys.stderr)
+        os._exit(1)
     return client
 
 

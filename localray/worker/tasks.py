@@ -34,12 +34,12 @@ class _Function:
 
 
 class _Lease:
-    def __init__(self, id: int) -> None:
+    def __init__(self, id: int, patience: float) -> None:
         self.id = id
         self.channel: Channel | None = None
         self.started = now()
         self.expects_more = True
-        self.idle_until = self.started + _AWAITING
+        self.idle_until = self.started + max(_AWAITING, patience)
         self.recalled = False
 
 
@@ -60,8 +60,9 @@ class TaskServer:
             self._on_order(order)
         while not self._retiring:
             self._step(max(0, self._lease.idle_until - now()) if self._lease else None)
-        # Others may be waiting for tasks that were submitted here.
-        while self._has_own_tasks():
+        # Others may be waiting for tasks that were submitted here. And a stalled caller that
+        # missed its reply would run the task again.
+        while self._has_own_tasks() or self._mailbox.has_backlog():
             self._step(_LINGER_CHECK)
 
     def _has_own_tasks(self) -> bool:
@@ -95,8 +96,8 @@ class TaskServer:
 
     def _on_order(self, order: m.Message) -> None:
         match order:
-            case m.Leased(id, needs, depth):
-                self._lease, self._last_lease = _Lease(id), id
+            case m.Leased(id, needs, depth, patience):
+                self._lease, self._last_lease = _Lease(id, patience), id
                 self._context.enter_lease(id, needs, depth)
             case m.Recall(id) if self._lease and self._lease.id == id:
                 self._lease.recalled = True

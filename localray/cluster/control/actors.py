@@ -159,7 +159,8 @@ class Actors:
         if actor.state is State.DEAD:
             return
         if error:
-            self._directory.hold(actor.spec.id, contents(error))
+            if not actor.unreachable:  # Or nothing would ever release them.
+                self._directory.hold(actor.spec.id, contents(error))
             self.end(actor, Failure("ActorDiedError", "", cause=error), gently=True)
             return
         actor.failure, actor.was_constructed = None, True

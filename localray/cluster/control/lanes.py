@@ -22,10 +22,11 @@ class _Lane(Demand):
         super().__init__(caller, wish.needs, wish.depth, wish.name)
         self.id = wish.lane
         self.caller = caller
+        self.patience = wish.patience
         self._lanes = lanes
 
     def on_staffed(self, lease: Lease, worker: Worker) -> None:
-        worker.order(Leased(lease.id, self.needs, self.depth))
+        worker.order(Leased(lease.id, self.needs, self.depth, self.patience))
         if lease.recalled_at is not None:
             worker.order(Recall(lease.id))
         self.caller.send(Granted(self.id, lease.id, worker.id, worker.socket, worker.node.id))
@@ -52,7 +53,7 @@ class Lanes:
         if wish.lane not in lanes:
             lanes[wish.lane] = _Lane(caller, wish, self)
         lane = lanes[wish.lane]
-        lane.name, lane.retriable = wish.name, wish.retriable
+        lane.name, lane.retriable, lane.patience = wish.name, wish.retriable, wish.patience
         self._scheduler.want(lane, wish.count)
 
     def withdraw(self, caller: Client, id: int) -> None:

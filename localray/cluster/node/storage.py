@@ -80,7 +80,9 @@ class Storage:
             case Seal(id):
                 self.store.seal(id)
             case DescribeStore():
-                client.reply(message, self.store.describe())
+                # Behind the deletions, this turn's too, so that their room counts.
+                answer = partial(self._reactor.call_soon, self._describe_to, client, message)
+                self._reactor.before_sleep(lambda: self._thread.submit(answer))
             case JoinStore(name):
                 reader.name = name
             case StopNode(graceful):
@@ -100,6 +102,9 @@ class Storage:
         if not self._ensure_segment():
             self.store.stop_growing()
         self.transfers.pull(id, request.size, on_pulled)
+
+    def _describe_to(self, client: Connection, request: DescribeStore) -> None:
+        client.reply(request, self.store.describe())
 
     @cached_property
     def _arena(self) -> Arena:
