@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from numbers import Integral, Real
 from typing import Any, Protocol, TypeVar, overload
 
-from localray.actor import ActorClass, ActorHandle, weak_handle
+from localray.actor import ActorClass
 from localray.calls import options as opt
+from localray.calls.handles import ActorHandle, weak_handle
 from localray.calls.interface import METHOD_OPTIONS
 from localray.client import current
 from localray.client.client import Client

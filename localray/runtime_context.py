@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from localray.actor import ActorHandle, weak_handle
+from localray.calls.handles import ActorHandle, weak_handle
 from localray.client.client import Client
 from localray.core import resources
 from localray.driver.session import connected

@@ -44,6 +44,10 @@ class Actors:
             route.disconnect()
             self._client.control.send(m.WatchActor(id, wanted=False))
 
+    def on_membership(self) -> None:
+        for route in self.watched.values():
+            route.skip_finished()
+
     def disconnect_all(self) -> None:
         while self.watched:
             self.watched.popitem()[1].disconnect()
@@ -70,7 +74,7 @@ class ActorRoute:
             self._client.control.send(m.WatchActor(self._actor))
         if self._in_order:
             self._queue.append(task)
-        if self._down:
+        if self._connection is None:
             self._before_sleep(self._dispatch)
 
     def enqueue(self, task: Task, *, again: bool = False) -> None:
@@ -154,6 +158,9 @@ class ActorRoute:
         queue, connection = self._queue, self._connection
         if self._down:
             self._fail_hopeless(self._down)
+        if not (connection or self._sent) and (failure := self._client.own_node_failure()):
+            while queue:  # With no node of our own, there may never be one for the actor.
+                self._tasks.fail(queue.popleft(), failure)
         while connection and queue and (queue[0].ready or queue[0].finished):
             task = queue.popleft()
             if not task.finished:

@@ -148,6 +148,7 @@ class Client:
         self.is_distributed |= self.living != set(nodes)
         self.living = set(nodes)
         self.lanes.on_membership()
+        self.actors.on_membership()
         self.storage.on_membership()
 
     def own_node_failure(self) -> Failure | None:

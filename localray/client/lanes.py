@@ -1,10 +1,4 @@
-"""Gets ready tasks to workers: queues them by what they need, leases workers, and pipelines.
-
-Short tasks are sent ahead, so that a worker never waits for its next. That must not show, so
-each carries a deadline. A worker starts a task only after its previous reply has been written,
-and it ends the lease rather than start one late. So when the deadline has passed and the socket
-is drained, no task behind the first unanswered one has started or ever will. The caller takes
-those back without the worker's help, which a task that holds the GIL could not give.
+"""Gets ready tasks to workers: queues them by what they need, and shares them among leases.
 
 All of this runs on the reactor's thread, except `Lanes.lane` and `Lane.send_now`.
 """
@@ -19,7 +13,7 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
-from localray.client.functions import Function
+from localray.client.leases import Lease, Link, function_of
 from localray.client.tasks import Task
 from localray.core.clock import now
 from localray.rpc import messages as m
@@ -32,10 +26,7 @@ if TYPE_CHECKING:
     from localray.client.client import Client
 
 _DEADLINE = 0.02  # Seconds that a task sent ahead may wait at its worker.
-_LONG = 1.0
-_MOST_PATIENCE = 60  # Seconds that a worker may be asked to wait for a lease's first task.
 _MOST_ASKED = 8  # Leases asked for at a time. Each grant makes room to ask for another.
-_MOST_FUNCTIONS, _MOST_FUNCTION_BYTES = 1000, 2**28  # That a worker keeps for one caller.
 
 
 class Lanes:
@@ -242,7 +233,7 @@ class Lane:
 
     def _send_ahead(self, lease: Lease) -> None:
         queue, sent = self.queue, lease.sent
-        depth = min(_function(task).depth for task in (sent[0], sent[-1], queue[0]))
+        depth = min(function_of(task).depth for task in (sent[0], sent[-1], queue[0]))
         if len(sent) > depth // 2:
             return  # Refill in batches.
         # Leave a share for the other workers, and for those still to come.
@@ -251,150 +242,12 @@ class Lane:
         while len(tasks) < room:
             task = queue[0]
             # One without retries stays, lest a crash of the task before it be taken for its own.
-            if _function(task).depth <= len(sent) + len(tasks) or task.finished or not task.retries:
+            if (
+                function_of(task).depth <= len(sent) + len(tasks)
+                or task.finished
+                or not task.retries
+            ):
                 break
             tasks.append(queue.popleft())
         if tasks:
             lease.send(tasks, more=True, expires=now() + _DEADLINE)
-
-
-class Lease:
-    """The use of one worker, until the worker says that it is over."""
-
-    def __init__(self, client: Client, id: int, lane: Lane, link: Link) -> None:
-        self.id = id
-        self.lane = lane
-        self.link = link
-        self.sent: deque[Task] = deque()  # Unanswered. Only the first can be running.
-        self.promised_more = True  # The worker holds on to the lease until we say otherwise.
-        self.unused_since = now()  # 0 once a task has been answered.
-        self.victim: Task | None = None  # For whose sake we had the worker killed.
-        self._client = client
-        self._expires = 0.0
-        self._timer_set = False
-
-    def record_sent(self, task: Task) -> None:
-        self._client.tasks.record_sent(task, self)
-        self.sent.append(task)
-        self.promised_more = False
-        self.link.last_written = task.call.id
-
-    def send(
-        self, tasks: list[Task], *, more: bool, expires: float = 0, last: bool = False
-    ) -> None:
-        link = self.link
-        for task in tasks:
-            task.sent_to = self
-            if task.plan.target not in link.functions:
-                link.define(_function(task))
-        self.sent += tasks
-        self.promised_more = more
-        link.send_run(m.Run(self.id, [task.call for task in tasks], more, expires, last))
-        if last:
-            self.stop_using()
-        if expires:
-            self._expires = expires
-            if not self._timer_set:
-                self._set_timer()
-
-    def stop_using(self) -> None:
-        if self in self.lane.leases:
-            self.lane.leases.remove(self)
-            self.lane.wake()
-
-    def take_back(self, keep: int = 0) -> None:
-        self.stop_using()
-        while len(self.sent) > keep:
-            self._client.tasks.hand_back(self.sent.pop())
-
-    def _set_timer(self) -> None:
-        self._timer_set = True
-        self._client.reactor.call_later(self._expires - now(), self._check_deadline)
-
-    def _check_deadline(self) -> None:
-        self._timer_set = False
-        if len(self.sent) <= 1:
-            return
-        if now() <= self._expires:
-            self._set_timer()
-            return
-        self.link.connection.drain()
-        if len(self.sent) > 1:
-            self.take_back(keep=1)
-
-
-class Link:
-    """The connection to one worker. It outlasts leases, and so do the functions sent on it."""
-
-    connection: Connection
-
-    def __init__(self, client: Client, worker: bytes, node: bytes) -> None:
-        self.worker = worker
-        self.node = node
-        self.leases: dict[int, Lease] = {}  # A new one can be granted before the old has ended.
-        self.functions: set[int] = set()
-        self.last_written = b""  # The task that the last message ended with.
-        self._function_bytes = 0
-        self._client = client
-        self._tasks = client.tasks
-
-    def add_lease(self, id: int, lane: Lane) -> Lease:
-        lease = self.leases[id] = Lease(self._client, id, lane, self)
-        return lease
-
-    def define(self, function: Function) -> None:
-        self.functions.add(function.id)
-        self._function_bytes += function.size
-        self.connection.send(function.definition)
-
-    def send_run(self, run: m.Run) -> None:
-        self.connection.send(run)
-        self.last_written = run.calls[-1].id if run.calls else b""
-        too_many = len(self.functions) > _MOST_FUNCTIONS
-        if too_many or (self._function_bytes > _MOST_FUNCTION_BYTES and len(self.functions) > 1):
-            self.functions.clear()
-            self._function_bytes = 0
-            self.connection.send(m.ForgetFunctions())
-            self.last_written = b""
-
-    def on_message(self, message: m.Message) -> None:
-        if type(message) is m.Done:
-            if task := self._tasks.unfinished.get(message.id):
-                lease: Lease = task.sent_to
-                lease.sent.popleft()
-                lease.unused_since = 0
-                _function(task).observe(_LONG if message.blocked else message.seconds)
-                self._tasks.on_done(task, message, self.worker)
-                if lease.promised_more or lease.lane.queue:
-                    lease.lane.wake()
-        elif type(message) is m.LeaseEnded and message.lease in self.leases:
-            lease = self.leases.pop(message.lease)
-            if lease.unused_since and lease.sent:
-                lease.lane.patience = min(3 * (now() - lease.unused_since), _MOST_PATIENCE)
-            lease.take_back()
-
-    def on_verdict(self, verdict: m.Verdict) -> None:
-        for lease in self.leases.values():
-            lease.take_back(keep=1)
-            if not lease.sent:
-                continue
-            task = lease.sent.pop()
-            never_read = self.connection.left_unread and self.last_written == task.call.id
-            if (
-                (never_read and not verdict.counts)
-                or lease.id != verdict.lease
-                or lease.victim not in (None, task)
-            ):
-                self._client.control.send(m.Settle(task.call.id, self.worker))
-                self._tasks.hand_back(task)  # It is not to blame.
-                continue
-            story = (
-                f"{verdict.failure.message}\nThe worker died unexpectedly while executing this "
-                f"task ({task.plan.name}), and max_retries allows no further attempt."
-            )
-            failure = msgspec.structs.replace(verdict.failure, message=story)
-            self._tasks.on_attempt_lost(task, self.worker, failure)
-
-
-def _function(task: Task) -> Function:
-    return task.plan.function  # type: ignore[return-value]

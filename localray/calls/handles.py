@@ -1,0 +1,170 @@
+"""Actor handles, and the methods that they offer."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any, Generic, NoReturn, TypeVar
+
+from localray.calls import interface as interfaces
+from localray.calls import options as opt
+from localray.calls.interface import Interface
+from localray.client import current
+from localray.client.client import Client
+from localray.client.refs import Entry, ObjectRef, client_of, ref_to
+from localray.client.tasks import Plan
+from localray.core.ids import ActorID
+from localray.core.text import suggestion
+from localray.exceptions import PendingCallsLimitExceeded
+from localray.rpc.specs import TaskLabel
+
+T = TypeVar("T", covariant=True)
+
+
+class _Target:
+    """An actor as one handle sees it. Its methods refer to this, so the handle is in no cycle."""
+
+    def __init__(self, entry: Entry, encoded: bytes) -> None:
+        self.entry = entry
+        self.encoded = encoded
+        self.interface = interfaces.decode(encoded)
+        self.pending: list[weakref.ref[Entry]] = []
+
+    def check_room(self) -> None:
+        limit = self.interface.max_pending_calls
+        self.pending = [call for call in self.pending if (e := call()) and e.value is None]
+        if len(self.pending) >= limit:
+            raise PendingCallsLimitExceeded(
+                f"{self.interface.cls.name} already has {limit} unfinished calls from this handle, "
+                "its max_pending_calls. Wait for some of them, or raise that option."
+            )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.entry.hold is None:
+            return _weak_target, (self.entry.id, self.encoded)
+        return _Target, (self.entry, self.encoded)
+
+
+def _weak_target(id: bytes, encoded: bytes) -> _Target:
+    return _Target(Entry(id, current.client), encoded)
+
+
+def weak_handle(client: Client, id: bytes, encoded: bytes) -> ActorHandle[Any]:
+    """A handle that does not keep its actor alive."""
+    return ActorHandle(Entry(id, client), encoded)
+
+
+class ActorHandle(Generic[T]):
+    """Stands for an actor: `handle.method.remote(...)`. It can be passed to tasks and actors."""
+
+    def __init__(self, entry: Entry, encoded: bytes) -> None:
+        self._target = _Target(entry, encoded)
+
+    @property
+    def _actor_id(self) -> ActorID:
+        return ActorID(self._target.entry.id)
+
+    def __getattr__(self, name: str) -> ActorMethod:
+        cls = self._target.interface.cls if name != "_target" else None
+        if cls is None or name not in cls.methods or name in _OWN_PROTOCOL:
+            hint = ""
+            if cls and not name.startswith("_"):
+                public = (method for method in cls.methods if not method.startswith("_"))
+                hint = f". A handle has only the methods of {cls.name}. {suggestion(name, public)}"
+            raise AttributeError(f"'ActorHandle' object has no attribute {name!r}{hint}")
+        method = vars(self)[name] = ActorMethod(self._target, name, cls.methods[name].options)
+        return method
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *self._target.interface.cls.methods})
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ActorHandle) and other._target.entry.id == self._target.entry.id
+
+    def __hash__(self) -> int:
+        return hash(self._target.entry.id)
+
+    def __repr__(self) -> str:
+        return f"Actor({self._target.interface.cls.name}, {self._target.entry.id.hex()})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return object.__new__, (ActorHandle,), {"_target": self._target}
+
+    def __deepcopy__(self, memo: object) -> ActorHandle[T]:
+        return self
+
+
+_OWN_PROTOCOL = ("__getstate__", "__setstate__", "__getnewargs__", "__getnewargs_ex__")
+
+
+class ActorMethod:
+    """One method of one actor."""
+
+    def __init__(self, target: _Target, name: str, options: opt.Options) -> None:
+        self._target = target
+        self._name = name
+        self._options = options
+        self._signature = target.interface.cls.signatures[name]
+        self._plan: Plan | None = None
+
+    def remote(self, /, *args: Any, **kwargs: Any) -> ObjectRef[Any]:
+        """Call the method, and return a ref to its result at once."""
+        if kwargs or len(args) not in self._signature.accepted:
+            self._signature.check(args, kwargs)
+        target = self._target
+        client = client_of(target.entry)
+        plan = self._plan or self._make_plan(client)
+        if target.interface.max_pending_calls > 0:
+            target.check_room()
+            results = client.tasks.submit(plan, args, kwargs)
+            target.pending.append(weakref.ref(results[0]))
+        else:
+            results = client.tasks.submit(plan, args, kwargs)
+        if plan.options is None:
+            return ref_to(results[0])
+        return opt.shape_results(plan, results)  # type: ignore[no-any-return]
+
+    def options(self, **options: Any) -> ActorMethod:
+        """The same method with some options replaced, for the calls made through the result."""
+        opt.validate(options, opt.METHOD, "actor methods")
+        check_group(options, self._target.interface)
+        return ActorMethod(self._target, self._name, {**self._options, **options})
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        call = f"handle.{self._name}"
+        raise TypeError(
+            f"Actor methods cannot be called directly. Instead of {call}(), use {call}.remote()."
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ActorMethod, (self._target, self._name, self._options)
+
+    def _make_plan(self, client: Client) -> Plan:
+        entry, interface, options = self._target.entry, self._target.interface, self._options
+        name = f"{interface.cls.name}.{self._name}"
+        if interface.cls.methods[self._name].is_generator:
+            opt.refuse_generator(name, options)
+        call = opt.call_options(options)
+        retries = int(opt.get(options, "max_task_retries", interface.max_task_retries))
+        label = TaskLabel(options.get("name") or name, name, actor=entry.id)
+        has_history = opt.get(options, "enable_task_events", interface.has_history)
+        self._plan = Plan(
+            scope=None,
+            name=label.name,
+            label=label if has_history else None,
+            target=self._name,
+            route=client.actors.route(entry.id, interface.in_order),
+            options=call,
+            returns=max(1, call.num_returns if call else 1),
+            retries=retries,
+            actor=entry,
+        )
+        return self._plan
+
+
+def check_group(options: opt.Options, interface: Interface) -> None:
+    group = options.get("concurrency_group")
+    if group and group not in interface.groups:
+        raise ValueError(
+            f"{interface.cls.name} has no concurrency group {group!r}. Declare it: "
+            f"@remote(concurrency_groups={{{group!r}: 1}})."
+        )

@@ -1,0 +1,65 @@
+"""Calls, straight between a caller and a worker."""
+
+from localray.rpc.messages.base import Message
+from localray.rpc.specs import (
+    CallOptions,
+)
+from localray.rpc.values import Payload, Value
+
+
+class JoinAsCaller(Message):
+    """Caller to worker, first."""
+
+    id: bytes
+
+
+class Define(Message):
+    """Caller to worker, before the first call of a function on this connection."""
+
+    id: int
+    name: str
+    module: str
+    function: Payload
+
+
+class ForgetFunctions(Message):
+    """Caller to worker, when it has defined too many. It will define again those it needs."""
+
+
+class Call(Message):
+    """Caller to actor, or inside a Run."""
+
+    id: bytes
+    target: int | str  # A function's id, or a method's name.
+    args: Payload
+    options: CallOptions | None = None
+    inputs: tuple[Payload, ...] = ()  # The values of the refs among the arguments.
+
+
+class Run(Message):
+    """Caller to worker: tasks for a lease, to run in order."""
+
+    lease: int
+    calls: list[Call]
+    more: bool = False  # Whether the caller has further tasks waiting.
+    expires: float = 0  # If set, no call here may start later than this.
+    last: bool = False  # End the lease after these, so that the next task is placed afresh.
+
+
+class Done(Message):
+    """Worker to caller, once control holds whatever the values contain."""
+
+    id: bytes
+    values: list[Value]  # One failure stands for all results.
+    seconds: float
+    retry: bool = False  # The exception is one that `retry_exceptions` names.
+    blocked: bool = False  # It waited for other calls, so none should be sent behind its like.
+    exit_reason: str = ""  # Why the worker exits after this call, if it does.
+
+
+class LeaseEnded(Message):
+    """Worker to caller and to control. Whatever it has not answered, it never started."""
+
+    lease: int
+    retiring: bool = False
+    lingering: bool = False  # It cannot exit yet: tasks that it submitted are unfinished.

@@ -1,0 +1,119 @@
+"""How a caller gets workers, loses them, and stops what they run."""
+
+from localray.rpc.messages.base import Message, Request
+from localray.rpc.specs import (
+    Needs,
+)
+from localray.rpc.values import Failure, Record
+
+
+class WantLeases(Message):
+    """Caller to control: this many more for one of its queues."""
+
+    lane: int
+    count: int
+    needs: Needs
+    depth: int
+    name: str  # Of a waiting task, to explain a long wait.
+    retriable: bool
+    patience: float = 0  # Seconds that the caller may need to answer a grant.
+
+
+class Withdraw(Message):
+    """Caller to control, when the queue is empty."""
+
+    lane: int
+
+
+class Granted(Message):
+    """Control to caller."""
+
+    lane: int
+    lease: int
+    worker: bytes
+    socket: bytes
+    node: bytes
+
+
+class Forfeited(Message):
+    """Control to caller: a lease was lost before it had a worker, at the cost of one attempt."""
+
+    lane: int
+    failure: Failure
+
+
+class Refused(Message):
+    """Control to caller: the queue's tasks can never run."""
+
+    lane: int
+    failure: Failure
+
+
+class Leased(Message):
+    """Control to worker, before the caller hears of the lease."""
+
+    lease: int
+    needs: Needs
+    depth: int
+    patience: float = 0
+
+
+class Recall(Message):
+    """Control to worker: someone else waits for what this lease holds."""
+
+    lease: int
+
+
+class Blocked(Message):
+    """Worker to control, as it starts or stops waiting for objects."""
+
+    lease: int
+    blocked: bool
+
+
+class Retire(Message):
+    """Control to worker: exit in good order."""
+
+
+class RenewWorkers(Request[None]):
+    """Client to control: give no later task of this job to a worker that exists now."""
+
+
+class Verdict(Record):
+    failure: Failure
+    lease: int  # The one that the worker had when it died, or 0.
+    counts: bool = False  # Against that lease's task, even if the worker had not read it.
+
+
+class AskVerdict(Request[Verdict]):
+    """Caller to control, when a worker's socket closes. Answered once the worker is dead."""
+
+    worker: bytes
+
+
+class WorkerLost(Message):
+    """Control to the holder of a dead worker's lease, in case the socket stays open."""
+
+    worker: bytes
+
+
+class Cancel(Message):
+    """Holder of a ref to control, and on to the submitter of its task."""
+
+    object: bytes
+    force: bool
+    recursive: bool
+
+
+class Interrupt(Request[bool]):
+    """Caller to control, and on to the worker. Answers whether the call is running."""
+
+    worker: bytes
+    call: bytes
+    recursive: bool
+
+
+class KillLease(Message):
+    """Caller to control, for a forced cancel: kill the worker if it still has this lease."""
+
+    lease: int

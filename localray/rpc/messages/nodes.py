@@ -1,0 +1,133 @@
+"""Joining a cluster, and its processes, their health and their output."""
+
+from localray.core.config import Config
+from localray.core.resources import Amounts
+from localray.rpc.messages.base import Message, Request
+from localray.rpc.specs import (
+    JobSpec,
+    NodeInfo,
+    NodeSpec,
+    WorkerSpec,
+)
+from localray.rpc.values import Record
+
+
+class Launch(Message):
+    """Launcher to the process that it has just started."""
+
+    config: Config
+    node: NodeSpec
+    port: int  # Control's, as is the directory.
+    directory: bytes
+    detached: bool = False  # The cluster outlives its launcher.
+
+
+class Welcome(Record):
+    job_id: bytes
+    node: NodeInfo
+    config: Config
+    living: list[bytes]
+
+
+class JoinAsDriver(Request[Welcome]):
+    """Driver to control, first. Answered once a node is there."""
+
+    id: bytes
+    job: JobSpec
+    wants_output: bool
+
+
+class JoinAsWorker(Message):
+    """Worker to control, first on each of its two connections."""
+
+    id: bytes
+    for_orders: bool  # The main thread reads orders, and the worker's client the other.
+
+
+class JoinAsNode(Message):
+    """Daemon to control, first."""
+
+    info: NodeInfo
+
+
+class StartWorker(Message):
+    """Control to daemon, and on to the template."""
+
+    spec: WorkerSpec
+
+
+class KillWorker(Message):
+    """Control to daemon, and on to the template."""
+
+    worker: bytes
+
+
+class WorkerStarted(Message):
+    """Template to daemon, and on to control."""
+
+    worker: bytes
+    pid: int
+
+
+class WorkerExited(Message):
+    """Template to daemon once it has reaped the process, and on to control."""
+
+    worker: bytes
+    how: str
+    clean: bool = False
+    last_words: str = ""
+
+
+class Output(Message):
+    """Daemon to control, and on to the job's driver."""
+
+    job: bytes
+    source: str
+    is_stderr: bool
+    lines: list[str]
+    unfinished: str = ""  # A line that is being redrawn, such as a progress bar.
+
+
+class FlushOutput(Request[None]):
+    """Driver to control, and on to each daemon. Answered after all output written so far."""
+
+    job: bytes
+
+
+class Notice(Message):
+    """Control to driver: something that the user should know."""
+
+    text: str
+
+
+class Heartbeat(Message):
+    """Daemon to control."""
+
+
+class Leaving(Message):
+    """Daemon to control: its coming end is meant."""
+
+
+class StopNode(Message):
+    """Anyone to a daemon. The connection closes when the node has ended."""
+
+    graceful: bool
+
+
+class MemoryPressure(Message):
+    """Daemon to control, for as long as its machine or container is nearly full."""
+
+    used: int
+    limit: int
+
+
+class Membership(Message):
+    """Control to clients and daemons, when they join and when the living nodes change."""
+
+    nodes: list[bytes]
+
+
+class NodeStatus(Record):
+    info: NodeInfo
+    available: Amounts
+    is_head: bool
