@@ -14,6 +14,7 @@ import socket
 import sys
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 
 from localray.cluster import processes
 from localray.rpc.blocking import BlockingConnection
@@ -74,15 +75,19 @@ def _node(launch: Launch) -> None:
 
         orders.close()
         pipes.close()
-        Template(orders_end, pipes_end, run_worker).run()
+        try:
+            # What a task needs to submit others can wait until the first worker is under way.
+            Template(orders_end, pipes_end, run_worker).run(partial(import_module, "localray.api"))
+        finally:
+            processes.kill_session(os.getsid(0))
 
-    processes.fork(template)
+    template_pid = processes.fork(template)
     orders_end.close()
     pipes_end.close()
 
     from localray.cluster.node.daemon import Daemon
 
-    Daemon(launch, orders, pipes).run()
+    Daemon(launch, template_pid, orders, pipes).run()
 
 
 def _worker(spec_fd: int) -> None:

@@ -179,12 +179,15 @@ def test_the_death_of_a_part_of_the_runtime_is_an_error(runtime, leak_check, gat
         lambda: Sleeper.remote().sleep.remote(),
         lambda: ray.put(np.ones(2**18)),
         lambda: stored,
-        ray.nodes,
     ]:
         with pytest.raises(RayError) as caught:
             ray.get(attempt(), timeout=PATIENCE)
         assert not isinstance(caught.value, TimeoutError)
-    wait_until(lambda: not leaks.marked_processes(leak_check.mark), "every process has ended")
+    survivors = set() if part == "control" else {ancestors[2]}  # Control outlives any node.
+    wait_until(
+        lambda: {process.pid for process in leaks.marked_processes(leak_check.mark)} == survivors,
+        "the node's processes have ended",
+    )
     ray.shutdown()
     assert not remains(leak_check)
     assert ray.get(ray.remote(lambda: 1).remote()) == 1

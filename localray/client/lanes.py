@@ -242,11 +242,8 @@ class Lane:
         while len(tasks) < room:
             task = queue[0]
             # One without retries stays, lest a crash of the task before it be taken for its own.
-            if (
-                function_of(task).depth <= len(sent) + len(tasks)
-                or task.finished
-                or not task.retries
-            ):
+            is_short = function_of(task).depth > len(sent) + len(tasks)
+            if task.finished or not (is_short and task.retries):
                 break
             tasks.append(queue.popleft())
         if tasks:

@@ -3,7 +3,7 @@
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NoReturn
 
 from localray.core import system
@@ -40,6 +40,15 @@ def run_and_exit(function: Callable[[], object]) -> NoReturn:
         sys.excepthook(*sys.exc_info())
     finally:
         os._exit(status)
+
+
+def reap() -> Iterator[tuple[int, int]]:
+    """The pid and status of each child that has ended."""
+    try:
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            yield ended
+    except ChildProcessError:
+        return
 
 
 def kill(pid: int) -> None:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from localray.core import system
 from localray.core.text import suggestion
 
 EMPTY = "{}"
@@ -130,3 +131,9 @@ def variables(env: str) -> dict[str, str]:
 def needs_new_interpreter(names: Mapping[str, str]) -> bool:
     """Whether any of these variables is read only when a process starts."""
     return any(name.startswith(("PYTHON", "LD_", "DYLD_", "MALLOC_", "GLIBC_")) for name in names)
+
+
+def allows_fork(env: str) -> bool:
+    """Whether its workers are certain to need no interpreter of their own."""
+    is_plain = not plugin_fields(env) and not needs_new_interpreter(parse(env).get("env_vars", {}))
+    return is_plain and system.CAN_FORK_WORKERS

@@ -74,6 +74,14 @@ def session_members(session: int) -> Iterator[int]:
             continue  # It ended meanwhile.
 
 
+def is_safe_to_fork() -> bool:
+    """Whether this process has one thread, and has not touched a GPU."""
+    if not LINUX or len(os.listdir("/proc/self/task")) > 1:
+        return False
+    open_files = (os.path.realpath(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd"))
+    return not any(path.startswith(("/dev/nvidia", "/dev/dxg", "/dev/kfd")) for path in open_files)
+
+
 def raise_descriptor_limit() -> None:
     import resource
 

@@ -89,6 +89,14 @@ class NodeInfo(Record):
     death: str = ""  # Why it is dead, if it is.
 
 
+class Preload(Record):
+    """What a warm template imports."""
+
+    id: int
+    modules: list[str]
+    import_path: list[bytes]
+
+
 class WorkerSpec(Record):
     """All that a new worker knows."""
 
@@ -103,6 +111,7 @@ class WorkerSpec(Record):
     env: str
     threads: int
     gpus: tuple[str, ...]
+    preload: Preload | None
 
 
 class CallOptions(Record):

@@ -129,6 +129,7 @@ class ActorServer:
     def _instantiate(self) -> None:
         inputs: Any = self._order.inputs
         cls = self._client.packer.unpack(self._spec.cls)
+        self._mailbox.report_imports(always=True)
         args, kwargs = self._executor.unpack_arguments(self._spec.args, inputs)
         self._instance = self._executor.replies.instance = cls(*args, **kwargs)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import select
 import socket
+import sys
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -15,9 +16,10 @@ from typing import Any
 from localray.core import system
 from localray.core.background import Background
 from localray.core.clock import now
+from localray.core.preloading import ImportWatch
 from localray.rpc import sockets, wire
 from localray.rpc.blocking import BlockingConnection
-from localray.rpc.messages import JoinAsCaller, Message
+from localray.rpc.messages import Imported, JoinAsCaller, Message
 
 _AT_ONCE = wire.SEND_FLAGS | socket.MSG_DONTWAIT
 _PATIENCE_MS = 200  # With a caller that does not read.
@@ -89,9 +91,12 @@ class Mailbox:
         self._poller.register(control.fileno(), system.READABLE)
         self._poller.register(listener.fileno(), system.READABLE)
         self._is_busy = False
+        self._imports = ImportWatch()
 
     def receive(self, timeout: float | None) -> list[Mail]:
         """What has arrived, control's orders first. A closed channel comes with no messages."""
+        if len(sys.modules) != self._imports.count:
+            self.report_imports()
         mail: list[Mail] = []
         for fd, _ in self._wait(timeout):
             channel = self._channels.get(fd)
@@ -110,6 +115,10 @@ class Mailbox:
                     del messages[0]
                 mail.append((channel, messages))
         return mail
+
+    def report_imports(self, *, always: bool = False) -> None:
+        if (modules := self._imports.news()) or always:
+            self.orders.send((Imported(modules),))
 
     def read_orders(self) -> list[Message]:
         orders = self.orders.read()

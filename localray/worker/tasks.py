@@ -147,6 +147,8 @@ class TaskServer:
         lease, self._lease = self._lease, None
         assert lease
         self._context.lease = 0
+        if self._retiring:
+            self._mailbox.report_imports()  # In time for our successor.
         ended = m.LeaseEnded(lease.id, self._retiring, self._retiring and self._has_own_tasks())
         if lease.channel:  # First: once control knows, a crash counts against none of its tasks.
             lease.channel.reply((*last, ended))

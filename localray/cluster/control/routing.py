@@ -89,6 +89,8 @@ class Session:
         match message:
             case m.LeaseEnded():
                 self._control.workers.end_lease(worker, message)
+            case m.Imported(modules):
+                self._control.workers.on_imported(worker, modules)
             case m.Constructed(failure) if isinstance(actor, Actor):
                 self._control.actors.on_constructed(actor, failure)
             case m.ActorExiting() if isinstance(actor, Actor):

@@ -80,16 +80,13 @@ class ControlServer:
         self._reactor.call_later(_TICK, self._tick)
 
     def _reap(self) -> None:
-        try:
-            while pid := os.waitpid(-1, os.WNOHANG)[0]:
-                if pid == self._node_pid:
-                    self._node_pid = None  # From here on, the number may be someone else's.
-                    processes.kill_session(pid)
-                    directories.sweep(directories.socket_root(), self._launch.node.spill_root)
-                    if not self._control.nodes.all:
-                        self._reactor.stop()  # It crashed at its start. The launcher says so.
-        except ChildProcessError:
-            return
+        for pid, _ in processes.reap():
+            if pid == self._node_pid:
+                self._node_pid = None  # From here on, the number may be someone else's.
+                processes.kill_session(pid)
+                directories.sweep(directories.socket_root(), self._launch.node.spill_root)
+                if not self._control.nodes.all:
+                    self._reactor.stop()  # It crashed at its start. The launcher says so.
 
     def _clean_up(self) -> None:
         for node in self._control.nodes.all.values():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import os
 from collections import Counter, OrderedDict
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from typing import NamedTuple, Protocol
 
 from localray.cluster.control.records import Job, Lease, Node, Worker
 from localray.cluster.control.scheduler import Scheduler
+from localray.cluster.control.warming import Warming
 from localray.core import runtime_env
 from localray.core.clock import Clock
 from localray.core.config import Config
@@ -21,6 +23,7 @@ from localray.rpc.specs import WorkerSpec
 from localray.rpc.values import Failure
 
 _STARTS_AT_ONCE = 4  # On one node.
+_LOADING = 3.0  # Seconds that an actor which is importing may count as starting.
 _START_ATTEMPTS = 3
 _PAUSE_AFTER_FAILURE = 0.2
 _DEAD_KEPT = 10_000
@@ -75,11 +78,12 @@ class Workers:
         self._clock = clock
         self._address = address  # Of control: as users write it, and its socket.
         self._supervisor = supervisor
+        self._warming = Warming()
         self._lease_ids = itertools.count(1)
         self._pools: dict[_Kind, _Pool] = {}
         self._pool_of: dict[Worker | Lease, _Pool] = {}
         self._short_handed: dict[_Pool, None] = {}
-        self._starting: dict[Node, set[Worker]] = {}  # Not those that are building.
+        self._starting: dict[Node, dict[Worker, float]] = {}  # Each until when, at the latest.
         self._deadlines: dict[Worker, tuple[float, Lease | None, str]] = {}
         self._mourners: dict[Worker, list[Callable[[Verdict], object]]] = {}
 
@@ -160,7 +164,7 @@ class Workers:
         for pool in list(self._short_handed):
             if pool.paused_until > self._clock():
                 continue
-            starting = self._starting.setdefault(pool.node, set())
+            starting = self._starting.setdefault(pool.node, {})
             while len(pool.starting) < len(pool.waiting):
                 if pool.starting if pool.is_building else len(starting) >= _STARTS_AT_ONCE:
                     break
@@ -177,7 +181,7 @@ class Workers:
         if pool.is_building:
             timeout = runtime_env.setup_timeout(kind.env)
         else:
-            self._starting.setdefault(node, set()).add(worker)
+            self._starting.setdefault(node, {})[worker] = math.inf
         self.kill_after(timeout, worker, f"it had not started after {timeout:g} seconds")
         spec = WorkerSpec(
             id,
@@ -190,6 +194,7 @@ class Workers:
             kind.env,
             kind.threads,
             kind.gpus,
+            self._warming.preload_for(pool.job, kind.env, kind.threads),
         )
         node.peer.send(StartWorker(spec))
 
@@ -198,6 +203,8 @@ class Workers:
         if worker.orders and worker.client and not worker.fate:
             pool = self._pool_of[worker]
             self._end_start(worker, pool)
+            if pool.kind.only_for:  # Until its class is loaded, so the next may find it warm.
+                self._starting.setdefault(pool.node, {})[worker] = self._clock() + _LOADING
             self._deadlines.pop(worker, None)
             pool.started.add(worker)
             pool.failures, pool.is_building = 0, False
@@ -206,7 +213,13 @@ class Workers:
 
     def _end_start(self, worker: Worker, pool: _Pool) -> None:
         pool.starting.remove(worker)
-        self._starting.get(pool.node, set()).discard(worker)
+        self._starting.get(pool.node, {}).pop(worker, None)
+
+    def on_imported(self, worker: Worker, modules: list[str]) -> None:
+        kind = self._pool_of[worker].kind
+        self._warming.on_imported(worker, kind.env, kind.threads, modules)
+        if self._starting.get(worker.node, {}).pop(worker, None):
+            self._start_some()
 
     def _on_failed_start(self, pool: _Pool, story: str) -> None:
         pool.failures += 1
@@ -233,6 +246,7 @@ class Workers:
     def renew(self, job: Job) -> None:
         """Replace the job's task workers as they fall idle."""
         job.generation += 1
+        self._warming.forget(job)
         for worker in [worker for worker in self.all.values() if worker.job is job]:
             if worker in self._pool_of[worker].idle:
                 self.retire(worker)
@@ -299,6 +313,7 @@ class Workers:
         verdict = worker.verdict = Verdict(failure, lease.id if lease else 0, bool(worker.fate))
 
         pool.started.discard(worker)
+        self._starting.get(worker.node, {}).pop(worker, None)
         if worker in pool.starting:
             self._end_start(worker, pool)
             if pool.waiting:
@@ -334,6 +349,8 @@ class Workers:
                 self._supervisor.report("worker_start_timeout", text, worker.job)
             if lease is None or worker.lease is lease:
                 self.kill(worker, because)
+        for node, starting in self._starting.items():
+            self._starting[node] = {w: until for w, until in starting.items() if until > moment}
         self._retire_surplus(moment - self._config.idle_worker_killing_time_threshold_ms / 1000)
         self._start_some()
 

@@ -6,6 +6,8 @@ import socket
 from typing import NamedTuple
 
 from localray.cluster import directories, processes
+from localray.cluster.node.forking import Forker
+from localray.cluster.node.orphans import kill_orphans
 from localray.cluster.node.output import Lines, OutputPipe
 from localray.cluster.node.storage import Storage
 from localray.core import gpus, system
@@ -33,6 +35,7 @@ from localray.rpc.reactor import Reactor
 from localray.rpc.specs import LOCAL_IP, NodeInfo, WorkerSpec
 
 _LEAVING_TIMEOUT = 2
+_ORPHAN_DELAY = 0.1
 
 
 class _Worker(NamedTuple):
@@ -42,16 +45,19 @@ class _Worker(NamedTuple):
 
 
 class Daemon:
-    def __init__(self, launch: Launch, template: socket.socket, pipes: socket.socket) -> None:
+    def __init__(
+        self, launch: Launch, template_pid: int, orders: socket.socket, descriptors: socket.socket
+    ) -> None:
         system.raise_descriptor_limit()
         self._spec = spec = launch.node
         self._reactor = reactor = Reactor()
         self._port, self._directory = directories.claim_port()
         self._config = launch.config
         self._workers: dict[bytes, _Worker] = {}
-        self._log_writer = Background("log")
-        self._pipes = pipes
-        self._template = Connection(reactor, template, self._on_report, reactor.stop)
+        self._chores = Background("chores")
+        self._template_pid = template_pid
+        self._hunts_orphans = False
+        self._forker = Forker(reactor, orders, descriptors, self._on_report)
         control = sockets.connect(sockets.control_socket(launch.directory))
         self._control = Connection(reactor, control, self._on_order, reactor.stop)
         self._storage = Storage(reactor, spec, self._control, self._stop)
@@ -68,7 +74,7 @@ class Daemon:
                 serve(reactor, clients, self._storage.accept_client)
                 serve(reactor, mappers, self._storage.hand_over_arena)
                 self._control.send(JoinAsNode(self._describe()))
-                self._log_writer.submit(self._sweep)
+                self._chores.submit(self._sweep)
                 self._beat()
                 if self._config.memory_monitor_refresh_ms:
                     self._watch_memory()
@@ -126,15 +132,15 @@ class Daemon:
                 self._start_worker(spec)
             case Membership(living):
                 self._storage.transfers.on_membership(living)
-            case KillWorker():
-                self._template.send(message)
+            case KillWorker(id):
+                self._forker.kill(id)
             case FlushOutput(job):
                 for worker in self._workers.values():
                     if worker.spec.job_id == job:
                         worker.stdout.flush()
                         worker.stderr.flush()
                 # Behind the log's writes, so those are done too.
-                self._log_writer.submit(self._reactor.call_soon, self._control.reply, message, None)
+                self._chores.submit(self._reactor.call_soon, self._control.reply, message, None)
 
     def _start_worker(self, spec: WorkerSpec) -> None:
         pipes: list[OutputPipe] = []
@@ -142,16 +148,14 @@ class Daemon:
             for is_stderr in (False, True):
                 lines = Lines(spec.job_id, is_stderr=is_stderr)
                 pipes.append(OutputPipe(self._reactor, lines, self._forward))
-            socket.send_fds(self._pipes, [b"!"], [pipe.write_end for pipe in pipes])
         except OSError as error:
             self._control.send(WorkerExited(spec.id, f"could not be started: {error}"))
             for pipe in pipes:
                 pipe.close()
+                os.close(pipe.write_end)
         else:
             self._workers[spec.id] = _Worker(spec, *pipes)
-            self._template.send(StartWorker(spec))
-        for pipe in pipes:
-            os.close(pipe.write_end)
+            self._forker.start(spec, [pipe.write_end for pipe in pipes])
 
     def _on_report(self, message: Message) -> None:
         match message:
@@ -165,12 +169,20 @@ class Daemon:
                 message.last_words = "\n".join(worker.stderr.lines.recent)
                 if os.path.exists(worker.spec.socket):
                     os.unlink(worker.spec.socket)
+                if not self._hunts_orphans:  # Once for a whole wave of exits.
+                    self._hunts_orphans = True
+                    self._reactor.call_later(_ORPHAN_DELAY, self._hunt_orphans)
         self._control.send(message)
+
+    def _hunt_orphans(self) -> None:
+        self._hunts_orphans = False
+        pids = {self._template_pid, *(w.stdout.lines.pid for w in self._workers.values())}
+        self._chores.submit(kill_orphans, {id.hex() for id in self._workers}, pids)
 
     def _forward(self, output: Output) -> None:
         self._control.send(output)
         if output.lines and self._spec.keep_logs:
-            self._log_writer.submit(self._append_to_log, output)
+            self._chores.submit(self._append_to_log, output)
 
     def _append_to_log(self, output: Output) -> None:
         with open(self._spec.log_directory + b"/workers.log", "a", encoding="utf-8") as log:

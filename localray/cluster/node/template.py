@@ -1,4 +1,7 @@
-"""The parent of a node's workers: one thread, everything imported, no user code ever run."""
+"""The parent of a node's workers: one thread, everything imported, no user code ever run.
+
+A warm template is forked from the plain one, and has imported slow libraries too.
+"""
 
 import gc
 import os
@@ -10,40 +13,52 @@ from collections.abc import Callable
 from functools import partial
 
 from localray.cluster import processes
-from localray.core import gpus, runtime_env, system
+from localray.cluster.node.orphans import WORKER_MARK
+from localray.core import gpus, preloading, runtime_env, system
 from localray.rpc import sockets, wire
 from localray.rpc.blocking import BlockingConnection
-from localray.rpc.messages import KillWorker, StartWorker, WorkerExited, WorkerStarted
+from localray.rpc.messages import (
+    KillWorker,
+    StartTemplate,
+    StartWorker,
+    TemplateReady,
+    WorkerExited,
+    WorkerStarted,
+)
 from localray.rpc.specs import WorkerSpec
 
-_WORKER_MARK = "LOCALRAY_WORKER"  # Inherited by what a worker starts.
+_IDLE = 0.03
 
 
 class Template:
     def __init__(
-        self, daemon: socket.socket, pipes: socket.socket, run: Callable[[WorkerSpec], object]
+        self, daemon: socket.socket, descriptors: socket.socket, run: Callable[[WorkerSpec], object]
     ) -> None:
         self._daemon = BlockingConnection(daemon)
-        self._pipes = pipes  # Brings the stdout and stderr of each worker to be started.
+        self._descriptors = descriptors  # Brings two for each process to be forked.
         self._run_worker = run
         # Only a parent can kill by pid safely: the pid is not reused until it has reaped.
         self._pids: dict[bytes, int] = {}
         self._workers: dict[int, bytes] = {}
         self._signals, self._signal_sender = socket.socketpair()
 
-    def run(self) -> None:
+    def run(self, when_idle: Callable[[], object] | None = None) -> None:
+        """Serve until the daemon closes the connection. `when_idle` runs in the first pause."""
         self._signal_sender.setblocking(False)
         signal.set_wakeup_fd(self._signal_sender.fileno(), warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         gc.freeze()
-        try:
-            while self._serve():
-                pass
-        finally:
-            processes.kill_session(os.getsid(0))
+        while self._serve():
+            if when_idle and self._workers and not select.select(self._sockets(), [], [], _IDLE)[0]:
+                when_idle()
+                when_idle = None
+                gc.freeze()
+
+    def _sockets(self) -> list[socket.socket]:
+        return [self._daemon.socket, self._signals]
 
     def _serve(self) -> bool:
-        ready, _, _ = select.select([self._daemon.socket, self._signals], [], [])
+        ready, _, _ = select.select(self._sockets(), [], [])
         if self._signals in ready:
             self._signals.recv(4096)
             self._reap()
@@ -53,12 +68,14 @@ class Template:
         for order in orders or ():
             if isinstance(order, StartWorker):
                 self._start(order.spec)
+            elif isinstance(order, StartTemplate):
+                self._start_template(order.spec)
             elif isinstance(order, KillWorker) and order.worker in self._pids:
                 processes.kill(self._pids[order.worker])
         return orders is not None
 
     def _start(self, spec: WorkerSpec) -> None:
-        _, streams = sockets.receive_descriptors(self._pipes, 1, 2)
+        _, streams = sockets.receive_descriptors(self._descriptors, 1, 2)
         try:
             pid = processes.fork(partial(self._become_worker, spec, streams))
         except OSError as error:
@@ -69,17 +86,48 @@ class Template:
         for stream in streams:
             os.close(stream)
 
-    def _become_worker(self, spec: WorkerSpec, streams: list[int]) -> None:
+    def _start_template(self, spec: WorkerSpec) -> None:
+        _, descriptors = sockets.receive_descriptors(self._descriptors, 1, 2)
+        with socket.socket(fileno=descriptors[0]) as a, socket.socket(fileno=descriptors[1]) as b:
+            try:
+                processes.fork(partial(self._become_warm_template, spec, a, b))
+            except OSError:
+                return  # The daemon sees the sockets close, and makes do with us.
+
+    def _become_warm_template(
+        self, spec: WorkerSpec, daemon: socket.socket, descriptors: socket.socket
+    ) -> None:
+        assert spec.preload
+        self._let_go()
+        original = dict(os.environ)
+        _set_variables(spec, runtime_env.variables(spec.env))
+        sys.path[:] = map(os.fsdecode, spec.preload.import_path)
+        before = dict(os.environ)
+        is_safe = preloading.preload(spec.preload.modules)
+        set_by_libraries = dict(os.environ.items() - before.items())
+        os.environ.clear()
+        os.environ.update(original | set_by_libraries)  # Each worker expands its own variables.
+        if is_safe:
+            warm = Template(daemon, descriptors, self._run_worker)
+            warm._daemon.send([TemplateReady()])
+            warm.run()
+
+    def _let_go(self) -> None:
+        """In a child: drop what belongs to the parent."""
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        for sock in (self._daemon.socket, self._pipes, self._signals, self._signal_sender):
+        for sock in (self._daemon.socket, self._descriptors, self._signals, self._signal_sender):
             sock.close()
+
+    def _become_worker(self, spec: WorkerSpec, streams: list[int]) -> None:
+        self._let_go()
+        preloading.reseed()
         for number, stream in enumerate(streams, start=1):
             os.dup2(stream, number)
             os.close(stream)
         os.nice(max(0, spec.config.worker_niceness - os.nice(0)))
 
-        os.environ[_WORKER_MARK] = spec.id.hex()
+        os.environ[WORKER_MARK] = spec.id.hex()
         try:
             os.chdir(spec.directory)
         except OSError as error:
@@ -93,8 +141,7 @@ class Template:
             variables = built.env_vars
             if built.command_prefix or built.py_executable != sys.executable:
                 launcher = " ".join([*built.command_prefix, "exec", built.py_executable])
-        os.environ.setdefault("OMP_NUM_THREADS", str(spec.threads))
-        os.environ.update(variables)
+        _set_variables(spec, variables)
         os.environ.update(gpus.worker_variables(spec.gpus, os.environ))
         if launcher or not system.CAN_FORK_WORKERS or runtime_env.needs_new_interpreter(variables):
             _exec_worker(spec, launcher)
@@ -103,35 +150,17 @@ class Template:
 
     def _reap(self) -> None:
         exits = []
-        while self._workers:
-            pid, status = os.waitpid(-1, os.WNOHANG)
-            if not pid:
-                break
-            worker = self._workers.pop(pid)
-            del self._pids[worker]
-            exits.append(WorkerExited(worker, processes.describe_exit(status), clean=not status))
+        for pid, status in processes.reap():
+            if worker := self._workers.pop(pid, None):
+                del self._pids[worker]
+                exits.append(WorkerExited(worker, processes.describe_exit(status), not status))
         if exits:
             self._daemon.send(exits)
-            self._kill_orphans()
 
-    def _kill_orphans(self) -> None:
-        """End what dead workers started. A process that began its own session is spared."""
-        session = os.getsid(0)
-        others = set(system.session_members(session)) - {session, os.getpid(), *self._workers}
-        for pid in others:
-            if not self._serves_a_living_worker(pid):
-                processes.kill(pid)
 
-    def _serves_a_living_worker(self, pid: int) -> bool:
-        import psutil
-
-        try:
-            process = psutil.Process(pid)
-            if any(ancestor.pid in self._workers for ancestor in process.parents()):
-                return True
-            return bytes.fromhex(process.environ().get(_WORKER_MARK, "")) in self._pids
-        except (psutil.Error, ValueError):
-            return False
+def _set_variables(spec: WorkerSpec, variables: dict[str, str]) -> None:
+    os.environ.setdefault("OMP_NUM_THREADS", str(spec.threads))
+    os.environ.update(variables)
 
 
 def _exec_worker(spec: WorkerSpec, launcher: str) -> None:

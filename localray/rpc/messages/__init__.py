@@ -55,6 +55,7 @@ from localray.rpc.messages.leases import (
 from localray.rpc.messages.nodes import (
     FlushOutput,
     Heartbeat,
+    Imported,
     JoinAsDriver,
     JoinAsNode,
     JoinAsWorker,
@@ -66,8 +67,10 @@ from localray.rpc.messages.nodes import (
     NodeStatus,
     Notice,
     Output,
+    StartTemplate,
     StartWorker,
     StopNode,
+    TemplateReady,
     Welcome,
     WorkerExited,
     WorkerStarted,

@@ -56,6 +56,22 @@ class StartWorker(Message):
     spec: WorkerSpec
 
 
+class StartTemplate(Message):
+    """Daemon to the plain template: fork a warm one, for workers like this."""
+
+    spec: WorkerSpec
+
+
+class TemplateReady(Message):
+    """Warm template to daemon. One that is not safe to fork exits instead."""
+
+
+class Imported(Message):
+    """Worker to control: fork-safe modules that it has imported since it last said so."""
+
+    modules: list[str]
+
+
 class KillWorker(Message):
     """Control to daemon, and on to the template."""
 
