@@ -386,3 +386,20 @@ def test_early_exit_spares_a_task_that_only_has_to_queue(runtime, gate):
     gate.open()
 
     assert ray.get(queued) == 1
+
+
+@pytest.mark.init(resources={"licence": 1})
+def test_a_task_that_needs_what_its_submitter_holds_in_a_bundle_raises(runtime):
+    group = ray.util.placement_group([{"CPU": 1, "licence": 1}])
+
+    @ray.remote(resources={"licence": 1})
+    class Parent:
+        def delegate(self):
+            return ray.get(ray.remote(resources={"licence": 1})(lambda: 1).remote())
+
+    parent = Parent.options(
+        placement_group=group, placement_group_capture_child_tasks=True
+    ).remote()
+
+    with pytest.raises(TaskUnschedulableError, match=r"licence.*Add a bundle"):
+        ray.get(parent.delegate.remote(), timeout=PATIENCE)

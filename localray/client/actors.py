@@ -87,8 +87,12 @@ class ActorRoute:
     def send_now(self, task: Task) -> bool:
         if self._queue or self._connection is None:
             return False
+        task.sent_to = self
         self._connection.send_now((task.call,), (self._record_sent, (task,)))
         return True
+
+    def channel(self) -> tuple[Connection | None, bytes]:
+        return self._connection, self._worker
 
     def cancel(self, task: Task, force: bool, recursive: bool) -> None:
         request = m.Interrupt(self._worker, task.call.id, recursive)
@@ -178,7 +182,7 @@ class ActorRoute:
                 self._tasks.fail(task, down.failure)
 
     def _record_sent(self, task: Task) -> None:
-        self._tasks.record_sent(task, self)
+        self._tasks.record_sent(task)
         self._sent[task.call.id] = task
 
     def _on_done(self, done: m.Message) -> None:

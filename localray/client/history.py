@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from localray.rpc.messages import Done, TaskHistory
-from localray.rpc.specs import TaskRecord
+from localray.rpc.specs import TaskLabel, TaskRecord
 from localray.rpc.values import INPUT_FAILED, Failure
 
 if TYPE_CHECKING:
@@ -29,21 +31,17 @@ class History:
         first = done.values[0]
         if type(first) is Failure:
             self.on_failed(task, worker, first, done)
-        elif label := task.plan.label:
-            id, parent = done.id, task.parent.id if task.parent else b""
-            self._add(
-                TaskRecord(
-                    id,
-                    label,
-                    "FINISHED",
-                    task.attempt,
-                    parent,
-                    task.submitted,
-                    worker,
-                    time.time(),
-                    done.seconds,
-                )
-            )
+        elif task.plan.label:
+            self._add(_success(task, task.plan.label, worker, done))
+
+    def has_room(self, task: Task) -> bool:
+        """Whether a record could be added with no flush to arrange."""
+        return not task.plan.label or 0 < len(self._ended) < _BATCH
+
+    def deferred_success(self, task: Task, worker: bytes, done: Done) -> Callable[[], object]:
+        """A function that records the success, and runs no Python code."""
+        label = task.plan.label
+        return partial(self._ended.extend, [_success(task, label, worker, done)] if label else [])
 
     def on_failed(
         self, task: Task, worker: bytes, failure: Failure, done: Done | None = None
@@ -79,6 +77,21 @@ class History:
         ended.append(record)
         if len(ended) >= _BATCH:
             self.flush()
+
+
+def _success(task: Task, label: TaskLabel, worker: bytes, done: Done) -> TaskRecord:
+    parent, ended = task.parent.id if task.parent else b"", time.time()
+    return TaskRecord(
+        done.id,
+        label,
+        "FINISHED",
+        task.attempt,
+        parent,
+        task.submitted,
+        worker,
+        ended,
+        done.seconds,
+    )
 
 
 def _describe(task: Task, state: str, worker: bytes) -> TaskRecord | None:

@@ -157,7 +157,7 @@ class Lane:
     def send_now(self, task: Task) -> bool:
         for lease in () if self.queue or self._needs.placement.spread else self.leases:
             if not lease.sent and task.plan.target in lease.link.functions:
-                run = m.Run(lease.id, [task.call])
+                run, task.sent_to = m.Run(lease.id, [task.call]), lease
                 lease.link.connection.send_now((run,), (lease.record_sent, (task,)))
                 return True
         return False

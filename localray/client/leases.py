@@ -44,8 +44,11 @@ class Lease:
         self._expires = 0.0
         self._timer_set = False
 
+    def channel(self) -> tuple[Connection, bytes]:
+        return self.link.connection, self.link.worker
+
     def record_sent(self, task: Task) -> None:
-        self._client.tasks.record_sent(task, self)
+        self._client.tasks.record_sent(task)
         self.sent.append(task)
         self.promised_more = False
         self.link.last_written = task.call.id

@@ -137,10 +137,13 @@ class Objects:
         entry.value = value
         if entry.hold is not None and not entry.borrowed:
             self._client.control.send(m.Resolve(entry.id, value))
-        if watchers := entry.watchers:
-            entry.watchers = []
-            for watcher in watchers[:]:  # A waiter that gives up removes itself.
-                watcher(entry)
+        if entry.watchers:
+            self.tell_watchers(entry)
+
+    def tell_watchers(self, entry: Entry) -> None:
+        watchers, entry.watchers = entry.watchers, []
+        for watcher in watchers[:]:  # A waiter that gives up removes itself.
+            watcher(entry)
 
     def fetch(self, entries: Iterable[Entry], then: Callable[[], object] | None = None) -> None:
         """Ask control for the values of borrowed entries. `then` follows those that are ready."""

@@ -9,6 +9,7 @@ Getting a ready call to a worker is the job of its route: a lane for tasks, or a
 from __future__ import annotations
 
 import itertools
+import math
 import os
 import time
 from collections.abc import Callable
@@ -69,6 +70,7 @@ class Plan(Struct):
     label: TaskLabel | None  # None to leave no history.
     function: Function | None = None
     actor: Entry | None = None  # Keeps the actor alive until its calls are answered.
+    seconds: float = math.inf  # How long its last call ran.
 
 
 class Task(Struct, eq=False):
@@ -162,10 +164,11 @@ class Tasks:
 
     # From the reactor's thread
 
-    def record_sent(self, task: Task, destination: object) -> None:
+    def record_sent(self, task: Task) -> None:
         """Catch up with a call that a calling thread has sent."""
         self.unfinished[task.call.id] = task
-        task.ready, task.sent_to = True, destination
+        task.ready = True
+        task.sent_to.channel()[0].unmuter()()
 
     def admit(self, task: Task) -> None:
         self.unfinished[task.call.id] = task
@@ -228,6 +231,7 @@ class Tasks:
     def on_done(self, task: Task, done: Done, sender: bytes) -> None:
         values = done.values
         task.sent_to = None
+        task.plan.seconds = math.inf if done.blocked else done.seconds
         self._history.on_done(task, sender, done)
         if done.retry and task.retries:
             self.retry(task)

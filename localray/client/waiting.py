@@ -9,7 +9,7 @@ from itertools import islice
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
 
-from localray.client import errors
+from localray.client import errors, shortcut
 from localray.client.refs import Entry
 from localray.core.background import Background
 from localray.core.clock import now
@@ -54,6 +54,8 @@ class Waiting:
 
     def get_one(self, entry: Entry, timeout: float | None) -> Any:
         deadline = None if timeout is None else _fetch_deadline(timeout)
+        if entry.value is None and timeout != 0:
+            shortcut.take_reply(self._client, entry)
         if entry.value is None:
             bell: SimpleQueue[object] = SimpleQueue()
             self._sleep((entry,), bell.put, bell, timeout)

@@ -13,6 +13,7 @@ LINUX = sys.platform == "linux" and os.environ.get("LOCALRAY_PORTABLE") != "1"
 
 CAN_FORK_WORKERS = LINUX  # The system libraries of macOS do not survive a fork without exec.
 CAN_WRITE_SEGMENTS = LINUX  # Elsewhere shared memory can only be mapped.
+CAN_MUTE = LINUX  # Only epoll notices a change while another thread waits in it.
 
 READABLE = select.POLLIN  # epoll uses the same bits.
 WRITABLE = select.POLLOUT

@@ -1,15 +1,17 @@
 """A socket that carries messages on a reactor."""
 
 import itertools
+import select
 import socket
 from collections import deque
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, Protocol, TypeVar, get_args
 
 import msgspec
 
-from localray.core.system import WRITABLE
+from localray.core.clock import now
+from localray.core.system import READABLE, WRITABLE
 from localray.rpc import sockets, wire
 from localray.rpc.messages import Message, Request, Response
 from localray.rpc.reactor import QueuedCall, Reactor
@@ -82,6 +84,34 @@ class Connection:
         finally:
             if self._unsent:
                 self._reactor.call_soon(self._flush)
+
+    def peek(self, spin: float) -> tuple[Message | None, Callable[[], object]]:
+        """From a thread that holds `reactor.turn`: spin, then wait 1 ms, for one lone message.
+
+        It stays unread. The function that comes with it reads it, and runs no Python code.
+        """
+        if self.closed or self._unsent or not self._parser.is_between_frames():
+            return None, ignore
+        arrivals, deadline = select.poll(), now() + spin
+        arrivals.register(self._socket, select.POLLIN)
+        while not arrivals.poll(0):
+            if now() > deadline and not arrivals.poll(1):
+                return None, ignore
+        try:
+            data = self._socket.recv(wire.READ_SIZE, socket.MSG_PEEK)
+        except OSError:
+            self.left_unread = True  # The error is reported only once, and it was to us.
+            return None, ignore
+        return wire.decode_lone(data), partial(self._socket.recv, len(data))
+
+    def mute(self) -> None:
+        """From a thread that is about to `peek`: keep an arrival from waking the reactor."""
+        self._reactor.watch_for(self._socket.fileno(), 0)
+
+    def unmuter(self) -> Callable[[], object]:
+        """A function that undoes `mute`. It runs no Python code."""
+        events = READABLE | (WRITABLE if self._awaiting_room else 0)
+        return partial(self._reactor.watch_for, self._socket.fileno(), events)
 
     def request(
         self, request: Request[R], on_answer: Callable[[R], object], on_loss: Callable[[], object]
@@ -160,7 +190,7 @@ class Connection:
         self._write()
         if bool(self._unsent) != self._awaiting_room:
             self._awaiting_room = not self._awaiting_room
-            self._reactor.watch_writes(self._socket.fileno(), self._awaiting_room)
+            self.unmuter()()
 
     def _write(self) -> None:
         """Write what fits. It can be interrupted at any point, and called again."""

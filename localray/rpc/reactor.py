@@ -38,6 +38,7 @@ class Reactor:
         self.stopped = False
         self.thread_id: int | None = None
         self._poller = system.new_poller()
+        self.watch_for = self._poller.modify  # Takes a descriptor and the events to wake for.
         self._handlers: dict[int, Callable[[int], None]] = {}
         self._timers: list[tuple[float, int, QueuedCall]] = []
         self._timer_order = itertools.count()
@@ -72,9 +73,6 @@ class Reactor:
     def watch(self, fd: int, handler: Callable[[int], object]) -> None:
         self._handlers[fd] = handler  # type: ignore[assignment]
         self._poller.register(fd, system.READABLE)
-
-    def watch_writes(self, fd: int, wanted: bool) -> None:
-        self._poller.modify(fd, system.READABLE | (system.WRITABLE if wanted else 0))
 
     def unwatch(self, fd: int) -> None:
         del self._handlers[fd]

@@ -49,6 +49,14 @@ def encode(batch: Sequence[Message]) -> bytes:
     return encode(batch[: len(batch) // 2]) + encode(batch[len(batch) // 2 :])
 
 
+def decode_lone(data: bytes) -> Message | None:
+    """The message, if the data is exactly one frame of one message."""
+    if len(data) < 4 or _LENGTH.unpack_from(data)[0] != len(data) - 4:
+        return None
+    batch = _decode(data[4:])
+    return batch[0] if len(batch) == 1 else None
+
+
 class Parser:
     """Turns received bytes, however they were split, into messages."""
 
@@ -58,6 +66,9 @@ class Parser:
         self._partial = bytearray()
         self._needed = len(PREAMBLE)  # Parsing again is pointless until there are this many.
         self._greeted = False
+
+    def is_between_frames(self) -> bool:
+        return not self._needed
 
     def feed(self, data: bytes | bytearray) -> list[Message]:
         start = 0

@@ -145,12 +145,10 @@ class Mailbox:
 
     def _wait(self, timeout: float | None) -> list[tuple[int, int]]:
         poll, started = self._poller.poll, now()
-        if self._is_busy:
-            while not (events := poll(0, 64)) and now() < started + _SPIN:
-                os.sched_yield()
-            if events:
-                return events
-        events = poll(timeout, 64)
+        events = []
+        while self._is_busy and not (events := poll(0, 64)) and now() < started + _SPIN:
+            os.sched_yield()
+        events = events or poll(timeout, 64)
         self._is_busy = bool(events) and now() < started + _QUICK
         return events
 

@@ -70,7 +70,7 @@ class Placer:
             key=lambda site: (
                 site.node.id != placement.node,
                 bool(site.node.info.gpus),  # Keep GPU nodes' CPUs for what needs their GPUs.
-                site.node is not demand.home,
+                site.node is not demand.asker.node,
                 site.ledger.load(),
             ),
         )

@@ -114,7 +114,7 @@ class Demand(ABC):
 
     def __init__(self, asker: Client, needs: Needs, depth: int, name: str) -> None:
         self.job = asker.job
-        self.home = asker.node
+        self.asker = asker
         self.retriable = False
         self.needs = needs
         self.depth = depth  # How many tasks lie between it and the driver.

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from localray.cluster.control.records import Job, Site
+from localray.cluster.control.records import Demand, Job, Site
 from localray.cluster.control.scheduler import Queue, Scheduler
 from localray.core import labels, resources
 from localray.core.clock import Clock
@@ -33,10 +33,11 @@ class Stalls:
             for demand in list(queue.demands) if reason else ():
                 kind = "actor" if demand.is_actor else "task"
                 wish = f"The {kind} {demand.name} needs {resources.describe(queue.resources)}"
-                if is_infeasible and self._fail_infeasible:
+                hopeless = _held_by_submitter(demand, self._placer.allowed(queue.needs))
+                if hopeless or (is_infeasible and self._fail_infeasible):
                     self._scheduler.withdraw(demand)
                     error = f"{kind.title()}UnschedulableError"
-                    demand.on_refused(Failure(error, f"{wish}, but {reason}"))
+                    demand.on_refused(Failure(error, f"{wish}, but {hopeless or reason}"))
                     continue
                 key = (demand.job, queue.needs)
                 if key not in self._explained and key not in stalled:
@@ -64,6 +65,23 @@ class Stalls:
             f"no node can hold it: {lack if short else 'none has all of these'}. "
             "Ask for less, give init() more (num_cpus, num_gpus, resources), or add a node."
         )
+
+
+def _held_by_submitter(demand: Demand, sites: list[Site]) -> str:
+    """No new node adds to a bundle, and an actor lends only its CPUs. So that wait has no end."""
+    if not demand.needs.placement.group or len(sites) != 1:
+        return ""
+    for lease in sites[0].leases:
+        if lease.demand.is_actor and lease.worker and lease.worker.client is demand.asker:
+            held, total = dict(lease.held), sites[0].ledger.total
+            for name, amount in demand.needs.resources:
+                if name != resources.CPU and amount > total[name] - held.get(name, 0):
+                    return (
+                        f"the {name} of its placement group is held by the actor that submitted "
+                        "it. Add a bundle for it to the group, or give it "
+                        "scheduling_strategy='DEFAULT' to run it outside."
+                    )
+    return ""
 
 
 def _held_for_good(queue: Queue, sites: list[Site]) -> str:

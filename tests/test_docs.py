@@ -1,0 +1,43 @@
+"""Every Python example in the manual is a program that runs, and every link leads somewhere."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from localray.core import config
+from tests.support import run_driver
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+EXAMPLES = [
+    pytest.param(source, id=f"{page.name}-{number}")
+    for page in PAGES
+    for number, source in enumerate(re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text()), 1)
+]
+
+
+@pytest.mark.parametrize("source", EXAMPLES)
+def test_an_example_runs(tmp_path, source):
+    _, stderr = run_driver(tmp_path, source, env={"HOME": str(tmp_path)})
+
+    assert "Traceback" not in stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else []
+        assert not anchor or anchor in {
+            re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings
+        }
+
+
+def test_the_guide_lists_every_setting():
+    guide = (ROOT / "docs" / "guide.md").read_text()
+
+    for name in (*config.Config.__struct_fields__, *config.WITHOUT_EFFECT):
+        assert f"`{name}`" in guide
