@@ -50,7 +50,7 @@ class _Sentry:
     def warn(self) -> None:
         import warnings
 
-        if self._has_warned:
+        if self._has_warned or _is_only_a_plugin():
             return
         self._has_warned = True
         frame = sys._getframe()
@@ -65,6 +65,11 @@ class _Sentry:
             frame.f_code.co_filename,
             frame.f_lineno,
         )
+
+
+def _is_only_a_plugin() -> bool:
+    """pytest imports localray wherever it is installed, even for a suite that is Ray's alone."""
+    return "localray.testing.plugin" in sys.modules and "localray.client" not in sys.modules
 
 
 def _package(namespace: dict[str, object]) -> str:

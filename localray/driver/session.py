@@ -12,8 +12,8 @@ from localray.client import current
 from localray.cluster import discovery
 from localray.cluster.launch import Head
 from localray.cluster.node_spec import node_spec, writable_directory
+from localray.core import real_ray, system
 from localray.core import runtime_env as envs
-from localray.core import system
 from localray.core.config import Config, load_config
 from localray.core.text import check_name, suggestion
 from localray.driver import joining
@@ -69,6 +69,7 @@ def init(
 
     A private runtime ends with this process. The first remote call makes one if there is none.
     """
+    real_ray.watch()  # Under pytest, the warning has waited until localray is used.
     _check_others(kwargs, _node_ip_address)
     if namespace is not None:
         check_name("namespace", namespace)
