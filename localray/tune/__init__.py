@@ -1,0 +1,125 @@
+"""Hyperparameter search, with the API of Ray Tune.
+
+Names are imported on first use, because every trial's process imports this package.
+"""
+
+from typing import TYPE_CHECKING
+
+from localray.core.lazy import lazy_attribute
+
+if TYPE_CHECKING:
+    from localray.tune import logger, schedulers, search, stopper
+    from localray.tune.analysis.experiment_analysis import ExperimentAnalysis
+    from localray.tune.analysis.result import Result
+    from localray.tune.analysis.result_grid import ResultGrid
+    from localray.tune.callback import Callback
+    from localray.tune.checkpoint import Checkpoint
+    from localray.tune.config import (
+        CheckpointConfig,
+        FailureConfig,
+        ResumeConfig,
+        RunConfig,
+        TuneConfig,
+    )
+    from localray.tune.errors import TuneError
+    from localray.tune.experiment import Experiment
+    from localray.tune.progress import CLIReporter
+    from localray.tune.resources import PlacementGroupFactory
+    from localray.tune.search.sample import (
+        choice,
+        grid_search,
+        lograndint,
+        loguniform,
+        qlograndint,
+        qloguniform,
+        qrandint,
+        qrandn,
+        quniform,
+        randint,
+        randn,
+        sample_from,
+        uniform,
+    )
+    from localray.tune.stopper import Stopper
+    from localray.tune.trainable.base import Trainable
+    from localray.tune.trainable.registry import register_trainable
+    from localray.tune.trainable.session import get_checkpoint, get_context, report
+    from localray.tune.trainable.wrappers import with_parameters, with_resources
+    from localray.tune.tune import run
+    from localray.tune.tuner import Tuner
+else:
+
+    def __getattr__(name):
+        return lazy_attribute(__name__, name, _SOURCES, "logger schedulers search stopper")
+
+    def __dir__():
+        return __all__
+
+
+_SOURCES = {
+    "localray.tune.analysis.experiment_analysis": "ExperimentAnalysis",
+    "localray.tune.analysis.result": "Result",
+    "localray.tune.analysis.result_grid": "ResultGrid",
+    "localray.tune.callback": "Callback",
+    "localray.tune.checkpoint": "Checkpoint",
+    "localray.tune.config": "CheckpointConfig FailureConfig ResumeConfig RunConfig TuneConfig",
+    "localray.tune.errors": "TuneError",
+    "localray.tune.experiment": "Experiment",
+    "localray.tune.progress": "CLIReporter",
+    "localray.tune.resources": "PlacementGroupFactory",
+    "localray.tune.search.sample": (
+        "choice grid_search lograndint loguniform qlograndint qloguniform qrandint qrandn "
+        "quniform randint randn sample_from uniform"
+    ),
+    "localray.tune.stopper": "Stopper",
+    "localray.tune.trainable.base": "Trainable",
+    "localray.tune.trainable.registry": "register_trainable",
+    "localray.tune.trainable.session": "get_checkpoint get_context report",
+    "localray.tune.trainable.wrappers": "with_parameters with_resources",
+    "localray.tune.tune": "run",
+    "localray.tune.tuner": "Tuner",
+}
+
+__all__ = [
+    "CLIReporter",
+    "Callback",
+    "Checkpoint",
+    "CheckpointConfig",
+    "Experiment",
+    "ExperimentAnalysis",
+    "FailureConfig",
+    "PlacementGroupFactory",
+    "Result",
+    "ResultGrid",
+    "ResumeConfig",
+    "RunConfig",
+    "Stopper",
+    "Trainable",
+    "TuneConfig",
+    "TuneError",
+    "Tuner",
+    "choice",
+    "get_checkpoint",
+    "get_context",
+    "grid_search",
+    "logger",
+    "lograndint",
+    "loguniform",
+    "qlograndint",
+    "qloguniform",
+    "qrandint",
+    "qrandn",
+    "quniform",
+    "randint",
+    "randn",
+    "register_trainable",
+    "report",
+    "run",
+    "sample_from",
+    "schedulers",
+    "search",
+    "stopper",
+    "uniform",
+    "with_parameters",
+    "with_resources",
+]

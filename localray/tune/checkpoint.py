@@ -1,0 +1,68 @@
+"""A directory of saved state."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+from localray.tune import files
+
+_METADATA = ".metadata.json"
+
+
+class Checkpoint:
+    """Refers to a directory, local or at a URI. Reporting it copies it to the trial's storage."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = files.resolve(path)
+
+    @classmethod
+    def from_directory(cls, path: str | os.PathLike[str]) -> Checkpoint:
+        return cls(path)
+
+    def to_directory(self, path: str | os.PathLike[str] | None = None) -> str:
+        """Copy the content to `path`, or to a new temporary directory, and return that."""
+        target = tempfile.mkdtemp(prefix="checkpoint_") if path is None else os.fspath(path)
+        if files.resolve(target) != self.path:
+            files.download(self.path, target)
+        return target
+
+    @contextlib.contextmanager
+    def as_directory(self) -> Iterator[str]:
+        """A local directory with the content, to be read but not changed."""
+        if not files.is_uri(self.path):
+            yield self.path
+            return
+        with tempfile.TemporaryDirectory(prefix="checkpoint_") as directory:
+            yield self.to_directory(directory)
+
+    def get_metadata(self) -> dict[str, Any]:
+        try:
+            return dict(json.loads(files.read(f"{self.path}/{_METADATA}")))
+        except FileNotFoundError:
+            return {}
+
+    def set_metadata(self, metadata: dict[str, Any]) -> None:
+        files.write(f"{self.path}/{_METADATA}", json.dumps(metadata).encode())
+
+    def update_metadata(self, metadata: dict[str, Any]) -> None:
+        self.set_metadata({**self.get_metadata(), **metadata})
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Checkpoint) and other.path == self.path
+
+    def __hash__(self) -> int:
+        return hash(self.path)
+
+    def __repr__(self) -> str:
+        return f"Checkpoint(path={self.path})"
+
+    def __fspath__(self) -> str:
+        raise TypeError(
+            "A Checkpoint is not a path, because it may be remote. Use its as_directory() or "
+            "to_directory()."
+        )

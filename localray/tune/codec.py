@@ -1,0 +1,94 @@
+"""Python values as strict JSON. Only what JSON has no way to say is pickled.
+
+A value that JSON lacks becomes an object with the key "$", which names its type.
+"""
+
+from __future__ import annotations
+
+import base64
+import math
+import pickle
+from dataclasses import dataclass
+from typing import Any
+
+import localray
+
+_TAG = "$"
+_PICKLE_PROTOCOL = 4  # Fixed, so that an older Python can read what a newer one wrote.
+_REPR_LENGTH = 200
+
+
+@dataclass(frozen=True, repr=False)
+class Unloadable:
+    """Stands for a user's object that could not be saved, or cannot be loaded now."""
+
+    text: str
+    pickled: str | None  # Kept, so that saving again loses nothing.
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def encode(value: Any, *, pickling: bool = True) -> Any:
+    """Without `pickling`, a user's object is saved as its repr alone."""
+    kind = type(value)
+    if value is None or kind is str or kind is int or kind is bool:
+        return value
+    if kind is float:
+        return value if math.isfinite(value) else {_TAG: "float", "value": repr(value)}
+    if kind is dict and _TAG not in value and all(type(key) is str for key in value):
+        return {key: encode(item, pickling=pickling) for key, item in value.items()}
+    if kind is dict:
+        pairs = [list(pair) for pair in value.items()]
+        return {_TAG: "dict", "value": encode(pairs, pickling=pickling)}
+    if kind is list:
+        return [encode(item, pickling=pickling) for item in value]
+    if kind is tuple or kind is set:
+        return {_TAG: kind.__name__, "value": encode(list(value), pickling=pickling)}
+    if (
+        kind.__module__ == "numpy"
+        and getattr(value, "ndim", 1) == 0
+        and value.dtype.kind in "biufU"
+    ):
+        return encode(value.item() if value.dtype.kind != "f" else float(value))
+    if kind is not Unloadable:
+        value = Unloadable(repr(value)[:_REPR_LENGTH], _pickled(value) if pickling else None)
+    return {_TAG: "object", "repr": value.text, "pickle": value.pickled}
+
+
+def decode(data: Any, *, unpickle: bool = True) -> Any:
+    """Without `unpickle` no stored code runs, and each of the user's objects is an Unloadable."""
+    if type(data) is list:
+        return [decode(item, unpickle=unpickle) for item in data]
+    if type(data) is not dict:
+        return data
+    if _TAG not in data:
+        return {key: decode(item, unpickle=unpickle) for key, item in data.items()}
+    if data[_TAG] != "object":
+        return _BUILDERS[data[_TAG]](decode(data["value"], unpickle=unpickle))
+    if unpickle and data["pickle"]:
+        try:
+            return pickle.loads(base64.b64decode(data["pickle"]))
+        except Exception:  # Whatever became of the user's classes, the rest stays readable.
+            pass
+    return Unloadable(data["repr"], data["pickle"])
+
+
+def find_unloadable(value: Any) -> Unloadable | None:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return next(filter(None, map(find_unloadable, value)), None)
+    return value if isinstance(value, Unloadable) else None
+
+
+_BUILDERS: dict[str, Any] = {"float": float, "dict": dict, "tuple": tuple, "set": set}
+
+
+def _pickled(value: Any) -> str | None:
+    if isinstance(value, localray.ObjectRef):  # It means nothing to a later run.
+        return None
+    try:
+        return base64.b64encode(localray.cloudpickle.dumps(value, _PICKLE_PROTOCOL)).decode()
+    except Exception:
+        return None

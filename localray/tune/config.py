@@ -1,0 +1,163 @@
+"""The settings of an experiment. Each checks itself when it is made."""
+
+from __future__ import annotations
+
+import datetime
+import enum
+import os
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any, ClassVar
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from localray.tune.callback import Callback
+    from localray.tune.trial import Trial
+
+
+def check_mode(name: str, mode: object) -> None:
+    if mode not in (None, "min", "max"):
+        raise ValueError(f"{name} must be 'min' or 'max', but got {mode!r}.")
+
+
+def _check_int(name: str, value: Any, least: int, note: str = "") -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be an integer >= {least}{note}, but got {value!r}.")
+
+
+def _check_type(name: str, value: object, kind: type) -> None:
+    if not isinstance(value, kind):
+        raise TypeError(f"{name} must be a {kind.__name__}, but got {value!r}.")
+
+
+@dataclass
+class CheckpointConfig:
+    """Which checkpoints a trial keeps, and when a class trainable writes one.
+
+    The latest checkpoint is kept even when it is not among the best, for a retry to start from.
+    """
+
+    num_to_keep: int | None = None
+    checkpoint_score_attribute: str | None = None
+    checkpoint_score_order: str | None = "max"
+    checkpoint_frequency: int | None = 0
+    checkpoint_at_end: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.num_to_keep is not None:
+            _check_int("num_to_keep", self.num_to_keep, 1, ", or None to keep all")
+        check_mode("checkpoint_score_order", self.checkpoint_score_order)
+        _check_int("checkpoint_frequency", self.checkpoint_frequency or 0, 0)
+
+
+@dataclass
+class FailureConfig:
+    """How often a failed trial is tried again (-1: for ever), or whether it ends the run.
+
+    `fail_fast="raise"` also raises the trial's error in the driver.
+    """
+
+    max_failures: int = 0
+    fail_fast: bool | str = False
+
+    def __post_init__(self) -> None:
+        _check_int("max_failures", self.max_failures, -1)
+        if not isinstance(self.fail_fast, bool) and str(self.fail_fast).lower() != "raise":
+            raise ValueError(f"fail_fast must be a bool or 'raise', but got {self.fail_fast!r}.")
+        if self.fail_fast and self.max_failures:
+            raise ValueError("max_failures must be 0 if fail_fast is set.")
+
+
+class ResumeType(enum.Enum):
+    RESUME = "resume"  # From the latest checkpoint.
+    RESTART = "restart"  # From the beginning.
+    SKIP = "skip"
+
+
+@dataclass
+class ResumeConfig:
+    """What a restored experiment does with the trials of each kind."""
+
+    ResumeType: ClassVar[type[ResumeType]] = ResumeType
+
+    finished: Any = ResumeType.SKIP
+    unfinished: Any = ResumeType.RESUME
+    errored: Any = ResumeType.SKIP
+
+    def __post_init__(self) -> None:
+        for kind in ("finished", "unfinished", "errored"):
+            choice = getattr(self, kind)
+            try:
+                setattr(self, kind, ResumeType(choice))
+            except ValueError:
+                raise ValueError(
+                    f"{kind} must be ResumeConfig.ResumeType.RESUME, RESTART or SKIP, but got "
+                    f"{choice!r}."
+                ) from None
+
+
+@dataclass
+class TuneConfig:
+    """What to optimise, how to search, and how many trials to run. `num_samples=-1` is endless."""
+
+    mode: str | None = None
+    metric: str | None = None
+    search_alg: Any = None
+    scheduler: Any = None
+    num_samples: int = 1
+    max_concurrent_trials: int | None = None
+    time_budget_s: float | datetime.timedelta | None = None
+    reuse_actors: bool = False
+    trial_name_creator: Callable[[Trial], str] | None = None
+    trial_dirname_creator: Callable[[Trial], str] | None = None
+
+    def __post_init__(self) -> None:
+        check_mode("mode", self.mode)
+        if self.metric is not None:
+            _check_type("metric", self.metric, str)
+        _check_int("num_samples", self.num_samples, -1)
+        if self.max_concurrent_trials is not None:
+            _check_int("max_concurrent_trials", self.max_concurrent_trials, 0)
+        budget: Any = self.time_budget_s
+        if isinstance(budget, datetime.timedelta):
+            budget = budget.total_seconds()
+        if budget is not None and not (isinstance(budget, Real) and float(budget) > 0):
+            raise ValueError(
+                "time_budget_s must be a positive number of seconds or a timedelta, but got "
+                f"{self.time_budget_s!r}."
+            )
+
+
+@dataclass
+class RunConfig:
+    """Where an experiment is stored, when its trials stop, and who hears about them."""
+
+    name: str | None = None
+    storage_path: str | os.PathLike[str] | None = None
+    storage_filesystem: Any = None
+    failure_config: FailureConfig = field(default_factory=FailureConfig)
+    checkpoint_config: CheckpointConfig = field(default_factory=CheckpointConfig)
+    sync_config: None = None
+    verbose: int | None = None
+    stop: Any = None
+    callbacks: list[Callback] | None = None
+    progress_reporter: Any = None
+    log_to_file: bool | str | tuple[str, str] = False
+
+    def __post_init__(self) -> None:
+        self.failure_config = self.failure_config or FailureConfig()
+        self.checkpoint_config = self.checkpoint_config or CheckpointConfig()
+        _check_type("failure_config", self.failure_config, FailureConfig)
+        _check_type("checkpoint_config", self.checkpoint_config, CheckpointConfig)
+        if self.storage_path is not None:
+            self.storage_path = os.fspath(self.storage_path)
+        if self.storage_filesystem is not None:
+            raise NotImplementedError(
+                "storage_filesystem is not supported. Give storage_path as a URI, such as "
+                "'s3://bucket/runs', which goes through fsspec."
+            )
+        if self.sync_config is not None:
+            raise NotImplementedError(
+                "sync_config is not supported. Trials write straight to storage_path."
+            )

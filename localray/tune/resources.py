@@ -1,0 +1,83 @@
+"""What a trial needs of the cluster."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+_STRATEGIES = ("PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD")
+
+
+class PlacementGroupFactory:
+    """The bundles of a trial. It runs in the first; the rest are for the tasks that it starts."""
+
+    def __init__(self, bundles: Sequence[Mapping[str, float]], strategy: str = "PACK") -> None:
+        if not isinstance(bundles, list | tuple) or not bundles:
+            raise ValueError(
+                f"bundles must be a list of dicts, such as [{{'CPU': 1}}], but got {bundles!r}."
+            )
+        if strategy not in _STRATEGIES:
+            raise ValueError(f"strategy must be one of {_STRATEGIES}, but got {strategy!r}.")
+        self._bundles = [_checked(bundle) for bundle in bundles]
+        self.strategy = strategy
+
+    @property
+    def head_bundle(self) -> dict[str, float]:
+        return dict(self._bundles[0])
+
+    @property
+    def head_bundle_is_empty(self) -> bool:
+        return not self._bundles[0]
+
+    @property
+    def head_cpus(self) -> float:
+        return self._bundles[0].get("CPU", 0.0)
+
+    @property
+    def bundles(self) -> list[dict[str, float]]:
+        """Those that reserve something."""
+        return [dict(bundle) for bundle in self._bundles if bundle]
+
+    @property
+    def required_resources(self) -> dict[str, float]:
+        total: Counter[str] = Counter()
+        for bundle in self._bundles:
+            total.update(bundle)
+        return dict(total)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"bundles": self._bundles, "strategy": self.strategy}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, PlacementGroupFactory) and self.to_json() == other.to_json()
+
+    def __hash__(self) -> int:
+        return hash((self.strategy, *(frozenset(bundle.items()) for bundle in self._bundles)))
+
+    def __repr__(self) -> str:
+        return f"PlacementGroupFactory({self._bundles}, strategy={self.strategy!r})"
+
+
+def as_factory(resources: Any) -> PlacementGroupFactory:
+    """Accepts a factory, or a dict such as `{"cpu": 2, "gpu": 0.5}` for a single bundle."""
+    if isinstance(resources, PlacementGroupFactory):
+        return resources
+    if not isinstance(resources, Mapping):
+        raise ValueError(
+            "The resources of a trial must be a dict, such as {'cpu': 2}, or a "
+            f"PlacementGroupFactory, but got {resources!r}."
+        )
+    bundle = {{"cpu": "CPU", "gpu": "GPU"}.get(key, key): n for key, n in resources.items()}
+    bundle.update(bundle.pop("custom_resources", None) or {})
+    return PlacementGroupFactory([bundle or {"CPU": 1}])
+
+
+def _checked(bundle: Any) -> dict[str, float]:
+    if not isinstance(bundle, Mapping):
+        raise ValueError(f"A bundle must be a dict, such as {{'CPU': 1}}, but got {bundle!r}.")
+    for name, amount in bundle.items():
+        if not (isinstance(amount, Real) and 0 <= float(amount) < float("inf")):
+            raise ValueError(f"The amount of {name!r} must be a number >= 0, but got {amount!r}.")
+    return {name: float(amount) for name, amount in bundle.items() if amount}

@@ -1,0 +1,141 @@
+"""One configuration, and what has become of it."""
+
+from __future__ import annotations
+
+import math
+import os
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+from localray.tune.checkpoint import Checkpoint
+from localray.tune.config import CheckpointConfig
+from localray.tune.errors import TuneError
+from localray.tune.nested import flatten
+from localray.tune.resources import PlacementGroupFactory
+from localray.tune.retention import SavedCheckpoint
+
+if TYPE_CHECKING:
+    from localray.tune.storage.context import StorageContext
+
+# Keys that Tune adds to every result, and whose extremes mean nothing.
+_BOOKKEEPING = frozenset({"done", "timestamp", "pid", "should_checkpoint"})
+
+
+class Trial:
+    """A record that the controller keeps up to date, and that others only read."""
+
+    PENDING = "PENDING"
+    RUNNING = "RUNNING"
+    PAUSED = "PAUSED"
+    TERMINATED = "TERMINATED"
+    ERROR = "ERROR"
+
+    def __init__(
+        self,
+        trainable_name: str,
+        *,
+        config: dict[str, Any] | None = None,
+        trial_id: str | None = None,
+        storage: StorageContext | None = None,
+        evaluated_params: dict[str, Any] | None = None,
+        experiment_tag: str = "",
+        placement_group_factory: PlacementGroupFactory | None = None,
+        stopping_criterion: dict[str, float] | None = None,
+        checkpoint_config: CheckpointConfig | None = None,
+        max_failures: int = 0,
+    ) -> None:
+        self.trainable_name = trainable_name
+        self.trial_id = trial_id or os.urandom(4).hex()
+        self.trial_name = f"{trainable_name}_{self.trial_id}"
+        self.relative_logdir = self.trial_name
+        self.storage = storage
+        self.config = config or {}
+        # The config with placeholders for the user's objects. This is the one that is stored.
+        self.unresolved_config = self.config
+        self.evaluated_params = evaluated_params or {}
+        self.experiment_tag = experiment_tag
+        self.placement_group_factory = placement_group_factory  # None: ask the trainable.
+        self.stopping_criterion = stopping_criterion or {}
+        self.checkpoint_config = checkpoint_config or CheckpointConfig()
+        self.max_failures = max_failures
+
+        self.status = Trial.PENDING
+        self.start_time: float | None = None
+        self.last_result: dict[str, Any] = {}
+        # By flat name: min, max, avg and last, and the count of values that were not NaN.
+        self.metric_analysis: dict[str, dict[str, float]] = {}
+        self.saved_checkpoints: list[SavedCheckpoint] = []  # Oldest first.
+        self.next_checkpoint_index = 0
+        self.num_failures = 0
+        self.error: BaseException | None = None
+        self.error_text: str | None = None
+
+    @property
+    def path(self) -> str:
+        """The trial's directory in storage."""
+        return f"{self._storage().experiment_path}/{self.relative_logdir}"
+
+    @property
+    def local_path(self) -> str:
+        """Where the driver writes the trial's logs. It is `path`, unless that is a URI."""
+        return f"{self._storage().experiment_driver_staging_path}/{self.relative_logdir}"
+
+    @property
+    def checkpoint(self) -> Checkpoint | None:
+        """The latest."""
+        return self.locate(self.saved_checkpoints[-1]) if self.saved_checkpoints else None
+
+    @property
+    def error_file(self) -> str | None:
+        return f"{self.path}/error.txt" if self.error_text else None
+
+    @property
+    def has_reported_at_least_once(self) -> bool:
+        return bool(self.last_result)
+
+    def locate(self, saved: SavedCheckpoint) -> Checkpoint:
+        return Checkpoint(f"{self.path}/{saved.name}")
+
+    def has_checkpoint(self) -> bool:
+        return bool(self.saved_checkpoints)
+
+    def is_finished(self) -> bool:
+        return self.status in (Trial.TERMINATED, Trial.ERROR)
+
+    def init_local_path(self) -> None:
+        os.makedirs(self.local_path, exist_ok=True)
+
+    def should_stop(self, flat_result: dict[str, Any]) -> bool:
+        return bool(flat_result.get("done")) or any(
+            name in flat_result and flat_result[name] >= limit
+            for name, limit in self.stopping_criterion.items()
+        )
+
+    def record(self, result: dict[str, Any]) -> None:
+        """Take in a result. What is kept of the earlier ones has a constant size."""
+        self.last_result = result
+        metrics = {key: value for key, value in result.items() if key != "config"}
+        for name, value in flatten(metrics).items():
+            if name not in _BOOKKEEPING and isinstance(value, float | int | Real):
+                self._summarise(name, value)
+
+    def _summarise(self, name: str, value: Any) -> None:
+        summary = self.metric_analysis.get(name)
+        if summary is None or not summary["count"]:
+            summary = dict.fromkeys(("min", "max", "avg", "last"), value)
+            self.metric_analysis[name] = {**summary, "count": int(not math.isnan(value))}
+            return
+        summary["last"] = value
+        if not math.isnan(value):
+            count = summary["count"] = summary["count"] + 1
+            summary["min"] = min(summary["min"], value)
+            summary["max"] = max(summary["max"], value)
+            summary["avg"] = (summary["avg"] * (count - 1) + value) / count
+
+    def _storage(self) -> StorageContext:
+        if self.storage is None:
+            raise TuneError(f"Trial {self} has no directory until it is added to an experiment.")
+        return self.storage
+
+    def __repr__(self) -> str:
+        return self.trial_name
