@@ -13,6 +13,7 @@ from localray.tune.errors import TuneError
 from localray.tune.nested import flatten
 from localray.tune.resources import PlacementGroupFactory
 from localray.tune.retention import SavedCheckpoint
+from localray.tune.trainable.shelf import checkpoint_index
 
 if TYPE_CHECKING:
     from localray.tune.storage.context import StorageContext
@@ -50,9 +51,8 @@ class Trial:
         self.relative_logdir = self.trial_name
         self.storage = storage
         self.config = config or {}
-        # The config with placeholders for the user's objects. This is the one that is stored.
-        self.unresolved_config = self.config
         self.evaluated_params = evaluated_params or {}
+        self.search_memo: Any = None  # What the searcher needs to know of it after a restore.
         self.experiment_tag = experiment_tag
         self.placement_group_factory = placement_group_factory  # None: ask the trainable.
         self.stopping_criterion = stopping_criterion or {}
@@ -118,6 +118,13 @@ class Trial:
         for name, value in flatten(metrics).items():
             if name not in _BOOKKEEPING and isinstance(value, float | int | Real):
                 self._summarise(name, value)
+
+    def add_checkpoint(self, saved: SavedCheckpoint) -> None:
+        self.saved_checkpoints.append(saved)
+        self.next_checkpoint_index = checkpoint_index(saved.name) + 1
+
+    def drop_checkpoint(self, name: str) -> None:
+        self.saved_checkpoints = [saved for saved in self.saved_checkpoints if saved.name != name]
 
     def _summarise(self, name: str, value: Any) -> None:
         summary = self.metric_analysis.get(name)

@@ -1,0 +1,156 @@
+"""Reads a stored experiment. Needs no runtime, takes no lock and changes nothing."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from localray.tune import codec, files
+from localray.tune.errors import TuneError
+from localray.tune.placeholders import Placeholders
+from localray.tune.storage import records
+from localray.tune.storage.context import StorageContext
+from localray.tune.storage.records import Json
+from localray.tune.trial import Trial
+
+
+@dataclass
+class StoredExperiment:
+    name: str
+    path: str
+    metric: str | None
+    mode: str | None
+    trials: list[Trial]
+    elapsed: float  # Seconds that it has run, in all its runs together.
+    settings: Json | None  # Still encoded.
+    state: Json  # Of the searcher, the stopper and the callbacks. Still encoded.
+    placeholders: Placeholders
+
+
+def snapshot_names(path: str) -> list[str]:
+    """Oldest first."""
+    return [
+        name
+        for name in files.names_in(path)
+        if name.startswith(records.SNAPSHOT_PREFIX) and name.endswith(".json")
+    ]
+
+
+def read_experiment(
+    path: str | os.PathLike[str], *, unpickle: bool = True, placeholders: Placeholders | None = None
+) -> StoredExperiment:
+    """The latest state. `placeholders` supplies the user's objects in place of the stored ones."""
+    storage = StorageContext.at(path)
+    directory = storage.experiment_path
+    file, snapshot, journal = _snapshot_and_journal(directory)
+    with _blaming(file):
+        if placeholders is None:
+            placeholders = Placeholders(codec.decode(snapshot["objects"], unpickle=unpickle))
+        decoder = records.Decoder(storage, placeholders, unpickle)
+        for record in snapshot["trials"]:
+            decoder.add(record)
+        stored = StoredExperiment(
+            storage.experiment_dir_name,
+            directory,
+            snapshot["metric"],
+            snapshot["mode"],
+            [],
+            snapshot["elapsed"],
+            snapshot["settings"],
+            snapshot["state"],
+            placeholders,
+        )
+    with _blaming(f"{directory}/{snapshot['journal']}"):
+        for entry in _whole_lines(journal):
+            stored.elapsed = entry["elapsed"]
+            for change in entry["changes"]:
+                decoder.apply(change)
+        stored.trials = decoder.trials()
+    return stored
+
+
+def read_results(trial: Trial) -> list[dict[str, Any]]:
+    """Every result in the trial's result.json. A retry repeats those since its checkpoint."""
+    return read_results_in(trial.path)
+
+
+def read_results_in(trial_path: str) -> list[dict[str, Any]]:
+    try:
+        lines = files.read(f"{trial_path}/result.json").splitlines()
+    except FileNotFoundError:
+        return []
+    results = []
+    for line in lines:
+        with contextlib.suppress(ValueError):  # A line that a crash has torn.
+            results.append(json.loads(line))
+    return results
+
+
+def check_usable(directory: str) -> None:
+    """Raise unless the directory has no experiment yet, or one that this version can read."""
+    if snapshot_names(directory) or files.exists(f"{directory}/tuner.pkl"):
+        _read_snapshot(directory)
+
+
+def _snapshot_and_journal(directory: str) -> tuple[str, Json, bytes]:
+    missing = None
+    while True:
+        file, snapshot = _read_snapshot(directory)
+        with _blaming(file):
+            journal = snapshot["journal"] and records.plain_name(snapshot["journal"])
+        try:
+            return file, snapshot, files.read(f"{directory}/{journal}") if journal else b""
+        except FileNotFoundError:
+            # A live run removes its journal once a newer snapshot has replaced this one.
+            if journal == missing:
+                raise _damaged(file, f"its journal {journal} is missing") from None
+            missing = journal
+
+
+def _read_snapshot(directory: str) -> tuple[str, Json]:
+    names = snapshot_names(directory)
+    if not names and not files.exists(f"{directory}/tuner.pkl"):
+        raise TuneError(
+            f"There is no experiment in {directory}: it has no {records.SNAPSHOT_PREFIX}*.json. "
+            "Give the experiment's own directory, which is storage_path/name."
+        )
+    file = f"{directory}/{names[-1]}" if names else ""
+    with _blaming(file):
+        snapshot = json.loads(files.read(file)) if names else {}
+        if not names or "trial_data" in snapshot or "runner_data" in snapshot:
+            raise TuneError(
+                f"The experiment in {directory} was written by Ray, whose format localray does "
+                "not read. Open it with Ray, or choose another name or storage_path."
+            )
+        if snapshot["format"] != records.FORMAT:
+            raise ValueError(f"its format is {snapshot['format']!r}")
+        if snapshot["version"] > records.VERSION:
+            raise TuneError(
+                f"The experiment in {directory} has format version {snapshot['version']}, but "
+                f"this localray reads up to version {records.VERSION}. Upgrade localray."
+            )
+    return file, snapshot
+
+
+def _whole_lines(journal: bytes) -> Iterator[Json]:
+    """A line counts once its newline is written. What follows the last one is a torn write."""
+    return map(json.loads, journal.split(b"\n")[:-1])
+
+
+@contextlib.contextmanager
+def _blaming(file: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise _damaged(file, f"{type(error).__name__}: {error}") from None
+
+
+def _damaged(file: str, reason: str) -> TuneError:
+    return TuneError(
+        f"{file} is damaged ({reason}). Nothing was changed. Put back a copy of that file, or "
+        "choose another name; the trials' own directories can still be read."
+    )

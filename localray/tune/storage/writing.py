@@ -1,0 +1,114 @@
+"""Writes an experiment: a snapshot now and then, and a journal of the changes since.
+
+The files are a valid experiment at every moment, so being killed needs no handling:
+
+- a commit is one line of the journal, which counts whole or not at all;
+- a snapshot is renamed into place after the empty journal that it names exists;
+- a file is deleted only after the stored state has stopped referring to it.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from datetime import datetime, timedelta, timezone
+from io import FileIO
+
+from localray.tune import files
+from localray.tune.storage import records
+from localray.tune.storage.context import StorageContext
+from localray.tune.storage.mirror import Mirror
+from localray.tune.storage.reading import snapshot_names
+from localray.tune.storage.records import Json
+
+_STAMP = "%Y-%m-%d_%H-%M-%S_%f"
+_PERIOD = 10  # Seconds between snapshots, at the least.
+_TIME_SHARE = 50  # They take at most a fiftieth of the time, so the cost per trial is constant.
+_dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+
+
+class ExperimentWriter:
+    """One for each run of an experiment. It never changes what an earlier run wrote."""
+
+    def __init__(self, storage: StorageContext, mirror: Mirror | None, period: float | None) -> None:
+        self._storage = storage
+        self._mirror = mirror
+        self._period = period
+        self._directory = storage.experiment_driver_staging_path
+        os.makedirs(self._directory, exist_ok=True)
+        self._stamp = _stamp_after(snapshot_names(self._directory))
+        self._generation = 0
+        self._journal: FileIO | None = None
+        self._journal_name: str | None = None
+        self._changes: list[Json] = []
+        self._obsolete: list[str] = []
+        self._unsaved = False  # Whether the journal has anything.
+        self._next_snapshot = 0.0
+
+    def note(self, change: Json) -> None:
+        self._changes.append(change)
+
+    def delete_later(self, path: str) -> None:
+        """Delete a path once the changes noted so far are in storage."""
+        self._obsolete.append(path)
+
+    def commit(self, elapsed: float) -> None:
+        if not self._changes:
+            return
+        assert self._journal, "the first snapshot comes before any commit"
+        line = f"{_dumps({'elapsed': elapsed, 'changes': self._changes})}\n".encode()
+        self._changes.clear()
+        self._unsaved = True
+        while line:
+            line = line[self._journal.write(line) :]
+        if not self._mirror:
+            self._delete_obsolete()
+
+    def wants_snapshot(self) -> bool:
+        return self._unsaved and time.monotonic() >= self._next_snapshot
+
+    def snapshot(self, content: Json, *, final: bool = False) -> None:
+        """`content` includes the changes noted so far. Nothing can be added to a `final` one."""
+        started = time.monotonic()
+        self._generation += 1
+        name = None if final else f"{records.JOURNAL_PREFIX}{self._stamp}-{self._generation}.jsonl"
+        header = {"format": records.FORMAT, "version": records.VERSION, "journal": name}
+        data = _dumps({**header, **content}).encode()
+        self.close()
+        if name:
+            self._journal = FileIO(f"{self._directory}/{name}", "w")
+        file = f"{self._directory}/{records.SNAPSHOT_PREFIX}{self._stamp}.json"
+        files.write(file, data, sync=True)
+        self._changes.clear()
+        self._unsaved = False
+        if previous := self._journal_name:
+            files.remove(f"{self._directory}/{previous}")
+            self.delete_later(f"{self._storage.experiment_path}/{previous}")
+        self._journal_name = name
+        if self._mirror:
+            self._mirror.push()
+        self._delete_obsolete()
+        pause = max(_PERIOD, _TIME_SHARE * (time.monotonic() - started))
+        self._next_snapshot = started + (pause if self._period is None else self._period)
+
+    def close(self) -> None:
+        if self._journal:
+            self._journal.close()
+        self._journal = None
+
+    def _delete_obsolete(self) -> None:
+        while self._obsolete:
+            files.remove(self._obsolete.pop())
+
+
+def _stamp_after(snapshots: list[str]) -> str:
+    """The time in UTC, or if a clock was wrong, something that still sorts after the others."""
+    stamp = datetime.now(timezone.utc).strftime(_STAMP)
+    latest = snapshots[-1][len(records.SNAPSHOT_PREFIX) : -len(".json")] if snapshots else ""
+    if stamp > latest:
+        return stamp
+    try:
+        return (datetime.strptime(latest, _STAMP) + timedelta(microseconds=1)).strftime(_STAMP)
+    except ValueError:  # It has been renamed.
+        return f"{latest}_{stamp}"

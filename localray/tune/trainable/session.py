@@ -1,0 +1,81 @@
+"""What the code of a trial can ask of Tune. A process runs one trial at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from localray.tune.checkpoint import Checkpoint
+from localray.tune.resources import PlacementGroupFactory
+
+
+class TuneContext(NamedTuple):
+    """Who a trial is."""
+
+    experiment_name: str
+    trial_id: str
+    trial_name: str
+    trial_dir: str
+    resources: PlacementGroupFactory
+
+    def get_experiment_name(self) -> str:
+        return self.experiment_name
+
+    def get_trial_id(self) -> str:
+        return self.trial_id
+
+    def get_trial_name(self) -> str:
+        return self.trial_name
+
+    def get_trial_dir(self) -> str:
+        """A local directory for the trial's own files."""
+        return self.trial_dir
+
+    def get_trial_resources(self) -> PlacementGroupFactory:
+        return self.resources
+
+
+class Session:
+    def __init__(self, context: TuneContext, checkpoint: Checkpoint | None) -> None:
+        self.context = context
+        self.checkpoint = checkpoint
+        self.on_report: Callable[[dict[str, Any], Checkpoint | None], None] | None = None
+
+
+current: Session | None = None
+
+
+def report(metrics: Mapping[str, Any], *, checkpoint: Checkpoint | None = None) -> None:
+    """Hand in a result, and perhaps a checkpoint. Both are stored by the time this returns.
+
+    If the trial is to stop, this raises SystemExit instead. Outside a trial it only warns, so
+    that a training function can be tried by calling it.
+    """
+    if not isinstance(metrics, Mapping):
+        raise TypeError(
+            f"report() takes a dict of metrics, such as {{'loss': 0.5}}, but got {metrics!r}."
+        )
+    if not isinstance(checkpoint, Checkpoint | None):
+        raise TypeError(
+            f"checkpoint must be a Checkpoint, but got {checkpoint!r}. Use "
+            "Checkpoint.from_directory(path)."
+        )
+    if current is None:
+        import warnings
+
+        warnings.warn("report() has no effect outside the process of a trial.", stacklevel=2)
+    elif current.on_report is None:
+        raise RuntimeError("A class trainable reports by returning from step(), not by report().")
+    else:
+        current.on_report(dict(metrics), checkpoint)
+
+
+def get_checkpoint() -> Checkpoint | None:
+    """The trial's latest checkpoint, to go on from. None if it has none, and outside a trial."""
+    return current.checkpoint if current else None
+
+
+def get_context() -> TuneContext:
+    if current is None:
+        raise RuntimeError("get_context() is only available in a trial that Tune runs.")
+    return current.context
