@@ -1,0 +1,17 @@
+"""Schedulers, which stop, pause and change trials while they run."""
+
+from localray.tune.schedulers.asha import ASHAScheduler, AsyncHyperBandScheduler
+from localray.tune.schedulers.base import FIFOScheduler, TrialScheduler
+from localray.tune.schedulers.hyperband import HyperBandScheduler
+from localray.tune.schedulers.median import MedianStoppingRule
+from localray.tune.schedulers.pbt import PopulationBasedTraining
+
+__all__ = [
+    "ASHAScheduler",
+    "AsyncHyperBandScheduler",
+    "FIFOScheduler",
+    "HyperBandScheduler",
+    "MedianStoppingRule",
+    "PopulationBasedTraining",
+    "TrialScheduler",
+]

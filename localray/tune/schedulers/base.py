@@ -1,0 +1,210 @@
+"""The base of schedulers, which decide whether and when each trial goes on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+from localray.core.text import suggestion
+from localray.tune.objective import Objective, as_float, check_metric, check_mode, read_number
+from localray.tune.saving import Rebuildable
+
+if TYPE_CHECKING:
+    from localray.tune.trial import Trial
+
+Result = dict[str, Any]
+History = Callable[["Trial"], Iterable[Result]]  # A trial's stored results, flattened.
+
+
+class TrialControl(Protocol):
+    """All that a scheduler may do to an experiment."""
+
+    def get_trials(self) -> Sequence[Trial]: ...
+
+    def get_live_trials(self) -> Iterable[Trial]:
+        """The pending, running and paused trials, oldest first."""
+
+    def pause_trial(self, trial: Trial, should_checkpoint: bool = True) -> None: ...
+
+    def stop_trial(self, trial: Trial) -> None: ...
+
+    def save_trial(self, trial: Trial) -> None:
+        """Have a class trainable save a checkpoint before its next step."""
+
+    def clone_trial(self, trial: Trial, source: Trial, config: dict[str, Any]) -> None:
+        """Pause `trial`, to continue with `config` from a copy of `source`'s last checkpoint."""
+
+
+class TrialScheduler(Rebuildable):
+    """Subclass this, or FIFOScheduler, with the hooks that you need.
+
+    A scheduler is saved as it was before the experiment began. On a restore it hears the stored
+    results again, through `resume`, and its decisions about them are ignored.
+    """
+
+    CONTINUE = "CONTINUE"
+    PAUSE = "PAUSE"
+    STOP = "STOP"
+    NOOP = "NOOP"  # The scheduler has already acted on the trial.
+
+    needs_population = False  # Whether all trials must exist before there is room to run them.
+
+    _metric: str | None = None
+    _mode: str | None = None
+
+    def __init__(self) -> None:
+        pass
+
+    @property
+    def metric(self) -> str | None:
+        return self._metric
+
+    def set_search_properties(self, metric: str | None, mode: str | None, **spec: Any) -> bool:
+        """Hear the experiment's goal. A metric or mode of the scheduler's own comes first."""
+        self._metric = self._metric or metric
+        self._mode = self._mode or mode
+        return True
+
+    def prepare(self, metric: str | None, mode: str | None) -> None:
+        """Called once before the experiment, to refuse settings that cannot work."""
+        self.set_search_properties(metric, mode)
+
+    def on_trial_add(self, tune_controller: TrialControl, trial: Trial) -> None:
+        pass
+
+    def on_trial_result(self, tune_controller: TrialControl, trial: Trial, result: Result) -> str:
+        """Decide: CONTINUE, PAUSE, STOP or NOOP."""
+        return self.CONTINUE
+
+    def on_trial_complete(
+        self, tune_controller: TrialControl, trial: Trial, result: Result
+    ) -> None:
+        """The trial ended by itself, or met a stop condition."""
+
+    def on_trial_error(self, tune_controller: TrialControl, trial: Trial) -> None:
+        """The trial failed, and has no retry left."""
+
+    def on_trial_remove(self, tune_controller: TrialControl, trial: Trial) -> None:
+        """The trial was stopped by the scheduler."""
+
+    def choose_trial_to_run(self, tune_controller: TrialControl) -> Trial | None:
+        """A pending or paused trial to start, now that there is room."""
+        paused = None
+        for trial in tune_controller.get_live_trials():
+            if trial.status == "PENDING":
+                return trial
+            if paused is None and trial.status == "PAUSED":
+                paused = trial
+        return paused
+
+    def on_stall(self, tune_controller: TrialControl) -> None:
+        """Nothing runs and no new trial is coming: stop waiting for one."""
+
+    def resume(
+        self, tune_controller: TrialControl, trials: Sequence[Trial], history: History
+    ) -> None:
+        """Catch up with a restored experiment."""
+        onlooker = _Onlooker(trials)
+        for trial in trials:
+            self.on_trial_add(onlooker, trial)
+        for trial in trials:
+            last: Result = {}
+            for last in history(trial):
+                self.on_trial_result(onlooker, trial, last)
+            if trial.status == "TERMINATED":
+                self.on_trial_complete(onlooker, trial, last)
+            elif trial.status == "ERROR":
+                self.on_trial_error(onlooker, trial)
+
+    def debug_string(self) -> str:
+        return f"Using {type(self).__name__}."
+
+
+class FIFOScheduler(TrialScheduler):
+    """Runs every trial to its end, in order of creation."""
+
+    def resume(
+        self, tune_controller: TrialControl, trials: Sequence[Trial], history: History
+    ) -> None:
+        if type(self) is not FIFOScheduler:  # Only a subclass has anything to catch up on.
+            super().resume(tune_controller, trials, history)
+
+
+class _Onlooker:
+    """The controller during a replay: what was decided then has already been done."""
+
+    def __init__(self, trials: Sequence[Trial]) -> None:
+        self._trials = trials
+
+    def get_trials(self) -> Sequence[Trial]:
+        return self._trials
+
+    def get_live_trials(self) -> Iterable[Trial]:
+        return [trial for trial in self._trials if not trial.is_finished()]
+
+    def _ignore(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    pause_trial = stop_trial = save_trial = clone_trial = _ignore
+
+
+class ComparingScheduler(FIFOScheduler):
+    """A scheduler that compares trials by a metric at equal values of `time_attr`."""
+
+    def __init__(self, time_attr: str, metric: str | None, mode: str | None) -> None:
+        check_metric(metric)
+        check_mode(mode)
+        if not isinstance(time_attr, str):
+            raise TypeError(f"time_attr must name a reported value, but got {time_attr!r}.")
+        self._time_attr = time_attr
+        self._metric = metric
+        self._mode = mode
+        self._known_objective: Objective | None = None
+
+    @property
+    def _objective(self) -> Objective:
+        if self._known_objective is None:
+            self._known_objective = Objective(self._metric, self._mode, type(self).__name__)
+        return self._known_objective
+
+    def prepare(self, metric: str | None, mode: str | None) -> None:
+        super().prepare(metric, mode)
+        self._metric = self._objective.metric
+
+    def _read(self, result: Result) -> tuple[float, float] | None:
+        """The time and score of a new result. Raises if it should have them and does not."""
+        self._objective.score(result)
+        read_number(result, self._time_attr, f"{type(self).__name__}, as its time_attr,")
+        return self._peek(result)
+
+    def _peek(self, result: Mapping[str, Any] | None) -> tuple[float, float] | None:
+        score = self._objective.peek(result)
+        time = as_float(result.get(self._time_attr)) if result else None
+        return None if score is None or time is None else (time, score)
+
+    def _curve(self, results: Iterable[Result]) -> Iterable[tuple[float, float]]:
+        return filter(None, map(self._peek, results))
+
+
+def as_scheduler(scheduler: TrialScheduler | str | None) -> TrialScheduler:
+    from localray.tune import schedulers
+
+    named: dict[str, Callable[[], TrialScheduler]] = {
+        "fifo": FIFOScheduler,
+        "asha": schedulers.ASHAScheduler,
+        "async_hyperband": schedulers.ASHAScheduler,
+        "asynchyperband": schedulers.ASHAScheduler,
+        "hyperband": schedulers.HyperBandScheduler,
+        "median_stopping_rule": schedulers.MedianStoppingRule,
+        "medianstopping": schedulers.MedianStoppingRule,
+    }
+    if scheduler is None:
+        return FIFOScheduler()
+    if isinstance(scheduler, TrialScheduler):
+        return scheduler
+    if not isinstance(scheduler, str):
+        raise TypeError(f"scheduler must be a TrialScheduler, but got {scheduler!r}.")
+    if scheduler not in named:
+        remedy = suggestion(scheduler, named)
+        raise ValueError(f"There is no scheduler named {scheduler!r}. {remedy}")
+    return named[scheduler]()

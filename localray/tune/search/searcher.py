@@ -1,0 +1,156 @@
+"""The base of searchers, which propose configs one at a time and learn from the outcomes."""
+
+from __future__ import annotations
+
+import base64
+import os
+import pickle
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from localray.tune.objective import check_metric, check_mode
+from localray.tune.saving import Rebuildable
+from localray.tune.search.space import Config, flatten
+
+Result = dict[str, Any]
+
+
+class Searcher(Rebuildable):
+    """Subclass this with `suggest` and `on_trial_complete`.
+
+    A subclass is saved with its experiment through `save`, which pickles its attributes unless
+    it is overridden.
+    """
+
+    FINISHED = "FINISHED"
+    CKPT_FILE_TMPL = "searcher-state-{}.pkl"
+
+    _metric: Any = None
+    _mode: Any = None
+
+    def __init__(
+        self, metric: str | list[str] | None = None, mode: str | list[str] | None = None
+    ) -> None:
+        metrics = metric if isinstance(metric, list) else [metric]
+        modes = mode if isinstance(mode, list) else [mode]
+        for name in metrics:
+            check_metric(name)
+        for direction in modes:
+            check_mode(direction)
+        if len(metrics) != len(modes):
+            raise ValueError(f"Each metric needs one mode, but got {metric!r} and {mode!r}.")
+        self._metric = metric
+        self._mode = mode
+
+    @property
+    def metric(self) -> Any:
+        return self._metric
+
+    @property
+    def mode(self) -> Any:
+        return self._mode
+
+    def set_search_properties(
+        self, metric: str | None, mode: str | None, config: Config, **spec: Any
+    ) -> bool:
+        """Hear the experiment's goal and space. Returns whether it will search that space."""
+        self._metric = self._metric or metric
+        self._mode = self._mode or mode
+        return False
+
+    def suggest(self, trial_id: str) -> Config | str | None:
+        """A config, None for "ask again later", or `Searcher.FINISHED`."""
+        raise NotImplementedError(f"{type(self).__name__} must define suggest().")
+
+    def on_trial_result(self, trial_id: str, result: Result) -> None:
+        """Hear a result of a trial that goes on."""
+
+    def on_trial_complete(
+        self, trial_id: str, result: Result | None = None, error: bool = False
+    ) -> None:
+        """Hear that a trial has ended, with its last result."""
+
+    def add_evaluated_point(
+        self,
+        parameters: Config,
+        value: float,
+        error: bool = False,
+        pruned: bool = False,
+        intermediate_values: list[float] | None = None,
+    ) -> None:
+        """Learn from a config that was evaluated elsewhere."""
+        raise NotImplementedError(f"{type(self).__name__} cannot learn from outside points.")
+
+    def add_evaluated_trials(self, trials_or_analysis: Any, metric: str) -> None:
+        """Learn from a trial, a list of them, or an ExperimentAnalysis."""
+        trials = getattr(trials_or_analysis, "trials", trials_or_analysis)
+        for trial in trials if isinstance(trials, list | tuple) else [trials]:
+            result = flatten(trial.last_result or {})
+            if trial.status == "TERMINATED" and metric in result:
+                self.add_evaluated_point(trial.config, result[metric])
+
+    def set_max_concurrency(self, max_concurrent: int) -> bool:
+        """Return True to limit concurrency yourself, in place of a ConcurrencyLimiter."""
+        return False
+
+    def get_state(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+    def save(self, checkpoint_path: str) -> None:
+        import cloudpickle
+
+        Path(checkpoint_path).write_bytes(cloudpickle.dumps(self.get_state()))
+
+    def restore(self, checkpoint_path: str) -> None:
+        self.set_state(pickle.loads(Path(checkpoint_path).read_bytes()))
+
+    def save_to_dir(self, checkpoint_dir: str, session_str: str = "default") -> None:
+        unfinished = os.path.join(checkpoint_dir, ".searcher-state.tmp")
+        self.save(unfinished)
+        name = self.CKPT_FILE_TMPL.format(session_str)
+        os.replace(unfinished, os.path.join(checkpoint_dir, name))
+
+    def restore_from_dir(self, checkpoint_dir: str) -> None:
+        saved = list(Path(checkpoint_dir).glob(self.CKPT_FILE_TMPL.format("*")))
+        if not saved:
+            raise RuntimeError(
+                f"{checkpoint_dir} has no searcher written by save_to_dir(). To continue an "
+                "experiment use Tuner.restore(); to learn from one, add_evaluated_trials()."
+            )
+        self.restore(str(max(saved, key=os.path.getmtime)))
+
+    # How an experiment brings a searcher back: it loads the last snapshot, if the searcher takes
+    # any, and then has it adopt each trial made since. Tune's own searchers take none: the memos
+    # stored with the trials are enough.
+
+    def _snapshot(self) -> Any:
+        with tempfile.TemporaryDirectory() as directory:
+            path = Path(directory, "searcher")
+            self.save(str(path))
+            return base64.b64encode(path.read_bytes()).decode() if path.exists() else None
+
+    def _load_snapshot(self, snapshot: Any) -> None:
+        with tempfile.TemporaryDirectory() as directory:
+            path = Path(directory, "searcher")
+            path.write_bytes(base64.b64decode(snapshot))
+            self.restore(str(path))
+
+    def _memo(self, trial_id: str) -> Any:
+        """JSON to store with a trial that was just suggested."""
+        return None
+
+    def _adopt(self, trial_id: str, config: Config, memo: Any) -> bool:
+        """Act as if it had just suggested `config`. False if it must not hear of that trial."""
+        again = self.suggest(trial_id)
+        if not isinstance(again, dict):
+            return False
+        stored = flatten(config)
+        if all(repr(stored.get(name)) == repr(value) for name, value in flatten(again).items()):
+            return True
+        # It would credit the trial's result to a config that never ran.
+        self.on_trial_complete(trial_id, None, error=True)
+        return False
