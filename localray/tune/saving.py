@@ -7,15 +7,15 @@ learn during a run is not saved here: they learn it again from the stored trials
 
 from __future__ import annotations
 
-import base64
 import datetime
 import importlib
-import math
-import pickle
-import sys
+import warnings
 from typing import Any
 
-_TAG = "$type"
+from localray.tune import codec
+from localray.tune.errors import require
+
+_TAG = "$setting"
 
 # The names are part of the stored format. Their modules are not.
 _HOMES = {
@@ -40,18 +40,15 @@ class Rebuildable:
     """Remembers the arguments that it was made with."""
 
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
+    _dispensable: tuple[str, ...] = ()  # Keyword arguments to do without if they no longer load.
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         self = super().__new__(cls)
         self._arguments = args, kwargs
         return self
 
-    @classmethod
-    def _decode_options(cls, data: Any) -> Any:
-        return decode(data)
-
     def _head_start(self) -> Any:
-        """What it was taught between being made and being run, as JSON."""
+        """What it was taught between being made and being run, as plain data."""
         return None
 
     def _take_head_start(self, data: Any) -> None:
@@ -59,94 +56,66 @@ class Rebuildable:
 
 
 def encode(value: Any) -> Any:
-    kind = type(value)
-    if value is None or kind in (bool, int, str):
-        return value
-    if kind is float:
-        return value if math.isfinite(value) else {_TAG: "float", "value": repr(value)}
-    if kind is list:
-        return [encode(item) for item in value]
-    if kind is tuple:
-        return {_TAG: "tuple", "items": [encode(item) for item in value]}
-    if kind is range:
-        return {_TAG: "range", "items": [value.start, value.stop, value.step]}
-    if kind is dict:
-        if _TAG not in value and all(type(key) is str for key in value):
-            return {key: encode(item) for key, item in value.items()}
-        return {_TAG: "dict", "items": [[encode(key), encode(item)] for key, item in value.items()]}
-    if kind is datetime.timedelta:
-        return {_TAG: "timedelta", "seconds": value.total_seconds()}
-    if isinstance(value, Rebuildable) and kind.__module__.startswith("localray.tune."):
-        args, kwargs = value._arguments
-        return {
-            _TAG: kind.__name__,
-            "args": encode(list(args)),
-            "kwargs": encode(kwargs),
-            "head_start": value._head_start(),
-        }
-    if _is_optuna_distribution(value):
-        text = sys.modules["optuna"].distributions.distribution_to_json(value)
-        return {_TAG: "optuna_distribution", "json": text}
-    return _encode_foreign(value)
-
-
-def _is_optuna_distribution(value: Any) -> bool:
-    return type(value).__module__ == "optuna.distributions"
-
-
-def _encode_foreign(value: Any) -> Any:
-    import cloudpickle
-
-    name = getattr(value, "__qualname__", type(value).__qualname__)
-    try:
-        data = base64.b64encode(cloudpickle.dumps(value)).decode()
-    except Exception as error:  # The run itself does not need the pickle; only a restore does.
-        return {_TAG: "unsaved", "name": str(name), "reason": str(error)}
-    return {_TAG: "pickle", "name": str(name), "data": data}
+    return codec.encode(_describe(value))
 
 
 def decode(data: Any) -> Any:
-    if isinstance(data, list):
-        return [decode(item) for item in data]
-    if not isinstance(data, dict):
+    return _rebuild(codec.decode(data))
+
+
+def _describe(value: Any) -> Any:
+    kind = type(value)
+    if kind is list or kind is tuple:
+        return kind(map(_describe, value))
+    if kind is dict:
+        return {key: _describe(item) for key, item in value.items()}
+    if kind is datetime.timedelta:
+        return {_TAG: "timedelta", "seconds": value.total_seconds()}
+    if kind.__module__ == "optuna.distributions":
+        return {_TAG: "distribution", "json": _distributions().distribution_to_json(value)}
+    if kind.__module__.startswith("localray.tune.") and kind.__name__ in _MODULE_OF:
+        args, kwargs = value._arguments
+        parts = {"args": list(args), "kwargs": kwargs, "head_start": value._head_start()}
+        return {_TAG: kind.__name__, **_describe(parts)}
+    return value
+
+
+def _rebuild(data: Any) -> Any:
+    kind = type(data)
+    if kind is codec.Unloadable:
+        why = "no longer loads" if data.pickled else "could not be saved"
+        raise UnreadableError(f"{data} {why}.")
+    if kind is list or kind is tuple:
+        return kind(map(_rebuild, data))
+    if kind is not dict:
         return data
     match data.get(_TAG):
         case None:
-            return {key: decode(item) for key, item in data.items()}
-        case "float":
-            return float(data["value"])
-        case "tuple":
-            return tuple(decode(data["items"]))
-        case "range":
-            return range(*data["items"])
-        case "dict":
-            return dict(decode(data["items"]))
+            return {key: _rebuild(item) for key, item in data.items()}
         case "timedelta":
             return datetime.timedelta(seconds=data["seconds"])
-        case "optuna_distribution":
-            from localray.tune.search.optuna_spaces import import_optuna
-
-            return import_optuna().distributions.json_to_distribution(data["json"])
-        case "pickle":
-            return _unpickle(data)
-        case "unsaved":
-            raise UnreadableError(f"{data['name']} could not be saved: {data['reason']}")
+        case "distribution":
+            return _distributions().json_to_distribution(data["json"])
         case name if name in _MODULE_OF:
-            return _rebuild(name, data)
+            return _construct(getattr(importlib.import_module(_MODULE_OF[name]), name), data)
         case name:
             raise UnreadableError(f"This release of localray knows no setting of type {name!r}.")
 
 
-def _unpickle(data: dict[str, Any]) -> Any:
-    try:
-        return pickle.loads(base64.b64decode(data["data"]))
-    except Exception as error:
-        raise UnreadableError(f"The saved {data['name']} no longer loads: {error!r}") from error
-
-
-def _rebuild(name: str, data: dict[str, Any]) -> Any:
-    kind = getattr(importlib.import_module(_MODULE_OF[name]), name)
-    value = kind(*decode(data["args"]), **kind._decode_options(data["kwargs"]))
+def _construct(kind: type[Rebuildable], data: dict[str, Any]) -> Rebuildable:
+    kwargs = dict(data["kwargs"])
+    for name in kind._dispensable:
+        if isinstance(kwargs.get(name), codec.Unloadable):
+            warnings.warn(
+                f"The {name} of {kind.__name__}, {kwargs.pop(name)}, cannot be restored. "
+                "The default takes its place.",
+                stacklevel=1,
+            )
+    value = kind(*_rebuild(data["args"]), **_rebuild(kwargs))
     if data["head_start"] is not None:
-        value._take_head_start(data["head_start"])
+        value._take_head_start(_rebuild(data["head_start"]))
     return value
+
+
+def _distributions() -> Any:
+    return require("optuna.distributions", "this search space")

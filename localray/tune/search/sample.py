@@ -138,6 +138,9 @@ class Float(Domain):
             self._check_bounded()
             draw = _log_uniform if self.scale == "log" else random.Random.uniform
             value = draw(rng, self.lower, self.upper)
+        return self._snap(value)
+
+    def _snap(self, value: float) -> float:
         if self.q:
             # In decimal, so that three steps of 0.1 are 0.3.
             value = float(round(value / self.q) * Decimal(str(self.q)))
@@ -186,8 +189,10 @@ class Integer(Domain):
     def _draw(self, rng: random.Random) -> int:
         if self.scale == "linear":
             return rng.randrange(self.first, self.last + 1, self.q)
-        value = int(_log_uniform(rng, self.first, self.last + self.q)) // self.q * self.q
-        return min(max(value, self.first), self.last)
+        return self._snap(_log_uniform(rng, self.first, self.last + self.q))
+
+    def _snap(self, value: float) -> int:
+        return min(max(int(value) // self.q * self.q, self.first), self.last)
 
     def cast(self, value: Any) -> int:
         return int(value)

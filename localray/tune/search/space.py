@@ -12,6 +12,7 @@ import random
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from localray.tune.nested import flatten as flatten
 from localray.tune.search.sample import Categorical, Domain, Function, grid_search, seed_from
 
 Path = tuple[Any, ...]
@@ -20,17 +21,6 @@ Config = dict[str, Any]
 
 def name_of(path: Path) -> str:
     return "/".join(map(str, path))
-
-
-def flatten(nested: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
-    """`{"a": {"b": 1}}` becomes `{"a/b": 1}`."""
-    flat = {}
-    for key, value in nested.items():
-        if isinstance(value, dict) and value:
-            flat.update(flatten(value, f"{prefix}{key}/"))
-        else:
-            flat[f"{prefix}{key}"] = value
-    return flat
 
 
 def is_grid(node: Any) -> bool:

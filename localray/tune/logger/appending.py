@@ -1,0 +1,42 @@
+"""Files that only grow. None stays open, so any number of trials may be paused or running."""
+
+from __future__ import annotations
+
+import os
+
+_CHUNK = 1 << 16
+
+
+def append(path: str, data: bytes) -> None:
+    """All of `data` or, on a full disk, none of it."""
+    fd = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+    written = 0
+    try:
+        while written < len(data):
+            written += os.write(fd, data[written:])
+    except OSError as error:
+        if written:
+            os.ftruncate(fd, os.fstat(fd).st_size - written)
+        error.filename = path
+        raise
+    finally:
+        os.close(fd)
+
+
+def drop_torn_line(path: str) -> bool:
+    """Cut off a last line that a crash left unfinished. Returns whether any line is left."""
+    try:
+        file = open(path, "r+b")  # noqa: SIM115
+    except FileNotFoundError:
+        return False
+    with file:
+        size = end = file.seek(0, os.SEEK_END)
+        while end:
+            start = file.seek(max(end - _CHUNK, 0))
+            newline = file.read(end - start).rfind(b"\n")
+            end = start + newline + 1
+            if newline >= 0:
+                break
+        if end < size:
+            file.truncate(end)
+        return end > 0

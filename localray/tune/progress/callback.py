@@ -1,0 +1,91 @@
+"""Connects a reporter to an experiment."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING, Any
+
+from localray.tune.callback import Callback
+from localray.tune.progress import overview
+from localray.tune.progress.reporters import (
+    CLIReporter,
+    JupyterNotebookReporter,
+    ProgressReporter,
+    is_notebook,
+    is_terminal,
+    say,
+)
+
+if TYPE_CHECKING:
+    from localray.tune.trial import Trial
+
+
+class ProgressCallback(Callback):
+    """`verbose` 0 is silent, 1 shows progress, and 2 also has a line for each result."""
+
+    def __init__(
+        self,
+        reporter: ProgressReporter | None,
+        *,
+        verbose: int | None = None,
+        metric: str | None = None,
+        mode: str | None = None,
+        total: int | None = None,
+        name: str | None = None,
+        path: str | None = None,
+    ) -> None:
+        if not isinstance(reporter, ProgressReporter | None):
+            raise TypeError(f"progress_reporter must be a ProgressReporter, but got {reporter!r}.")
+        self._verbose = 1 if verbose is None else verbose
+        # A log cannot be redrawn, so there each trial gets a line in place of a row.
+        self._in_log = reporter is None and not is_notebook() and not is_terminal()
+        if reporter is not None:
+            self._reporter = reporter
+        elif is_notebook():
+            self._reporter = JupyterNotebookReporter(max_report_frequency=1)
+        elif is_terminal():
+            self._reporter = CLIReporter()
+        else:
+            self._reporter = CLIReporter(max_report_frequency=30, print_intermediate_tables=False)
+        self._metric = metric
+        self._path = path
+        self._reporter.setup(time.time(), total, metric, mode, name=name)
+
+    def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        if self._verbose and self._reporter.should_report(trials):
+            self._reporter.report(trials, False)
+
+    def on_trial_result(
+        self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **info: Any
+    ) -> None:
+        if self._verbose >= 2:
+            step = result.get("training_iteration")
+            say(f"Trial {overview.cell(trial)} reported result {step}: {self._numbers(trial)}")
+
+    def on_trial_complete(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
+    ) -> None:
+        if self._verbose and self._in_log:
+            steps = trial.last_result.get("training_iteration", 0)
+            parameters = overview.describe_parameters(trial)
+            say(
+                f"Trial {overview.cell(trial)} finished at iteration {steps}: "
+                f"{self._numbers(trial)}" + (f" at {parameters}" if parameters else "")
+            )
+
+    def on_trial_error(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
+    ) -> None:
+        if self._verbose and self._in_log:
+            say(f"Trial {overview.describe_failure(trial)}")
+
+    def on_experiment_end(self, trials: list[Trial], **info: Any) -> None:
+        if self._verbose:
+            self._reporter.report(trials, True)
+            if self._path:
+                say(f"Results are in {overview.cell(self._path)}")
+
+    def _numbers(self, trial: Trial) -> str:
+        names = sorted(overview.metric_names([trial]), key=lambda name: name != self._metric)[:5]
+        values = ((name, overview.lookup(trial.last_result, name)) for name in names)
+        return overview.describe(values) or "no metrics"

@@ -1,0 +1,175 @@
+"""What to say about an experiment's trials, whatever it is then drawn on."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from localray.tune.nested import flatten
+from localray.tune.objective import as_float
+
+if TYPE_CHECKING:
+    from localray.tune.trial import Trial
+
+# The order in which trials get the table's rows: what is happening, then what went wrong.
+_STATUSES = ("RUNNING", "ERROR", "PAUSED", "TERMINATED", "PENDING")
+CLOCKS = {"training_iteration": "iter", "time_total_s": "time (s)"}
+_ADDED_BY_TUNE = frozenset(
+    ["checkpoint_dir_name", "config", "date", "done", "experiment_tag", "hostname", "iterations_since_restore", "node_ip", "pid", "should_checkpoint", "time_since_restore", "time_this_iter_s", "time_total_s", "timestamp", "training_iteration", "trial_id"]
+)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The columns map names to headings. Those that are None are inferred."""
+
+    metric_columns: Mapping[str, str] | None = None
+    parameter_columns: Mapping[str, str] | None = None
+    max_rows: int | None = 20
+    max_errors: int | None = 20
+    max_width: int = 20
+    inferred_metrics: int = 3
+    best_first: bool = False
+
+
+@dataclass
+class Overview:
+    finished: int
+    total: int | None  # None if there is no end.
+    status: str  # "3 running, 5 terminated"
+    best: str | None
+    headings: list[str]
+    rows: list[list[str]]  # Each begins with the trial's name and status.
+    trials: list[Trial]  # One for each row.
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def headline(self) -> str:
+        count = self.finished if self.total is None else f"{self.finished}/{self.total}"
+        return f"{count} trials finished ({self.status})"
+
+
+def lookup(nested: Mapping[str, Any], name: str) -> Any:
+    """The value that `flatten` would call `name`, or None."""
+    if name in nested:
+        return nested[name]
+    return flatten(nested).get(name) if "/" in name else None
+
+
+def cell(value: Any, width: int | None = None) -> str:
+    """Short, on one line, and with nothing in it that a terminal would act on."""
+    if value is None:
+        return ""
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    text = str(value)
+    if not text.isprintable():
+        text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    if width is None or len(text) <= width or isinstance(value, int):
+        return text
+    return text[: max(width - 3, 1)] + "..."
+
+
+def score(trial: Trial, metric: str | None, mode: str | None) -> float:
+    """Higher is better, and a trial with no usable value is worst."""
+    value = as_float(lookup(trial.last_result, metric)) if metric and mode else None
+    if value is None or math.isnan(value):
+        return -math.inf
+    return value if mode == "max" else -value
+
+
+def parameter_names(trials: Iterable[Trial]) -> list[str]:
+    return list(dict.fromkeys(name for trial in trials for name in trial.evaluated_params))
+
+
+def metric_names(trials: Iterable[Trial]) -> list[str]:
+    """The numbers that the trainable itself reported."""
+    names: dict[str, None] = {}
+    for trial in trials:
+        own = {key: item for key, item in trial.last_result.items() if key not in _ADDED_BY_TUNE}
+        names |= {str(k): None for k, item in flatten(own).items() if as_float(item) is not None}
+    return list(names)
+
+
+def parameter(trial: Trial, name: str) -> Any:
+    """From the config, which a scheduler may have changed since the search chose it."""
+    value = lookup(trial.config, name)
+    return trial.evaluated_params.get(name) if value is None else value
+
+
+def describe(values: Iterable[tuple[str, Any]]) -> str:
+    return ", ".join(f"{cell(name)}={cell(value, 40) or None}" for name, value in values)
+
+
+def describe_parameters(trial: Trial) -> str:
+    return describe((name, parameter(trial, name)) for name in trial.evaluated_params)
+
+
+def summarise(
+    trials: Sequence[Trial], total: int | None, metric: str | None, mode: str | None, layout: Layout
+) -> Overview:
+    counts = Counter(trial.status for trial in trials)
+    if total is not None:
+        total = max(total, len(trials))
+        counts["PENDING"] += total - len(trials)
+    shown = _choose_rows(trials, metric, mode, layout)
+    parameters = layout.parameter_columns
+    if parameters is None:
+        parameters = {name: name for name in parameter_names(shown)}
+    metrics = layout.metric_columns
+    if metrics is None:
+        inferred = [name for name in metric_names(shown) if name != metric]
+        own = ([metric] if metric else []) + inferred
+        metrics = {name: name for name in own[: max(layout.inferred_metrics, 1)]} | CLOCKS
+    overview = Overview(
+        finished=counts["TERMINATED"] + counts["ERROR"],
+        total=total,
+        status=", ".join(f"{counts[s]} {s.lower()}" for s in _STATUSES if counts[s]) or "none yet",
+        best=_describe_best(trials, metric, mode),
+        headings=["trial", "status", *map(cell, [*parameters.values(), *metrics.values()])],
+        rows=[
+            [cell(trial), trial.status]
+            + [cell(parameter(trial, name), layout.max_width) for name in parameters]
+            + [cell(lookup(trial.last_result, name), layout.max_width) for name in metrics]
+            for trial in shown
+        ],
+        trials=shown,
+    )
+    if 0 < len(shown) < len(trials):
+        overview.notes.append(f"... and {len(trials) - len(shown)} more")
+    failed = (trial for trial in trials if trial.status == "ERROR")
+    overview.notes += map(describe_failure, itertools.islice(failed, layout.max_errors))
+    return overview
+
+
+def describe_failure(trial: Trial) -> str:
+    lines = (trial.error_text or "").strip().splitlines()
+    reason = f": {cell(lines[-1], 200)} (see {cell(trial.error_file)})" if lines else ""
+    return f"{cell(trial)} failed{reason}"
+
+
+def _choose_rows(
+    trials: Sequence[Trial], metric: str | None, mode: str | None, layout: Layout
+) -> list[Trial]:
+    room = len(trials) if layout.max_rows is None else layout.max_rows
+
+    def precedence(index: int) -> tuple[int, float]:
+        urgency = 0 if layout.best_first else _STATUSES.index(trials[index].status)
+        return urgency, -score(trials[index], metric, mode)
+
+    chosen = heapq.nsmallest(room, range(len(trials)), key=precedence)
+    return [trials[index] for index in (chosen if layout.best_first else sorted(chosen))]
+
+
+def _describe_best(trials: Sequence[Trial], metric: str | None, mode: str | None) -> str | None:
+    best = max(trials, key=lambda trial: score(trial, metric, mode), default=None)
+    if best is None or metric is None or score(best, metric, mode) == -math.inf:
+        return None
+    value = describe([(metric, lookup(best.last_result, metric))])
+    parameters = describe_parameters(best)
+    return f"Best: {cell(best)} with {value}" + (f" at {parameters}" if parameters else "")
