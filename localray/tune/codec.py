@@ -29,22 +29,21 @@ class Unloadable:
         return self.text
 
 
-def encode(value: Any, *, pickling: bool = True) -> Any:
-    """Without `pickling`, a user's object is saved as its repr alone."""
+def encode(value: Any) -> Any:
     kind = type(value)
     if value is None or kind is str or kind is int or kind is bool:
         return value
     if kind is float:
         return value if math.isfinite(value) else {_TAG: "float", "value": repr(value)}
     if kind is dict and _TAG not in value and all(type(key) is str for key in value):
-        return {key: encode(item, pickling=pickling) for key, item in value.items()}
+        return {key: encode(item) for key, item in value.items()}
     if kind is dict:
         pairs = [list(pair) for pair in value.items()]
-        return {_TAG: "dict", "value": encode(pairs, pickling=pickling)}
+        return {_TAG: "dict", "value": encode(pairs)}
     if kind is list:
-        return [encode(item, pickling=pickling) for item in value]
+        return [encode(item) for item in value]
     if kind is tuple or kind is set:
-        return {_TAG: kind.__name__, "value": encode(list(value), pickling=pickling)}
+        return {_TAG: kind.__name__, "value": encode(list(value))}
     if (
         kind.__module__ == "numpy"
         and getattr(value, "ndim", 1) == 0
@@ -52,7 +51,7 @@ def encode(value: Any, *, pickling: bool = True) -> Any:
     ):
         return encode(value.item() if value.dtype.kind != "f" else float(value))
     if kind is not Unloadable:
-        value = Unloadable(repr(value)[:_REPR_LENGTH], _pickled(value) if pickling else None)
+        value = Unloadable(repr(value)[:_REPR_LENGTH], _pickled(value))
     return {_TAG: "object", "repr": value.text, "pickle": value.pickled}
 
 

@@ -26,7 +26,7 @@ def _check_int(name: str, value: Any, least: int, note: str = "") -> None:
         raise ValueError(f"{name} must be an integer >= {least}{note}, but got {value!r}.")
 
 
-def _check_type(name: str, value: object, kind: type) -> None:
+def check_type(name: str, value: object, kind: type) -> None:
     if not isinstance(value, kind):
         raise TypeError(f"{name} must be a {kind.__name__}, but got {value!r}.")
 
@@ -115,7 +115,7 @@ class TuneConfig:
     def __post_init__(self) -> None:
         check_mode("mode", self.mode)
         if self.metric is not None:
-            _check_type("metric", self.metric, str)
+            check_type("metric", self.metric, str)
         _check_int("num_samples", self.num_samples, -1)
         if self.max_concurrent_trials is not None:
             _check_int("max_concurrent_trials", self.max_concurrent_trials, 0)
@@ -148,8 +148,10 @@ class RunConfig:
     def __post_init__(self) -> None:
         self.failure_config = self.failure_config or FailureConfig()
         self.checkpoint_config = self.checkpoint_config or CheckpointConfig()
-        _check_type("failure_config", self.failure_config, FailureConfig)
-        _check_type("checkpoint_config", self.checkpoint_config, CheckpointConfig)
+        check_type("failure_config", self.failure_config, FailureConfig)
+        check_type("checkpoint_config", self.checkpoint_config, CheckpointConfig)
+        if self.callbacks is not None:
+            self.callbacks = list(self.callbacks)
         if self.storage_path is not None:
             self.storage_path = os.fspath(self.storage_path)
         if self.storage_filesystem is not None:

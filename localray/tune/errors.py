@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import errno
 import importlib
+import os
 from typing import Any
 
 
 class TuneError(Exception):
     """An experiment cannot start or go on, or some of its trials failed."""
+
+
+def is_disk_full(error: BaseException) -> bool:
+    """By the text, because `shutil` and others wrap the error and lose its number."""
+    codes = errno.ENOSPC, errno.EDQUOT
+    return isinstance(error, OSError) and any(os.strerror(code) in str(error) for code in codes)
 
 
 def require(module: str, purpose: str) -> Any:

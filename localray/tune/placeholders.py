@@ -6,7 +6,6 @@ trials have it, and a restored experiment can be given a new one, as it must be 
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable
 from numbers import Number
 from typing import Any
@@ -58,8 +57,6 @@ def _map_leaves(value: Any, change: Callable[[Any, str], Any], path: str) -> Any
         return {key: _map_leaves(item, change, f"{path}/{key}") for key, item in value.items()}
     if kind is list or kind is tuple:
         return kind(_map_leaves(item, change, f"{path}/{i}") for i, item in enumerate(value))
-    if isinstance(value, Categorical):
-        domain = copy.copy(value)
-        domain.categories = _map_leaves(value.categories, change, path)
-        return domain
+    if kind is Categorical:
+        return Categorical(_map_leaves(list(value.categories), change, path))
     return change(value, path)

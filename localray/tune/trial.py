@@ -126,6 +126,25 @@ class Trial:
     def drop_checkpoint(self, name: str) -> None:
         self.saved_checkpoints = [saved for saved in self.saved_checkpoints if saved.name != name]
 
+    def restarted(self) -> Trial:
+        """This trial as if it had never run, in a new directory. The old one is left alone."""
+        trial = Trial(
+            self.trainable_name,
+            config=self.config,
+            trial_id=self.trial_id,
+            storage=self.storage,
+            evaluated_params=self.evaluated_params,
+            experiment_tag=self.experiment_tag,
+            placement_group_factory=self.placement_group_factory,
+            stopping_criterion=self.stopping_criterion,
+            checkpoint_config=self.checkpoint_config,
+            max_failures=self.max_failures,
+        )
+        stem = self.relative_logdir.partition("_restart-")[0]
+        trial.relative_logdir = f"{stem}_restart-{os.urandom(3).hex()}"
+        trial.trial_name, trial.search_memo = self.trial_name, self.search_memo
+        return trial
+
     def _summarise(self, name: str, value: Any) -> None:
         summary = self.metric_analysis.get(name)
         if summary is None or not summary["count"]:

@@ -50,6 +50,11 @@ def read_experiment(
     with _blaming(file):
         if placeholders is None:
             placeholders = Placeholders(codec.decode(snapshot["objects"], unpickle=unpickle))
+        elif lacking := sorted(snapshot["objects"].keys() - placeholders.objects.keys()):
+            raise TuneError(
+                f"The experiment in {directory} has an object at {lacking[0]!r} of its "
+                "param_space, but the one given now has none there. Give the same space."
+            )
         decoder = records.Decoder(storage, placeholders, unpickle)
         for record in snapshot["trials"]:
             decoder.add(record)

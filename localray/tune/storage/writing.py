@@ -31,7 +31,9 @@ _dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 class ExperimentWriter:
     """One for each run of an experiment. It never changes what an earlier run wrote."""
 
-    def __init__(self, storage: StorageContext, mirror: Mirror | None, period: float | None) -> None:
+    def __init__(
+        self, storage: StorageContext, mirror: Mirror | None, period: float | None
+    ) -> None:
         self._storage = storage
         self._mirror = mirror
         self._period = period

@@ -29,6 +29,12 @@ def look_up(trainable: Any) -> tuple[str, Any]:
     return trainable, _registered[trainable]
 
 
+def saves_checkpoints(trainable: Any) -> bool:
+    """Whether it is a class that can be asked for a checkpoint."""
+    method = getattr(look_up(trainable)[1], "save_checkpoint", Trainable.save_checkpoint)
+    return method is not Trainable.save_checkpoint
+
+
 def name_of(trainable: Any) -> str:
     inner = getattr(trainable, "func", trainable)  # Of a functools.partial.
     return str(getattr(inner, "__name__", type(inner).__name__)).strip("<>")

@@ -37,7 +37,8 @@ class Assignment(NamedTuple):
 class TrialWorker:
     """Serves one trial, or with `reuse_actors` one after another."""
 
-    def __init__(self) -> None:
+    def __init__(self, trainable_name: str) -> None:
+        self._name = trainable_name
         self._home = os.environ["TUNE_ORIG_WORKING_DIR"] = os.getcwd()
         self._host = {
             "pid": os.getpid(),
@@ -84,6 +85,9 @@ class TrialWorker:
             self._logs.close()
             _flush()  # The process is about to be killed.
 
+    def __repr__(self) -> str:
+        return self._name  # It labels what the trial prints.
+
     def _enter_directory(self) -> None:
         path, directory = self._assignment.path, self._assignment.context.trial_dir
         if files.is_uri(path):
@@ -95,7 +99,9 @@ class TrialWorker:
             )
         if self._assignment.chdir:
             os.chdir(directory)
-        for stream, name in zip(("stdout", "stderr"), self._assignment.log_files or (), strict=False):
+        for stream, name in zip(
+            ("stdout", "stderr"), self._assignment.log_files or (), strict=False
+        ):
             self._logs.enter_context(_copying(stream, os.path.join(directory, name)))
 
     def _set_up(self, trainable: Any) -> ClassRunner | FunctionRunner:

@@ -1,0 +1,198 @@
+"""The trials of an experiment, compared."""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+from functools import cached_property
+from typing import Any
+
+from localray.tune import files
+from localray.tune.analysis.frames import to_frame
+from localray.tune.analysis.result import best_checkpoint, checkpoints_of
+from localray.tune.checkpoint import Checkpoint
+from localray.tune.config import check_mode
+from localray.tune.nested import flatten
+from localray.tune.objective import DEFAULT_METRIC
+from localray.tune.retention import score
+from localray.tune.storage.reading import read_experiment, read_results
+from localray.tune.trial import Trial
+
+_logger = logging.getLogger("localray.tune")
+
+_SCOPES = ("last", "all", "avg", "last-5-avg", "last-10-avg")
+
+
+class ExperimentAnalysis:
+    """What `tune.run` returns. Given only a path, it reads that experiment and its pickles."""
+
+    def __init__(
+        self,
+        experiment_checkpoint_path: str | os.PathLike[str],
+        *,
+        trials: list[Trial] | None = None,
+        default_metric: str | None = None,
+        default_mode: str | None = None,
+    ) -> None:
+        check_mode("default_mode", default_mode)
+        path = files.resolve(experiment_checkpoint_path)
+        if os.path.basename(path).startswith("experiment_state") and path.endswith(".json"):
+            path = os.path.dirname(path)
+        if trials is None:
+            stored = read_experiment(path)
+            trials = stored.trials
+            if default_metric in (None, stored.metric):
+                default_metric, default_mode = stored.metric, default_mode or stored.mode
+        self.experiment_path = path
+        self.trials = trials
+        self.default_metric = default_metric or (DEFAULT_METRIC if default_mode else None)
+        self.default_mode = default_mode
+
+    # The best, by the default metric and mode
+
+    @property
+    def best_trial(self) -> Trial | None:
+        return self.get_best_trial()
+
+    @property
+    def best_config(self) -> dict[str, Any] | None:
+        return self.get_best_config()
+
+    @property
+    def best_result(self) -> dict[str, Any]:
+        return self._best().last_result
+
+    @property
+    def best_checkpoint(self) -> Checkpoint | None:
+        return self.get_best_checkpoint(self._best())
+
+    @property
+    def best_dataframe(self) -> Any:
+        return to_frame(read_results(self._best()))
+
+    @property
+    def best_result_df(self) -> Any:
+        return to_frame([self.best_result]).set_index("trial_id")
+
+    # All trials
+
+    @property
+    def results(self) -> dict[str, dict[str, Any]]:
+        return {trial.trial_id: trial.last_result for trial in self.trials}
+
+    @property
+    def results_df(self) -> Any:
+        """The last result of each trial, indexed by its id."""
+        frame = to_frame(_row(trial, trial.last_result) for trial in self.trials)
+        return frame.set_index("trial_id") if self.trials else frame
+
+    @cached_property
+    def trial_dataframes(self) -> dict[str, Any]:
+        """All results of each trial, by its id."""
+        return {trial.trial_id: to_frame(read_results(trial)) for trial in self.trials}
+
+    def dataframe(self, metric: str | None = None, mode: str | None = None) -> Any:
+        """A row for each trial that has a result: its last, or its best by `metric` and `mode`."""
+        check_mode("mode", mode)
+        if mode and not metric:
+            raise ValueError("A mode needs a metric to go with it.")
+        rows = []
+        for trial in self.trials:
+            result = trial.last_result
+            if metric and mode:
+                scored = [row for row in read_results(trial) if score(row, metric) is not None]
+                pick = max if mode == "max" else min
+                result = pick(scored, key=lambda row: score(row, metric) or 0.0, default={})
+            if result:
+                rows.append({**_row(trial, result), "logdir": trial.trial_id})
+        return to_frame(rows)
+
+    def get_all_configs(self, prefix: bool = False) -> dict[str, dict[str, Any]]:
+        return {
+            trial.trial_id: flatten({"config": trial.config}) if prefix else trial.config
+            for trial in self.trials
+        }
+
+    def get_best_trial(
+        self,
+        metric: str | None = None,
+        mode: str | None = None,
+        scope: str = "last",
+        filter_nan_and_inf: bool = True,
+    ) -> Trial | None:
+        """`scope` says which of a trial's values counts: "all" means its best.
+
+        The others are "last", "avg", "last-5-avg" and "last-10-avg".
+        """
+        try:
+            return self._best(metric, mode, scope, filter_nan_and_inf)
+        except RuntimeError as error:
+            _logger.warning("%s", error)
+            return None
+
+    def get_best_config(
+        self, metric: str | None = None, mode: str | None = None, scope: str = "last"
+    ) -> dict[str, Any] | None:
+        trial = self.get_best_trial(metric, mode, scope)
+        return trial.config if trial else None
+
+    def get_best_checkpoint(
+        self, trial: Trial, metric: str | None = None, mode: str | None = None
+    ) -> Checkpoint | None:
+        metric = metric or self.default_metric or "training_iteration"
+        return best_checkpoint(checkpoints_of(trial), *self._goal(metric, mode))
+
+    def get_last_checkpoint(self, trial: Trial | None = None) -> Checkpoint | None:
+        """Of `trial`, or else of the one that got furthest."""
+        return (trial or self._best("training_iteration", "max")).checkpoint
+
+    def _best(
+        self,
+        metric: str | None = None,
+        mode: str | None = None,
+        scope: str = "last",
+        filter_nan_and_inf: bool = True,
+    ) -> Trial:
+        if scope not in _SCOPES:
+            raise ValueError(f"scope must be one of {_SCOPES}, but got {scope!r}.")
+        if len(self.trials) == 1 and not (metric or self.default_metric):
+            return self.trials[0]
+        metric, mode = self._goal(metric, mode)
+        sign = 1 if mode == "max" else -1
+        merits = {}
+        for trial in self.trials:
+            value = _value(trial, metric, mode if scope == "all" else scope)
+            if value is not None and (math.isfinite(value) or not filter_nan_and_inf):
+                merits[trial] = -math.inf if math.isnan(value) else sign * value
+        if not merits:
+            known = sorted({str(name) for trial in self.trials for name in trial.metric_analysis})
+            raise RuntimeError(
+                f"No best trial found for the given metric: {metric!r}. "
+                + ("Its values are all NaN or infinite." if metric in known else f"Try {known}.")
+            )
+        return max(merits, key=merits.__getitem__)
+
+    def _goal(self, metric: str | None, mode: str | None) -> tuple[str, str]:
+        check_mode("mode", mode)
+        metric, mode = metric or self.default_metric, mode or self.default_mode
+        if not metric or not mode:
+            raise ValueError(
+                f"No {'mode' if metric else 'metric'} is provided. Pass `metric` and `mode` here, "
+                "or to TuneConfig or tune.run()."
+            )
+        return metric, mode
+
+
+def _row(trial: Trial, result: dict[str, Any]) -> dict[str, Any]:
+    return {**result, "trial_id": trial.trial_id, "config": trial.config}
+
+
+def _value(trial: Trial, metric: str, statistic: str) -> float | None:
+    if metric not in trial.metric_analysis:
+        return None
+    if not statistic.startswith("last-"):
+        return trial.metric_analysis[metric][statistic]
+    values = [value for row in read_results(trial) if (value := score(row, metric)) is not None]
+    recent = values[-int(statistic.split("-")[1]) :]
+    return sum(recent) / len(recent) if recent else None

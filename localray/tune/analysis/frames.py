@@ -1,0 +1,13 @@
+"""Results as pandas frames, with nested keys as columns such as "config/lr"."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from localray.tune.errors import require
+from localray.tune.nested import flatten
+
+
+def to_frame(results: Iterable[dict[str, Any]]) -> Any:
+    return require("pandas", "Tune's data frames").DataFrame([flatten(row) for row in results])

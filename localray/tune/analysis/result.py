@@ -1,0 +1,109 @@
+"""What one trial came to."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from localray.tune import files
+from localray.tune.analysis.frames import to_frame
+from localray.tune.checkpoint import Checkpoint
+from localray.tune.config import check_mode
+from localray.tune.errors import TuneError
+from localray.tune.nested import flatten
+from localray.tune.retention import score
+from localray.tune.storage.reading import read_experiment, read_results_in
+from localray.tune.trial import Trial
+
+Scored = tuple[Checkpoint, dict[str, Any]]
+
+# The keys that Tune adds to a result, which would crowd the trial's own out of a repr.
+_ADDED = frozenset(
+    "checkpoint_dir_name config date done experiment_tag hostname iterations_since_restore "  # noqa: SIM905
+    "node_ip pid time_since_restore time_this_iter_s time_total_s timestamp training_iteration "
+    "trial_id".split()
+)
+
+
+class Result:
+    """A trial's last `metrics`, its latest `checkpoint`, and its `error` if it failed."""
+
+    def __init__(
+        self,
+        metrics: dict[str, Any] | None,
+        checkpoint: Checkpoint | None,
+        error: BaseException | None,
+        path: str,
+        metrics_dataframe: Any = None,
+        best_checkpoints: list[Scored] | None = None,
+    ) -> None:
+        self.metrics = metrics
+        self.checkpoint = checkpoint
+        self.error = error
+        self.path = path
+        self.best_checkpoints = best_checkpoints  # Those that were kept, each with its result.
+        self._frame = metrics_dataframe
+
+    @classmethod
+    def from_path(cls, path: str | os.PathLike[str]) -> Result:
+        """Read a trial's directory, within its experiment or taken out of it."""
+        path = files.resolve(path)
+        try:
+            trials = read_experiment(os.path.dirname(path)).trials
+        except TuneError:
+            trials = []
+        for trial in trials:
+            if trial.path == path:
+                return result_of(trial)
+        if not (rows := read_results_in(path)):
+            raise RuntimeError(f"{path} is not the directory of a trial: it has no results.")
+        names = set(files.names_in(path))
+        by_name = {name: row for row in rows if (name := row.get("checkpoint_dir_name")) in names}
+        kept = [(Checkpoint(f"{path}/{name}"), row) for name, row in by_name.items()]
+        return cls(rows[-1], kept[-1][0] if kept else None, None, path, best_checkpoints=kept)
+
+    @property
+    def config(self) -> dict[str, Any] | None:
+        return (self.metrics or {}).get("config")
+
+    @property
+    def metrics_dataframe(self) -> Any:
+        """A row for each result. It is read from storage on first use."""
+        if self._frame is None:
+            self._frame = to_frame(read_results_in(self.path))
+        return self._frame
+
+    def get_best_checkpoint(self, metric: str, mode: str) -> Checkpoint:
+        check_mode("mode", mode or "")
+        if not self.best_checkpoints:
+            raise RuntimeError(f"The trial in {self.path} has no checkpoint.")
+        if best := best_checkpoint(self.best_checkpoints, metric, mode):
+            return best
+        raise RuntimeError(
+            f"No checkpoint has a number for the metric {metric!r}. The latest came with "
+            f"{sorted(map(str, flatten(self.best_checkpoints[-1][1])))}."
+        )
+
+    def __repr__(self) -> str:
+        own = {key: value for key, value in (self.metrics or {}).items() if key not in _ADDED}
+        fields = {"error": type(self.error).__name__} if self.error else {}
+        shown = {**fields, "metrics": own, "path": self.path, "checkpoint": self.checkpoint}
+        return "Result(\n" + ",\n".join(f"  {k}={v!r}" for k, v in shown.items()) + "\n)"
+
+
+def result_of(trial: Trial) -> Result:
+    metrics = trial.last_result or {"trial_id": trial.trial_id, "config": trial.config}
+    kept = checkpoints_of(trial)
+    return Result(metrics, trial.checkpoint, trial.error, trial.path, best_checkpoints=kept)
+
+
+def checkpoints_of(trial: Trial) -> list[Scored]:
+    return [
+        (trial.locate(saved), {**saved.metrics, "config": trial.config})
+        for saved in trial.saved_checkpoints
+    ]
+
+
+def best_checkpoint(checkpoints: list[Scored], metric: str, mode: str) -> Checkpoint | None:
+    scores = {each: value for each, row in checkpoints if (value := score(row, metric)) is not None}
+    return (max if mode == "max" else min)(scores, key=scores.__getitem__) if scores else None

@@ -1,0 +1,1 @@
+"""Runs trials, from the driver."""

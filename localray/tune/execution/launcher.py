@@ -1,0 +1,62 @@
+"""Tells a process which trial to run."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import localray
+from localray.tune.checkpoint import Checkpoint
+from localray.tune.experiment import Experiment
+from localray.tune.trainable.registry import look_up
+from localray.tune.trainable.session import TuneContext
+from localray.tune.trainable.worker import Assignment
+from localray.tune.trial import Trial
+
+
+class Launcher:
+    """Holds this run's trainables. They are stored as objects, which no other run can name."""
+
+    def __init__(self, experiment: Experiment | None) -> None:
+        self._experiment = experiment
+        self._trainables = {experiment.run_identifier: experiment.trainable} if experiment else {}
+        self._refs: dict[str, localray.ObjectRef[Any]] = {}
+
+    def trainable(self, trial: Trial) -> Any:
+        name = trial.trainable_name
+        if name not in self._trainables:
+            self._trainables[name] = look_up(name)[1]
+        return self._trainables[name]
+
+    def is_class(self, trial: Trial) -> bool:
+        return isinstance(self.trainable(trial), type)
+
+    def code(self, trial: Trial) -> localray.ObjectRef[Any]:
+        if trial.trainable_name not in self._refs:
+            self._refs[trial.trainable_name] = localray.put(self.trainable(trial))
+        return self._refs[trial.trainable_name]
+
+    def assignment(self, trial: Trial) -> Assignment:
+        assert trial.storage and trial.placement_group_factory
+        experiment = self._experiment
+        progress = trial.saved_checkpoints[-1].metrics if trial.saved_checkpoints else {}
+        first = Checkpoint(experiment.restore) if experiment and experiment.restore else None
+        context = TuneContext(
+            trial.storage.experiment_dir_name,
+            trial.trial_id,
+            trial.trial_name,
+            trial.local_path,
+            trial.placement_group_factory,
+        )
+        return Assignment(
+            context,
+            trial.config,
+            trial.path,
+            checkpoint=trial.checkpoint or first,
+            iterations_done=progress.get("training_iteration", 0),
+            seconds_done=progress.get("time_total_s", 0.0),
+            next_checkpoint_index=trial.next_checkpoint_index,
+            checkpoint_frequency=trial.checkpoint_config.checkpoint_frequency or 0,
+            chdir=os.environ.get("RAY_CHDIR_TO_TRIAL_DIR") != "0",
+            log_files=experiment.log_files if experiment else None,
+        )

@@ -1,0 +1,211 @@
+"""How a trial moves from one status to the next.
+
+    PENDING --start--> RUNNING --result, end or stop--> TERMINATED
+       ^                |  |  +--failure--------------> ERROR
+       +--retry, halt---+  +--pause, clone--> PAUSED --start--> RUNNING
+
+This is also the view of the experiment that its scheduler gets.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from localray.exceptions import RayError
+from localray.tune.errors import is_disk_full
+from localray.tune.execution.hooks import Hooks
+from localray.tune.execution.launcher import Launcher
+from localray.tune.execution.ledger import Ledger
+from localray.tune.execution.pool import Pool
+from localray.tune.nested import flatten
+from localray.tune.objective import Objective
+from localray.tune.schedulers.base import TrialScheduler
+from localray.tune.search.source import SearchAlgorithm
+from localray.tune.stopper import Stopper
+from localray.tune.trainable.runners import Report
+from localray.tune.trainable.shelf import Shelf
+from localray.tune.trial import Trial
+
+
+class Lifecycle:
+    def __init__(
+        self,
+        ledger: Ledger,
+        pool: Pool,
+        launcher: Launcher,
+        hooks: Hooks,
+        search: SearchAlgorithm | None,
+        scheduler: TrialScheduler,
+        stopper: Stopper,
+        objective: Objective | None,
+    ) -> None:
+        self._ledger = ledger
+        self._pool = pool
+        self._launcher = launcher
+        self._hooks = hooks
+        self._search = search
+        self._scheduler = scheduler
+        self._stopper = stopper
+        self._objective = objective
+        self._to_pause: dict[Trial, bool] = {}  # At their next result; with a checkpoint?
+        self._saved_now: Trial | None = None  # Its latest checkpoint is of the result in hand.
+        self.first_error: BaseException | None = None
+
+    def commit(self) -> None:
+        """Loggers write first: a crash in between repeats a result rather than losing it."""
+        self._hooks.deliver()
+        self._ledger.commit()
+
+    def start(self, trial: Trial) -> None:
+        """Run a trial that has claimed a process."""
+        trial.init_local_path()
+        self._ledger.update(trial, status=Trial.RUNNING, start_time=trial.start_time or time.time())
+        self._hooks.post("on_trial_start", trial=trial)
+        if trial.has_checkpoint():
+            self._hooks.post("on_trial_restore", trial=trial)
+        self.commit()
+        self._pool.begin(trial, self._launcher.code(trial), self._launcher.assignment(trial))
+
+    def advance(self, trial: Trial) -> None:
+        """Act on the outcome of a running trial's step."""
+        self._saved_now = None
+        try:
+            report = self._pool.take_outcome(trial)
+        except RayError as error:
+            self._fail(trial, error)
+        else:
+            if report is None:
+                self._complete(trial)
+            else:
+                self._take_report(trial, report)
+        # The trial waits inside report() until this is done, so no crash loses what it reported.
+        self.commit()
+        if self._pool.is_between_steps(trial):
+            self._pool.go_on(trial)
+
+    def suspend(self, trial: Trial) -> None:
+        """Leave a running trial to a later run."""
+        self._ledger.update(trial, status=Trial.PENDING)
+
+    # What a scheduler may do
+
+    def get_trials(self) -> Sequence[Trial]:
+        return self._ledger.trials
+
+    def get_live_trials(self) -> Iterable[Trial]:
+        return list(self._ledger.live)
+
+    def save_trial(self, trial: Trial) -> None:
+        self._save(trial)
+
+    def pause_trial(self, trial: Trial, should_checkpoint: bool = True) -> None:
+        if trial.status == Trial.RUNNING and not self._pool.is_between_steps(trial):
+            self._to_pause[trial] = should_checkpoint
+        elif not trial.is_finished() and (not should_checkpoint or self._save(trial)):
+            self._leave(trial, Trial.PAUSED)
+
+    def stop_trial(self, trial: Trial) -> None:
+        if not trial.is_finished() and self._terminate(trial):
+            self._scheduler.on_trial_remove(self, trial)
+
+    def clone_trial(self, trial: Trial, source: Trial, config: dict[str, Any]) -> None:
+        if not self._pool.is_between_steps(trial):
+            self._pool.kill(trial)  # It might write a checkpoint with the copy's name.
+        if checkpoint := source.checkpoint:
+            name = Shelf(trial.path, trial.next_checkpoint_index).add(checkpoint.to_directory)
+            self._ledger.add_checkpoint(trial, name, source.saved_checkpoints[-1].metrics)
+        values = flatten(config)
+        varied = {name: values.get(name, old) for name, old in trial.evaluated_params.items()}
+        self._ledger.update(trial, config=config, evaluated_params=varied)
+        self._leave(trial, Trial.PAUSED)
+
+    # Outcomes
+
+    def _take_report(self, trial: Trial, report: Report) -> None:
+        result = {**report.metrics, "config": trial.config, "experiment_tag": trial.experiment_tag}
+        flat = flatten(result)
+        if self._objective:
+            self._objective.score(flat)
+        if self._stopper(trial.trial_id, flat) or trial.should_stop(flat):
+            result["done"] = flat["done"] = True
+        self._ledger.record(trial, result)
+        self._hooks.post("on_trial_result", trial=trial, result=result)
+        if report.checkpoint:
+            self._keep_checkpoint(trial, report.checkpoint)
+        if result["done"]:
+            self._hooks.deliver()
+            self._complete(trial)
+            return
+        decision = self._scheduler.on_trial_result(self, trial, flat)
+        if self._search and not trial.is_finished():
+            self._search.on_trial_result(trial.trial_id, flat)
+        if decision == TrialScheduler.STOP:
+            result["done"] = True
+        self._hooks.deliver()
+        self._follow(trial, decision)
+
+    def _follow(self, trial: Trial, decision: str) -> None:
+        if decision == TrialScheduler.STOP:
+            self.stop_trial(trial)
+        elif decision == TrialScheduler.PAUSE or trial in self._to_pause:
+            self.pause_trial(trial, self._to_pause.pop(trial, True))
+        elif decision not in (TrialScheduler.CONTINUE, TrialScheduler.NOOP):
+            raise ValueError(
+                f"{type(self._scheduler).__name__}.on_trial_result() must return CONTINUE, PAUSE, "
+                f"STOP or NOOP, but returned {decision!r}."
+            )
+
+    def _complete(self, trial: Trial) -> None:
+        if self._terminate(trial):
+            self._scheduler.on_trial_complete(self, trial, flatten(trial.last_result))
+
+    def _terminate(self, trial: Trial) -> bool:
+        """False if its last checkpoint has failed, which will be the trial's next outcome."""
+        if trial.checkpoint_config.checkpoint_at_end and not self._save(trial):
+            return False
+        last = trial.last_result and {**trial.last_result, "done": True}
+        self._leave(trial, Trial.TERMINATED, last_result=last)
+        if self._search:
+            self._search.on_trial_complete(trial.trial_id, flatten(last) or None)
+        self._hooks.post("on_trial_complete", trial=trial)
+        return True
+
+    def _fail(self, trial: Trial, error: RayError) -> None:
+        if is_disk_full(error):  # Not the trial's fault, and the next would fare no better.
+            raise error
+        failures = trial.num_failures + 1
+        with open(f"{trial.local_path}/error.txt", "a", errors="backslashreplace") as file:
+            file.write(f"Failure {failures}, at {time.strftime('%Y-%m-%d %H:%M:%S')}\n{error}\n\n")
+        self._pool.dismiss(trial, reusable=False)
+        if failures <= trial.max_failures or trial.max_failures < 0:
+            self._leave(trial, Trial.PENDING, num_failures=failures)
+            self._hooks.post("on_trial_recover", trial=trial)
+            return
+        self._leave(trial, Trial.ERROR, num_failures=failures, error=error, error_text=str(error))
+        self.first_error = self.first_error or error
+        self._scheduler.on_trial_error(self, trial)
+        if self._search:
+            self._search.on_trial_complete(trial.trial_id, error=True)
+        self._hooks.post("on_trial_error", trial=trial)
+
+    def _leave(self, trial: Trial, status: str, **fields: Any) -> None:
+        self._to_pause.pop(trial, None)
+        self._pool.dismiss(trial)
+        self._ledger.update(trial, status=status, **fields)
+
+    def _save(self, trial: Trial) -> bool:
+        """Checkpoint a class trainable at the result in hand. False if that fails."""
+        can_save = self._pool.is_between_steps(trial) and self._launcher.is_class(trial)
+        if trial is self._saved_now or not can_save:
+            return True
+        if name := self._pool.save(trial):
+            self._keep_checkpoint(trial, name)
+        return name is not None
+
+    def _keep_checkpoint(self, trial: Trial, name: str) -> None:
+        self._saved_now = trial
+        self._ledger.add_checkpoint(trial, name, trial.last_result)
+        self._hooks.post("on_trial_save", trial=trial)
+        self._hooks.post("on_checkpoint", trial=trial, checkpoint=trial.checkpoint)

@@ -1,0 +1,186 @@
+"""One run of an experiment, from locking its directory to the last snapshot."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import logging
+import signal
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import localray
+from localray.tune import files
+from localray.tune.analysis.experiment_analysis import ExperimentAnalysis
+from localray.tune.callback import Callback
+from localray.tune.config import ResumeConfig, RunConfig, TuneConfig
+from localray.tune.errors import TuneError, is_disk_full
+from localray.tune.execution.tune_controller import TuneController
+from localray.tune.experiment import Experiment
+from localray.tune.logger import default_loggers
+from localray.tune.placeholders import Placeholders
+from localray.tune.progress import ProgressCallback
+from localray.tune.schedulers.base import as_scheduler
+from localray.tune.search.source import as_algorithm
+from localray.tune.stopper import as_stopper
+from localray.tune.storage import settings
+from localray.tune.storage.context import StorageContext
+from localray.tune.storage.lock import locked
+from localray.tune.storage.mirror import Mirror
+from localray.tune.storage.reading import check_usable
+from localray.tune.trainable.registry import saves_checkpoints
+
+_logger = logging.getLogger("localray.tune")
+
+
+@dataclass
+class Run:
+    trainable: Any
+    param_space: dict[str, Any]
+    tune_config: TuneConfig
+    run_config: RunConfig
+    resume_config: ResumeConfig | None = None
+    first_checkpoint: str | None = None
+    interrupted: bool = False
+
+    def execute(self) -> ExperimentAnalysis:
+        experiment, options = self._prepare()
+        storage = experiment.claim_storage()
+        check_usable(storage.experiment_path)
+        with _explaining_full_disk(storage), locked(storage), _mirrored(storage) as mirror:
+            if not localray.is_initialized():
+                localray.init()
+            progress = ProgressCallback(
+                self.run_config.progress_reporter,
+                verbose=self.run_config.verbose,
+                metric=options["metric"],
+                mode=options["mode"],
+                total=options["search_alg"].total_samples,
+                name=storage.experiment_dir_name,
+                path=storage.experiment_path,
+            )
+            own = self.run_config.callbacks or []
+            controller = TuneController(
+                storage=storage,
+                experiment=experiment,
+                callbacks=[*own, *default_loggers(own), progress],
+                mirror=mirror,
+                **options,
+            )
+            with contextlib.closing(controller), self._halting_on_interrupt(controller):
+                while not controller.is_finished():
+                    controller.step()
+                controller.finish()
+        if self.interrupted:
+            _logger.warning("The experiment was interrupted. %s", _how_to_restore(storage))
+        if controller.first_error and isinstance(self.run_config.failure_config.fail_fast, str):
+            raise controller.first_error
+        return ExperimentAnalysis(
+            storage.experiment_path,
+            trials=controller.get_trials(),
+            default_metric=options["metric"],
+            default_mode=options["mode"],
+        )
+
+    def _prepare(self) -> tuple[Experiment, dict[str, Any]]:
+        """Refuses what cannot work, before anything is started or written."""
+        tune, run = self.tune_config, self.run_config
+        for callback in run.callbacks or ():
+            if not isinstance(callback, Callback):
+                raise TypeError(f"callbacks must be Callback instances, but got {callback!r}.")
+        checkpoints = run.checkpoint_config
+        if checkpoints.checkpoint_at_end is None:
+            at_end = saves_checkpoints(self.trainable)
+            checkpoints = dataclasses.replace(checkpoints, checkpoint_at_end=at_end)
+        experiment = Experiment(
+            run.name,
+            self.trainable,
+            stop=run.stop,
+            time_budget_s=tune.time_budget_s,
+            config=self.param_space,
+            num_samples=tune.num_samples,
+            storage_path=run.storage_path,
+            checkpoint_config=checkpoints,
+            trial_name_creator=tune.trial_name_creator,
+            trial_dirname_creator=tune.trial_dirname_creator,
+            log_to_file=run.log_to_file,
+            max_failures=run.failure_config.max_failures,
+            restore=self.first_checkpoint,
+        )
+        placeholders = Placeholders()
+        space = placeholders.collect(self.param_space)
+        # Before the searcher and the scheduler have seen anything.
+        saved = settings.encode(experiment.run_identifier, space, tune, run, experiment.restore)
+        search, scheduler = as_algorithm(tune.search_alg), as_scheduler(tune.scheduler)
+        search.prepare(self.param_space, tune.num_samples, tune.metric, tune.mode)
+        scheduler.prepare(tune.metric, tune.mode)
+        as_stopper(run.stop)
+        if scheduler.needs_population and search.total_samples is None:
+            raise ValueError(f"{type(scheduler).__name__} needs a finite num_samples.")
+        return experiment, {
+            "search_alg": search,
+            "scheduler": scheduler,
+            "metric": tune.metric,
+            "mode": tune.mode,
+            "max_concurrent_trials": tune.max_concurrent_trials,
+            "fail_fast": bool(run.failure_config.fail_fast),
+            "reuse_actors": tune.reuse_actors,
+            "placeholder_resolvers": placeholders,
+            "resume_config": self.resume_config,
+            "settings": saved,
+        }
+
+    @contextlib.contextmanager
+    def _halting_on_interrupt(self, controller: TuneController) -> Iterator[None]:
+        def on_interrupt(*_: object) -> None:
+            if self.interrupted:
+                raise KeyboardInterrupt
+            self.interrupted = True
+            controller.halt()
+            _logger.warning("Saving the experiment. Press Ctrl-C again to leave at once.")
+
+        previous = signal.getsignal(signal.SIGINT)
+        if previous is None or threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        signal.signal(signal.SIGINT, on_interrupt)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, previous)
+
+
+@contextlib.contextmanager
+def _mirrored(storage: StorageContext) -> Iterator[Mirror | None]:
+    if not storage.is_remote:
+        yield None
+        return
+    mirror = Mirror(storage)
+    mirror.pull()
+    try:
+        yield mirror
+    except Exception:
+        with contextlib.suppress(Exception):  # The staging directory still has everything.
+            mirror.push()
+        raise
+    mirror.push()
+    files.remove(storage.experiment_driver_staging_path)
+
+
+@contextlib.contextmanager
+def _explaining_full_disk(storage: StorageContext) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if not is_disk_full(error):
+            raise
+        raise TuneError(
+            f"The disk is full, so the experiment has stopped. Free some space. "
+            f"{_how_to_restore(storage)}"
+        ) from error
+
+
+def _how_to_restore(storage: StorageContext) -> str:
+    return f"To go on: Tuner.restore({storage.experiment_path!r}, trainable).fit()"

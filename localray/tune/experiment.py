@@ -1,0 +1,154 @@
+"""What all trials of an experiment have in common."""
+
+from __future__ import annotations
+
+import datetime
+import os
+import re
+import time
+from collections.abc import Callable
+from numbers import Real
+from typing import Any
+
+from localray.tune import files
+from localray.tune.config import CheckpointConfig
+from localray.tune.resources import as_factory
+from localray.tune.storage.context import StorageContext
+from localray.tune.trainable.registry import look_up
+from localray.tune.trainable.wrappers import resources_of
+from localray.tune.trial import Trial
+
+__all__ = ["Experiment", "Trial"]
+
+_DEFAULT_STORAGE = "~/ray_results"
+_LONGEST_NAME = 100  # Of a trial's directory.
+
+
+class Experiment:
+    """A trainable and its search space. `tune.run` takes one in place of its own arguments."""
+
+    def __init__(
+        self,
+        name: str | None,
+        run: Any,
+        *,
+        stop: Any = None,
+        time_budget_s: float | datetime.timedelta | None = None,
+        config: dict[str, Any] | None = None,
+        resources_per_trial: Any = None,
+        num_samples: int = 1,
+        storage_path: str | os.PathLike[str] | None = None,
+        checkpoint_config: CheckpointConfig | dict[str, Any] | None = None,
+        trial_name_creator: Callable[[Trial], str] | None = None,
+        trial_dirname_creator: Callable[[Trial], str] | None = None,
+        log_to_file: bool | str | tuple[str, str] = False,
+        max_failures: int = 0,
+        restore: str | os.PathLike[str] | None = None,
+    ) -> None:
+        if isinstance(time_budget_s, datetime.timedelta):
+            time_budget_s = time_budget_s.total_seconds()
+        if isinstance(checkpoint_config, dict):
+            checkpoint_config = CheckpointConfig(**checkpoint_config)
+        self.run = run
+        self.run_identifier, self.trainable = look_up(run)
+        self.stop = stop
+        self.time_budget_s = time_budget_s
+        self.config = {} if config is None else config
+        self.resources = None if resources_per_trial is None else as_factory(resources_per_trial)
+        self.num_samples = num_samples
+        self.storage_path = files.resolve(storage_path or _DEFAULT_STORAGE)
+        self.name = name
+        self.checkpoint_config = _checked(checkpoint_config or CheckpointConfig(), self.trainable)
+        self.trial_name_creator = trial_name_creator
+        self.trial_dirname_creator = trial_dirname_creator
+        self.log_files = _log_files(log_to_file)
+        self.max_failures = max_failures
+        self.restore = files.resolve(restore) if restore else None
+        if self.restore and not files.exists(self.restore):
+            raise ValueError(f"restore must be a checkpoint's directory; {self.restore} is none.")
+
+    @classmethod
+    def from_json(cls, name: str, spec: dict[str, Any]) -> Experiment:
+        if "run" not in spec:
+            raise ValueError("The spec of an experiment needs 'run', its trainable.")
+        return cls(name, **spec)
+
+    def claim_storage(self) -> StorageContext:
+        """Its directory. An unnamed experiment gets one that no other has, even at this second."""
+        if self.name:
+            return StorageContext(self.storage_path, self.name)
+        name = f"{_file_safe(self.run_identifier)[:40]}_{time.strftime('%Y-%m-%d_%H-%M-%S')}"
+        if not files.is_uri(self.storage_path):
+            try:
+                os.makedirs(f"{self.storage_path}/{name}")
+                return StorageContext(self.storage_path, name)
+            except FileExistsError:
+                pass
+        return StorageContext(self.storage_path, f"{name}_{os.urandom(3).hex()}")
+
+    def new_trial(
+        self, trial_id: str, index: int, config: dict[str, Any], varied: dict[str, Any]
+    ) -> Trial:
+        values = ",".join(f"{name}={_brief(value)}" for name, value in sorted(varied.items()))
+        trial = Trial(
+            self.run_identifier,
+            config=config,
+            trial_id=trial_id,
+            evaluated_params=varied,
+            experiment_tag=f"{index}_{values}" if values else str(index),
+            checkpoint_config=self.checkpoint_config,
+        )
+        self.equip(trial)
+        directory = f"{self.run_identifier[:40]}_{trial_id}_{trial.experiment_tag}"
+        trial.relative_logdir = _file_safe(directory[:_LONGEST_NAME])
+        if self.trial_name_creator:
+            trial.trial_name = str(self.trial_name_creator(trial))
+        if self.trial_dirname_creator:
+            name = trial.relative_logdir = str(self.trial_dirname_creator(trial))
+            if "/" in name or name in ("", ".", ".."):
+                raise ValueError(
+                    f"trial_dirname_creator must return a name, not the path {name!r}."
+                )
+        return trial
+
+    def equip(self, trial: Trial) -> None:
+        """Set what follows this run's code, in a restored trial too."""
+        trial.trainable_name = self.run_identifier
+        trial.placement_group_factory = self.resources or resources_of(self.trainable, trial.config)
+        trial.max_failures = self.max_failures
+
+
+def _checked(config: CheckpointConfig, trainable: Any) -> CheckpointConfig:
+    if not isinstance(trainable, type) and (
+        config.checkpoint_frequency or config.checkpoint_at_end
+    ):
+        raise ValueError(
+            "checkpoint_frequency and checkpoint_at_end are for class trainables. A function "
+            "saves when it chooses to, with report(metrics, checkpoint=...)."
+        )
+    return config
+
+
+def _log_files(choice: Any) -> tuple[str, str] | None:
+    match choice:
+        case False | None:
+            return None
+        case True:
+            return "stdout", "stderr"
+        case str():
+            return choice, choice
+        case [str(out), str(err)]:
+            return out, err
+    raise ValueError(f"log_to_file must be a bool, a file name or two of them, but got {choice!r}.")
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.4f}"
+    if isinstance(value, str | Real | None):
+        return str(value)[:40]
+    return str(getattr(value, "__name__", type(value).__name__))
+
+
+def _file_safe(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_=,.-]+", "_", text)

@@ -1,0 +1,97 @@
+"""What an experiment was started with, stored so that `Tuner.restore` needs only the trainable."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+from typing import Any
+
+from localray.tune import codec, saving
+from localray.tune.config import CheckpointConfig, FailureConfig, RunConfig, TuneConfig
+from localray.tune.errors import TuneError
+from localray.tune.storage.reading import StoredExperiment
+from localray.tune.storage.records import Json
+
+_logger = logging.getLogger("localray.tune")
+
+# The place is not stored, so that the directory can be moved.
+_RUN_FIELDS = ("verbose", "stop", "callbacks", "progress_reporter", "log_to_file")
+
+
+def encode(
+    trainable_name: str,
+    space: dict[str, Any],
+    tune: TuneConfig,
+    run: RunConfig,
+    first_checkpoint: str | None,
+) -> Json:
+    """`space` has placeholders for the user's objects."""
+    return {
+        "trainable_name": trainable_name,
+        "parameters": sorted(map(str, space)) if isinstance(space, dict) else [],
+        "param_space": saving.encode(space),
+        "first_checkpoint": first_checkpoint,
+        "tune_config": {name: saving.encode(value) for name, value in vars(tune).items()},
+        "run_config": {name: saving.encode(getattr(run, name)) for name in _RUN_FIELDS},
+        "failure_config": codec.encode(dataclasses.asdict(run.failure_config)),
+        "checkpoint_config": codec.encode(dataclasses.asdict(run.checkpoint_config)),
+    }
+
+
+class SavedSettings:
+    """Each is rebuilt when asked for, so that one that no longer loads stands in nobody's way."""
+
+    def __init__(self, stored: StoredExperiment) -> None:
+        if stored.settings is None:
+            raise TuneError(f"The experiment in {stored.path} was not run by Tuner or tune.run.")
+        self._stored = stored
+        self._data = stored.settings
+        self.trainable_name: str = self._data["trainable_name"]
+        self.parameters: list[str] = self._data["parameters"]
+        self.first_checkpoint: str | None = self._data["first_checkpoint"]
+
+    def param_space(self) -> dict[str, Any]:
+        remedy = "Pass param_space to Tuner.restore() to supply it again."
+        placeholders = self._stored.placeholders
+        for path, value in placeholders.objects.items():
+            if isinstance(value, codec.Unloadable):
+                raise TuneError(f"{value} at {path!r} of param_space cannot be loaded. {remedy}")
+        try:
+            return dict(placeholders.reveal(saving.decode(self._data["param_space"])))
+        except saving.UnreadableError as error:
+            raise TuneError(f"The stored param_space is unusable. {error} {remedy}") from error
+
+    def tune_config(self) -> TuneConfig:
+        fields = self._data["tune_config"]
+        return TuneConfig(**{name: _essential(name, data) for name, data in fields.items()})
+
+    def run_config(self, storage_path: str, name: str) -> RunConfig:
+        fields = self._data["run_config"]
+        callbacks = fields["callbacks"] or []
+        return RunConfig(
+            name=name,
+            storage_path=storage_path,
+            failure_config=FailureConfig(**self._data["failure_config"]),
+            checkpoint_config=CheckpointConfig(**self._data["checkpoint_config"]),
+            callbacks=[found for data in callbacks if (found := _dispensable(data))],
+            progress_reporter=_dispensable(fields["progress_reporter"]),
+            **{key: _essential(key, fields[key]) for key in ("verbose", "stop", "log_to_file")},
+        )
+
+
+def _essential(name: str, data: Any) -> Any:
+    try:
+        return saving.decode(data)
+    except saving.UnreadableError as error:
+        raise TuneError(
+            f"The experiment's {name} cannot be restored. {error} To supply the settings again, "
+            "call tune.run(trainable, name=..., storage_path=..., resume=True) with them."
+        ) from error
+
+
+def _dispensable(data: Any) -> Any:
+    try:
+        return saving.decode(data)
+    except saving.UnreadableError as error:
+        _logger.warning("Going on without a callback or reporter. %s", error)
+        return None

@@ -1,0 +1,113 @@
+"""The entry point of an experiment."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from localray.tune import files
+from localray.tune.analysis.experiment_analysis import ExperimentAnalysis
+from localray.tune.analysis.result_grid import ResultGrid
+from localray.tune.config import ResumeConfig, ResumeType, RunConfig, TuneConfig, check_type
+from localray.tune.execution.running import Run
+from localray.tune.storage.reading import read_experiment, snapshot_names
+from localray.tune.storage.settings import SavedSettings
+from localray.tune.trainable.registry import look_up
+
+
+class Tuner:
+    """Runs a trainable on configs from `param_space`.
+
+    >>> Tuner(train, param_space={"lr": loguniform(1e-4, 1)}).fit().get_best_result("loss", "min")
+    """
+
+    def __init__(
+        self,
+        trainable: Any,
+        *,
+        param_space: dict[str, Any] | None = None,
+        tune_config: TuneConfig | None = None,
+        run_config: RunConfig | None = None,
+    ) -> None:
+        look_up(trainable)
+        self._trainable = trainable
+        self._param_space = param_space
+        self._tune_config = tune_config or TuneConfig()
+        self._run_config = run_config or RunConfig()
+        check_type("param_space", {} if param_space is None else param_space, dict)
+        check_type("tune_config", self._tune_config, TuneConfig)
+        check_type("run_config", self._run_config, RunConfig)
+        self._restore: tuple[str, ResumeConfig] | None = None
+        self._results: ResultGrid | None = None
+
+    @classmethod
+    def can_restore(cls, path: str | os.PathLike[str]) -> bool:
+        """Whether the directory holds an experiment. `restore` says if that is unusable."""
+        return bool(snapshot_names(files.resolve(path)))
+
+    @classmethod
+    def restore(
+        cls,
+        path: str | os.PathLike[str],
+        trainable: Any,
+        resume_unfinished: bool = True,
+        resume_errored: bool = False,
+        restart_errored: bool = False,
+        param_space: dict[str, Any] | None = None,
+        *,
+        _resume_config: ResumeConfig | None = None,
+    ) -> Tuner:
+        """A Tuner that goes on with the experiment in `path`. This loads its pickles.
+
+        `param_space` is needed only for objects that cannot be stored, such as ObjectRefs.
+        """
+        if resume_errored and restart_errored:
+            raise ValueError("Choose one of resume_errored and restart_errored.")
+        tuner = cls(trainable, param_space=param_space)
+        stored = read_experiment(path, unpickle=False)
+        saved = SavedSettings(stored)
+        if (name := look_up(trainable)[0]) != saved.trainable_name:
+            raise ValueError(
+                f"The experiment in {stored.path} ran the trainable {saved.trainable_name!r}, but "
+                f"got {name!r}. Restore it with the same one."
+            )
+        if param_space is not None and sorted(map(str, param_space)) != saved.parameters:
+            raise ValueError(
+                f"param_space must have the experiment's parameters, {saved.parameters}, but has "
+                f"{sorted(map(str, param_space))}. To search another space, start a new experiment."
+            )
+        errored = ResumeType.RESTART if restart_errored else ResumeType.SKIP
+        choices = _resume_config or ResumeConfig(
+            unfinished=ResumeType.RESUME if resume_unfinished else ResumeType.SKIP,
+            errored=ResumeType.RESUME if resume_errored else errored,
+        )
+        tuner._restore = stored.path, choices
+        return tuner
+
+    def fit(self) -> ResultGrid:
+        """Run the trials. One that fails raises nothing here: see the results' `errors`."""
+        if self._restore:
+            run = self._restored_run(*self._restore)
+        else:
+            run = Run(self._trainable, self._param_space or {}, self._tune_config, self._run_config)
+        self._results = ResultGrid(run.execute())
+        return self._results
+
+    def get_results(self) -> ResultGrid:
+        """Those of `fit`, or those stored in a restored experiment."""
+        if self._results is not None:
+            return self._results
+        if self._restore:
+            return ResultGrid(ExperimentAnalysis(self._restore[0]))
+        raise RuntimeError("There are no results yet. Call fit(), or use Tuner.restore().")
+
+    def _restored_run(self, path: str, choices: ResumeConfig) -> Run:
+        saved = SavedSettings(read_experiment(path, unpickle=self._param_space is None))
+        return Run(
+            self._trainable,
+            saved.param_space() if self._param_space is None else self._param_space,
+            saved.tune_config(),
+            saved.run_config(*os.path.split(path)),
+            choices,
+            saved.first_checkpoint,
+        )
