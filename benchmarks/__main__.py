@@ -24,9 +24,9 @@ def main() -> int:
         "--only",
         nargs="+",
         choices=workloads,
-        default=workloads,
+        default=[name for name, workload in workloads.items() if not workload.on_request],
         metavar="WORKLOAD",
-        help="any of: %(choices)s (default: all)",
+        help="any of: %(choices)s (default: all but the tune_ ones, which need Ray's tune extras)",
     )
     parser.add_argument("--engines", nargs="+", choices=ENGINES, help="default: all installed")
     parser.add_argument("--rounds", type=int, default=3, help="starts of each engine (default: 3)")

@@ -36,6 +36,7 @@ class Workload:
     cpus: int | None = None  # None leaves the number to the engine.
     # `measure` takes (ray, meter) in a warmed-up driver; a probe's takes a fresh Session.
     probe: bool = False
+    on_request: bool = False  # Too slow, on some engine, to run unless it is named.
 
     @property
     def name(self) -> str:

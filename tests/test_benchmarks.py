@@ -46,8 +46,9 @@ def test_every_workload_runs_and_is_reported():
 
     assert run.returncode == 0, run.stderr
     table = parse_table(run.stdout)
-    assert list(table) == [workload.title for workload in WORKLOADS.values()]
-    for workload in WORKLOADS.values():
+    by_default = [workload for workload in WORKLOADS.values() if not workload.on_request]
+    assert list(table) == [workload.title for workload in by_default]
+    for workload in by_default:
         row = table[workload.title]
         assert re.fullmatch(r"[\d,.]+", row["localray"]), row
         assert (row["Pool"] == "-") == ("pool" in workload.skip), row

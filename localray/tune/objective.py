@@ -33,7 +33,8 @@ def check_number(
     above: float | None = None,
     at_most: float | None = None,
 ) -> None:
-    if not isinstance(value, numbers.Real) or math.isnan(value):
+    is_real = isinstance(value, numbers.Real)
+    if not is_real or math.isnan(value):
         raise TypeError(f"{name} must be a number, but got {value!r}.")
     if at_least is not None and value < at_least:
         raise ValueError(f"{name} must be at least {at_least}, but got {value!r}.")

@@ -10,10 +10,13 @@ from __future__ import annotations
 import datetime
 import importlib
 import warnings
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from localray.tune import codec
 from localray.tune.errors import require
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 _TAG = "$setting"
 
@@ -42,7 +45,7 @@ class Rebuildable:
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
     _dispensable: tuple[str, ...] = ()  # Keyword arguments to do without if they no longer load.
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
         self._arguments = args, kwargs
         return self

@@ -47,17 +47,21 @@ def as_html(overview: Overview, title: str) -> str:
     amount = (
         "" if overview.total is None else f' max="{overview.total}" value="{overview.finished}"'
     )
-    head = "".join(f"<th>{escape(heading)}</th>" for heading in overview.headings)
-    body = "".join(
-        "<tr>" + "".join(f"<td>{escape(value)}</td>" for value in row) + "</tr>"
-        for row in overview.rows
-    )
     lines = [*overview.notes, *([overview.best] if overview.best else [])]
     # The classes keep a notebook from typesetting whatever stands between dollar signs.
     return (
         f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{escape(title)}</b> '
         f"<progress{amount}></progress> {escape(overview.headline)}</p>"
-        f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+        + html_table(overview)
         + "".join(f"<p>{escape(line)}</p>" for line in lines)
         + "</div>"
     )
+
+
+def html_table(overview: Overview) -> str:
+    head = "".join(f"<th>{escape(heading)}</th>" for heading in overview.headings)
+    body = "".join(
+        "<tr>" + "".join(f"<td>{escape(value)}</td>" for value in row) + "</tr>"
+        for row in overview.rows
+    )
+    return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"

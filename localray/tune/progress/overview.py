@@ -19,9 +19,12 @@ if TYPE_CHECKING:
 # The order in which trials get the table's rows: what is happening, then what went wrong.
 _STATUSES = ("RUNNING", "ERROR", "PAUSED", "TERMINATED", "PENDING")
 CLOCKS = {"training_iteration": "iter", "time_total_s": "time (s)"}
-_ADDED_BY_TUNE = frozenset(
-    ["checkpoint_dir_name", "config", "date", "done", "experiment_tag", "hostname", "iterations_since_restore", "node_ip", "pid", "should_checkpoint", "time_since_restore", "time_this_iter_s", "time_total_s", "timestamp", "training_iteration", "trial_id"]
-)
+_ADDED_BY_TUNE = {
+    *("config", "trial_id", "experiment_tag", "done", "checkpoint_dir_name", "should_checkpoint"),
+    *("date", "timestamp", "hostname", "node_ip", "pid"),
+    *("training_iteration", "iterations_since_restore"),
+    *("time_total_s", "time_this_iter_s", "time_since_restore"),
+}
 
 
 @dataclass(frozen=True)

@@ -139,8 +139,8 @@ def _suggest_one(trial: Any, domain: Any, path: Path) -> Any:
     # Optuna has no steps on a logarithmic scale, so there the rounding is ours.
     log = domain.scale == "log"
     if isinstance(domain, Integer):
-        step = 1 if log else domain.q
-        return domain._snap(trial.suggest_int(name, domain.first, domain.last, step=step, log=log))
+        q = 1 if log else domain.q
+        return domain._snap(trial.suggest_int(name, domain.first, domain.last, step=q, log=log))
     step = None if log else domain.q
     return domain._snap(trial.suggest_float(name, domain.lower, domain.upper, step=step, log=log))
 

@@ -197,7 +197,7 @@ class Integer(Domain):
     def cast(self, value: Any) -> int:
         return int(value)
 
-    def is_valid(self, value: int) -> bool:
+    def is_valid(self, value: float) -> bool:
         return self.lower <= value <= self.upper
 
     @property

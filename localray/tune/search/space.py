@@ -194,7 +194,7 @@ class _View(Mapping[Any, Any]):
             raise AttributeError(f"The config has no {name_of((*self._path, name))!r}.") from None
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._resolution.node(self._path))
+        return iter(list(self._resolution.node(self._path)))
 
     def __len__(self) -> int:
         return len(self._resolution.node(self._path))
