@@ -26,6 +26,6 @@ def require(module: str, purpose: str) -> Any:
         package = module.partition(".")[0]
         raise ImportError(
             f"{package} is needed for {purpose}, but cannot be imported ({error}). "
-            "Install it with: pip install 'localray[tune]'",
+            f"Install it with: pip install {package} (it is part of the extra localray[tune])",
             name=package,
         ) from error

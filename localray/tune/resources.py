@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
+_ALIASES = {"cpu": "CPU", "gpu": "GPU"}
 _STRATEGIES = ("PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD")
 
 
@@ -69,7 +70,7 @@ def as_factory(resources: Any) -> PlacementGroupFactory:
             "The resources of a trial must be a dict, such as {'cpu': 2}, or a "
             f"PlacementGroupFactory, but got {resources!r}."
         )
-    bundle = {{"cpu": "CPU", "gpu": "GPU"}.get(key, key): n for key, n in resources.items()}
+    bundle: dict[Any, Any] = {_ALIASES.get(key, key): n for key, n in resources.items()}
     bundle.update(bundle.pop("custom_resources", None) or {})
     return PlacementGroupFactory([bundle or {"CPU": 1}])
 

@@ -68,7 +68,7 @@ class TuneController:
         self._search = search_alg
         self._scheduler = scheduler or FIFOScheduler()
         self._stopper = as_stopper(experiment and experiment.stop)
-        limits = max_concurrent_trials, search_alg and search_alg.max_concurrent
+        limits = max_concurrent_trials, search_alg.max_concurrent if search_alg else None
         self._limit = min(filter(None, limits), default=float("inf"))
         self._fail_fast = fail_fast
         self._header = {"metric": metric, "mode": mode, "settings": settings}
@@ -127,6 +127,8 @@ class TuneController:
         self._pool.check_feasible(trial)
         self._ledger.add(trial)
         self._scheduler.on_trial_add(self._lifecycle, trial)
+        if self._scheduler.needs_population:  # It may have filled in what it mutates.
+            self._ledger.update(trial, config=trial.config, evaluated_params=trial.evaluated_params)
 
     def is_finished(self) -> bool:
         return self._halted or not (self._ledger.live or self._pool.busy or self._has_more())
@@ -176,7 +178,7 @@ class TuneController:
     # Starting trials
 
     def _start_trials(self) -> list[Trial]:
-        started = []
+        started: list[Trial] = []
         while self._pool.busy < self._limit:
             if self._pool.is_waiting_for_resources:
                 return started
