@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import tempfile
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,7 +25,7 @@ class Checkpoint:
 
     def to_directory(self, path: str | os.PathLike[str] | None = None) -> str:
         """Copy the content to `path`, or to a new temporary directory, and return that."""
-        target = tempfile.mkdtemp(prefix="checkpoint_") if path is None else os.fspath(path)
+        target = files.temporary_directory() if path is None else os.fspath(path)
         if files.resolve(target) != self.path:
             files.download(self.path, target)
         return target
@@ -37,7 +36,7 @@ class Checkpoint:
         if not files.is_uri(self.path):
             yield self.path
             return
-        with tempfile.TemporaryDirectory(prefix="checkpoint_") as directory:
+        with files.scratch_directory() as directory:
             yield self.to_directory(directory)
 
     def get_metadata(self) -> dict[str, Any]:

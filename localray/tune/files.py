@@ -1,9 +1,13 @@
-"""Paths that are either local or URIs. Only the latter need fsspec."""
+"""Paths that are either local or URIs. Only the latter need fsspec.
+
+Every trial imports this, and most copy no file, so `shutil` is imported where it is used.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import os
-import shutil
+from collections.abc import Iterator
 from typing import Any
 
 from localray.tune.errors import require
@@ -85,14 +89,33 @@ def remove(path: str) -> None:
         if system.exists(inner):
             system.rm(inner, recursive=True)
     elif os.path.isdir(path):
+        import shutil
+
         shutil.rmtree(path)
     elif os.path.lexists(path):
         os.remove(path)
 
 
+def temporary_directory() -> str:
+    import tempfile
+
+    return tempfile.mkdtemp(prefix="checkpoint_")
+
+
+@contextlib.contextmanager
+def scratch_directory() -> Iterator[str]:
+    directory = temporary_directory()
+    try:
+        yield directory
+    finally:
+        remove(directory)
+
+
 def download(source: str, local: str) -> None:
     """Copy what is in a directory into a local one."""
     if not is_uri(source):
+        import shutil
+
         shutil.copytree(source, local, dirs_exist_ok=True)
         return
     system, inner = filesystem(source)

@@ -8,6 +8,7 @@ import pickle
 from typing import Any
 
 import localray
+from localray.tune import files
 from localray.tune.checkpoint import Checkpoint
 from localray.tune.resources import PlacementGroupFactory
 from localray.tune.trainable import session
@@ -99,9 +100,7 @@ class Trainable:
 
     def save(self, checkpoint_dir: str | os.PathLike[str] | None = None) -> Checkpoint:
         """Write a checkpoint into the directory, or into a new temporary one."""
-        import tempfile
-
-        directory = os.fspath(checkpoint_dir or tempfile.mkdtemp(prefix="checkpoint_"))
+        directory = os.fspath(checkpoint_dir or files.temporary_directory())
         os.makedirs(directory, exist_ok=True)
         state = self.save_checkpoint(directory)
         if isinstance(state, dict):

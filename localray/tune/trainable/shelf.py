@@ -51,8 +51,6 @@ def _fill_and_rename(fill: Callable[[str], object], target: str) -> None:
 
 def _fill_and_upload(fill: Callable[[str], object], target: str) -> None:
     """Object stores cannot rename. A partial upload is harmless, as no record refers to it."""
-    import tempfile
-
-    with tempfile.TemporaryDirectory(prefix="checkpoint_") as directory:
+    with files.scratch_directory() as directory:
         fill(directory)
         files.upload(directory, target)
