@@ -75,30 +75,35 @@ class MedianStoppingRule(ComparingScheduler):
         if point is None:
             return self.CONTINUE
         time, score = point
-        own = self._record(trial, time, score)
+        self._record(trial, time, score)
         if time < self._grace_period or trial.trial_id in self._reprieved:
             return self.CONTINUE
-        others = (curve.mean_until(time) for curve in self._curves.values() if curve is not own)
-        means = [mean for mean in others if mean is not None]
-        if len(means) < self._min_samples:
+        behind = self._is_behind(trial, time)
+        if behind is None:
             return self._share_time(tune_controller, trial, time)
-        if own.best >= statistics.median(means):
+        if not behind:
             return self.CONTINUE
         if self._hard_stop:
             return self.STOP
         self._set_aside.add(trial.trial_id)
         return self.PAUSE
 
-    def _record(self, trial: Trial, time: float, score: float) -> _Curve:
+    def _is_behind(self, trial: Trial, time: float) -> bool | None:
+        """None if too few others have come that far."""
+        own = self._curves[trial.trial_id]
+        others = (curve.mean_until(time) for curve in self._curves.values() if curve is not own)
+        means = [mean for mean in others if mean is not None]
+        return own.best < statistics.median(means) if len(means) >= self._min_samples else None
+
+    def _record(self, trial: Trial, time: float, score: float) -> None:
         curve = self._curves[trial.trial_id]
         curve.best = max(curve.best, score)
         if time >= self._grace_period:
             curve.add(time, score)
-        return curve
 
     def _share_time(self, control: TrialControl, trial: Trial, time: float) -> str:
         due = time - self._gave_way_at.get(trial.trial_id, 0) >= self._time_slice > 0
-        if not due or self.choose_trial_to_run(control) is None:
+        if not due or self._next_in_turn(control) is None:
             return self.CONTINUE
         self._gave_way_at[trial.trial_id] = time
         return self.PAUSE
@@ -110,9 +115,18 @@ class MedianStoppingRule(ComparingScheduler):
             self._record(trial, *point)
 
     def choose_trial_to_run(self, tune_controller: TrialControl) -> Trial | None:
+        while trial := self._next_in_turn(tune_controller):
+            # One that gave way is judged first, by the results that it was waiting for.
+            time = self._gave_way_at.get(trial.trial_id)
+            if time is None or not self._hard_stop or not self._is_behind(trial, time):
+                return trial
+            tune_controller.stop_trial(trial)
+        return None
+
+    def _next_in_turn(self, control: TrialControl) -> Trial | None:
         waiting = (
             trial
-            for trial in tune_controller.get_live_trials()
+            for trial in control.get_live_trials()
             if trial.status != "RUNNING" and trial.trial_id not in self._set_aside
         )
         return min(waiting, key=lambda t: self._gave_way_at.get(t.trial_id, -1), default=None)

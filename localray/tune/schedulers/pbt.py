@@ -76,7 +76,7 @@ class PopulationBasedTraining(ComparingScheduler):
         self._log_config = log_config
         self._require_attrs = require_attrs
         self._synch = synch
-        self._meeting = max(perturbation_interval, burn_in_period)  # The next, if `synch`.
+        self._meeting = self._meeting_after(0)  # The next, if `synch`.
         self._members: dict[str, _Member] = {}  # The live trials.
         self._rng = random.Random(seed_from(None))
 
@@ -93,13 +93,10 @@ class PopulationBasedTraining(ComparingScheduler):
         if self._synch:
             return self.PAUSE
         worst, best = self._extremes()
-        if member in best:
-            tune_controller.save_trial(trial)
-        elif member in worst and self._replace(tune_controller, member, best):
+        if member in worst and self._replace(tune_controller, member, best):
             return self.NOOP
+        tune_controller.save_trial(trial)  # Whatever its rank now, it may be the best later.
         others_wait = any(m.trial.status != "RUNNING" for m in self._members.values())
-        if others_wait:
-            tune_controller.save_trial(trial)
         # Without a checkpoint, a paused trial would start all over again.
         return self.PAUSE if others_wait and trial.checkpoint is not None else self.CONTINUE
 
@@ -159,10 +156,11 @@ class PopulationBasedTraining(ComparingScheduler):
         worst, best = self._extremes()
         for member in worst:
             self._replace(control, member, best)
-        latest = max(member.time for member in members)
-        self._meeting += (
-            math.floor((latest - self._meeting) / self._interval) + 1
-        ) * self._interval
+        self._meeting = self._meeting_after(max(member.time for member in members))
+
+    def _meeting_after(self, time: float) -> float:
+        first = max(self._interval, self._burn_in)
+        return first + max(math.floor((time - first) / self._interval) + 1, 0) * self._interval
 
     def on_trial_complete(
         self, tune_controller: TrialControl, trial: Trial, result: Result
@@ -179,16 +177,15 @@ class PopulationBasedTraining(ComparingScheduler):
         self, tune_controller: TrialControl, trials: Sequence[Trial], history: History
     ) -> None:
         for trial in trials:
-            if trial.is_finished():
-                continue
-            self.on_trial_add(tune_controller, trial)
-            member = self._members[trial.trial_id]
+            member = _Member(trial)
             for time, score in self._curve(history(trial)):
-                if time >= max(member.time + self._interval, self._burn_in) or time <= member.time:
+                if self._synch:
+                    # To report at all, a trial must have been let through the meetings before.
+                    self._meeting = max(self._meeting, self._meeting_after(member.time))
+                if self._synch or not member.time < time < self._due(member):
                     member.time, member.score = time, score
-        if self._synch and self._members:
-            # The round in progress ends where the foremost trials wait.
-            self._meeting = max(self._meeting, *(m.time for m in self._members.values()))
+            if not trial.is_finished():
+                self._members[trial.trial_id] = member
 
 
 def _log_replacement(member: _Member, source: _Member, config: Config) -> None:
