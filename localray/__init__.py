@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from localray.core import real_ray as _real_ray
 from localray.core.lazy import lazy_attribute
 from localray.core.version import __version__
 
@@ -22,7 +23,10 @@ else:
         return __all__
 
 
-_MODULES = "actor cloudpickle exceptions remote_function runtime_context util"
+_MODULES = (
+    "actor cloudpickle cluster cluster_utils exceptions experimental remote_function "
+    "runtime_context runtime_env util"
+)
 _SOURCES = {
     "localray.api": "cancel get get_actor kill method put remote wait",
     "localray.client.refs": "ObjectID ObjectRef",
@@ -65,3 +69,5 @@ __all__ = [
     "util",
     "wait",
 ]
+
+_real_ray.watch()

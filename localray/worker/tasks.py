@@ -17,7 +17,6 @@ _IDLE = 0.02  # Seconds that a lease outlasts its last task.
 _AWAITING = 0.5  # The same, when the caller has said that more is coming.
 _SLICE = 0.05  # How long a busy lease runs before it gives way to a recall.
 _LINGER_CHECK = 0.05
-_BLOCKED = 1.0  # Reported as the length of a task that waited, so that none is sent behind it.
 
 
 class _Function:
@@ -35,12 +34,12 @@ class _Function:
 
 
 class _Lease:
-    def __init__(self, id: int) -> None:
+    def __init__(self, id: int, patience: float) -> None:
         self.id = id
         self.channel: Channel | None = None
         self.started = now()
         self.expects_more = True
-        self.idle_until = self.started + _AWAITING
+        self.idle_until = self.started + max(_AWAITING, patience)
         self.recalled = False
 
 
@@ -61,10 +60,13 @@ class TaskServer:
             self._on_order(order)
         while not self._retiring:
             self._step(max(0, self._lease.idle_until - now()) if self._lease else None)
-        # Others may be waiting for tasks that were submitted here.
-        self._client.objects.confirm()
-        while self._client.tasks.unfinished:
+        # Others may be waiting for tasks that were submitted here. And a stalled caller that
+        # missed its reply would run the task again.
+        while self._has_own_tasks() or self._mailbox.has_backlog():
             self._step(_LINGER_CHECK)
+
+    def _has_own_tasks(self) -> bool:
+        return bool(self._client.block(lambda answer: answer(len(self._client.tasks.unfinished))))
 
     def _step(self, timeout: float | None) -> None:
         for channel, messages in self._mailbox.receive(timeout):
@@ -94,8 +96,8 @@ class TaskServer:
 
     def _on_order(self, order: m.Message) -> None:
         match order:
-            case m.Leased(id, needs, depth):
-                self._lease, self._last_lease = _Lease(id), id
+            case m.Leased(id, needs, depth, patience):
+                self._lease, self._last_lease = _Lease(id, patience), id
                 self._context.enter_lease(id, needs, depth)
             case m.Recall(id) if self._lease and self._lease.id == id:
                 self._lease.recalled = True
@@ -130,9 +132,10 @@ class TaskServer:
             function.calls += 1
             if options and 0 < options.max_calls <= function.calls:
                 self._retiring = True
-            if context.has_blocked or self._retiring:
+                done.exit_reason = f"worker reached max_calls={options.max_calls} for this method."
+            if context.has_blocked or self._retiring or run.last:
                 # Its CPUs may have been lent. Control decides afresh who runs next.
-                done.seconds = _BLOCKED
+                done.blocked = context.has_blocked
                 self._end_lease(done)
                 return
             if not channel.reply((done,)):
@@ -144,7 +147,7 @@ class TaskServer:
         lease, self._lease = self._lease, None
         assert lease
         self._context.lease = 0
-        ended = m.LeaseEnded(lease.id, self._retiring)
+        ended = m.LeaseEnded(lease.id, self._retiring, self._retiring and self._has_own_tasks())
         if lease.channel:  # First: once control knows, a crash counts against none of its tasks.
             lease.channel.reply((*last, ended))
         self._mailbox.orders.send((ended,))
