@@ -9,6 +9,7 @@ from localray.core.version import __version__
 # Each subcommand, and the module that defines a click command of that name.
 _COMMANDS = {
     "run": "localray.cli.run",
+    "tune": "localray.cli.tune",
 }
 
 

@@ -116,6 +116,8 @@ class HyperBandScheduler(ComparingScheduler):
             return self.CONTINUE
         if self._stop_last_trials and point[0] >= self._max_t:
             return self.STOP
+        if trial.trial_id not in self._seats:  # It lost, but failed as it was being stopped.
+            return self.STOP
         bracket, member = self._seats[trial.trial_id]
         bracket.record(member, *point)
         if not bracket.is_waiting(member):
