@@ -6,4 +6,9 @@ Each row names the module that supplies one. Parent packages that localray lacks
 PRIVATE_PATHS = {
     "ray._common.network_utils": "localray.compat.network_utils",
     "ray._raylet": "localray.compat.raylet",
+    "ray.air.execution": "localray.compat.tune.execution",
+    "ray.train._internal.storage": "localray.compat.tune.storage",
+    "ray.tune.execution.tune_controller": "localray.compat.tune.controller",
+    "ray.tune.impl.placeholder": "localray.compat.tune.placeholder",
+    "ray.tune.utils.mock_trainable": "localray.compat.tune.mock_trainable",
 }

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     )
     from localray.tune.errors import TuneError
     from localray.tune.experiment import Experiment
-    from localray.tune.progress import CLIReporter
+    from localray.tune.progress import CLIReporter, JupyterNotebookReporter, ProgressReporter
     from localray.tune.resources import PlacementGroupFactory
     from localray.tune.search.sample import (
         choice,
@@ -65,7 +65,7 @@ _SOURCES = {
     "localray.tune.config": "CheckpointConfig FailureConfig ResumeConfig RunConfig TuneConfig",
     "localray.tune.errors": "TuneError",
     "localray.tune.experiment": "Experiment",
-    "localray.tune.progress": "CLIReporter",
+    "localray.tune.progress": "CLIReporter JupyterNotebookReporter ProgressReporter",
     "localray.tune.resources": "PlacementGroupFactory",
     "localray.tune.search.sample": (
         "choice grid_search lograndint loguniform qlograndint qloguniform qrandint qrandn "
@@ -88,7 +88,9 @@ __all__ = [
     "Experiment",
     "ExperimentAnalysis",
     "FailureConfig",
+    "JupyterNotebookReporter",
     "PlacementGroupFactory",
+    "ProgressReporter",
     "Result",
     "ResultGrid",
     "ResumeConfig",

@@ -1,0 +1,1 @@
+"""The private modules of Ray Tune that test suites use."""

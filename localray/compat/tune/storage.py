@@ -1,0 +1,5 @@
+"""`ray.train._internal.storage`."""
+
+from localray.tune.storage.context import StorageContext
+
+__all__ = ["StorageContext"]
