@@ -121,3 +121,15 @@ def test_a_missing_interpreter_for_ray_is_named(tmp_path):
 
     assert run.returncode == 2
     assert f"{tmp_path / 'python'} is not an executable" in run.stderr
+
+
+def test_the_tune_workloads_run_when_they_are_named():
+    names = [name for name, workload in WORKLOADS.items() if workload.on_request]
+    options = "--engines", "localray", "--rounds", "1", "--scale", "0.001"
+
+    run = run_benchmarks(*options, "--only", *names)
+
+    assert run.returncode == 0, run.stderr
+    figures = [row["localray"] for row in parse_table(run.stdout).values()]
+    assert len(figures) == 6
+    assert all(re.fullmatch(r"[\d,.]+", figure) for figure in figures), figures

@@ -32,7 +32,7 @@ class _NumberAxis:
     def __init__(self, values: Sequence[float], may_be_log: bool = True) -> None:
         low, high = min(values), max(values)
         middle = sorted(values)[len(values) // 2]
-        self.is_log = may_be_log and 0 < 30 * low <= high and middle < high / 5
+        self.is_log = may_be_log and 0 < 30 * low <= high and middle < high / 3
         self._whole = all(value % 1 == 0 for value in values)
         low, high = self._warp(low), self._warp(high)
         margin = (high - low) * 0.04 or abs(low) * 0.1 or 1
