@@ -14,6 +14,7 @@ from typing import Any
 import localray
 
 _TAG = "$"
+_PLAIN = frozenset({type(None), bool, int, str})
 _PICKLE_PROTOCOL = 4  # Fixed, so that an older Python can read what a newer one wrote.
 _REPR_LENGTH = 200
 
@@ -31,12 +32,12 @@ class Unloadable:
 
 def encode(value: Any) -> Any:
     kind = type(value)
-    if value is None or kind is str or kind is int or kind is bool:
+    if kind in _PLAIN:
         return value
     if kind is float:
         return value if math.isfinite(value) else {_TAG: "float", "value": repr(value)}
     if kind is dict and _TAG not in value and all(type(key) is str for key in value):
-        return {key: encode(item) for key, item in value.items()}
+        return {key: item if type(item) in _PLAIN else encode(item) for key, item in value.items()}
     if kind is dict:
         pairs = [list(pair) for pair in value.items()]
         return {_TAG: "dict", "value": encode(pairs)}
@@ -51,7 +52,7 @@ def encode(value: Any) -> Any:
     ):
         return encode(value.item() if value.dtype.kind != "f" else float(value))
     if kind is not Unloadable:
-        value = Unloadable(repr(value)[:_REPR_LENGTH], _pickled(value))
+        value = Unloadable(_described(value), _pickled(value))
     return {_TAG: "object", "repr": value.text, "pickle": value.pickled}
 
 
@@ -82,6 +83,13 @@ def find_unloadable(value: Any) -> Unloadable | None:
 
 
 _BUILDERS: dict[str, Any] = {"float": float, "dict": dict, "tuple": tuple, "set": set}
+
+
+def _described(value: Any) -> str:
+    try:
+        return repr(value)[:_REPR_LENGTH]
+    except Exception:
+        return object.__repr__(value)
 
 
 def _pickled(value: Any) -> str | None:

@@ -116,7 +116,7 @@ class Trial:
         self.last_result = result
         metrics = {key: value for key, value in result.items() if key != "config"}
         for name, value in flatten(metrics).items():
-            if name not in _BOOKKEEPING and isinstance(value, float | int | Real):
+            if name not in _BOOKKEEPING and _is_number(value):
                 self._summarise(name, value)
 
     def add_checkpoint(self, saved: SavedCheckpoint) -> None:
@@ -165,3 +165,8 @@ class Trial:
 
     def __repr__(self) -> str:
         return self.trial_name
+
+
+def _is_number(value: object) -> bool:
+    kind = type(value)  # Asking the abstract class is slow, and this runs for every key.
+    return kind is float or kind is int or (kind is not str and isinstance(value, Real))

@@ -86,6 +86,25 @@ def test_a_checkpoint_cut_short_by_death_is_never_seen(fit):
     assert on_disk(result) == [content_of(result.checkpoint)] == ["1"]
 
 
+def test_the_working_directory_can_be_reported_as_a_checkpoint(fit):
+    def in_place(config):
+        for step in range(3):
+            Path("state").write_text(str(step))
+            tune.report({}, checkpoint=tune.Checkpoint.from_directory("."))
+
+    (result,) = fit(in_place)
+
+    assert on_disk(result) == ["0", "1", "2"]
+    assert os.listdir(result.checkpoint.path) == ["state"]
+
+
+def test_a_checkpoint_that_contains_the_experiment_is_refused(fit):
+    def greedy(config):
+        tune.report({}, checkpoint=tune.Checkpoint.from_directory(".."))
+
+    assert "stored inside it" in str(fit(greedy).errors[0])
+
+
 def test_metadata_travels_with_a_copy(tmp_path):
     (tmp_path / "a").mkdir()
     checkpoint = tune.Checkpoint.from_directory(tmp_path / "a")

@@ -172,6 +172,16 @@ def test_another_trainable_or_space_is_refused(crashed):
         tune.Tuner.restore(crashed, count_up, param_space={"other": 1})
 
 
+def test_a_new_experiment_of_the_same_name_warns_and_overwrites_nothing(fit, caplog):
+    options = {"trial_dirname_creator": lambda trial: "trial"}
+    (old,) = fit(count_up, {"steps": 1}, **options)
+
+    (new,) = fit(count_up, {"steps": 2}, **options)
+
+    assert "already holds an experiment" in caplog.text
+    assert (len(old.metrics_dataframe), len(new.metrics_dataframe)) == (1, 2)
+
+
 def test_a_directory_in_use_is_refused(fit, tmp_path, gate):
     def waits(config):
         gate.pass_through()

@@ -97,6 +97,7 @@ def test_an_unreadable_experiment_is_explained_and_left_alone(stored, spoil, mes
     ("spoil", "message"),
     [
         (lambda path: edit_snapshot(path, trials=[{}]), "json is damaged"),
+        (lambda path: edit_snapshot(path, settings={"a": 1}), "damaged.*trainable_name"),
         (lambda path: edit_snapshot(path, journal="../other"), "not a plain file name"),
         (lambda path: journal_of(path).unlink(), "is missing"),
         (lambda path: journal_of(path).write_text("garbage\n{}\n"), "jsonl is damaged"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from typing import Any
 
@@ -39,7 +40,8 @@ class Ledger:
     def add(self, trial: Trial) -> None:
         if trial.trial_id in self.by_id:
             raise ValueError(f"There is already a trial with the id {trial.trial_id!r}.")
-        if trial.relative_logdir in self._directories:  # A trial_dirname_creator may repeat itself.
+        # A trial_dirname_creator may repeat itself, or the name of an earlier experiment's trial.
+        if trial.relative_logdir in self._directories or os.path.exists(trial.local_path):
             trial.relative_logdir += f"_{trial.trial_id}"
         self._directories.add(trial.relative_logdir)
         self.trials.append(trial)

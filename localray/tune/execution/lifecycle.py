@@ -114,7 +114,7 @@ class Lifecycle:
         if not self._pool.is_between_steps(trial):
             self._pool.kill(trial)  # It might write a checkpoint with the copy's name.
         if checkpoint := source.checkpoint:
-            name = Shelf(trial.path, trial.next_checkpoint_index).add(checkpoint.to_directory)
+            name = Shelf(trial.path, trial.next_checkpoint_index).add_copy(checkpoint)
             self._ledger.add_checkpoint(trial, name, source.saved_checkpoints[-1].metrics)
         values = flatten(config)
         varied = {name: values.get(name, old) for name, old in trial.evaluated_params.items()}

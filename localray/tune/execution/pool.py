@@ -60,7 +60,9 @@ class Pool:
 
     @property
     def is_waiting_for_resources(self) -> bool:
-        return not (self._wanted is None or self._spare or self._wanted.is_granted())
+        if self._wanted is None or self._spare:
+            return False
+        return self._wanted.signal is not None or not self._wanted.is_granted()
 
     # Starting
 
@@ -133,11 +135,9 @@ class Pool:
         refs = list(calls)
         if self._wanted and self._wanted.signal is not None:
             refs.append(self._wanted.signal)
-        if not refs:
-            time.sleep(timeout)
-        ready = localray.wait(refs, timeout=timeout)[0] if refs else []
-        if ready and len(refs) > 1:
-            ready = localray.wait(refs, num_returns=len(refs), timeout=0)[0]
+        ready = _ready(refs, timeout)
+        if self._wanted and self._wanted.signal in ready:
+            self._wanted.is_granted()
         answered = [calls[ref] for ref in ready if ref in calls]
         trials = [process.trial for process in answered if process not in self._leaving]
         for process in list(self._leaving):
@@ -227,6 +227,15 @@ class Pool:
         if reason and reason != self._last_warning:
             _logger.warning("The next trial is waiting, because %s.", reason)
         self._last_warning = reason
+
+
+def _ready(refs: list[localray.ObjectRef[Any]], timeout: float) -> list[localray.ObjectRef[Any]]:
+    """All that are ready, so that a quick trial cannot starve the others. Else the next."""
+    if not refs:
+        time.sleep(timeout)
+        return []
+    ready = localray.wait(refs, num_returns=len(refs), timeout=0)[0] if len(refs) > 1 else []
+    return ready or localray.wait(refs, timeout=timeout)[0]
 
 
 def _destroy(process: _Process) -> None:

@@ -13,7 +13,8 @@ _SLACK = 1e-6  # Sums of fractions are not exact.
 
 class Reservation(Protocol):
     needs: PlacementGroupFactory
-    signal: localray.ObjectRef[Any] | None  # If there is one, it is ready when this is.
+    # A ref to wait on, if there is one. It becomes None once `is_granted` has found it ready.
+    signal: localray.ObjectRef[Any] | None
 
     def is_granted(self) -> bool: ...
 

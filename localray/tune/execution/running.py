@@ -29,7 +29,7 @@ from localray.tune.storage import settings
 from localray.tune.storage.context import StorageContext
 from localray.tune.storage.lock import locked
 from localray.tune.storage.mirror import Mirror
-from localray.tune.storage.reading import check_usable
+from localray.tune.storage.reading import check_usable, snapshot_names
 from localray.tune.trainable.registry import saves_checkpoints
 
 _logger = logging.getLogger("localray.tune")
@@ -50,6 +50,12 @@ class Run:
         storage = experiment.claim_storage()
         check_usable(storage.experiment_path)
         with _explaining_full_disk(storage), locked(storage), _mirrored(storage) as mirror:
+            if not self.resume_config and snapshot_names(storage.experiment_path):
+                _logger.warning(
+                    "%s already holds an experiment. Its files stay, but from now on a restore "
+                    "finds this new one.",
+                    storage.experiment_path,
+                )
             if not localray.is_initialized():
                 localray.init()
             progress = ProgressCallback(

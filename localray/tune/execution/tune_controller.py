@@ -98,16 +98,11 @@ class TuneController:
             self._stopper,
             Objective(metric, mode or "max", "TuneConfig") if metric else None,
         )
-        self._hooks.setup(
-            stop=experiment and experiment.stop,
-            num_samples=experiment and experiment.num_samples,
-            total_num_samples=search_alg and search_alg.total_samples,
-            name=storage.experiment_dir_name,
-            path=storage.experiment_path,
-        )
-        if stored:
-            self._catch_up(stored)
-        self.checkpoint(force=True)
+        try:
+            self._open(stored)
+        except BaseException:
+            self.close()
+            raise
 
     @property
     def first_error(self) -> BaseException | None:
@@ -245,6 +240,18 @@ class TuneController:
         self._pool.release_unused()
 
     # Saving and restoring
+
+    def _open(self, stored: StoredExperiment | None) -> None:
+        self._hooks.setup(
+            stop=self._experiment and self._experiment.stop,
+            num_samples=self._experiment and self._experiment.num_samples,
+            total_num_samples=self._search and self._search.total_samples,
+            name=self._storage.experiment_dir_name,
+            path=self._storage.experiment_path,
+        )
+        if stored:
+            self._catch_up(stored)
+        self._snapshot()
 
     def _snapshot(self, *, final: bool = False) -> None:
         state = {

@@ -65,8 +65,8 @@ def read_experiment(
             snapshot["mode"],
             [],
             snapshot["elapsed"],
-            snapshot["settings"],
-            snapshot["state"],
+            snapshot["settings"] and {key: snapshot["settings"][key] for key in records.SETTINGS},
+            {key: snapshot["state"][key] for key in records.STATE},
             placeholders,
         )
     with _blaming(f"{directory}/{snapshot['journal']}"):

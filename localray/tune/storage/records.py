@@ -19,6 +19,18 @@ VERSION = 1
 SNAPSHOT_PREFIX = "experiment_state-"
 JOURNAL_PREFIX = "journal-"
 
+SETTINGS = (
+    "trainable_name",
+    "parameters",
+    "param_space",
+    "first_checkpoint",
+    "tune_config",
+    "run_config",
+    "failure_config",
+    "checkpoint_config",
+)
+STATE = ("search", "stopper", "callbacks")
+
 Json = dict[str, Any]
 
 # A trial's attributes, by the same names. Changing this list changes the format.

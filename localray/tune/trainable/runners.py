@@ -91,7 +91,7 @@ class FunctionRunner:
                 raise SystemExit(0)
             name = None
             if checkpoint is not None:
-                name = self._shelf.add(checkpoint.to_directory)
+                name = self._shelf.add_copy(checkpoint)
                 self._session.checkpoint = self._shelf.locate(name)
             self._reports.put(Report(metrics, name))
             self._await_turn()

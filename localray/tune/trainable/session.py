@@ -45,7 +45,7 @@ class Session:
 current: Session | None = None
 
 
-def report(metrics: Mapping[str, Any], *, checkpoint: Checkpoint | None = None) -> None:
+def report(metrics: Mapping[str, Any], checkpoint: Checkpoint | None = None) -> None:
     """Hand in a result, and perhaps a checkpoint. Both are stored by the time this returns.
 
     If the trial is to stop, this raises SystemExit instead. Outside a trial it only warns, so

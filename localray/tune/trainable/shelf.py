@@ -8,6 +8,15 @@ from collections.abc import Callable
 from localray.tune import files
 from localray.tune.checkpoint import Checkpoint
 
+_TUNES_OWN = (
+    f"checkpoint_{'[0-9]' * 6}",
+    ".partial-*",
+    "events.out.tfevents.*",
+    "params.json",
+    "progress.csv",
+    "result.json",
+)
+
 
 def checkpoint_name(index: int) -> str:
     return f"checkpoint_{index:06}"
@@ -26,13 +35,26 @@ class Shelf:
         """Have `fill` write into a local directory, make that a checkpoint, and return its name."""
         name = checkpoint_name(self._index)
         target = self.locate(name).path
-        files.remove(target)  # Left by a process that died before the driver had heard of it.
         if files.is_uri(target):
             _fill_and_upload(fill, target)
         else:
             _fill_and_rename(fill, target)
         self._index += 1
         return name
+
+    def add_copy(self, checkpoint: Checkpoint) -> str:
+        source, home = os.path.realpath(checkpoint.path), os.path.realpath(self._trial_path)
+        if source == home:  # As from `Checkpoint.from_directory(".")`, since a trial runs here.
+            import shutil
+
+            ignore = shutil.ignore_patterns(*_TUNES_OWN)
+            return self.add(lambda to: shutil.copytree(home, to, ignore=ignore, dirs_exist_ok=True))
+        if home.startswith(os.path.join(source, "")) and not files.is_uri(self._trial_path):
+            raise ValueError(
+                f"{source} cannot be a checkpoint, because the experiment is stored inside it. "
+                "Write the checkpoint to a directory of its own."
+            )
+        return self.add(checkpoint.to_directory)
 
     def locate(self, name: str) -> Checkpoint:
         return Checkpoint(f"{self._trial_path}/{name}")
@@ -44,6 +66,7 @@ def _fill_and_rename(fill: Callable[[str], object], target: str) -> None:
     os.makedirs(partial)
     try:
         fill(partial)
+        files.remove(target)  # Left by a process that died before the driver had heard of it.
         os.rename(partial, target)
     finally:
         files.remove(partial)
@@ -53,4 +76,5 @@ def _fill_and_upload(fill: Callable[[str], object], target: str) -> None:
     """Object stores cannot rename. A partial upload is harmless, as no record refers to it."""
     with files.scratch_directory() as directory:
         fill(directory)
+        files.remove(target)
         files.upload(directory, target)
