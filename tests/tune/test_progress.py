@@ -7,9 +7,12 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+from rich.console import Console
 
 from localray import tune
 from localray.tune.progress import CLIReporter, ProgressCallback, ProgressReporter
+from localray.tune.progress.drawing import as_rich
+from localray.tune.progress.overview import Layout, summarise
 from localray.tune.trial import Trial
 from tests.tune.simulation import saved_and_loaded
 from tests.tune.trainables import count_up
@@ -89,13 +92,25 @@ def show_twice():
     callback.on_experiment_end(trials=TRIALS)
 
 
+class Terminal(io.StringIO):
+    encoding = "utf-8"
+
+    def isatty(self):
+        return True
+
+
+def test_a_terminal_without_rich_gets_plain_text(monkeypatch):
+    terminal = Terminal()
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "rich", None)
+        patch.setattr(sys, "stdout", terminal)
+        show_twice()
+
+    assert "3/4 trials finished" in terminal.getvalue()
+    assert "\x1b" not in terminal.getvalue()
+
+
 def test_a_terminal_gets_a_progress_bar_and_one_table_that_is_redrawn(monkeypatch):
-    class Terminal(io.StringIO):
-        encoding = "utf-8"
-
-        def isatty(self):
-            return True
-
     terminal = Terminal()
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("COLUMNS", "120")
@@ -111,6 +126,20 @@ def test_a_terminal_gets_a_progress_bar_and_one_table_that_is_redrawn(monkeypatc
     assert "<img src=x>[red]" in last
     assert "\x1b[2J" not in last
     assert last.endswith("\x1b[?25h")  # The cursor is back.
+
+
+@pytest.mark.parametrize("width", [35, 50, 80])
+def test_a_narrow_terminal_loses_whole_columns_and_never_digits(width):
+    config = {f"a_long_parameter_{i}": 1.23456e-5 for i in range(6)}
+    overview = summarise([trial("a", "RUNNING", 9.87654e-7, **config)], 1, "loss", "min", Layout())
+    console = Console(file=io.StringIO(), width=width)
+
+    console.print(as_rich(overview, "exp", width))
+
+    (row,) = (line.split() for line in console.file.getvalue().splitlines() if "RUNNING" in line)
+    assert {"a", "RUNNING", "9.87654e-07", "3"} <= set(row)
+    assert set(row) <= {"a", "RUNNING", "9.87654e-07", "3", "7", "1.23456e-05"}
+    assert "No room for: " in console.file.getvalue()
 
 
 def test_a_notebook_gets_one_html_table_that_is_updated(monkeypatch):

@@ -4,6 +4,7 @@ import json
 import math
 import statistics
 import sys
+import threading
 
 import optuna
 import pytest
@@ -239,6 +240,17 @@ def test_a_users_searcher_catches_up_on_what_followed_its_snapshot():
     assert search.searcher.searcher.heard == [(0, 9), (1, 4), (2, 1)]
     assert search.ask().config == {"x": 4}
     assert search.ask() is None
+
+
+def test_a_searcher_that_can_no_longer_be_pickled_is_rebuilt_from_the_trials():
+    search = Search(Counts(), {})
+    search.run(2)
+    search.searcher.lock = threading.Lock()
+
+    with pytest.warns(UserWarning, match="Counts cannot be saved"):
+        search.restore(search.algorithm.get_state())
+
+    assert search.searcher.heard == [(0, 9), (1, 4)]
 
 
 def test_a_searcher_is_not_told_the_result_of_a_config_it_would_not_suggest_again():

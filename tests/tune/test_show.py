@@ -115,4 +115,4 @@ def test_the_example_finds_a_good_model(tmp_path):
 
     assert run.returncode == 0, run.stderr
     assert float(re.search(r"Best validation accuracy: ([\d.]+)%", run.stdout)[1]) > 90
-    assert int(re.search(r"Trained (\d+) epochs", run.stdout)[1]) < 6 * 27
+    assert "6/6 trials finished (6 terminated)" in run.stdout

@@ -11,8 +11,8 @@ from localray.tune.progress.reporters import (
     CLIReporter,
     JupyterNotebookReporter,
     ProgressReporter,
+    can_redraw,
     is_notebook,
-    is_terminal,
     say,
 )
 
@@ -38,12 +38,12 @@ class ProgressCallback(Callback):
             raise TypeError(f"progress_reporter must be a ProgressReporter, but got {reporter!r}.")
         self._verbose = 1 if verbose is None else verbose
         # A log cannot be redrawn, so there each trial gets a line in place of a row.
-        self._in_log = reporter is None and not is_notebook() and not is_terminal()
+        self._in_log = reporter is None and not is_notebook() and not can_redraw()
         if reporter is not None:
             self._reporter = reporter
         elif is_notebook():
             self._reporter = JupyterNotebookReporter(max_report_frequency=1)
-        elif is_terminal():
+        elif can_redraw():
             self._reporter = CLIReporter()
         else:
             self._reporter = CLIReporter(max_report_frequency=30, print_intermediate_tables=False)

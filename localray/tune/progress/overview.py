@@ -48,6 +48,7 @@ class Overview:
     best: str | None
     headings: list[str]
     rows: list[list[str]]  # Each begins with the trial's name and status.
+    precedence: list[int]  # The columns, in the order in which they deserve room.
     trials: list[Trial]  # One for each row.
     notes: list[str] = field(default_factory=list)
 
@@ -138,9 +139,10 @@ def summarise(
         rows=[
             [cell(trial), trial.status]
             + [cell(parameter(trial, name), layout.max_width) for name in parameters]
-            + [cell(lookup(trial.last_result, name), layout.max_width) for name in metrics]
+            + [_metric_cell(trial, name, layout.max_width) for name in metrics]
             for trial in shown
         ],
+        precedence=_column_precedence(len(parameters), list(metrics)),
         trials=shown,
     )
     if 0 < len(shown) < len(trials):
@@ -148,6 +150,19 @@ def summarise(
     failed = (trial for trial in trials if trial.status == "ERROR")
     overview.notes += map(describe_failure, itertools.islice(failed, layout.max_errors))
     return overview
+
+
+def _metric_cell(trial: Trial, name: str, width: int) -> str:
+    value = lookup(trial.last_result, name)
+    is_clock = name == "time_total_s" and isinstance(value, float)
+    return f"{value:.2f}" if is_clock else cell(value, width)
+
+
+def _column_precedence(parameters: int, metrics: list[str]) -> list[int]:
+    """Name, status, the first metric and the iteration, and then from left to right."""
+    first = 2 + parameters
+    leading = [first + i for i, name in enumerate(metrics) if not i or name == "training_iteration"]
+    return list(dict.fromkeys([0, 1, *leading, *range(first + len(metrics))]))
 
 
 def describe_failure(trial: Trial) -> str:

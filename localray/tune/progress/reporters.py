@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import datetime
+import importlib.util
 import math
 import os
 import shutil
@@ -146,8 +147,11 @@ class _TableReporter(ProgressReporter):
         raise NotImplementedError
 
 
-def is_terminal() -> bool:
-    return sys.stdout is not None and sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+def can_redraw() -> bool:
+    """Without rich, a terminal is treated as a log."""
+    if sys.stdout is None or not sys.stdout.isatty() or os.environ.get("TERM") == "dumb":
+        return False
+    return importlib.util.find_spec("rich") is not None
 
 
 def is_notebook() -> bool:
@@ -168,14 +172,14 @@ class CLIReporter(_TableReporter):
 
     def _fitted(self, done: bool) -> Layout:
         layout = super()._fitted(done)
-        if done or not is_terminal():
+        if done or not can_redraw():
             return layout
         # What scrolls off the screen cannot be redrawn.
-        room = max(shutil.get_terminal_size().lines - 10, 1)
+        room = max(shutil.get_terminal_size().lines - 12, 1)
         return dataclasses.replace(layout, max_rows=min(layout.max_rows or 0, room), max_errors=1)
 
     def _show(self, overview: Overview, title: str, done: bool) -> None:
-        if self._live is None and not is_terminal():
+        if self._live is None and not can_redraw():
             say(drawing.as_text(overview, title))
             return
         if self._live is None:
@@ -185,7 +189,9 @@ class CLIReporter(_TableReporter):
             # What the driver and the trials print appears above the table.
             self._live = Live(console=Console(file=sys.stdout), auto_refresh=False)
             self._live.start()
-        self._live.update(drawing.as_rich(overview, title), refresh=not done)
+        self._live.update(
+            drawing.as_rich(overview, title, self._live.console.width), refresh=not done
+        )
         if done:
             self._live.stop()
             self._live = None

@@ -1,9 +1,9 @@
 """Schedulers, which stop, pause and change trials while they run."""
 
-from localray.tune.schedulers.asha import ASHAScheduler, AsyncHyperBandScheduler
+from localray.tune.schedulers.async_hyperband import ASHAScheduler, AsyncHyperBandScheduler
 from localray.tune.schedulers.base import FIFOScheduler, TrialScheduler
 from localray.tune.schedulers.hyperband import HyperBandScheduler
-from localray.tune.schedulers.median import MedianStoppingRule
+from localray.tune.schedulers.median_stopping_rule import MedianStoppingRule
 from localray.tune.schedulers.pbt import PopulationBasedTraining
 
 __all__ = [

@@ -6,6 +6,7 @@ import base64
 import os
 import pickle
 import tempfile
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -130,7 +131,12 @@ class Searcher(Rebuildable):
     def _snapshot(self) -> Any:
         with tempfile.TemporaryDirectory() as directory:
             path = Path(directory, "searcher")
-            self.save(str(path))
+            try:
+                self.save(str(path))
+            except (NotImplementedError, TypeError, pickle.PicklingError) as error:
+                # The run does not need it, and a restore can still replay every trial.
+                warnings.warn(f"{type(self).__name__} cannot be saved: {error!r}", stacklevel=1)
+                return None
             return base64.b64encode(path.read_bytes()).decode() if path.exists() else None
 
     def _load_snapshot(self, snapshot: Any) -> None:
