@@ -1,5 +1,7 @@
 """Mistakes are named before any time is spent."""
 
+import threading
+
 import pytest
 
 import localray as ray
@@ -41,6 +43,16 @@ def test_bad_settings_are_refused_without_starting_anything(make, message):
 def test_a_missing_metric_ends_the_run_at_the_first_result(fit):
     with pytest.raises(ValueError, match=r"metric 'scoer'.*score"):
         fit(count_up, num_samples=-1, metric="scoer", mode="max")
+
+
+def test_a_trainable_that_cannot_be_pickled_is_named_with_the_cause(fit):
+    lock = threading.Lock()
+
+    def locked(config):
+        return {"locked": lock.locked()}
+
+    with pytest.raises(TypeError, match=r"trainable locked cannot be sent.*lock"):
+        fit(locked)
 
 
 def test_a_scheduler_that_resumes_nothing_is_an_error_and_no_hang(fit):

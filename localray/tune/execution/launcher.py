@@ -32,9 +32,15 @@ class Launcher:
         return isinstance(self.trainable(trial), type)
 
     def code(self, trial: Trial) -> localray.ObjectRef[Any]:
-        if trial.trainable_name not in self._refs:
-            self._refs[trial.trainable_name] = localray.put(self.trainable(trial))
-        return self._refs[trial.trainable_name]
+        name = trial.trainable_name
+        if name not in self._refs:
+            try:
+                self._refs[name] = localray.put(self.trainable(trial))
+            except TypeError as error:
+                raise TypeError(
+                    f"The trainable {name} cannot be sent to a trial. {error}"
+                ) from None
+        return self._refs[name]
 
     def assignment(self, trial: Trial) -> Assignment:
         assert trial.storage and trial.placement_group_factory
