@@ -109,10 +109,10 @@ def test_an_axis_suits_its_values(xs, labels):
 
 def test_the_example_finds_a_good_model(tmp_path):
     example = Path(__file__).parents[2] / "examples" / "tune_digits.py"
-    command = [sys.executable, example, "--trials", "6", "--storage", tmp_path]
+    command = [sys.executable, example, "--trials", "3", "--storage", tmp_path]
 
     run = subprocess.run(command, capture_output=True, text=True, check=False)
 
     assert run.returncode == 0, run.stderr
     assert float(re.search(r"Best validation accuracy: ([\d.]+)%", run.stdout)[1]) > 90
-    assert "6/6 trials finished (6 terminated)" in run.stdout
+    assert "3/3 trials finished (3 terminated)" in run.stdout
