@@ -56,6 +56,13 @@ def test_a_table_has_the_parameters_the_metrics_and_the_best_trial(capsys):
     ]
 
 
+def test_a_result_is_shown_with_the_config_that_gave_it():
+    mutated = trial("a", "PAUSED", 1, lr=2)
+    mutated.last_result["config"] = {"lr": 5}
+
+    assert summarise([mutated], 1, "loss", "min", Layout()).best == "Best: t_a with loss=1 at lr=5"
+
+
 def test_columns_can_be_chosen_and_renamed(capsys):
     reporter = CLIReporter(metric_columns={"n/other": "N"}, parameter_columns=["absent"])
     reporter.add_metric_column("loss")

@@ -101,8 +101,8 @@ def metric_names(trials: Iterable[Trial]) -> list[str]:
 
 
 def parameter(trial: Trial, name: str) -> Any:
-    """From the config, which a scheduler may have changed since the search chose it."""
-    value = lookup(trial.config, name)
+    """The value that gave the last result. A scheduler may have changed it, before or since."""
+    value = lookup(trial.last_result.get("config") or trial.config, name)
     return trial.evaluated_params.get(name) if value is None else value
 
 
