@@ -102,7 +102,6 @@ class ActorClass(Generic[T]):
                 f"The name {name} (namespace={namespace}) is already taken. Choose another, or "
                 f"use that actor: get_actor({name!r}), or the option get_if_exists=True."
             )
-        client.objects.mark_published()
         del keeps  # Their release is queued behind the creation, which holds them from then on.
         return ActorHandle(entry, spec.interface)
 

@@ -6,13 +6,14 @@ import os
 import pickle
 from typing import Any
 
-from localray.client import current
+from localray.client import current, errors
+from localray.client.client import Client
 from localray.client.refs import Entry, ObjectRef, ref_to
 from localray.core import labels, resources
 from localray.core.ids import JOB_ID_SIZE, PlacementGroupID
 from localray.core.text import check_name, check_text, suggestion
 from localray.driver.session import connected
-from localray.exceptions import GetTimeoutError, RaySystemError, TaskPlacementGroupRemoved
+from localray.exceptions import RaySystemError
 from localray.rpc import messages as m
 from localray.rpc.specs import GroupSpec
 from localray.rpc.values import Failure
@@ -29,6 +30,8 @@ class PlacementGroup:
     def __init__(self, id: PlacementGroupID, bundle_cache: list[Bundle] | None = None) -> None:
         self.id = id
         self.bundle_cache = bundle_cache
+        # The answer that its creation brings, and the nodes at that time. It serves one wait.
+        self._first_answer: tuple[Entry, set[bytes]] | None = None
 
     @staticmethod
     def empty() -> PlacementGroup:
@@ -51,27 +54,33 @@ class PlacementGroup:
 
     def ready(self) -> ObjectRef[PlacementGroup]:
         """A ref that resolves, to this group, once it is reserved. No worker is involved."""
-        client, value = connected(), pickle.dumps(self)
-        entry = Entry(client.tasks.new_object_id(), client)
-
-        def settle(is_ready: bool = False) -> None:
-            client.objects.resolve(entry, value if is_ready else client.failure or _REMOVED)
-
-        request = m.AwaitGroup(self.id.binary())
-        client.reactor.call_soon(client.control.request, request, settle, settle)
-        return ref_to(entry)
+        client, first, self._first_answer = connected(), self._first_answer, None
+        if first and first[1] is client.living:
+            return ref_to(first[0])
+        return ref_to(self._ask(client, m.AwaitGroup(self.id.binary())))
 
     def wait(self, timeout_seconds: float = 30) -> bool:
         """Whether the group is reserved within this time."""
         client, entry = connected(), self.ready()._entry
-        client.ask(m.Sync())  # So a group that is ready counts as ready, however short the time.
-        try:
-            client.waiting.get_one(entry, max(0, timeout_seconds))
-        except GetTimeoutError:
-            return False
-        except TaskPlacementGroupRemoved:
-            raise ValueError(f"Placement group {self.id} does not exist. It was removed.") from None
-        return True
+        if entry.value is None and not client.waiting.wait([entry], 1, max(0, timeout_seconds)):
+            client.ask(m.Sync())  # So a group that is ready counts, however short the time.
+        if entry.value is _REMOVED:
+            raise ValueError(f"Placement group {self.id} does not exist. It was removed.")
+        if isinstance(entry.value, Failure):
+            raise errors.build(entry.value)
+        return entry.value is not None
+
+    def _ask(self, client: Client, request: m.Request[bool]) -> Entry:
+        entry, value = Entry(client.tasks.new_object_id(), client), pickle.dumps(self)
+
+        def settle(is_ready: bool = False) -> None:
+            client.objects.resolve(entry, value if is_ready else client.failure or _REMOVED)
+
+        client.reactor.call_soon(client.control.request, request, settle, settle)
+        return entry
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self.id.binary(), self.bundle_cache)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, PlacementGroup) and other.id == self.id
@@ -81,6 +90,10 @@ class PlacementGroup:
 
     def __repr__(self) -> str:
         return f"PlacementGroup({self.id.hex()})"
+
+
+def _restore(id: bytes, bundles: list[Bundle] | None) -> PlacementGroup:
+    return PlacementGroup(PlacementGroupID(id), bundles)
 
 
 def placement_group(
@@ -114,21 +127,25 @@ def placement_group(
     id = os.urandom(PlacementGroupID.size() - JOB_ID_SIZE) + client.context.job_id
     amounts = [resources.to_fixed(bundle) for bundle in bundles]
     spec = GroupSpec(id, amounts, rules, strategy, name or "", lifetime == "detached")
-    if not client.ask(m.CreateGroup(spec)):
+    group = _restore(id, _bundles(spec))
+    if not name:  # Nothing can go wrong, so there is no need to wait.
+        group._first_answer = (
+            group._ask(client, m.CreateGroup(spec, when_ready=True)),
+            client.living,
+        )
+        client.objects.mark_published()
+    elif not client.ask(m.CreateGroup(spec)):
         raise RaySystemError(
             f"Failed to create a placement group because name {name!r} already exists. Choose "
             f"another, or use that group: get_placement_group({name!r})."
         )
-    return PlacementGroup(PlacementGroupID(id), _bundles(spec))
+    return group
 
 
 def remove_placement_group(placement_group: PlacementGroup) -> None:
     """End all that runs in the group and free its resources. Doing it twice does no harm."""
-    client, request = connected(), m.RemoveGroup(_id_of(placement_group))
-    if client.on_reactor():  # From a __del__.
-        client.tell(request)
-    else:
-        client.ask(request)
+    connected().tell(m.RemoveGroup(_id_of(placement_group)))
+    placement_group._first_answer = None
 
 
 def get_placement_group(placement_group_name: str) -> PlacementGroup:
@@ -140,7 +157,7 @@ def get_placement_group(placement_group_name: str) -> PlacementGroup:
             f"Failed to look up placement group with name: {placement_group_name}. It was never "
             "created in this namespace, or it has been removed."
         )
-    return PlacementGroup(PlacementGroupID(spec.id), _bundles(spec))
+    return _restore(spec.id, _bundles(spec))
 
 
 def get_current_placement_group() -> PlacementGroup | None:

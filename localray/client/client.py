@@ -88,8 +88,9 @@ class Client:
         self.block(start)
 
     def tell(self, request: m.Request[Any]) -> None:
-        """Ask control, without waiting."""
-        self.reactor.call_soon(self.request, request, ignore)
+        """Ask control, without waiting. Calls and replies that follow do wait until it is done."""
+        self.reactor.call_soon(self.control.send, request)
+        self.objects.mark_published()
 
     def block(
         self, start: Callable[[Callable[[Any], object]], object], deadline: float | None = None

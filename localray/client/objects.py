@@ -66,7 +66,7 @@ class Objects:
         return entry
 
     def create(self, id: bytes) -> Entry:
-        """The entry for a new actor. Call `mark_published` once control has been told of it."""
+        """The entry for a new actor. Creating it is what makes this process its holder."""
         return self._hold_new(id, None)
 
     def mark_published(self) -> None:

@@ -1,6 +1,7 @@
 """Resource amounts in fixed point, so that ten tasks of 0.1 CPU add up to exactly one."""
 
 from collections.abc import Iterable, Mapping
+from numbers import Real
 from typing import Any
 
 from localray.core.text import byte_size
@@ -42,9 +43,7 @@ def describe(amounts: Iterable[tuple[str, int]]) -> str:
 
 def check_amount(name: str, amount: object) -> None:
     """Refuse what cannot be an amount of a resource."""
-    from numbers import Real
-
-    if isinstance(amount, bool) or not isinstance(amount, Real):
+    if isinstance(amount, bool) or not isinstance(amount, int | float | Real):
         raise TypeError(f"{name} must be a number, but got the {type(amount).__name__} {amount!r}.")
     if not 0 <= float(amount) <= MAX_AMOUNT:
         raise ValueError(f"{name} must be finite and cannot be negative, but got {amount}.")

@@ -124,7 +124,8 @@ class Connection:
         self.send(request)
 
     def reply(self, request: Request[R], body: R) -> None:
-        self.send(Response(request.token, body))
+        if request.token:  # Without one, its sender does not want to know.
+            self.send(Response(request.token, body))
 
     def drain(self) -> None:
         """Handle all that the peer has written so far."""

@@ -59,7 +59,7 @@ def run_worker(spec: WorkerSpec) -> NoReturn:
 
 
 def _read_job(spec: WorkerSpec, mailbox: Mailbox) -> JobSpec:
-    mailbox.orders.send((KeyValueGet(JOBS, spec.job_id),))
+    mailbox.orders.send((KeyValueGet(JOBS, spec.job_id, token=1),))
     answer = mailbox.orders.receive()
     if not isinstance(answer, Response):
         os._exit(1)  # The cluster is gone.

@@ -44,7 +44,8 @@ class Groups:
             self._named[name] = group
         if job.driver is None and not spec.detached:
             self._orphans.add(group)
-        self.schedule()  # Older groups come first.
+        if self._pending:
+            self.schedule()  # Older groups come first.
         self._pending[group] = None
         self._attempt(group)
         return True

@@ -16,6 +16,12 @@ def plan(
 ) -> Plan | None:
     """Place the bundles that are not placed yet, all or none. `emptied` ignores current use."""
 
+    # Keep GPU nodes for the bundles that need them.
+    nodes = sorted(nodes, key=lambda node: (bool(node.info.gpus), node.site.ledger.load()))
+    if len(placed) == 1 and not emptied:  # The usual case, where every strategy is the same.
+        fit = (n for n in nodes if n.site.ledger.fits(spec.bundles[0]))
+        return next(({0: n} for n in fit if labels.matches(spec.labels[0], n.info.labels)), None)
+
     def size(index: int) -> tuple[int, ...]:
         bundle = spec.bundles[index]
         rare = sum(name not in (CPU, GPU) for name, _ in bundle)
@@ -23,8 +29,6 @@ def plan(
 
     missing = sorted((i for i, node in enumerate(placed) if node is None), key=size, reverse=True)
     used = Counter(node for node in placed if node)
-    # Keep GPU nodes for the bundles that need them.
-    nodes = sorted(nodes, key=lambda node: (bool(node.info.gpus), node.site.ledger.load()))
 
     if spec.strategy == "STRICT_SPREAD":
         return _match(spec, missing, [node for node in nodes if node not in used], emptied)

@@ -190,10 +190,14 @@ class Session:
                 reply(message, actors.names())
             case m.KillActor(id, no_restart):
                 actors.kill(id, no_restart, partial(reply, message, None))
-            case m.CreateGroup(spec):
+            case m.CreateGroup(spec, when_ready):
                 worker = self._control.workers.all.get(client.id)
                 keeper = worker.lease.demand if worker and worker.lease else None
-                reply(message, groups.create(spec, client.job, keeper))
+                is_new = groups.create(spec, client.job, keeper)
+                if when_ready:
+                    groups.when_ready(spec.id, partial(reply, message))
+                else:
+                    reply(message, is_new)
             case m.AwaitGroup(id):
                 groups.when_ready(id, partial(reply, message))
             case m.RemoveGroup(id):

@@ -21,6 +21,7 @@ class CreateGroup(Request[bool]):
     """Client to control. The answer is False if the name is taken."""
 
     spec: GroupSpec
+    when_ready: bool = False  # Answer as to AwaitGroup instead.
 
 
 class AwaitGroup(Request[bool]):
