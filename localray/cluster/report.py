@@ -45,14 +45,15 @@ def _usage(living: list[NodeStatus]) -> Iterator[str]:
 
 def _waits(pending: list[dict[str, Any]]) -> Iterator[str]:
     for line, count in Counter(map(_describe_wait, pending)).items():
-        yield f"{count} x {line}" if count > 1 else line
+        yield f"{line} ({count} times)" if count > 1 else line
 
 
 def _describe_wait(row: dict[str, Any]) -> str:
-    bundles = row["resources"] if isinstance(row["resources"], list) else [row["resources"]]
-    needs = ", ".join(resources.describe(resources.to_fixed(bundle)) for bundle in bundles)
+    if row["kind"] == "placement group":
+        return str(row["reason"])  # It says what the group needs, too.
+    needs = resources.describe(resources.to_fixed(row["resources"]))
     labels = f" and the labels {row['labels']}" if row["labels"] else ""
-    return f"{row['kind']} {row['name']} needs {needs}{labels}, but {row['reason']}"
+    return f"The {row['kind']} {row['name']} needs {needs}{labels}, but {row['reason']}"
 
 
 def _is_shown(resource: tuple[str, int]) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from localray.core import labels, resources
+from localray.rpc.values import Failure
 
 if TYPE_CHECKING:
     from localray.cluster.control.control import Control
@@ -46,8 +47,15 @@ def _actors(control: Control) -> Iterator[Row]:
             "required_resources": resources.to_floats(spec.needs.resources),
             "placement_group_id": spec.needs.placement.group.hex() or None,
             "serialized_runtime_env": spec.needs.env,
-            "death_cause": actor.failure if state == "DEAD" else None,
+            "death_cause": _as_text(actor.failure) if state == "DEAD" else None,
         }
+
+
+def _as_text(failure: object) -> Failure | None:
+    """Without the pickled exception, which may be large and which a tool could not load."""
+    if not isinstance(failure, Failure):
+        return None
+    return Failure(failure.kind, failure.message, _as_text(failure.cause), failure.facts)
 
 
 def _jobs(control: Control) -> Iterator[Row]:

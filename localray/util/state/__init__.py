@@ -1,0 +1,198 @@
+"""The state API: what a cluster is doing, and what it has done.
+
+Without an `address`, each function asks the cluster that this process is connected to, or else the
+one that `init("auto")` would find. `raise_on_missing_output` has no effect.
+"""
+
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from localray.client.refs import ObjectRef
+from localray.core.ids import TASK_ID_SIZE
+from localray.util.state import summaries, tables, tasks
+from localray.util.state.common import (
+    ActorState,
+    JobState,
+    NodeState,
+    ObjectState,
+    PlacementGroupState,
+    TaskState,
+    WorkerState,
+)
+from localray.util.state.query import Filter, Query, Row, S
+from localray.util.state.source import Ask, connect
+
+__all__ = [
+    "get_actor",
+    "get_node",
+    "get_placement_group",
+    "get_task",
+    "list_actors",
+    "list_jobs",
+    "list_nodes",
+    "list_objects",
+    "list_placement_groups",
+    "list_tasks",
+    "list_workers",
+    "summarize_actors",
+    "summarize_objects",
+    "summarize_tasks",
+]
+
+_Table = Callable[[Ask], Iterable[Row]]
+
+
+def list_tasks(
+    address: str | None = None,
+    filters: Iterable[Filter] | None = None,
+    limit: int = 100,
+    timeout: float = 30,
+    detail: bool = False,
+    raise_on_missing_output: bool = True,
+) -> list[TaskState]:
+    """One row for each actor's creation, then one for each attempt of each call, oldest first."""
+    return _list(tasks.tasks, Query(TaskState, filters, limit, detail), address, timeout)
+
+
+def list_actors(
+    address: str | None = None,
+    filters: Iterable[Filter] | None = None,
+    limit: int = 100,
+    timeout: float = 30,
+    detail: bool = False,
+    raise_on_missing_output: bool = True,
+) -> list[ActorState]:
+    """Dead actors too."""
+    return _list(tables.actors, Query(ActorState, filters, limit, detail), address, timeout)
+
+
+def list_nodes(
+    address: str | None = None,
+    filters: Iterable[Filter] | None = None,
+    limit: int = 100,
+    timeout: float = 30,
+    detail: bool = False,
+    raise_on_missing_output: bool = True,
+) -> list[NodeState]:
+    """Dead nodes too. The head comes first."""
+    return _list(tables.nodes, Query(NodeState, filters, limit, detail), address, timeout)
+
+
+def list_objects(
+    address: str | None = None,
+    filters: Iterable[Filter] | None = None,
+    limit: int = 100,
+    timeout: float = 30,
+    detail: bool = False,
+    raise_on_missing_output: bool = True,
+) -> list[ObjectState]:
+    """The values in the object store. Small ones never go there."""
+    return _list(tables.objects, Query(ObjectState, filters, limit, detail), address, timeout)
+
+
+def list_placement_groups(
+    address: str | None = None,
+    filters: Iterable[Filter] | None = None,
+    limit: int = 100,
+    timeout: float = 30,
+    detail: bool = False,
+    raise_on_missing_output: bool = True,
+) -> list[PlacementGroupState]:
+    """Removed groups too."""
+    return _list(
+        tables.placement_groups,
+        Query(PlacementGroupState, filters, limit, detail),
+        address,
+        timeout,
+    )
+
+
+def list_workers(
+    address: str | None = None,
+    filters: Iterable[Filter] | None = None,
+    limit: int = 100,
+    timeout: float = 30,
+    detail: bool = False,
+    raise_on_missing_output: bool = True,
+) -> list[WorkerState]:
+    """Drivers and workers, dead ones too."""
+    return _list(tables.workers, Query(WorkerState, filters, limit, detail), address, timeout)
+
+
+def list_jobs(
+    address: str | None = None,
+    filters: Iterable[Filter] | None = None,
+    limit: int = 100,
+    timeout: float = 30,
+    detail: bool = False,
+    raise_on_missing_output: bool = True,
+) -> list[JobState]:
+    """One row for each driver that has ever connected."""
+    return _list(tables.jobs, Query(JobState, filters, limit, detail), address, timeout)
+
+
+def get_task(
+    id: str | ObjectRef[Any], address: str | None = None, timeout: float = 30
+) -> TaskState | list[TaskState] | None:
+    """The task with this id or this result. A list, if it has had several attempts."""
+    if isinstance(id, ObjectRef):
+        id = id.binary()[:TASK_ID_SIZE].hex()
+    attempts = _list(tasks.tasks, _by_id(TaskState, "task_id", id), address, timeout)
+    return attempts if len(attempts) > 1 else _first(attempts)
+
+
+def get_actor(id: str, address: str | None = None, timeout: float = 30) -> ActorState | None:
+    query = _by_id(ActorState, "actor_id", id)
+    return _first(_list(tables.actors, query, address, timeout))
+
+
+def get_node(id: str, address: str | None = None, timeout: float = 30) -> NodeState | None:
+    query = _by_id(NodeState, "node_id", id)
+    return _first(_list(tables.nodes, query, address, timeout))
+
+
+def get_placement_group(
+    id: str, address: str | None = None, timeout: float = 30
+) -> PlacementGroupState | None:
+    query = _by_id(PlacementGroupState, "placement_group_id", id)
+    return _first(_list(tables.placement_groups, query, address, timeout))
+
+
+def summarize_tasks(
+    address: str | None = None, timeout: float = 30, raise_on_missing_output: bool = True
+) -> dict[str, Any]:
+    """How many attempts of each function are in each state."""
+    with connect(address, timeout) as ask:
+        return {"cluster": summaries.of_tasks(tasks.tasks(ask))}
+
+
+def summarize_actors(
+    address: str | None = None, timeout: float = 30, raise_on_missing_output: bool = True
+) -> dict[str, Any]:
+    """How many actors of each class are in each state."""
+    with connect(address, timeout) as ask:
+        return {"cluster": summaries.of_actors(tables.actors(ask))}
+
+
+def summarize_objects(
+    address: str | None = None, timeout: float = 30, raise_on_missing_output: bool = True
+) -> dict[str, Any]:
+    """How much of the object store each call site has filled."""
+    with connect(address, timeout) as ask:
+        return {"cluster": summaries.of_objects(tables.objects(ask))}
+
+
+def _list(table: _Table, query: Query[S], address: str | None, timeout: float) -> list[S]:
+    with connect(address, timeout) as ask:
+        return query.run(table(ask))
+
+
+def _by_id(schema: type[S], column: str, id: str) -> Query[S]:
+    if not isinstance(id, str):
+        raise TypeError(f"id must be a str, such as an id's hex(), but got {id!r}.")
+    return Query(schema, [(column, "=", id)], sys.maxsize, detail=True)
+
+
+def _first(rows: list[S]) -> S | None:
+    return rows[0] if rows else None

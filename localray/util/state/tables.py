@@ -1,0 +1,89 @@
+"""Turns control's answers into rows with Ray's columns. Those of tasks are in `tasks`."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from localray.calls import groups
+from localray.client import errors
+from localray.core import resources
+from localray.rpc.messages import Inspect, ListGroups, ListNodes
+from localray.rpc.specs import LOCAL_IP
+from localray.rpc.values import Failure
+from localray.util.state.query import Row
+from localray.util.state.source import Ask
+
+
+def actors(ask: Ask) -> Iterator[Row]:
+    for actor in ask(Inspect("actors")):
+        if failure := death_of(actor):
+            context = {"error_message": str(errors.build(failure))}
+            actor["death_cause"] = {"actor_died_error_context": context}
+        yield actor
+
+
+def death_of(actor: Row) -> Failure | None:
+    return msgspec.convert(actor["death_cause"], Failure) if actor["death_cause"] else None
+
+
+def nodes(ask: Ask) -> Iterator[Row]:
+    for node in ask(ListNodes()):
+        info = node.info
+        yield {
+            "node_id": info.id.hex(),
+            "node_ip": info.ip,
+            "node_name": info.ip,
+            "is_head_node": node.is_head,
+            "state": "DEAD" if info.death else "ALIVE",
+            "state_message": info.death or None,
+            "resources_total": resources.to_floats(info.resources),
+            "labels": info.labels,
+        }
+
+
+def objects(ask: Ask) -> Iterator[Row]:
+    for stored in ask(Inspect("objects")):
+        if stored["node_ids"]:  # Otherwise it is lost.
+            yield stored | {"call_site": stored["call_site"] or "disabled", "ip": LOCAL_IP}
+
+
+def placement_groups(ask: Ask) -> Iterator[Row]:
+    for status in ask(ListGroups()):
+        row = groups.describe(status)
+        bundles = [
+            {
+                "bundle_id": {"placement_group_id": row["placement_group_id"], "bundle_index": i},
+                "unit_resources": amounts,
+                "node_id": row["bundles_to_node_id"][i],
+            }
+            for i, amounts in row["bundles"].items()
+        ]
+        yield row | {
+            "creator_job_id": status.job.hex(),
+            "is_detached": status.spec.detached,
+            "bundles": bundles,
+        }
+
+
+def workers(ask: Ask) -> Iterator[Row]:
+    for job in ask(Inspect("jobs")):
+        yield job | {
+            "worker_id": job["driver_id"],
+            "worker_type": "DRIVER",
+            "is_alive": job["is_running"],
+            "ip": LOCAL_IP,
+            "exit_detail": None,
+        }
+    for worker in ask(Inspect("workers")):
+        yield worker | {"worker_type": "WORKER", "ip": LOCAL_IP}
+
+
+def jobs(ask: Ask) -> Iterator[Row]:
+    for job in ask(Inspect("jobs")):
+        driver = {"id": job["job_id"], "node_ip_address": LOCAL_IP, "pid": str(job["pid"])}
+        yield job | {
+            "submission_id": None,
+            "type": "DRIVER",
+            "status": "RUNNING" if job["is_running"] else "SUCCEEDED",
+            "driver_info": driver,
+        }
