@@ -9,6 +9,9 @@ from localray.core.version import __version__
 # Each subcommand, and the module that defines a click command of that name.
 _COMMANDS = {
     "run": "localray.cli.run",
+    "start": "localray.cli.start",
+    "status": "localray.cli.status",
+    "stop": "localray.cli.stop",
 }
 
 
