@@ -5,5 +5,12 @@ Each row names the module that supplies one. Parent packages that localray lacks
 
 PRIVATE_PATHS = {
     "ray._common.network_utils": "localray.compat.network_utils",
+    "ray._common.test_utils": "localray.compat.common_test_utils",
+    "ray._private.ray_constants": "localray.compat.ray_constants",
+    "ray._private.runtime_env.context": "localray.compat.plugins",
+    "ray._private.runtime_env.plugin": "localray.compat.plugins",
+    "ray._private.state_api_test_utils": "localray.compat.state_api_test_utils",
+    "ray._private.test_utils": "localray.compat.private_test_utils",
+    "ray._private.worker": "localray.compat.private_worker",
     "ray._raylet": "localray.compat.raylet",
 }

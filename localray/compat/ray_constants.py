@@ -1,0 +1,5 @@
+"""`ray._private.ray_constants`."""
+
+REMOVED_NODE_ERROR = "node_removed"  # The type of the error that a node's sudden death publishes.
+PROCESS_TYPE_RAYLET = "raylet"  # The daemon's key in `Node.all_processes`.
+GLOBAL_GRPC_OPTIONS = ()  # There is no gRPC to configure.
