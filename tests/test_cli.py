@@ -34,8 +34,14 @@ def start(*options):
 @pytest.fixture
 def blocking():
     """The process of `start --block`, and its cluster's address."""
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen([*LOCALRAY, *START, "--block"], text=True, **pipes) as process:
+    with subprocess.Popen(
+        [*LOCALRAY, *START, "--block"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        # A shell's background job, which this run may be, ignores SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
         yield process, process.stdout.readline().split()[-1]
         process.kill()
 
@@ -115,7 +121,7 @@ def test_stop_releases_a_blocking_command(blocking):
     assert blocking[0].wait(PATIENCE) == 0
 
 
-def test_a_blocking_command_fails_when_control_dies(blocking, leak_check):
+def test_a_blocking_command_fails_when_control_dies(blocking):
     process, _ = blocking
     (control,) = psutil.Process(process.pid).children()
 
