@@ -91,10 +91,7 @@ def _workers(control: Control) -> Iterator[Row]:
             "node_id": worker.node.id.hex(),
             "pid": worker.pid,
             "is_alive": worker.verdict is None,
-            "exit_kind": worker.verdict and worker.verdict.failure.kind,
             "exit_detail": worker.verdict and worker.verdict.failure.message,
-            "exited_cleanly": worker.exited_cleanly,
-            "was_killed_by_us": bool(worker.fate),
         }
 
 
