@@ -15,6 +15,7 @@ import localray
 
 _TAG = "$"
 _PLAIN = frozenset({type(None), bool, int, str})
+_TEXT = frozenset({str})
 _PICKLE_PROTOCOL = 4  # Fixed, so that an older Python can read what a newer one wrote.
 _REPR_LENGTH = 200
 
@@ -36,7 +37,7 @@ def encode(value: Any) -> Any:
         return value
     if kind is float:
         return value if math.isfinite(value) else {_TAG: "float", "value": repr(value)}
-    if kind is dict and _TAG not in value and all(type(key) is str for key in value):
+    if kind is dict and _TAG not in value and _TEXT.issuperset(map(type, value)):
         return {key: item if type(item) in _PLAIN else encode(item) for key, item in value.items()}
     if kind is dict:
         pairs = [list(pair) for pair in value.items()]

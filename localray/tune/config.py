@@ -6,29 +6,16 @@ import datetime
 import enum
 import os
 from dataclasses import dataclass, field
-from numbers import Integral, Real
+from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar
+
+from localray.tune.checks import check_count, check_metric, check_mode, check_type
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from localray.tune.callback import Callback
     from localray.tune.trial import Trial
-
-
-def check_mode(name: str, mode: object) -> None:
-    if mode not in (None, "min", "max"):
-        raise ValueError(f"{name} must be 'min' or 'max', but got {mode!r}.")
-
-
-def _check_int(name: str, value: Any, least: int, note: str = "") -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"{name} must be an integer >= {least}{note}, but got {value!r}.")
-
-
-def check_type(name: str, value: object, kind: type) -> None:
-    if not isinstance(value, kind):
-        raise TypeError(f"{name} must be a {kind.__name__}, but got {value!r}.")
 
 
 @dataclass
@@ -46,9 +33,9 @@ class CheckpointConfig:
 
     def __post_init__(self) -> None:
         if self.num_to_keep is not None:
-            _check_int("num_to_keep", self.num_to_keep, 1, ", or None to keep all")
-        check_mode("checkpoint_score_order", self.checkpoint_score_order)
-        _check_int("checkpoint_frequency", self.checkpoint_frequency or 0, 0)
+            check_count("num_to_keep", self.num_to_keep, at_least=1)
+        check_mode(self.checkpoint_score_order, "checkpoint_score_order")
+        check_count("checkpoint_frequency", self.checkpoint_frequency or 0, at_least=0)
 
 
 @dataclass
@@ -62,7 +49,7 @@ class FailureConfig:
     fail_fast: bool | str = False
 
     def __post_init__(self) -> None:
-        _check_int("max_failures", self.max_failures, -1)
+        check_count("max_failures", self.max_failures, at_least=-1)
         if not isinstance(self.fail_fast, bool) and str(self.fail_fast).lower() != "raise":
             raise ValueError(f"fail_fast must be a bool or 'raise', but got {self.fail_fast!r}.")
         if self.fail_fast and self.max_failures:
@@ -113,12 +100,11 @@ class TuneConfig:
     trial_dirname_creator: Callable[[Trial], str] | None = None
 
     def __post_init__(self) -> None:
-        check_mode("mode", self.mode)
-        if self.metric is not None:
-            check_type("metric", self.metric, str)
-        _check_int("num_samples", self.num_samples, -1)
+        check_mode(self.mode)
+        check_metric(self.metric)
+        check_count("num_samples", self.num_samples, at_least=-1)
         if self.max_concurrent_trials is not None:
-            _check_int("max_concurrent_trials", self.max_concurrent_trials, 0)
+            check_count("max_concurrent_trials", self.max_concurrent_trials, at_least=0)
         budget: Any = self.time_budget_s
         if isinstance(budget, datetime.timedelta):
             budget = budget.total_seconds()
@@ -150,6 +136,8 @@ class RunConfig:
         self.checkpoint_config = self.checkpoint_config or CheckpointConfig()
         check_type("failure_config", self.failure_config, FailureConfig)
         check_type("checkpoint_config", self.checkpoint_config, CheckpointConfig)
+        if self.verbose is not None:
+            check_type("verbose", self.verbose, int)
         if self.callbacks is not None:
             self.callbacks = list(self.callbacks)
         if self.storage_path is not None:

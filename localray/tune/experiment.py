@@ -14,7 +14,7 @@ from localray.tune import files
 from localray.tune.config import CheckpointConfig
 from localray.tune.resources import as_factory
 from localray.tune.storage.context import StorageContext
-from localray.tune.trainable.registry import look_up
+from localray.tune.trainable.registry import look_up, saves_checkpoints
 from localray.tune.trainable.wrappers import resources_of
 from localray.tune.trial import Trial
 
@@ -119,12 +119,17 @@ class Experiment:
 
 
 def _checked(config: CheckpointConfig, trainable: Any) -> CheckpointConfig:
-    if not isinstance(trainable, type) and (
-        config.checkpoint_frequency or config.checkpoint_at_end
-    ):
+    if not config.checkpoint_frequency and not config.checkpoint_at_end:
+        return config
+    if not isinstance(trainable, type):
         raise ValueError(
             "checkpoint_frequency and checkpoint_at_end are for class trainables. A function "
             "saves when it chooses to, with report(metrics, checkpoint=...)."
+        )
+    if not saves_checkpoints(trainable):
+        raise ValueError(
+            f"checkpoint_frequency and checkpoint_at_end need {trainable.__name__} to implement "
+            "save_checkpoint()."
         )
     return config
 

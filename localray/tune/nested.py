@@ -5,9 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+_SCALARS = frozenset({type(None), bool, int, float, str})
+
 
 def flatten(nested: Mapping[Any, Any], delimiter: str = "/") -> dict[str, Any]:
     """`{"a": {"b": 1}}` becomes `{"a/b": 1}`."""
+    if _SCALARS.issuperset(map(type, nested.values())):  # As most results are.
+        return dict(nested)
     flat = {}
     for key, value in nested.items():
         if isinstance(value, dict):
@@ -16,6 +20,12 @@ def flatten(nested: Mapping[Any, Any], delimiter: str = "/") -> dict[str, Any]:
         else:
             flat[key] = value
     return flat
+
+
+def without_config(result: Mapping[str, Any]) -> dict[str, Any]:
+    metrics = dict(result)
+    metrics.pop("config", None)
+    return metrics
 
 
 def copy_containers(value: Any) -> Any:

@@ -3,56 +3,21 @@
 from __future__ import annotations
 
 import math
-import numbers
 import os
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
 from localray.core.text import suggestion
+from localray.tune.checks import check_metric, check_mode
+from localray.tune.trainable.runners import DEFAULT_METRIC
 
-# What a trainable's result is called when it is a bare number.
-DEFAULT_METRIC = "_metric"
-
-
-def check_mode(mode: object) -> None:
-    if mode is not None and mode not in ("min", "max"):
-        raise ValueError(f"mode must be 'min' or 'max', but got {mode!r}.")
-
-
-def check_metric(metric: object) -> None:
-    if metric is not None and not isinstance(metric, str):
-        raise TypeError(f"metric must be the name of a reported value, but got {metric!r}.")
-
-
-def check_number(
-    name: str,
-    value: Any,
-    *,
-    at_least: float | None = None,
-    above: float | None = None,
-    at_most: float | None = None,
-) -> None:
-    is_real = isinstance(value, numbers.Real)
-    if not is_real or math.isnan(value):
-        raise TypeError(f"{name} must be a number, but got {value!r}.")
-    if at_least is not None and value < at_least:
-        raise ValueError(f"{name} must be at least {at_least}, but got {value!r}.")
-    if at_most is not None and value > at_most:
-        raise ValueError(f"{name} must be at most {at_most}, but got {value!r}.")
-    if above is not None and value <= above:
-        raise ValueError(f"{name} must be greater than {above}, but got {value!r}.")
-
-
-def check_count(name: str, value: Any, *, at_least: int) -> None:
-    if not isinstance(value, numbers.Integral):
-        raise TypeError(f"{name} must be an integer, but got {value!r}.")
-    check_number(name, value, at_least=at_least)
+_TEXT = (str, bytes)
 
 
 def as_float(value: Any) -> float | None:
     """The value of a number, or of a NumPy or torch scalar. None for anything else."""
-    if isinstance(value, str | bytes):
+    if value is None or isinstance(value, _TEXT):
         return None
     try:
         return float(value)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from localray.tune.config import CheckpointConfig
 from localray.tune.nested import flatten
+from localray.tune.objective import as_float
 
 
 class SavedCheckpoint(NamedTuple):
@@ -16,12 +17,8 @@ class SavedCheckpoint(NamedTuple):
 
 def score(metrics: dict[str, Any], metric: str) -> float | None:
     """The metric as a number, or None if it is missing, NaN or no number."""
-    try:
-        value = metrics[metric] if metric in metrics else flatten(metrics)[metric]
-        number = math.nan if isinstance(value, str) else float(value)
-    except (KeyError, TypeError, ValueError):
-        return None
-    return None if math.isnan(number) else number
+    number = as_float(metrics[metric] if metric in metrics else flatten(metrics).get(metric))
+    return None if number is None or math.isnan(number) else number
 
 
 def surplus(saved: list[SavedCheckpoint], config: CheckpointConfig) -> list[SavedCheckpoint]:

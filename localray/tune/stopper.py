@@ -8,18 +8,12 @@ import math
 import statistics
 import time
 import warnings
-from collections import Counter, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from localray.tune.objective import (
-    Objective,
-    as_float,
-    check_count,
-    check_mode,
-    check_number,
-    read_number,
-)
+from localray.tune.checks import check_count, check_mode, check_number
+from localray.tune.objective import Objective, as_float, read_number
 from localray.tune.saving import Rebuildable
 
 if TYPE_CHECKING:
@@ -110,17 +104,36 @@ class ThresholdStopper(_Forgetful):
         return False
 
 
+class _Tally:
+    """Counts a trial's results. Those that it repeats after a retry or a restore count once."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._iteration = 0.0
+
+    def add(self, result: Result) -> int:
+        """Returns how many earlier results no longer count, because the trial has gone back."""
+        iteration = as_float(result.get("training_iteration")) or 0.0
+        undone = 0
+        if result.get("iterations_since_restore") == 1 and iteration <= self._iteration:
+            undone = int(min(self._iteration - iteration + 1, self.count))
+        self.count += 1 - undone
+        self._iteration = iteration
+        return undone
+
+
 class MaximumIterationStopper(Stopper):
     """Stops each trial at its `max_iter`th result."""
 
     def __init__(self, max_iter: int) -> None:
         check_count("max_iter", max_iter, at_least=1)
         self._max_iter = max_iter
-        self._seen: Counter[str] = Counter()
+        self._tallies: defaultdict[str, _Tally] = defaultdict(_Tally)
 
     def __call__(self, trial_id: str, result: Result) -> bool:
-        self._seen[trial_id] += 1
-        return self._seen[trial_id] >= self._max_iter
+        tally = self._tallies[trial_id]
+        tally.add(result)
+        return tally.count >= self._max_iter
 
 
 class TimeoutStopper(Stopper):
@@ -185,17 +198,19 @@ class TrialPlateauStopper(Stopper):
         self._grace_period = grace_period
         self._threshold = metric_threshold
         self._sign = -1 if mode == "min" else 1
-        self._seen: Counter[str] = Counter()
+        self._tallies: defaultdict[str, _Tally] = defaultdict(_Tally)
         self._recent: dict[str, deque[float]] = {}
 
     def __call__(self, trial_id: str, result: Result) -> bool:
         value = read_number(result, self._metric, type(self).__name__)
         if value is None:
             return False
-        self._seen[trial_id] += 1
+        tally = self._tallies[trial_id]
         recent = self._recent.setdefault(trial_id, deque(maxlen=self._num_results))
+        for _ in range(min(tally.add(result), len(recent))):
+            recent.pop()
         recent.append(value)
-        if self._seen[trial_id] < max(self._grace_period, self._num_results):
+        if tally.count < self._grace_period or len(recent) < self._num_results:
             return False
         if self._threshold is not None and self._sign * value < self._sign * self._threshold:
             return False

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import os
-from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 from localray.tune.checkpoint import Checkpoint
 from localray.tune.config import CheckpointConfig
 from localray.tune.errors import TuneError
-from localray.tune.nested import flatten
+from localray.tune.nested import flatten, without_config
+from localray.tune.objective import as_float
 from localray.tune.resources import PlacementGroupFactory
 from localray.tune.retention import SavedCheckpoint
 from localray.tune.trainable.shelf import checkpoint_index
@@ -114,10 +114,13 @@ class Trial:
     def record(self, result: dict[str, Any]) -> None:
         """Take in a result. What is kept of the earlier ones has a constant size."""
         self.last_result = result
-        metrics = {key: value for key, value in result.items() if key != "config"}
-        for name, value in flatten(metrics).items():
-            if name not in _BOOKKEEPING and _is_number(value):
-                self._summarise(name, value)
+        for name, value in flatten(without_config(result)).items():
+            kind = type(value)
+            if kind is str or name in _BOOKKEEPING:
+                continue
+            number = value if kind is float or kind is int else _as_number(value)
+            if number is not None:
+                self._summarise(name, number)
 
     def add_checkpoint(self, saved: SavedCheckpoint) -> None:
         self.saved_checkpoints.append(saved)
@@ -154,8 +157,10 @@ class Trial:
         summary["last"] = value
         if not math.isnan(value):
             count = summary["count"] = summary["count"] + 1
-            summary["min"] = min(summary["min"], value)
-            summary["max"] = max(summary["max"], value)
+            if value < summary["min"]:
+                summary["min"] = value
+            elif value > summary["max"]:
+                summary["max"] = value
             summary["avg"] = (summary["avg"] * (count - 1) + value) / count
 
     def _storage(self) -> StorageContext:
@@ -167,6 +172,6 @@ class Trial:
         return self.trial_name
 
 
-def _is_number(value: object) -> bool:
-    kind = type(value)  # Asking the abstract class is slow, and this runs for every key.
-    return kind is float or kind is int or (kind is not str and isinstance(value, Real))
+def _as_number(value: Any) -> float | None:
+    """A tensor or an array without dimensions counts, as `loss` often is one."""
+    return as_float(value) if getattr(value, "ndim", 0) == 0 else None

@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from localray.core.text import suggestion
 from localray.tune.analysis.experiment_analysis import ExperimentAnalysis
 from localray.tune.callback import Callback
 from localray.tune.config import (
@@ -25,6 +26,14 @@ from localray.tune.storage.reading import snapshot_names
 from localray.tune.trainable.wrappers import with_resources
 from localray.tune.trial import Trial
 
+_USE_STORAGE_PATH = "To choose where results go, pass storage_path, which may be a URI."
+_UNSUPPORTED = {
+    "local_dir": _USE_STORAGE_PATH,
+    "storage_filesystem": _USE_STORAGE_PATH,
+    "sync_config": _USE_STORAGE_PATH,
+    "export_formats": "Write the exported model into a checkpoint.",
+    "chdir_to_trial_dir": "To keep the driver's directory, set RAY_CHDIR_TO_TRIAL_DIR=0.",
+}
 _RESUME_SUFFIXES = {
     "": ResumeConfig(),
     "ERRORED": ResumeConfig(errored=ResumeType.RESUME),
@@ -74,31 +83,25 @@ def run(
     `resume=True` goes on with the experiment called `name`, and `resume="AUTO"` does if there is
     one. `restore` is a checkpoint for every trial to start from.
     """
-    if given := [key for key, value in unsupported.items() if value is not None]:
-        raise TypeError(
-            f"tune.run() does not support {given[0]!r}. To choose where results go, pass "
-            "storage_path, which may be a URI."
-        )
+    _refuse(unsupported)
     if isinstance(run_or_experiment, list | tuple):
         raise TypeError("tune.run() takes one experiment. Call it once for each.")
-    experiment = run_or_experiment
-    if not isinstance(experiment, Experiment):
-        experiment = Experiment(
-            name,
-            run_or_experiment,
-            stop=stop,
-            time_budget_s=time_budget_s,
-            config=config,
-            resources_per_trial=resources_per_trial,
-            num_samples=num_samples,
-            storage_path=storage_path,
-            checkpoint_config=checkpoint_config,
-            trial_name_creator=trial_name_creator,
-            trial_dirname_creator=trial_dirname_creator,
-            log_to_file=log_to_file,
-            max_failures=max_failures,
-            restore=restore,
-        )
+    experiment = _as_experiment(
+        run_or_experiment,
+        name=name,
+        stop=stop,
+        time_budget_s=time_budget_s,
+        config=config,
+        resources_per_trial=resources_per_trial,
+        num_samples=num_samples,
+        storage_path=storage_path,
+        checkpoint_config=checkpoint_config,
+        trial_name_creator=trial_name_creator,
+        trial_dirname_creator=trial_dirname_creator,
+        log_to_file=log_to_file,
+        max_failures=max_failures,
+        restore=restore,
+    )
     checkpoints = _with_older_arguments(
         experiment.checkpoint_config,
         keep_checkpoints_num,
@@ -144,6 +147,25 @@ def run(
         cause = next((trial.error for trial in incomplete if trial.error), None)
         raise TuneError("Trials did not complete", incomplete) from cause
     return analysis
+
+
+def _refuse(arguments: dict[str, Any]) -> None:
+    for name, value in arguments.items():
+        if name not in _UNSUPPORTED:
+            remedy = suggestion(name, run.__kwdefaults__ or ())
+            raise TypeError(f"tune.run() has no argument {name!r}. {remedy}")
+        if value is not None:
+            raise TypeError(f"tune.run() does not support {name!r}. {_UNSUPPORTED[name]}")
+
+
+def _as_experiment(given: Any, **settings: Any) -> Experiment:
+    if not isinstance(given, Experiment):
+        return Experiment(run=given, **settings)
+    defaults = run.__kwdefaults__ or {}
+    for name, value in settings.items():
+        if value != defaults[name]:
+            raise TypeError(f"Give {name} to the Experiment, which tune.run() does not change.")
+    return given
 
 
 def _with_older_arguments(

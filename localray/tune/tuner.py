@@ -8,7 +8,8 @@ from typing import Any
 from localray.tune import files
 from localray.tune.analysis.experiment_analysis import ExperimentAnalysis
 from localray.tune.analysis.result_grid import ResultGrid
-from localray.tune.config import ResumeConfig, ResumeType, RunConfig, TuneConfig, check_type
+from localray.tune.checks import check_type
+from localray.tune.config import ResumeConfig, ResumeType, RunConfig, TuneConfig
 from localray.tune.execution.running import Run
 from localray.tune.storage.reading import read_experiment, snapshot_names
 from localray.tune.storage.settings import SavedSettings

@@ -86,7 +86,9 @@ def test_no_kill_loses_a_result_or_a_checkpoint_or_counts_a_trial_twice(runtime,
     assert [trial.status for trial in trials] == ["TERMINATED"] * TRIALS
     assert [trial.metric_analysis["step"]["count"] for trial in trials] == [STEPS] * TRIALS
     for result in tune.ResultGrid(tune.ExperimentAnalysis(tmp_path / "exp")):
-        assert set(result.metrics_dataframe["step"]) == set(range(1, STEPS + 1))
+        rows = result.metrics_dataframe
+        assert set(rows["step"]) == set(range(1, STEPS + 1))
+        assert not rows.duplicated(["step", "pid"]).any(), "a row is repeated, but not its work"
 
 
 INTERRUPTED = """

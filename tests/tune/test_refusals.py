@@ -28,6 +28,10 @@ from tests.tune.trainables import count_up
         (lambda: tune.run(count_up, checkpoint_freq=1), "class trainables"),
         (lambda: tune.run(count_up, callbacks=[print]), "Callback"),
         (lambda: tune.run(count_up, local_dir="out"), "storage_path"),
+        (lambda: tune.run(count_up, num_sample=None), "Did you mean 'num_samples'"),
+        (lambda: tune.run(tune.Experiment("e", count_up), num_samples=3), "Give num_samples to"),
+        (lambda: tune.run(tune.Trainable, checkpoint_at_end=True), "implement save_checkpoint"),
+        (lambda: tune.RunConfig(verbose="quiet"), "verbose"),
         (lambda: tune.run(count_up, resume=True), "name"),
         (lambda: tune.report(0.5), "dict of metrics"),
         (lambda: tune.report({}, checkpoint="dir"), "from_directory"),
@@ -43,6 +47,18 @@ def test_bad_settings_are_refused_without_starting_anything(make, message):
 def test_a_missing_metric_ends_the_run_at_the_first_result(fit):
     with pytest.raises(ValueError, match=r"metric 'scoer'.*score"):
         fit(count_up, num_samples=-1, metric="scoer", mode="max")
+
+
+def test_a_trial_that_reports_nothing_is_pointed_out(fit):
+    with pytest.warns(UserWarning, match="without reporting 'score'"):
+        fit(lambda config: None, metric="score", mode="max")
+
+
+def test_a_checkpoint_without_the_metric_that_ranks_it_is_pointed_out(fit):
+    keep = tune.CheckpointConfig(num_to_keep=1, checkpoint_score_attribute="scoer")
+
+    with pytest.warns(UserWarning, match="came without 'scoer'"):
+        fit(count_up, checkpoint_config=keep)
 
 
 def test_a_trainable_that_cannot_be_pickled_is_named_with_the_cause(fit):

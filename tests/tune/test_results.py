@@ -77,3 +77,23 @@ def test_only_frames_need_pandas_and_they_say_how_to_get_it(fit, monkeypatch):
     assert results.get_best_result("a", "max").metrics["a"] == 1
     with pytest.raises(ImportError, match="pip install pandas"):
         results.get_dataframe()
+
+
+def test_an_array_without_dimensions_is_ranked_as_a_number(fit):
+    def train(config):
+        import numpy
+
+        return {"loss": numpy.array(config["x"])}
+
+    results = fit(train, {"x": tune.grid_search([2.0, 1.0])}, metric="loss", mode="min")
+
+    assert results.get_best_result().config == {"x": 1.0}
+
+
+def test_classes_are_found_where_tutorials_import_them():
+    from localray.train import Result
+    from localray.tune.analysis import ExperimentAnalysis
+    from localray.tune.trainable import Trainable
+
+    assert (Result, ExperimentAnalysis) == (tune.Result, tune.ExperimentAnalysis)
+    assert Trainable is tune.Trainable

@@ -3,6 +3,7 @@ import math
 
 import pytest
 
+from localray import tune
 from localray.tune import stopper as stoppers
 from localray.tune.stopper import (
     CombinedStopper,
@@ -56,6 +57,34 @@ def test_iterations_are_counted_for_each_trial():
 )
 def test_a_trial_is_stopped_on_its_plateau(options, losses, expected):
     assert stops_at(TrialPlateauStopper("loss", **options), losses) == expected
+
+
+def test_repeated_results_are_no_plateau():
+    stopper = TrialPlateauStopper("loss", num_results=2, grace_period=0)
+    first = {"loss": 1, "training_iteration": 1, "iterations_since_restore": 1}
+
+    assert [stopper("a", first), stopper("a", first)] == [False, False]
+    assert stopper("a", {"loss": 1, "training_iteration": 2, "iterations_since_restore": 2})
+
+
+@pytest.mark.parametrize("how", ["retry", "restore"])
+def test_a_trial_that_starts_over_still_gets_all_its_iterations(fit, tmp_path, how):
+    trap = tmp_path / "trap"
+    trap.touch()
+
+    def train(config):
+        for step in range(1, 10):
+            if step == 4 and trap.exists():
+                trap.unlink()
+                raise ValueError("trapped")
+            tune.report({"step": step})
+
+    failures = tune.FailureConfig(max_failures=int(how == "retry"))
+    (result,) = fit(train, stop=MaximumIterationStopper(5), failure_config=failures)
+    if how == "restore":
+        (result,) = tune.Tuner.restore(tmp_path / "exp", train, resume_errored=True).fit()
+
+    assert list(result.metrics_dataframe["step"]) == [1, 2, 3, 1, 2, 3, 4, 5]
 
 
 @pytest.mark.parametrize(("patience", "expected"), [(0, 5), (3, 7)])

@@ -67,6 +67,16 @@ def test_a_task_larger_than_the_trials_bundles_fails_instead_of_hanging(fit):
     assert "bundle" in str(fit(parent).errors[0])
 
 
+@pytest.mark.init(num_cpus=2, num_gpus=1)
+def test_a_task_that_needs_the_trials_own_gpu_fails_instead_of_hanging(fit):
+    def parent(config):
+        ray.get(ray.remote(num_gpus=1)(lambda: 42).remote())
+
+    (error,) = fit(tune.with_resources(parent, {"cpu": 1, "gpu": 1})).errors
+
+    assert "Add a bundle" in str(error)
+
+
 def test_a_trial_that_no_node_can_hold_is_named_at_once(fit):
     with pytest.raises(tune.TuneError, match=r"count_up_\w+ can never start.*'GPU': 1"):
         fit(tune.with_resources(count_up, {"gpu": 1}))

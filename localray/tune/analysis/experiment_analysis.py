@@ -12,11 +12,11 @@ from localray.tune import files
 from localray.tune.analysis.frames import to_frame
 from localray.tune.analysis.result import best_checkpoint, checkpoints_of
 from localray.tune.checkpoint import Checkpoint
-from localray.tune.config import check_mode
+from localray.tune.checks import check_mode
 from localray.tune.nested import flatten
-from localray.tune.objective import DEFAULT_METRIC
 from localray.tune.retention import score
 from localray.tune.storage.reading import read_experiment, read_results
+from localray.tune.trainable.runners import DEFAULT_METRIC
 from localray.tune.trial import Trial
 
 _logger = logging.getLogger("localray.tune")
@@ -35,7 +35,7 @@ class ExperimentAnalysis:
         default_metric: str | None = None,
         default_mode: str | None = None,
     ) -> None:
-        check_mode("default_mode", default_mode)
+        check_mode(default_mode, "default_mode")
         path = files.resolve(experiment_checkpoint_path)
         if os.path.basename(path).startswith("experiment_state") and path.endswith(".json"):
             path = os.path.dirname(path)
@@ -94,7 +94,7 @@ class ExperimentAnalysis:
 
     def dataframe(self, metric: str | None = None, mode: str | None = None) -> Any:
         """A row for each trial that has a result: its last, or its best by `metric` and `mode`."""
-        check_mode("mode", mode)
+        check_mode(mode)
         if mode and not metric:
             raise ValueError("A mode needs a metric to go with it.")
         rows = []
@@ -174,7 +174,7 @@ class ExperimentAnalysis:
         return max(merits, key=merits.__getitem__)
 
     def _goal(self, metric: str | None, mode: str | None) -> tuple[str, str]:
-        check_mode("mode", mode)
+        check_mode(mode)
         metric, mode = metric or self.default_metric, mode or self.default_mode
         if not metric or not mode:
             raise ValueError(

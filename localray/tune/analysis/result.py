@@ -8,7 +8,7 @@ from typing import Any
 from localray.tune import files
 from localray.tune.analysis.frames import to_frame
 from localray.tune.checkpoint import Checkpoint
-from localray.tune.config import check_mode
+from localray.tune.checks import check_mode
 from localray.tune.errors import TuneError
 from localray.tune.nested import flatten
 from localray.tune.retention import score
@@ -74,7 +74,7 @@ class Result:
         return self._frame
 
     def get_best_checkpoint(self, metric: str, mode: str) -> Checkpoint:
-        check_mode("mode", mode or "")
+        check_mode(mode or "")
         if not self.best_checkpoints:
             raise RuntimeError(f"The trial in {self.path} has no checkpoint.")
         if best := best_checkpoint(self.best_checkpoints, metric, mode):

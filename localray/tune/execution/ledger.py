@@ -8,9 +8,10 @@ from typing import Any
 
 from localray.tune import codec, retention
 from localray.tune.config import ResumeConfig, ResumeType
+from localray.tune.nested import without_config
 from localray.tune.placeholders import Placeholders
 from localray.tune.retention import SavedCheckpoint
-from localray.tune.storage.records import Encoder, Json, without_config
+from localray.tune.storage.records import Encoder, Json
 from localray.tune.storage.writing import ExperimentWriter
 from localray.tune.trial import Trial
 

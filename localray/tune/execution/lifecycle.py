@@ -10,6 +10,7 @@ This is also the view of the experiment that its scheduler gets.
 from __future__ import annotations
 
 import time
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -77,6 +78,11 @@ class Lifecycle:
             self._fail(trial, error)
         else:
             if report is None:
+                if self._objective and not trial.last_result:
+                    _warn(
+                        f"A trial ended without reporting {self._objective.metric!r}, or anything "
+                        "else. Call tune.report() in it, or return a dict of metrics."
+                    )
                 self._complete(trial)
             else:
                 self._take_report(trial, report)
@@ -206,6 +212,17 @@ class Lifecycle:
 
     def _keep_checkpoint(self, trial: Trial, name: str) -> None:
         self._saved_now = trial
+        metric = trial.checkpoint_config.checkpoint_score_attribute
+        if metric and metric not in flatten(trial.last_result):
+            _warn(
+                f"A checkpoint came without {metric!r}, the checkpoint_score_attribute, so it "
+                "ranks last and may be deleted. Report that metric with each checkpoint."
+            )
         self._ledger.add_checkpoint(trial, name, trial.last_result)
         self._hooks.post("on_trial_save", trial=trial)
         self._hooks.post("on_checkpoint", trial=trial, checkpoint=trial.checkpoint)
+
+
+def _warn(message: str) -> None:
+    """The message names no trial, so that Python shows it once."""
+    warnings.warn(message, stacklevel=1)

@@ -19,7 +19,7 @@ from localray.tune.config import ResumeConfig, RunConfig, TuneConfig
 from localray.tune.errors import TuneError, is_disk_full
 from localray.tune.execution.tune_controller import TuneController
 from localray.tune.experiment import Experiment
-from localray.tune.logger import default_loggers
+from localray.tune.logger.callbacks import default_loggers
 from localray.tune.placeholders import Placeholders
 from localray.tune.progress import ProgressCallback
 from localray.tune.schedulers.base import as_scheduler

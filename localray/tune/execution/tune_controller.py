@@ -189,6 +189,9 @@ class TuneController:
     def _choose(self) -> Trial | None:
         while self._scheduler.needs_population and self._create_trial():
             pass
+        statuses = {trial.status for trial in self._ledger.live}
+        if Trial.PAUSED in statuses and Trial.PENDING not in statuses:
+            self._create_trial()  # A pause gives way to new trials, so offer the scheduler one.
         trial = self._choose_or_create()
         if trial is None and self._ledger.live and not self._pool.busy:
             self._scheduler.on_stall(self._lifecycle)

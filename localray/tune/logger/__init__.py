@@ -6,6 +6,5 @@ from localray.tune.logger.callbacks import (
     LoggerCallback,
     TBXLoggerCallback,
 )
-from localray.tune.logger.callbacks import default_loggers as default_loggers
 
 __all__ = ["CSVLoggerCallback", "JsonLoggerCallback", "LoggerCallback", "TBXLoggerCallback"]

@@ -14,7 +14,7 @@ from localray.tune.callback import Callback
 from localray.tune.logger import events
 from localray.tune.logger.appending import append, drop_torn_line
 from localray.tune.logger.text import to_cell, to_json
-from localray.tune.nested import flatten
+from localray.tune.nested import flatten, without_config
 from localray.tune.objective import as_float
 from localray.tune.saving import Rebuildable
 
@@ -71,10 +71,6 @@ class LoggerCallback(Callback, Rebuildable):
         self.log_trial_end(trial, failed=True)
 
 
-def _flat_metrics(result: Result) -> Result:
-    return flatten({key: value for key, value in result.items() if key != "config"})
-
-
 class JsonLoggerCallback(LoggerCallback):
     """Writes the config to params.json, and each result as a line of result.json."""
 
@@ -94,7 +90,7 @@ class CSVLoggerCallback(LoggerCallback):
 
     def log_trial_result(self, iteration: int, trial: Trial, result: Result) -> None:
         path = f"{trial.local_path}/progress.csv"
-        flat = _flat_metrics(result)
+        flat = flatten(without_config(result))
         header = ""
         if trial.trial_id not in self._columns:
             names = self._stored_columns(path, flat)
@@ -132,7 +128,7 @@ class TBXLoggerCallback(LoggerCallback):
     def log_trial_result(self, iteration: int, trial: Trial, result: Result) -> None:
         now = time.time()
         values = {}
-        for name, value in _flat_metrics(result).items():
+        for name, value in flatten(without_config(result)).items():
             number = None if name in self._NOT_PLOTTED else as_float(value)
             if number is not None and not math.isnan(number):
                 values[f"ray/tune/{name}"] = number

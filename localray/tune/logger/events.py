@@ -75,8 +75,13 @@ def _varint(number: int) -> bytes:
 
 
 def _frame(event: bytes) -> bytes:
-    length = struct.pack("<Q", len(event))
-    return length + _checksum(length) + event + _checksum(event)
+    return _frame_header(len(event)) + event + _checksum(event)
+
+
+@functools.lru_cache(maxsize=256)
+def _frame_header(size: int) -> bytes:
+    length = struct.pack("<Q", size)
+    return length + _checksum(length)
 
 
 def _checksum(data: bytes) -> bytes:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from localray.core.text import suggestion
-from localray.tune.objective import Objective, as_float, check_metric, check_mode, read_number
+from localray.tune.checks import check_metric, check_mode
+from localray.tune.objective import Objective, as_float, read_number
 from localray.tune.saving import Rebuildable
 
 if TYPE_CHECKING:

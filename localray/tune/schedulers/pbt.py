@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from localray.tune.checks import check_number
 from localray.tune.logger.text import to_json
-from localray.tune.objective import check_number
 from localray.tune.schedulers.base import ComparingScheduler, History, Result, TrialControl
 from localray.tune.schedulers.mutation import Mutator
 from localray.tune.search import space

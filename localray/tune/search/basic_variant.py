@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from localray.tune.objective import check_count
+from localray.tune.checks import check_count
 from localray.tune.search import space
 from localray.tune.search.sample import seed_from
 from localray.tune.search.source import SearchAlgorithm, Suggestion, sample_count

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from typing import Any, Literal
 
-from localray.tune.objective import check_number
+from localray.tune.checks import check_number
 from localray.tune.saving import Rebuildable
 
 __all__ = [

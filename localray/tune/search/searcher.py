@@ -10,7 +10,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from localray.tune.objective import check_metric, check_mode
+from localray.tune.checks import check_metric, check_mode
 from localray.tune.saving import Rebuildable
 from localray.tune.search.space import Config, flatten
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from localray.core.text import suggestion
-from localray.tune.objective import check_count
+from localray.tune.checks import check_count
 from localray.tune.saving import Rebuildable
 from localray.tune.search import space
 from localray.tune.search.searcher import Result, Searcher

@@ -6,11 +6,13 @@ import math
 import statistics
 from typing import Any
 
-from localray.tune.objective import DEFAULT_METRIC, as_float, check_count
+from localray.tune.checks import check_count
+from localray.tune.objective import as_float
 from localray.tune.saving import decode, encode
 from localray.tune.search import space
 from localray.tune.search.searcher import Result, Searcher
 from localray.tune.search.space import Config
+from localray.tune.trainable.runners import DEFAULT_METRIC
 
 TRIAL_INDEX = "__trial_index__"
 

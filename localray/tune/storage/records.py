@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 from typing import Any
 
 from localray.tune import codec
 from localray.tune.config import CheckpointConfig
 from localray.tune.errors import TuneError
+from localray.tune.nested import without_config
 from localray.tune.placeholders import Placeholders
 from localray.tune.resources import PlacementGroupFactory
 from localray.tune.retention import SavedCheckpoint
@@ -60,10 +60,6 @@ _FIELDS = (
 _STATUSES = (Trial.PENDING, Trial.RUNNING, Trial.PAUSED, Trial.TERMINATED, Trial.ERROR)
 
 
-def without_config(result: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in result.items() if key != "config"}
-
-
 class Encoder:
     def __init__(self, placeholders: Placeholders) -> None:
         self._placeholders = placeholders
@@ -78,7 +74,7 @@ class Encoder:
             case "placement_group_factory":
                 return value and value.to_json()
             case "checkpoint_config":
-                return dataclasses.asdict(value)
+                return vars(value)
             case "last_result":
                 return without_config(value)
             case "saved_checkpoints":

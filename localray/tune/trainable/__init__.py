@@ -1,1 +1,5 @@
 """What runs in the process of a trial. Every trial imports this, so it stays light."""
+
+from localray.tune.trainable.base import Trainable
+
+__all__ = ["Trainable"]
