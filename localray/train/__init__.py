@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from localray.core.lazy import lazy_attribute
 from localray.tune.checkpoint import Checkpoint
 from localray.tune.config import CheckpointConfig, FailureConfig, RunConfig
 from localray.tune.trainable.session import get_checkpoint, get_context, report
@@ -12,7 +11,11 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):  # Trials import this package, and have no use for the analysis.
-        return lazy_attribute(__name__, name, {"localray.tune.analysis.result": "Result"}, "")
+        if name == "Result":
+            from localray.tune import Result
+
+            return Result
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 __all__ = [

@@ -185,15 +185,15 @@ def test_a_metric_that_the_scheduler_misses_ends_the_run_at_the_first_result(fit
         fit(count_up, scheduler=ASHAScheduler(metric="scor", mode="max"), num_samples=1000)
 
 
-def test_a_paused_trial_gives_way_to_those_that_have_not_started(fit):
+def test_a_paused_trial_gives_way_to_new_trials_and_then_takes_turns(fit):
     order = []
 
-    class PauseOnce(FIFOScheduler):
+    class Pausing(FIFOScheduler):
         def on_trial_result(self, tune_controller, trial, result):
             order.append((trial.config["x"], result["step"]))
-            return self.PAUSE if result["step"] == 1 else self.CONTINUE
+            return self.PAUSE
 
-    space = {"x": tune.grid_search([1, 2, 3]), "steps": 2}
-    fit(count_up, space, scheduler=PauseOnce(), max_concurrent_trials=1)
+    space = {"x": tune.grid_search([1, 2]), "steps": 3}
+    fit(count_up, space, scheduler=Pausing(), max_concurrent_trials=1)
 
-    assert order == [(1, 1), (2, 1), (3, 1), (1, 2), (2, 2), (3, 2)]
+    assert order == [(1, 1), (2, 1), (1, 2), (2, 2), (1, 3), (2, 3)]

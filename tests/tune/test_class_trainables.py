@@ -105,3 +105,21 @@ def test_a_class_can_be_driven_by_hand(tmp_path):
     second.restore(first.save(tmp_path))
 
     assert second.train() == {"training_iteration": 2, "count": 2, "start": 1, "seen_iteration": 1}
+
+
+def test_timesteps_and_episodes_are_added_up_across_a_retry(fit):
+    class Agent(Counter):
+        def step(self):
+            if (self.count, self.start) == (2, 0):
+                raise ValueError("once")
+            return {**super().step(), "timesteps_this_iter": 10, "episodes_this_iter": 2}
+
+    (result,) = fit(
+        Agent,
+        stop={"timesteps_total": 30, "count": 9},
+        checkpoint_config=tune.CheckpointConfig(checkpoint_frequency=1),
+        failure_config=tune.FailureConfig(max_failures=1),
+    )
+
+    names = "timesteps_total", "episodes_total", "timesteps_since_restore"
+    assert [result.metrics[name] for name in names] == [30, 6, 10]

@@ -10,7 +10,7 @@ from localray.tune.checkpoint import Checkpoint
 from localray.tune.experiment import Experiment
 from localray.tune.trainable.registry import look_up
 from localray.tune.trainable.session import TuneContext
-from localray.tune.trainable.worker import Assignment
+from localray.tune.trainable.worker import TOTALS, Assignment
 from localray.tune.trial import Trial
 
 
@@ -59,8 +59,7 @@ class Launcher:
             trial.config,
             trial.path,
             checkpoint=trial.checkpoint or first,
-            iterations_done=progress.get("training_iteration", 0),
-            seconds_done=progress.get("time_total_s", 0.0),
+            totals={name: progress[name] for name in TOTALS if name in progress},
             next_checkpoint_index=trial.next_checkpoint_index,
             checkpoint_frequency=trial.checkpoint_config.checkpoint_frequency or 0,
             chdir=os.environ.get("RAY_CHDIR_TO_TRIAL_DIR") != "0",

@@ -90,13 +90,14 @@ class TrialScheduler(Rebuildable):
 
     def choose_trial_to_run(self, tune_controller: TrialControl) -> Trial | None:
         """A pending or paused trial to start, now that there is room."""
-        paused = None
+        paused = []
         for trial in tune_controller.get_live_trials():
             if trial.status == "PENDING":
                 return trial
-            if paused is None and trial.status == "PAUSED":
-                paused = trial
-        return paused
+            if trial.status == "PAUSED":
+                paused.append(trial)
+        # The one that has had the least, so that paused trials take turns.
+        return min(paused, key=lambda t: t.last_result.get("training_iteration", 0), default=None)
 
     def on_stall(self, tune_controller: TrialControl) -> None:
         """Nothing runs and no new trial is coming: stop waiting for one."""

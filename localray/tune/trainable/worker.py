@@ -6,6 +6,7 @@ import contextlib
 import os
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TextIO
 
@@ -18,6 +19,9 @@ from localray.tune.trainable.base import Trainable
 from localray.tune.trainable.runners import ClassRunner, FunctionRunner, Report
 from localray.tune.trainable.shelf import Shelf
 
+# The keys of a result that go on counting from a checkpoint.
+TOTALS = ("training_iteration", "time_total_s", "timesteps_total", "episodes_total")
+
 
 class Assignment(NamedTuple):
     """Driver to worker: the trial to run, and where it left off."""
@@ -26,8 +30,7 @@ class Assignment(NamedTuple):
     config: dict[str, Any]
     path: str  # The trial's directory in storage.
     checkpoint: Checkpoint | None
-    iterations_done: int  # As of that checkpoint, like `seconds_done`.
-    seconds_done: float
+    totals: dict[str, float]  # Those of `TOTALS` that the checkpoint's result had.
     next_checkpoint_index: int
     checkpoint_frequency: int
     chdir: bool
@@ -52,6 +55,7 @@ class TrialWorker:
         """Set the trial up, and take its first step."""
         self._assignment = assignment
         self._steps, self._seconds = 0, 0.0
+        self._counts: Counter[str] = Counter()
         self._enter_directory()
         with self._explaining_missing_files():
             self._runner = self._set_up(trainable)
@@ -129,17 +133,26 @@ class TrialWorker:
         self._steps += 1
         self._seconds += seconds
         assignment, metrics = self._assignment, report.metrics
+        before = assignment.totals
         metrics.setdefault("timestamp", int(time.time()))
         metrics["checkpoint_dir_name"] = report.checkpoint
         metrics.setdefault("done", False)
-        metrics.setdefault("training_iteration", assignment.iterations_done + self._steps)
+        metrics.setdefault("training_iteration", before.get("training_iteration", 0) + self._steps)
         metrics["trial_id"] = assignment.context.trial_id
         metrics["date"] = time.strftime("%Y-%m-%d_%H-%M-%S")
         metrics.setdefault("time_this_iter_s", seconds)
-        metrics.setdefault("time_total_s", assignment.seconds_done + self._seconds)
+        metrics.setdefault("time_total_s", before.get("time_total_s", 0) + self._seconds)
         metrics.update(self._host)
         metrics["time_since_restore"] = self._seconds
         metrics["iterations_since_restore"] = self._steps
+        for unit in ("timesteps", "episodes"):
+            if (count := metrics.get(f"{unit}_this_iter")) is not None:
+                self._counts[unit] += count
+            if unit in self._counts:
+                total = f"{unit}_total"
+                metrics.setdefault(total, before.get(total, 0) + self._counts[unit])
+        if "timesteps" in self._counts:
+            metrics["timesteps_since_restore"] = self._counts["timesteps"]
 
     @contextlib.contextmanager
     def _explaining_missing_files(self) -> Iterator[None]:
