@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import json
-import re
 from typing import Any
 
 from localray.core.text import printable
-
-_HARMLESS = re.compile(r"\w[\w.=-]*", re.ASCII).fullmatch
 
 
 def _simplified(value: Any) -> Any:
@@ -43,13 +40,7 @@ def to_cell(value: Any) -> str:
         return repr(value)
     if value is None:
         return ""
-    return _text_cell(str(value))
-
-
-def _text_cell(text: str) -> str:
-    if _HARMLESS(text):  # As are the ids, names and dates in every result.
-        return text
-    text = printable(text)
+    text = printable(str(value))
     if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")):
         try:
             float(text)
