@@ -15,6 +15,7 @@ EXAMPLES = [
     pytest.param(source, id=f"{page.name}-{number}")
     for page in PAGES
     for number, source in enumerate(re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text()), 1)
+    if "def test_" not in source  # Those are run with the plugin's tests.
 ]
 
 

@@ -39,6 +39,17 @@ def test_fresh_workers_start_warm_and_draw_different_numbers(runtime):
     assert len({number for _, number, _, _ in results}) == 6
 
 
+def test_tasks_that_import_pytest_start_warm(runtime):
+    def check():
+        was_warm = "_pytest.assertion.rewrite" in sys.modules
+        import _pytest.assertion.rewrite  # noqa: F401  As a rewritten `assert` does.
+
+        return (was_warm,)
+
+    assert not ray.get(fresh_task(check).remote())[0]
+    assert warm_up(fresh_task(check))
+
+
 def test_a_warm_worker_gets_its_variables_once(monkeypatch):
     monkeypatch.setenv("TRAIL", "a")
     ray.init(num_cpus=1, runtime_env={"env_vars": {"TRAIL": "${TRAIL}b"}})

@@ -20,6 +20,11 @@ OBJECT_ID_SIZE = 28
 _Id = TypeVar("_Id", bound="BaseID")
 
 
+def creation_task_id(actor: bytes) -> bytes:
+    """The id of the task that runs an actor's constructor."""
+    return b"\xff" * (TASK_ID_SIZE - ACTOR_ID_SIZE) + actor
+
+
 def check_id(kind: str, binary: bytes, size: int) -> None:
     if not isinstance(binary, bytes):
         raise TypeError(f"{kind} takes bytes, not {type(binary).__name__}. For text, use from_hex.")

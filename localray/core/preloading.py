@@ -10,6 +10,7 @@ from localray.core import system
 # Slow to import, and safe to fork once imported.
 FORK_SAFE = frozenset(
     {"asyncio", "joblib", "localray", "numpy", "pandas", "pyarrow", "scipy", "sklearn", "torch"}
+    | {"pytest", "_pytest"}  # For tasks that are defined in test files.
 )
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from localray.client import errors
 from localray.client.client import Client
 from localray.core.clock import now
-from localray.core.ids import ACTOR_ID_SIZE, TASK_ID_SIZE
+from localray.core.ids import creation_task_id
 from localray.exceptions import AsyncioActorExit
 from localray.rpc import messages as m
 from localray.rpc.values import Failure
@@ -102,8 +102,7 @@ class ActorServer:
         spec, context = self._spec, self._context
         name = f"{spec.class_name}.__init__"
         self._label.set(spec.class_name)
-        task = b"\xff" * (TASK_ID_SIZE - ACTOR_ID_SIZE) + spec.id
-        context.main_call = m.Call(task, "__init__", spec.args)
+        context.main_call = m.Call(creation_task_id(spec.id), "__init__", spec.args)
         failed = [value for value in self._order.inputs if isinstance(value, Failure)]
         failure = errors.input_failed(name, failed[0]) if failed else None
         try:

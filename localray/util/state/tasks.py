@@ -6,7 +6,7 @@ import msgspec
 
 from localray.client import errors
 from localray.core import resources
-from localray.core.ids import ACTOR_ID_SIZE, JOB_ID_SIZE, TASK_ID_SIZE
+from localray.core.ids import JOB_ID_SIZE, creation_task_id
 from localray.rpc.messages import Inspect, ListTasks
 from localray.rpc.specs import TaskRecord
 from localray.rpc.values import INPUT_FAILED, Failure
@@ -14,7 +14,6 @@ from localray.util.state.query import Row
 from localray.util.state.source import Ask
 from localray.util.state.tables import death_of
 
-_CREATION = "ff" * (TASK_ID_SIZE - ACTOR_ID_SIZE)  # Before the actor's id, as its worker has it.
 _ERROR_TYPES = {
     INPUT_FAILED: "TASK_EXECUTION_EXCEPTION",
     "ActorDiedError": "ACTOR_DIED",
@@ -84,7 +83,7 @@ def _creation(actor: Row) -> Row:
         failure = failure.cause
     name = f"{actor['class_name']}.__init__"
     return {
-        "task_id": _CREATION + actor["actor_id"],
+        "task_id": creation_task_id(bytes.fromhex(actor["actor_id"])).hex(),
         "attempt_number": 0,
         "name": name,
         "func_or_class_name": name,
