@@ -178,6 +178,14 @@ def test_a_short_freeze_loses_nothing(cluster):
     assert get(value)[0] == 3
 
 
+def test_shutting_down_delivers_the_output_of_a_frozen_node(cluster, capfd):
+    (node,) = start(cluster, {})
+    get(ray.remote(lambda: print("unfinished line", end="")).remote())
+    node.freeze()
+    cluster.shutdown()
+    assert "unfinished line" in capfd.readouterr().out
+
+
 def test_a_pause_of_the_whole_machine_is_forgiven(cluster):
     (node,) = start(cluster, {}, **WATCHFUL)
     control = psutil.Process(cluster.head_node.pid).parent()

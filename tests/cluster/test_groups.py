@@ -78,6 +78,13 @@ def test_bundles_find_the_only_arrangement_that_suits_their_labels(cluster):
     assert nodes_of(group) == [b.node_id, a.node_id]
 
 
+@pytest.mark.parametrize("strategy", ["PACK", "SPREAD"])
+def test_a_group_is_placed_though_the_obvious_first_choice_is_wrong(cluster, strategy):
+    large, small = start(cluster, {"num_cpus": 4}, {"num_cpus": 3})
+    group = reserved([{"CPU": 3}, {"CPU": 2}, {"CPU": 2}], strategy)
+    assert nodes_of(group) == [small.node_id, large.node_id, large.node_id]
+
+
 def test_groups_that_compete_are_reserved_whole_and_in_order(runtime):
     groups = [placement_group([CPU, CPU]) for _ in range(3)]
     for turn, group in enumerate(groups):
