@@ -66,7 +66,7 @@ class Objects:
         return entry
 
     def create(self, id: bytes) -> Entry:
-        """The entry for a new actor. Call `mark_published` once control has been told of it."""
+        """The entry for a new actor. Creating it is what makes this process its holder."""
         return self._hold_new(id, None)
 
     def mark_published(self) -> None:
@@ -137,10 +137,13 @@ class Objects:
         entry.value = value
         if entry.hold is not None and not entry.borrowed:
             self._client.control.send(m.Resolve(entry.id, value))
-        if watchers := entry.watchers:
-            entry.watchers = []
-            for watcher in watchers[:]:  # A waiter that gives up removes itself.
-                watcher(entry)
+        if entry.watchers:
+            self.tell_watchers(entry)
+
+    def tell_watchers(self, entry: Entry) -> None:
+        watchers, entry.watchers = entry.watchers, []
+        for watcher in watchers[:]:  # A waiter that gives up removes itself.
+            watcher(entry)
 
     def fetch(self, entries: Iterable[Entry], then: Callable[[], object] | None = None) -> None:
         """Ask control for the values of borrowed entries. `then` follows those that are ready."""
