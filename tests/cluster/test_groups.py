@@ -244,6 +244,13 @@ def test_no_task_starts_in_a_group_after_its_removal(runtime, retries):
             get(task.remote())
 
 
+def test_a_group_that_a_task_removed_is_not_ready(runtime):
+    group = placement_group([CPU])
+    get(ray.remote(lambda: remove_placement_group(group)).remote())
+    with pytest.raises(ValueError, match="removed"):
+        group.wait(PATIENCE)
+
+
 def test_only_the_lost_bundles_of_a_group_are_placed_again(cluster):
     nodes = {node.node_id: node for node in start(cluster, {}, {})}
     group = reserved([CPU, CPU], "STRICT_SPREAD")

@@ -9,6 +9,7 @@ import localray as ray
 from localray.cluster.admin import Admin
 from localray.exceptions import ObjectReconstructionFailedError, OwnerDiedError, RayTaskError
 from localray.rpc.messages import Inspect
+from localray.testing import lose_object
 from tests.cluster.support import Resident, finish, get, held_at, here, large, make, on, start
 from tests.support import wait_until
 
@@ -215,3 +216,15 @@ def test_a_random_graph_has_the_right_answers_while_nodes_die(cluster, seed):
             finish(choices.choice(kept)[0])
             nodes.append(replace(cluster, nodes.pop(choices.randrange(2)), **shape))
     assert [get(ref)[0] for ref, _ in kept] == [answer for _, answer in kept]
+
+
+def test_a_quick_task_has_its_deleted_input_rebuilt(cluster):
+    cluster.add_node(resources={"scarce": 1})
+    cluster.connect()
+    scarce = ray.remote(resources={"scarce": 1})
+    value = scarce(lambda: large(9)).remote()
+    finish(value)
+    first = scarce(lambda array: int(array[0]))
+    assert [get(first.remote([1])) for _ in range(20)] == [1] * 20
+    lose_object(value)
+    assert get(first.remote(value)) == 9
