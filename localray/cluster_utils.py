@@ -6,6 +6,7 @@ import atexit
 import os
 import signal
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import psutil
@@ -169,6 +170,7 @@ class Cluster:
         if head and settings and load_config(settings) != config:
             raise ValueError("_system_config is for the whole cluster. Give it to the first node.")
         shape = {name: node_args.get(name, default) for name, default in _DEFAULTS.items()}
+        shape["environment"] = os.environ | variables
         spec = node_spec(config, **shape, spill_root=spill or temp, is_head=head is None)
 
         interpreter = head.start_node(spec, variables) if head else None
@@ -232,6 +234,9 @@ class Cluster:
         self._head, self.head_node, self._nodes, self.worker_nodes = None, None, [], set()
         try:
             if current.client and current.client.context.address == head.address:
+                for node in nodes:
+                    with suppress(ProcessLookupError):
+                        node.resume()  # Or the driver would wait for a frozen node's output.
                 session.shutdown()
         finally:
             for node in nodes:

@@ -80,6 +80,7 @@ class PlacementGroup:
         return entry
 
     def __reduce__(self) -> tuple[Any, ...]:
+        self._first_answer = None  # Whoever gets the copy may remove the group.
         return _restore, (self.id.binary(), self.bundle_cache)
 
     def __eq__(self, other: object) -> bool:

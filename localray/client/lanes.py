@@ -136,7 +136,8 @@ class Lane:
         placement = self._needs.placement
         sizes: Counter[bytes] = Counter()
         for blob in filter(None, map(blob_of, task.call.inputs)):
-            sizes[blob.node] += sum(blob.sizes)
+            if blob.node in self._client.living:
+                sizes[blob.node] += sum(blob.sizes)
         if not sizes or placement.group or placement.node or placement.spread:
             return None
         near = msgspec.structs.replace(placement, node=sizes.most_common(1)[0][0])

@@ -20,6 +20,10 @@ NO_ARGUMENTS = b""
 Keeps = tuple[Entry, ...]  # A payload is valid for as long as someone holds these.
 
 
+class InputLost(Exception):
+    """No node has one of a task's inputs."""
+
+
 class Packer:
     def __init__(self, client: Client) -> None:
         self.modules = Importability(client.context.job.import_path)
@@ -85,7 +89,9 @@ class Packer:
         packed.blob, entry = self._client.storage.write([pieces, *([b] for b in buffers)], sizes)
         return packed, (*keeps, entry)
 
-    def unpack(self, payload: Payload, deadline: float | None = None) -> Any:
+    def unpack(
+        self, payload: Payload, deadline: float | None = None, *, recover: bool = True
+    ) -> Any:
         if isinstance(payload, bytes):
             return pickle.loads(payload)
         extend_import_path(payload.paths)
@@ -94,6 +100,8 @@ class Packer:
             assert payload.blob
             if parts := self._client.storage.read(payload.blob, deadline):
                 break
+            if not recover:
+                raise InputLost
             replacement = self._client.waiting.recover(payload.blob, deadline)
             if isinstance(replacement, Failure):
                 raise errors.build(replacement, self.unpack)
@@ -102,13 +110,13 @@ class Packer:
         return pickle.loads(parts[0], buffers=parts[1:])
 
     def unpack_arguments(
-        self, payload: Payload, inputs: Sequence[Payload]
+        self, payload: Payload, inputs: Sequence[Payload], recover: bool
     ) -> tuple[Sequence[Any], dict[str, Any]]:
         if payload == NO_ARGUMENTS:
             return (), {}
         args, kwargs, slots = self.unpack(payload)
         for slot, value in zip(slots, inputs, strict=True) if slots else ():
-            (args if type(slot) is int else kwargs)[slot] = self.unpack(value)
+            (args if type(slot) is int else kwargs)[slot] = self.unpack(value, recover=recover)
         return args, kwargs or {}
 
 

@@ -53,7 +53,8 @@ def _take(client: Client, task: Task, entry: Entry) -> None:
     try:
         connection.mute()
         done, consume = connection.peek(_SPIN)
-        if type(done) is Done and done.id == task.call.id and type(done.values[0]) is bytes:
+        is_ours = type(done) is Done and done.id == task.call.id
+        if is_ours and done.values and type(done.values[0]) is bytes:
             plan.seconds = done.seconds
             steps = (
                 consume,

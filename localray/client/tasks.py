@@ -232,6 +232,11 @@ class Tasks:
         values = done.values
         task.sent_to = None
         task.plan.seconds = math.inf if done.blocked else done.seconds
+        if not values:
+            for blob in filter(None, (blob_of(entry.value) for entry in task.inputs)):
+                blob.node = b""  # On no living node, so control is asked.
+            self._start_over(task)
+            return
         self._history.on_done(task, sender, done)
         if done.retry and task.retries:
             self.retry(task)
@@ -260,10 +265,16 @@ class Tasks:
         task.retries -= task.retries > 0
         task.attempt += 1
         if task.inputs and task.plan.function and self._client.is_distributed:
-            task.ready, task.sent_to = False, None  # Its inputs may have died with the node.
-            self._reactor.call_soon(self._await_inputs, task)
+            self._start_over(task)  # Its inputs may have died with the node.
         else:
             self.hand_back(task)
+
+    def _start_over(self, task: Task) -> None:
+        if task.cancelled:
+            self.hand_back(task)
+        else:
+            task.ready, task.sent_to = False, None
+            self._reactor.call_soon(self._await_inputs, task)
 
     def hand_back(self, task: Task) -> None:
         task.sent_to = None

@@ -1,6 +1,7 @@
 """Turns the arguments that describe a node into its specification, with the defaults."""
 
 import os
+from collections.abc import Mapping
 from numbers import Real
 
 from localray.cluster import directories
@@ -27,6 +28,7 @@ def node_spec(
     labels: dict[str, str] | None,
     spill_root: bytes | None,
     is_head: bool = True,
+    environment: Mapping[str, str] = os.environ,
 ) -> NodeSpec:
     given = {"num_cpus": num_cpus, "num_gpus": num_gpus, "_memory": memory}
     for name, amount in {**given, "object_store_memory": object_store_memory}.items():
@@ -47,7 +49,7 @@ def node_spec(
     total = system.usable_memory()
     store = _store_capacity(object_store_memory, total)
     models = gpus.installed_models() if num_gpus != 0 else []
-    devices = gpus.choose(None if num_gpus is None else int(num_gpus), len(models), os.environ)
+    devices = gpus.choose(None if num_gpus is None else int(num_gpus), len(models), environment)
     id, labels = NodeID.from_random(), dict(labels or {})
     labels[NODE_ID] = id.hex()
     if devices and models:

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from localray.client import errors
 from localray.client.client import Client
+from localray.client.packing import InputLost
 from localray.core.clock import now
 from localray.core.ids import TaskID
 from localray.exceptions import RayError, TaskCancelledError
@@ -55,6 +56,8 @@ class Executor:
                 self._interruptible = None
         except SystemExit:
             raise
+        except InputLost:
+            return Done(call.id, [], seconds=0, blocked=True)
         except BaseException as error:
             return self.failed(caller, call, error, now() - started)
         if cancelled and not is_task and call.id in cancelled:
@@ -65,8 +68,9 @@ class Executor:
         self, args: Payload, inputs: Sequence[Payload]
     ) -> tuple[Sequence[Any], dict[str, Any]]:
         try:
-            return self._packer.unpack_arguments(args, inputs)
-        except RayError:
+            # A task must not wait for a rebuild here: it holds resources that this may need.
+            return self._packer.unpack_arguments(args, inputs, self._context.actor is not None)
+        except (RayError, InputLost):
             raise
         except Exception as error:
             raise errors.unreadable(error) from None

@@ -169,6 +169,8 @@ class Groups:
                 demand.on_evicted(because)
             elif lease.worker:
                 self._workers.kill(lease.worker, because)
+                # At once, or its caller would send it more while the signal is on its way.
+                demand.on_lost(lease.worker, Failure("WorkerCrashedError", because))
             else:
                 has_begun = not self._workers.is_building(lease)
                 self._workers.cancel(lease)

@@ -3,12 +3,15 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from localray.cluster.control.ledger import Shares
 from localray.cluster.control.records import Node
 from localray.core import labels
 from localray.core.resources import CPU, GPU, amount_of
 from localray.rpc.specs import GroupSpec
 
 Plan = dict[int, Node]  # By bundle index, in the order in which they were found to fit.
+
+_MOST_RETREATS = 100
 
 
 def plan(
@@ -42,19 +45,30 @@ def plan(
 def _fill(
     spec: GroupSpec, missing: list[int], nodes: list[Node], used: Counter[Node], emptied: bool
 ) -> Plan | None:
-    """Hardest bundle first, each on the node with the most, or the fewest, of the group."""
+    """Hardest bundle first, each on the node with the most, or the fewest, of the group.
+
+    At a dead end it takes back its last choices, but only so often: this is bin packing.
+    """
     ledgers = {node: node.site.ledger.copy(emptied=emptied) for node in nodes}
     counts, sign = Counter(used), 1 if spec.strategy == "SPREAD" else -1
-    found: Plan = {}
-    for index in missing:
-        bundle, rules = spec.bundles[index], spec.labels[index]
+    are_alike = len({(spec.bundles[index], spec.labels[index]) for index in missing}) == 1
+    retreats = 0 if are_alike or len(nodes) == 1 else _MOST_RETREATS
+    chosen: list[tuple[Node, Shares, list[Node]]] = []  # Each with the nodes not yet tried.
+    while len(chosen) < len(missing):
+        bundle, rules = spec.bundles[missing[len(chosen)]], spec.labels[missing[len(chosen)]]
         fit = [n for n in nodes if ledgers[n].fits(bundle) and labels.matches(rules, n.info.labels)]
-        if not fit:
-            return None
-        node = found[index] = min(fit, key=lambda node: sign * counts[node])
-        ledgers[node].take(bundle, lasting=True)
-        counts[node] += 1
-    return found
+        fit.sort(key=lambda node: sign * counts[node])
+        while not fit:
+            if not (chosen and retreats):
+                return None
+            retreats -= 1
+            node, shares, fit = chosen.pop()
+            bundle = spec.bundles[missing[len(chosen)]]
+            ledgers[node].give_back(bundle, shares, lasting=True)
+            counts[node] -= 1
+        chosen.append((fit[0], ledgers[fit[0]].take(bundle, lasting=True), fit[1:]))
+        counts[fit[0]] += 1
+    return {index: node for index, (node, _, _) in zip(missing, chosen, strict=True)}
 
 
 def _match(spec: GroupSpec, missing: list[int], nodes: list[Node], emptied: bool) -> Plan | None:

@@ -127,7 +127,7 @@ class Demand(ABC):
 
     @abstractmethod
     def on_lost(self, worker: Worker, failure: Failure) -> None:
-        """The worker of one of its leases has died."""
+        """The worker of one of its leases has died, or is being killed."""
 
     @abstractmethod
     def on_refused(self, failure: Failure) -> None:

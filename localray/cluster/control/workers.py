@@ -309,7 +309,7 @@ class Workers:
         if len(self.dead) > _DEAD_KEPT:
             self.dead.popitem(last=False)
         self._deadlines.pop(worker, None)
-        lease, pool = worker.lease, self._pool_of.pop(worker)
+        lease, pool = worker.lease, self._pool_of[worker]
         verdict = worker.verdict = Verdict(failure, lease.id if lease else 0, bool(worker.fate))
 
         pool.started.discard(worker)
@@ -324,6 +324,7 @@ class Workers:
             self._scheduler.release(held)
         if lease:
             lease.demand.on_lost(worker, failure)
+        del self._pool_of[worker]  # Only now: the loss of its holds may have ended its own actor.
         worker.lease = worker.spent_lease = worker.orders = worker.client = None
         for callback in self._mourners.pop(worker, ()):
             callback(verdict)

@@ -50,7 +50,7 @@ class Done(Message):
     """Worker to caller, once control holds whatever the values contain."""
 
     id: bytes
-    values: list[Value]  # One failure stands for all results.
+    values: list[Value]  # One failure stands for all. Empty if it never ran, as an input is lost.
     seconds: float
     retry: bool = False  # The exception is one that `retry_exceptions` names.
     blocked: bool = False  # It waited for other calls, so none should be sent behind its like.
