@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import BinaryIO
 
 from localray.cluster import directories, discovery, processes
+from localray.core import system
 from localray.core.config import Config
 from localray.rpc import sockets
 from localray.rpc.blocking import BlockingConnection
@@ -41,6 +42,7 @@ class Interpreter:
                 self.process = subprocess.Popen(
                     command,
                     env=environment | dict(variables),
+                    cwd=system.working_directory(),
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,

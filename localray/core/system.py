@@ -99,6 +99,13 @@ def fill_standard_streams() -> None:
     os.close(fd)
 
 
+def working_directory() -> bytes:
+    try:
+        return os.getcwdb()
+    except FileNotFoundError:
+        return b"/"  # It has been deleted.
+
+
 def import_path() -> list[str]:
     """`sys.path`, in a form that holds in any directory."""
     entries = [entry for entry in sys.path if isinstance(entry, str)]

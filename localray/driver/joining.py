@@ -23,10 +23,7 @@ def job_spec(namespace: str | None, env: str) -> JobSpec:
     if namespace is None:
         digits = os.urandom(16).hex()  # Shaped like a UUID, as in Ray.
         namespace = "-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))
-    try:
-        directory = os.getcwdb()
-    except FileNotFoundError:
-        directory = b"/"  # It has been deleted.
+    directory = system.working_directory()
     path = list(map(os.fsencode, system.import_path()))
     return JobSpec(
         namespace, env, directory, path, os.getpid(), printable(" ".join(sys.orig_argv)[:500])

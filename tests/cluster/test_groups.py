@@ -1,5 +1,7 @@
 """Placement groups."""
 
+import time
+
 import pytest
 
 import localray as ray
@@ -319,3 +321,13 @@ def test_a_call_that_does_not_suit_its_group_is_refused(runtime):
                 target.options(**options).remote()
     with pytest.raises(TypeError, match="placement_group"):
         remove_placement_group(group.id)
+
+
+def test_a_wide_group_is_not_starved_by_a_stream_of_tasks(runtime):
+    tasks = [ray.remote(time.sleep).remote(0.01 + 0.003 * (n % 3)) for n in range(3000)]
+    ray.wait(tasks, num_returns=4)
+
+    assert ray.util.placement_group([{"CPU": 2}]).wait(PATIENCE)
+
+    _, unfinished = ray.wait(tasks, num_returns=len(tasks), timeout=0)
+    assert len(unfinished) > len(tasks) // 2

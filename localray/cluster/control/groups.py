@@ -3,7 +3,7 @@
 PENDING ──▶ CREATED ◀──▶ RESCHEDULING        and from any of them to REMOVED
 """
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable
 from functools import partial
 
@@ -74,6 +74,7 @@ class Groups:
             return
         self._pending.pop(group, None)
         self._orphans.discard(group)
+        self._scheduler.claims.pop(group, None)
         self._named.pop((group.job.spec.namespace, group.spec.name), None)
         bundles, group.bundles = group.bundles, [None] * len(group.bundles)
         group.state = group.scheduling_state = "REMOVED"
@@ -141,13 +142,15 @@ class Groups:
         group.attempts += 1
         placed = [bundle.node if bundle else None for bundle in group.bundles]
         nodes = self._nodes.values()
-        found = packing.plan(group.spec, placed, nodes)
+        found = packing.plan(group.spec, placed, nodes, "nothing")
         if found is None:
-            feasible = packing.plan(group.spec, placed, nodes, emptied=True)
+            soon = packing.plan(group.spec, placed, nodes, "tasks")
+            feasible = soon or packing.plan(group.spec, placed, nodes, "everything")
             group.scheduling_state = "NO_RESOURCES" if feasible else "INFEASIBLE"
-            for lease in [lease for node in nodes if feasible for lease in node.site.recallable]:
-                self._scheduler.recall(lease)
+            if soon:
+                self._claim(group, soon)
             return False
+        self._scheduler.claims.pop(group, None)
         for index, node in found.items():
             amounts = group.spec.bundles[index]
             shares = node.site.ledger.take(amounts, lasting=True)
@@ -159,6 +162,15 @@ class Groups:
         self._scheduler.changed = True
         self._tell_waiters(group, True)
         return True
+
+    def _claim(self, group: Group, plan: packing.Plan) -> None:
+        """Only tasks are in its way. Recall them, and keep others from taking their place."""
+        wanted: dict[Site, Counter[str]] = {}
+        for index, node in plan.items():
+            wanted.setdefault(node.site, Counter()).update(dict(group.spec.bundles[index]))
+        self._scheduler.claims[group] = [(site, tuple(n.items())) for site, n in wanted.items()]
+        for lease in [lease for node in self._nodes.values() for lease in node.site.recallable]:
+            self._scheduler.recall(lease)
 
     def _evict(self, bundle: Site) -> None:
         """The resources come back once the processes that used them are gone."""

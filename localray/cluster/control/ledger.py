@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
+from typing import Literal
 
 from localray.core.resources import CPU, GPU, UNIT, Amounts, amount_of
 
 Shares = dict[str, int]  # GPU devices, and how much of each.
+Ignoring = Literal["nothing", "tasks", "everything"]
 
 
 class Ledger:
@@ -19,10 +21,14 @@ class Ledger:
         self._all_gpus = dict(gpus)
         self._free_gpus = dict(gpus)
 
-    def copy(self, *, emptied: bool = False) -> Ledger:
-        """A copy to try placements on."""
-        amounts = self.total if emptied else self.available
-        return Ledger(tuple(amounts.items()), self._all_gpus if emptied else self._free_gpus)
+    def copy(self, ignoring: Ignoring) -> Ledger:
+        """A copy to try placements on, as if some of the present use had ended."""
+        if ignoring == "nothing":
+            return Ledger(tuple(self.available.items()), self._free_gpus)
+        held = self.lasting if ignoring == "tasks" else Counter()
+        return Ledger(
+            tuple((name, n - held[name]) for name, n in self.total.items()), self._all_gpus
+        )
 
     def load(self) -> float:
         cpus = self.total.get(CPU)

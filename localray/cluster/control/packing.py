@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from localray.cluster.control.ledger import Shares
+from localray.cluster.control.ledger import Ignoring, Shares
 from localray.cluster.control.records import Node
 from localray.core import labels
 from localray.core.resources import CPU, GPU, amount_of
@@ -15,13 +15,13 @@ _MOST_RETREATS = 100
 
 
 def plan(
-    spec: GroupSpec, placed: Sequence[Node | None], nodes: Iterable[Node], *, emptied: bool = False
+    spec: GroupSpec, placed: Sequence[Node | None], nodes: Iterable[Node], ignoring: Ignoring
 ) -> Plan | None:
-    """Place the bundles that are not placed yet, all or none. `emptied` ignores current use."""
+    """Place the bundles that are not placed yet, all or none."""
 
     # Keep GPU nodes for the bundles that need them.
     nodes = sorted(nodes, key=lambda node: (bool(node.info.gpus), node.site.ledger.load()))
-    if len(placed) == 1 and not emptied:  # The usual case, where every strategy is the same.
+    if len(placed) == 1 and ignoring == "nothing":  # Then all strategies are alike.
         fit = (n for n in nodes if n.site.ledger.fits(spec.bundles[0]))
         return next(({0: n} for n in fit if labels.matches(spec.labels[0], n.info.labels)), None)
 
@@ -34,22 +34,22 @@ def plan(
     used = Counter(node for node in placed if node)
 
     if spec.strategy == "STRICT_SPREAD":
-        return _match(spec, missing, [node for node in nodes if node not in used], emptied)
+        return _match(spec, missing, [node for node in nodes if node not in used], ignoring)
     if spec.strategy != "SPREAD":
         for node in list(used) or nodes:
-            if found := _fill(spec, missing, [node], used, emptied):
+            if found := _fill(spec, missing, [node], used, ignoring):
                 return found
-    return None if spec.strategy == "STRICT_PACK" else _fill(spec, missing, nodes, used, emptied)
+    return None if spec.strategy == "STRICT_PACK" else _fill(spec, missing, nodes, used, ignoring)
 
 
 def _fill(
-    spec: GroupSpec, missing: list[int], nodes: list[Node], used: Counter[Node], emptied: bool
+    spec: GroupSpec, missing: list[int], nodes: list[Node], used: Counter[Node], ignoring: Ignoring
 ) -> Plan | None:
     """Hardest bundle first, each on the node with the most, or the fewest, of the group.
 
     At a dead end it takes back its last choices, but only so often: this is bin packing.
     """
-    ledgers = {node: node.site.ledger.copy(emptied=emptied) for node in nodes}
+    ledgers = {node: node.site.ledger.copy(ignoring) for node in nodes}
     counts, sign = Counter(used), 1 if spec.strategy == "SPREAD" else -1
     are_alike = len({(spec.bundles[index], spec.labels[index]) for index in missing}) == 1
     retreats = 0 if are_alike or len(nodes) == 1 else _MOST_RETREATS
@@ -71,11 +71,13 @@ def _fill(
     return {index: node for index, (node, _, _) in zip(missing, chosen, strict=True)}
 
 
-def _match(spec: GroupSpec, missing: list[int], nodes: list[Node], emptied: bool) -> Plan | None:
+def _match(
+    spec: GroupSpec, missing: list[int], nodes: list[Node], ignoring: Ignoring
+) -> Plan | None:
     """A node of its own for each bundle: bipartite matching, by augmenting paths."""
     if len(missing) > len(nodes):
         return None
-    ledgers = {node: node.site.ledger.copy(emptied=emptied) for node in nodes}
+    ledgers = {node: node.site.ledger.copy(ignoring) for node in nodes}
     tenant: dict[Node, int] = {}
 
     def settle(index: int, tried: set[Node]) -> bool:

@@ -8,9 +8,9 @@ start, which keeps the number of processes near the nesting depth.
 from collections.abc import Callable, Hashable
 
 from localray.cluster.control.placement import Placer
-from localray.cluster.control.records import Demand, Lease, Site
+from localray.cluster.control.records import Demand, Group, Lease, Site
 from localray.core.clock import Clock
-from localray.core.resources import CPU
+from localray.core.resources import CPU, Amounts
 from localray.rpc.messages import Recall
 
 # A wide demand would starve while narrow ones take each CPU as it falls free. So once it has
@@ -37,6 +37,7 @@ class Scheduler:
         self.changed = False  # Since the last `schedule`.
         self.freed = False  # For placement groups: resources have come back, or been added.
         self.is_holding_out = False  # For a preferred node. Schedule again when that wait is over.
+        self.claims: dict[Group, list[tuple[Site, Amounts]]] = {}  # Of groups that wait for tasks.
         self._clock = clock
         self._queues: dict[Hashable, Queue] = {}
 
@@ -118,9 +119,13 @@ class Scheduler:
         if not sites:
             return sites
         moment = self._clock()
+        claims = [claim for claims in self.claims.values() for claim in claims]
         for wide, wanted in ahead:
             if moment - wide.since > _STARVING_AFTER:
-                sites = [s for s in sites if not (s in wanted and _is_kept(s, wide, queue, moment))]
+                claims += [(site, wide.resources) for site in wanted]
+        for site, amounts in claims:
+            if site in sites and _is_kept(site, amounts, queue.resources, moment):
+                sites.remove(site)
         if (node := queue.needs.placement.node) and moment - queue.made < WAIT_FOR_PREFERRED:
             for site in allowed:
                 others = (
@@ -175,10 +180,10 @@ def _shape(demand: Demand) -> Hashable:
     return demand.depth, demand.needs.resources, demand.needs.placement
 
 
-def _is_kept(site: Site, wide: Queue, narrow: Queue, moment: float) -> bool:
+def _is_kept(site: Site, wide: Amounts, narrow: Amounts, moment: float) -> bool:
     ledger = site.ledger
-    short = {name for name, amount in wide.resources if ledger.available.get(name, 0) < amount}
-    if short.isdisjoint(dict(narrow.resources)) or not ledger.would_fit_after_tasks(wide.resources):
+    short = {name for name, amount in wide if ledger.available.get(name, 0) < amount}
+    if short.isdisjoint(dict(narrow)) or not ledger.would_fit_after_tasks(wide):
         return False
     recalls = [
         lease.recalled_at
