@@ -76,7 +76,7 @@ class PlacementGroup:
         def settle(is_ready: bool = False) -> None:
             client.objects.resolve(entry, value if is_ready else client.failure or _REMOVED)
 
-        client.reactor.call_soon(client.control.request, request, settle, settle)
+        client.control.request_soon(request, settle, settle)
         return entry
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -71,11 +71,9 @@ class Client:
 
     def ask(self, request: m.Request[R]) -> R:
         """Ask control, and wait for the answer."""
-
-        def start(finish: Callable[[Any], object]) -> None:
-            self.control.request(request, finish, lambda: finish(self.failure))
-
-        answer: R = self.block(start)
+        bell: SimpleQueue[Any] = SimpleQueue()
+        self.control.request_soon(request, bell.put, lambda: bell.put(self.failure))
+        answer: R = self._await(bell, None)
         return answer
 
     def ask_briefly(self, request: m.Request[None], timeout: float) -> None:
@@ -89,7 +87,7 @@ class Client:
 
     def tell(self, request: m.Request[Any]) -> None:
         """Ask control, without waiting. Calls and replies that follow do wait until it is done."""
-        self.reactor.call_soon(self.control.send, request)
+        self.control.send_soon(request)
         self.objects.mark_published()
 
     def block(
@@ -98,6 +96,9 @@ class Client:
         """Run `start` on the reactor, and wait for what it passes to its argument."""
         bell: SimpleQueue[Any] = SimpleQueue()
         self.reactor.call_soon(start, bell.put)
+        return self._await(bell, deadline)
+
+    def _await(self, bell: SimpleQueue[Any], deadline: float | None) -> Any:
         self.check_can_block()
         try:
             outcome = bell.get(timeout=deadline and max(0, deadline - now()))

@@ -8,10 +8,8 @@ never learns of the call. In every other case nothing has changed, and the react
 
 from __future__ import annotations
 
-import os
 from functools import partial
 from operator import methodcaller
-from threading import get_ident
 from typing import TYPE_CHECKING
 
 from localray.client.refs import Entry
@@ -23,47 +21,47 @@ if TYPE_CHECKING:
     from localray.client.client import Client
 
 _QUICK = 100e-6  # Seconds. It is tried only when the last such call took less.
-_SPIN = 50e-6 if (os.cpu_count() or 1) > 1 else 0
 
 _call = methodcaller("__call__")
 
 
 def take_reply(client: Client, entry: Entry) -> None:
-    reactor, thread = client.reactor, get_ident()
-    if not system.CAN_MUTE or reactor.turn.locked() or thread in reactor.guests:
-        return
     try:
-        reactor.guests.add(thread)  # The collector may run a __del__ in here.
-        with reactor.turn:
-            note = reactor.calls[0][1] if len(reactor.calls) == 1 else ()
-            task = note[0] if note else None
-            if type(task) is Task and task.sent_to and task.results == [entry]:
-                _take(client, task, entry)
+        if system.CAN_MUTE and client.reactor.calls:
+            client.reactor.visit(_take, client, entry)
+    except BaseException:
+        client.reactor.wake()  # An interrupt may have left the socket muted.
+        raise
     finally:
-        reactor.guests.discard(thread)
         if entry.watchers and entry.value is not None:  # Another thread waits for it too.
-            reactor.call_soon(client.objects.tell_watchers, entry)
+            client.reactor.call_soon(client.objects.tell_watchers, entry)
 
 
-def _take(client: Client, task: Task, entry: Entry) -> None:
-    plan, history = task.plan, client.history
-    if task.ready or plan.seconds > _QUICK or not history.has_room(task):
-        return
+def _take(client: Client, entry: Entry) -> bool:
+    calls, history = client.reactor.calls, client.history
+    task = calls[0][1][0] if len(calls) == 1 and calls[0][1] else None
+    if type(task) is not Task or task.ready or not task.sent_to or task.results != [entry]:
+        return False
+    if task.plan.seconds > _QUICK or not history.has_room(task):
+        return False
     connection, worker = task.sent_to.channel()
     try:
         connection.mute()
-        done, consume = connection.peek(_SPIN)
-        is_ours = type(done) is Done and done.id == task.call.id
-        if is_ours and done.values and type(done.values[0]) is bytes:
-            plan.seconds = done.seconds
-            steps = (
-                consume,
-                partial(setattr, entry, "value", done.values[0]),
-                history.deferred_success(task, worker, done),
-                connection.unmuter(),
-                client.reactor.calls.popleft,
-            )
-            list(map(_call, steps))  # All are C functions, so no interrupt can come between them.
+        done, consume = connection.peek()
+        if type(done) is not Done or done.id != task.call.id:
+            return False
+        if not done.values or type(done.values[0]) is not bytes:
+            return False
+        task.plan.seconds = done.seconds
+        steps = (
+            consume,
+            partial(setattr, entry, "value", done.values[0]),
+            history.deferred_success(task, worker, done),
+            connection.unmuter(),
+            calls.popleft,
+        )
+        list(map(_call, steps))  # All are C functions, so no interrupt can come between them.
+        return True
     finally:
         if entry.value is None:
             connection.unmuter()()  # If an interrupt skips this, the note's handler does it.

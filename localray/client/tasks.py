@@ -14,7 +14,6 @@ import os
 import time
 from collections.abc import Callable
 from functools import partial
-from threading import get_ident
 from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct
@@ -130,7 +129,7 @@ class Tasks:
         )
         if self._records_sites:
             task.site = creation_site("actor call" if plan.actor else "task call")
-        if reactor.calls or reactor.turn.locked() or not self._send_now(task):
+        if reactor.calls or not reactor.visit(self._send_now, task):
             reactor.call_soon(self.admit, task)
         return results
 
@@ -150,17 +149,8 @@ class Tasks:
             if self._client.is_distributed and any(map(blob_of, values)):
                 return False  # Where those are decides where it goes.
             task.call.inputs = values
-        reactor, thread = self._reactor, get_ident()
-        if thread in reactor.guests:
-            return False
-        try:
-            reactor.guests.add(thread)  # The collector may run a __del__ in here.
-            with reactor.turn:
-                if reactor.calls or not self._objects.is_published():
-                    return False
-                return task.route.send_now(task)
-        finally:
-            reactor.guests.discard(thread)
+        is_clear = not self._reactor.calls and self._objects.is_published()
+        return is_clear and task.route.send_now(task)
 
     # From the reactor's thread
 

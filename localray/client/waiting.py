@@ -197,8 +197,6 @@ class Waiting:
                 timeout = timeout and max(0, timeout - (now() - started))
             if self._context.is_worker and timeout != 0 and bell.empty():
                 lends = self._lend(bell)
-            if client.reactor.calls:
-                client.reactor.call_soon(int)  # An interrupt or a finalizer left these unannounced.
             bell.get(timeout=timeout and min(timeout, _FOREVER))
         except Empty:
             return

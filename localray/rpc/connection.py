@@ -10,13 +10,15 @@ from typing import Any, Protocol, TypeVar, get_args
 
 import msgspec
 
-from localray.core.clock import now
+from localray.core.spinning import Spinner
 from localray.core.system import READABLE, WRITABLE
 from localray.rpc import sockets, wire
 from localray.rpc.messages import Message, Request, Response
 from localray.rpc.reactor import QueuedCall, Reactor
 
 R = TypeVar("R")
+
+_SPIN = 100e-6
 
 
 class Peer(Protocol):
@@ -59,6 +61,7 @@ class Connection:
         # Each item is a frame, followed by the size of every piece of it that was written.
         self._unsent: deque[list[Any]] = deque([[wire.PREAMBLE]])
         self._awaiting_room = False
+        self._spinner = Spinner(_SPIN)
         self._tokens = itertools.count(1)
         self._requests: dict[int, tuple[Any, Callable[[Any], object], Callable[[], object]]] = {}
         sock.setblocking(False)
@@ -71,32 +74,32 @@ class Connection:
             self._reactor.before_sleep(self._flush)
         self._batch.append(message)
 
-    def send_now(self, batch: Sequence[Message], record: QueuedCall) -> None:
-        """Write from a calling thread, which saves a wake-up. The thread holds `reactor.turn`.
+    def send_now(self, batch: Sequence[Message], note: QueuedCall | None) -> None:
+        """Write from a thread that is visiting the reactor, which saves a wake-up.
 
-        The reactor runs `record` before it handles any answer, and so learns what was sent.
+        The reactor runs `note` before it handles any answer, and so learns what was sent.
         """
         frame = [wire.encode(batch)]
         try:
             # One C call, so an interrupt leaves both steps done or neither.
-            any(map(deque.append, (self._reactor.calls, self._unsent), (record, frame)))  # type: ignore[arg-type]
+            items = (frame, note) if note else (frame,)
+            any(map(deque.append, (self._unsent, self._reactor.calls), items))  # type: ignore[arg-type]
             self._write()
         finally:
             if self._unsent:
                 self._reactor.call_soon(self._flush)
 
-    def peek(self, spin: float) -> tuple[Message | None, Callable[[], object]]:
-        """From a thread that holds `reactor.turn`: spin, then wait 1 ms, for one lone message.
+    def peek(self) -> tuple[Message | None, Callable[[], object]]:
+        """From a visiting thread: wait up to a millisecond for one lone message.
 
         It stays unread. The function that comes with it reads it, and runs no Python code.
         """
         if self.closed or self._unsent or not self._parser.is_between_frames():
             return None, ignore
-        arrivals, deadline = select.poll(), now() + spin
+        arrivals = select.poll()
         arrivals.register(self._socket, select.POLLIN)
-        while not arrivals.poll(0):
-            if now() > deadline and not arrivals.poll(1):
-                return None, ignore
+        if not (self._spinner.spin(arrivals.poll, 0) or arrivals.poll(1)):
+            return None, ignore
         try:
             data = self._socket.recv(wire.READ_SIZE, socket.MSG_PEEK)
         except OSError:
@@ -116,12 +119,37 @@ class Connection:
     def request(
         self, request: Request[R], on_answer: Callable[[R], object], on_loss: Callable[[], object]
     ) -> None:
+        request.token = next(self._tokens)
+        self._expect(request, on_answer, on_loss)
+        self.send(request)
+
+    def request_soon(
+        self, request: Request[R], on_answer: Callable[[R], object], on_loss: Callable[[], object]
+    ) -> None:
+        """From a calling thread."""
+        request.token = next(self._tokens)
+        note = (self._expect, (request, on_answer, on_loss))
+        if self._reactor.calls or not self._reactor.visit(self._send_if_clear, request, note):
+            self._reactor.call_soon(self.request, request, on_answer, on_loss)
+
+    def send_soon(self, message: Message) -> None:
+        """From a calling thread."""
+        if self._reactor.calls or not self._reactor.visit(self._send_if_clear, message, None):
+            self._reactor.call_soon(self.send, message)
+
+    def _send_if_clear(self, message: Message, note: QueuedCall | None) -> bool:
+        if self.closed or self._reactor.calls:
+            return False
+        self.send_now((message,), note)
+        return True
+
+    def _expect(
+        self, request: Request[R], on_answer: Callable[[R], object], on_loss: Callable[[], object]
+    ) -> None:
         if self.closed:
             on_loss()
-            return
-        request.token = next(self._tokens)
-        self._requests[request.token] = (type(request), on_answer, on_loss)
-        self.send(request)
+        else:
+            self._requests[request.token] = (type(request), on_answer, on_loss)
 
     def reply(self, request: Request[R], body: R) -> None:
         if request.token:  # Without one, its sender does not want to know.

@@ -58,6 +58,21 @@ class Reactor:
         if self._woken_from != self._nap:
             self.wake()
 
+    def visit(self, function: Callable[..., bool], *args: Any) -> bool:
+        """Run a function on this thread while the reactor stands still. False if that is busy.
+
+        The function may read state, but change it only in ways that an interrupt cannot split.
+        """
+        thread = threading.get_ident()
+        if self.turn.locked() or thread in self.guests:
+            return False
+        try:
+            self.guests.add(thread)  # The collector may run a __del__ in here.
+            with self.turn:
+                return function(*args)
+        finally:
+            self.guests.discard(thread)
+
     def wake(self) -> None:
         nap = self._nap
         if self.thread_id == threading.get_ident() and self.turn.locked():

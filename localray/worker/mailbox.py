@@ -15,17 +15,15 @@ from typing import Any
 
 from localray.core import system
 from localray.core.background import Background
-from localray.core.clock import now
 from localray.core.preloading import ImportWatch
+from localray.core.spinning import Spinner
 from localray.rpc import sockets, wire
 from localray.rpc.blocking import BlockingConnection
 from localray.rpc.messages import Imported, JoinAsCaller, Message
 
 _AT_ONCE = wire.SEND_FLAGS | socket.MSG_DONTWAIT
 _PATIENCE_MS = 200  # With a caller that does not read.
-# Waking a sleeping CPU takes longer than a short call. So while calls come in quick
-# succession, look for the next one for a moment before sleeping.
-_SPIN, _QUICK = 150e-6, 600e-6
+_SPIN = 150e-6
 
 
 class Channel(BlockingConnection):
@@ -90,7 +88,7 @@ class Mailbox:
         self._poller = system.new_poller()
         self._poller.register(control.fileno(), system.READABLE)
         self._poller.register(listener.fileno(), system.READABLE)
-        self._is_busy = False
+        self._spinner = Spinner(_SPIN)
         self._imports = ImportWatch()
 
     def receive(self, timeout: float | None) -> list[Mail]:
@@ -98,7 +96,8 @@ class Mailbox:
         if len(sys.modules) != self._imports.count:
             self.report_imports()
         mail: list[Mail] = []
-        for fd, _ in self._wait(timeout):
+        poll = self._poller.poll
+        for fd, _ in self._spinner.spin(poll, 0, 64) or poll(timeout, 64):
             channel = self._channels.get(fd)
             if channel is None:
                 self._accept()
@@ -142,15 +141,6 @@ class Mailbox:
         self._listener.close()
         for channel in self._channels.values():
             channel.close()
-
-    def _wait(self, timeout: float | None) -> list[tuple[int, int]]:
-        poll, started = self._poller.poll, now()
-        events = []
-        while self._is_busy and not (events := poll(0, 64)) and now() < started + _SPIN:
-            os.sched_yield()
-        events = events or poll(timeout, 64)
-        self._is_busy = bool(events) and now() < started + _QUICK
-        return events
 
     def _accept(self) -> None:
         if sock := sockets.accept(self._listener):
