@@ -59,7 +59,7 @@ class Reactor:
             self.wake()
 
     def visit(self, function: Callable[..., bool], *args: Any) -> bool:
-        """Run a function on this thread while the reactor stands still. False if that is busy.
+        """Run a function here while the reactor stands still. False if it is busy or over.
 
         The function may read state, but change it only in ways that an interrupt cannot split.
         """
@@ -69,7 +69,7 @@ class Reactor:
         try:
             self.guests.add(thread)  # The collector may run a __del__ in here.
             with self.turn:
-                return function(*args)
+                return not self.stopped and function(*args)
         finally:
             self.guests.discard(thread)
 
