@@ -57,6 +57,16 @@ def test_a_warm_worker_gets_its_variables_once(monkeypatch):
     assert warm_up(fresh_task(make_draw()))[3] == "ab"
 
 
+def test_a_setup_hook_runs_before_any_library_is_imported():
+    def hook():
+        os.environ["TRAIL"] = str("numpy" in sys.modules)
+
+    ray.init(num_cpus=1, runtime_env={"worker_process_setup_hook": hook})
+    draw = fresh_task(make_draw())
+
+    assert [ray.get(draw.remote())[3] for _ in range(5)] == ["False"] * 5
+
+
 def test_another_thread_count_starts_cold(runtime):
     draw = fresh_task(make_draw())
     warm_up(draw)

@@ -133,7 +133,8 @@ def needs_new_interpreter(names: Mapping[str, str]) -> bool:
     return any(name.startswith(("PYTHON", "LD_", "DYLD_", "MALLOC_", "GLIBC_")) for name in names)
 
 
-def allows_fork(env: str) -> bool:
-    """Whether its workers are certain to need no interpreter of their own."""
-    is_plain = not plugin_fields(env) and not needs_new_interpreter(parse(env).get("env_vars", {}))
-    return is_plain and system.CAN_FORK_WORKERS
+def allows_preloading(env: str) -> bool:
+    """Whether its workers are sure to be forked, and have no hook that must precede imports."""
+    fields = parse(env)
+    is_plain = not plugin_fields(env) and not needs_new_interpreter(fields.get("env_vars", {}))
+    return is_plain and not fields.get(HOOK) and system.CAN_FORK_WORKERS

@@ -37,7 +37,7 @@ class Warming:
 
     def preload_for(self, job: Job, env: str, threads: int) -> Preload | None:
         family = self._families.get(job, {}).get((env, threads))
-        if family is None or not runtime_env.allows_fork(env):
+        if family is None or not runtime_env.allows_preloading(env):
             return None
         if len(family.witnesses) >= _WITNESSES:
             family.witnesses.clear()
