@@ -144,7 +144,7 @@ def test_arrays_are_read_only_wherever_they_arrive(size):
         assert np.array_equal(copy, array)
         assert not copy.flags.writeable
     for argument in (array, ray.put(array)):
-        with pytest.raises(ValueError, match="read-only"):
+        with pytest.raises(ValueError, match=r"read-only, because .* `array\.copy"):
             ray.get(overwrite.remote(argument))
     assert array.flags.writeable
 

@@ -17,6 +17,11 @@ from localray.rpc.messages import Call, Done, Escrow
 from localray.rpc.values import Failure, Payload, Value
 
 _OUR_FILES = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_READ_ONLY_ENDINGS = ("destination is read-only\n", "array is read-only\n")  # numpy's and Cython's.
+_READ_ONLY_HINT = (
+    "Arrays that arrive as arguments or from get() are read-only, because processes share their "
+    "memory. To change one, work on `array.copy()`.\n"
+)
 _LONGEST_TRACEBACK = 100_000
 
 
@@ -105,6 +110,8 @@ def _format(error: BaseException) -> str:
         linked = (part.__cause__, part.__context__, *(getattr(part, "exceptions", None) or ()))
         parts += filter(None, linked)
     text = printable("".join(summary.format()))
+    if isinstance(error, ValueError) and text.endswith(_READ_ONLY_ENDINGS):
+        text += _READ_ONLY_HINT
     if len(text) > _LONGEST_TRACEBACK:
         half = _LONGEST_TRACEBACK // 2
         return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"
