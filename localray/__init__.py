@@ -25,7 +25,7 @@ else:
 
 _MODULES = (
     "actor cloudpickle cluster cluster_utils exceptions experimental remote_function "
-    "runtime_context runtime_env train tune util"
+    "runtime_context runtime_env train tune types util"
 )
 _SOURCES = {
     "localray.api": "cancel get get_actor kill method put remote wait",

@@ -151,6 +151,23 @@ def test_a_module_that_localray_lacks_says_to_use_ray(statement, missing):
     assert "on Ray itself" in error
 
 
+@pytest.mark.parametrize("package", ["ray", "localray"])
+def test_an_attribute_that_localray_lacks_says_to_use_ray(package):
+    launcher = RUN if package == "ray" else ()
+    statement = f"import {package}; {package}.serve.run"
+    error = run(*launcher, sys.executable, "-c", statement, status=1).stderr.splitlines()[-1]
+    assert "no attribute 'serve'" in error and "on Ray itself" in error
+
+
+def test_annotations_can_use_ray_types():
+    output = aliased("""
+        import ray
+        from ray.types import ObjectRef
+        print(ObjectRef[int] == ray.ObjectRef[int])
+    """)
+    assert output == "True\n"
+
+
 def test_a_library_can_ask_what_exists():
     output = aliased("""
         from importlib.util import find_spec

@@ -196,6 +196,17 @@ def test_refs_can_be_awaited(runtime):
     assert asyncio.run(main()) == ("put", [0, 1, 2])
 
 
+def test_asyncio_can_wait_for_the_first_of_several_refs(runtime, gate):
+    async def main():
+        slow, quick = after.remote(gate, "slow").as_future(), echo.remote("quick").as_future()
+        done, pending = await asyncio.wait([slow, quick], return_when=asyncio.FIRST_COMPLETED)
+        assert (done, pending) == ({quick}, {slow})
+        gate.open()
+        return quick.result(), await slow
+
+    assert asyncio.run(main()) == ("quick", "slow")
+
+
 def test_an_abandoned_await_blocks_no_loop_and_leaves_the_task_running(runtime, gate):
     ref = after.remote(gate, "value")
 

@@ -16,6 +16,7 @@ from localray.rpc.reactor import Finalizer
 from localray.rpc.values import Value
 
 if TYPE_CHECKING:
+    import asyncio
     from concurrent.futures import Future
 
     from localray.client.client import Client
@@ -102,6 +103,12 @@ class ObjectRef(Generic[R]):
     def future(self) -> Future[R]:
         """A `concurrent.futures.Future` of the value."""
         return client_of(self._entry).waiting.future(self._entry)
+
+    def as_future(self) -> asyncio.Future[R]:
+        """An `asyncio.Future` of the value, as `asyncio.wait` needs."""
+        import asyncio
+
+        return asyncio.wrap_future(self.future())
 
     def __await__(self) -> Generator[Any, None, R]:
         return client_of(self._entry).waiting.get_async(self._entry).__await__()

@@ -14,6 +14,7 @@ from types import ModuleType
 from localray.compat import environment
 from localray.compat.paths import PRIVATE_PATHS
 from localray.core import real_ray
+from localray.core.lazy import no_attribute
 
 RAY_VERSION = "2.61.0"  # Also in site/, for importlib.metadata.
 
@@ -54,7 +55,7 @@ class _Package(ModuleType):
         path = f"{_ray_name(self.__name__)}.{name}"
         if path in PRIVATE_PATHS or _has_private_children(path):
             return importlib.import_module(path)
-        raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
+        raise no_attribute(self.__name__, name)
 
     def __setattr__(self, name: str, value: object) -> None:
         # This is how the import system tells a package that a submodule has loaded.

@@ -15,4 +15,11 @@ def lazy_attribute(package: str, name: str, sources: dict[str, str], modules: st
             value = getattr(importlib.import_module(module), name)
             setattr(sys.modules[package], name, value)
             return value
-    raise AttributeError(f"module {package!r} has no attribute {name!r}")
+    raise no_attribute(package, name)
+
+
+def no_attribute(package: str, name: str) -> AttributeError:
+    return AttributeError(
+        f"module {package!r} has no attribute {name!r}. If Ray has it, then it is outside "
+        "localray: run this program on Ray itself."
+    )

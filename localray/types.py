@@ -1,0 +1,5 @@
+"""The types that Ray programs use in annotations."""
+
+from localray.client.refs import ObjectRef
+
+__all__ = ["ObjectRef"]
