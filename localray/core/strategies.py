@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from localray.core.ids import NodeID
@@ -12,18 +13,13 @@ if TYPE_CHECKING:
     from localray.calls.groups import PlacementGroup
 
 
+@dataclass(eq=False)
 class PlacementGroupSchedulingStrategy:
     """Run in one bundle of a placement group, or with the index -1 in any."""
 
-    def __init__(
-        self,
-        placement_group: PlacementGroup | None,
-        placement_group_bundle_index: int = -1,
-        placement_group_capture_child_tasks: bool | None = None,
-    ) -> None:
-        self.placement_group = placement_group
-        self.placement_group_bundle_index = placement_group_bundle_index
-        self.placement_group_capture_child_tasks = placement_group_capture_child_tasks
+    placement_group: PlacementGroup | None
+    placement_group_bundle_index: int = -1
+    placement_group_capture_child_tasks: bool | None = None
 
 
 class NodeAffinitySchedulingStrategy:

@@ -331,3 +331,20 @@ def test_a_wide_group_is_not_starved_by_a_stream_of_tasks(runtime):
 
     _, unfinished = ray.wait(tasks, num_returns=len(tasks), timeout=0)
     assert len(unfinished) > len(tasks) // 2
+
+
+def test_an_actors_task_runs_though_its_child_actor_has_taken_the_cpu_that_it_lent(runtime):
+    @ray.remote(num_cpus=1)
+    class Member:
+        def run(self, function):
+            return function()
+
+    def delegate():
+        child = Member.remote()
+        first = ray.get(child.run.remote(lambda: 1))
+        return first + ray.get(ray.remote(lambda: 2).remote())
+
+    options = {"placement_group": reserved([CPU]), "placement_group_capture_child_tasks": True}
+    parent = Member.options(**options).remote()
+
+    assert get(parent.run.remote(delegate)) == 3

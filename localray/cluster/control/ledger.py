@@ -18,6 +18,7 @@ class Ledger:
         # Negative while a task that lent its CPUs is running again beside the borrower.
         self.available = dict(total)
         self.lasting: Counter[str] = Counter()  # Held by actors and bundles: no recall frees it.
+        self.lent = 0  # The CPUs of blocked actors, which are not in `lasting` meanwhile.
         self._all_gpus = dict(gpus)
         self._free_gpus = dict(gpus)
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable
 from localray.cluster.control.placement import Placer
 from localray.cluster.control.records import Demand, Group, Lease, Site
 from localray.core.clock import Clock
-from localray.core.resources import CPU, Amounts
+from localray.core.resources import CPU, Amounts, amount_of
 from localray.rpc.messages import Recall
 
 # A wide demand would starve while narrow ones take each CPU as it falls free. So once it has
@@ -24,6 +24,7 @@ WAIT_FOR_PREFERRED = 0.03
 class Queue:
     def __init__(self, demand: Demand, moment: float) -> None:
         self.depth = demand.depth
+        self.is_for_actors = demand.is_actor
         self.needs = demand.needs
         self.resources = demand.needs.resources
         self.demands: dict[Demand, None] = {}  # They take turns.
@@ -60,6 +61,7 @@ class Scheduler:
 
     def release(self, lease: Lease) -> None:
         site = lease.site
+        self.set_blocked(lease, False)
         del site.leases[lease], lease.demand.leases[lease]
         site.recallable.pop(lease, None)
         site.ledger.give_back(lease.held, lease.gpus, lasting=lease.demand.is_actor)
@@ -73,6 +75,8 @@ class Scheduler:
             lease.blocked = blocked
             cpus = tuple(item for item in lease.demand.needs.resources if item[0] == CPU)
             lease.site.ledger.book(cpus, -1 if blocked else 1, lasting=lease.demand.is_actor)
+            if lease.demand.is_actor:
+                lease.site.ledger.lent += amount_of(CPU, cpus) * (1 if blocked else -1)
             self.changed = self.freed = True
 
     def recall(self, lease: Lease) -> None:
@@ -116,6 +120,8 @@ class Scheduler:
         self, queue: Queue, allowed: list[Site], ahead: list[tuple[Queue, list[Site]]]
     ) -> list[Site]:
         sites = [site for site in allowed if site.ledger.fits(queue.resources)]
+        if not sites and not queue.is_for_actors:
+            sites = [site for site in allowed if _fits_what_is_owed(site, queue.resources)]
         if not sites:
             return sites
         moment = self._clock()
@@ -177,7 +183,16 @@ class Scheduler:
 
 
 def _shape(demand: Demand) -> Hashable:
-    return demand.depth, demand.needs.resources, demand.needs.placement
+    return demand.is_actor, demand.depth, demand.needs.resources, demand.needs.placement
+
+
+def _fits_what_is_owed(site: Site, amounts: Amounts) -> bool:
+    """An actor may have taken for good the CPUs that another had lent. When that one blocks again,
+    its tasks still get them, or it would wait for ever.
+    """
+    ledger = site.ledger
+    owed = min(ledger.lent, ledger.lasting[CPU] + ledger.lent - ledger.total.get(CPU, 0))
+    return owed > 0 and ledger.fits(tuple((k, n - owed if k == CPU else n) for k, n in amounts))
 
 
 def _is_kept(site: Site, wide: Amounts, narrow: Amounts, moment: float) -> bool:
