@@ -16,7 +16,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 
-from localray.cluster import processes
+from localray.cluster import directories, processes
 from localray.rpc.blocking import BlockingConnection
 from localray.rpc.messages import Launch, StartWorker
 from localray.rpc.wire import Parser
@@ -37,7 +37,9 @@ def _head(lifeline_fd: int, listener_fd: int, lock: int) -> None:
     listener = socket.socket(fileno=listener_fd)
     launch = lifeline.receive()
     if not isinstance(launch, Launch):
-        return  # The launcher died first.
+        os.close(lock)  # The launcher died, or changed its mind.
+        directories.sweep(directories.socket_root())
+        return
 
     def node() -> None:
         lifeline.socket.close()
@@ -50,9 +52,8 @@ def _head(lifeline_fd: int, listener_fd: int, lock: int) -> None:
     node_pid = processes.fork(node)
 
     from localray.cluster.control.server import ControlServer
-    from localray.cluster.directories import Directory
 
-    ControlServer(launch, Directory(launch.directory, lock), node_pid).run(
+    ControlServer(launch, directories.Directory(launch.directory, lock), node_pid).run(
         listener, lifeline.socket
     )
 

@@ -15,7 +15,7 @@ from localray.client import current
 from localray.cluster import directories, processes
 from localray.cluster.admin import Admin
 from localray.cluster.launch import Head, Interpreter
-from localray.cluster.node_spec import node_spec, writable_directory
+from localray.cluster.node_spec import node_spec
 from localray.core import runtime_env
 from localray.core.clock import now
 from localray.core.config import load_config
@@ -162,7 +162,7 @@ class Cluster:
         variables, settings = node_args.get("env_vars") or {}, node_args.get("_system_config")
         runtime_env.check("add_node()", {"env_vars": variables})
         temp, spill = (
-            writable_directory(name, node_args[name]) if node_args.get(name) else None
+            directories.writable(name, node_args[name]) if node_args.get(name) else None
             for name in ("temp_dir", "object_spilling_directory")
         )
         head = self._head
@@ -174,7 +174,9 @@ class Cluster:
         spec = node_spec(config, **shape, spill_root=spill or temp, is_head=head is None)
 
         interpreter = head.start_node(spec, variables) if head else None
-        head = head or Head(config, spec, keep_logs_in=temp, variables=variables)
+        if head is None:
+            head = Head(keep_logs_in=temp, variables=variables)
+            head.launch(config, spec)
         try:
             node = Node(_await_node(head, spec.id, interpreter), head.address, interpreter)
         except BaseException as error:

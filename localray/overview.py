@@ -8,7 +8,7 @@ from typing import Any
 from localray.core import resources
 from localray.driver.session import connected, running
 from localray.rpc.messages import ListActorNames, ListNodes, NodeStatus, RenewWorkers
-from localray.rpc.specs import LOCAL_IP
+from localray.rpc.sockets import LOCAL_IP
 
 
 def nodes() -> list[dict[str, Any]]:

@@ -6,12 +6,14 @@ from typing import Any
 
 import click
 
+from localray.cluster import directories
 from localray.cluster.admin import Admin
 from localray.cluster.launch import Head
-from localray.cluster.node_spec import node_spec, writable_directory
+from localray.cluster.node_spec import node_spec
 from localray.core.config import load_config
 from localray.rpc.messages import AwaitNode
-from localray.rpc.specs import LOCAL_IP, NodeSpec
+from localray.rpc.sockets import LOCAL_IP
+from localray.rpc.specs import NodeSpec
 
 
 def _parse_json(_: click.Context, __: click.Parameter, text: str | None) -> Any:
@@ -75,7 +77,7 @@ def start(
         )
     try:
         config = load_config(None)
-        temp = None if temp_dir is None else writable_directory("--temp-dir", temp_dir)
+        temp = None if temp_dir is None else directories.writable("--temp-dir", temp_dir)
         node = node_spec(config, **shape, memory=None, spill_root=temp)
     except (TypeError, ValueError) as error:
         raise click.UsageError(str(error)) from None
@@ -84,14 +86,13 @@ def start(
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it cleans up too.
     try:
-        cluster = Head(
-            config, node, keep_logs_in=temp, port=port, is_public=True, detached=not block
-        )
+        cluster = Head(keep_logs_in=temp, port=port, is_public=True, detached=not block)
     except FileExistsError:
         raise click.ClickException(
             f"{LOCAL_IP}:{port} is in use. Choose another --port, or end that cluster with "
             f"`localray stop --address {LOCAL_IP}:{port}`."
         ) from None
+    cluster.launch(config, node)
     _await_node(cluster, node)
     if block:
         _stay(cluster)

@@ -85,6 +85,11 @@ class Client:
 
         self.block(start)
 
+    def flush(self, timeout: float) -> None:
+        """Hand over our history, and wait for the job's output so far. A node may be frozen."""
+        self.reactor.call_soon(self.history.flush)
+        self.ask_briefly(m.FlushOutput(self.context.job_id), timeout)
+
     def tell(self, request: m.Request[Any]) -> None:
         """Ask control, without waiting. Calls and replies that follow do wait until it is done."""
         self.control.send_soon(request)

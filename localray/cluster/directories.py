@@ -39,6 +39,20 @@ def socket_root() -> bytes:
     return root if len(root := temp_root()) <= _LONGEST_ROOT else b"/tmp"
 
 
+def writable(name: str, path: object) -> bytes:
+    """Make the directory that the argument `name` asks for."""
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"{name} must be a path, but got {path!r}.")
+    directory: bytes = os.fsencode(os.path.abspath(path))
+    try:
+        os.makedirs(directory, exist_ok=True)
+    except OSError as error:
+        raise ValueError(f"{name} must be a directory that can be made: {error}.") from None
+    if not os.access(directory, os.W_OK | os.X_OK):
+        raise ValueError(f"{name} must be writable, but {os.fsdecode(directory)} is not.")
+    return directory
+
+
 def claim(root: bytes, name: str) -> Directory:
     """Make and lock a directory. Raises FileExistsError if the name is taken."""
     path = os.path.join(root, _PREFIX + name.encode())

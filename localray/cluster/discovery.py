@@ -3,7 +3,7 @@
 import os
 
 from localray.cluster import directories
-from localray.rpc.specs import LOCAL_IP
+from localray.rpc.sockets import LOCAL_IP
 
 STARTED = "start"  # In place of a pid, for a cluster made by the `start` command.
 

@@ -1,4 +1,7 @@
-"""Starts clusters and their nodes."""
+"""Starts clusters and their nodes.
+
+It imports little, so that a new interpreter can be starting while its launcher loads the rest.
+"""
 
 from __future__ import annotations
 
@@ -7,15 +10,16 @@ import socket
 import subprocess
 import time
 from collections.abc import Mapping
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from localray.cluster import directories, discovery, processes
 from localray.core import system
-from localray.core.config import Config
 from localray.rpc import sockets
-from localray.rpc.blocking import BlockingConnection
-from localray.rpc.messages import Launch
-from localray.rpc.specs import LOCAL_IP, NodeSpec
+from localray.rpc.sockets import LOCAL_IP
+
+if TYPE_CHECKING:
+    from localray.core.config import Config
+    from localray.rpc.specs import NodeSpec
 
 _STOP_TIMEOUT = 10
 _FORCED_STOP_TIMEOUT = 1
@@ -52,26 +56,26 @@ class Interpreter:
             except BaseException:
                 ours.close()
                 raise
-        self.lifeline = BlockingConnection(ours)
+        self.lifeline = ours
         _interpreters.add(self)
 
     def close(self) -> None:
         self.process.kill()
         self.process.wait()
-        self.lifeline.socket.close()
+        self.lifeline.close()
         _interpreters.discard(self)
 
 
 class Head:
     """A cluster that this process starts: control, which forks the first node.
 
-    Unless it is `detached`, it lasts until `stop` or the end of this process.
+    It waits for `launch`. Unless `detached`, it lasts until `stop` or the end of this process.
     """
+
+    config: Config
 
     def __init__(
         self,
-        config: Config,
-        node: NodeSpec,
         *,
         keep_logs_in: bytes | None = None,
         variables: Mapping[str, str] | None = None,
@@ -80,7 +84,6 @@ class Head:
         detached: bool = False,
     ) -> None:
         """A public cluster is the one that `init()` joins when it is given no address."""
-        self.config = config
         self.launcher = os.getpid()
         self.port, directory = directories.claim_port(port)
         self.address = f"{LOCAL_IP}:{self.port}"
@@ -106,7 +109,10 @@ class Head:
             directory.remove()
             raise
         os.close(directory.lock)  # Control has its own copy.
-        self._launch(self._control, node, detached)
+
+    def launch(self, config: Config, node: NodeSpec) -> None:
+        self.config = config
+        self._launch(self._control, node, self._detached)
 
     def start_node(self, node: NodeSpec, variables: Mapping[str, str]) -> Interpreter:
         """The new process is the node's daemon. It lasts no longer than control."""
@@ -129,11 +135,11 @@ class Head:
         """End every process and remove every file. Returns their last words."""
         lifeline = self._control.lifeline
         try:
-            lifeline.socket.shutdown(socket.SHUT_WR)
+            lifeline.shutdown(socket.SHUT_WR)
             if self._detached:
                 self._control.process.terminate()
-            lifeline.socket.settimeout(_FORCED_STOP_TIMEOUT if force else _STOP_TIMEOUT)
-            while lifeline.read() is not None:  # Control's exit closes its end.
+            lifeline.settimeout(_FORCED_STOP_TIMEOUT if force else _STOP_TIMEOUT)
+            while lifeline.recv(64):  # Control's exit closes its end.
                 pass
         except OSError:
             pass  # Already gone.
@@ -145,14 +151,18 @@ class Head:
         return last_words
 
     def _launch(self, interpreter: Interpreter, node: NodeSpec, detached: bool) -> None:
+        from localray.rpc.blocking import BlockingConnection
+        from localray.rpc.messages import Launch
+
         node.log_directory, node.keep_logs = self.log_directory, self._keep_logs
         self._roots.add(node.spill_root)
-        interpreter.lifeline.send([Launch(self.config, node, self.port, self.directory, detached)])
+        order = Launch(self.config, node, self.port, self.directory, detached)
+        BlockingConnection(interpreter.lifeline).send([order])
 
 
 def _drop_lifelines() -> None:
     while _interpreters:
-        _interpreters.pop().lifeline.socket.close()
+        _interpreters.pop().lifeline.close()
 
 
 os.register_at_fork(after_in_child=_drop_lifelines)

@@ -11,7 +11,8 @@ from localray.core.config import Config
 from localray.core.ids import NodeID
 from localray.core.labels import ACCELERATOR_TYPE, NODE_ID
 from localray.core.text import printable
-from localray.rpc.specs import LOCAL_IP, NodeSpec
+from localray.rpc.sockets import LOCAL_IP
+from localray.rpc.specs import NodeSpec
 
 _STORE_SHARE = 0.3  # Of memory.
 _SMALLEST_STORE = 2**20
@@ -65,24 +66,11 @@ def node_spec(
         **(resources or {}),
     }
     if config.object_spilling_directory:
-        spill_root = writable_directory(
+        spill_root = directories.writable(
             "object_spilling_directory", config.object_spilling_directory
         )
     spill_root = spill_root or directories.temp_root()
     return NodeSpec(id.binary(), res.to_fixed(amounts), devices, labels, store, spill_root)
-
-
-def writable_directory(name: str, path: object) -> bytes:
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"{name} must be a path, but got {path!r}.")
-    directory: bytes = os.fsencode(os.path.abspath(path))
-    try:
-        os.makedirs(directory, exist_ok=True)
-    except OSError as error:
-        raise ValueError(f"{name} must be a directory that can be made: {error}.") from None
-    if not os.access(directory, os.W_OK | os.X_OK):
-        raise ValueError(f"{name} must be writable, but {os.fsdecode(directory)} is not.")
-    return directory
 
 
 def _store_capacity(wanted: float | None, memory: int) -> int:

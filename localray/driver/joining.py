@@ -13,13 +13,14 @@ from localray.rpc import sockets
 from localray.rpc.connection import Connection
 from localray.rpc.messages import JoinAsDriver, Message, Welcome
 from localray.rpc.reactor import Reactor
-from localray.rpc.specs import LOCAL_IP, JobSpec
+from localray.rpc.sockets import LOCAL_IP
+from localray.rpc.specs import JobSpec
 
 if TYPE_CHECKING:
     from localray.client.client import Client
 
 
-def job_spec(namespace: str | None, env: str) -> JobSpec:
+def _job_spec(namespace: str | None, env: str) -> JobSpec:
     if namespace is None:
         digits = os.urandom(16).hex()  # Shaped like a UUID, as in Ray.
         namespace = "-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))
@@ -30,12 +31,14 @@ def job_spec(namespace: str | None, env: str) -> JobSpec:
     )
 
 
-def join(port: int, directory: bytes, job: JobSpec, wants_output: bool, timeout: float) -> Client:
+def join(
+    port: int, directory: bytes, namespace: str | None, env: str, wants_output: bool, timeout: float
+) -> Client:
     # Imported only now, while a new cluster's own interpreter is starting.
     from localray.client.client import Client
     from localray.client.context import Context
 
-    address = f"{LOCAL_IP}:{port}"
+    address, job = f"{LOCAL_IP}:{port}", _job_spec(namespace, env)
     try:
         sock = sockets.connect(sockets.control_socket(directory))
     except (ConnectionError, FileNotFoundError):

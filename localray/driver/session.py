@@ -1,4 +1,4 @@
-"""`init` and `shutdown`."""
+"""`init` and `shutdown`. What is slow to import waits until a new runtime is on its way."""
 
 from __future__ import annotations
 
@@ -6,21 +6,17 @@ import atexit
 import os
 import sys
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from localray.client import current
-from localray.cluster import discovery
+from localray.cluster import directories, discovery
 from localray.cluster.launch import Head
-from localray.cluster.node_spec import node_spec, writable_directory
 from localray.core import real_ray, system
 from localray.core import runtime_env as envs
-from localray.core.config import Config, load_config
 from localray.core.text import check_name, suggestion
-from localray.driver import joining
 from localray.driver.context import RayContext
 from localray.exceptions import RaySystemError
-from localray.rpc.messages import FlushOutput
-from localray.rpc.specs import LOCAL_IP, JobSpec
+from localray.rpc.sockets import LOCAL_IP
 
 if TYPE_CHECKING:
     from localray.client.client import Client
@@ -38,6 +34,12 @@ _UNSUPPORTED = (
     "system_reserved_cpu",
     "system_reserved_memory",
 )
+
+
+class _Job(NamedTuple):
+    namespace: str | None
+    env: str
+    wants_output: bool
 
 
 def init(
@@ -78,10 +80,10 @@ def init(
     if not isinstance(address, str | None):
         raise TypeError(f"address must be a str such as 'local', but got {address!r}.")
     address, was_found = _resolve(address)
-    job = joining.job_spec(namespace, envs.inherit(envs.EMPTY, runtime_env))
     wants_output = os.environ.get("RAY_LOG_TO_DRIVER") != "0"
     if log_to_driver is not None:
         wants_output = bool(log_to_driver)
+    job = _Job(namespace, envs.inherit(envs.EMPTY, runtime_env), wants_output)
     shape: dict[str, Any] = {
         "num_cpus": num_cpus,
         "num_gpus": num_gpus,
@@ -98,15 +100,12 @@ def init(
             raise RuntimeError(
                 "init() was called twice. Call shutdown() first, or pass ignore_reinit_error=True."
             )
-        # On one node a lost object is a lost driver, so lineage would only take up memory.
-        config = load_config(_system_config, lineage_pinning_enabled=False)
         system.fill_standard_streams()
         if address == "local":
-            client = _start(config, shape, object_spilling_directory, _temp_dir, job, wants_output)
+            client = _start(job, _system_config, shape, object_spilling_directory, _temp_dir)
         else:
             _refuse_node_options(address, {**shape, "_system_config": _system_config})
-            timeout = config.raylet_start_wait_time_s
-            client = joining.join(*discovery.find(address), job, wants_output, timeout)
+            client = _join(job, address)
         current.client, current.forked = client, False
         atexit.unregister(shutdown)
         atexit.register(shutdown)
@@ -133,8 +132,7 @@ def shutdown(*, wait_for_processes: bool = False) -> None:
             return
         try:
             if not client.failure:
-                client.reactor.call_soon(client.history.flush)
-                client.ask_briefly(FlushOutput(client.context.job_id), _FLUSH_TIMEOUT)
+                client.flush(_FLUSH_TIMEOUT)
         finally:
             current.client = None
             client.close()
@@ -173,22 +171,35 @@ def _resolve(address: str | None) -> tuple[str, bool]:
     return (started[0], True) if started else ("local", False)
 
 
+def _join(job: _Job, address: str) -> Client:
+    from localray.core.config import load_config
+    from localray.driver.joining import join
+
+    port, directory = discovery.find(address)
+    return join(port, directory, *job, load_config(None).raylet_start_wait_time_s)
+
+
 def _start(
-    config: Config,
+    job: _Job,
+    settings: Mapping[str, Any] | None,
     shape: dict[str, Any],
     spill_directory: object,
     temp_directory: object,
-    job: JobSpec,
-    wants_output: bool,
 ) -> Client:
-    temp = None if temp_directory is None else writable_directory("_temp_dir", temp_directory)
+    temp = None if temp_directory is None else directories.writable("_temp_dir", temp_directory)
     spill = temp
     if spill_directory:
-        spill = writable_directory("object_spilling_directory", spill_directory)
-    cluster = Head(config, node_spec(config, **shape, spill_root=spill), keep_logs_in=temp)
+        spill = directories.writable("object_spilling_directory", spill_directory)
+    cluster = Head(keep_logs_in=temp)
     try:
-        timeout = config.raylet_start_wait_time_s
-        client = joining.join(cluster.port, cluster.directory, job, wants_output, timeout)
+        from localray.cluster.node_spec import node_spec
+        from localray.core.config import load_config
+        from localray.driver.joining import join
+
+        # On one node a lost object is a lost driver, so lineage would only take up memory.
+        config = load_config(settings, lineage_pinning_enabled=False)
+        cluster.launch(config, node_spec(config, **shape, spill_root=spill))
+        client = join(cluster.port, cluster.directory, *job, config.raylet_start_wait_time_s)
     except BaseException as error:
         last_words = cluster.stop(force=True)
         if isinstance(error, ConnectionError):

@@ -6,6 +6,8 @@ import socket
 
 from localray.core import system
 
+LOCAL_IP = "127.0.0.1"  # Only ever part of an address. Nothing listens there.
+
 
 def control_socket(directory: bytes) -> bytes:
     return directory + b"/control"

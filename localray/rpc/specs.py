@@ -12,8 +12,6 @@ from localray.core.labels import Rules
 from localray.core.resources import Amounts
 from localray.rpc.values import Failure, Payload, Record
 
-LOCAL_IP = "127.0.0.1"
-
 
 class Placement(Struct, frozen=True, array_like=True, gc=False):
     """Where a task or an actor may run. The default is anywhere."""

@@ -18,7 +18,7 @@ from localray.driver import session
 from localray.exceptions import RayError
 from localray.rpc import sockets
 from localray.rpc.messages import FlushOutput
-from localray.rpc.specs import LOCAL_IP
+from localray.rpc.sockets import LOCAL_IP
 from localray.testing.conditions import wait_until
 
 _MARK = "LOCALRAY_SANDBOX"  # Inherited by every process that starts in one.

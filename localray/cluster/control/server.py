@@ -15,7 +15,7 @@ from localray.rpc import sockets
 from localray.rpc.connection import Connection, serve
 from localray.rpc.messages import Launch, Message, StopCluster
 from localray.rpc.reactor import Reactor
-from localray.rpc.specs import LOCAL_IP
+from localray.rpc.sockets import LOCAL_IP
 
 _TICK = 0.2
 _REAP_TIMEOUT = 5

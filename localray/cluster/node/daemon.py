@@ -32,7 +32,8 @@ from localray.rpc.messages import (
     WorkerStarted,
 )
 from localray.rpc.reactor import Reactor
-from localray.rpc.specs import LOCAL_IP, NodeInfo, WorkerSpec
+from localray.rpc.sockets import LOCAL_IP
+from localray.rpc.specs import NodeInfo, WorkerSpec
 
 _LEAVING_TIMEOUT = 2
 _ORPHAN_DELAY = 0.1
