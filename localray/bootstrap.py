@@ -2,7 +2,7 @@
 
     head (becomes control) ─fork─▶ node daemon ─fork─▶ template ─fork─▶ workers
 
-A node that is added later starts at the daemon.
+A node that is added later, or joins from another host, starts at the daemon.
 
 Each fork comes before the imports that only one side needs, so the sides load in parallel.
 """
@@ -26,35 +26,40 @@ def main() -> None:
     role, *descriptors = sys.argv[1:]
     del sys.argv[1:]
     signal.pthread_sigmask(signal.SIG_SETMASK, ())  # The launching thread's mask is inherited.
-    roles: dict[str, Callable[..., None]] = {"head": _head, "node": _added_node, "worker": _worker}
-    processes.run_and_exit(partial(roles[role], *map(int, descriptors)))
-
-
-def _head(lifeline_fd: int, listener_fd: int, lock: int) -> None:
-    for fd in (lifeline_fd, listener_fd, lock):
+    roles: dict[str, Callable[..., None]] = {
+        "head": _head,
+        "node": _added_node,
+        "member": _member,
+        "worker": _worker,
+    }
+    numbers = list(map(int, descriptors))
+    for fd in numbers:
         os.set_inheritable(fd, False)
-    lifeline = BlockingConnection(socket.socket(fileno=lifeline_fd))
-    listener = socket.socket(fileno=listener_fd)
-    launch = lifeline.receive()
-    if not isinstance(launch, Launch):
-        os.close(lock)  # The launcher died, or changed its mind.
-        directories.sweep(directories.socket_root())
+    processes.run_and_exit(partial(roles[role], *numbers))
+
+
+def _head(lifeline_fd: int, lock: int, listener_fd: int, *_: int) -> None:
+    lifeline, listener = socket.socket(fileno=lifeline_fd), socket.socket(fileno=listener_fd)
+    if not (launch := _await_launch(lifeline, lock)):
         return
 
     def node() -> None:
-        lifeline.socket.close()
+        lifeline.close()
         listener.close()
-        os.close(lock)
+        for fd in (lock, *launch.control_listeners):
+            os.close(fd)
         os.setsid()
         _node(launch)
 
     gc.freeze()  # Collections would otherwise write to, and so copy, the pages that forks share.
     node_pid = processes.fork(node)
+    for fd in launch.node_listeners:
+        os.close(fd)
 
     from localray.cluster.control.server import ControlServer
 
     ControlServer(launch, directories.Directory(launch.directory, lock), node_pid).run(
-        listener, lifeline.socket
+        listener, lifeline
     )
 
 
@@ -66,21 +71,47 @@ def _added_node(lifeline_fd: int) -> None:
         _node(launch)
 
 
-def _node(launch: Launch) -> None:
+def _member(lifeline_fd: int, lock: int, *_: int) -> None:
+    """A node that has a launcher and a directory of its own, as control does."""
+    lifeline = socket.socket(fileno=lifeline_fd)
+    if launch := _await_launch(lifeline, lock):
+        gc.freeze()
+        _node(launch, directories.Directory(launch.directory, lock), lifeline)
+
+
+def _await_launch(lifeline: socket.socket, lock: int) -> Launch | None:
+    if isinstance(launch := BlockingConnection(lifeline).receive(), Launch):
+        return launch
+    os.close(lock)  # The launcher died, or changed its mind.
+    directories.sweep(directories.socket_root())
+    return None
+
+
+def _node(
+    launch: Launch,
+    directory: directories.Directory | None = None,
+    lifeline: socket.socket | None = None,
+) -> None:
     orders, orders_end = socket.socketpair()
     pipes, pipes_end = socket.socketpair()
 
     def template() -> None:
+        for sock in filter(None, (orders, pipes, lifeline)):
+            sock.close()
+        for fd in (*launch.node_listeners, *([directory.lock] if directory else ())):
+            os.close(fd)
+
         from localray.cluster.node.template import Template
         from localray.worker.main import run_worker
 
-        orders.close()
-        pipes.close()
         try:
             # What a task needs to submit others can wait until the first worker is under way.
             Template(orders_end, pipes_end, run_worker).run(partial(import_module, "localray.api"))
         finally:
-            processes.kill_session(os.getsid(0))
+            processes.kill_session(os.getsid(0), spare_self=True)
+            if directory:  # No control on this host would clean up after a killed daemon.
+                directories.wait_until_free(directory.path, timeout=1)
+                directories.sweep(directories.socket_root(), launch.node.spill_root)
 
     template_pid = processes.fork(template)
     orders_end.close()
@@ -88,7 +119,8 @@ def _node(launch: Launch) -> None:
 
     from localray.cluster.node.daemon import Daemon
 
-    Daemon(launch, template_pid, orders, pipes).run()
+    daemon = Daemon(launch, directory, template_pid, orders, pipes)
+    daemon.run(None if launch.detached else lifeline)
 
 
 def _worker(spec_fd: int) -> None:

@@ -176,7 +176,7 @@ class Cluster:
         interpreter = head.start_node(spec, variables) if head else None
         if head is None:
             head = Head(keep_logs_in=temp, variables=variables)
-            head.launch(config, spec)
+            head.found(config, spec)
         try:
             node = Node(_await_node(head, spec.id, interpreter), head.address, interpreter)
         except BaseException as error:

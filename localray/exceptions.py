@@ -17,6 +17,7 @@ __all__ = [
     "ActorUnavailableError",
     "ActorUnschedulableError",
     "AsyncioActorExit",
+    "AuthenticationError",
     "GetTimeoutError",
     "LocalRayletDiedError",
     "NodeDiedError",
@@ -258,6 +259,14 @@ class RaySystemError(RayError):
         super().__init__(f"System error: {client_exc}{trace}")
         self.client_exc = client_exc
         self.traceback_str = traceback_str
+
+
+class AuthenticationError(RayError, ConnectionError):
+    """The token for a cluster on another host is missing, unusable or wrong."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.message = message
 
 
 class RuntimeEnvSetupError(RayError):

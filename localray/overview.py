@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
+from localray.client import current
 from localray.core import resources
 from localray.driver.session import connected, running
 from localray.rpc.messages import ListActorNames, ListNodes, NodeStatus, RenewWorkers
@@ -50,8 +51,8 @@ def list_named_actors(all_namespaces: bool = False) -> list[str] | list[dict[str
 
 
 def get_node_ip_address(address: str | None = None) -> str:
-    """The address of this process's node. Nothing is probed, so `address` has no effect."""
-    return LOCAL_IP
+    """This host's address in its cluster. Nothing is probed, so `address` has no effect."""
+    return current.client.context.access.ip if current.client else LOCAL_IP
 
 
 def renew_workers() -> None:

@@ -21,7 +21,9 @@ def leak_check(monkeypatch):
     temp = tempfile.mkdtemp(prefix="lr", dir="/tmp")
     monkeypatch.setenv("RAY_TMPDIR", temp)
     monkeypatch.setenv(leaks.MARK, temp)
-    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    monkeypatch.setenv("LOCALRAY_TOKEN_FILE", f"{temp}/token")
+    for name in ("RAY_ADDRESS", "LOCALRAY_TOKEN"):
+        monkeypatch.delenv(name, raising=False)
     check = leaks.LeakCheck(temp, temp)
     yield check
     ray.shutdown()

@@ -17,7 +17,7 @@ from tests import leaks
 from tests.support import PATIENCE, wait_until
 
 LOCALRAY = [sys.executable, "-m", "localray"]
-START = ["start", "--head", "--port=0", "--num-cpus=1"]
+START = ["start", "--head", "--port=0", "--num-cpus=1", "--node-ip-address=127.0.0.1"]
 
 
 def localray(*arguments, status=0, **variables):
@@ -53,7 +53,6 @@ def test_a_started_cluster_has_its_shape_and_lasts_until_it_is_stopped(tmp_path,
         "--num-gpus=0",
         f"--object-store-memory={2**26}",
         f"--temp-dir={tmp_path}",
-        "--node-ip-address=127.0.0.1",
         "--disable-usage-stats",
         "--include-dashboard=false",
     )
@@ -135,12 +134,14 @@ def test_a_blocking_command_fails_when_control_dies(blocking):
     "arguments, text",
     [
         (["start", "--port=0"], "Pass --head"),
-        (["start", "--address=auto"], "--address is not supported"),
+        ([*START, "--address=auto"], "or else --address"),
+        (["start", "--address=auto", "--port=1"], "--node-manager-port"),
+        (["start", "--address=head"], "malformed"),
         ([*START, "--resources={disk}"], "is not JSON"),
         ([*START, '--resources={"CPU": 1}'], "num_cpus"),
         ([*START, "--labels=zone"], "zone=a,disk=ssd"),
         ([*START, "--num-cpus=-1"], "negative"),
-        ([*START, "--node-ip-address=elsewhere"], "must be 127.0.0.1"),
+        ([*START, "--node-ip-address=192.0.2.1"], "no address of this host's"),
     ],
 )
 def test_start_refuses_what_it_cannot_do(arguments, text):

@@ -3,14 +3,18 @@
 import click
 
 from localray.cluster import discovery
-from localray.cluster.admin import Admin
+from localray.cluster.admin import Admin, stop_node
+from localray.rpc import sockets
 
 
 @click.command()
 @click.option("--address", envvar="RAY_ADDRESS", help="Which cluster. By default, RAY_ADDRESS.")
 @click.option("-f", "--force", is_flag=True, expose_value=False, help="Work is never waited for.")
 def stop(address: str | None) -> None:
-    """End one cluster: the one at the address, or else the only one that `start` made."""
+    """End what runs here of one cluster: the one at the address, or the only one started here.
+
+    On the head, that ends the cluster. On another host, it ends that host's nodes.
+    """
     if address is None or address == "auto":
         started = discovery.started_clusters()
         if not started:
@@ -22,9 +26,26 @@ def stop(address: str | None) -> None:
             )
         address = started[0]
     try:
-        # The cluster ends its own processes, so nothing here can mistake another for one of them.
-        with Admin(address) as admin:
-            admin.stop_cluster()
+        click.echo(_stop(address))
     except (OSError, ValueError) as error:
         raise click.ClickException(str(error)) from None
-    click.echo(f"Stopped the cluster at {address}")
+
+
+def _stop(address: str) -> str:
+    """Each part ends its own processes, so nothing here can mistake another for one of them."""
+    parts = discovery.parts_here(address)
+    if not parts:
+        raise ConnectionError(
+            f"Nothing of a cluster at {address} is running on this host. To end a cluster, run "
+            "this on its head."
+        )
+    if discovery.is_head(parts[0]):
+        with Admin(address) as admin:
+            admin.stop_cluster()
+        return f"Stopped the cluster at {address}"
+    for directory in parts:
+        try:
+            stop_node(sockets.connect(sockets.node_socket(directory)), graceful=True)
+        except (ConnectionError, FileNotFoundError):
+            continue  # It has just ended.
+    return f"Stopped this host's nodes of the cluster at {address}"

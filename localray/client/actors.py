@@ -15,7 +15,7 @@ import msgspec
 from localray.client import errors
 from localray.client.tasks import Task
 from localray.rpc import messages as m
-from localray.rpc import sockets
+from localray.rpc import network
 from localray.rpc.connection import Connection, ignore
 from localray.rpc.values import Failure
 
@@ -45,8 +45,8 @@ class Actors:
             self._client.control.send(m.WatchActor(id, wanted=False))
 
     def on_membership(self) -> None:
-        for route in self.watched.values():
-            route.skip_finished()
+        for route in list(self.watched.values()):
+            route.on_membership()
 
     def disconnect_all(self) -> None:
         while self.watched:
@@ -64,14 +64,16 @@ class ActorRoute:
         self._queue: deque[Task] = deque()  # If `in_order`, calls wait here for their inputs too.
         self._sent: dict[bytes, Task] = {}
         self._worker = b""
+        self._up: m.ActorUp | None = None
         self._connection: Connection | None = None
         self._down: m.ActorDown | None = None
+        # On another host an actor's last replies may come after the news of its end, which waits.
+        self._fading: Connection | None = None
+        self._held_news: list[m.ActorUp | m.ActorDown] = []
 
     def admit(self, task: Task) -> None:
         if not self._is_watching:
-            self._is_watching = True
-            self._client.actors.watched[self._actor] = self
-            self._client.control.send(m.WatchActor(self._actor))
+            self._watch()
         if self._in_order:
             self._queue.append(task)
         if self._connection is None:
@@ -108,8 +110,17 @@ class ActorRoute:
         self._before_sleep(self._dispatch)
 
     def on_news(self, news: m.ActorUp | m.ActorDown) -> None:
-        if self._connection:
-            self._connection.hang_up()
+        self._is_watching, connection = True, self._connection
+        if connection and news == self._up:
+            return
+        if connection and connection.is_remote and self._sent:
+            self._fading, self._connection = connection, None
+            connection.close_when_heard()
+        elif connection:
+            connection.hang_up()
+        if self._fading:
+            self._held_news.append(news)
+            return
         if isinstance(news, m.ActorUp):
             self._down = None
             self._connect(news)
@@ -119,11 +130,13 @@ class ActorRoute:
             self._down = news
             if not news.restarting:
                 del self._client.actors.watched[self._actor]  # There will be no more news.
-            while self._sent:  # Last first, so that retries regain their order.
-                task = self._sent.popitem()[1]
-                if not news.restarting:
-                    task.retries = 0
-                self._tasks.on_attempt_lost(task, self._worker, news.failure)
+            self._lose_sent(news.failure, may_retry=news.restarting)
+        self._before_sleep(self._dispatch)
+
+    def on_membership(self) -> None:
+        connection = self._connection or self._fading
+        if connection and self._up and self._up.endpoint.node not in self._client.living:
+            connection.hang_up()
         self._before_sleep(self._dispatch)
 
     def is_idle(self) -> bool:
@@ -131,32 +144,54 @@ class ActorRoute:
 
     def disconnect(self) -> None:
         self._is_watching, self._down = False, None
-        connection, self._connection = self._connection, None
+        connection = self._connection or self._fading
+        self._held_news.clear()
         if connection:
             connection.close()
 
+    def _watch(self) -> None:
+        self._is_watching = True
+        self._client.actors.watched[self._actor] = self
+        self._client.control.send(m.WatchActor(self._actor))
+
     def _connect(self, news: m.ActorUp) -> None:
-        self._worker = news.worker
+        client, self._worker, self._up = self._client, news.worker, news
         try:
-            sock = sockets.connect(news.socket)
-        except (ConnectionError, FileNotFoundError):
-            self._on_closed()
+            self._connection = network.connect(
+                client.context.access, client.reactor, news.endpoint, self._on_done, self._on_closed
+            )
         except OSError as error:
             self._is_watching = False  # So that the next call tries again.
             failure = Failure("RaySystemError", f"Cannot reach the actor: {error}")
             while self._queue:
                 self._tasks.fail(self._queue.popleft(), failure)
         else:
-            self._connection = Connection(
-                self._client.reactor, sock, self._on_done, self._on_closed
-            )
-            self._connection.send(m.JoinAsCaller(self._client.context.id))
+            self._connection.send(m.JoinAsCaller(client.context.id))
 
     def _on_closed(self) -> None:
-        self._connection = None
-        if self._is_watching:
+        connection, self._connection, self._fading = self._connection, None, None
+        held, self._held_news = self._held_news, []
+        for news in held:
+            self._client.actors.on_news(news)
+        if not (connection and self._up and self._is_watching):
+            return
+        if not connection.was_cut():
             # The news follows by itself. Asking ends a process that has only lost its socket.
             self._client.request(m.AskVerdict(self._worker), ignore)
+            return
+        story = errors.unreachable(self._up.endpoint, connection.error)  # Others may still use it.
+        failure = Failure("ActorUnavailableError", story, facts={"actor": self._actor})
+        self._lose_sent(failure, may_retry=True)
+        self._is_watching = False
+        if self._queue:
+            self._watch()
+
+    def _lose_sent(self, failure: Failure, *, may_retry: bool) -> None:
+        while self._sent:  # Last first, so that retries regain their order.
+            task = self._sent.popitem()[1]
+            if not may_retry:
+                task.retries = 0
+            self._tasks.on_attempt_lost(task, self._worker, failure)
 
     def _dispatch(self) -> None:
         queue, connection = self._queue, self._connection

@@ -17,7 +17,7 @@ from localray.client.lanes import Lanes
 from localray.client.lineage import Lineage
 from localray.client.objects import Objects
 from localray.client.packing import Packer
-from localray.client.storage import Storage
+from localray.client.storage import storage_for
 from localray.client.tasks import Tasks
 from localray.client.waiting import Waiting
 from localray.core.clock import now
@@ -52,7 +52,7 @@ class Client:
 
         self.console = Console()
         self.objects = Objects(self)
-        self.storage = Storage(self)
+        self.storage = storage_for(self)
         self.packer = Packer(self)
         self.waiting = Waiting(self)
         self.history = History(self)
@@ -165,7 +165,7 @@ class Client:
         return Failure(
             "LocalRayletDiedError",
             "The worker failed to receive a response from the local raylet: this process's own "
-            f"node, {node.ip}:{node.port}, has died. Call shutdown(), then init() again.",
+            f"node, {node.address}, has died. Call shutdown(), then init() again.",
         )
 
     def _describe_tasks(self, request: m.ListTasks) -> None:
@@ -187,6 +187,9 @@ class Client:
         self.storage.close()
 
     def _on_control_closed(self) -> None:
+        if self.control.was_cut():
+            story = f"The head at {self.context.address} cannot be reached: {self.control.error}."
+            self._fail(Failure("RaySystemError", f"{story} Call shutdown(), then init() again."))
         self._fail(_CONTROL_LOST)
 
     def _fail(self, failure: Failure) -> None:
@@ -228,3 +231,8 @@ class Client:
                 self.tasks.cancel(id, force, recursive, borrowed=False)
             case m.Interrupt():
                 self.control.reply(message, self.on_interrupt(message))
+            case m.Reclaim(_, lease):
+                # It marks first and looks second. A task that is about to start does the reverse.
+                self.context.reclaimed = max(lease, self.context.reclaimed)
+                call = self.context.main_call
+                self.control.reply(message, call.id if call else b"")

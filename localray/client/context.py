@@ -10,7 +10,7 @@ from typing import NamedTuple, NoReturn
 from localray.core.config import Config
 from localray.exceptions import AsyncioActorExit
 from localray.rpc.messages import Call
-from localray.rpc.specs import ActorSpec, JobSpec, Needs, NodeInfo
+from localray.rpc.specs import Access, ActorSpec, JobSpec, Needs, NodeInfo
 
 
 class Scope(NamedTuple):
@@ -28,7 +28,7 @@ class Context:
         job_id: bytes,
         job: JobSpec,
         node: NodeInfo,
-        address: str,
+        access: Access,
         config: Config,
         env: str,
     ) -> None:
@@ -36,7 +36,8 @@ class Context:
         self.job_id = job_id
         self.job = job
         self.node = node
-        self.address = address
+        self.access = access
+        self.address = access.address
         self.config = config
         self._scope = lru_cache(64)(Scope)  # Equal scopes are one object, so `is` can compare them.
         self.scope = self._scope(env, 0)
@@ -45,6 +46,7 @@ class Context:
         self.is_worker = False
         self.gpus: tuple[str, ...] = ()
         self.lease = 0
+        self.reclaimed = 0  # A lease whose caller wants its unstarted tasks back.
         self.needs = Needs((), env)
         self.has_blocked = False  # During this lease.
         self.blocked_threads: set[object] = set()

@@ -8,6 +8,8 @@ from typing import Any
 
 from localray import exceptions as ex
 from localray.core.ids import ACTOR_ID_SIZE, TaskID
+from localray.rpc import sockets
+from localray.rpc.specs import Endpoint
 from localray.rpc.values import INPUT_FAILED, Failure, Payload
 
 Unpack = Callable[[Payload], Any]
@@ -21,6 +23,14 @@ def input_failed(name: str, failure: Failure) -> Failure:
     """Down a chain of tasks, each names the first failure, so that errors do not grow."""
     origin = failure.cause if failure.kind == INPUT_FAILED else failure
     return Failure(INPUT_FAILED, "", origin, {"function_name": name})
+
+
+def unreachable(endpoint: Endpoint, error: OSError | None) -> str:
+    return (
+        f"This process cannot reach the node at {sockets.address(endpoint.ip, endpoint.port)} "
+        f"({error}), though the head can. Every host must be able to connect to every node's "
+        "port: check --node-ip-address and the firewalls."
+    )
 
 
 def build(failure: Failure, unpack: Unpack | None = None) -> ex.RayError:

@@ -15,17 +15,14 @@ import msgspec
 
 from localray.client.leases import Lease, Link, function_of
 from localray.client.tasks import Task
-from localray.core.clock import now
 from localray.rpc import messages as m
-from localray.rpc import sockets
-from localray.rpc.connection import Connection, ignore
+from localray.rpc import network
 from localray.rpc.specs import Needs
 from localray.rpc.values import Failure, blob_of
 
 if TYPE_CHECKING:
     from localray.client.client import Client
 
-_DEADLINE = 0.02  # Seconds that a task sent ahead may wait at its worker.
 _MOST_ASKED = 8  # Leases asked for at a time. Each grant makes room to ask for another.
 
 
@@ -72,13 +69,13 @@ class Lanes:
             lane.wake()
 
     def _connect(self, grant: m.Granted) -> Link:
-        try:
-            sock = sockets.connect(grant.socket)
-        except (ConnectionError, FileNotFoundError):
-            sock = sockets.already_closed()  # The worker has died. Learn how, in the usual way.
-        link = self._links[grant.worker] = Link(self.client, grant.worker, grant.node)
+        client = self.client
+        link = Link(client, grant.worker, grant.endpoint)
         on_close = partial(self._on_closed, link)
-        link.connection = Connection(self.client.reactor, sock, link.on_message, on_close)
+        link.connection = network.connect(
+            client.context.access, client.reactor, grant.endpoint, link.on_message, on_close
+        )
+        self._links[grant.worker] = link
         link.connection.send(m.JoinAsCaller(self.client.context.id))
         return link
 
@@ -88,7 +85,9 @@ class Lanes:
 
     def on_worker_lost(self, worker: bytes) -> None:
         if link := self._links.get(worker):
-            link.connection.hang_up()
+            for lease in link.leases.values():
+                lease.stop_using()
+            link.connection.close_when_heard()
 
     def stop_using_leases(self) -> None:
         for link in self._links.values():
@@ -100,7 +99,9 @@ class Lanes:
         del self._links[link.worker]
         for lease in link.leases.values():
             lease.stop_using()
-        if any(lease.sent for lease in link.leases.values()):
+        if link.connection.was_cut():
+            link.on_cut()
+        elif any(lease.sent for lease in link.leases.values()):
             self.client.request(m.AskVerdict(link.worker), link.on_verdict)
 
 
@@ -168,11 +169,14 @@ class Lane:
         if force:
             lease.link.connection.drain()  # To know which task is running now.
         if force and lease.sent and lease.sent[0] is task:
-            lease.stop_using()
-            lease.victim = task
-            self._client.control.send(m.KillLease(lease.id))
+            lease.kill(task)
         elif not task.finished:
-            self._client.request(m.Interrupt(lease.link.worker, task.call.id, recursive), ignore)
+
+            def on_answer(is_running: bool) -> None:  # From afar, our own view may be behind.
+                if force and is_running and task.sent_to is lease:
+                    lease.kill(task)
+
+            self._client.request(m.Interrupt(lease.link.worker, task.call.id, recursive), on_answer)
 
     def skip_finished(self) -> None:
         self.wake()
@@ -248,4 +252,4 @@ class Lane:
                 break
             tasks.append(queue.popleft())
         if tasks:
-            lease.send(tasks, more=True, expires=now() + _DEADLINE)
+            lease.send_ahead(tasks)

@@ -5,6 +5,9 @@ each carries a deadline. A worker starts a task only after its previous reply ha
 and it ends the lease rather than start one late. So when the deadline has passed and the socket
 is drained, no task behind the first unanswered one has started or ever will. The caller takes
 those back without the worker's help, which a task that holds the GIL could not give.
+
+Across hosts there is no shared clock, and silence may mean a reply that is still under way. There
+the caller asks the worker's reactor to stop the lease, and which task is running.
 """
 
 from __future__ import annotations
@@ -14,16 +17,20 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from localray.client import errors
 from localray.client.functions import Function
 from localray.client.tasks import Task
 from localray.core.clock import now
 from localray.rpc import messages as m
 from localray.rpc.connection import Connection
+from localray.rpc.specs import Endpoint
+from localray.rpc.values import Failure
 
 if TYPE_CHECKING:
     from localray.client.client import Client
     from localray.client.lanes import Lane
 
+_DEADLINE = 0.02  # Seconds that a task sent ahead may wait at its worker.
 _LONG = 1.0  # The length to assume of a task that has blocked.
 _MOST_PATIENCE = 60  # Seconds that a worker may be asked to wait for a lease's first task.
 _MOST_FUNCTIONS, _MOST_FUNCTION_BYTES = 1000, 2**28  # That a worker keeps for one caller.
@@ -66,10 +73,18 @@ class Lease:
         link.send_run(m.Run(self.id, [task.call for task in tasks], more, expires, last))
         if last:
             self.stop_using()
-        if expires:
-            self._expires = expires
-            if not self._timer_set:
-                self._set_timer()
+
+    def send_ahead(self, tasks: list[Task]) -> None:
+        connection = self.link.connection
+        self._expires = now() + _DEADLINE + connection.lag
+        self.send(tasks, more=True, expires=0 if connection.is_remote else self._expires)
+        if not self._timer_set:
+            self._set_timer()
+
+    def kill(self, victim: Task) -> None:
+        self.stop_using()
+        self.victim = victim
+        self._client.control.send(m.KillLease(self.id))
 
     def stop_using(self) -> None:
         if self in self.lane.leases:
@@ -93,8 +108,17 @@ class Lease:
             self._set_timer()
             return
         self.link.connection.drain()
-        if len(self.sent) > 1:
+        if len(self.sent) > 1 and self.link.connection.is_remote:
+            self.stop_using()
+            self._client.request(m.Reclaim(self.link.worker, self.id), self._take_back_behind)
+        elif len(self.sent) > 1:
             self.take_back(keep=1)
+
+    def _take_back_behind(self, running: bytes) -> None:
+        """If none of ours is running, the worker is about to end the lease by itself."""
+        ids = [task.call.id for task in self.sent]
+        if running in ids:
+            self.take_back(keep=ids.index(running) + 1)
 
 
 class Link:
@@ -102,9 +126,10 @@ class Link:
 
     connection: Connection
 
-    def __init__(self, client: Client, worker: bytes, node: bytes) -> None:
+    def __init__(self, client: Client, worker: bytes, endpoint: Endpoint) -> None:
         self.worker = worker
-        self.node = node
+        self.node = endpoint.node
+        self._endpoint = endpoint
         self.leases: dict[int, Lease] = {}  # A new one can be granted before the old has ended.
         self.functions: set[int] = set()
         self.last_written = b""  # The task that the last message ended with.
@@ -146,6 +171,17 @@ class Link:
             if lease.unused_since and lease.sent:
                 lease.lane.patience = min(3 * (now() - lease.unused_since), _MOST_PATIENCE)
             lease.take_back()
+
+    def on_cut(self) -> None:
+        """Its node still reaches control, or we would have heard. So nobody else will act."""
+        story = errors.unreachable(self._endpoint, self.connection.error)
+        self._client.console.notify(story)
+        for lease in self.leases.values():
+            lease.take_back(keep=1)
+            if lease.sent:
+                self._client.control.send(m.KillLease(lease.id))
+                failure = Failure("WorkerCrashedError", story)
+                self._tasks.on_attempt_lost(lease.sent.pop(), self.worker, failure)
 
     def on_verdict(self, verdict: m.Verdict) -> None:
         for lease in self.leases.values():

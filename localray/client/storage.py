@@ -25,6 +25,14 @@ if TYPE_CHECKING:
 _WORTH_A_ROUND_TRIP = 4 * 2**20
 
 
+def storage_for(client: Client) -> Storage:
+    if client.context.node.host == client.context.access.host:
+        return Storage(client)
+    from localray.client.streaming import StreamedStorage
+
+    return StreamedStorage(client)
+
+
 class Storage:
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -67,18 +75,24 @@ class Storage:
 
         block = self._blocks.get(blob.id)
         if block is None:
-            size = arena.blob_size(blob.sizes)
-            is_local = blob.node == self._client.context.node.id
-            if not (pinned := self._pinned(m.Pin(blob.id, size), None if is_local else deadline)):
+            if (block := self._fetch(blob, arena.blob_size(blob.sizes), deadline)) is None:
                 return None
-            place, pin = pinned
-            if place.path:
-                block = arena.map_file(place.path, size)
-            else:
-                block = self._map_arena().block(place.offset, size)
-            block.pin = pin  # Whatever happens to the ref, until the last view is gone.
             self._blocks[blob.id] = block
         return arena.split(block, blob.sizes)
+
+    def _fetch(self, blob: Blob, size: int, deadline: float | None) -> Any:
+        from localray.store import arena
+
+        is_local = blob.node == self._client.context.node.id
+        if not (pinned := self._pinned(m.Pin(blob.id, size), None if is_local else deadline)):
+            return None
+        place, pin = pinned
+        if place.path:
+            block = arena.map_file(place.path, size)
+        else:
+            block = self._map_arena().block(place.offset, size)
+        block.pin = pin  # Whatever happens to the ref, until the last view is gone.
+        return block
 
     def _allocate(self, id: bytes, size: int, arena_failed: bool) -> Any:
         try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import select
+import socket
 from collections import deque
 from collections.abc import Iterable
 from typing import TypeVar
@@ -14,6 +15,7 @@ from localray.rpc import messages as m
 from localray.rpc import sockets
 from localray.rpc.blocking import BlockingConnection
 from localray.rpc.connection import read_answer
+from localray.rpc.network import open_socket
 
 R = TypeVar("R")
 
@@ -25,11 +27,8 @@ class Admin:
 
     def __init__(self, address: str) -> None:
         self.address = discovery.resolve_auto() if address == "auto" else address
-        path = sockets.control_socket(discovery.find(self.address)[1])
-        try:
-            self._connection = BlockingConnection(sockets.connect(path))
-        except (ConnectionError, FileNotFoundError):
-            raise ConnectionError(f"No cluster is running at {self.address}.") from None
+        self.access, sock = discovery.reach(self.address)
+        self._connection = BlockingConnection(sock)
         self._unread: deque[m.Message] = deque()
         self._token = 0
 
@@ -89,11 +88,20 @@ def drain_nodes(control_address: str, node_ids: Iterable[str]) -> None:
 
 def shutdown_node(address: str, *, graceful: bool = True) -> None:
     """End the node at `NodeManagerAddress:NodeManagerPort`, in good order or as if it crashed."""
-    path = sockets.node_socket(discovery.find(address)[1])
     try:
-        sock = sockets.connect(path)
-    except (ConnectionError, FileNotFoundError):
+        if directory := discovery.directory_at(address):
+            sock = sockets.connect(sockets.node_socket(directory))
+        else:
+            access = discovery.stranger(address)
+            access.control.path = sockets.node_socket(b"")
+            sock = open_socket(access, access.control, persist=False)
+    except (ConnectionRefusedError, FileNotFoundError):
         raise ConnectionError(f"No node is running at {address}.") from None
+    stop_node(sock, graceful=graceful)
+
+
+def stop_node(sock: socket.socket, *, graceful: bool) -> None:
+    """Takes a socket to a daemon, and returns when its node has ended."""
     with sock:
         daemon = BlockingConnection(sock)
         daemon.send([m.StopNode(graceful)])

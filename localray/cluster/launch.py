@@ -10,22 +10,30 @@ import socket
 import subprocess
 import time
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, BinaryIO
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 from localray.cluster import directories, discovery, processes
 from localray.core import system
 from localray.rpc import sockets
-from localray.rpc.sockets import LOCAL_IP
 
 if TYPE_CHECKING:
     from localray.core.config import Config
-    from localray.rpc.specs import NodeSpec
+    from localray.rpc.messages import Launch
+    from localray.rpc.specs import Access, NodeSpec
 
 _STOP_TIMEOUT = 10
 _FORCED_STOP_TIMEOUT = 1
 
 # A forked child must drop their lifelines, or it would keep their clusters alive.
 _interpreters: set[Interpreter] = set()
+
+
+class Ports(NamedTuple):
+    """The TCP sockets that a new process takes over. Opened here, so that errors are plain."""
+
+    control: list[socket.socket]
+    node: list[socket.socket]
 
 
 class Interpreter:
@@ -66,29 +74,32 @@ class Interpreter:
         _interpreters.discard(self)
 
 
-class Head:
-    """A cluster that this process starts: control, which forks the first node.
+class Launcher:
+    """A process that this one starts, with a directory and a log of its own.
 
     It waits for `launch`. Unless `detached`, it lasts until `stop` or the end of this process.
     """
 
+    access: Access
     config: Config
 
     def __init__(
         self,
+        role: str,
         *,
         keep_logs_in: bytes | None = None,
         variables: Mapping[str, str] | None = None,
-        port: int | None = None,
-        is_public: bool = False,
+        ports: Ports | None = None,
         detached: bool = False,
     ) -> None:
-        """A public cluster is the one that `init()` joins when it is given no address."""
+        """It is what `init()` finds when it is given no address, if it has `ports`."""
         self.launcher = os.getpid()
-        self.port, directory = directories.claim_port(port)
-        self.address = f"{LOCAL_IP}:{self.port}"
+        self._ports = ports or Ports([], [])
+        listeners = [*self._ports.control, *self._ports.node]
+        self.port, directory = directories.claim_port(_port_of(listeners))
         self.directory = directory.path
         self.log_directory = directory.path + b"/logs"
+        self._note = discovery.STARTED if ports else str(os.getpid())
         self._detached = detached
         self._keep_logs = bool(keep_logs_in)
         self._roots = {directories.socket_root()}
@@ -96,35 +107,36 @@ class Head:
             session = f"session_{time.strftime('%Y-%m-%d_%H-%M-%S')}_{self.port}".encode()
             self.log_directory = os.path.join(keep_logs_in, session, b"logs")
         try:
-            os.makedirs(self.log_directory, 0o700)
+            os.makedirs(self.log_directory, 0o700, exist_ok=True)
             self._log = open(self.log_directory + b"/runtime.log", "a+b")  # noqa: SIM115
-            # Listening here lets a driver connect while the interpreter is still starting.
-            with sockets.listen(sockets.control_socket(directory.path)) as listener:
-                descriptors = (listener.fileno(), directory.lock)
-                self._control = Interpreter("head", self._log, variables or {}, *descriptors)
-            discovery.leave_note(
-                directory.path, discovery.STARTED if is_public else str(os.getpid())
-            )
+            with ExitStack() as ours:
+                if role == "head":  # A driver can then connect while the interpreter is starting.
+                    control = sockets.listen(sockets.control_socket(directory.path))
+                    listeners.insert(0, ours.enter_context(control))
+                descriptors = (directory.lock, *(sock.fileno() for sock in listeners))
+                self._process = Interpreter(role, self._log, variables or {}, *descriptors)
         except BaseException:
             directory.remove()
             raise
-        os.close(directory.lock)  # Control has its own copy.
+        os.close(directory.lock)  # The new process has its own copy.
 
-    def launch(self, config: Config, node: NodeSpec) -> None:
-        self.config = config
-        self._launch(self._control, node, self._detached)
+    def launch(self, config: Config, node: NodeSpec, access: Access) -> None:
+        from localray.rpc.messages import Launch
 
-    def start_node(self, node: NodeSpec, variables: Mapping[str, str]) -> Interpreter:
-        """The new process is the node's daemon. It lasts no longer than control."""
-        interpreter = Interpreter("node", self._log, variables)
-        self._launch(interpreter, node, detached=False)
-        return interpreter
+        self.config, self.access = config, access
+        discovery.leave_notes(self.directory, access, self._note)
+        control, own = (tuple(sock.fileno() for sock in group) for group in self._ports)
+        port = _port_of(self._ports.node) or (0 if isinstance(self, Head) else self.port)
+        order = Launch(config, node, access, self.directory, self._detached, control, own, port)
+        self._send(self._process, order)
+        for sock in (*self._ports.control, *self._ports.node):
+            sock.close()
 
     def is_running(self) -> bool:
-        return self._control.process.poll() is None
+        return self._process.process.poll() is None
 
     def wait(self) -> int:
-        return self._control.process.wait()
+        return self._process.process.wait()
 
     def last_words(self) -> str:
         """The end of what control and the daemons have written to stderr."""
@@ -133,31 +145,59 @@ class Head:
 
     def stop(self, *, force: bool = False) -> str:
         """End every process and remove every file. Returns their last words."""
-        lifeline = self._control.lifeline
+        lifeline = self._process.lifeline
         try:
             lifeline.shutdown(socket.SHUT_WR)
             if self._detached:
-                self._control.process.terminate()
+                self._process.process.terminate()
             lifeline.settimeout(_FORCED_STOP_TIMEOUT if force else _STOP_TIMEOUT)
-            while lifeline.recv(64):  # Control's exit closes its end.
+            while lifeline.recv(64):  # Its exit closes its end.
                 pass
         except OSError:
             pass  # Already gone.
         finally:
-            self._control.close()  # If it had not ended, each daemon now ends its own session.
+            self._process.close()  # If it had not ended, each daemon now ends its own session.
             with self._log:
                 last_words = self.last_words()
             directories.sweep(*self._roots)
         return last_words
 
-    def _launch(self, interpreter: Interpreter, node: NodeSpec, detached: bool) -> None:
+    def _send(self, interpreter: Interpreter, order: Launch) -> None:
         from localray.rpc.blocking import BlockingConnection
+
+        order.node.log_directory, order.node.keep_logs = self.log_directory, self._keep_logs
+        self._roots.add(order.node.spill_root)
+        BlockingConnection(interpreter.lifeline).send([order])
+
+
+class Head(Launcher):
+    """A new cluster: control, which forks the first node."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__("head", **options)
+
+    @property
+    def address(self) -> str:
+        return self.access.address
+
+    def found(self, config: Config, node: NodeSpec, token: bytes = b"") -> None:
+        from localray.rpc.specs import Access, Endpoint
+
+        host, address = discovery.this_host(), sockets.address(node.ip, self.port)
+        control = Endpoint(b"", host, node.ip, self.port, sockets.control_socket(self.directory))
+        self.launch(config, node, Access(address, host, node.ip, control, token, config.cutoff))
+
+    def start_node(self, node: NodeSpec, variables: Mapping[str, str]) -> Interpreter:
+        """The new process is the node's daemon. It lasts no longer than control."""
         from localray.rpc.messages import Launch
 
-        node.log_directory, node.keep_logs = self.log_directory, self._keep_logs
-        self._roots.add(node.spill_root)
-        order = Launch(self.config, node, self.port, self.directory, detached)
-        BlockingConnection(interpreter.lifeline).send([order])
+        interpreter = Interpreter("node", self._log, variables)
+        self._send(interpreter, Launch(self.config, node, self.access))
+        return interpreter
+
+
+def _port_of(listeners: list[socket.socket]) -> int:
+    return listeners[0].getsockname()[1] if listeners else 0
 
 
 def _drop_lifelines() -> None:

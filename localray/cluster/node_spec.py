@@ -29,6 +29,7 @@ def node_spec(
     labels: dict[str, str] | None,
     spill_root: bytes | None,
     is_head: bool = True,
+    ip: str = LOCAL_IP,
     environment: Mapping[str, str] = os.environ,
 ) -> NodeSpec:
     given = {"num_cpus": num_cpus, "num_gpus": num_gpus, "_memory": memory}
@@ -61,7 +62,7 @@ def node_spec(
         res.MEMORY: total - store if memory is None else memory,
         res.STORE_MEMORY: store,
         f"accelerator_type:{labels.get(ACCELERATOR_TYPE)}": int(ACCELERATOR_TYPE in labels),
-        f"node:{LOCAL_IP}": 1,
+        f"node:{ip}": 1,
         "node:__internal_head__": int(is_head),
         **(resources or {}),
     }
@@ -70,7 +71,7 @@ def node_spec(
             "object_spilling_directory", config.object_spilling_directory
         )
     spill_root = spill_root or directories.temp_root()
-    return NodeSpec(id.binary(), res.to_fixed(amounts), devices, labels, store, spill_root)
+    return NodeSpec(id.binary(), res.to_fixed(amounts), devices, labels, store, spill_root, ip)
 
 
 def _store_capacity(wanted: float | None, memory: int) -> int:

@@ -58,14 +58,14 @@ def kill(pid: int) -> None:
         return
 
 
-def kill_session(session: int) -> None:
+def kill_session(session: int, *, spare_self: bool = False) -> None:
     """Kill all that is in a node's session, this process last if it is one of them."""
     killed = {os.getpid()}
     while found := set(system.session_members(session)) - killed:  # Some may have just forked.
         for pid in found:
             kill(pid)
         killed |= found
-    if os.getsid(0) == session:
+    if os.getsid(0) == session and not spare_self:
         kill(os.getpid())
 
 

@@ -1,4 +1,4 @@
-"""The one clock, which all processes of a host read alike."""
+"""The one clock, which all processes of a host read alike. Other hosts' readings mean nothing."""
 
 import time
 from collections.abc import Callable

@@ -41,6 +41,17 @@ class Config(msgspec.Struct, frozen=True):
     worker_niceness: int = 15
     worker_register_timeout_seconds: float = 60
 
+    @property
+    def health_timeout(self) -> float:
+        """Seconds of silence that a node is forgiven."""
+        misses = self.health_check_period_ms * self.health_check_failure_threshold
+        return (misses + self.health_check_timeout_ms) / 1000
+
+    @property
+    def cutoff(self) -> float:
+        """The same across a link: it may drop just before a heartbeat, and is slow to return."""
+        return self.health_timeout + self.health_check_period_ms / 1000 + 2
+
 
 def load_config(overrides: Mapping[str, object] | None, **defaults: object) -> Config:
     if not isinstance(overrides, Mapping | None):

@@ -5,6 +5,8 @@ LOCALRAY_PORTABLE=1 selects the fallbacks on Linux too, which is how they are te
 
 import os
 import select
+import socket
+import struct
 import sys
 from collections.abc import Iterator
 from typing import Protocol
@@ -19,6 +21,7 @@ READABLE = select.POLLIN  # epoll uses the same bits.
 WRITABLE = select.POLLOUT
 
 _PR_SET_CHILD_SUBREAPER = 36
+_ESTABLISHED = b"\x01"
 
 
 class Poller(Protocol):
@@ -81,6 +84,49 @@ def is_safe_to_fork() -> bool:
         return False
     open_files = (os.path.realpath(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd"))
     return not any(path.startswith(("/dev/nvidia", "/dev/dxg", "/dev/kfd")) for path in open_files)
+
+
+def boot_id() -> str:
+    """Differs between machines, even those that share a name or a disk."""
+    words = _read("/proc/sys/kernel/random/boot_id") if sys.platform == "linux" else []
+    return words[0] if words else socket.gethostname()
+
+
+def default_interface() -> str:
+    """The one that the default route leaves by, or "" if that is unknown."""
+    routes = map(str.split, _read("/proc/net/route", "\n") if LINUX else ())
+    defaults = [(int(route[6]), route[0]) for route in routes if route[1] == route[7] == "0" * 8]
+    return min(defaults)[1] if defaults else ""
+
+
+def keep_alive(sock: socket.socket, interval: int, misses: int) -> None:
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    idle = "TCP_KEEPIDLE" if hasattr(socket, "TCP_KEEPIDLE") else "TCP_KEEPALIVE"
+    for name, value in ((idle, interval), ("TCP_KEEPINTVL", interval), ("TCP_KEEPCNT", misses)):
+        if hasattr(socket, name):
+            sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+
+
+def silence(sock: socket.socket) -> float:
+    """For how many seconds a TCP peer's host has failed to answer, or 0 if that is unknown.
+
+    TCP_USER_TIMEOUT would not do: it also ends a connection whose peer is too busy to read.
+    """
+    if not LINUX:
+        return 0
+    info = sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 60)
+    retransmits, probes, since_ack = struct.unpack("2x BB 52x I", info)
+    return since_ack / 1000 if retransmits or probes > 1 else 0
+
+
+def undelivered(sock: socket.socket) -> int:
+    """The bytes written to a TCP socket that its peer's host lacks, or 0 if that is unknown."""
+    if not LINUX or sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1) != _ESTABLISHED:
+        return 0
+    import fcntl
+    import termios
+
+    return int.from_bytes(fcntl.ioctl(sock, termios.TIOCOUTQ, bytes(4)), sys.byteorder)
 
 
 def raise_descriptor_limit() -> None:

@@ -3,56 +3,67 @@
 from __future__ import annotations
 
 import os
+import socket
 import sys
 from typing import TYPE_CHECKING
 
 from localray.core import system
 from localray.core.ids import WorkerID
 from localray.core.text import printable
-from localray.rpc import sockets
+from localray.rpc import network
 from localray.rpc.connection import Connection
 from localray.rpc.messages import JoinAsDriver, Message, Welcome
 from localray.rpc.reactor import Reactor
-from localray.rpc.sockets import LOCAL_IP
-from localray.rpc.specs import JobSpec
+from localray.rpc.specs import Access, JobSpec
+from localray.rpc.wire import ProtocolError
 
 if TYPE_CHECKING:
     from localray.client.client import Client
 
 
-def _job_spec(namespace: str | None, env: str) -> JobSpec:
+def _job_spec(namespace: str | None, env: str, host: str) -> JobSpec:
     if namespace is None:
         digits = os.urandom(16).hex()  # Shaped like a UUID, as in Ray.
         namespace = "-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))
     directory = system.working_directory()
     path = list(map(os.fsencode, system.import_path()))
     return JobSpec(
-        namespace, env, directory, path, os.getpid(), printable(" ".join(sys.orig_argv)[:500])
+        namespace, env, directory, path, os.getpid(), printable(" ".join(sys.orig_argv)[:500]), host
     )
 
 
 def join(
-    port: int, directory: bytes, namespace: str | None, env: str, wants_output: bool, timeout: float
+    access: Access,
+    sock: socket.socket,
+    namespace: str | None,
+    env: str,
+    wants_output: bool,
+    timeout: float,
 ) -> Client:
-    # Imported only now, while a new cluster's own interpreter is starting.
-    from localray.client.client import Client
-    from localray.client.context import Context
-
-    address, job = f"{LOCAL_IP}:{port}", _job_spec(namespace, env)
-    try:
-        sock = sockets.connect(sockets.control_socket(directory))
-    except (ConnectionError, FileNotFoundError):
-        raise ConnectionError(f"The cluster at {address} is not running.") from None
+    """Takes over a socket to control."""
+    address, job = access.address, _job_spec(namespace, env, access.host)
     reactor = Reactor()
     try:
         early: list[Message] = []  # What comes in the same read as the welcome.
-        control = Connection(reactor, sock, early.append)
+        control = network.adopt(access, reactor, sock)
+        control.on_message = early.append
+
+        # Imported only now, while a new cluster's own interpreter is starting.
+        from localray.client.client import Client
+        from localray.client.context import Context
+
         id = os.urandom(WorkerID.size())
         welcome = _greet(reactor, control, JoinAsDriver(id, job, wants_output), timeout)
         if welcome is None:
             why = "ended" if control.closed else f"did not answer within {timeout:g} seconds"
-            raise ConnectionError(control.error or f"The cluster at {address} {why}.")
-        context = Context(id, welcome.job_id, job, welcome.node, address, welcome.config, job.env)
+            is_mismatch = isinstance(control.error, ProtocolError)
+            raise ConnectionError(
+                control.error if is_mismatch else f"The cluster at {address} {why}."
+            )
+        access.control.host, access.patience = welcome.head_host, welcome.config.cutoff
+        access.is_relayed = access.host != welcome.node.host == welcome.head_host
+        control.set_patience(access.patience)
+        context = Context(id, welcome.job_id, job, welcome.node, access, welcome.config, job.env)
         client = Client(reactor, control, context)
         client.on_membership(welcome.living)
         for message in early:

@@ -16,6 +16,7 @@ from localray.core import runtime_env as envs
 from localray.core.text import check_name, suggestion
 from localray.driver.context import RayContext
 from localray.exceptions import RaySystemError
+from localray.rpc import sockets
 from localray.rpc.sockets import LOCAL_IP
 
 if TYPE_CHECKING:
@@ -72,7 +73,7 @@ def init(
     A private runtime ends with this process. The first remote call makes one if there is none.
     """
     real_ray.watch()  # Under pytest, the warning has waited until localray is used.
-    _check_others(kwargs, _node_ip_address)
+    _check_others(kwargs)
     if namespace is not None:
         check_name("namespace", namespace)
     if runtime_env is not None:
@@ -102,6 +103,7 @@ def init(
             )
         system.fill_standard_streams()
         if address == "local":
+            _check_private_ip(_node_ip_address)
             client = _start(job, _system_config, shape, object_spilling_directory, _temp_dir)
         else:
             _refuse_node_options(address, {**shape, "_system_config": _system_config})
@@ -175,8 +177,8 @@ def _join(job: _Job, address: str) -> Client:
     from localray.core.config import load_config
     from localray.driver.joining import join
 
-    port, directory = discovery.find(address)
-    return join(port, directory, *job, load_config(None).raylet_start_wait_time_s)
+    access, sock = discovery.reach(address)
+    return join(access, sock, *job, load_config(None).raylet_start_wait_time_s)
 
 
 def _start(
@@ -198,11 +200,12 @@ def _start(
 
         # On one node a lost object is a lost driver, so lineage would only take up memory.
         config = load_config(settings, lineage_pinning_enabled=False)
-        cluster.launch(config, node_spec(config, **shape, spill_root=spill))
-        client = join(cluster.port, cluster.directory, *job, config.raylet_start_wait_time_s)
+        cluster.found(config, node_spec(config, **shape, spill_root=spill))
+        sock = sockets.connect(cluster.access.control.path)
+        client = join(cluster.access, sock, *job, config.raylet_start_wait_time_s)
     except BaseException as error:
         last_words = cluster.stop(force=True)
-        if isinstance(error, ConnectionError):
+        if isinstance(error, ConnectionError | FileNotFoundError):
             output = f"Its processes wrote:\n{last_words}" if last_words else "It wrote nothing."
             raise RaySystemError(f"The runtime failed to start. {error} {output}") from None
         raise
@@ -210,17 +213,20 @@ def _start(
     return client
 
 
-def _check_others(kwargs: dict[str, Any], ip: str | None) -> None:
+def _check_others(kwargs: dict[str, Any]) -> None:
     for name, value in kwargs.items():
         if name not in _UNSUPPORTED:
             hint = suggestion(name, init.__kwdefaults__ or ())
             raise RuntimeError(f"Unknown keyword argument to init(): {name}. {hint}")
         if value:
             raise ValueError(f"localray does not support init({name}=...). Leave it out.")
+
+
+def _check_private_ip(ip: str | None) -> None:
     if ip not in (None, LOCAL_IP, "localhost", "0.0.0.0"):
         raise ValueError(
-            f"_node_ip_address must be {LOCAL_IP}, since localray listens on no network, but got "
-            f"{ip!r}. Leave it out."
+            f"_node_ip_address must be {LOCAL_IP}, since a private runtime listens on no network, "
+            f"but got {ip!r}. Leave it out, or use `localray start --head --node-ip-address`."
         )
 
 
@@ -238,6 +244,6 @@ def _describe(client: Client) -> RayContext:
         "address": context.address,
         "gcs_address": context.address,
         "node_id": context.node.id.hex(),
-        "node_ip_address": context.node.ip,
+        "node_ip_address": context.access.ip,
     }
     return RayContext(info, shutdown)

@@ -25,11 +25,13 @@ class Peer(Protocol):
     """All that a state machine knows of a connection."""
 
     closed: bool
+    is_remote: bool
 
     def send(self, message: Message) -> None: ...
     def close(self) -> None: ...
     def reply(self, request: Request[R], body: R) -> None: ...
     def hang_up(self) -> None: ...
+    def close_when_heard(self) -> None: ...
     def request(
         self, request: Request[R], on_answer: Callable[[R], object], on_loss: Callable[[], object]
     ) -> None: ...
@@ -42,10 +44,13 @@ def ignore(*_: object) -> None:
 class Connection:
     """Sending never blocks or fails. The end of the connection is reported once, to `on_close`."""
 
+    is_remote = False
+    lag = 0.0  # Seconds that a few round trips take.
+
     def __init__(
         self,
         reactor: Reactor,
-        sock: socket.socket,
+        sock: socket.socket | None,
         on_message: Callable[[Message], object] = ignore,
         on_close: Callable[[], object] = ignore,
     ) -> None:
@@ -53,9 +58,8 @@ class Connection:
         self.on_close = on_close
         self.closed = False
         self.left_unread = False  # The peer ended without reading the last of what we wrote.
-        self.error: wire.ProtocolError | None = None
+        self.error: OSError | None = None
         self._reactor = reactor
-        self._socket = sock
         self._parser = wire.Parser()
         self._batch: list[Message] = []
         # Each item is a frame, followed by the size of every piece of it that was written.
@@ -64,10 +68,9 @@ class Connection:
         self._spinner = Spinner(_SPIN)
         self._tokens = itertools.count(1)
         self._requests: dict[int, tuple[Any, Callable[[Any], object], Callable[[], object]]] = {}
-        sock.setblocking(False)
         reactor.connections.add(self)
-        reactor.watch(sock.fileno(), self._on_event)
-        self._flush()
+        if sock:
+            self._attach(sock)
 
     def send(self, message: Message) -> None:
         if not self._batch:
@@ -102,8 +105,8 @@ class Connection:
             return None, ignore
         try:
             data = self._socket.recv(wire.READ_SIZE, socket.MSG_PEEK)
-        except OSError:
-            self.left_unread = True  # The error is reported only once, and it was to us.
+        except OSError as error:
+            self._on_error(error)  # It is reported only once, and that was to us.
             return None, ignore
         return wire.decode_lone(data), partial(self._socket.recv, len(data))
 
@@ -161,17 +164,27 @@ class Connection:
             pass
 
     def hang_up(self) -> None:
-        """The peer is known to be dead: hear its last words, then close."""
+        """The peer is known to be dead: hear what has arrived, then close."""
         self.drain()
         self.close()
+
+    def close_when_heard(self) -> None:
+        """The peer has ended, but its host has not, so all that it said will still arrive."""
+        self.hang_up()
+
+    def set_patience(self, seconds: float) -> None:
+        """For how long the link under it may be down, if there is a link."""
+
+    def was_cut(self) -> bool:
+        """Whether it closed because the peer could not be reached, which says nothing of that."""
+        return False
 
     def close(self) -> None:
         if self.closed:
             return
         self.closed = True
         self._reactor.connections.remove(self)
-        self._reactor.unwatch(self._socket.fileno())
-        self._socket.close()
+        self._detach()
         self._unsent.clear()
         requests, self._requests = self._requests, {}
         on_close, self.on_close, self.on_message = self.on_close, ignore, ignore
@@ -183,6 +196,20 @@ class Connection:
         """In a forked child: drop our copy of the socket and leave the parent's alone."""
         self.closed = True
         self._socket.close()
+
+    def _attach(self, sock: socket.socket) -> None:
+        self._socket = sock
+        sock.setblocking(False)
+        self._reactor.watch(sock.fileno(), self._on_event)
+        self._flush()
+
+    def _detach(self) -> None:
+        self._reactor.unwatch(self._socket.fileno())
+        self._socket.close()
+
+    def _on_error(self, error: OSError) -> None:
+        self.error = self.error or error.with_traceback(None)
+        self.left_unread = not self.is_remote  # A network's reset proves nothing.
 
     def _on_event(self, events: int) -> None:
         if events & WRITABLE:
@@ -196,10 +223,9 @@ class Connection:
             batch = self._parser.feed(data)
         except BlockingIOError:
             return False
-        except wire.ProtocolError as error:
-            self.error, data = error, b""
-        except OSError:
-            self.left_unread, data = True, b""
+        except OSError as error:
+            self._on_error(error)
+            data = b""
         if not data:
             self.close()
             return False
@@ -235,8 +261,8 @@ class Connection:
                     progress.extend(map(self._socket.send, (rest,), (wire.SEND_FLAGS,)))
                 except BlockingIOError:
                     return
-                except OSError:
-                    self.left_unread = True
+                except OSError as error:
+                    self._on_error(error)
                     unsent.clear()  # The peer is gone. Reading reports that, after its last words.
                     return
                 if progress[-1] < len(rest):

@@ -6,7 +6,14 @@ import socket
 
 from localray.core import system
 
-LOCAL_IP = "127.0.0.1"  # Only ever part of an address. Nothing listens there.
+LOCAL_IP = "127.0.0.1"  # In the address of a private runtime too, though nothing listens there.
+STREAMS = b"streams"  # What another host asks a node for, to copy blobs. It has no Unix socket.
+
+_HAND_OVER_TIMEOUT = 1.0
+
+
+def address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def control_socket(directory: bytes) -> bytes:
@@ -26,6 +33,11 @@ def worker_socket(directory: bytes, worker: bytes) -> bytes:
     return directory + b"/w" + worker[:8].hex().encode()
 
 
+def door(path: bytes) -> bytes:
+    """Where the owner of a socket is handed the connections that came for it from other hosts."""
+    return path + b".door"
+
+
 def listen(path: bytes) -> socket.socket:
     listener = _new_socket()
     try:
@@ -41,11 +53,9 @@ def listen(path: bytes) -> socket.socket:
 def accept(listener: socket.socket) -> socket.socket | None:
     try:
         return listener.accept()[0]
-    except (BlockingIOError, ConnectionAbortedError):
-        return None
     except OSError as error:
         if error.errno != errno.EMFILE:
-            raise
+            return None  # The connection broke while it waited.
         system.raise_descriptor_limit()
         return listener.accept()[0]
 
@@ -72,6 +82,23 @@ def receive_descriptors(sock: socket.socket, size: int, most: int) -> tuple[byte
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
     return data, descriptors
+
+
+def hand_over(sock: socket.socket, path: bytes, note: bytes = b"!") -> None:
+    """Pass a connection to the owner of the socket at `path`, which may take it much later."""
+    with connect(door(path)) as carrier:
+        socket.send_fds(carrier, [note], [sock.fileno()])
+
+
+def take_over(carrier: socket.socket) -> tuple[socket.socket, bytes] | None:
+    """The connection that has come through a door, and its note."""
+    with carrier:
+        carrier.settimeout(_HAND_OVER_TIMEOUT)
+        try:
+            note, descriptors = receive_descriptors(carrier, 4096, 1)
+        except OSError:
+            return None
+    return (socket.socket(fileno=descriptors[0]), note) if descriptors else None
 
 
 def _new_socket() -> socket.socket:

@@ -10,6 +10,7 @@ from msgspec import Struct
 from localray.core.config import Config
 from localray.core.labels import Rules
 from localray.core.resources import Amounts
+from localray.rpc import sockets
 from localray.rpc.values import Failure, Payload, Record
 
 
@@ -46,6 +47,31 @@ class GroupSpec(Record):
     detached: bool
 
 
+class Endpoint(Record):
+    """Where a process listens: at `path` for its own host, and at its node's port for others."""
+
+    node: bytes  # Empty for control.
+    host: str
+    ip: str
+    port: int
+    path: bytes
+
+
+class Access(Record):
+    """What a process needs to reach the rest of its cluster. It never leaves the host."""
+
+    address: str  # Of the cluster, as users write it.
+    host: str
+    ip: str  # This host's.
+    control: Endpoint
+    token: bytes = b""  # Empty for a cluster that listens on no network.
+    patience: float = 0  # Seconds that a link may be down.
+    is_relayed: bool = False  # Every connection goes to control's port.
+
+    def __repr__(self) -> str:
+        return f"Access({self.address})"  # Without the token.
+
+
 class JobSpec(Record):
     namespace: str
     env: str
@@ -53,6 +79,7 @@ class JobSpec(Record):
     import_path: list[bytes]
     pid: int
     entrypoint: str
+    host: str = ""
 
 
 JOBS = b"jobs"  # The namespace of the key-value store that holds each job's spec, by its id.
@@ -67,6 +94,7 @@ class NodeSpec(Record):
     labels: dict[str, str]
     store_capacity: int
     spill_root: bytes
+    ip: str = sockets.LOCAL_IP
     log_directory: bytes = b""
     keep_logs: bool = (
         False  # Otherwise they go with the cluster, and workers' output is not logged.
@@ -84,7 +112,15 @@ class NodeInfo(Record):
     gpus: list[str]
     gpus_are_named: bool  # By CUDA_VISIBLE_DEVICES.
     labels: dict[str, str]
+    host: str = ""
     death: str = ""  # Why it is dead, if it is.
+
+    @property
+    def address(self) -> str:
+        return sockets.address(self.ip, self.port)
+
+    def endpoint(self, path: bytes) -> Endpoint:
+        return Endpoint(self.id, self.host, self.ip, self.port, path)
 
 
 class Preload(Record):
@@ -102,8 +138,7 @@ class WorkerSpec(Record):
     job_id: bytes
     directory: bytes
     node: NodeInfo
-    cluster_address: str
-    control_socket: bytes
+    job_host: str
     socket: bytes
     config: Config
     env: str

@@ -19,12 +19,13 @@ READ_SIZE = 2**16
 SEND_FLAGS: int = getattr(socket, "MSG_NOSIGNAL", 0)
 
 # Pickled code only loads on the same minor version of Python. This layout must never change.
-_MAGIC = b"localray"
-PREAMBLE = _MAGIC + bytes([PROTOCOL, *sys.version_info[:2]])
+MAGIC = b"localray"
+PREAMBLE = MAGIC + bytes([PROTOCOL, *sys.version_info[:2]])
 
 # In a worker's stdout or stderr, this and the rest of its line name the source of what follows.
 SOURCE_MARK = b"\0localray source: "
 
+_MALFORMED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _LENGTH = Struct("<I")
 _TYPES = tuple(
     cls for cls in vars(messages).values() if isinstance(cls, type) and issubclass(cls, Message)
@@ -53,7 +54,10 @@ def decode_lone(data: bytes) -> Message | None:
     """The message, if the data is exactly one frame of one message."""
     if len(data) < 4 or _LENGTH.unpack_from(data)[0] != len(data) - 4:
         return None
-    batch = _decode(data[4:])
+    try:
+        batch = _decode(data[4:])
+    except _MALFORMED:
+        return None
     return batch[0] if len(batch) == 1 else None
 
 
@@ -79,7 +83,7 @@ class Parser:
             data, self._partial, self._needed = self._partial, bytearray(), 0
             if not self._greeted:
                 start = len(PREAMBLE)
-                _check_preamble(data[:start])
+                check_preamble(data[:start])
                 self._greeted = True
 
         batch: list[Message] = []
@@ -96,14 +100,14 @@ class Parser:
                 break
             try:
                 batch += _decode(data[body:end])
-            except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            except _MALFORMED as error:
                 raise ProtocolError(f"A frame is malformed: {error}.") from None
             start = end
         return batch
 
 
-def _check_preamble(theirs: bytes | bytearray) -> None:
-    if not theirs.startswith(_MAGIC):
+def check_preamble(theirs: bytes | bytearray) -> None:
+    if not theirs.startswith(MAGIC):
         raise ProtocolError("The peer is not a localray process.")
     if theirs != PREAMBLE:
         versions = "protocol {} on Python {}.{}".format

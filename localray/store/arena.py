@@ -81,7 +81,7 @@ class Arena:
     def write(self, place: Place, parts: Sequence[Part], sizes: Sequence[int]) -> None:
         # Touching a page that the system cannot supply is SIGBUS. A write is an OSError instead.
         through_file = place.cold and system.CAN_WRITE_SEGMENTS
-        for position, piece in _pieces(place.offset, parts, sizes):
+        for position, piece in pieces(place.offset, parts, sizes):
             if through_file:
                 write_all(self._fd, piece, position)
             else:
@@ -101,7 +101,7 @@ class Arena:
 def write_file(path: bytes, parts: Sequence[Part], sizes: Sequence[int]) -> None:
     with open(path, "wb", 0) as file:
         file.truncate(blob_size(sizes))
-        for position, piece in _pieces(0, parts, sizes):
+        for position, piece in pieces(0, parts, sizes):
             write_all(file.fileno(), piece, position)
 
 
@@ -118,12 +118,19 @@ def map_file(path: bytes, size: int) -> Any:
     return block
 
 
+def view(arena: Arena | None, place: Place, size: int) -> memoryview:
+    """The bytes of a pinned blob. One that is in a file needs no arena."""
+    if arena is None:
+        return memoryview(map_file(place.path, size)).cast("B")
+    return arena.memory[place.offset : place.offset + size]
+
+
 def split(block: Any, sizes: Sequence[int]) -> list[memoryview]:
     whole = memoryview(block).cast("B").toreadonly()
     return [whole[start : start + size] for start, size in zip(offsets(sizes), sizes, strict=True)]
 
 
-def _pieces(
+def pieces(
     base: int, parts: Sequence[Part], sizes: Sequence[int]
 ) -> Iterator[tuple[int, bytes | memoryview]]:
     for position, part in zip(offsets(sizes), parts, strict=True):
@@ -137,9 +144,9 @@ def _copy(target: memoryview, source: bytes | memoryview) -> None:
     if numpy and len(source) >= _LONG_COPY:  # It lets other threads run meanwhile.
         numpy.copyto(numpy.frombuffer(target, "u1"), numpy.frombuffer(source, "u1"))
     else:
-        pieces = memoryview(source)
+        whole = memoryview(source)
         for start in range(0, len(source), _LONG_COPY):  # So does this, between pieces.
-            target[start : start + _LONG_COPY] = pieces[start : start + _LONG_COPY]
+            target[start : start + _LONG_COPY] = whole[start : start + _LONG_COPY]
 
 
 _libc = ctypes.CDLL(None)

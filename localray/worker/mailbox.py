@@ -10,11 +10,13 @@ import select
 import socket
 import sys
 import threading
+import time
 from collections.abc import Sequence
 from typing import Any
 
 from localray.core import system
 from localray.core.background import Background
+from localray.core.clock import now
 from localray.core.preloading import ImportWatch
 from localray.core.spinning import Spinner
 from localray.rpc import sockets, wire
@@ -60,6 +62,11 @@ class Channel(BlockingConnection):
     def finish_writing(self, timeout: float) -> None:
         if self._writer:
             self._writer.close(timeout)
+        # Exiting with something unread resets a TCP connection, and drops what is not delivered.
+        deadline = now() + timeout
+        if timeout and self.socket.family != socket.AF_UNIX:
+            while system.undelivered(self.socket) and now() < deadline:
+                time.sleep(0.001)
 
     def close(self) -> None:
         self.closed = True
@@ -80,14 +87,15 @@ Mail = tuple[Channel, Sequence[Message]]
 
 
 class Mailbox:
-    def __init__(self, path: bytes, control: socket.socket) -> None:
+    def __init__(self, path: bytes, control: socket.socket, *, has_door: bool) -> None:
         self.orders = Channel(control)
         self._path = path
-        self._listener = listener = sockets.listen(path)
+        self._listener = sockets.listen(path)
+        self._door = sockets.listen(sockets.door(path)) if has_door else None
         self._channels = {control.fileno(): self.orders}
         self._poller = system.new_poller()
-        self._poller.register(control.fileno(), system.READABLE)
-        self._poller.register(listener.fileno(), system.READABLE)
+        for sock in filter(None, (control, self._listener, self._door)):
+            self._poller.register(sock.fileno(), system.READABLE)
         self._spinner = Spinner(_SPIN)
         self._imports = ImportWatch()
 
@@ -100,7 +108,7 @@ class Mailbox:
         for fd, _ in self._spinner.spin(poll, 0, 64) or poll(timeout, 64):
             channel = self._channels.get(fd)
             if channel is None:
-                self._accept()
+                self._accept(fd)
             elif channel is self.orders:
                 mail.insert(0, (channel, self.read_orders()))
             elif (messages := channel.read()) is None:
@@ -138,11 +146,17 @@ class Mailbox:
 
     def abandon(self) -> None:
         self._poller.close()
-        self._listener.close()
+        for listener in filter(None, (self._listener, self._door)):
+            listener.close()
         for channel in self._channels.values():
             channel.close()
 
-    def _accept(self) -> None:
-        if sock := sockets.accept(self._listener):
+    def _accept(self, listener: int) -> None:
+        if self._door and listener == self._door.fileno():
+            handed = (carrier := sockets.accept(self._door)) and sockets.take_over(carrier)
+            sock = handed[0] if handed else None
+        else:
+            sock = sockets.accept(self._listener)
+        if sock:
             self._channels[sock.fileno()] = Channel(sock)
             self._poller.register(sock.fileno(), system.READABLE)

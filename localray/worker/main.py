@@ -13,12 +13,12 @@ import msgspec
 from localray.client import current
 from localray.client.client import Client
 from localray.client.context import Context
-from localray.core import runtime_env
-from localray.rpc import sockets
-from localray.rpc.connection import Connection
+from localray.cluster import discovery
+from localray.core import paths, runtime_env
+from localray.rpc import network
 from localray.rpc.messages import BecomeActor, JoinAsWorker, KeyValueGet, Message, Response
 from localray.rpc.reactor import Reactor
-from localray.rpc.specs import JOBS, JobSpec, WorkerSpec
+from localray.rpc.specs import JOBS, Access, JobSpec, WorkerSpec
 from localray.worker.actor import ActorServer
 from localray.worker.execution import Executor
 from localray.worker.mailbox import Mailbox
@@ -30,13 +30,16 @@ _EXIT_TIMEOUT = 30  # Seconds for exit hooks.
 
 def run_worker(spec: WorkerSpec) -> NoReturn:
     label = Label()
-    mailbox = Mailbox(spec.socket, sockets.connect(spec.control_socket))
+    access = discovery.read_access(spec.node.directory)
+    orders_socket = network.open_socket(access, access.control)
+    mailbox = Mailbox(spec.socket, orders_socket, has_door=bool(access.token))
     job = _read_job(spec, mailbox)
+    is_here = job.host == access.host
     extra = runtime_env.variables(spec.env).get("PYTHONPATH", "").split(os.pathsep)
-    sys.path[:] = [*filter(None, extra), *map(os.fsdecode, job.import_path)]
+    sys.path[:] = [*filter(None, extra), *paths.for_worker(job.import_path, is_here)]
     sys.path_importer_cache.clear()  # The template's view of these directories may be old.
 
-    client = current.client = _join(spec, job)
+    client = current.client = _join(spec, access, job)
     client.on_abandon.append(mailbox.abandon)
     executor = Executor(client)
     if hook := runtime_env.parse(spec.env).get(runtime_env.HOOK):
@@ -73,13 +76,11 @@ def _load_hook(hook: str) -> Any:
     return getattr(importlib.import_module(module), name)
 
 
-def _join(spec: WorkerSpec, job: JobSpec) -> Client:
+def _join(spec: WorkerSpec, access: Access, job: JobSpec) -> Client:
     reactor = Reactor()
-    control = Connection(reactor, sockets.connect(spec.control_socket))
+    control = network.connect(access, reactor, access.control)
     control.send(JoinAsWorker(spec.id, for_orders=False))
-    context = Context(
-        spec.id, spec.job_id, job, spec.node, spec.cluster_address, spec.config, spec.env
-    )
+    context = Context(spec.id, spec.job_id, job, spec.node, access, spec.config, spec.env)
     context.is_worker, context.gpus = True, spec.gpus
     client = Client(reactor, control, context)
     client.on_lost = lambda: os._exit(1)

@@ -54,6 +54,7 @@ class Replies:
 
     def describe(self, name: str, error: BaseException) -> tuple[Failure, Keeps]:
         facts: dict[str, Any] = {"function_name": name, "pid": os.getpid()}
+        facts["ip"] = self._client.context.node.ip
         if actor := self._client.context.actor:
             shown = actor.class_name if self.instance is None else describe(self.instance)
             facts |= {"actor_id": actor.id.hex(), "actor_repr": shown}

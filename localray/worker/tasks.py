@@ -117,7 +117,9 @@ class TaskServer:
         lease.channel, lease.expects_more = channel, run.more
 
         for call in run.calls:
-            if run.expires and now() > run.expires:
+            context.main_call = call
+            if context.reclaimed == run.lease or (run.expires and now() > run.expires):
+                context.main_call = None
                 self._end_lease()  # The caller may have taken these back by now.
                 return
             function: _Function = channel.functions[call.target]
@@ -125,7 +127,7 @@ class TaskServer:
             name = (options and options.name) or function.names[1]
             if name != self._label.name:
                 self._label.set(name)
-            context.function, context.main_call = function.names, call
+            context.function = function.names
             done = self._executor.run(channel.caller, call, function)
             context.main_call = None
 

@@ -11,7 +11,7 @@ from localray.cluster.control.routing import Session
 from localray.core.config import Config
 from localray.core.resources import to_fixed
 from localray.rpc import messages as m
-from localray.rpc.specs import ActorSpec, GroupSpec, JobSpec, Needs, NodeInfo, Placement
+from localray.rpc.specs import ActorSpec, Endpoint, GroupSpec, JobSpec, Needs, NodeInfo, Placement
 
 SHAPES = [{"CPU": 1}, {"CPU": 2}, {"CPU": 0.5, "GPU": 0.6}, {"GPU": 1}]
 
@@ -21,6 +21,8 @@ places = st.sampled_from(["anywhere", "spread", "group", "hard", "soft"])
 
 class FakePeer:
     """A connection to control, seen from both ends."""
+
+    is_remote = False
 
     def __init__(self, control, hello):
         self.closed = False
@@ -57,7 +59,9 @@ class World(RuleBasedStateMachine):
         super().__init__()
         self.time = 1.0
         config = Config(health_check_timeout_ms=1e9)
-        self.control = Control(config, lambda: self.time, ("address", b"socket"))
+        self.control = Control(
+            config, lambda: self.time, ("address", Endpoint(b"", "", "", 1, b""))
+        )
         self.workers = self.control.workers.all
         self.ids = (b"%016d" % number for number in itertools.count())
         self.lanes, self.groups, self.actors = {}, [], []

@@ -79,7 +79,7 @@ class Actor(Demand):
         if self.failure:
             return ActorDown(self.spec.id, self.failure, self.state is State.RESTARTING)
         if self.state is State.ALIVE and self.worker:
-            return ActorUp(self.spec.id, self.worker.id, self.worker.socket)
+            return ActorUp(self.spec.id, self.worker.id, self.worker.endpoint)
         return None
 
     def died(self, because: str) -> Failure:

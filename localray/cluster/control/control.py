@@ -22,13 +22,14 @@ from localray.core.config import Config
 from localray.core.ids import JobID
 from localray.rpc import messages as m
 from localray.rpc.connection import Peer
-from localray.rpc.specs import JOBS
+from localray.rpc.specs import JOBS, Endpoint
 from localray.rpc.values import Failure
 
 
 class Control:
-    def __init__(self, config: Config, clock: Clock, address: tuple[str, bytes]) -> None:
+    def __init__(self, config: Config, clock: Clock, facts: tuple[str, Endpoint]) -> None:
         self.config = config
+        self.facts = m.ClusterFacts(*facts, config)
         self.delays = delays.parse(config.testing_asio_delay_us)
         self.jobs: dict[bytes, Job] = {}
         self.clients: dict[bytes, Client] = {}
@@ -40,7 +41,7 @@ class Control:
         self.nodes = Nodes(config, clock, self._on_node_lost)
         self.scheduler = Scheduler(Placer(), clock)
         self.stalls = Stalls(self.scheduler, config, clock)
-        self.workers = Workers(self.scheduler, config, clock, address, self)
+        self.workers = Workers(self.scheduler, config, clock, self)
         self.lanes = Lanes(self.scheduler, self.workers)
         self.actors = Actors(self.scheduler, self.workers, self.directory)
         self.groups = Groups(self.scheduler, self.workers, clock)
@@ -72,12 +73,15 @@ class Control:
     # Clients and jobs
 
     def add_driver(self, peer: Peer, hello: m.JoinAsDriver) -> Client:
-        node = next(iter((self.living or self.nodes.all).values()))
+        # With no node on its own host, it is best served by one that shares control's port.
+        hosts = (hello.job.host, self.facts.control.host)
+        nodes = (self.living or self.nodes.all).values()
+        node = min(nodes, key=lambda node: [node.info.host != host for host in hosts])
         id = JobID.from_int(len(self.jobs) + 1).binary()
         job = self.jobs[id] = Job(id, hello, peer, node)
         self.key_values.put(JOBS, id, msgspec.msgpack.encode(job.spec), overwrite=True)
         driver = self.clients[hello.id] = Client(hello.id, job, node, peer)
-        peer.reply(hello, m.Welcome(id, node.info, self.config, list(self.living)))
+        peer.reply(hello, m.Welcome(id, node.info, self.config, list(self.living), hosts[1]))
         if len(self.jobs) == 1 and self.config.prestart_worker_first_driver and node.alive:
             self.workers.prestart(node, job)
         return driver

@@ -29,7 +29,7 @@ class _Lane(Demand):
         worker.order(Leased(lease.id, self.needs, self.depth, self.patience))
         if lease.recalled_at is not None:
             worker.order(Recall(lease.id))
-        self.caller.send(Granted(self.id, lease.id, worker.id, worker.socket, worker.node.id))
+        self.caller.send(Granted(self.id, lease.id, worker.id, worker.endpoint))
 
     def on_lost(self, worker: Worker, failure: Failure) -> None:
         self.caller.send(WorkerLost(worker.id))

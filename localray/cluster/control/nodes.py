@@ -8,6 +8,7 @@ from localray.core.config import Config
 from localray.rpc.specs import NodeInfo
 
 _PAUSE = 1.0  # Seconds between two ticks that mean that we ourselves were stopped.
+_TIME_TO_END = 1.0  # For a node that is cut off to end itself, before its work is moved.
 
 
 class Nodes:
@@ -16,8 +17,7 @@ class Nodes:
         self._clock = clock
         self._on_lost = on_lost  # Also told whether the end was announced.
         self._grace = config.health_check_initial_delay_ms / 1000
-        misses = config.health_check_period_ms * config.health_check_failure_threshold
-        self._patience = (misses + config.health_check_timeout_ms) / 1000
+        self._config = config
         self._heard: dict[Node, float] = {}  # Of the living.
         self._last_tick = clock()
         self._waiters: dict[tuple[bytes, bool], list[Callable[[NodeInfo], object]]] = {}
@@ -34,9 +34,12 @@ class Nodes:
         else:
             self._waiters.setdefault((id, dead), []).append(callback)
 
-    def on_heartbeat(self, node: Node) -> None:
-        if node.alive:
+    def on_heartbeat(self, id: bytes) -> bool:
+        """Returns whether the node still counts as alive."""
+        node = self.all.get(id)
+        if node and node.alive:
             self._heard[node] = max(self._heard[node], self._clock())
+        return node is None or node.alive  # An unknown one has yet to join.
 
     def end(self, node: Node, because: str, *, announced: bool) -> None:
         """A node that sees its connection close ends itself, so the dead stay dead."""
@@ -51,10 +54,13 @@ class Nodes:
         moment = self._clock()
         pause, self._last_tick = moment - self._last_tick, moment
         for node in list(self._heard):
+            patience = self._config.health_timeout
+            if node.peer.is_remote:
+                patience = self._config.cutoff + _TIME_TO_END
             if pause > _PAUSE:  # A laptop's sleep, say. The silence was ours.
                 self._heard[node] += pause
-            elif moment - self._heard[node] > self._patience:
-                self.end(node, f"it was silent for {self._patience:g} seconds", announced=False)
+            elif moment - self._heard[node] > patience:
+                self.end(node, f"it was silent for {patience:g} seconds", announced=False)
 
     def _tell(self, node: Node, *, dead: bool) -> None:
         for callback in self._waiters.pop((node.id, dead), ()):

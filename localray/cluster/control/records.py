@@ -67,7 +67,7 @@ class Node:
         return not self.info.death
 
     def describe(self) -> str:
-        return f"{self.info.ip}:{self.info.port} ({self.id.hex()})"
+        return f"{self.info.address} ({self.id.hex()})"
 
 
 class Group:
@@ -90,7 +90,7 @@ class Worker:
         self.id = id
         self.node = node
         self.job = job
-        self.socket = socket
+        self.endpoint = node.info.endpoint(socket)
         self.pid = 0
         self.client: Client | None = None
         self.orders: Peer | None = None
@@ -101,6 +101,11 @@ class Worker:
         self.fate_kind = "WorkerCrashedError"
         self.verdict: Verdict | None = None
         self.exited_cleanly = False
+        self.obituary: Failure | None = None  # It has exited, but its last words are under way.
+
+    def open_peers(self) -> list[Peer]:
+        peers = (self.orders, self.client.peer if self.client else None)
+        return [peer for peer in peers if peer and not peer.closed]
 
     def order(self, message: Message) -> None:
         assert self.orders, "only a worker that has joined is given work"

@@ -1,7 +1,9 @@
 """Hands each message to the state machine that it concerns."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import partial
+from typing import TypeVar
 
 from localray.cluster.control import inspection, memory
 from localray.cluster.control.actors import Actor
@@ -11,7 +13,7 @@ from localray.rpc import messages as m
 from localray.rpc.connection import Peer, ignore
 from localray.rpc.values import Value
 
-_EXIT_GRACE = 2.0  # Seconds between a worker's socket closing and its process ending.
+R = TypeVar("R")
 
 
 class Session:
@@ -43,10 +45,10 @@ class Session:
                 self._from_anyone(message)
 
     def _join_worker(self, worker: Worker | None, for_orders: bool) -> None:
-        if worker is None:
+        if worker is None or worker.obituary:
             self._peer.close()  # It, or its node, was given up for dead.
             return
-        self.end = partial(self._suspect, worker)
+        self.end = partial(self._control.workers.on_hung_up, worker)
         if for_orders:
             worker.orders = self._peer
             self.handle = partial(self._from_worker, worker)
@@ -56,15 +58,13 @@ class Session:
             self._control.add_worker_client(worker.client)
         self._control.workers.on_joined(worker)
 
-    def _suspect(self, worker: Worker) -> None:
-        """A worker that has closed a socket is about to exit, or else of no use."""
-        self._control.workers.kill_after(_EXIT_GRACE, worker, "it had closed its connections")
-
     def _from_node(self, node: Node, message: m.Message) -> None:
         control = self._control
         match message:
             case m.Output(job_id):
                 job = control.jobs[job_id]
+                if node.info.host != job.spec.host:
+                    message.source += f", ip={node.info.ip}"
                 if job.driver and job.wants_output:
                     job.driver.send(message)
             case m.WorkerStarted(id, pid) if id in control.workers.all:
@@ -76,7 +76,7 @@ class Session:
             case m.AddCopy(id):
                 control.blobs.add_copy(id, node)
             case m.Heartbeat():
-                control.nodes.on_heartbeat(node)
+                self._from_anyone(message)
             case m.MemoryPressure():
                 memory.relieve(
                     control.workers, node, message, control.config.memory_usage_threshold
@@ -119,13 +119,15 @@ class Session:
                 control.history.add(message)
             case m.AskVerdict(id):
                 if worker := control.workers.all.get(id):
-                    self._suspect(worker)
+                    control.workers.suspect(worker)
                 control.workers.when_dead(id, partial(reply, message))
             case m.Cancel(id):
                 if submitter := control.directory.submitter(id):
                     submitter.send(message)
             case m.Interrupt():
-                self._relay_interrupt(message)
+                self._relay(message, message.worker, if_gone=False)
+            case m.Reclaim():
+                self._relay(message, message.worker, if_gone=b"")
             case m.KillLease(lease_id):
                 if (lease := control.lanes.find_lease(client, lease_id)) and lease.worker:
                     control.workers.kill(lease.worker, "its task was cancelled with force=True")
@@ -220,6 +222,10 @@ class Session:
                 reply(message, store.delete(namespace, key, as_prefix))
             case m.KeyValueList(namespace, prefix):
                 reply(message, store.keys(namespace, prefix))
+            case m.Heartbeat(id):
+                reply(message, control.nodes.on_heartbeat(id))
+            case m.Introduce():
+                reply(message, control.facts)
             case m.ListNodes():
                 nodes = enumerate(control.nodes.all.values())
                 reply(message, [_status(node, is_head=not index) for index, node in nodes])
@@ -242,13 +248,12 @@ class Session:
                 control.delays[kind] = seconds
                 reply(message, None)
 
-    def _relay_interrupt(self, request: m.Interrupt) -> None:
+    def _relay(self, request: m.Request[R], to: bytes, if_gone: R) -> None:
         answer = partial(self._peer.reply, request)
-        if worker := self._control.clients.get(request.worker):
-            relayed = m.Interrupt(request.worker, request.call, request.recursive)
-            worker.peer.request(relayed, answer, partial(answer, False))
+        if worker := self._control.clients.get(to):
+            worker.peer.request(copy(request), answer, partial(answer, if_gone))
         else:
-            answer(False)
+            answer(if_gone)
 
     def _flush_output(self, request: m.FlushOutput) -> None:
         waiting = set(self._control.living.values())

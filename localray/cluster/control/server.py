@@ -1,8 +1,14 @@
 """The control process: sockets, timers and signals around `Control`, and the final clean-up."""
 
+from __future__ import annotations
+
 import os
 import signal
 import socket
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import msgspec
 
 from localray.cluster import directories, processes
 from localray.cluster.control.control import Control
@@ -11,11 +17,13 @@ from localray.cluster.control.routing import Session
 from localray.cluster.control.scheduler import WAIT_FOR_PREFERRED
 from localray.core import system
 from localray.core.clock import now
-from localray.rpc import sockets
-from localray.rpc.connection import Connection, serve
+from localray.rpc import network, sockets
+from localray.rpc.connection import serve
 from localray.rpc.messages import Launch, Message, StopCluster
 from localray.rpc.reactor import Reactor
-from localray.rpc.sockets import LOCAL_IP
+
+if TYPE_CHECKING:
+    from localray.rpc.handshake import Target
 
 _TICK = 0.2
 _REAP_TIMEOUT = 5
@@ -27,8 +35,8 @@ class ControlServer:
         self._directory = directory
         self._node_pid: int | None = node_pid  # Our child, and the id of its session.
         self._reactor = Reactor()
-        address = (f"{LOCAL_IP}:{launch.port}", sockets.control_socket(directory.path))
-        self._control = Control(launch.config, now, address)
+        self._access = access = launch.access
+        self._control = Control(launch.config, now, (access.address, access.control))
 
     def run(self, listener: socket.socket, lifeline: socket.socket) -> None:
         reactor = self._reactor
@@ -37,6 +45,10 @@ class ControlServer:
         signal.signal(signal.SIGCHLD, lambda *_: reactor.call_soon(self._reap))
         listener.setblocking(False)
         serve(reactor, listener, self._accept)
+        if listeners := self._launch.control_listeners:
+            from localray.rpc.tcp import Doorman
+
+            Doorman(reactor, listeners, self._access.token, self._access.patience, self._admit)
         if not self._launch.detached:
             reactor.watch(lifeline.fileno(), lambda _: reactor.stop())
         reactor.call_soon(self._reap)
@@ -47,8 +59,22 @@ class ControlServer:
         finally:
             self._clean_up()
 
+    def _admit(self, sock: socket.socket, target: Target) -> None:
+        """A driver that has no node reaches every process through this port and a daemon here."""
+        if not target.node:
+            self._accept(sock)
+            return
+        living = self._control.living
+        here = (node.info for node in living.values() if node.info.host == self._access.host)
+        with sock, suppress(OSError):  # The driver sees that its peer is gone.
+            if (node := living.get(target.node)) and (relay := next(here, None)):
+                info = node.info
+                endpoint = info.endpoint(os.path.join(info.directory, target.name))
+                path = sockets.node_socket((info if info.host == relay.host else relay).directory)
+                sockets.hand_over(sock, path, msgspec.msgpack.encode(endpoint))
+
     def _accept(self, sock: socket.socket) -> None:
-        connection = Connection(self._reactor, sock)
+        connection = network.adopt(self._access, self._reactor, sock)
         session = Session(self._control, connection)
 
         def deliver(message: Message) -> None:
@@ -90,6 +116,8 @@ class ControlServer:
 
     def _clean_up(self) -> None:
         for node in self._control.nodes.all.values():
+            if node.info.host != self._access.host:
+                continue  # It ends when our socket closes.
             # A frozen node cannot end itself. While its lock is held, the pid is still its own.
             if node.info.pid != self._node_pid and directories.is_in_use(node.info.directory):
                 processes.kill_session(node.info.pid)

@@ -27,6 +27,7 @@ _LOADING = 3.0  # Seconds that an actor which is importing may count as starting
 _START_ATTEMPTS = 3
 _PAUSE_AFTER_FAILURE = 0.2
 _DEAD_KEPT = 10_000
+_EXIT_GRACE = 2.0  # Seconds between a worker's socket closing and its process ending.
 
 
 class Supervisor(Protocol):
@@ -68,7 +69,6 @@ class Workers:
         scheduler: Scheduler,
         config: Config,
         clock: Clock,
-        address: tuple[str, bytes],
         supervisor: Supervisor,
     ) -> None:
         self.all: dict[bytes, Worker] = {}
@@ -76,7 +76,6 @@ class Workers:
         self._scheduler = scheduler
         self._config = config
         self._clock = clock
-        self._address = address  # Of control: as users write it, and its socket.
         self._supervisor = supervisor
         self._warming = Warming()
         self._lease_ids = itertools.count(1)
@@ -188,8 +187,8 @@ class Workers:
             pool.job.id,
             pool.job.spec.directory,
             node.info,
-            *self._address,
-            worker.socket,
+            pool.job.spec.host,
+            worker.endpoint.path,
             self._config,
             kind.env,
             kind.threads,
@@ -285,7 +284,24 @@ class Workers:
         if report.last_words:
             story += f" Its last lines on stderr:\n{report.last_words}"
         worker.exited_cleanly = report.clean
-        self._bury(worker, Failure(worker.fate_kind, story))
+        failure = Failure(worker.fate_kind, story)
+        if any(peer.is_remote for peer in worker.open_peers()):
+            worker.obituary = failure
+            self._take_out_of_service(worker)
+            for peer in worker.open_peers():
+                peer.close_when_heard()
+        else:
+            self._bury(worker, failure)
+
+    def on_hung_up(self, worker: Worker) -> None:
+        if not worker.obituary:
+            self.suspect(worker)
+        elif not worker.open_peers():
+            self._bury(worker, worker.obituary)
+
+    def suspect(self, worker: Worker) -> None:
+        """A worker that has closed a socket is about to exit, or else of no use."""
+        self.kill_after(_EXIT_GRACE, worker, "it had closed its connections")
 
     def on_node_lost(self, node: Node, failure: Failure) -> None:
         for pool in [pool for pool in self._pools.values() if pool.node is node]:
@@ -302,9 +318,9 @@ class Workers:
 
     def _bury(self, worker: Worker, failure: Failure) -> None:
         self._take_out_of_service(worker)
-        for peer in (worker.orders, worker.client and worker.client.peer):
-            if peer:
-                peer.hang_up()
+        worker.obituary = None
+        for peer in worker.open_peers():
+            peer.hang_up()
         self.dead[worker.id] = self.all.pop(worker.id)
         if len(self.dead) > _DEAD_KEPT:
             self.dead.popitem(last=False)

@@ -1,24 +1,27 @@
 """A node's daemon: it starts workers for control, forwards their output and keeps the store."""
 
+from __future__ import annotations
+
 import os
 import signal
 import socket
-from typing import NamedTuple
+import sys
+from typing import TYPE_CHECKING, NamedTuple
 
-from localray.cluster import directories, processes
+from localray.cluster import directories, discovery, processes
 from localray.cluster.node.forking import Forker
 from localray.cluster.node.orphans import kill_orphans
 from localray.cluster.node.output import Lines, OutputPipe
+from localray.cluster.node.pulse import Pulse
 from localray.cluster.node.storage import Storage
 from localray.core import gpus, system
 from localray.core.background import Background
 from localray.core.text import printable
-from localray.rpc import sockets
-from localray.rpc.connection import Connection, serve
+from localray.rpc import network, sockets
+from localray.rpc.connection import serve
 from localray.rpc.messages import (
     FlushOutput,
     Free,
-    Heartbeat,
     JoinAsNode,
     KillWorker,
     Launch,
@@ -32,8 +35,10 @@ from localray.rpc.messages import (
     WorkerStarted,
 )
 from localray.rpc.reactor import Reactor
-from localray.rpc.sockets import LOCAL_IP
 from localray.rpc.specs import NodeInfo, WorkerSpec
+
+if TYPE_CHECKING:
+    from localray.cluster.node.gateway import Gateway
 
 _LEAVING_TIMEOUT = 2
 _ORPHAN_DELAY = 0.1
@@ -47,26 +52,38 @@ class _Worker(NamedTuple):
 
 class Daemon:
     def __init__(
-        self, launch: Launch, template_pid: int, orders: socket.socket, descriptors: socket.socket
+        self,
+        launch: Launch,
+        directory: directories.Directory | None,
+        template_pid: int,
+        orders: socket.socket,
+        descriptors: socket.socket,
     ) -> None:
         system.raise_descriptor_limit()
+        self._launch = launch
         self._spec = spec = launch.node
         self._reactor = reactor = Reactor()
-        self._port, self._directory = directories.claim_port()
+        self._port = launch.node_port
+        if directory is None:
+            self._port, directory = _claim_directory(launch)
+        self._directory = directory
         self._config = launch.config
         self._workers: dict[bytes, _Worker] = {}
         self._chores = Background("chores")
         self._template_pid = template_pid
-        self._hunts_orphans = False
+        self._hunts_orphans = self._is_cut_off = False
         self._forker = Forker(reactor, orders, descriptors, self._on_report)
-        control = sockets.connect(sockets.control_socket(launch.directory))
-        self._control = Connection(reactor, control, self._on_order, reactor.stop)
-        self._storage = Storage(reactor, spec, self._control, self._stop)
+        self._control = network.connect(
+            launch.access, reactor, launch.access.control, self._on_order, self._on_control_closed
+        )
+        self._storage = Storage(reactor, launch.access, spec, self._control, self._stop)
+        self._gateway: Gateway | None = None
 
-    def run(self) -> None:
-        """Serve until control or the template is gone, then end the whole node."""
-        reactor, path = self._reactor, self._directory.path
+    def run(self, lifeline: socket.socket | None) -> None:
+        """Serve until control, the template or the lifeline is gone, then end the whole node."""
+        launch, reactor, path = self._launch, self._reactor, self._directory.path
         signal.signal(signal.SIGTERM, lambda *_: reactor.call_soon(self._stop, True))
+        status = 1
         try:
             with (
                 sockets.listen(sockets.node_socket(path)) as clients,
@@ -74,21 +91,51 @@ class Daemon:
             ):
                 serve(reactor, clients, self._storage.accept_client)
                 serve(reactor, mappers, self._storage.hand_over_arena)
-                self._control.send(JoinAsNode(self._describe()))
+                info = self._describe()
+                if launch.node_listeners:
+                    self._open_gateway(info)
+                if lifeline:
+                    reactor.watch(fd := lifeline.fileno(), lambda _: self._on_launcher_gone(fd))
+                self._control.send(JoinAsNode(info))
                 self._chores.submit(self._sweep)
-                self._beat()
+                Pulse(
+                    reactor, launch.access, self._config, info.id, self._control, self._give_up
+                ).start()
                 if self._config.memory_monitor_refresh_ms:
                     self._watch_memory()
                 reactor.run()
+            status = int(self._is_cut_off)
         except BaseException:
             import traceback
 
-            traceback.print_exc()  # The kill below would cut the usual report short.
+            traceback.print_exc()  # The exit below would cut the usual report short.
         finally:
+            # Workers first: control may be about to start their actors elsewhere.
+            processes.kill_session(os.getpid(), spare_self=True)
             self._storage.remove_files()
             self._directory.remove()
             self._sweep()
-            processes.kill_session(os.getpid())
+            os._exit(status)
+
+    def _open_gateway(self, info: NodeInfo) -> None:
+        from localray.cluster.node.gateway import Gateway
+
+        access, listeners = self._launch.access, self._launch.node_listeners
+        self._gateway = Gateway(self._reactor, access, info, self._storage, listeners)
+
+    def _on_launcher_gone(self, lifeline: int) -> None:
+        self._reactor.unwatch(lifeline)
+        self._stop(graceful=True)
+
+    def _on_control_closed(self) -> None:
+        if self._control.was_cut():
+            self._give_up(f"the head cannot be reached ({self._control.error})")
+        self._reactor.stop()
+
+    def _give_up(self, because: str) -> None:
+        print(f"This node has ended itself, because {because}.", file=sys.stderr)
+        self._is_cut_off = True
+        self._reactor.stop()
 
     def _stop(self, graceful: bool) -> None:
         if graceful:
@@ -96,10 +143,6 @@ class Daemon:
             self._reactor.call_later(_LEAVING_TIMEOUT, self._reactor.stop)
         else:
             os.killpg(0, signal.SIGKILL)
-
-    def _beat(self) -> None:
-        self._control.send(Heartbeat())
-        self._reactor.call_later(max(self._config.health_check_period_ms, 10) / 1000, self._beat)
 
     def _watch_memory(self) -> None:
         if self._workers:
@@ -114,7 +157,7 @@ class Daemon:
     def _describe(self) -> NodeInfo:
         return NodeInfo(
             id=self._spec.id,
-            ip=LOCAL_IP,
+            ip=self._spec.ip,
             port=self._port,
             hostname=printable(socket.gethostname()),
             pid=os.getpid(),
@@ -123,6 +166,7 @@ class Daemon:
             gpus=self._spec.gpus,
             gpus_are_named=gpus.VISIBLE in os.environ,
             labels=self._spec.labels,
+            host=self._launch.access.host,
         )
 
     def _on_order(self, message: Message) -> None:
@@ -133,6 +177,8 @@ class Daemon:
                 self._start_worker(spec)
             case Membership(living):
                 self._storage.transfers.on_membership(living)
+                if self._gateway:
+                    self._gateway.on_membership(living)
             case KillWorker(id):
                 self._forker.kill(id)
             case FlushOutput(job):
@@ -168,8 +214,9 @@ class Daemon:
                 worker.stdout.close()
                 worker.stderr.close()
                 message.last_words = "\n".join(worker.stderr.lines.recent)
-                if os.path.exists(worker.spec.socket):
-                    os.unlink(worker.spec.socket)
+                for path in (worker.spec.socket, sockets.door(worker.spec.socket)):
+                    if os.path.exists(path):
+                        os.unlink(path)
                 if not self._hunts_orphans:  # Once for a whole wave of exits.
                     self._hunts_orphans = True
                     self._reactor.call_later(_ORPHAN_DELAY, self._hunt_orphans)
@@ -188,3 +235,12 @@ class Daemon:
     def _append_to_log(self, output: Output) -> None:
         with open(self._spec.log_directory + b"/workers.log", "a", encoding="utf-8") as log:
             log.writelines(f"({output.source}) {line}\n" for line in output.lines)
+
+
+def _claim_directory(launch: Launch) -> tuple[int, directories.Directory]:
+    try:
+        port, directory = directories.claim_port(launch.node_port)
+    except FileExistsError:  # By chance, a private runtime has made up this very number.
+        port, directory = launch.node_port, directories.claim_port()[1]
+    discovery.leave_notes(directory.path, launch.access)
+    return port, directory

@@ -12,6 +12,7 @@ from localray.cluster import directories
 from localray.cluster.node.transfers import Transfers
 from localray.core.background import Background
 from localray.core.text import byte_size, printable
+from localray.rpc import network
 from localray.rpc.connection import Connection
 from localray.rpc.messages import (
     Allocate,
@@ -19,14 +20,15 @@ from localray.rpc.messages import (
     JoinStore,
     Message,
     Pin,
+    Place,
     Seal,
     StopNode,
     Unpin,
 )
 from localray.rpc.reactor import Reactor
-from localray.rpc.specs import NodeSpec
+from localray.rpc.specs import Access, NodeSpec
 from localray.rpc.values import Failure
-from localray.store.store import Reader, Store
+from localray.store.store import Answer, Reader, Store
 
 if TYPE_CHECKING:
     from localray.store.arena import Arena
@@ -38,12 +40,14 @@ class Storage:
     def __init__(
         self,
         reactor: Reactor,
+        access: Access,
         spec: NodeSpec,
         control: Connection,
         stop_node: Callable[[bool], None],
     ) -> None:
         self.store = Store(spec.store_capacity, self)
-        self.transfers = Transfers(reactor, control, self.store, lambda: self._arena)
+        self.transfers = Transfers(reactor, access, control, self.store, lambda: self.arena)
+        self._access = access
         self._stop_node = stop_node
         self._reactor = reactor
         self._spec = spec
@@ -53,13 +57,14 @@ class Storage:
 
     def accept_client(self, sock: socket.socket) -> None:
         reader = Reader()
-        client = Connection(self._reactor, sock, on_close=partial(self.store.disconnect, reader))
+        client = network.adopt(self._access, self._reactor, sock)
+        client.on_close = partial(self.store.disconnect, reader)
         client.on_message = partial(self._on_message, client, reader)
 
     def hand_over_arena(self, sock: socket.socket) -> None:
         with sock:
             try:
-                socket.send_fds(sock, [b"!"], [self._arena.fileno()])
+                socket.send_fds(sock, [b"!"], [self.arena.fileno()])
             except OSError:
                 return  # The client is gone, or sees the socket close and says so.
 
@@ -67,16 +72,36 @@ class Storage:
         if self._spill_directory:
             self._spill_directory.remove()
 
+    def allocate(self, writer: Reader, request: Allocate, answer: Answer) -> None:
+        if request.arena_failed or not self._ensure_segment():
+            self.store.stop_growing()
+        self.store.allocate(writer, request.id, request.size, answer)
+
+    def pin(
+        self, reader: Reader, request: Pin, answer: Callable[[Place | Failure | None], object]
+    ) -> None:
+        id = request.id
+        place = None if id in self.transfers.pulls else self.store.pin(reader, id)
+        if place or not request.may_pull:
+            answer(place)
+            return
+
+        def on_pulled(failure: Failure | None) -> None:
+            if not reader.gone:
+                answer(failure or self.store.pin(reader, id))
+
+        if not self._ensure_segment():
+            self.store.stop_growing()
+        self.transfers.pull(id, request.size, on_pulled)
+
     def _on_message(self, client: Connection, reader: Reader, message: Message) -> None:
         match message:
             case Pin():
-                self._pin(client, reader, message)
+                self.pin(reader, message, partial(client.reply, message))
             case Unpin(id):
                 self.store.unpin(reader, id)
-            case Allocate(id, size, arena_failed):
-                if arena_failed or not self._ensure_segment():
-                    self.store.stop_growing()
-                self.store.allocate(reader, id, size, partial(client.reply, message))
+            case Allocate():
+                self.allocate(reader, message, partial(client.reply, message))
             case Seal(id):
                 self.store.seal(id)
             case DescribeStore():
@@ -88,26 +113,11 @@ class Storage:
             case StopNode(graceful):
                 self._stop_node(graceful)
 
-    def _pin(self, client: Connection, reader: Reader, request: Pin) -> None:
-        id = request.id
-        place = None if id in self.transfers.pulls else self.store.pin(reader, id)
-        if place or not request.may_pull:
-            client.reply(request, place)
-            return
-
-        def on_pulled(failure: Failure | None) -> None:
-            if not reader.gone:
-                client.reply(request, failure or self.store.pin(reader, id))
-
-        if not self._ensure_segment():
-            self.store.stop_growing()
-        self.transfers.pull(id, request.size, on_pulled)
-
     def _describe_to(self, client: Connection, request: DescribeStore) -> None:
         client.reply(request, self.store.describe())
 
     @cached_property
-    def _arena(self) -> Arena:
+    def arena(self) -> Arena:
         """Made on first use: many programs never store anything large."""
         from localray.store.arena import Arena, create_segment
 
@@ -116,7 +126,7 @@ class Storage:
     def _ensure_segment(self) -> bool:
         if self._has_segment is None:
             try:
-                self._has_segment = self._arena is not None
+                self._has_segment = self.arena is not None
             except (OSError, ValueError):
                 self._has_segment = False  # No shared memory here, so everything goes to files.
         return self._has_segment
@@ -154,7 +164,7 @@ class Storage:
         from localray.store.arena import write_file
 
         try:
-            write_file(path, [[self._arena.memory[offset : offset + size]]], [size])
+            write_file(path, [[self.arena.memory[offset : offset + size]]], [size])
         except OSError:
             _unlink(path)
             self._reactor.call_soon(done, False)

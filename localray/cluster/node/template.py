@@ -14,7 +14,7 @@ from functools import partial
 
 from localray.cluster import processes
 from localray.cluster.node.orphans import WORKER_MARK
-from localray.core import gpus, preloading, runtime_env, system
+from localray.core import gpus, paths, preloading, runtime_env, system
 from localray.rpc import sockets, wire
 from localray.rpc.blocking import BlockingConnection
 from localray.rpc.messages import (
@@ -101,7 +101,7 @@ class Template:
         self._let_go()
         original = dict(os.environ)
         _set_variables(spec, runtime_env.variables(spec.env))
-        sys.path[:] = map(os.fsdecode, spec.preload.import_path)
+        sys.path[:] = paths.for_worker(spec.preload.import_path, spec.job_host == spec.node.host)
         before = dict(os.environ)
         is_safe = preloading.preload(spec.preload.modules)
         set_by_libraries = dict(os.environ.items() - before.items())
@@ -131,7 +131,8 @@ class Template:
         try:
             os.chdir(spec.directory)
         except OSError as error:
-            print(f"Cannot enter the driver's directory: {error}", file=sys.stderr)
+            if spec.job_host == spec.node.host:
+                print(f"Cannot enter the driver's directory: {error}", file=sys.stderr)
 
         variables, launcher = runtime_env.variables(spec.env), ""
         if runtime_env.plugin_fields(spec.env):

@@ -44,6 +44,7 @@ from localray.rpc.messages.leases import (
     KillLease,
     Leased,
     Recall,
+    Reclaim,
     Refused,
     RenewWorkers,
     Retire,
@@ -53,9 +54,11 @@ from localray.rpc.messages.leases import (
     WorkerLost,
 )
 from localray.rpc.messages.nodes import (
+    ClusterFacts,
     FlushOutput,
     Heartbeat,
     Imported,
+    Introduce,
     JoinAsDriver,
     JoinAsNode,
     JoinAsWorker,
@@ -118,6 +121,8 @@ from localray.rpc.messages.store import (
     Locate,
     Pin,
     Place,
+    ReadBlob,
     Seal,
     Unpin,
+    WriteBlob,
 )

@@ -3,6 +3,7 @@
 from localray.rpc.messages.base import Message, Request
 from localray.rpc.specs import (
     ActorSpec,
+    Endpoint,
 )
 from localray.rpc.values import Failure, Record, Value
 
@@ -48,7 +49,7 @@ class ActorUp(Message):
 
     actor: bytes
     worker: bytes
-    socket: bytes
+    endpoint: Endpoint
 
 
 class ActorDown(Message):

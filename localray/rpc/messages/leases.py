@@ -2,6 +2,7 @@
 
 from localray.rpc.messages.base import Message, Request
 from localray.rpc.specs import (
+    Endpoint,
     Needs,
 )
 from localray.rpc.values import Failure, Record
@@ -31,8 +32,7 @@ class Granted(Message):
     lane: int
     lease: int
     worker: bytes
-    socket: bytes
-    node: bytes
+    endpoint: Endpoint
 
 
 class Forfeited(Message):
@@ -111,6 +111,16 @@ class Interrupt(Request[bool]):
     worker: bytes
     call: bytes
     recursive: bool
+
+
+class Reclaim(Request[bytes]):
+    """Caller to control, and on to a worker on another host: start no more under this lease.
+
+    The answer is the id of the call that is running, if one is.
+    """
+
+    worker: bytes
+    lease: int
 
 
 class KillLease(Message):

@@ -4,6 +4,8 @@ from localray.core.config import Config
 from localray.core.resources import Amounts
 from localray.rpc.messages.base import Message, Request
 from localray.rpc.specs import (
+    Access,
+    Endpoint,
     JobSpec,
     NodeInfo,
     NodeSpec,
@@ -17,16 +19,30 @@ class Launch(Message):
 
     config: Config
     node: NodeSpec
-    port: int  # Control's, as is the directory.
-    directory: bytes
-    detached: bool = False  # The cluster outlives its launcher.
+    access: Access
+    directory: bytes = b""  # The one whose lock it was given, if any.
+    detached: bool = False  # It outlives its launcher.
+    control_listeners: tuple[int, ...] = ()  # The descriptors of its TCP sockets.
+    node_listeners: tuple[int, ...] = ()
+    node_port: int = 0
+
+
+class ClusterFacts(Record):
+    address: str
+    control: Endpoint
+    config: Config
+
+
+class Introduce(Request[ClusterFacts]):
+    """To control, from whoever is about to add a node."""
 
 
 class Welcome(Record):
     job_id: bytes
-    node: NodeInfo
+    node: NodeInfo  # On another host, if the driver's has none.
     config: Config
     living: list[bytes]
+    head_host: str
 
 
 class JoinAsDriver(Request[Welcome]):
@@ -116,8 +132,10 @@ class Notice(Message):
     text: str
 
 
-class Heartbeat(Message):
-    """Daemon to control."""
+class Heartbeat(Request[bool]):
+    """Daemon to control, on any connection. The answer says whether the node counts as alive."""
+
+    node: bytes
 
 
 class Leaving(Message):

@@ -47,6 +47,21 @@ class Unpin(Message):
     id: bytes
 
 
+class ReadBlob(Request[bool | Failure]):
+    """On a stream. After the answer True come the bytes. False means that there is no copy."""
+
+    id: bytes
+    size: int
+    may_pull: bool = True
+
+
+class WriteBlob(Request[bool | Failure]):
+    """On a stream. After the answer True the asker sends the bytes, and is answered again."""
+
+    id: bytes
+    size: int
+
+
 class DescribeStore(Request[str]):
     """For the message of a write that found the disk full."""
 

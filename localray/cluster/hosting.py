@@ -1,0 +1,91 @@
+"""Starts this host's part of a cluster that spans hosts: its head, or one more node."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+from localray.cluster import directories, listening, tokens
+from localray.cluster.admin import Admin
+from localray.cluster.launch import Head, Launcher, Ports
+from localray.cluster.node_spec import node_spec
+from localray.core.clock import now
+from localray.core.config import load_config
+from localray.rpc.messages import AwaitNode, Introduce
+from localray.rpc.specs import NodeSpec
+
+_CHECK_INTERVAL = 0.1
+
+
+class Options(NamedTuple):
+    shape: dict[str, Any]  # Of the node, as `node_spec` takes it.
+    ip: str | None
+    node_port: int
+    temp: bytes | None
+    detached: bool
+
+
+def start_head(options: Options, port: int) -> Head:
+    config, interface = load_config(None), listening.interface(options.ip)
+    node = node_spec(config, **options.shape, memory=None, spill_root=options.temp, ip=interface.ip)
+    token = tokens.load_or_create()
+    with ExitStack() as opened:
+        ports = Ports(*(_listen(opened, interface, number) for number in (port, options.node_port)))
+        head = Head(keep_logs_in=options.temp, ports=ports, detached=options.detached)
+        head.found(config, node, token)
+    _await_node(head, node, head.address)
+    return head
+
+
+def join(options: Options, address: str) -> Launcher:
+    with Admin(address) as admin, ExitStack() as opened:
+        access, facts = admin.access, admin.ask(Introduce())
+        interface = listening.interface(options.ip, default=access.ip)
+        control = facts.control
+        control.ip, control.port = access.control.ip, access.control.port  # As seen from here.
+        access.control, access.ip, access.patience = control, interface.ip, facts.config.cutoff
+        node = node_spec(
+            facts.config,
+            **options.shape,
+            memory=None,
+            spill_root=options.temp,
+            is_head=False,
+            ip=interface.ip,
+        )
+        # A cluster with no token listens on no network, and then neither does its new node.
+        ports = Ports([], _listen(opened, interface, options.node_port) if access.token else [])
+        member = Launcher(
+            "member", keep_logs_in=options.temp, ports=ports, detached=options.detached
+        )
+        member.launch(facts.config, node, access)
+    _await_node(member, node, access.address)
+    return member
+
+
+def _listen(opened: ExitStack, interface: listening.Interface, port: int) -> list[Any]:
+    while True:
+        listeners = [opened.enter_context(sock) for sock in interface.listen(port)]
+        path = directories.find_port(listeners[0].getsockname()[1])
+        if not (path and directories.is_in_use(path)):
+            return listeners
+        if port:  # A private runtime has the number, though not the port.
+            raise FileExistsError(f"{interface.ip}:{port} is in use.")
+
+
+def _await_node(launched: Launcher, node: NodeSpec, address: str) -> None:
+    timeout = launched.config.raylet_start_wait_time_s
+    deadline = now() + timeout
+    try:
+        with Admin(address) as admin:
+            while launched.is_running() and now() < deadline:
+                try:
+                    admin.ask(AwaitNode(node.id), _CHECK_INTERVAL)
+                except TimeoutError:
+                    continue
+                return
+        raise TimeoutError(f"It has exited, or had not joined after {timeout:g} seconds.")
+    except BaseException as error:
+        last_words = launched.stop(force=True)
+        if isinstance(error, OSError):
+            raise ChildProcessError(f"The node failed to start. {error}\n{last_words}") from None
+        raise
