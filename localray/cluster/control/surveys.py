@@ -1,0 +1,73 @@
+"""Answers the questions of tools by asking around. See `rpc/messages/inspection.py`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
+
+import msgspec
+
+from localray.core.clock import Clock
+from localray.rpc import messages as m
+from localray.rpc.connection import Peer
+
+if TYPE_CHECKING:
+    from localray.cluster.control.control import Control
+
+T = TypeVar("T")
+
+_NODE_PATIENCE = 5.0  # Seconds.
+
+
+class Surveys:
+    def __init__(self, control: Control, clock: Clock) -> None:
+        self._control = control
+        self._clock = clock
+        self._deadlines: dict[Callable[[], None], float] = {}  # By the way to end each survey.
+
+    def handle(self, asker: Peer, message: m.Message) -> None:
+        match message:
+            case m.MeasureNodes():
+                self._ask_nodes(asker, message)
+            case m.ListLogs(node):
+                self._ask_nodes(asker, message, only=node)
+            case m.ReadLog(node):
+                self._ask_nodes(asker, message, only=node)
+
+    def tick(self) -> None:
+        for finish, deadline in list(self._deadlines.items()):
+            if deadline < self._clock():
+                finish()
+
+    def _ask_nodes(self, asker: Peer, request: m.Request[list[T]], only: bytes = b"") -> None:
+        nodes = [node.peer for node in self._control.living.values() if only in (b"", node.id)]
+        self._gather(nodes, request, _NODE_PATIENCE, partial(asker.reply, request))
+
+    def _gather(
+        self,
+        peers: Iterable[Peer],
+        request: m.Request[list[T]],
+        patience: float,
+        answer: Callable[[list[T]], object],
+    ) -> None:
+        silent = set(peers)
+        items: list[T] = []
+
+        def finish() -> None:
+            if self._deadlines.pop(finish, None) is not None:
+                answer(items[:])
+
+        def heard(peer: Peer, more: Iterable[T] = ()) -> None:
+            items.extend(more)
+            silent.remove(peer)
+            if not silent:
+                finish()
+
+        self._deadlines[finish] = self._clock() + patience
+        for peer in list(silent):
+            # A copy, since each connection writes its own token into it.
+            copy, on_answer = msgspec.structs.replace(request), partial(heard, peer)
+            peer.request(copy, on_answer, on_answer)
+        if not silent:
+            finish()

@@ -1,0 +1,46 @@
+"""A daemon's answers to surveys. See `rpc/messages/inspection.py`."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from localray.cluster.node import usage
+from localray.cluster.node.logs import LogFiles, RecentOutput
+from localray.core.background import Background
+from localray.rpc import messages as m
+from localray.rpc.connection import Peer
+from localray.rpc.reactor import Reactor
+from localray.rpc.specs import NodeSpec
+from localray.store.store import Store
+
+R = TypeVar("R")
+
+
+class Inspector:
+    def __init__(self, reactor: Reactor, node: NodeSpec, control: Peer, store: Store) -> None:
+        self.output = RecentOutput()
+        self._files = LogFiles(node.log_directory)
+        self._reactor = reactor
+        self._node = node
+        self._control = control
+        self._store = store
+        self._thread = Background("inspector")
+
+    def handle(self, message: m.Message) -> None:
+        match message:
+            case m.MeasureNodes():
+                store = self._store.usage()
+                self._answer_slowly(message, lambda: [usage.measure(self._node, store)])
+            case m.ListLogs():
+                held = self.output.sizes()
+                self._answer_slowly(message, lambda: self._listing(self._files.sizes() | held))
+            case m.ReadLog(_, name, offset, lines):
+                piece = self.output.read(name, offset, lines)
+                self._answer_slowly(
+                    message, lambda: [piece or self._files.read(name, offset, lines)]
+                )
+
+    def _listing(self, sizes: dict[str, int]) -> list[m.LogInfo]:
+        return [m.LogInfo(self._node.id, name, size) for name, size in sorted(sizes.items())]
+
+    def _answer_slowly(self, request: m.Request[R], find: Callable[[], R]) -> None:
+        self._thread.submit(lambda: self._reactor.call_soon(self._control.reply, request, find()))

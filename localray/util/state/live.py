@@ -1,0 +1,103 @@
+"""What the tools show beyond Ray's rows: how busy nodes are, their logs, and what waits.
+
+Each function takes the `ask` of `source.connect`, and returns what JSON can hold. Not public.
+"""
+
+from collections import Counter
+from typing import NamedTuple
+
+from msgspec.structs import asdict
+
+from localray.core import resources
+from localray.core.ids import NodeID
+from localray.rpc import messages as m
+from localray.util.state.query import Row
+from localray.util.state.source import Ask
+
+
+class LogText(NamedTuple):
+    text: str
+    end: int  # As the next `offset`, it gives what has been written since.
+
+
+def nodes(ask: Ask) -> list[Row]:
+    """Every node, the head first. Sizes are in bytes.
+
+    `resources` has the `used` and `total` of each resource, as control has booked them. `usage` is
+    measured: `cpu_percent`, `memory_used`, `memory_total`, `gpus` and `store`, as in `NodeUsage`.
+    It is None for a node that is dead or does not answer.
+    """
+    measured = {usage.node: _usage(usage) for usage in ask(m.MeasureNodes())}
+    return [
+        {
+            "node_id": node.info.id.hex(),
+            "node_ip": node.info.ip,
+            "port": node.info.port,
+            "hostname": node.info.hostname,
+            "is_head_node": node.is_head,
+            "state": "DEAD" if node.info.death else "ALIVE",
+            "state_message": node.info.death or None,
+            "labels": node.info.labels,
+            "resources": _bookings(node),
+            "usage": measured.get(node.info.id),
+        }
+        for node in ask(m.ListNodes())
+    ]
+
+
+def pending(ask: Ask) -> list[Row]:
+    """The tasks, actors and placement groups that wait for resources.
+
+    Each row has `kind`, `name`, `job_id`, `resources`, `labels` and `reason`, and `text`, a
+    sentence made of those. A caller's tasks with equal needs are one wait, and `count` says how
+    many waits a row stands for.
+    """
+    waits = [row | {"text": _describe_wait(row)} for row in ask(m.Inspect("pending"))]
+    counts = Counter((row["job_id"], row["text"]) for row in waits)
+    distinct = {(row["job_id"], row["text"]): row for row in waits}
+    return [row | {"count": counts[key]} for key, row in distinct.items()]
+
+
+def logs(ask: Ask, node_id: str | None = None) -> list[Row]:
+    """The `node_id`, `name` and `size` of each log of one living node, or of all."""
+    found = ask(m.ListLogs(NodeID.from_hex(node_id).binary() if node_id else b""))
+    return [{"node_id": log.node.hex(), "name": log.name, "size": log.size} for log in found]
+
+
+def read_log(
+    ask: Ask, node_id: str, name: str, *, lines: int = 1000, offset: int | None = None
+) -> LogText:
+    """The last lines of a log, or else what follows an offset. At most 1 MiB either way."""
+    answers = ask(m.ReadLog(NodeID.from_hex(node_id).binary(), name, offset, lines))
+    if not answers:
+        raise ConnectionError(f"The node {node_id} is unknown, dead or not answering.")
+    if (piece := answers[0]) is None:
+        raise FileNotFoundError(f"The node {node_id} has no log named {name!r}.")
+    return LogText(piece.data.decode(errors="backslashreplace"), piece.end)
+
+
+def _usage(usage: m.NodeUsage) -> Row:
+    row = asdict(usage) | {"gpus": list(map(asdict, usage.gpus)), "store": asdict(usage.store)}
+    del row["node"]
+    return row
+
+
+def _bookings(node: m.NodeStatus) -> Row:
+    free = dict(node.available)
+    return {
+        name: {
+            "used": 0.0 if node.info.death else (total - free.get(name, 0)) / resources.UNIT,
+            "total": total / resources.UNIT,
+        }
+        for name, total in node.info.resources
+        # No task books the store, and those that only name a node would be noise.
+        if name != resources.STORE_MEMORY and not name.startswith("node:")
+    }
+
+
+def _describe_wait(row: Row) -> str:
+    if row["kind"] == "placement group":
+        return str(row["reason"])  # It says what the group needs, too.
+    needs = resources.describe(resources.to_fixed(row["resources"]))
+    labels = f" and the labels {row['labels']}" if row["labels"] else ""
+    return f"The {row['kind']} {row['name']} needs {needs}{labels}, but {row['reason']}"
