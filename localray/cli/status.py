@@ -2,17 +2,17 @@
 
 import click
 
+from localray.cli import asking
 from localray.cluster.admin import Admin
-from localray.cluster.report import status_report
+from localray.util.state import report
 
 
 @click.command()
-@click.option("--address", default="auto", help="By default, the cluster that init('auto') finds.")
-def status(address: str) -> None:
+@click.option("--verbose", "-v", is_flag=True, help="Also each node's bookings and labels.")
+@asking.format_option
+@asking.address_option
+def status(verbose: bool, format: str, address: str) -> None:
     """Show a cluster's nodes, the use of its resources, and what is pending and why."""
-    try:
-        with Admin(address) as admin:
-            report = status_report(admin)
-    except (OSError, ValueError) as error:
-        raise click.ClickException(str(error)) from None
-    click.echo(report)
+    with asking.brief_errors(), Admin(address) as admin:
+        found = report.status(admin)
+    asking.show(format, found, lambda: report.describe(found, verbose=verbose))

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from localray.cluster.control.actors import Actor
+from localray.cluster.control.records import Client, Job
 from localray.core import labels, resources
 from localray.rpc.values import Failure
 
@@ -17,9 +19,11 @@ Row = dict[str, Any]
 def rows(control: Control, kind: str) -> list[Row]:
     describe = {
         "actors": _actors,
+        "holders": _holders,
         "jobs": _jobs,
         "objects": _objects,
         "pending": _pending,
+        "processes": _processes,
         "workers": _workers,
     }.get(kind)
     return list(describe(control)) if describe else []
@@ -80,6 +84,49 @@ def _objects(control: Control) -> Iterator[Row]:
             "node_ids": [node.id.hex() for node in blob.nodes],
             "call_site": blob.site,
             "holder_ids": [client.id.hex() for client in control.directory.clients_holding(id)],
+        }
+
+
+def _holders(control: Control) -> Iterator[Row]:
+    for id, row in zip(control.blobs.all, _objects(control), strict=True):
+        own = (id, control.blobs.all[id].object)
+        yield row | {"blob_id": id.hex(), "holds": list(_holds(control, id, own))}
+
+
+def _holds(control: Control, blob: bytes, own: tuple[bytes, bytes]) -> Iterator[Row]:
+    """Who holds a blob, directly or through the objects that contain it."""
+    ids, seen = [blob], {blob}
+    for held in ids:  # It grows as we go.
+        how = {"held": held.hex(), "inside": None if held in own else held.hex()}
+        for holder in control.directory.holders(held):
+            match holder:
+                case bytes() if holder not in seen:
+                    seen.add(holder)
+                    ids.append(holder)
+                case Client():
+                    yield how | {"kind": "ref", "holder": holder.id.hex()}
+                case Job():
+                    yield how | {"kind": "job", "holder": holder.id.hex()}
+                case Actor():
+                    yield how | {"kind": "constructor", "holder": holder.name}
+                case (Client() as caller, _):
+                    yield how | {"kind": "result", "holder": caller.id.hex()}
+
+
+def _processes(control: Control) -> Iterator[Row]:
+    has_hosts = len({node.info.ip for node in control.nodes.all.values()}) > 1
+    for client in control.clients.values():
+        worker = control.workers.all.get(client.id)
+        demand = worker.lease.demand if worker and worker.lease else None
+        yield {
+            "worker_id": client.id.hex(),
+            "job_id": client.job.id.hex(),
+            "node_id": client.node.id.hex(),
+            # Only where a pid alone is ambiguous. A driver's node may be on another host.
+            "ip": worker.node.info.ip if worker and has_hosts else None,
+            "pid": worker.pid if worker else client.job.spec.pid,
+            "is_driver": worker is None,
+            "actor": demand.name if demand and demand.is_actor else None,
         }
 
 

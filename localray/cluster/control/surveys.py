@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
+from localray.cluster.control import allocation
 from localray.core.clock import Clock
 from localray.rpc import messages as m
 from localray.rpc.connection import Peer
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _NODE_PATIENCE = 5.0  # Seconds.
+_CLIENT_PATIENCE = 2.0  # Shorter, since it is no rare thing for a task to hold the GIL.
 
 
 class Surveys:
@@ -30,10 +32,22 @@ class Surveys:
         match message:
             case m.MeasureNodes():
                 self._ask_nodes(asker, message)
+            case m.ListPins():
+                self._ask_nodes(asker, message)
+            case m.ForceStacks():
+                self._ask_nodes(asker, message)
             case m.ListLogs(node):
                 self._ask_nodes(asker, message, only=node)
             case m.ReadLog(node):
                 self._ask_nodes(asker, message, only=node)
+            case m.ListActivities():
+                self._ask_clients(asker, message, self._control.clients)
+            case m.ListUses():
+                self._ask_clients(asker, message, self._control.clients)
+            case m.DumpStacks(clients):
+                self._ask_clients(asker, message, clients)
+            case m.DescribeAllocation():
+                asker.reply(message, allocation.describe(self._control))
 
     def tick(self) -> None:
         for finish, deadline in list(self._deadlines.items()):
@@ -43,6 +57,10 @@ class Surveys:
     def _ask_nodes(self, asker: Peer, request: m.Request[list[T]], only: bytes = b"") -> None:
         nodes = [node.peer for node in self._control.living.values() if only in (b"", node.id)]
         self._gather(nodes, request, _NODE_PATIENCE, partial(asker.reply, request))
+
+    def _ask_clients(self, asker: Peer, request: m.Request[list[T]], ids: Iterable[bytes]) -> None:
+        clients = [client.peer for id in ids if (client := self._control.clients.get(id))]
+        self._gather(clients, request, _CLIENT_PATIENCE, partial(asker.reply, request))
 
     def _gather(
         self,

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from localray.cluster.node import usage
+from localray.cluster.node import stack_dumps, usage
 from localray.cluster.node.logs import LogFiles, RecentOutput
 from localray.core.background import Background
 from localray.rpc import messages as m
@@ -16,7 +16,9 @@ R = TypeVar("R")
 
 
 class Inspector:
-    def __init__(self, reactor: Reactor, node: NodeSpec, control: Peer, store: Store) -> None:
+    def __init__(
+        self, reactor: Reactor, node: NodeSpec, directory: bytes, control: Peer, store: Store
+    ) -> None:
         self.output = RecentOutput()
         self._files = LogFiles(node.log_directory)
         self._reactor = reactor
@@ -24,6 +26,16 @@ class Inspector:
         self._control = control
         self._store = store
         self._thread = Background("inspector")
+        self._directory = directory
+        self._pids: dict[bytes, int] = {}
+
+    def on_report(self, message: m.Message) -> None:
+        match message:
+            case m.WorkerStarted(id, pid):
+                self._pids[id] = pid
+            case m.WorkerExited(id):
+                self._pids.pop(id, None)
+                stack_dumps.forget(self._directory, id)
 
     def handle(self, message: m.Message) -> None:
         match message:
@@ -38,6 +50,12 @@ class Inspector:
                 self._answer_slowly(
                     message, lambda: [piece or self._files.read(name, offset, lines)]
                 )
+            case m.ForceStacks(workers):
+                pids = {id: self._pids[id] for id in workers if id in self._pids}
+                self._answer_slowly(message, lambda: stack_dumps.force(self._directory, pids))
+            case m.ListPins():
+                pins = [m.Pinned(self._node.id, *pin) for pin in self._store.pins()]
+                self._control.reply(message, pins)
 
     def _listing(self, sizes: dict[str, int]) -> list[m.LogInfo]:
         return [m.LogInfo(self._node.id, name, size) for name, size in sorted(sizes.items())]

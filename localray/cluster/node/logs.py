@@ -35,7 +35,7 @@ class _Stream:
             self.start += excess
 
     def read(self, size: int, offset: int) -> bytes:
-        return bytes(self.data[offset - self.start :][:size])
+        return bytes(self.data[offset - self.start : offset - self.start + size])
 
 
 class RecentOutput:
@@ -49,7 +49,7 @@ class RecentOutput:
         if not (output.lines and (source := _PID.match(output.source))):
             return
         name = f"worker-{source[1]}.{'err' if output.is_stderr else 'out'}"
-        stream = self._streams[name] = self._streams.pop(name, None) or _Stream()
+        stream = self._streams[name] = self._streams.pop(name, _Stream())
         self._held -= len(stream.data)
         stream.append("\n".join([*output.lines, ""]).encode())
         self._held += len(stream.data)
@@ -61,7 +61,7 @@ class RecentOutput:
 
     def read(self, name: str, offset: int | None, lines: int) -> LogPiece | None:
         stream = self._streams.get(name)
-        return stream and _cut(stream.read, stream.start, stream.end, offset, lines)
+        return _cut(stream.read, stream.start, stream.end, offset, lines) if stream else None
 
 
 class LogFiles:

@@ -3,6 +3,7 @@
 Whoever does not answer in time is left out, so a frozen process cannot hang a tool.
 """
 
+from localray.core.resources import Amounts
 from localray.rpc.messages.base import Request
 from localray.rpc.values import Record
 
@@ -61,3 +62,130 @@ class ReadLog(Request[list[LogPiece | None]]):
     name: str
     offset: int | None  # None for the last `lines` lines.
     lines: int = 0
+
+
+class Frame(Record):
+    file: str
+    line: int
+    function: str
+    source: str
+
+
+class ThreadStack(Record):
+    name: str
+    frames: list[Frame]  # The outermost first.
+
+
+class ProcessStack(Record):
+    process: bytes
+    running: list[str]  # The names of its calls, if it could say.
+    threads: list[ThreadStack]
+
+
+class DumpStacks(Request[list[ProcessStack]]):
+    """For these clients. One whose GIL is held cannot answer."""
+
+    clients: list[bytes]
+
+
+class ForceStacks(Request[list[ProcessStack]]):
+    """For the nodes, which need no help from these workers' interpreters."""
+
+    workers: list[bytes]
+
+
+class Pinned(Record):
+    node: bytes
+    blob: bytes
+    size: int
+    reader: str
+
+
+class ListPins(Request[list[Pinned]]):
+    """For the nodes: the blobs that processes have mapped."""
+
+
+class Use(Record):
+    """A reason for a client's hold that is not a ref in the program's hands."""
+
+    client: bytes
+    held: bytes
+    call: str
+    is_lineage: bool  # Or else the call is unfinished.
+
+
+class ListUses(Request[list[Use]]):
+    """For the clients."""
+
+
+class OpenCall(Record):
+    """An unfinished call, as its caller sees it."""
+
+    id: bytes
+    name: str
+    missing: list[bytes]  # The arguments that are not ready.
+    lane: int = 0  # A task's.
+    actor: bytes = b""
+    in_order: bool = False  # It goes to its actor only after the caller's earlier calls.
+    group: str = ""  # Of the actor's threads or loops.
+    worker: bytes = b""  # Once it has been sent.
+
+
+class Wait(Record):
+    """A `get`, a `wait` or an `await` in progress."""
+
+    call: bytes  # Empty in a driver.
+    objects: list[bytes]  # Those that are not ready.
+    needed: int
+    is_binding: bool  # It has no timeout, and the call cannot go on without it.
+    holds_thread: bool
+
+
+class Activity(Record):
+    client: bytes
+    submitted: list[OpenCall]  # Oldest first.
+    running: list[bytes]
+    waits: list[Wait]
+
+
+class ListActivities(Request[list[Activity]]):
+    """For the clients."""
+
+
+class Holder(Record):
+    name: str  # Empty for the lease of a task, since control does not know which one runs.
+    worker: bytes
+    resources: Amounts
+
+
+class Shortage(Record):
+    """A caller's lane, or an actor, that waits for resources."""
+
+    client: bytes
+    lane: int
+    actor: bytes
+    resources: Amounts
+    group: bytes
+    reason: str  # Empty if it only waits for running tasks.
+    is_feasible: bool
+    holders: list[Holder]
+
+
+class ActorFacts(Record):
+    id: bytes
+    name: str
+    state: str
+    worker: bytes
+    missing: list[bytes]  # The constructor's arguments that are not ready.
+    is_async: bool
+    concurrency: dict[str, int]
+
+
+class Allocation(Record):
+    shortages: list[Shortage]
+    actors: list[ActorFacts]  # The living.
+    groups: list[tuple[bytes, str]]  # Each pending placement group, and why it is.
+
+
+class DescribeAllocation(Request[Allocation]):
+    """Control answers this itself."""

@@ -1,4 +1,4 @@
-"""What the tools show beyond Ray's rows: how busy nodes are, their logs, and what waits.
+"""What the tools show beyond Ray's rows: how busy nodes are, logs, stacks, and what waits.
 
 Each function takes the `ask` of `source.connect`, and returns what JSON can hold. Not public.
 """
@@ -74,6 +74,37 @@ def read_log(
     if (piece := answers[0]) is None:
         raise FileNotFoundError(f"The node {node_id} has no log named {name!r}.")
     return LogText(piece.data.decode(errors="backslashreplace"), piece.end)
+
+
+def processes(ask: Ask) -> list[Row]:
+    """The living drivers and workers: `worker_id`, `node_id`, `ip`, `pid`, `is_driver`, `actor`."""
+    return ask(m.Inspect("processes"))
+
+
+def describe_process(process: Row) -> str:
+    role = f"actor {process['actor']}" if process["actor"] else "worker"
+    return f"the {'driver' if process['is_driver'] else role} ({whereabouts(process)})"
+
+
+def whereabouts(process: Row) -> str:
+    return f"pid {process['pid']}" + (f" at {process['ip']}" if process["ip"] else "")
+
+
+def stacks(ask: Ask, chosen: list[Row]) -> list[Row]:
+    """These processes, each with its `running` calls, its `threads` and a `state`.
+
+    That is "idle" or "busy" if it answered, "forced" if its node had to step in, or "silent".
+    """
+    ids = [bytes.fromhex(process["worker_id"]) for process in chosen]
+    found = {s.process: (s, "busy" if s.threads else "idle") for s in ask(m.DumpStacks(ids))}
+    if silent := [id for id in ids if id not in found]:
+        found |= {stack.process: (stack, "forced") for stack in ask(m.ForceStacks(silent))}
+    rows = []
+    for id, process in zip(ids, chosen, strict=True):
+        stack, state = found.get(id, (m.ProcessStack(id, [], []), "silent"))
+        threads = [{"name": t.name, "frames": list(map(asdict, t.frames))} for t in stack.threads]
+        rows.append(process | {"state": state, "running": stack.running, "threads": threads})
+    return rows
 
 
 def _usage(usage: m.NodeUsage) -> Row:

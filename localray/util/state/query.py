@@ -21,13 +21,12 @@ class Query(Generic[S]):
             raise TypeError(f"limit must be an int, but got {limit!r}.")
         if limit < 1:
             raise ValueError(f"limit must be at least 1, but got {limit}.")
-        fields = dataclasses.fields(schema)
         self._schema = schema
         self._limit = limit
-        self._shown = [field.name for field in fields if detail or field.default is not None]
+        self._shown = columns(schema, detail)
         self._filters = list(filters or ())
         for filter in self._filters:
-            _check_filter(filter, [field.name for field in fields])
+            _check_filter(filter, columns(schema, detail=True))
 
     def run(self, rows: Iterable[Row]) -> list[S]:
         return [
@@ -42,16 +41,21 @@ class Query(Generic[S]):
         )
 
 
-def _check_filter(filter: object, columns: list[str]) -> None:
+def columns(schema: type[StateSchema], detail: bool) -> list[str]:
+    fields = dataclasses.fields(schema)
+    return [field.name for field in fields if detail or field.default is not None]
+
+
+def _check_filter(filter: object, known: list[str]) -> None:
     if not (isinstance(filter, tuple | list) and len(filter) == 3):
         raise ValueError(
             f"filters must be a list such as [('state', '=', 'ALIVE')], but holds {filter!r}."
         )
     column, predicate, _ = filter
-    if column not in columns:
+    if column not in known:
         raise ValueError(
             f"Cannot filter by {column!r}: there is no such column. "
-            + suggestion(str(column), columns)
+            + suggestion(str(column), known)
         )
     if predicate not in ("=", "!="):
         raise ValueError(f"Unsupported filter predicate {predicate!r}. Use '=' or '!='.")
