@@ -10,9 +10,9 @@ import pytest
 
 import localray as ray
 from localray.cluster.admin import Admin
-from localray.cluster.report import status_report
 from localray.cluster_utils import Cluster
 from localray.util import state
+from localray.util.state.report import status_report
 from tests import leaks
 from tests.support import PATIENCE, wait_until
 

@@ -8,10 +8,16 @@ from localray.core.version import __version__
 
 # Each subcommand, and the module that defines a click command of that name.
 _COMMANDS = {
+    "explain": "localray.cli.explain",
+    "list": "localray.cli.list",
+    "logs": "localray.cli.logs",
+    "memory": "localray.cli.memory",
     "run": "localray.cli.run",
+    "stack": "localray.cli.stack",
     "start": "localray.cli.start",
     "status": "localray.cli.status",
     "stop": "localray.cli.stop",
+    "summary": "localray.cli.summary",
     "tune": "localray.cli.tune",
 }
 

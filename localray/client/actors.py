@@ -91,6 +91,9 @@ class ActorRoute:
         self._connection.send_now((task.call,), (self._record_sent, (task,)))
         return True
 
+    def identity(self) -> tuple[bytes, bool]:
+        return self._actor, self._in_order
+
     def channel(self) -> tuple[Connection | None, bytes]:
         return self._connection, self._worker
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
-from localray.client import errors
+from localray.client import errors, introspection
 from localray.client.actors import Actors
 from localray.client.console import Console
 from localray.client.context import Context
@@ -228,3 +228,5 @@ class Client:
                 self.tasks.cancel(id, force, recursive, borrowed=False)
             case m.Interrupt():
                 self.control.reply(message, self.on_interrupt(message))
+            case m.ListActivities() | m.ListUses() | m.DumpStacks():
+                self.reactor.call_soon(introspection.answer, self, message)

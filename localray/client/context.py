@@ -56,6 +56,7 @@ class Context:
         self.cancelled: dict[bytes, None] = {}
         self.main_call: Call | None = None  # Threads that a task starts belong to it too.
         self.concurrent_call: ContextVar[Call] = ContextVar("call")
+        self.concurrent_calls: dict[bytes, Callable[[], object] | None] = {}
 
     def enter_lease(self, lease: int, needs: Needs, depth: int) -> None:
         self.lease, self.needs = lease, needs

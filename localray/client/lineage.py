@@ -62,6 +62,15 @@ class Lineage:
                 self._recipes[blob], recipe.blobs[blob] = recipe, index
             self._client.control.send(Origin(blob, task.results[index].id, task.site, bool(recipe)))
 
+    def kept(self) -> list[tuple[Task, tuple[Entry, ...]]]:
+        """Each task that could be run again, and the inputs that are kept for that."""
+        recipes = (reference() for reference, _ in self._sizes.values())
+        return [
+            (recipe.task, tuple(source for source in recipe.sources if isinstance(source, Entry)))
+            for recipe in recipes
+            if recipe and recipe.task
+        ]
+
     def forget(self, blob: bytes) -> None:
         if recipe := self._recipes.pop(blob, None):
             del recipe.blobs[blob]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
 from queue import Empty, SimpleQueue
+from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
 from localray.client import errors, shortcut
@@ -15,7 +16,7 @@ from localray.core.background import Background
 from localray.core.clock import now
 from localray.core.resources import CPU, amount_of
 from localray.exceptions import GetTimeoutError, ObjectLostError, RayError
-from localray.rpc.messages import Blocked, Recover, Whereabouts
+from localray.rpc.messages import Blocked, Call, Recover, Whereabouts
 from localray.rpc.values import Blob, Failure, Value
 
 if TYPE_CHECKING:
@@ -25,6 +26,9 @@ if TYPE_CHECKING:
 
 _FOREVER = 1e9  # Seconds. A lock refuses timeouts much longer than this.
 _FETCH_GRACE = 0.25  # An object that is ready on another node gets this long, whatever the timeout.
+
+# Who waits, for which entries, how many of them it can do without, how long, and on which thread.
+_Wait = tuple[Call | None, Sequence[Entry], int, float | None, int]
 
 
 class _Waiter:
@@ -48,6 +52,7 @@ class _Waiter:
 
 class Waiting:
     def __init__(self, client: Client) -> None:
+        self.in_progress: dict[object, _Wait] = {}  # For `explain`.
         self._client = client
         self._context = client.context
         self._callbacks = Background("futures")
@@ -153,8 +158,10 @@ class Waiting:
             self._when_resolved(entry, wake)
             lends = self._context.actor is None and self._lend(resolved)  # Actors keep running.
             try:
+                self.in_progress[resolved] = self._context.current_call(), (entry,), 0, None, 0
                 await resolved.wait()
             finally:
+                self.in_progress.pop(resolved, None)
                 if lends:
                     self._take_back(resolved)
         return self.open(entry)
@@ -197,10 +204,13 @@ class Waiting:
                 timeout = timeout and max(0, timeout - (now() - started))
             if self._context.is_worker and timeout != 0 and bell.empty():
                 lends = self._lend(bell)
+            call, slack = self._context.current_call(), getattr(watcher, "slack", 0)
+            self.in_progress[bell] = call, entries, slack, timeout, get_ident()
             bell.get(timeout=timeout and min(timeout, _FOREVER))
         except Empty:
             return
         finally:
+            self.in_progress.pop(bell, None)
             if lends:
                 self._take_back(bell)
             for entry in entries:

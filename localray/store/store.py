@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from localray.core.text import byte_size
-from localray.rpc.messages import Place
+from localray.rpc.messages import Place, StoreUsage
 from localray.rpc.values import Failure
 from localray.store.allocator import Allocator
 
@@ -100,6 +100,14 @@ class Store:
         if blob := self._blobs.get(id):
             blob.freed = True
             self._settle(blob)
+
+    def pins(self) -> list[tuple[bytes, int, str]]:
+        """The id and size of each pinned blob, with the name of each of its readers."""
+        return [(id, self._blobs[id].size, r.name) for r in self._readers for id in r.pins]
+
+    def usage(self) -> StoreUsage:
+        on_disk = sum(blob.size for blob in self._blobs.values() if blob.on_disk)
+        return StoreUsage(self._allocator.used, self._allocator.capacity, on_disk, len(self._blobs))
 
     def describe(self) -> str:
         """Why there is no room, and what to do about it."""

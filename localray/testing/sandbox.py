@@ -12,7 +12,6 @@ import psutil
 from localray.client import current
 from localray.cluster import directories
 from localray.cluster.admin import Admin
-from localray.cluster.report import status_report
 from localray.cluster_utils import Cluster
 from localray.driver import session
 from localray.exceptions import RayError
@@ -20,6 +19,7 @@ from localray.rpc import sockets
 from localray.rpc.messages import FlushOutput
 from localray.rpc.sockets import LOCAL_IP
 from localray.testing.conditions import wait_until
+from localray.util.state.report import status_report
 
 _MARK = "LOCALRAY_SANDBOX"  # Inherited by every process that starts in one.
 _LONGEST_ROOT = 24  # Leaves room for our directory, a cluster's in it, and a socket in that.

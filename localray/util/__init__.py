@@ -19,14 +19,22 @@ from localray.util.serialization import (
     register_serializer,
 )
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from localray.util.state.explaining import explain
+else:
 
     def __getattr__(name):
-        return lazy_attribute(__name__, name, {}, "scheduling_strategies state")
+        return lazy_attribute(
+            __name__,
+            name,
+            {"localray.util.state.explaining": "explain"},
+            "scheduling_strategies state",
+        )
 
 
 __all__ = [
     "deregister_serializer",
+    "explain",
     "get_current_placement_group",
     "get_node_ip_address",
     "get_placement_group",

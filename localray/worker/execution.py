@@ -30,7 +30,7 @@ class Executor:
     def __init__(self, client: Client) -> None:
         self.replies = Replies(client)
         # The concurrent calls that have started, each with a way to cancel it.
-        self.running: dict[bytes, Callable[[], object] | None] = {}
+        self.running = client.context.concurrent_calls
         self._client = client
         self._context = client.context
         self._packer = client.packer

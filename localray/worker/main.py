@@ -14,7 +14,7 @@ from localray.client import current
 from localray.client.client import Client
 from localray.client.context import Context
 from localray.core import runtime_env
-from localray.rpc import sockets
+from localray.rpc import sockets, stacks
 from localray.rpc.connection import Connection
 from localray.rpc.messages import BecomeActor, JoinAsWorker, KeyValueGet, Message, Response
 from localray.rpc.reactor import Reactor
@@ -30,6 +30,7 @@ _EXIT_TIMEOUT = 30  # Seconds for exit hooks.
 
 def run_worker(spec: WorkerSpec) -> NoReturn:
     label = Label()
+    stacks.dump_on_signal(stacks.dump_path(spec.node.directory, spec.id))
     mailbox = Mailbox(spec.socket, sockets.connect(spec.control_socket))
     job = _read_job(spec, mailbox)
     extra = runtime_env.variables(spec.env).get("PYTHONPATH", "").split(os.pathsep)

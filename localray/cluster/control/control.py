@@ -16,6 +16,7 @@ from localray.cluster.control.records import Client, Job, Node, Worker
 from localray.cluster.control.scheduler import Scheduler
 from localray.cluster.control.services import ErrorChannel, History, KeyValueStore
 from localray.cluster.control.stalls import Stalls
+from localray.cluster.control.surveys import Surveys
 from localray.cluster.control.workers import Workers
 from localray.core.clock import Clock
 from localray.core.config import Config
@@ -44,6 +45,7 @@ class Control:
         self.lanes = Lanes(self.scheduler, self.workers)
         self.actors = Actors(self.scheduler, self.workers, self.directory)
         self.groups = Groups(self.scheduler, self.workers, clock)
+        self.surveys = Surveys(self, clock)
         self.living = self.scheduler.placer.nodes
         self.on_first_node: list[Callable[[], object]] = []
 
@@ -61,6 +63,7 @@ class Control:
             self.lanes,
             self.groups,
             self.history,
+            self.surveys,
         ):
             part.tick()
         self.stalls.check()

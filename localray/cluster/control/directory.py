@@ -72,6 +72,9 @@ class Directory:
         record = self._records.get(id)
         return record.submitter if record else None
 
+    def holders(self, id: bytes) -> set[Hashable]:
+        return self._records[id].holders
+
     def clients_holding(self, id: bytes) -> set[Client]:
         """Directly, or through the objects that contain it."""
         ids, clients = [id], set()

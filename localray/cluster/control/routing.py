@@ -241,6 +241,8 @@ class Session:
             case m.SetDelay(kind, seconds):
                 control.delays[kind] = seconds
                 reply(message, None)
+            case _:
+                control.surveys.handle(self._peer, message)
 
     def _relay_interrupt(self, request: m.Interrupt) -> None:
         answer = partial(self._peer.reply, request)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from localray.cluster import directories, processes
 from localray.cluster.node.forking import Forker
+from localray.cluster.node.inspector import Inspector
 from localray.cluster.node.orphans import kill_orphans
 from localray.cluster.node.output import Lines, OutputPipe
 from localray.cluster.node.storage import Storage
@@ -62,6 +63,9 @@ class Daemon:
         control = sockets.connect(sockets.control_socket(launch.directory))
         self._control = Connection(reactor, control, self._on_order, reactor.stop)
         self._storage = Storage(reactor, spec, self._control, self._stop)
+        self._inspector = Inspector(
+            reactor, spec, self._directory.path, self._control, self._storage.store
+        )
 
     def run(self) -> None:
         """Serve until control or the template is gone, then end the whole node."""
@@ -142,6 +146,8 @@ class Daemon:
                         worker.stderr.flush()
                 # Behind the log's writes, so those are done too.
                 self._chores.submit(self._reactor.call_soon, self._control.reply, message, None)
+            case _:
+                self._inspector.handle(message)
 
     def _start_worker(self, spec: WorkerSpec) -> None:
         pipes: list[OutputPipe] = []
@@ -159,6 +165,7 @@ class Daemon:
             self._forker.start(spec, [pipe.write_end for pipe in pipes])
 
     def _on_report(self, message: Message) -> None:
+        self._inspector.on_report(message)
         match message:
             case WorkerStarted(id, pid):
                 self._workers[id].stdout.start(pid)
@@ -182,6 +189,7 @@ class Daemon:
 
     def _forward(self, output: Output) -> None:
         self._control.send(output)
+        self._inspector.output.add(output)
         if output.lines and self._spec.keep_logs:
             self._chores.submit(self._append_to_log, output)
 
