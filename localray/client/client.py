@@ -8,7 +8,7 @@ from collections.abc import Callable
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
-from localray.client import errors
+from localray.client import errors, introspection
 from localray.client.actors import Actors
 from localray.client.console import Console
 from localray.client.context import Context
@@ -236,3 +236,5 @@ class Client:
                 self.context.reclaimed = max(lease, self.context.reclaimed)
                 call = self.context.main_call
                 self.control.reply(message, call.id if call else b"")
+            case m.ListActivities() | m.ListUses() | m.DumpStacks():
+                self.reactor.call_soon(introspection.answer, self, message)

@@ -15,7 +15,7 @@ from localray.client.client import Client
 from localray.client.context import Context
 from localray.cluster import discovery
 from localray.core import paths, runtime_env
-from localray.rpc import network
+from localray.rpc import network, stacks
 from localray.rpc.messages import BecomeActor, JoinAsWorker, KeyValueGet, Message, Response
 from localray.rpc.reactor import Reactor
 from localray.rpc.specs import JOBS, Access, JobSpec, WorkerSpec
@@ -30,6 +30,7 @@ _EXIT_TIMEOUT = 30  # Seconds for exit hooks.
 
 def run_worker(spec: WorkerSpec) -> NoReturn:
     label = Label()
+    stacks.dump_on_signal(stacks.dump_path(spec.node.directory, spec.id))
     access = discovery.read_access(spec.node.directory)
     orders_socket = network.open_socket(access, access.control)
     mailbox = Mailbox(spec.socket, orders_socket, has_door=bool(access.token))

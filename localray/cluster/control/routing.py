@@ -247,6 +247,8 @@ class Session:
             case m.SetDelay(kind, seconds):
                 control.delays[kind] = seconds
                 reply(message, None)
+            case _:
+                control.surveys.handle(self._peer, message)
 
     def _relay(self, request: m.Request[R], to: bytes, if_gone: R) -> None:
         answer = partial(self._peer.reply, request)

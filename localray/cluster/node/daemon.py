@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from localray.cluster import directories, discovery, processes
 from localray.cluster.node.forking import Forker
+from localray.cluster.node.inspector import Inspector
 from localray.cluster.node.orphans import kill_orphans
 from localray.cluster.node.output import Lines, OutputPipe
 from localray.cluster.node.pulse import Pulse
@@ -78,6 +79,9 @@ class Daemon:
         )
         self._storage = Storage(reactor, launch.access, spec, self._control, self._stop)
         self._gateway: Gateway | None = None
+        self._inspector = Inspector(
+            reactor, spec, self._directory.path, self._control, self._storage.store
+        )
 
     def run(self, lifeline: socket.socket | None) -> None:
         """Serve until control, the template or the lifeline is gone, then end the whole node."""
@@ -188,6 +192,8 @@ class Daemon:
                         worker.stderr.flush()
                 # Behind the log's writes, so those are done too.
                 self._chores.submit(self._reactor.call_soon, self._control.reply, message, None)
+            case _:
+                self._inspector.handle(message)
 
     def _start_worker(self, spec: WorkerSpec) -> None:
         pipes: list[OutputPipe] = []
@@ -205,6 +211,7 @@ class Daemon:
             self._forker.start(spec, [pipe.write_end for pipe in pipes])
 
     def _on_report(self, message: Message) -> None:
+        self._inspector.on_report(message)
         match message:
             case WorkerStarted(id, pid):
                 self._workers[id].stdout.start(pid)
@@ -229,6 +236,7 @@ class Daemon:
 
     def _forward(self, output: Output) -> None:
         self._control.send(output)
+        self._inspector.output.add(output)
         if output.lines and self._spec.keep_logs:
             self._chores.submit(self._append_to_log, output)
 
