@@ -1,0 +1,128 @@
+"""Where a step runs: as tasks or on a pool of actors, how many at once, and with what resources."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import localray
+from localray.data.checks import check_count, check_optional_count, refuse
+
+
+@dataclass(frozen=True)
+class TaskPoolStrategy:
+    """Runs a function as tasks, at most `size` at once."""
+
+    size: int | None = None
+
+    def __post_init__(self) -> None:
+        check_optional_count("size", self.size)
+
+
+@dataclass(init=False)
+class ActorPoolStrategy:
+    """Runs a callable class on `size` actors, or on a pool that grows while all are busy."""
+
+    min_size: int
+    max_size: float
+    initial_size: int
+    max_tasks_in_flight_per_actor: int | None
+
+    def __init__(
+        self,
+        *,
+        size: int | None = None,
+        min_size: int | None = None,
+        max_size: float | None = None,
+        initial_size: int | None = None,
+        max_tasks_in_flight_per_actor: int | None = None,
+        **others: Any,
+    ) -> None:
+        refuse("ActorPoolStrategy", **others)
+        max_size = None if max_size == float("inf") else max_size
+        bounds = {"min_size": min_size, "max_size": max_size, "initial_size": initial_size}
+        for name, value in {"size": size, **bounds}.items():
+            check_optional_count(name, value)
+        check_optional_count("max_tasks_in_flight_per_actor", max_tasks_in_flight_per_actor)
+        if size and any(bounds.values()):
+            raise ValueError("Give either size, or min_size, max_size and initial_size.")
+        self.min_size = size or min_size or 1
+        self.max_size = size or max_size or float("inf")
+        self.initial_size = initial_size or self.min_size
+        self.max_tasks_in_flight_per_actor = max_tasks_in_flight_per_actor
+        if not self.min_size <= self.initial_size <= self.max_size:
+            raise ValueError(f"A pool needs min_size <= initial_size <= max_size, but got {self}.")
+
+
+Strategy = TaskPoolStrategy | ActorPoolStrategy
+Concurrency = int | tuple[int, int] | tuple[int, int, int] | None
+
+
+@dataclass(frozen=True)
+class Compute:
+    strategy: Strategy
+    options: dict[str, Any]  # Those of `remote`.
+
+    @classmethod
+    def of(
+        cls, function: object, strategy: object, concurrency: Concurrency, options: dict[str, Any]
+    ) -> Compute:
+        """Checks all that a user can say about it."""
+        is_class = isinstance(function, type)
+        options = {name: value for name, value in options.items() if value is not None}
+        for name in options.keys() & {"num_returns", "lifetime", "get_if_exists"}:
+            raise ValueError(f"{name} cannot be set for a Dataset's tasks and actors.")
+        localray.remote(**options)(_Example if is_class else _example)  # Raises for a bad option.
+        if strategy is None or strategy == ("actors" if is_class else "tasks"):
+            return cls(_pool(concurrency) if is_class else _tasks(concurrency), options)
+        if concurrency is not None:
+            raise ValueError("Give either compute or concurrency, not both.")
+        kind = ActorPoolStrategy if is_class else TaskPoolStrategy
+        if not isinstance(strategy, kind):
+            raise ValueError(
+                f"compute must be {'an' if is_class else 'a'} {kind.__name__} for {function!r}, "
+                f"but got {strategy!r}. Functions run as tasks, and callable classes on actors."
+            )
+        return cls(strategy, options)
+
+    @property
+    def needs(self) -> dict[str, float]:
+        """Of each task or actor. An actor holds no CPU unless asked to, so it starves no task."""
+        is_task = isinstance(self.strategy, TaskPoolStrategy)
+        amounts = {
+            "CPU": self.options.get("num_cpus", int(is_task)),
+            "GPU": self.options.get("num_gpus"),
+            "memory": self.options.get("memory"),
+            **self.options.get("resources", {}),
+        }
+        return {name: amount for name, amount in amounts.items() if amount}
+
+
+def _tasks(concurrency: Concurrency) -> TaskPoolStrategy:
+    if isinstance(concurrency, tuple):
+        raise ValueError(
+            f"concurrency={concurrency} describes a pool of actors, which needs a callable class. "
+            "For a function, give the largest number of tasks."
+        )
+    check_optional_count("concurrency", concurrency)
+    return TaskPoolStrategy(concurrency)
+
+
+def _pool(concurrency: Concurrency) -> ActorPoolStrategy:
+    match concurrency:
+        case None:
+            return ActorPoolStrategy()
+        case (least, most):
+            return ActorPoolStrategy(min_size=least, max_size=most)
+        case (least, most, initial):
+            return ActorPoolStrategy(min_size=least, max_size=most, initial_size=initial)
+    check_count("concurrency", concurrency)
+    return ActorPoolStrategy(size=concurrency)
+
+
+class _Example:
+    pass
+
+
+def _example() -> None:
+    pass

@@ -1,0 +1,171 @@
+"""Where and when a Dataset's work runs."""
+
+import os
+import signal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import localray as ray
+from localray import data
+from localray.data import planning
+from localray.data.compute import Compute
+from localray.exceptions import ActorDiedError
+from tests.support import wait_for_exit, wait_until
+
+MIB = 2**20
+
+
+class Tagger:
+    """Holds its first batch until `together` actors have one."""
+
+    def __init__(self, gate, together=1):
+        self.gate, self.together, self.calls = gate, together, 0
+
+    def __call__(self, batch):
+        if not self.calls:
+            self.gate.arrive()
+            self.gate.wait_for_arrivals(self.together)
+        self.calls += 1
+        return {**batch, "pid": [os.getpid()] * len(batch["id"])}
+
+
+def test_work_runs_only_when_asked_for_and_not_far_ahead(runtime, gate):
+    noted = data.range(200, override_num_blocks=200).filter(lambda _: gate.arrive())
+    batches = iter(noted.iter_batches(batch_size=1))
+    assert gate.arrivals() == []
+
+    assert next(batches)["id"] == [0]
+    assert len(gate.arrivals()) <= 4
+    assert len(list(batches)) == 199
+
+    kept = noted.materialize()
+    assert kept.count() == len(kept.take_all()) == 200
+    assert len(gate.arrivals()) == 400
+
+
+def test_take_ends_the_work_that_it_does_not_need(runtime, gate):
+    def stuck_after_first(row):
+        gate.pass_through() if row["id"] else gate.wait_for_arrivals()
+        return row
+
+    assert data.range(100, override_num_blocks=100).map(stuck_after_first).take(1) == [{"id": 0}]
+
+    wait_until(lambda: ray.available_resources().get("CPU") == 2, "the CPUs are free")
+    assert data.range(3).map(lambda row: row).count() == 3
+
+
+def test_concurrency_limits_the_tasks(runtime, tmp_path):
+    def alone(batch):
+        (tmp_path / "busy").mkdir()
+        np.sort(np.random.default_rng().random(10**5))
+        (tmp_path / "busy").rmdir()
+        return batch
+
+    assert data.range(100).map_batches(alone, concurrency=1).count() == 100
+
+
+@pytest.mark.parametrize(
+    ("options", "actors"),
+    [
+        ({"concurrency": 2, "num_cpus": 1}, 2),  # They take every CPU from the tasks around them.
+        ({"compute": data.ActorPoolStrategy(min_size=1, max_size=3)}, 3),
+    ],
+)
+def test_a_class_runs_on_a_pool_that_ends_with_the_pass(runtime, gate, options, actors):
+    dataset = data.range(100).map_batches(
+        Tagger, fn_constructor_args=[gate], fn_constructor_kwargs={"together": actors}, **options
+    )
+
+    rows = dataset.map(lambda row: row).take_all()
+
+    assert [row["id"] for row in rows] == list(range(100))
+    assert sorted({row["pid"] for row in rows}) == sorted(gate.arrivals())
+    assert len(gate.arrivals()) == actors
+    for pid in gate.arrivals():
+        wait_for_exit(pid)
+
+
+def test_a_pool_survives_a_crash_but_not_a_failing_constructor(runtime, gate):
+    class CrashesOnce:
+        def __call__(self, row):
+            if row["id"] == 7 and gate.arrive() == 1:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return row
+
+    class Broken(CrashesOnce):
+        def __init__(self):
+            raise OSError("no such model")
+
+    assert data.range(20).map(CrashesOnce, concurrency=1).take() == data.range(20).take()
+    with pytest.raises(ActorDiedError, match="no such model"):
+        data.range(20).map(Broken).count()
+
+
+def test_an_abandoned_pass_ends_its_pool_and_may_outlive_the_runtime(runtime, gate):
+    dataset = data.range(100).map_batches(Tagger, fn_constructor_args=[gate], concurrency=1)
+    for _ in dataset.iter_batches(batch_size=1):
+        break
+    wait_for_exit(gate.arrivals()[0])
+
+    batches = iter(dataset.iter_batches(batch_size=1))
+    next(batches)
+    ray.shutdown()
+    batches.close()
+
+
+@pytest.mark.init(object_store_memory=100 * MIB)
+def test_more_data_than_the_store_holds_streams_through_without_spilling(runtime, leak_check):
+    def on_disk():
+        return sum(path.stat().st_size for path in leak_check.temp.rglob("*") if path.is_file())
+
+    wide = data.range(100, override_num_blocks=100).map(
+        lambda row: {"x": np.full(4 * MIB, row["id"], np.uint8)}
+    )
+    seen = []
+    for batch in wide.map_batches(lambda b: {"x": b["x"] + 1}, batch_size=1).iter_batches(
+        batch_size=1
+    ):
+        seen.append(batch["x"][0, -1])
+        assert on_disk() < MIB
+
+    assert seen == list(range(1, 101))
+
+
+def test_a_large_parquet_file_is_read_by_row_groups(runtime, tmp_path):
+    values = np.random.default_rng(0).random(3 * 10**6)
+    pq.write_table(pa.table({"x": values}), tmp_path / "a.parquet", row_group_size=500_000)
+
+    batches = data.read_parquet(tmp_path, override_num_blocks=1).iter_batches(batch_size=None)
+
+    parts = [batch["x"] for batch in batches]
+    assert len(parts) > 1
+    assert np.array_equal(np.concatenate(parts), values)
+
+
+def test_a_large_csv_file_is_parsed_in_pieces(runtime, tmp_path):
+    with open(tmp_path / "a.csv", "w") as file:
+        file.write("id;text\n")
+        file.writelines(f'{n};"{"x" * 1000}\n"\n' for n in range(36_000))
+
+    batches = data.read_csv(tmp_path, override_num_blocks=1).iter_batches(batch_size=None)
+
+    parts = [batch["id"].tolist() for batch in batches]
+    assert len(parts) == 3
+    assert [n for part in parts for n in part] == list(range(36_000))
+
+
+def test_growing_pools_leave_room_for_each_other_and_for_tasks():
+    def stage(function, **options):
+        return planning.Stage(["step"], Compute.of(function, None, None, options))
+
+    stages = [stage(len, num_cpus=2), stage(Tagger, num_cpus=1), stage(Tagger, num_cpus=2)]
+    on_gpus = stage(Tagger, num_gpus=0.5)
+
+    planning.share(stages, {"CPU": 13})
+    planning.share([on_gpus], {"CPU": 1, "GPU": 2})
+
+    assert [each.most_actors for each in stages] == [0, 5, 3]
+    assert on_gpus.most_actors == 4
