@@ -120,19 +120,23 @@ class _Parser:
     schema: pa.Schema | None = None  # That of the file's first piece.
 
     def pieces(self, text: str, stream: TextIO) -> Iterator[bytes]:
+        """Each ends with the first line after a block's worth that does not end within quotes."""
         quoted = self._quoted()
-        while text:
-            more = _more(stream)
-            # `text` ends with a line, which ends a record unless it is within quotes.
+
+        def unclosed(text: str) -> str | None:
             last = deque(quoted.finditer(text), maxlen=1)
-            if last and last[0]["open"] is not None:
-                if not more:
-                    value = last[0][0][:40]
-                    raise ValueError(f"the quote that begins {value!r} is never closed.")
-                text += more
-            else:
-                yield text.encode()
-                text = more
+            return last[0][0] if last and last[0]["open"] is not None else None
+
+        while text:
+            parts = [text]
+            value = is_open = unclosed(text)
+            while is_open:
+                if not (line := stream.readline()):
+                    raise ValueError(f"the quote that begins {value!r:.40} is never closed.")
+                parts.append(line)
+                is_open = unclosed(self.parsing.quote_char + line)
+            yield "".join(parts).encode()
+            text = _more(stream)
 
     def parse(self, data: bytes) -> Block:
         if self.parsing.ignore_empty_lines:
