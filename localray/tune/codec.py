@@ -6,12 +6,14 @@ A value that JSON lacks becomes an object with the key "$", which names its type
 from __future__ import annotations
 
 import base64
+import io
 import math
 import pickle
 from dataclasses import dataclass
 from typing import Any
 
 import localray
+from localray.cloudpickle import Pickler
 
 _TAG = "$"
 _PLAIN = frozenset({type(None), bool, int, str})
@@ -94,9 +96,18 @@ def _described(value: Any) -> str:
 
 
 def _pickled(value: Any) -> str | None:
-    if isinstance(value, localray.ObjectRef):  # It means nothing to a later run.
-        return None
+    file = io.BytesIO()
     try:
-        return base64.b64encode(localray.cloudpickle.dumps(value, _PICKLE_PROTOCOL)).decode()
+        _LastingPickler(file, _PICKLE_PROTOCOL).dump(value)
     except Exception:
         return None
+    return base64.b64encode(file.getvalue()).decode()
+
+
+class _LastingPickler(Pickler):
+    """Refuses what means nothing to a later run, however deep in a value, such as a Dataset."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, localray.ObjectRef | localray.actor.ActorHandle):
+            raise pickle.PicklingError(f"{obj!r} ends with its runtime.")
+        return super().reducer_override(obj)
