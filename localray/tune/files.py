@@ -7,10 +7,13 @@ from __future__ import annotations
 
 import contextlib
 import os
+import time
 from collections.abc import Iterator
 from typing import Any
 
 from localray.tune.errors import require
+
+_LAG = 2.0  # Seconds that a file may take to show on another host.
 
 
 def is_uri(path: str) -> bool:
@@ -35,6 +38,21 @@ def exists(path: str) -> bool:
         return os.path.exists(path)
     system, inner = filesystem(path)
     return bool(system.exists(inner))
+
+
+def appears(path: str) -> bool:
+    """Whether what another host has just written is there. NFS caches that a name is missing."""
+    deadline = time.monotonic() + _LAG
+    while not exists(path):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.05)
+        ancestor = os.path.dirname(path)
+        while not is_uri(path) and not os.path.isdir(ancestor):
+            ancestor = os.path.dirname(ancestor)
+        with contextlib.suppress(OSError):
+            names_in(ancestor)  # Listing a directory refreshes what is cached about it.
+    return True
 
 
 def names_in(directory: str) -> list[str]:

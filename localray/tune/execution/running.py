@@ -29,6 +29,7 @@ from localray.tune.storage import settings
 from localray.tune.storage.context import StorageContext
 from localray.tune.storage.lock import locked
 from localray.tune.storage.mirror import Mirror
+from localray.tune.storage.reach import check_reach
 from localray.tune.storage.reading import check_usable, snapshot_names
 from localray.tune.trainable.registry import saves_checkpoints
 
@@ -49,6 +50,9 @@ class Run:
         experiment, options = self._prepare()
         storage = experiment.claim_storage()
         check_usable(storage.experiment_path)
+        if not localray.is_initialized():
+            localray.init()
+        check_reach(storage.experiment_path, experiment.restore)
         with _explaining_full_disk(storage), locked(storage), _mirrored(storage) as mirror:
             if not self.resume_config and snapshot_names(storage.experiment_path):
                 _logger.warning(
@@ -56,8 +60,6 @@ class Run:
                     "finds this new one.",
                     storage.experiment_path,
                 )
-            if not localray.is_initialized():
-                localray.init()
             progress = ProgressCallback(
                 self.run_config.progress_reporter,
                 verbose=self.run_config.verbose,

@@ -7,6 +7,7 @@ import os
 import tempfile
 
 from localray.tune import files
+from localray.tune.errors import TuneError
 
 
 class StorageContext:
@@ -31,6 +32,15 @@ class StorageContext:
             root = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
             digest = hashlib.sha256(self.experiment_path.encode()).hexdigest()[:16]
             self.experiment_driver_staging_path = f"{root}/localray-tune-{os.getuid()}-{digest}"
+
+    def make_staging_directory(self) -> str:
+        directory = self.experiment_driver_staging_path
+        os.makedirs(directory, mode=0o700 if self.is_remote else 0o777, exist_ok=True)
+        if self.is_remote and os.lstat(directory).st_uid != os.getuid():
+            raise TuneError(
+                f"{directory} belongs to another user. Set RAY_TMPDIR to another place."
+            )
+        return directory
 
     @classmethod
     def at(cls, experiment_path: str | os.PathLike[str]) -> StorageContext:

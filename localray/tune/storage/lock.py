@@ -14,10 +14,7 @@ from localray.tune.storage.context import StorageContext
 @contextlib.contextmanager
 def locked(storage: StorageContext) -> Iterator[None]:
     """The system drops the lock when its process dies, so there is never a stale one."""
-    directory = storage.experiment_driver_staging_path
-    os.makedirs(directory, mode=0o700 if storage.is_remote else 0o777, exist_ok=True)
-    if storage.is_remote and os.lstat(directory).st_uid != os.getuid():
-        raise TuneError(f"{directory} belongs to another user. Set RAY_TMPDIR to another place.")
+    directory = storage.make_staging_directory()
     with open(f"{directory}/.lock", "a+") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

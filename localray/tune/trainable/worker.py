@@ -53,7 +53,7 @@ class TrialWorker:
 
     def begin(self, trainable: Any, assignment: Assignment) -> Report | None:
         """Set the trial up, and take its first step."""
-        self._assignment = assignment
+        self._assignment = _on_this_host(assignment)
         self._steps, self._seconds = 0, 0.0
         self._counts: Counter[str] = Counter()
         self._enter_directory()
@@ -94,9 +94,7 @@ class TrialWorker:
 
     def _enter_directory(self) -> None:
         path, directory = self._assignment.path, self._assignment.context.trial_dir
-        if files.is_uri(path):
-            os.makedirs(directory, exist_ok=True)
-        elif not os.path.isdir(path):
+        if not files.is_uri(path) and not files.appears(path):
             raise TuneError(
                 f"The trial's directory {path} does not exist on {self._host['hostname']}. On a "
                 "cluster, storage_path must be a directory that all nodes share, or a URI."
@@ -166,6 +164,18 @@ class TrialWorker:
                 f"{error}\nA trial runs in its own directory, so a relative path is not looked up "
                 f"in {self._home}. Use an absolute path, or set RAY_CHDIR_TO_TRIAL_DIR=0."
             ) from error
+
+
+def _on_this_host(assignment: Assignment) -> Assignment:
+    """For a URI the trial's directory is in the driver's staging one, which other hosts lack."""
+    if not files.is_uri(assignment.path) or os.path.isdir(assignment.context.trial_dir):
+        return assignment
+    from localray.tune.storage.context import StorageContext
+
+    experiment, name = os.path.split(assignment.path)
+    staging = StorageContext.at(experiment).make_staging_directory()
+    os.makedirs(directory := f"{staging}/{name}", exist_ok=True)
+    return assignment._replace(context=assignment.context._replace(trial_dir=directory))
 
 
 class _Tee:

@@ -1,0 +1,75 @@
+"""Storage on several hosts. Here all share a disk, but fsspec's memory:// is a process's own."""
+
+import os
+
+import pytest
+
+import localray as ray
+from localray import tune
+from localray.tune import files
+from localray.tune.execution.launcher import Launcher
+from localray.tune.storage import reach
+
+
+def report_directory(config):
+    tune.report({"directory": os.getcwd(), "named": tune.get_context().get_trial_dir()})
+
+
+@pytest.fixture
+def driver_elsewhere(monkeypatch):
+    monkeypatch.setattr(ray.util, "get_host_id", lambda: "another host", raising=False)
+
+
+def test_only_nodes_that_can_run_trials_on_other_hosts_are_asked():
+    def node(host, alive=True, resources=("CPU",)):
+        return {"HostID": host, "Alive": alive, "Resources": dict.fromkeys(resources, 1)}
+
+    here, there = node("a"), node("b")
+    others = [node("c", alive=False), node("d", resources=["memory"])]
+
+    assert reach.nodes_elsewhere([here, there, *others], "a") == [there]
+    assert reach.nodes_elsewhere([there], "a") == [there]
+    assert reach.nodes_elsewhere([here, here], "a") == reach.nodes_elsewhere([here], None) == []
+    assert reach.nodes_elsewhere([here, there], None) == [here, there]
+
+
+def test_shared_storage_passes_and_keeps_no_marker(fit, tmp_path, driver_elsewhere):
+    assert fit(report_directory).num_errors == 0
+    assert not list((tmp_path / "exp").glob("*.reach*"))
+
+
+def test_storage_that_a_node_does_not_share_is_refused_before_any_trial(fit, driver_elsewhere):
+    with pytest.raises(tune.TuneError, match=r"node \w+ on .* does not see.*Set storage_path"):
+        fit(report_directory, storage_path="memory://private")
+
+    assert files.names_in("memory://private/exp") == []
+
+
+def test_a_first_checkpoint_that_a_node_lacks_is_refused(runtime, tmp_path):
+    with pytest.raises(tune.TuneError, match="/gone, the checkpoint to restore"):
+        reach.probe(str(tmp_path), ray.nodes(), f"{tmp_path}/gone")
+
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_node_that_has_died_does_not_stop_the_run(runtime, tmp_path, caplog):
+    gone = {**ray.nodes()[0], "NodeID": ray.NodeID.from_random().hex()}
+
+    reach.probe(str(tmp_path), [gone])
+
+    assert "Could not check the storage" in caplog.text
+
+
+def test_with_a_uri_a_trial_does_not_need_the_drivers_temp_directory(fit, leak_check, monkeypatch):
+    assign = Launcher.assignment
+
+    def as_from_another_host(launcher, trial):
+        assignment = assign(launcher, trial)
+        return assignment._replace(context=assignment.context._replace(trial_dir="/dev/null/trial"))
+
+    monkeypatch.setattr(Launcher, "assignment", as_from_another_host)
+
+    (result,) = fit(report_directory, storage_path="memory://runs")
+
+    assert result.metrics["directory"] == result.metrics["named"]
+    assert result.metrics["directory"].startswith(str(leak_check.temp))
