@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from localray.core import env_fields
 from localray.core import runtime_env as envs
 from localray.core.lazy import lazy_attribute
 
@@ -19,6 +22,9 @@ else:
 
 
 __all__ = ["RuntimeEnv", "RuntimeEnvConfig", "RuntimeEnvContext", "RuntimeEnvPlugin"]
+
+_Path = str | os.PathLike[str]
+_Requirements = Sequence[str] | dict[str, Any] | _Path
 
 
 class RuntimeEnvConfig(dict[str, Any]):
@@ -47,14 +53,54 @@ class RuntimeEnv(dict[str, Any]):
     def __init__(
         self,
         *,
+        working_dir: _Path | None = None,
+        py_modules: Sequence[_Path | ModuleType] | None = None,
+        excludes: Sequence[str] | None = None,
+        pip: _Requirements | None = None,
+        uv: _Requirements | None = None,
+        py_executable: str | None = None,
         env_vars: dict[str, str] | None = None,
         worker_process_setup_hook: Callable[[], object] | str | None = None,
         config: dict[str, Any] | None = None,
         **fields: Any,
     ) -> None:
         fields |= {"env_vars": env_vars, envs.HOOK: worker_process_setup_hook, "config": config}
-        super().__init__({name: value for name, value in fields.items() if value is not None})
-        envs.check("RuntimeEnv", self)
+        fields |= {"working_dir": working_dir, "py_modules": py_modules, "excludes": excludes}
+        fields |= {"pip": pip, "uv": uv, "py_executable": py_executable}
+        given = {name: value for name, value in fields.items() if value is not None}
+        envs.check("RuntimeEnv", given)
+        super().__init__(env_fields.normalize("RuntimeEnv", given))
+
+    def has_working_dir(self) -> bool:
+        return "working_dir" in self
+
+    def working_dir(self) -> str:
+        """In a running job's environment, a URI that its tasks and actors can be given."""
+        return str(self.get("working_dir", ""))
+
+    def working_dir_uri(self) -> str | None:
+        return self.get("working_dir")
+
+    def py_modules(self) -> list[str]:
+        return list(self.get("py_modules", ()))
+
+    def py_modules_uris(self) -> list[str]:
+        return self.py_modules()
+
+    def py_executable(self) -> str | None:
+        return self.get("py_executable")
+
+    def has_pip(self) -> bool:
+        return "pip" in self
+
+    def pip_config(self) -> dict[str, Any]:
+        return dict(env_fields.normalize("RuntimeEnv", self).get("pip", {}))
+
+    def has_uv(self) -> bool:
+        return "uv" in self
+
+    def uv_config(self) -> dict[str, Any]:
+        return dict(env_fields.normalize("RuntimeEnv", self).get("uv", {}))
 
     def env_vars(self) -> dict[str, str]:
         return dict(self.get("env_vars", {}))

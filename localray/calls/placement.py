@@ -9,7 +9,7 @@ import msgspec
 
 from localray.calls.groups import PlacementGroup
 from localray.client.context import Scope
-from localray.core import labels, resources, runtime_env
+from localray.core import env_fields, labels, resources, runtime_env
 from localray.core.resources import CPU, GPU, MEMORY, Amounts
 from localray.core.strategies import (
     NodeAffinitySchedulingStrategy,
@@ -57,7 +57,20 @@ def needs(name: str, options: Mapping[str, Any], scope: Scope, default_cpus: flo
     if selector := options.get("label_selector"):
         rules = (*placement.labels, *labels.parse_selector("label_selector", selector))
         placement = msgspec.structs.replace(placement, labels=rules)
-    return Needs(fixed, runtime_env.inherit(scope.env, options.get("runtime_env")), placement)
+    return Needs(fixed, _environment(name, options, scope), placement)
+
+
+def _environment(name: str, options: Mapping[str, Any], scope: Scope) -> str:
+    if not (given := options.get("runtime_env")):
+        return scope.env
+    env = runtime_env.inherit(scope.env, given)
+    for source in runtime_env.sources(env):
+        if not env_fields.is_uri(source):
+            raise ValueError(
+                f"{source} is not a valid URI, in the runtime_env of {name}. Local files are "
+                "shipped only at the job level: give them to init(runtime_env=...)."
+            )
+    return env
 
 
 def _placement(name: str, options: Mapping[str, Any], scope: Scope, amounts: Amounts) -> Placement:

@@ -2,10 +2,11 @@
 
 import json
 import os
+import sys
 from collections.abc import Mapping
 from typing import Any
 
-from localray.core import system
+from localray.core import env_fields, system
 from localray.core.text import suggestion
 
 EMPTY = "{}"
@@ -20,18 +21,12 @@ DEFAULT_CONFIG: dict[str, Any] = {
     "log_files": [],
 }
 
-_FIELDS = ("config", "env_vars", HOOK)
-_UNSUPPORTED = (
-    "conda",
-    "container",
-    "excludes",
-    "image_uri",
-    "pip",
-    "py_executable",
-    "py_modules",
-    "uv",
-    "working_dir",
-)
+# From a starting worker to its later self, which may be another interpreter.
+PACKAGE_PATH = "LOCALRAY_PACKAGE_PATH"
+IS_GUEST = "LOCALRAY_GUEST_PYTHON"  # The interpreter is not the node's.
+
+_FIELDS = ("config", "env_vars", HOOK, *env_fields.READERS)
+_UNSUPPORTED = ("conda", "container", "image_uri")
 
 
 def check(name: str, env: object) -> None:
@@ -40,11 +35,12 @@ def check(name: str, env: object) -> None:
     for field, value in env.items():
         if field in _UNSUPPORTED:
             raise ValueError(
-                f"localray does not support {name}[{field!r}]. Workers run in the driver's "
-                "interpreter, directory and import path: prepare those instead."
+                f"localray does not support {name}[{field!r}]. Use 'pip', 'uv' or "
+                "'py_executable', or run this program on Ray itself."
             )
         if field not in _FIELDS:
             _check_plugin_field(name, field, value)
+    env_fields.normalize(name, env)
     hook = env.get(HOOK)
     if not (hook is None or callable(hook) or (isinstance(hook, str) and "." in hook)):
         raise TypeError(f"{name}[{HOOK!r}] must be a function or 'module.name', but got {hook!r}.")
@@ -93,7 +89,9 @@ def inherit(parent: str, child: Mapping[str, Any] | None) -> str:
     """The child's fields replace the parent's, but variables are merged."""
     if not child:
         return parent
-    merged = parse(parent)
+    merged, child = parse(parent), env_fields.normalize("runtime_env", child)
+    if child.keys() & env_fields.INSTALLERS:
+        merged = {field: merged[field] for field in merged.keys() - env_fields.INSTALLERS}
     variables = {**merged.get("env_vars", {}), **(child.get("env_vars") or {})}
     merged.update(child, env_vars=variables)
     if not variables:
@@ -111,6 +109,22 @@ def parse(env: str) -> dict[str, Any]:
 
 def plugin_fields(env: str) -> list[str]:
     return [field for field in parse(env) if field not in _FIELDS]
+
+
+def sources(env: str) -> list[str]:
+    """The paths or URIs of `py_modules` and `working_dir`."""
+    fields = parse(env)
+    return [*fields.get("py_modules", ()), *filter(None, [fields.get("working_dir")])]
+
+
+def shipped(env: str) -> list[str]:
+    """The URIs of the packages that control must keep for it."""
+    return [uri for uri in sources(env) if uri.startswith(env_fields.SHIPPED)]
+
+
+def needs_building(env: str) -> bool:
+    """Whether a node has more to do for it than to set variables."""
+    return bool(parse(env).keys() - {"config", "env_vars", "excludes", HOOK})
 
 
 def setup_timeout(env: str) -> float:
@@ -137,4 +151,28 @@ def allows_preloading(env: str) -> bool:
     """Whether its workers are sure to be forked, and have no hook that must precede imports."""
     fields = parse(env)
     is_plain = not plugin_fields(env) and not needs_new_interpreter(fields.get("env_vars", {}))
-    return is_plain and not fields.get(HOOK) and system.CAN_FORK_WORKERS
+    is_ruled_out = any(map(fields.get, (HOOK, "py_executable", *env_fields.INSTALLERS)))
+    return is_plain and not is_ruled_out and system.CAN_FORK_WORKERS
+
+
+def site_packages(virtual_environment: str) -> str:
+    import sysconfig
+
+    roots = {"base": virtual_environment, "platbase": virtual_environment}
+    return sysconfig.get_path("purelib", "posix_prefix", roots)
+
+
+def set_import_path(env: str, job_path: list[str]) -> None:
+    """In a new worker: its environment's packages, then its PYTHONPATH, then the job's path."""
+    packages = json.loads(os.environ.pop(PACKAGE_PATH)) if PACKAGE_PATH in os.environ else []
+    extra = filter(None, variables(env).get("PYTHONPATH", "").split(os.pathsep))
+    if os.environ.pop(IS_GUEST, None):
+        # Its libraries go before the driver's, which begin with an entry such as python312.zip.
+        start = "/python{}{}".format(*sys.version_info)
+        is_library = [start in entry and entry.endswith(".zip") for entry in job_path]
+        cut = [*is_library, True].index(True)
+        job_path = list(dict.fromkeys([*job_path[:cut], *sys.path, *job_path[cut:]]))
+    sys.path[:] = [*packages, *extra, *job_path]
+    if packages:  # For the programs that tasks run.
+        inherited = filter(None, [os.environ.get("PYTHONPATH")])
+        os.environ["PYTHONPATH"] = os.pathsep.join([*packages, *inherited])

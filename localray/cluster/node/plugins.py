@@ -71,11 +71,12 @@ class RuntimeEnvPlugin:
         """Change how this environment's workers start."""
 
 
-def build(env: str, node_directory: bytes) -> RuntimeEnvContext:
+def build(env: str, node_directory: bytes, context: RuntimeEnvContext) -> RuntimeEnvContext:
+    """`context` is what the built-in fields have made."""
     with _once(node_directory, env) as record:
         if not record.read():
-            _, status = os.waitpid(processes.fork(partial(_run, env, node_directory, record)), 0)
-            if status:
+            helper = processes.fork(partial(_run, env, node_directory, context, record))
+            if os.waitpid(helper, 0)[1]:
                 os._exit(1)  # The helper's traceback is on our stderr, for control to pass on.
         record.seek(0)
         return RuntimeEnvContext(**json.load(record))
@@ -92,10 +93,9 @@ def _once(directory: bytes, key: str) -> Iterator[TextIO]:
         yield file
 
 
-def _run(env: str, node_directory: bytes, record: TextIO) -> None:
+def _run(env: str, node_directory: bytes, context: RuntimeEnvContext, record: TextIO) -> None:
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     fields = runtime_env.parse(env)
-    context = RuntimeEnvContext(env_vars=runtime_env.variables(env))
     plugins = [plugin for plugin in _configured() if plugin.name in fields]
     for field in set(runtime_env.plugin_fields(env)) - {plugin.name for plugin in plugins}:
         raise LookupError(f"No plugin in this node's {runtime_env.PLUGINS} handles {field!r}.")

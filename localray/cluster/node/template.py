@@ -4,6 +4,7 @@ A warm template is forked from the plain one, and has imported slow libraries to
 """
 
 import gc
+import json
 import os
 import select
 import signal
@@ -13,6 +14,7 @@ from collections.abc import Callable
 from functools import partial
 
 from localray.cluster import processes
+from localray.cluster.node import guest
 from localray.cluster.node.orphans import WORKER_MARK
 from localray.core import gpus, preloading, runtime_env, system
 from localray.rpc import sockets, wire
@@ -131,19 +133,18 @@ class Template:
         try:
             os.chdir(spec.directory)
         except OSError as error:
-            print(f"Cannot enter the driver's directory: {error}", file=sys.stderr)
+            if "working_dir" not in runtime_env.parse(spec.env):
+                print(f"Cannot enter the driver's directory: {error}", file=sys.stderr)
 
-        variables, launcher = runtime_env.variables(spec.env), ""
-        if runtime_env.plugin_fields(spec.env):
-            from localray.cluster.node import plugins
+        variables, launcher, is_stale = runtime_env.variables(spec.env), "", False
+        if runtime_env.needs_building(spec.env):
+            from localray.cluster.node import environments
 
-            built = plugins.build(spec.env, spec.node.directory)
-            variables = built.env_vars
-            if built.command_prefix or built.py_executable != sys.executable:
-                launcher = " ".join([*built.command_prefix, "exec", built.py_executable])
+            variables, launcher, is_stale = environments.prepare(spec)
         _set_variables(spec, variables)
         os.environ.update(gpus.worker_variables(spec.gpus, os.environ))
-        if launcher or not system.CAN_FORK_WORKERS or runtime_env.needs_new_interpreter(variables):
+        can_stay = system.CAN_FORK_WORKERS and not is_stale
+        if launcher or not can_stay or runtime_env.needs_new_interpreter(variables):
             _exec_worker(spec, launcher)
         else:
             self._run_worker(spec)
@@ -171,7 +172,15 @@ def _exec_worker(spec: WorkerSpec, launcher: str) -> None:
         file.write(wire.PREAMBLE + wire.encode([StartWorker(spec)]))
         file.seek(0)
         os.set_inheritable(file.fileno(), True)
-        command, environment = processes.interpreter("worker", file.fileno())
         if launcher:
-            command = ["bash", "-c", f'{launcher} "$@"', "bash", *command[1:]]
+            command, environment = _guest_interpreter(launcher, file.fileno())
+        else:
+            command, environment = processes.interpreter("worker", file.fileno())
         os.execvpe(command[0], command, environment)
+
+
+def _guest_interpreter(launcher: str, spec_fd: int) -> tuple[list[str], dict[str, str]]:
+    command = ["bash", "-c", f'{launcher} "$@"', "bash", guest.__file__, "worker", str(spec_fd)]
+    node = json.dumps([sys.version_info[:2], system.import_path()])
+    ours = {guest.NODE: node, runtime_env.IS_GUEST: "1", "PYTHONUNBUFFERED": "1"}
+    return command, {**os.environ, **ours}
