@@ -24,8 +24,8 @@ else:
 
 
 _MODULES = (
-    "actor cloudpickle cluster cluster_utils exceptions experimental remote_function "
-    "runtime_context runtime_env train tune types util"
+    "actor cloudpickle cluster cluster_utils exceptions experimental job_config "
+    "remote_function runtime_context runtime_env train tune types util"
 )
 _SOURCES = {
     "localray.api": "cancel get get_actor kill method put remote wait",

@@ -87,7 +87,7 @@ class ActorClass(Generic[T]):
             depth=scope.depth,
             name=name or "",
             namespace=namespace,
-            detached=options.get("lifetime") == "detached",
+            detached=opt.get(options, "lifetime", client.context.job.actor_lifetime) == "detached",
             max_restarts=int(opt.get(options, "max_restarts", 0)),
             is_async=interface.cls.is_async,
             concurrency=concurrency,

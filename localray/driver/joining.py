@@ -32,13 +32,20 @@ def _job_spec(namespace: str | None, env: str) -> JobSpec:
 
 
 def join(
-    port: int, directory: bytes, namespace: str | None, env: str, wants_output: bool, timeout: float
+    port: int,
+    directory: bytes,
+    namespace: str | None,
+    env: str,
+    actor_lifetime: str,
+    wants_output: bool,
+    timeout: float,
 ) -> Client:
     # Imported only now, while a new cluster's own interpreter is starting.
     from localray.client.client import Client
     from localray.client.context import Context
 
     address, job = f"{LOCAL_IP}:{port}", _job_spec(namespace, env)
+    job.actor_lifetime = actor_lifetime
     try:
         sock = sockets.connect(sockets.control_socket(directory))
     except (ConnectionError, FileNotFoundError):

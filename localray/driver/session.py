@@ -15,7 +15,9 @@ from localray.core import real_ray, system
 from localray.core import runtime_env as envs
 from localray.core.text import check_name, suggestion
 from localray.driver.context import RayContext
+from localray.driver.shipping import Shipment
 from localray.exceptions import RaySystemError
+from localray.job_config import JobConfig
 from localray.rpc.sockets import LOCAL_IP
 
 if TYPE_CHECKING:
@@ -27,7 +29,6 @@ _FLUSH_TIMEOUT = 5
 _UNSUPPORTED = (
     "cgroup_path",
     "enable_resource_isolation",
-    "job_config",
     "local_mode",
     "logging_config",
     "proxy_server_url",
@@ -39,6 +40,7 @@ _UNSUPPORTED = (
 class _Job(NamedTuple):
     namespace: str | None
     env: str
+    actor_lifetime: str
     wants_output: bool
 
 
@@ -55,6 +57,7 @@ def init(
     include_dashboard: bool | None = None,
     dashboard_host: str = LOCAL_IP,
     dashboard_port: int | None = None,
+    job_config: JobConfig | None = None,
     configure_logging: bool = True,
     logging_level: int | str = "info",
     logging_format: str | None = None,
@@ -73,17 +76,19 @@ def init(
     """
     real_ray.watch()  # Under pytest, the warning has waited until localray is used.
     _check_others(kwargs, _node_ip_address)
+    if not isinstance(job_config := job_config or JobConfig(), JobConfig):
+        raise TypeError(f"job_config must be a JobConfig, but got {job_config!r}.")
+    namespace = job_config.ray_namespace if namespace is None else namespace
+    runtime_env = job_config.runtime_env if runtime_env is None else runtime_env
     if namespace is not None:
         check_name("namespace", namespace)
-    if runtime_env is not None:
-        envs.check("runtime_env", runtime_env)
+    envs.check("runtime_env", runtime_env)
     if not isinstance(address, str | None):
         raise TypeError(f"address must be a str such as 'local', but got {address!r}.")
     address, was_found = _resolve(address)
     wants_output = os.environ.get("RAY_LOG_TO_DRIVER") != "0"
     if log_to_driver is not None:
         wants_output = bool(log_to_driver)
-    job = _Job(namespace, envs.inherit(envs.EMPTY, runtime_env), wants_output)
     shape: dict[str, Any] = {
         "num_cpus": num_cpus,
         "num_gpus": num_gpus,
@@ -100,12 +105,15 @@ def init(
             raise RuntimeError(
                 "init() was called twice. Call shutdown() first, or pass ignore_reinit_error=True."
             )
+        shipment = Shipment(runtime_env)
+        job = _Job(namespace, shipment.env, job_config._actor_lifetime, wants_output)
         system.fill_standard_streams()
         if address == "local":
             client = _start(job, _system_config, shape, object_spilling_directory, _temp_dir)
         else:
             _refuse_node_options(address, {**shape, "_system_config": _system_config})
             client = _join(job, address)
+        shipment.deliver(client)
         current.client, current.forked = client, False
         atexit.unregister(shutdown)
         atexit.register(shutdown)

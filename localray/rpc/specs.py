@@ -53,6 +53,7 @@ class JobSpec(Record):
     import_path: list[bytes]
     pid: int
     entrypoint: str
+    actor_lifetime: str = "non_detached"  # Of those that ask for none.
 
 
 JOBS = b"jobs"  # The namespace of the key-value store that holds each job's spec, by its id.

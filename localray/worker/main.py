@@ -32,8 +32,7 @@ def run_worker(spec: WorkerSpec) -> NoReturn:
     label = Label()
     mailbox = Mailbox(spec.socket, sockets.connect(spec.control_socket))
     job = _read_job(spec, mailbox)
-    extra = runtime_env.variables(spec.env).get("PYTHONPATH", "").split(os.pathsep)
-    sys.path[:] = [*filter(None, extra), *map(os.fsdecode, job.import_path)]
+    runtime_env.set_import_path(spec.env, list(map(os.fsdecode, job.import_path)))
     sys.path_importer_cache.clear()  # The template's view of these directories may be old.
 
     client = current.client = _join(spec, job)

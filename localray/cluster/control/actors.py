@@ -14,6 +14,7 @@ from localray.cluster.control.directory import Directory
 from localray.cluster.control.records import Client, Demand, Job, Lease, Worker
 from localray.cluster.control.scheduler import Scheduler
 from localray.cluster.control.workers import Workers
+from localray.core import runtime_env
 from localray.rpc.messages import ActorDown, ActorUp, BecomeActor, NamedActor
 from localray.rpc.specs import ActorSpec
 from localray.rpc.values import Failure, Value, contents
@@ -114,7 +115,8 @@ class Actors:
         # Kept for as long as the constructor may have to run.
         self._directory.hold(actor, (*contents(spec.cls), *contents(spec.args), *spec.inputs))
         if spec.detached:
-            self._directory.hold((actor, "detached"), (spec.id,))
+            packages = map(str.encode, runtime_env.shipped(spec.needs.env))
+            self._directory.hold((actor, "detached"), (spec.id, *packages))
         else:
             self._set_owner(actor, creator)
         for id in set(spec.inputs):

@@ -11,6 +11,7 @@ from localray.cluster.control.directory import Directory
 from localray.cluster.control.groups import Groups
 from localray.cluster.control.lanes import Lanes
 from localray.cluster.control.nodes import Nodes
+from localray.cluster.control.packages import Packages
 from localray.cluster.control.placement import Placer
 from localray.cluster.control.records import Client, Job, Node, Worker
 from localray.cluster.control.scheduler import Scheduler
@@ -37,6 +38,7 @@ class Control:
         self.history = History(clock)
         self.directory = Directory()
         self.blobs = Blobs(self.directory)
+        self.packages = Packages(self.directory)
         self.nodes = Nodes(config, clock, self._on_node_lost)
         self.scheduler = Scheduler(Placer(), clock)
         self.stalls = Stalls(self.scheduler, config, clock)

@@ -170,6 +170,11 @@ class Session:
                 blobs.recover(id, partial(reply, message))
             case m.FindCopies(ids):
                 reply(message, [[node.id for node in blobs.locate(id)] for id in ids])
+            case m.HoldPackage(uri):
+                reply(message, control.packages.hold(client.job, uri))
+            case m.WritePackage():
+                control.packages.write(message)
+                reply(message, None)
             case m.LoseBlob(id):
                 blobs.lose(id)
                 reply(message, None)
@@ -220,6 +225,8 @@ class Session:
                 reply(message, store.delete(namespace, key, as_prefix))
             case m.KeyValueList(namespace, prefix):
                 reply(message, store.keys(namespace, prefix))
+            case m.ReadPackage(uri, index):
+                reply(message, control.packages.read(uri, index))
             case m.ListNodes():
                 nodes = enumerate(control.nodes.all.values())
                 reply(message, [_status(node, is_head=not index) for index, node in nodes])

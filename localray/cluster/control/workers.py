@@ -8,6 +8,7 @@ import os
 from collections import Counter, OrderedDict
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
+from weakref import WeakValueDictionary
 
 from localray.cluster.control.records import Job, Lease, Node, Worker
 from localray.cluster.control.scheduler import Scheduler
@@ -47,19 +48,30 @@ class _Kind(NamedTuple):
     only_for: Lease | None = None  # An actor gets a fresh process, all its own.
 
 
+class _Build:
+    """An environment on a node. It may take minutes, so one worker goes ahead of the others."""
+
+    def __init__(self, env: str) -> None:
+        self.is_done = not runtime_env.needs_building(env)
+        self.workers: set[Worker] = set()
+
+
 class _Pool:
-    def __init__(self, kind: _Kind) -> None:
+    def __init__(self, kind: _Kind, build: _Build) -> None:
         self.kind = kind
         self.node = kind.node
         self.job = kind.job
-        # Until a first worker has started, plugins may be at work for minutes.
-        self.is_building = bool(runtime_env.plugin_fields(kind.env))
+        self.build = build
         self.waiting: dict[Lease, None] = {}
         self.starting: set[Worker] = set()
         self.started: set[Worker] = set()
         self.idle: dict[Worker, float] = {}  # Since when. The most recently used comes last.
         self.failures = 0
         self.paused_until = 0.0
+
+    @property
+    def is_building(self) -> bool:
+        return not self.build.is_done
 
 
 class Workers:
@@ -81,6 +93,7 @@ class Workers:
         self._warming = Warming()
         self._lease_ids = itertools.count(1)
         self._pools: dict[_Kind, _Pool] = {}
+        self._builds: WeakValueDictionary[tuple[Node, str], _Build] = WeakValueDictionary()
         self._pool_of: dict[Worker | Lease, _Pool] = {}
         self._short_handed: dict[_Pool, None] = {}
         self._starting: dict[Node, dict[Worker, float]] = {}  # Each until when, at the latest.
@@ -106,8 +119,8 @@ class Workers:
             self._start_some()
 
     def prestart(self, node: Node, job: Job) -> None:
-        """Have a worker ready for the first ordinary task."""
-        if CPU in node.site.ledger.total:
+        """Have a worker ready for the first ordinary task, unless its packages are yet to come."""
+        if CPU in node.site.ledger.total and not runtime_env.shipped(job.spec.env):
             self._start(self._pool(_Kind(node, job, job.generation, job.spec.env, 1, ())))
 
     def is_building(self, lease: Lease) -> bool:
@@ -115,7 +128,8 @@ class Workers:
 
     def _pool(self, kind: _Kind) -> _Pool:
         if kind not in self._pools:
-            self._pools[kind] = _Pool(kind)
+            build = self._builds.setdefault((kind.node, kind.env), _Build(kind.env))
+            self._pools[kind] = _Pool(kind, build)
         return self._pools[kind]
 
     def cancel(self, lease: Lease) -> None:
@@ -166,7 +180,7 @@ class Workers:
                 continue
             starting = self._starting.setdefault(pool.node, {})
             while len(pool.starting) < len(pool.waiting):
-                if pool.starting if pool.is_building else len(starting) >= _STARTS_AT_ONCE:
+                if pool.build.workers if pool.is_building else len(starting) >= _STARTS_AT_ONCE:
                     break
                 self._start(pool)
             else:
@@ -179,6 +193,7 @@ class Workers:
         pool.starting.add(worker)
         timeout = self._config.worker_register_timeout_seconds
         if pool.is_building:
+            pool.build.workers.add(worker)
             timeout = runtime_env.setup_timeout(kind.env)
         else:
             self._starting.setdefault(node, {})[worker] = math.inf
@@ -207,12 +222,13 @@ class Workers:
                 self._starting.setdefault(pool.node, {})[worker] = self._clock() + _LOADING
             self._deadlines.pop(worker, None)
             pool.started.add(worker)
-            pool.failures, pool.is_building = 0, False
+            pool.failures, pool.build.is_done = 0, True
             self._offer(worker)
             self._start_some()
 
     def _end_start(self, worker: Worker, pool: _Pool) -> None:
         pool.starting.remove(worker)
+        pool.build.workers.discard(worker)
         self._starting.get(pool.node, {}).pop(worker, None)
 
     def on_imported(self, worker: Worker, modules: list[str]) -> None:

@@ -93,6 +93,7 @@ from localray.rpc.messages.objects import (
     Sync,
     Whereabouts,
 )
+from localray.rpc.messages.packages import HoldPackage, ReadPackage, WritePackage
 from localray.rpc.messages.services import (
     AwaitNode,
     ClusterError,
