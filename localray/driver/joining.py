@@ -21,14 +21,14 @@ if TYPE_CHECKING:
     from localray.client.client import Client
 
 
-def _job_spec(namespace: str | None, env: str, host: str) -> JobSpec:
+def _job_spec(namespace: str | None, env: str, access: Access) -> JobSpec:
     if namespace is None:
         digits = os.urandom(16).hex()  # Shaped like a UUID, as in Ray.
         namespace = "-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))
     directory = system.working_directory()
     path = list(map(os.fsencode, system.import_path()))
     return JobSpec(
-        namespace, env, directory, path, os.getpid(), printable(" ".join(sys.orig_argv)[:500]), host
+        namespace, env, directory, path, os.getpid(), printable(" ".join(sys.orig_argv)[:500]), access.host, access.ip,
     )
 
 
@@ -37,11 +37,13 @@ def join(
     sock: socket.socket,
     namespace: str | None,
     env: str,
+    actor_lifetime: str,
     wants_output: bool,
     timeout: float,
 ) -> Client:
     """Takes over a socket to control."""
-    address, job = access.address, _job_spec(namespace, env, access.host)
+    address, job = access.address, _job_spec(namespace, env, access)
+    job.actor_lifetime = actor_lifetime
     reactor = Reactor()
     try:
         early: list[Message] = []  # What comes in the same read as the welcome.

@@ -80,6 +80,8 @@ class JobSpec(Record):
     pid: int
     entrypoint: str
     host: str = ""
+    ip: str = sockets.LOCAL_IP
+    actor_lifetime: str = "non_detached"  # Of those that ask for none.
 
 
 JOBS = b"jobs"  # The namespace of the key-value store that holds each job's spec, by its id.

@@ -35,9 +35,8 @@ def run_worker(spec: WorkerSpec) -> NoReturn:
     orders_socket = network.open_socket(access, access.control)
     mailbox = Mailbox(spec.socket, orders_socket, has_door=bool(access.token))
     job = _read_job(spec, mailbox)
-    is_here = job.host == access.host
-    extra = runtime_env.variables(spec.env).get("PYTHONPATH", "").split(os.pathsep)
-    sys.path[:] = [*filter(None, extra), *paths.for_worker(job.import_path, is_here)]
+    job_path = paths.for_worker(job.import_path, is_with_driver=job.host == access.host)
+    runtime_env.set_import_path(spec.env, job_path)
     sys.path_importer_cache.clear()  # The template's view of these directories may be old.
 
     client = current.client = _join(spec, access, job)

@@ -69,6 +69,7 @@ def _jobs(control: Control) -> Iterator[Row]:
             "is_running": job.driver is not None,
             "driver_id": job.driver_id.hex(),
             "node_id": job.node.id.hex(),
+            "ip": job.spec.ip,
             "pid": job.spec.pid,
             "entrypoint": job.spec.entrypoint,
             "namespace": job.spec.namespace,
@@ -82,6 +83,7 @@ def _objects(control: Control) -> Iterator[Row]:
             "object_id": (blob.object or id).hex(),
             "object_size": blob.size,
             "node_ids": [node.id.hex() for node in blob.nodes],
+            "ip": blob.nodes[0].info.ip if blob.nodes else "",
             "call_site": blob.site,
             "holder_ids": [client.id.hex() for client in control.directory.clients_holding(id)],
         }
@@ -137,6 +139,7 @@ def _workers(control: Control) -> Iterator[Row]:
             "job_id": worker.job.id.hex(),
             "node_id": worker.node.id.hex(),
             "pid": worker.pid,
+            "ip": worker.node.info.ip,
             "is_alive": worker.verdict is None,
             "exit_detail": worker.verdict and worker.verdict.failure.message,
         }

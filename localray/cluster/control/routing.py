@@ -172,6 +172,11 @@ class Session:
                 blobs.recover(id, partial(reply, message))
             case m.FindCopies(ids):
                 reply(message, [[node.id for node in blobs.locate(id)] for id in ids])
+            case m.HoldPackage(uri):
+                reply(message, control.packages.hold(client.job, uri))
+            case m.WritePackage():
+                control.packages.write(message)
+                reply(message, None)
             case m.LoseBlob(id):
                 blobs.lose(id)
                 reply(message, None)
@@ -226,6 +231,8 @@ class Session:
                 reply(message, control.nodes.on_heartbeat(id))
             case m.Introduce():
                 reply(message, control.facts)
+            case m.ReadPackage(uri, index):
+                reply(message, control.packages.read(uri, index))
             case m.ListNodes():
                 nodes = enumerate(control.nodes.all.values())
                 reply(message, [_status(node, is_head=not index) for index, node in nodes])

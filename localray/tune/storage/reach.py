@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import logging
 import os
+import socket
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -26,20 +27,17 @@ Node = Mapping[str, Any]  # An entry of `localray.nodes()`.
 
 def check_reach(experiment_path: str, first_checkpoint: str | None) -> None:
     """Costs nothing on one host."""
-    own_host = getattr(localray.util, "get_host_id", lambda: None)()
+    own_host = (localray.util.get_node_ip_address(), socket.gethostname())
     probe(experiment_path, nodes_elsewhere(localray.nodes(), own_host), first_checkpoint)
 
 
-def nodes_elsewhere(nodes: Iterable[Node], own_host: object) -> list[Node]:
-    """The nodes that can run trials, and may be on another host than the driver."""
-    living = [node for node in nodes if node["Alive"]]
-    if own_host is None and len({node.get("HostID") for node in living}) == 1:
-        return []
+def nodes_elsewhere(nodes: Iterable[Node], own_host: tuple[str, str]) -> list[Node]:
+    """The nodes that can run trials, and whose address or host name is not the driver's."""
     return [
         node
-        for node in living
-        if (own_host is None or node.get("HostID") != own_host)
-        and node["Resources"].keys() & {"CPU", "GPU"}
+        for node in nodes
+        if (node["NodeManagerAddress"], node["NodeManagerHostname"]) != own_host
+        and node["Resources"].keys() & {"CPU", "GPU"}  # A dead one has none.
     ]
 
 

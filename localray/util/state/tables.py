@@ -44,7 +44,7 @@ def nodes(ask: Ask) -> Iterator[Row]:
 def objects(ask: Ask) -> Iterator[Row]:
     for stored in ask(Inspect("objects")):
         if stored["node_ids"]:  # Otherwise it is lost.
-            yield stored | {"call_site": stored["call_site"] or "disabled", "ip": LOCAL_IP}
+            yield stored | {"call_site": stored["call_site"] or "disabled"}
 
 
 def placement_groups(ask: Ask) -> Iterator[Row]:
@@ -71,16 +71,15 @@ def workers(ask: Ask) -> Iterator[Row]:
             "worker_id": job["driver_id"],
             "worker_type": "DRIVER",
             "is_alive": job["is_running"],
-            "ip": LOCAL_IP,
             "exit_detail": None,
         }
     for worker in ask(Inspect("workers")):
-        yield worker | {"worker_type": "WORKER", "ip": LOCAL_IP}
+        yield worker | {"worker_type": "WORKER"}
 
 
 def jobs(ask: Ask) -> Iterator[Row]:
     for job in ask(Inspect("jobs")):
-        driver = {"id": job["job_id"], "node_ip_address": LOCAL_IP, "pid": str(job["pid"])}
+        driver = {"id": job["job_id"], "node_ip_address": job["ip"], "pid": str(job["pid"])}
         yield job | {
             "submission_id": None,
             "type": "DRIVER",
