@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import logging
+import os
 import sys
 from typing import TextIO
 
+from localray.client.bars import Bars
 from localray.core.background import Background
 from localray.rpc.messages import Output
 
-_CYAN, _PLAIN = "\033[36m", "\033[0m"
+_CYAN, _PLAIN, _ERASE = "\033[36m", "\033[0m", "\033[K"
 
 logger = logging.getLogger("localray")
 
 
-class _StderrHandler(logging.Handler):
+class StderrHandler(logging.Handler):
     """Follows `sys.stderr`, which notebooks and test runners replace."""
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -24,40 +26,92 @@ class _StderrHandler(logging.Handler):
 class Console:
     def __init__(self) -> None:
         self._thread = Background("console")
-        self._open_line: dict[bool, tuple[str, int]] = {}  # By stream: its source and its width.
+        self._out, self._err = _Stream("stdout"), _Stream("stderr")
 
     def configure(self, level: int | str, format: str | None) -> None:
         logger.setLevel(level.upper() if isinstance(level, str) else level)
-        handler = _StderrHandler()
+        handler = StderrHandler()
         handler.setFormatter(logging.Formatter(format or "(localray) %(message)s"))
-        others = [other for other in logger.handlers if not isinstance(other, _StderrHandler)]
+        others = [other for other in logger.handlers if not isinstance(other, StderrHandler)]
         logger.handlers, logger.propagate = [*others, handler], False
 
     def show(self, output: Output) -> None:
         self._thread.submit(self._show, output)
 
     def notify(self, text: str) -> None:
-        self._thread.submit(logger.warning, text)
+        self._thread.submit(self._notify, text)
 
     def close(self) -> None:
         self._thread.close(timeout=10)
 
     def _show(self, output: Output) -> None:
-        stream = sys.stderr if output.is_stderr else sys.stdout
-        prefix = f"({output.source})"
-        if _is_terminal(stream):
-            prefix = f"{_CYAN}{prefix}{_PLAIN}"
-        lines = [f"{prefix} {line}" for line in output.lines]
-        lines.append(f"{prefix} {output.unfinished}" if output.unfinished else "")
+        stream, other = (self._err, self._out) if output.is_stderr else (self._out, self._err)
+        if output.lines:
+            other.step_aside()
+        stream.show(output)
+        other.draw()
 
-        source, width = self._open_line.pop(output.is_stderr, (None, 0))
-        if output.unfinished:
-            self._open_line[output.is_stderr] = (output.source, len(lines[-1]))
-        if source == output.source:
-            lines[0] = "\r" + lines[0].ljust(width)
-        elif source is not None:
-            lines.insert(0, "")
-        _write(stream, "\n".join(lines))
+    def _notify(self, text: str) -> None:
+        self._out.step_aside()
+        self._err.step_aside()
+        logger.warning(text)
+
+
+class _Stream:
+    """Lines that stay, and below them one that is redrawn, for progress bars."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._bars = Bars()
+        self._drawn = ""
+
+    @property
+    def _file(self) -> TextIO:
+        file: TextIO = getattr(sys, self._name)
+        return file
+
+    def show(self, output: Output) -> None:
+        had_bar = output.source in self._bars
+        if lines := self._bars.take(output):
+            is_terminal = _is_terminal(self._file)
+            prefix = _prefix(output.source, is_terminal)
+            lines = [f"{prefix} {line}" for line in lines]
+            if is_terminal:
+                lines[0] = ("\r" if self._drawn else "") + _ERASE + lines[0]
+            elif self._drawn:
+                lines[0] = "\r" + lines[0].ljust(len(self._drawn)) if had_bar else "\n" + lines[0]
+            self._drawn = ""
+            _write(self._file, "\n".join(lines) + "\n")
+        self.draw()
+
+    def draw(self) -> None:
+        if not (self._bars or self._drawn):
+            return
+        is_terminal = _is_terminal(self._file)
+        bar = self._bars.line(_columns(self._file) if is_terminal else sys.maxsize)
+        line = f"{_prefix(bar[0], is_terminal)} {bar[1]}" if bar else ""
+        if line != self._drawn:
+            text = _ERASE + line if is_terminal else line.ljust(len(self._drawn))
+            _write(self._file, ("\r" if self._drawn else "") + text + ("" if line else "\r"))
+            self._drawn = line
+
+    def step_aside(self) -> None:
+        """On a terminal, both streams and the notices share the last line."""
+        if self._drawn and _is_terminal(self._file):
+            self._drawn = ""
+            _write(self._file, "\r" + _ERASE)
+
+
+def _prefix(source: str, is_terminal: bool) -> str:
+    return f"{_CYAN}({source}){_PLAIN}" if is_terminal else f"({source})"
+
+
+def _columns(terminal: TextIO) -> int:
+    """A line that wrapped could not be redrawn."""
+    try:
+        return (os.get_terminal_size(terminal.fileno()).columns or 80) - 1
+    except (OSError, ValueError):
+        return 79
 
 
 def _is_terminal(stream: TextIO) -> bool:

@@ -4,12 +4,14 @@ import os
 from collections import deque
 from collections.abc import Callable
 
+from localray.cluster.node import redrawing
 from localray.rpc.messages import Output
 from localray.rpc.reactor import Reactor
 from localray.rpc.wire import READ_SIZE, SOURCE_MARK
 
 _LONGEST_LINE = 2**20
 _MOST_READS = 32  # More than a pipe holds, yet a process that never stops cannot keep us.
+_PATIENCE = 1.0  # Seconds for a nested bar to follow the newline that may lead to it.
 
 
 class Lines:
@@ -18,13 +20,29 @@ class Lines:
     def __init__(self, job: bytes, *, is_stderr: bool) -> None:
         self.pid = 0
         self.recent: deque[str] = deque(maxlen=20)
+        self.undecided = b""
         self._job = job
         self._is_stderr = is_stderr
         self._name = ""
         self._partial = b""
 
     def feed(self, data: bytes) -> list[Output]:
-        *complete, self._partial = (self._partial + data).split(b"\n")
+        data, self.undecided = self._partial + self.undecided + data, b""
+        if b"\r" in data:
+            data, self.undecided = redrawing.split_undecided(redrawing.flatten(data))
+        return self._split(data)
+
+    def decide(self) -> list[Output]:
+        """No nested bar has followed."""
+        data, self.undecided = self._partial + self.undecided, b""
+        return self._split(data)
+
+    def finish(self) -> list[Output]:
+        outputs = self.decide() if self.undecided else []
+        return outputs + self._split(self._partial + b"\n") if self._partial else outputs
+
+    def _split(self, data: bytes) -> list[Output]:
+        *complete, self._partial = data.split(b"\n")
         if len(self._partial) > _LONGEST_LINE:
             complete.append(self._partial)
             self._partial = b""
@@ -32,26 +50,19 @@ class Lines:
         for raw in complete:
             text, mark, name = raw.partition(SOURCE_MARK)
             if text or not mark:
-                outputs[-1].lines.append(_as_shown(text))
+                outputs[-1].lines.append(redrawing.as_shown(text))
                 self.recent.append(outputs[-1].lines[-1][:500])
             if mark:
                 self._name = name.decode(errors="replace")
                 outputs.append(self._new_output())
-        if b"\r" in self._partial and b"\0" not in self._partial:
-            outputs[-1].unfinished = _as_shown(self._partial)
-            self._partial = self._partial[max(0, self._partial.rstrip(b"\r").rfind(b"\r")) :]
+        is_redrawn = b"\r" in self._partial or redrawing.UP in self._partial
+        if is_redrawn and b"\0" not in self._partial:
+            outputs[-1].unfinished = redrawing.as_shown(self._partial)
+            self._partial = redrawing.latest(self._partial)
         return [output for output in outputs if output.lines or output.unfinished]
-
-    def finish(self) -> list[Output]:
-        return self.feed(b"\n") if self._partial else []
 
     def _new_output(self) -> Output:
         return Output(self._job, f"{self._name} pid={self.pid}".lstrip(), self._is_stderr, [])
-
-
-def _as_shown(line: bytes) -> str:
-    """A carriage return starts the line again, so only the last version counts."""
-    return line.rstrip(b"\r").rpartition(b"\r")[2].decode(errors="backslashreplace")
 
 
 class OutputPipe:
@@ -61,6 +72,7 @@ class OutputPipe:
         self._deliver = deliver
         self._fd, self.write_end = os.pipe()
         self._watched = False
+        self._reads = 0
         os.set_blocking(self._fd, False)
 
     def start(self, pid: int) -> None:
@@ -90,7 +102,15 @@ class OutputPipe:
             self._unwatch()
         for output in self.lines.feed(data) if data else ():
             self._deliver(output)
+        self._reads += 1
+        if self.lines.undecided:
+            self._reactor.call_later(_PATIENCE, self._decide, self._reads)
         return bool(data)
+
+    def _decide(self, reads: int) -> None:
+        if reads == self._reads and self.lines.undecided:
+            for output in self.lines.decide():
+                self._deliver(output)
 
     def _unwatch(self) -> None:
         if self._watched:
