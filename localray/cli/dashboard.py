@@ -1,0 +1,52 @@
+"""`localray dashboard`, and `start --include-dashboard`."""
+
+import click
+
+from localray.cluster import discovery
+from localray.cluster.admin import Admin
+from localray.cluster.launch import Head
+from localray.dashboard.server import serve
+from localray.driver.dashboard import launch, listen, location, new_token
+from localray.exceptions import RaySystemError
+
+
+@click.command()
+@click.option("--address", help="By default, the one that init('auto') finds, or the only one.")
+@click.option("--port", type=click.IntRange(0, 65535), help="By default 8265, or any if in use.")
+def dashboard(address: str | None, port: int | None) -> None:
+    """Serve a live, read-only page about a cluster, until it ends or Ctrl-C."""
+    try:
+        with Admin(address or _find_cluster()) as admin, listen(port) as listener:
+            token = new_token()
+            click.echo(f"The dashboard of {admin.address} is at http://{location(listener, token)}")
+            serve(admin, listener, token)
+            click.echo("The cluster has ended.")
+    except (OSError, ValueError) as error:
+        raise click.ClickException(str(error)) from None
+    except KeyboardInterrupt:
+        pass
+
+
+def include(cluster: Head, port: int | None) -> None:
+    try:
+        _, url = launch(cluster.address, port, detached=True)
+    except BaseException as error:
+        cluster.stop()
+        if isinstance(error, ValueError | RaySystemError):
+            raise click.ClickException(str(error)) from None
+        raise
+    click.echo(f"The dashboard is at http://{url}")
+
+
+def _find_cluster() -> str:
+    """The usual thing to look at is a program's private runtime, which 'auto' does not find."""
+    try:
+        return discovery.resolve_auto()
+    except ConnectionError:
+        running = discovery.all_clusters()
+    if not running:
+        raise ConnectionError("No cluster is running. Start your program first, or give --address.")
+    if len(running) > 1:
+        listed = ", ".join(running)
+        raise ValueError(f"Several clusters are running: {listed}. Choose one with --address.")
+    return running[0]

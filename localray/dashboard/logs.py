@@ -1,0 +1,34 @@
+"""Which logs there are, and the end of the chosen one."""
+
+from contextlib import suppress
+from typing import Any
+
+from localray.dashboard.view import Question, plain, short
+from localray.util.state import live
+
+_LINES = 1000
+_MOST_CHOICES = 2000
+
+
+def view(question: Question) -> dict[str, Any]:
+    classes = {
+        (actor["node_id"], f"worker-{actor['pid']}"): f" ({actor['class_name']})"
+        for actor in question.snapshot().actors
+    }
+    choices: dict[str, str] = {}
+    for log in live.logs(question.ask):
+        node, name = log["node_id"], log["name"]
+        if log["size"] and len(choices) < _MOST_CHOICES:
+            actor = classes.get((node, name.partition(".")[0]), "")
+            choices[f"{node}/{name}"] = f"{name}{actor} on {short(node)}"
+
+    chosen = question.parameters.get("log", "")
+    if chosen not in choices:
+        chosen = next(iter(choices), "")
+    text = ""
+    if chosen:
+        node, _, name = chosen.partition("/")
+        with suppress(FileNotFoundError, ConnectionError):  # It has gone since it was listed.
+            text = live.read_log(question.ask, node, name, lines=_LINES).text
+    lines = filter(question.matches, plain(text).splitlines(keepends=True))
+    return {"choices": choices, "chosen": chosen, "text": "".join(lines)}
