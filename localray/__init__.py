@@ -9,11 +9,13 @@ from localray.core.version import __version__
 if TYPE_CHECKING:
     from localray import actor, cloudpickle, exceptions, remote_function, runtime_context, util
     from localray.api import cancel, get, get_actor, kill, method, put, remote, wait
+    from localray.client.logging_config import LoggingConfig
     from localray.client.refs import ObjectID, ObjectRef
     from localray.core.ids import ActorID, JobID, NodeID, PlacementGroupID, TaskID, WorkerID
     from localray.driver.session import init, is_initialized, shutdown
     from localray.overview import available_resources, cluster_resources, nodes
     from localray.runtime_context import get_gpu_ids, get_runtime_context
+    from localray.util.state.trace import timeline
 else:
 
     def __getattr__(name):
@@ -29,16 +31,19 @@ _MODULES = (
 )
 _SOURCES = {
     "localray.api": "cancel get get_actor kill method put remote wait",
+    "localray.client.logging_config": "LoggingConfig",
     "localray.client.refs": "ObjectID ObjectRef",
     "localray.core.ids": "ActorID JobID NodeID PlacementGroupID TaskID WorkerID",
     "localray.driver.session": "init is_initialized shutdown",
     "localray.overview": "available_resources cluster_resources nodes",
     "localray.runtime_context": "get_gpu_ids get_runtime_context",
+    "localray.util.state.trace": "timeline",
 }
 
 __all__ = [
     "ActorID",
     "JobID",
+    "LoggingConfig",
     "NodeID",
     "ObjectID",
     "ObjectRef",
@@ -66,6 +71,7 @@ __all__ = [
     "remote_function",
     "runtime_context",
     "shutdown",
+    "timeline",
     "util",
     "wait",
 ]

@@ -27,6 +27,7 @@ def main() -> None:
     del sys.argv[1:]
     signal.pthread_sigmask(signal.SIG_SETMASK, ())  # The launching thread's mask is inherited.
     roles: dict[str, Callable[..., None]] = {
+        "dashboard": _dashboard,
         "head": _head,
         "node": _added_node,
         "member": _member,
@@ -121,6 +122,12 @@ def _node(
 
     daemon = Daemon(launch, directory, template_pid, orders, pipes)
     daemon.run(None if launch.detached else lifeline)
+
+
+def _dashboard(lifeline_fd: int, listener_fd: int) -> None:
+    from localray.dashboard.server import run_included
+
+    run_included(socket.socket(fileno=lifeline_fd), socket.socket(fileno=listener_fd))
 
 
 def _worker(spec_fd: int) -> None:

@@ -58,13 +58,6 @@ def test_init_twice_is_refused_unless_told_to_ignore_it(runtime):
     assert ray.init(ignore_reinit_error=True)["address"] == runtime["address"]
 
 
-def test_include_dashboard_is_accepted_with_a_notice(capsys):
-    with ray.init(include_dashboard=True):
-        assert ray.get(echo.remote(1)) == 1
-
-    assert "dashboard" in capsys.readouterr().err
-
-
 def test_no_process_opens_a_network_socket(runtime, leak_check):
     ray.get(echo.remote(np.ones(2**18)))
 

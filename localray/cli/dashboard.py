@@ -4,7 +4,7 @@ import click
 
 from localray.cluster import discovery
 from localray.cluster.admin import Admin
-from localray.cluster.launch import Head
+from localray.cluster.launch import Launcher
 from localray.dashboard.server import serve
 from localray.driver.dashboard import launch, listen, location, new_token
 from localray.exceptions import RaySystemError
@@ -27,9 +27,9 @@ def dashboard(address: str | None, port: int | None) -> None:
         pass
 
 
-def include(cluster: Head, port: int | None) -> None:
+def include(cluster: Launcher, port: int | None) -> None:
     try:
-        _, url = launch(cluster.address, port, detached=True)
+        _, url = launch(cluster.access.address, port, detached=True)
     except BaseException as error:
         cluster.stop()
         if isinstance(error, ValueError | RaySystemError):

@@ -8,6 +8,7 @@ from localray.core.version import __version__
 
 # Each subcommand, and the module that defines a click command of that name.
 _COMMANDS = {
+    "dashboard": "localray.cli.dashboard",
     "explain": "localray.cli.explain",
     "list": "localray.cli.list",
     "logs": "localray.cli.logs",

@@ -48,7 +48,8 @@ _PORT = click.IntRange(0, 65535)
 @click.option("--object-store-memory", type=int, help="In bytes. By default, 30% of memory.")
 @click.option("--temp-dir", help="Spill objects here, and keep the logs here afterwards.")
 @click.option("--disable-usage-stats", is_flag=True, expose_value=False, help="None are collected.")
-@click.option("--include-dashboard", type=bool, help="There is none to include.")
+@click.option("--include-dashboard", type=bool, is_flag=False, flag_value=True, help="Serve it.")
+@click.option("--dashboard-port", type=click.IntRange(0, 65535), help="By default 8265, or any.")
 def start(
     head: bool,
     address: str | None,
@@ -58,6 +59,7 @@ def start(
     block: bool,
     temp_dir: str | None,
     include_dashboard: bool | None,
+    dashboard_port: int | None,
     **shape: Any,
 ) -> None:
     """Start a cluster, or add a node on this host to one."""
@@ -65,8 +67,6 @@ def start(
         raise click.UsageError("Pass --head to start a new cluster, or else --address to join one.")
     if port is not None and not head:
         raise click.UsageError("--port is the head's. For this node's, use --node-manager-port.")
-    if include_dashboard:
-        click.echo("localray has no dashboard to include.", err=True)
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it cleans up too.
     try:
@@ -84,6 +84,10 @@ def start(
         ) from None
     except OSError as error:
         raise click.ClickException(str(error)) from None
+    if include_dashboard:
+        from localray.cli.dashboard import include
+
+        include(launched, dashboard_port)
     if block:
         _stay(launched)
     else:

@@ -39,6 +39,7 @@ class Context:
         self.access = access
         self.address = access.address
         self.config = config
+        self.dashboard_url: str | None = None
         self._scope = lru_cache(64)(Scope)  # Equal scopes are one object, so `is` can compare them.
         self.scope = self._scope(env, 0)
 

@@ -80,6 +80,11 @@ def started_clusters() -> list[str]:
     return list({entry.address: None for entry in running() if entry.launcher == STARTED})
 
 
+def all_clusters() -> list[str]:
+    """Those that other programs started for themselves too."""
+    return list({entry.address: None for entry in running()})
+
+
 def own_clusters() -> list[str]:
     """The addresses of those that this process or an ancestor started, nearest and newest first."""
     import psutil

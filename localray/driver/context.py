@@ -11,12 +11,14 @@ from localray.core.version import __version__
 class RayContext(Mapping[str, str]):
     """Facts about the connection, as a mapping. Leaving it as a context manager shuts down."""
 
-    dashboard_url: str | None = None
     python_version = "{}.{}.{}".format(*sys.version_info)
     ray_version = __version__
 
-    def __init__(self, address_info: dict[str, str], shutdown: Callable[[], None]) -> None:
+    def __init__(
+        self, address_info: dict[str, str], shutdown: Callable[[], None], dashboard_url: str | None
+    ) -> None:
         self.address_info = address_info
+        self.dashboard_url = dashboard_url
         self._shutdown = shutdown
 
     def disconnect(self) -> None:

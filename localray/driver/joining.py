@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from localray.core import system
 from localray.core.ids import WorkerID
 from localray.core.text import printable
+from localray.driver.wishes import Wishes
 from localray.rpc import network
 from localray.rpc.connection import Connection
 from localray.rpc.messages import JoinAsDriver, Message, Welcome
@@ -21,29 +22,31 @@ if TYPE_CHECKING:
     from localray.client.client import Client
 
 
-def _job_spec(namespace: str | None, env: str, access: Access) -> JobSpec:
+def _job_spec(wishes: Wishes, access: Access) -> JobSpec:
+    namespace = wishes.namespace
     if namespace is None:
         digits = os.urandom(16).hex()  # Shaped like a UUID, as in Ray.
         namespace = "-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))
     directory = system.working_directory()
     path = list(map(os.fsencode, system.import_path()))
+    entrypoint = printable(" ".join(sys.orig_argv)[:500])
     return JobSpec(
-        namespace, env, directory, path, os.getpid(), printable(" ".join(sys.orig_argv)[:500]), access.host, access.ip,
+        namespace,
+        wishes.env,
+        directory,
+        path,
+        os.getpid(),
+        entrypoint,
+        access.host,
+        access.ip,
+        wishes.actor_lifetime,
+        wishes.logging,
     )
 
 
-def join(
-    access: Access,
-    sock: socket.socket,
-    namespace: str | None,
-    env: str,
-    actor_lifetime: str,
-    wants_output: bool,
-    timeout: float,
-) -> Client:
+def join(access: Access, sock: socket.socket, wishes: Wishes, timeout: float) -> Client:
     """Takes over a socket to control."""
-    address, job = access.address, _job_spec(namespace, env, access)
-    job.actor_lifetime = actor_lifetime
+    address, job = access.address, _job_spec(wishes, access)
     reactor = Reactor()
     try:
         early: list[Message] = []  # What comes in the same read as the welcome.
@@ -55,7 +58,7 @@ def join(
         from localray.client.context import Context
 
         id = os.urandom(WorkerID.size())
-        welcome = _greet(reactor, control, JoinAsDriver(id, job, wants_output), timeout)
+        welcome = _greet(reactor, control, JoinAsDriver(id, job, wishes.wants_output), timeout)
         if welcome is None:
             why = "ended" if control.closed else f"did not answer within {timeout:g} seconds"
             is_mismatch = isinstance(control.error, ProtocolError)

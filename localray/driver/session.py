@@ -6,7 +6,7 @@ import atexit
 import os
 import sys
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from localray.client import current
 from localray.cluster import directories, discovery
@@ -16,13 +16,15 @@ from localray.core import runtime_env as envs
 from localray.core.text import check_name, suggestion
 from localray.driver.context import RayContext
 from localray.driver.shipping import Shipment
+from localray.driver.wishes import Wishes
 from localray.exceptions import RaySystemError
-from localray.rpc import sockets
 from localray.job_config import JobConfig
+from localray.rpc import sockets
 from localray.rpc.sockets import LOCAL_IP
 
 if TYPE_CHECKING:
     from localray.client.client import Client
+    from localray.client.logging_config import LoggingConfig
 
 _FLUSH_TIMEOUT = 5
 
@@ -31,18 +33,10 @@ _UNSUPPORTED = (
     "cgroup_path",
     "enable_resource_isolation",
     "local_mode",
-    "logging_config",
     "proxy_server_url",
     "system_reserved_cpu",
     "system_reserved_memory",
 )
-
-
-class _Job(NamedTuple):
-    namespace: str | None
-    env: str
-    actor_lifetime: str
-    wants_output: bool
 
 
 def init(
@@ -62,6 +56,7 @@ def init(
     configure_logging: bool = True,
     logging_level: int | str = "info",
     logging_format: str | None = None,
+    logging_config: LoggingConfig | None = None,
     log_to_driver: bool | None = None,
     namespace: str | None = None,
     runtime_env: Mapping[str, Any] | None = None,
@@ -90,6 +85,11 @@ def init(
     wants_output = os.environ.get("RAY_LOG_TO_DRIVER") != "0"
     if log_to_driver is not None:
         wants_output = bool(log_to_driver)
+    logging = ""
+    if logging_config is not None:
+        from localray.client import logging_config as structured
+
+        logging = structured.encode(logging_config)
     shape: dict[str, Any] = {
         "num_cpus": num_cpus,
         "num_gpus": num_gpus,
@@ -107,7 +107,7 @@ def init(
                 "init() was called twice. Call shutdown() first, or pass ignore_reinit_error=True."
             )
         shipment = Shipment(runtime_env)
-        job = _Job(namespace, shipment.env, job_config._actor_lifetime, wants_output)
+        job = Wishes(namespace, shipment.env, job_config._actor_lifetime, logging, wants_output)
         system.fill_standard_streams()
         if address == "local":
             _check_private_ip(_node_ip_address)
@@ -126,11 +126,19 @@ def init(
     except (TypeError, ValueError) as error:
         shutdown()
         raise ValueError(f"Bad logging_level or logging_format: {error}.") from None
+    if logging:
+        structured.apply(logging)
     if was_found:
         notice = f"Joined the cluster that `localray start` made, at {address}."
         client.reactor.call_soon(client.console.notify, notice)
     if include_dashboard:
-        client.reactor.call_soon(client.console.notify, "localray has no dashboard to include.")
+        from localray.driver import dashboard
+
+        try:
+            dashboard.include(client, dashboard_host, dashboard_port)
+        except BaseException:
+            shutdown()
+            raise
     return _describe(client)
 
 
@@ -181,16 +189,16 @@ def _resolve(address: str | None) -> tuple[str, bool]:
     return (started[0], True) if started else ("local", False)
 
 
-def _join(job: _Job, address: str) -> Client:
+def _join(job: Wishes, address: str) -> Client:
     from localray.core.config import load_config
     from localray.driver.joining import join
 
     access, sock = discovery.reach(address)
-    return join(access, sock, *job, load_config(None).raylet_start_wait_time_s)
+    return join(access, sock, job, load_config(None).raylet_start_wait_time_s)
 
 
 def _start(
-    job: _Job,
+    job: Wishes,
     settings: Mapping[str, Any] | None,
     shape: dict[str, Any],
     spill_directory: object,
@@ -210,7 +218,7 @@ def _start(
         config = load_config(settings, lineage_pinning_enabled=False)
         cluster.found(config, node_spec(config, **shape, spill_root=spill))
         sock = sockets.connect(cluster.access.control.path)
-        client = join(cluster.access, sock, *job, config.raylet_start_wait_time_s)
+        client = join(cluster.access, sock, job, config.raylet_start_wait_time_s)
     except BaseException as error:
         last_words = cluster.stop(force=True)
         if isinstance(error, ConnectionError | FileNotFoundError):
@@ -254,4 +262,4 @@ def _describe(client: Client) -> RayContext:
         "node_id": context.node.id.hex(),
         "node_ip_address": context.access.ip,
     }
-    return RayContext(info, shutdown)
+    return RayContext(info, shutdown, context.dashboard_url)

@@ -82,6 +82,7 @@ class JobSpec(Record):
     host: str = ""
     ip: str = sockets.LOCAL_IP
     actor_lifetime: str = "non_detached"  # Of those that ask for none.
+    logging: str = ""  # Its LoggingConfig, as JSON.
 
 
 JOBS = b"jobs"  # The namespace of the key-value store that holds each job's spec, by its id.

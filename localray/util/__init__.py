@@ -20,17 +20,15 @@ from localray.util.serialization import (
 )
 
 if TYPE_CHECKING:
+    from localray.util.progress_bar import progress
     from localray.util.state.explaining import explain
 else:
 
     def __getattr__(name):
-        return lazy_attribute(
-            __name__,
-            name,
-            {"localray.util.state.explaining": "explain"},
-            "scheduling_strategies state",
-        )
+        return lazy_attribute(__name__, name, _SOURCES, "scheduling_strategies state")
 
+
+_SOURCES = {"localray.util.progress_bar": "progress", "localray.util.state.explaining": "explain"}
 
 __all__ = [
     "deregister_serializer",
@@ -42,6 +40,7 @@ __all__ = [
     "list_named_actors",
     "placement_group",
     "placement_group_table",
+    "progress",
     "register_serializer",
     "remove_placement_group",
     "renew_workers",

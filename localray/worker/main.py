@@ -42,6 +42,8 @@ def run_worker(spec: WorkerSpec) -> NoReturn:
     client = current.client = _join(spec, access, job)
     client.on_abandon.append(mailbox.abandon)
     executor = Executor(client)
+    if job.logging:
+        importlib.import_module("localray.client.logging_config").apply(job.logging)
     if hook := runtime_env.parse(spec.env).get(runtime_env.HOOK):
         label.set(runtime_env.HOOK)
         _load_hook(hook)()

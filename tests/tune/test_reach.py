@@ -17,20 +17,18 @@ def report_directory(config):
 
 @pytest.fixture
 def driver_elsewhere(monkeypatch):
-    monkeypatch.setattr(ray.util, "get_host_id", lambda: "another host", raising=False)
+    monkeypatch.setattr(ray.util, "get_node_ip_address", lambda: "192.0.2.1")
 
 
 def test_only_nodes_that_can_run_trials_on_other_hosts_are_asked():
-    def node(host, alive=True, resources=("CPU",)):
-        return {"HostID": host, "Alive": alive, "Resources": dict.fromkeys(resources, 1)}
+    def node(ip, name, resources=("CPU",)):
+        place = {"NodeManagerAddress": ip, "NodeManagerHostname": name}
+        return place | {"Resources": dict.fromkeys(resources, 1)}
 
-    here, there = node("a"), node("b")
-    others = [node("c", alive=False), node("d", resources=["memory"])]
+    elsewhere = [node("10.0.0.2", "here"), node("10.0.0.1", "there")]
+    others = [node("10.0.0.1", "here"), node("10.0.0.3", "idle", resources=["memory"])]
 
-    assert reach.nodes_elsewhere([here, there, *others], "a") == [there]
-    assert reach.nodes_elsewhere([there], "a") == [there]
-    assert reach.nodes_elsewhere([here, here], "a") == reach.nodes_elsewhere([here], None) == []
-    assert reach.nodes_elsewhere([here, there], None) == [here, there]
+    assert reach.nodes_elsewhere(elsewhere + others, ("10.0.0.1", "here")) == elsewhere
 
 
 def test_shared_storage_passes_and_keeps_no_marker(fit, tmp_path, driver_elsewhere):

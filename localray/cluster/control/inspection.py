@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from localray.cluster.control.actors import Actor
 from localray.cluster.control.records import Client, Job
 from localray.core import labels, resources
+from localray.core.clock import now
 from localray.rpc.values import Failure
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ def _actors(control: Control) -> Iterator[Row]:
             "worker_id": worker and worker.id.hex(),
             "pid": worker.pid if worker else 0,
             "is_detached": spec.detached,
+            "is_concurrent": spec.is_async or sum(spec.concurrency.values()) > 1,
             "num_restarts": actor.restarts,
             "was_constructed": actor.was_constructed,
             "required_resources": resources.to_floats(spec.needs.resources),
@@ -141,6 +143,7 @@ def _workers(control: Control) -> Iterator[Row]:
             "pid": worker.pid,
             "ip": worker.node.info.ip,
             "is_alive": worker.verdict is None,
+            "leased_seconds": worker.lease and now() - worker.lease.granted_at,
             "exit_detail": worker.verdict and worker.verdict.failure.message,
         }
 

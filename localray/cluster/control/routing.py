@@ -246,6 +246,9 @@ class Session:
                 reply(message, control.groups.statuses(only))
             case m.ListTasks():
                 control.history.collect(control.clients.values(), partial(reply, message))
+            case m.FollowTasks(seen):
+                history, clients = control.history, control.clients.values()
+                history.collect(clients, lambda new: reply(message, (history.added, new)), seen)
             case m.Inspect(kind):
                 reply(message, inspection.rows(control, kind))
             case m.SubscribeToErrors():

@@ -57,22 +57,27 @@ class History:
         self._clock = clock
         self._batches: deque[m.TaskHistory] = deque()
         self._count = 0
+        self.added = 0  # Batches, ever.
         self._polls: dict[Callable[[], None], float] = {}  # How to end each, and by when.
 
     def add(self, batch: m.TaskHistory) -> None:
         self._batches.append(batch)
         self._count += batch.count
+        self.added += 1
         while self._count - self._batches[0].count >= _TASKS_KEPT:
             self._count -= self._batches.popleft().count
 
-    def collect(self, clients: Iterable[Client], answer: Callable[[list[bytes]], object]) -> None:
+    def collect(
+        self, clients: Iterable[Client], answer: Callable[[list[bytes]], object], seen: int = 0
+    ) -> None:
         """Each client first sends the rest of its history, then answers with what is unfinished."""
         silent = set(clients)
         unfinished: list[bytes] = []
 
         def finish() -> None:
             if self._polls.pop(finish, None) is not None:
-                answer([*unfinished, *(batch.records for batch in self._batches)])
+                new = list(self._batches)[max(0, len(self._batches) - self.added + seen) :]
+                answer([*unfinished, *(batch.records for batch in new)])
 
         def poll(client: Client) -> None:
             def heard(records: Iterable[bytes] = ()) -> None:

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, cast
 
+from localray.cluster import discovery
 from localray.core import archives, env_fields
 from localray.core.text import byte_size
-from localray.cluster import discovery
 from localray.rpc import network
 from localray.rpc.blocking import BlockingConnection
 from localray.rpc.messages import ReadPackage, Response

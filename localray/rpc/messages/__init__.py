@@ -128,6 +128,7 @@ from localray.rpc.messages.packages import HoldPackage, ReadPackage, WritePackag
 from localray.rpc.messages.services import (
     AwaitNode,
     ClusterError,
+    FollowTasks,
     Inspect,
     KeyValueDelete,
     KeyValueGet,

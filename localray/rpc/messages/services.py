@@ -83,6 +83,12 @@ class ListTasks(Request[list[bytes]]):
     """To control, which asks each client in turn. Each item is an encoded list of TaskRecords."""
 
 
+class FollowTasks(Request[tuple[int, list[bytes]]]):
+    """ListTasks without the first `seen` batches of history. The answer has the next `seen`."""
+
+    seen: int
+
+
 class TaskHistory(Message):
     """Client to control, now and then: an encoded list of the TaskRecords of ended attempts."""
 

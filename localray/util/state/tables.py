@@ -8,7 +8,6 @@ from localray.calls import groups
 from localray.client import errors
 from localray.core import resources
 from localray.rpc.messages import Inspect, ListGroups, ListNodes
-from localray.rpc.sockets import LOCAL_IP
 from localray.rpc.values import Failure
 from localray.util.state.query import Row
 from localray.util.state.source import Ask

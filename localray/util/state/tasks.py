@@ -33,22 +33,22 @@ _ERROR_TYPES = {
 
 
 def tasks(ask: Ask) -> Iterator[Row]:
-    records = _attempts(ask(ListTasks()))
+    records = attempts(ask(ListTasks()))
     workers = {worker["worker_id"]: worker for worker in ask(Inspect("workers"))}
     yield from map(_creation, ask(Inspect("actors")))
     for record in records:
         yield _call(record, workers.get(record.worker.hex(), {}))
 
 
-def _attempts(batches: list[bytes]) -> list[TaskRecord]:
+def attempts(batches: list[bytes]) -> list[TaskRecord]:
     """An attempt that ends while control is asking around is reported both ways."""
-    attempts: dict[tuple[bytes, int], TaskRecord] = {}
+    latest: dict[tuple[bytes, int], TaskRecord] = {}
     for batch in batches:
         for record in msgspec.msgpack.decode(batch, type=list[TaskRecord]):
             key = (record.id, record.attempt)
-            if record.ended or key not in attempts:
-                attempts[key] = record
-    return sorted(attempts.values(), key=lambda record: (record.submitted, record.attempt))
+            if record.ended or key not in latest:
+                latest[key] = record
+    return sorted(latest.values(), key=lambda record: (record.submitted, record.attempt))
 
 
 def _call(record: TaskRecord, worker: Row) -> Row:
@@ -73,7 +73,7 @@ def _call(record: TaskRecord, worker: Row) -> Row:
         "creation_time_ms": _milliseconds(record.submitted),
         "start_time_ms": _milliseconds(record.seconds and record.ended - record.seconds),
         "end_time_ms": _milliseconds(record.ended),
-        **_error(record.failure, record.exit_reason),
+        **error_columns(record.failure, record.exit_reason),
     }
 
 
@@ -102,7 +102,7 @@ def _creation(actor: Row) -> Row:
         "creation_time_ms": None,
         "start_time_ms": None,
         "end_time_ms": None,
-        **_error(failure),
+        **error_columns(failure),
     }
 
 
@@ -116,7 +116,7 @@ def _creation_state(actor: Row) -> str:
     return "RUNNING" if actor["worker_id"] else "PENDING_NODE_ASSIGNMENT"
 
 
-def _error(failure: Failure | None, exit_reason: str = "") -> Row:
+def error_columns(failure: Failure | None, exit_reason: str = "") -> Row:
     if failure is None:
         return {"error_type": None, "error_message": None}
     if failure.kind == INPUT_FAILED:

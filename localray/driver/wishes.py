@@ -1,0 +1,11 @@
+"""What `init` was asked for, as far as it concerns the job."""
+
+from typing import NamedTuple
+
+
+class Wishes(NamedTuple):
+    namespace: str | None
+    env: str
+    actor_lifetime: str
+    logging: str
+    wants_output: bool
