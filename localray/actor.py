@@ -91,6 +91,7 @@ class ActorClass(Generic[T]):
             max_restarts=int(opt.get(options, "max_restarts", 0)),
             is_async=interface.cls.is_async,
             concurrency=concurrency,
+            writable_args=interface.writable_args,
         )
         entry = client.objects.create(spec.id)
         if not name:
@@ -176,6 +177,7 @@ class ActorClass(Generic[T]):
             max_pending_calls=int(opt.get(options, "max_pending_calls", -1)),
             groups=tuple(groups),
             has_history=opt.get(options, "enable_task_events", True),
+            writable_args=opt.get(options, "writable_args", False),
         )
         for method in cls.methods.values():
             check_group(method.options, interface)

@@ -12,6 +12,7 @@ from localray.calls.handles import ActorHandle, weak_handle
 from localray.calls.interface import METHOD_OPTIONS
 from localray.client import current
 from localray.client.client import Client
+from localray.client.generators import ObjectRefGenerator
 from localray.client.refs import Entry, ObjectRef, client_of, creation_site, ref_to, stale
 from localray.core.ids import TASK_ID_SIZE
 from localray.core.text import check_name
@@ -22,6 +23,7 @@ from localray.rpc.messages import FindActor, KillActor, Origin
 from localray.rpc.values import blob_of
 
 R = TypeVar("R")
+W = TypeVar("W", bound="ObjectRef[Any] | ObjectRefGenerator[Any]")
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -89,6 +91,8 @@ def get(object_refs: Any, *, timeout: float | None = None) -> Any:
             entry = object_refs._entry
             return client_of(entry).waiting.get_one(entry, timeout)
         if not isinstance(object_refs, list):
+            if isinstance(object_refs, ObjectRefGenerator):
+                return object_refs  # As in Ray, so code for "dynamic" also works when streaming.
             raise ValueError(
                 f"Invalid type of object refs, {type(object_refs)}, is given. get() takes an "
                 "ObjectRef or a list of ObjectRefs, which .remote() and put() return."
@@ -119,21 +123,22 @@ def put(value: R) -> ObjectRef[R]:
 
 
 def wait(
-    ray_waitables: list[ObjectRef[R]],
+    ray_waitables: list[W],
     *,
     num_returns: int = 1,
     timeout: float | None = None,
     fetch_local: bool = True,
-) -> tuple[list[ObjectRef[R]], list[ObjectRef[R]]]:
+) -> tuple[list[W], list[W]]:
     """Wait until `num_returns` of the refs are ready, or for `timeout` seconds.
 
-    Returns at most that many ready refs, and the rest. Both lists keep the given order.
+    Returns at most that many ready refs, and the rest. Both lists keep the given order. A
+    generator is ready when `next` would not wait.
     """
     if not isinstance(ray_waitables, list):
         raise TypeError(f"wait() expected a list of ObjectRefs, but got {type(ray_waitables)}.")
     if timeout is not None:
         timeout = _seconds(timeout)
-    client, entries = _entries(ray_waitables, "wait")
+    client, entries = _entries(ray_waitables, "wait", generators=True)
     if not entries:
         return [], []
     if len(set(entries)) != len(entries):
@@ -151,12 +156,19 @@ def wait(
     return ready[::-1], rest
 
 
-def cancel(ray_waitable: ObjectRef[Any], *, force: bool = False, recursive: bool = True) -> None:
-    """Cancel the task or actor call behind a ref. One that has finished is left alone.
+def cancel(
+    ray_waitable: ObjectRef[Any] | ObjectRefGenerator[Any],
+    *,
+    force: bool = False,
+    recursive: bool = True,
+) -> None:
+    """Cancel the task or actor call behind a ref or generator. One that has finished is left alone.
 
     A running task gets KeyboardInterrupt, or with `force` its worker is killed. `recursive` also
     cancels what it submitted.
     """
+    if isinstance(ray_waitable, ObjectRefGenerator):
+        ray_waitable = ray_waitable.completed()
     if not isinstance(ray_waitable, ObjectRef):
         raise TypeError(
             f"cancel() takes an ObjectRef, but got {type(ray_waitable)}. For an actor, use kill()."
@@ -208,14 +220,22 @@ def _seconds(timeout: object) -> float:
     return float(timeout)
 
 
-def _entries(refs: list[Any], function: str) -> tuple[Client, list[Entry]]:
-    if not set(map(type, refs)) <= {ObjectRef}:
-        index = next(index for index, ref in enumerate(refs) if type(ref) is not ObjectRef)
+def _entries(
+    refs: list[Any], function: str, *, generators: bool = False
+) -> tuple[Client, list[Entry]]:
+    kinds = set(map(type, refs))
+    if kinds <= {ObjectRef}:
+        entries = [ref._entry for ref in refs]
+    elif generators and kinds <= {ObjectRef, ObjectRefGenerator}:
+        entries = [ref._entry if type(ref) is ObjectRef else ref._head() for ref in refs]
+    else:
+        known = (ObjectRef, ObjectRefGenerator) if generators else (ObjectRef,)
+        index, kind = next((i, kind) for i, kind in enumerate(map(type, refs)) if kind not in known)
+        remedy = "Pass only what .remote() or put() returned."
         raise TypeError(
-            f"{function}() expected a list of ObjectRefs, but item {index} is a "
-            f"{type(refs[index])}. Pass only what .remote() or put() returned."
+            f"{function}() expected a list of ObjectRefs, but item {index} is a {kind}. "
+            + ("Iterate over it for its refs." if kind is ObjectRefGenerator else remedy)
         )
-    entries = [ref._entry for ref in refs]
     client = client_of(entries[0]) if entries else connected()
     for entry in entries:
         if entry.client is not client:

@@ -35,6 +35,7 @@ __all__ = [
     "RuntimeEnvSetupError",
     "TaskCancelledError",
     "TaskPlacementGroupRemoved",
+    "TaskTimeoutError",
     "TaskUnschedulableError",
     "UnserializableException",
     "WorkerCrashedError",
@@ -132,6 +133,10 @@ class TaskCancelledError(RayError):
         super().__init__(f"{subject} was cancelled. {error_message or ''}".rstrip())
         self.task_id = task_id
         self.error_message = error_message
+
+
+class TaskTimeoutError(RayError, TimeoutError):
+    """The task ran for longer than its `timeout` option allows, and was ended."""
 
 
 class WorkerCrashedError(RayError):

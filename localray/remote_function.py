@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
-from typing import Any, Generic, NoReturn, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, NoReturn, TypeVar, overload
 
 from localray.calls import options as opt
 from localray.calls import placement
@@ -13,6 +13,7 @@ from localray.calls.signature import Signature, parameters_of
 from localray.client import current
 from localray.client.client import Client
 from localray.client.functions import Function
+from localray.client.generators import ObjectRefGenerator
 from localray.client.refs import ObjectRef, ref_to
 from localray.client.tasks import Plan
 from localray.core.text import printable
@@ -22,6 +23,7 @@ from localray.rpc.specs import TaskLabel
 __all__ = ["RemoteFunction"]
 
 R = TypeVar("R", covariant=True)
+Y = TypeVar("Y")
 
 _DEFAULT_RETRIES = 3
 
@@ -58,11 +60,19 @@ class RemoteFunction(Generic[R]):
         self._options = options
         self._plan: Plan | None = None
 
-    def remote(self, /, *args: Any, **kwargs: Any) -> ObjectRef[R]:
+    @overload  # A function that never returns would otherwise count as a generator.
+    def remote(self: RemoteFunction[NoReturn], /, *args: Any, **kwargs: Any) -> ObjectRef[R]: ...
+    @overload
+    def remote(
+        self: RemoteFunction[Iterator[Y]], /, *args: Any, **kwargs: Any
+    ) -> ObjectRefGenerator[Y]: ...
+    @overload
+    def remote(self, /, *args: Any, **kwargs: Any) -> ObjectRef[R]: ...
+    def remote(self, /, *args: Any, **kwargs: Any) -> Any:
         """Start a task, and return a ref to its result at once.
 
         A ref among the arguments is replaced by its value. With `num_returns` above 1 the result
-        is a list of refs, and with 0 it is None.
+        is a list of refs, and with 0 it is None. A generator gives an `ObjectRefGenerator`.
         """
         signature = self._code.signature
         if kwargs or len(args) not in signature.accepted:
@@ -70,10 +80,10 @@ class RemoteFunction(Generic[R]):
         client, plan = current.client or connected(), self._plan
         if plan is None or plan.scope is not client.context.scope:
             plan = self._plan = self._make_plan(client)
-        results = client.tasks.submit(plan, args, kwargs)
+        task = client.tasks.submit(plan, args, kwargs)
         if plan.options is None:
-            return ref_to(results[0])
-        return opt.shape_results(plan, results)  # type: ignore[no-any-return]
+            return ref_to(task.results[0])
+        return opt.shape_results(task, plan.options)
 
     def options(self, **options: Any) -> RemoteFunction[R]:
         """The same function with some options replaced, for the calls made through the result."""
@@ -108,9 +118,9 @@ class RemoteFunction(Generic[R]):
                 f"'async def' cannot be used for the task {code.name}. Call asyncio.run() in a "
                 "plain function, or make it a method of an actor."
             )
-        if inspect.isgeneratorfunction(code.function):
-            opt.refuse_generator(code.name, options)
-        function, call = code.export(client), opt.call_options(options)
+        is_generator = inspect.isgeneratorfunction(code.function)
+        call = opt.call_options(code.name, options, is_generator=is_generator)
+        function = code.export(client)
         name = options.get("name") or code.name
         needs = placement.needs(name, options, scope, default_cpus=1)
         has_history = options.get("enable_task_events") is not False
@@ -124,4 +134,5 @@ class RemoteFunction(Generic[R]):
             returns=max(1, call.num_returns if call else 1),
             retries=int(opt.get(options, "max_retries", _DEFAULT_RETRIES)),
             function=function,
+            streams=call is not None and call.yields in opt.STREAMS,
         )

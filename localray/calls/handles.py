@@ -115,13 +115,13 @@ class ActorMethod:
         plan = self._plan or self._make_plan(client)
         if target.interface.max_pending_calls > 0:
             target.check_room()
-            results = client.tasks.submit(plan, args, kwargs)
-            target.pending.append(weakref.ref(results[0]))
+            task = client.tasks.submit(plan, args, kwargs)
+            target.pending.append(weakref.ref(task.results[0]))
         else:
-            results = client.tasks.submit(plan, args, kwargs)
+            task = client.tasks.submit(plan, args, kwargs)
         if plan.options is None:
-            return ref_to(results[0])
-        return opt.shape_results(plan, results)  # type: ignore[no-any-return]
+            return ref_to(task.results[0])
+        return opt.shape_results(task, plan.options)  # type: ignore[no-any-return]
 
     def options(self, **options: Any) -> ActorMethod:
         """The same method with some options replaced, for the calls made through the result."""
@@ -141,9 +141,12 @@ class ActorMethod:
     def _make_plan(self, client: Client) -> Plan:
         entry, interface, options = self._target.entry, self._target.interface, self._options
         name = f"{interface.cls.name}.{self._name}"
-        if interface.cls.methods[self._name].is_generator:
-            opt.refuse_generator(name, options)
-        call = opt.call_options(options)
+        writable = opt.get(options, "writable_args", interface.writable_args)
+        call = opt.call_options(
+            name,
+            {**options, "writable_args": writable},
+            is_generator=interface.cls.methods[self._name].is_generator,
+        )
         retries = int(opt.get(options, "max_task_retries", interface.max_task_retries))
         label = TaskLabel(options.get("name") or name, name, actor=entry.id)
         has_history = opt.get(options, "enable_task_events", interface.has_history)
@@ -157,6 +160,7 @@ class ActorMethod:
             returns=max(1, call.num_returns if call else 1),
             retries=retries,
             actor=entry,
+            streams=call is not None and call.yields in opt.STREAMS,
         )
         return self._plan
 

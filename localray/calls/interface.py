@@ -70,6 +70,7 @@ class Interface(NamedTuple):
     max_pending_calls: int
     groups: tuple[str, ...]
     has_history: bool
+    writable_args: bool
 
     def encode(self) -> bytes:
         return pickle.dumps((self.cls.encoded, *self[1:]))

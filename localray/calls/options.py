@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import cloudpickle
 
 from localray.calls import placement
-from localray.client.refs import Entry, ref_to
-from localray.client.tasks import Plan
+from localray.client.generators import ObjectRefGenerator
+from localray.client.refs import ref_to
+from localray.client.tasks import Task
 from localray.core import labels, resources, runtime_env
 from localray.core.text import check_name, check_text, suggestion
+from localray.exceptions import TaskTimeoutError
+from localray.rpc.messages import UNLIMITED
 from localray.rpc.specs import CallOptions
 
 Options = Mapping[str, Any]
@@ -21,6 +24,8 @@ Check = Callable[[str, Any], object]
 
 _MOST_RETURNS = 2**24
 _DEFAULT_CALL = CallOptions()
+_BACKPRESSURE = "_generator_backpressure_num_objects"
+STREAMS = ("streaming", "dynamic")
 
 
 def _whole_number(name: str, value: object, least: int, most: int = 2**63 - 1) -> None:
@@ -44,9 +49,23 @@ def _one_of(name: str, value: object, choices: tuple[str, ...]) -> None:
 
 
 def _num_returns(name: str, value: object) -> None:
-    if value in ("streaming", "dynamic"):
-        raise ValueError(f"localray does not support {name}={value!r}. Give the number of results.")
-    _whole_number(name, value, 0, _MOST_RETURNS)
+    if not isinstance(value, str):
+        _whole_number(name, value, 0, _MOST_RETURNS)
+    elif value not in STREAMS:
+        raise ValueError(f"{name} must be an int, 'streaming' or 'dynamic', but got {value!r}.")
+
+
+def _backpressure(name: str, value: object) -> None:
+    _whole_number(name, value, -1, UNLIMITED // 2)
+    if value == 0:
+        raise ValueError(f"{name}=0 is not allowed. Use 1 or more, or -1 for no limit.")
+
+
+def _duration(name: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number of seconds, but got {value!r}.")
+    if not float(value) > 0:
+        raise ValueError(f"{name} must be above 0, or None for no limit, but got {value}.")
 
 
 def _retry_exceptions(name: str, value: object) -> None:
@@ -88,6 +107,9 @@ TASK: dict[str, Check] = {
     "name": check_text,
     "num_returns": _num_returns,
     "retry_exceptions": _retry_exceptions,
+    "timeout": _duration,
+    "writable_args": _flag,
+    _BACKPRESSURE: _backpressure,
 }
 ACTOR: dict[str, Check] = {
     **_PLACEMENT,
@@ -101,6 +123,7 @@ ACTOR: dict[str, Check] = {
     "max_task_retries": _limit,
     "name": check_name,
     "namespace": check_name,
+    "writable_args": _flag,
 }
 METHOD: dict[str, Check] = {
     "concurrency_group": check_name,
@@ -109,12 +132,19 @@ METHOD: dict[str, Check] = {
     "name": check_text,
     "num_returns": _num_returns,
     "retry_exceptions": _retry_exceptions,
+    "writable_args": _flag,
+    _BACKPRESSURE: _backpressure,
 }
 
 
 def validate(options: Options, known: dict[str, Check], owner: str) -> None:
     """None is accepted everywhere, and means the default."""
     for name, value in options.items():
+        if name == "timeout" and name not in known:
+            raise ValueError(
+                f"timeout is an option of tasks, not of {owner}: only ending the actor could "
+                "enforce it. Use get(ref, timeout=...), and then cancel() or kill()."
+            )
         if name not in known:
             hint = suggestion(name, known)
             valid = "" if hint.startswith("Choose") else f" Valid ones: {', '.join(sorted(known))}."
@@ -128,30 +158,37 @@ def get(options: Options, name: str, default: Any) -> Any:
     return default if value is None else value
 
 
-def call_options(options: Options) -> CallOptions | None:
+def call_options(name: str, options: Options, *, is_generator: bool) -> CallOptions | None:
     retry_on = options.get("retry_exceptions")
     classes = (Exception,) if retry_on is True else tuple(retry_on or ())
+    returns = get(options, "num_returns", "streaming" if is_generator else 1)
+    if returns in STREAMS and not is_generator:
+        raise ValueError(
+            f"num_returns={returns!r} can only be used with generator functions, and {name} has "
+            "no `yield`."
+        )
     chosen = CallOptions(
         name=get(options, "name", ""),
-        num_returns=int(get(options, "num_returns", 1)),
+        num_returns=1 if returns in STREAMS else int(returns),
         # A process keeps the GPU memory that a task has taken, so as in Ray it ends with the task.
         max_calls=int(get(options, "max_calls", bool(options.get("num_gpus")))),
         retry_exceptions=cloudpickle.dumps(classes) if classes else b"",
         group=get(options, "concurrency_group", ""),
+        timeout=float(get(options, "timeout", 0)),
+        retry_timeouts=issubclass(TaskTimeoutError, classes),
+        writable_args=get(options, "writable_args", False),
     )
+    if is_generator:
+        chosen.yields = returns if returns in STREAMS else "counted"
+    if returns == "streaming":  # Nobody could read the others before they end.
+        chosen.backpressure = max(0, int(get(options, _BACKPRESSURE, -1)))
     return None if chosen == _DEFAULT_CALL else chosen
 
 
-def shape_results(plan: Plan, results: list[Entry]) -> Any:
-    """What `.remote()` returns, by `num_returns`: nothing, a ref, or a list of refs."""
-    if plan.returns > 1:
-        return [ref_to(entry) for entry in results]
-    return None if plan.options and not plan.options.num_returns else ref_to(results[0])
-
-
-def refuse_generator(name: str, options: Options) -> None:
-    if get(options, "num_returns", 1) == 1:
-        raise ValueError(
-            f"{name} is a generator, and localray does not stream results. Return a list, or "
-            "set num_returns to the number of values that it yields."
-        )
+def shape_results(task: Task, options: CallOptions) -> Any:
+    """What `.remote()` returns, by `num_returns`: nothing, a ref, a list or a generator of refs."""
+    if task.stream and options.yields == "streaming":
+        return ObjectRefGenerator(task.stream, task.results[0])
+    if options.num_returns > 1:
+        return [ref_to(entry) for entry in task.results]
+    return ref_to(task.results[0]) if options.num_returns else None

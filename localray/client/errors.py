@@ -17,6 +17,11 @@ def cancelled(task: bytes) -> Failure:
     return Failure("TaskCancelledError", "", facts={"task": task})
 
 
+def timed_out(name: str, timeout: float, story: str) -> Failure:
+    message = f"{name} ran for longer than its timeout={timeout:g} seconds. {story}"
+    return Failure("TaskTimeoutError", message.rstrip(), facts={"function_name": name})
+
+
 def input_failed(name: str, failure: Failure) -> Failure:
     """Down a chain of tasks, each names the first failure, so that errors do not grow."""
     origin = failure.cause if failure.kind == INPUT_FAILED else failure

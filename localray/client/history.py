@@ -28,9 +28,9 @@ class History:
         self._ended: list[TaskRecord] = []
 
     def on_done(self, task: Task, worker: bytes, done: Done) -> None:
-        first = done.values[0]
-        if type(first) is Failure:
-            self.on_failed(task, worker, first, done)
+        last = done.values[-1]  # A generator may have given the earlier ones before it failed.
+        if type(last) is Failure:
+            self.on_failed(task, worker, last, done)
         elif task.plan.label:
             self._add(_success(task, task.plan.label, worker, done))
 

@@ -3,6 +3,9 @@
 A recipe keeps its task's specification and the inputs that nothing could remake. For the other
 inputs it keeps only their recipes, so lineage never holds a value that can be recomputed.
 
+A generator's items are its results. The attempt that is under way remakes those that it has yet
+to pass. For the others there is a replay: a call of its own, which may run beside the original.
+
 All of this runs on the reactor's thread.
 """
 
@@ -11,12 +14,13 @@ from __future__ import annotations
 import itertools
 import time
 import weakref
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
-from localray.client.refs import Entry
+from localray.client.refs import Entry, result_id
+from localray.client.streams import Replay, Stream
 from localray.client.tasks import Task
 from localray.rpc.messages import Origin, Recover, Resolve, Whereabouts
 from localray.rpc.reactor import Finalizer
@@ -34,10 +38,20 @@ class Recipe:
     def __init__(self, task: Task, sources: list[Entry | tuple[Recipe, int]]) -> None:
         self.task: Task | None = task  # A model to copy, with no inputs or results.
         self.sources = sources
-        self.ids: list[bytes] = []
-        self.results: list[weakref.ref[Entry]] = []  # Of its latest run.
+        self.id = task.call.id
+        self.returns = task.plan.returns
+        self.is_generator = task.plan.streams
+        # Those of its latest runs, by position.
+        self.results: weakref.WeakValueDictionary[int, Entry] = weakref.WeakValueDictionary()
+        self.streams: weakref.WeakSet[Stream] = weakref.WeakSet()
         self.blobs: dict[bytes, int] = {}  # Those that control still knows, and their positions.
         self.finalizer: Finalizer | None = None
+
+
+class _Run(NamedTuple):
+    recipe: Recipe
+    results: list[Entry]
+    replay: Replay | None = None
 
 
 class Lineage:
@@ -51,16 +65,23 @@ class Lineage:
 
     def on_finished(self, task: Task) -> None:
         """Call while the task still has its inputs."""
-        stored = {b.id: i for i, entry in enumerate(task.results) if (b := blob_of(entry.value))}
-        recipe: Recipe | None = task.recipe
-        if stored and not recipe and task.plan.retries and self._config.lineage_pinning_enabled:
-            recipe = self._record(task)
-        if recipe and recipe.task:
-            recipe.task.retries, recipe.task.attempt = task.retries, task.attempt
-        for blob, index in stored.items():
-            if recipe:
-                self._recipes[blob], recipe.blobs[blob] = recipe, index
-            self._client.control.send(Origin(blob, task.results[index].id, task.site, bool(recipe)))
+        stored = {index: entry for index, entry in enumerate(task.results) if blob_of(entry.value)}
+        recipe = self._recipe_for(task) if stored else task.recipe
+        if recipe and (model := recipe.task):
+            model.retries = min(model.retries, task.retries)
+            model.attempt = max(model.attempt, task.attempt)
+        for index, entry in stored.items():
+            self._register(task, recipe, index, entry)
+
+    def on_yielded(self, task: Task, index: int, entry: Entry) -> None:
+        if blob_of(entry.value):
+            task.recipe = self._recipe_for(task)
+            self._register(task, task.recipe, index, entry)
+
+    def on_rewound(self, task: Task) -> None:
+        """A generator starts again. Its stored items may have been lost with the last attempt."""
+        if task.recipe and task.stream:
+            self._want(task.recipe, task.stream, task.recipe.blobs.values())
 
     def forget(self, blob: bytes) -> None:
         if recipe := self._recipes.pop(blob, None):
@@ -69,14 +90,13 @@ class Lineage:
     def rebuild(self, blob: bytes) -> None:
         recipe = self._recipes[blob]
         index = recipe.blobs[blob]
-        latest = recipe.results[index]()
-        runs: list[tuple[Recipe, list[Entry]]] = []
+        latest = recipe.results.get(index)
+        runs: list[_Run] = []
         if latest is None or blob in contents(latest.value) or isinstance(latest.value, Failure):
-            latest = self._plan_run(recipe, runs)[index]
+            latest = self._remake(recipe, index, runs)
         self._replace_with(latest, blob, even_by_failure=True)
-        for needed, results in runs:  # It grows as we go: chains are too deep for recursion.
-            inputs = tuple(self._supply(source, runs) for source in needed.sources)
-            self._run(needed, inputs, results)
+        for run in runs:  # It grows as we go: chains are too deep for recursion.
+            self._start(run, tuple(self._supply(source, runs) for source in run.recipe.sources))
 
     def recover(self, entry: Entry, then: Callable[[Entry], object]) -> None:
         """For an entry whose blob was on a dead node: find a copy, or take its replacement."""
@@ -93,6 +113,20 @@ class Lineage:
 
         self._client.request(Recover(blob.id), on_answer)
 
+    def _recipe_for(self, task: Task) -> Recipe | None:
+        recipe: Recipe | None = task.recipe
+        if recipe is None and task.plan.retries and self._config.lineage_pinning_enabled:
+            return self._record(task)
+        return recipe
+
+    def _register(self, task: Task, recipe: Recipe | None, index: int, entry: Entry) -> None:
+        blob = blob_of(entry.value)
+        assert blob
+        if recipe:
+            self._recipes[blob.id], recipe.blobs[blob.id] = recipe, index
+            recipe.results[index] = entry
+        self._client.control.send(Origin(blob.id, entry.id, task.site, bool(recipe)))
+
     def _record(self, task: Task) -> Recipe:
         sources: list[Entry | tuple[Recipe, int]] = []
         size = _OVERHEAD + inline_size(task.call.args)
@@ -104,9 +138,12 @@ class Lineage:
                 sources.append(entry)
                 size += inline_size(entry.value)
         call = msgspec.structs.replace(task.call, inputs=())
-        recipe = Recipe(msgspec.structs.replace(task, call=call, inputs=(), results=[]), sources)
-        recipe.ids = [entry.id for entry in task.results]
-        recipe.results = [weakref.ref(entry) for entry in task.results]
+        model = msgspec.structs.replace(task, call=call, inputs=(), results=[], stream=None)
+        recipe = Recipe(model, sources)
+        if task.stream:
+            recipe.streams.add(task.stream)
+        else:
+            recipe.results.update(enumerate(task.results))
 
         number = next(self._numbers)
         recipe.finalizer = Finalizer(self._client.reactor, self._discount, number)
@@ -122,42 +159,69 @@ class Lineage:
     def _discount(self, number: int) -> None:
         self._size -= self._sizes.pop(number, (None, 0))[1]
 
-    def _supply(
-        self, source: Entry | tuple[Recipe, int], runs: list[tuple[Recipe, list[Entry]]]
-    ) -> Entry:
+    def _supply(self, source: Entry | tuple[Recipe, int], runs: list[_Run]) -> Entry:
         if isinstance(source, Entry):
             return source
         recipe, index = source
-        return recipe.results[index]() or self._plan_run(recipe, runs)[index]
+        return recipe.results.get(index) or self._remake(recipe, index, runs)
 
-    def _plan_run(self, recipe: Recipe, runs: list[tuple[Recipe, list[Entry]]]) -> list[Entry]:
-        results = [Entry(id, self._client) for id in recipe.ids]
-        recipe.results = [weakref.ref(entry) for entry in results]
-        for blob, index in recipe.blobs.items():  # Its other results were probably lost too.
-            self._replace_with(results[index], blob, even_by_failure=False)
-        runs.append((recipe, results))
+    def _remake(self, recipe: Recipe, index: int, runs: list[_Run]) -> Entry:
+        """An entry that a run will fill. The run's other results were probably lost too."""
+        if not recipe.is_generator:
+            results = list(self._expect(recipe, range(recipe.returns)).values())
+            runs.append(_Run(recipe, results))
+            return results[index]
+        if stream := next((stream for stream in recipe.streams if stream.will_pass(index)), None):
+            self._want(recipe, stream, [index])
+        else:
+            stream = Replay(self._client, self._client.tasks.new_call_id())
+            recipe.streams.add(stream)
+            self._want(recipe, stream, [index, *recipe.blobs.values()])
+            runs.append(_Run(recipe, [Entry(result_id(stream.call, 0), self._client)], stream))
+        return stream.wanted[index]
+
+    def _want(self, recipe: Recipe, stream: Stream, indices: Iterable[int]) -> None:
+        stream.wanted |= self._expect(recipe, set(indices) - stream.wanted.keys())
+
+    def _expect(self, recipe: Recipe, indices: Iterable[int]) -> dict[int, Entry]:
+        results = {index: Entry(result_id(recipe.id, index), self._client) for index in indices}
+        recipe.results.update(results)
+        for blob, index in recipe.blobs.items():
+            if index in results:
+                self._replace_with(results[index], blob, even_by_failure=False)
         return results
 
-    def _run(self, recipe: Recipe, inputs: tuple[Entry, ...], results: list[Entry]) -> None:
+    def _start(self, run: _Run, inputs: tuple[Entry, ...]) -> None:
+        recipe, results, replay = run
         model = recipe.task
         if model is None or not model.retries:
             failure = Failure("ObjectReconstructionFailedError", _NO_RETRIES if model else _EVICTED)
             for entry in results:
                 self._client.objects.resolve(entry, failure)
+            if replay:
+                replay.end(failure)
             return
+        model.retries -= model.retries > 0
+        call = msgspec.structs.replace(model.call)
+        if replay and call.options:
+            # It asks for room after its first item, and so learns where to stop.
+            call.id = replay.call
+            call.options = msgspec.structs.replace(call.options, backpressure=1)
+            results[0].watchers.append(self._client.objects.mark_read)
         task = Task(
-            call=msgspec.structs.replace(model.call),
+            call=call,
             plan=model.plan,
             route=model.plan.route,
             results=results,
             inputs=inputs,
             keeps=model.keeps,
-            retries=model.retries - (model.retries > 0),
+            retries=model.retries,
             parent=None,
             submitted=time.time(),
             attempt=model.attempt + 1,
             site=model.site,
             recipe=recipe,
+            stream=replay,
         )
         self._client.tasks.admit(task)
 

@@ -27,6 +27,8 @@ from localray.rpc.values import Failure, Value, contents
 if TYPE_CHECKING:
     from localray.client.client import Client
 
+_WORTH_REPORTING = ("RayTaskError", "TaskTimeoutError")  # If nobody reads them.
+
 
 class Objects:
     def __init__(self, client: Client) -> None:
@@ -127,10 +129,17 @@ class Objects:
         for callback in callbacks:
             callback()
 
+    def publish_now(self, entries: Iterable[Entry]) -> None:
+        """As `share`, but control hears of them before anything else that this turn sends."""
+        for entry in entries:
+            self._known[entry.id] = entry
+            self._publish(entry)
+        self.mark_published()
+
     def resolve(self, entry: Entry, value: Value) -> None:
         if type(value) is not bytes:
             entry.keeps = tuple(map(self.adopt, contents(value)))
-            if isinstance(value, Failure) and value.kind == "RayTaskError" and not entry.hold:
+            if isinstance(value, Failure) and value.kind in _WORTH_REPORTING and not entry.hold:
                 self._unread[entry.id] = value
                 self._reactor.live_finalizers += 1
                 entry.keeps += (Finalizer(self._reactor, self._report_if_unread, entry.id),)

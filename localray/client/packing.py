@@ -90,7 +90,12 @@ class Packer:
         return packed, (*keeps, entry)
 
     def unpack(
-        self, payload: Payload, deadline: float | None = None, *, recover: bool = True
+        self,
+        payload: Payload,
+        deadline: float | None = None,
+        *,
+        recover: bool = True,
+        writable: bool = False,
     ) -> Any:
         if isinstance(payload, bytes):
             return pickle.loads(payload)
@@ -106,17 +111,22 @@ class Packer:
             if isinstance(replacement, Failure):
                 raise errors.build(replacement, self.unpack)
             if replacement is not None:
-                return self.unpack(replacement, deadline)
+                return self.unpack(replacement, deadline, writable=writable)
+        if writable and len(parts) > 1:
+            from localray.client.writable import loads
+
+            return loads(parts[0], parts[1:])
         return pickle.loads(parts[0], buffers=parts[1:])
 
     def unpack_arguments(
-        self, payload: Payload, inputs: Sequence[Payload], recover: bool
+        self, payload: Payload, inputs: Sequence[Payload], recover: bool, writable: bool
     ) -> tuple[Sequence[Any], dict[str, Any]]:
         if payload == NO_ARGUMENTS:
             return (), {}
-        args, kwargs, slots = self.unpack(payload)
+        args, kwargs, slots = self.unpack(payload, writable=writable)
         for slot, value in zip(slots, inputs, strict=True) if slots else ():
-            (args if type(slot) is int else kwargs)[slot] = self.unpack(value, recover=recover)
+            holder = args if type(slot) is int else kwargs
+            holder[slot] = self.unpack(value, recover=recover, writable=writable)
         return args, kwargs or {}
 
 

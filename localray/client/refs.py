@@ -47,6 +47,11 @@ class Entry(Struct, eq=False, weakref=True):
         return restore_entry, (self.id,)
 
 
+def result_id(call: bytes, index: int) -> bytes:
+    """The id of a call's result, counted from 0. Those of an endless generator wrap around."""
+    return call + ((index + 1) & 0xFFFFFFFF).to_bytes(4, "little")
+
+
 def restore_entry(id: bytes) -> Entry:
     return current.client.objects.adopt(id) if current.client else Entry(id, None)
 

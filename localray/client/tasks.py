@@ -18,13 +18,14 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct
 
-from localray.client import errors
+from localray.client import errors, streams, timeouts
 from localray.client.functions import Function
 from localray.client.packing import Keeps
-from localray.client.refs import Entry, creation_site, stale
+from localray.client.refs import Entry, creation_site, result_id, stale
+from localray.client.streams import Stream
 from localray.core.ids import TASK_ID_SIZE
 from localray.core.text import byte_size
-from localray.rpc.messages import Call, Cancel, Done, Settle
+from localray.rpc.messages import AskRoom, Call, Cancel, Done, Progress, Settle, TimeLeft, Yielded
 from localray.rpc.specs import CallOptions, TaskLabel
 from localray.rpc.values import Failure, Value, blob_of, contents, inline_size
 
@@ -69,6 +70,7 @@ class Plan(Struct):
     label: TaskLabel | None  # None to leave no history.
     function: Function | None = None
     actor: Entry | None = None  # Keeps the actor alive until its calls are answered.
+    streams: bool = False  # Its items come one by one, before its one result.
     seconds: float = math.inf  # How long its last call ran.
 
 
@@ -90,6 +92,9 @@ class Task(Struct, eq=False):
     sent_to: Any = None  # Whatever the route needs to find it again.
     cancelled: bool = False
     finished: bool = False
+    stream: Stream | None = None
+    is_watched: bool = False  # For its timeout.
+    is_overdue: bool = False  # Its worker is being killed for that.
 
 
 class Tasks:
@@ -101,6 +106,7 @@ class Tasks:
         self._packer = client.packer
         self._context = client.context
         self._history = client.history
+        self._watchdog = timeouts.Watchdog(client.reactor)
         self._records_sites = client.context.config.record_ref_creation_sites
         self._counter = itertools.count(int.from_bytes(os.urandom(7), "little"))
         self._id_suffix = os.urandom(12) + client.context.job_id
@@ -108,10 +114,13 @@ class Tasks:
 
     # From calling threads
 
+    def new_call_id(self) -> bytes:
+        return next(self._counter).to_bytes(8, "little") + self._id_suffix
+
     def new_object_id(self) -> bytes:
         return next(self._counter).to_bytes(8, "little") + self._id_suffix + _FIRST
 
-    def submit(self, plan: Plan, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Entry]:
+    def submit(self, plan: Plan, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Task:
         client, reactor = self._client, self._reactor
         payload, keeps, inputs = self._packer.pack_arguments(args, kwargs, plan.name)
         for entry in inputs:
@@ -120,18 +129,19 @@ class Tasks:
         id = next(self._counter).to_bytes(8, "little") + self._id_suffix
         results = [Entry(id + _FIRST, client)]
         if plan.returns > 1:
-            more = range(2, plan.returns + 1)
-            results += [Entry(id + index.to_bytes(4, "little"), client) for index in more]
+            results += [Entry(result_id(id, index), client) for index in range(1, plan.returns)]
         call = Call(id, plan.target, payload, plan.options)
         parent = self._context.current_call() if self._context.is_worker else None
         task = Task(
             call, plan, plan.route, results, inputs, keeps, plan.retries, parent, time.time()
         )
+        if plan.streams and plan.options:
+            task.stream = Stream(client, id, plan.options)
         if self._records_sites:
             task.site = creation_site("actor call" if plan.actor else "task call")
         if reactor.calls or not reactor.visit(self._send_now, task):
             reactor.call_soon(self.admit, task)
-        return results
+        return task
 
     def wait_until_idle(self, timeout: float) -> None:
         def start(finish: Callable[[None], object]) -> None:
@@ -218,6 +228,26 @@ class Tasks:
         else:
             self._objects.when_published(partial(self._release_to_route, task, True))
 
+    def on_progress(self, news: Progress, sender: bytes) -> None:
+        task = self.unfinished.get(news.id)
+        if type(news) is Yielded:
+            if task and task.stream:
+                task.stream.on_yielded(task, news, sender)
+            else:
+                streams.settle(self._client, news, sender)  # It was cancelled as it finished.
+        elif type(news) is TimeLeft and task:
+            self._watchdog.watch(task, news.seconds)
+
+    def on_ask_room(self, ask: AskRoom) -> None:
+        if (task := self.unfinished.get(ask.call)) and task.stream:
+            task.stream.on_ask(ask)
+        else:
+            self._client.control.reply(ask, 0)
+
+    def drop_stream(self, call: bytes) -> None:
+        if (task := self.unfinished.get(call)) and task.stream:
+            task.stream.on_dropped()
+
     def on_done(self, task: Task, done: Done, sender: bytes) -> None:
         values = done.values
         task.sent_to = None
@@ -228,6 +258,8 @@ class Tasks:
             self._start_over(task)
             return
         self._history.on_done(task, sender, done)
+        if task.stream:
+            task.stream.on_reply()
         if done.retry and task.retries:
             self.retry(task)
         elif len(values) == len(task.results):
@@ -245,7 +277,13 @@ class Tasks:
     def on_attempt_lost(self, task: Task, worker: bytes, failure: Failure) -> None:
         """Its worker died, perhaps while running it."""
         self._client.control.send(Settle(task.call.id, worker))
-        if task.cancelled or not task.retries:
+        if task.stream:
+            task.stream.on_worker_lost(worker)
+        may_retry = bool(task.retries)
+        if task.is_overdue and task.plan.options:
+            failure = timeouts.killed(task)
+            may_retry &= task.plan.options.retry_timeouts
+        if task.cancelled or not may_retry:
             self.fail(task, errors.cancelled(task.call.id) if task.cancelled else failure, worker)
             return
         self._history.on_failed(task, worker, failure)
@@ -254,6 +292,7 @@ class Tasks:
     def retry(self, task: Task) -> None:
         task.retries -= task.retries > 0
         task.attempt += 1
+        task.is_overdue = False
         if task.inputs and task.plan.function and self._client.is_distributed:
             self._start_over(task)  # Its inputs may have died with the node.
         else:
@@ -264,14 +303,18 @@ class Tasks:
             self.hand_back(task)
         else:
             task.ready, task.sent_to = False, None
+            if task.stream:
+                task.stream.rewind(task)
             self._reactor.call_soon(self._await_inputs, task)
 
     def hand_back(self, task: Task) -> None:
         task.sent_to = None
         if task.cancelled:
             self.fail(task, errors.cancelled(task.call.id))
-        else:
-            task.route.enqueue(task, again=True)
+            return
+        if task.stream:
+            task.stream.rewind(task)
+        task.route.enqueue(task, again=True)
 
     def fail(self, task: Task, failure: Failure, worker: bytes = b"") -> None:
         if not task.finished:
@@ -286,10 +329,16 @@ class Tasks:
     def _finish(self, task: Task, values: list[Value]) -> None:
         task.finished = True
         del self.unfinished[task.call.id]
-        is_plain = True
+        if task.is_watched:
+            self._watchdog.forget(task)
+        if stream := task.stream:
+            values = [stream.outcome(task, values[0])]
+        is_plain = stream is None
         for entry, value in zip(task.results, values, strict=True):
             self._objects.resolve(entry, value)
             is_plain &= type(value) is bytes
+        if stream:
+            stream.end(values[0], cancelled=task.cancelled)
         if not is_plain:
             self._client.lineage.on_finished(task)
         task.inputs = task.keeps = ()  # A route's queue may still hold the task for a while.

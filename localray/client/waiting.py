@@ -140,24 +140,31 @@ class Waiting:
 
     async def get_async(self, entry: Entry) -> Any:
         if entry.value is None:
-            import asyncio
-
-            loop, resolved = asyncio.get_running_loop(), asyncio.Event()
-
-            def wake() -> None:
-                try:
-                    loop.call_soon_threadsafe(resolved.set)
-                except RuntimeError:
-                    return  # The loop has been closed.
-
-            self._when_resolved(entry, wake)
-            lends = self._context.actor is None and self._lend(resolved)  # Actors keep running.
-            try:
-                await resolved.wait()
-            finally:
-                if lends:
-                    self._take_back(resolved)
+            await self.until_ready_async(entry)
         return self.open(entry)
+
+    def until_ready(self, entry: Entry) -> None:
+        bell: SimpleQueue[object] = SimpleQueue()
+        self._sleep((entry,), bell.put, bell, None)
+
+    async def until_ready_async(self, entry: Entry) -> None:
+        import asyncio
+
+        loop, resolved = asyncio.get_running_loop(), asyncio.Event()
+
+        def wake() -> None:
+            try:
+                loop.call_soon_threadsafe(resolved.set)
+            except RuntimeError:
+                return  # The loop has been closed.
+
+        self._when_resolved(entry, wake)
+        lends = self._context.actor is None and self._lend(resolved)  # Actors keep running.
+        try:
+            await resolved.wait()
+        finally:
+            if lends:
+                self._take_back(resolved)
 
     def close(self) -> None:
         self._callbacks.close(timeout=1)

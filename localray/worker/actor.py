@@ -20,6 +20,7 @@ from localray.worker import replies
 from localray.worker.concurrency import LoopGroup, ThreadGroup
 from localray.worker.execution import Executor
 from localray.worker.mailbox import Channel, Mailbox
+from localray.worker.outlets import drain_on_loop, open_outlet
 from localray.worker.output import Label
 
 _LAST_CALLS = 1.0  # Seconds for the calls that an exiting actor has submitted to others.
@@ -129,7 +130,9 @@ class ActorServer:
         inputs: Any = self._order.inputs
         cls = self._client.packer.unpack(self._spec.cls)
         self._mailbox.report_imports(always=True)
-        args, kwargs = self._executor.unpack_arguments(self._spec.args, inputs)
+        args, kwargs = self._executor.unpack_arguments(
+            self._spec.args, inputs, self._spec.writable_args
+        )
         self._instance = self._executor.replies.instance = cls(*args, **kwargs)
 
     def _on_own_thread(self, function: Callable[[], object]) -> None:
@@ -178,7 +181,7 @@ class ActorServer:
 
     def _run(self, channel: Channel, call: m.Call) -> None:
         try:
-            channel.reply((self._executor.run(channel.caller, call, self),))
+            channel.reply((self._executor.run(channel, call, self),))
         except SystemExit as stop:
             self._request_stop(SystemExit(stop.code))
 
@@ -199,20 +202,28 @@ class ActorServer:
         assert task
         context.concurrent_call.set(call)
         executor.running[call.id] = partial(task.get_loop().call_soon_threadsafe, task.cancel)
+        options = call.options
+        outlet = open_outlet(self._client, executor.replies, channel, call) if options else None
         try:
             if call.id in context.cancelled:
                 raise asyncio.CancelledError
-            args, kwargs = executor.unpack_arguments(call.args, call.inputs)
+            writable = options is not None and options.writable_args
+            args, kwargs = executor.unpack_arguments(call.args, call.inputs, writable)
             result = self.load(call)(*args, **kwargs)
             if type(result) is CoroutineType:
                 result = await result
+            elif outlet:
+                await drain_on_loop(result, outlet)
         except (SystemExit, AsyncioActorExit) as stop:
             self._request_stop(SystemExit(getattr(stop, "code", 0)))
         except asyncio.CancelledError:
             channel.reply((executor.cancelled(call),))
         except BaseException as error:
-            channel.reply((executor.failed(caller, call, error, now() - started),))
+            channel.reply((executor.failed(caller, call, error, now() - started, outlet),))
         else:
-            channel.reply((executor.replies.returned(caller, call, result, now() - started),))
+            if outlet:
+                channel.reply((outlet.returned(now() - started),))
+            else:
+                channel.reply((executor.replies.returned(caller, call, result, now() - started),))
         finally:
             del executor.running[call.id]

@@ -1,25 +1,34 @@
-"""Runs one call of user code, and cancels it."""
+"""Runs one call of user code, and ends it when it is cancelled or overdue."""
 
 from __future__ import annotations
 
 import signal
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing, suppress
+from functools import partial
+from queue import SimpleQueue
 from typing import Any, Protocol
 
 from localray.client import errors
 from localray.client.client import Client
 from localray.client.packing import InputLost
+from localray.client.timeouts import Alarms
 from localray.core.clock import now
 from localray.core.ids import TaskID
 from localray.exceptions import RayError, TaskCancelledError
 from localray.rpc.messages import Call, Done, Interrupt
+from localray.rpc.specs import CallOptions
 from localray.rpc.values import Payload
-from localray.worker.replies import Replies
+from localray.worker.mailbox import Channel
+from localray.worker.outlets import Outlet, open_outlet
+from localray.worker.replies import Replies, format_error
+from localray.worker.stopwatch import Stopwatch
 
 _CANCELS_KEPT = 10_000
 # A signal that comes just before a blocking system call does not interrupt it.
 _SIGNALS, _SIGNAL_INTERVAL = 20, 0.05
+_EXHAUSTED = object()
 
 
 class Target(Protocol):
@@ -35,19 +44,25 @@ class Executor:
         self._context = client.context
         self._packer = client.packer
         self._interruptible: Call | None = None
+        self._overdue: Call | None = None
+        self._alarms = Alarms(client.reactor)
+        self._paused: dict[bytes, Callable[[], object]] = {}  # Generators, and how to wake each.
         client.on_interrupt = self._on_interrupt
         signal.signal(signal.SIGINT, self._on_signal)
         client.on_abandon.append(lambda: signal.signal(signal.SIGINT, signal.default_int_handler))
 
-    def run(self, caller: bytes, call: Call, target: Target) -> Done:
+    def run(self, channel: Channel, call: Call, target: Target) -> Done:
         """The call must already show in `main_call` or `running`, where a cancel looks for it."""
         cancelled, is_task = self._context.cancelled, self._context.actor is None
-        started = now()
+        caller, options, started = channel.caller, call.options, now()
         try:
             function = target.load(call)
-            args, kwargs = self.unpack_arguments(call.args, call.inputs)
+            writable = options is not None and options.writable_args
+            args, kwargs = self.unpack_arguments(call.args, call.inputs, writable)
             if call.id in cancelled:
                 return self.cancelled(call)
+            if options is not None and (options.yields or options.timeout):
+                return self._supervise(channel, call, options, partial(function, *args, **kwargs))
             try:
                 if is_task:
                     self._interruptible = call
@@ -65,25 +80,129 @@ class Executor:
         return self.replies.returned(caller, call, result, now() - started)
 
     def unpack_arguments(
-        self, args: Payload, inputs: Sequence[Payload]
+        self, args: Payload, inputs: Sequence[Payload], writable: bool
     ) -> tuple[Sequence[Any], dict[str, Any]]:
         try:
             # A task must not wait for a rebuild here: it holds resources that this may need.
-            return self._packer.unpack_arguments(args, inputs, self._context.actor is not None)
+            recover = self._context.actor is not None
+            return self._packer.unpack_arguments(args, inputs, recover, writable)
         except (RayError, InputLost):
             raise
         except Exception as error:
             raise errors.unreadable(error) from None
 
-    def failed(self, caller: bytes, call: Call, error: BaseException, seconds: float) -> Done:
+    def failed(
+        self,
+        caller: bytes,
+        call: Call,
+        error: BaseException,
+        seconds: float,
+        outlet: Outlet | None = None,
+    ) -> Done:
         if isinstance(error, KeyboardInterrupt):
             error = TaskCancelledError(TaskID(call.id)).with_traceback(error.__traceback__)
-        done = self.replies.raised(caller, call, error, seconds)
+        if outlet:
+            done = outlet.raised(error, seconds)
+        else:
+            done = self.replies.raised(caller, call, error, seconds)
         done.retry &= call.id not in self._context.cancelled
         return done
 
     def cancelled(self, call: Call) -> Done:
         return Done(call.id, [errors.cancelled(call.id)], seconds=0, blocked=True)
+
+    # Generators and timeouts
+
+    def _supervise(
+        self, channel: Channel, call: Call, options: CallOptions, function: Callable[[], Any]
+    ) -> Done:
+        outlet, watch = open_outlet(self._client, self.replies, channel, call), None
+        if options.timeout:
+            on_overdue = partial(self._on_overdue, call)
+            watch = Stopwatch(self._alarms, channel, call.id, options.timeout, on_overdue)
+            watch.start()
+        started = now()
+        try:
+            try:
+                result = self._step(call, function)
+                if outlet:
+                    self._drain(call, result, outlet, watch)
+            finally:
+                if watch:
+                    watch.stop()
+                    self._overdue = None
+        except SystemExit:
+            raise
+        except BaseException as error:
+            if watch and watch.is_overdue():
+                story = f"This is where it stopped:\n{format_error(error)}"
+                return self._timed_out(call, options, now() - started, story)
+            return self.failed(channel.caller, call, error, now() - started, outlet)
+        if watch and watch.is_overdue():
+            return self._timed_out(call, options, now() - started, "")
+        if outlet:
+            return outlet.returned(now() - started)
+        return self.replies.returned(channel.caller, call, result, now() - started)
+
+    def _step(self, call: Call, function: Callable[..., Any], *args: Any) -> Any:
+        """Run user code, which in a task may be interrupted."""
+        try:
+            if self._context.actor is None:
+                self._interruptible = call
+            return function(*args)
+        finally:
+            self._interruptible = None
+
+    def _drain(
+        self, call: Call, generator: Generator[Any], outlet: Outlet, watch: Stopwatch | None
+    ) -> None:
+        with closing(generator):
+            while outlet.room:
+                if self._must_stop(call):
+                    # At its `yield`, so that it sees the same as if it had been running.
+                    with suppress(StopIteration):
+                        generator.throw(KeyboardInterrupt())
+                    raise KeyboardInterrupt
+                item = self._step(call, next, generator, _EXHAUSTED)
+                if item is _EXHAUSTED:
+                    return
+                outlet.add(item)
+                del item
+                if 0 < outlet.room <= outlet.count:
+                    self._wait_for_room(call, outlet, watch)
+
+    def _wait_for_room(self, call: Call, outlet: Outlet, watch: Stopwatch | None) -> None:
+        """It keeps its CPUs, or a thousand calls that are read in turn would each start."""
+        bell: SimpleQueue[None] = SimpleQueue()
+        self._paused[call.id] = wake = partial(bell.put, None)
+        if watch:
+            watch.pause()
+        if not (self._must_stop(call) or (watch and watch.is_overdue())):
+            outlet.ask_for_room(wake, outlet.count)
+            bell.get()
+        del self._paused[call.id]
+        if watch:
+            if watch.is_overdue():
+                self._overdue = call
+            watch.start()  # Even then, since it may ignore the interrupt.
+
+    def _timed_out(self, call: Call, options: CallOptions, seconds: float, story: str) -> Done:
+        failure = errors.timed_out(self._context.name_of(call), options.timeout, story)
+        self.replies.confirm(b"", call.id, ())
+        retry = options.retry_timeouts and call.id not in self._context.cancelled
+        return Done(call.id, [failure], seconds, retry)
+
+    # Interrupts
+
+    def _must_stop(self, call: Call) -> bool:
+        return call.id in self._context.cancelled or self._overdue is call
+
+    def _on_overdue(self, call: Call) -> None:
+        """On the reactor's thread."""
+        self._client.tasks.cancel_children(call.id)
+        if self._context.main_call is call:
+            self._overdue = call
+            self._signal(call, _SIGNALS)
 
     def _on_interrupt(self, request: Interrupt) -> bool:
         """On the reactor's thread. It marks first and looks second; a call does the reverse."""
@@ -94,6 +213,8 @@ class Executor:
             del context.cancelled[next(iter(context.cancelled))]
         if request.recursive:
             self._client.tasks.cancel_children(request.call)
+        if wake := self._paused.get(request.call):
+            wake()
         if (call := context.main_call) and call.id == request.call:
             if is_new and context.actor is None:
                 self._signal(call, _SIGNALS)
@@ -110,8 +231,8 @@ class Executor:
             self._client.reactor.call_later(_SIGNAL_INTERVAL, self._signal, call, tries)
 
     def _on_signal(self, number: int, frame: object) -> None:
-        """Raises once, and only inside the user code of a task that was cancelled."""
+        """Raises once, and only inside the user code of a task that must stop."""
         call = self._interruptible
-        if call and call.id in self._context.cancelled:
+        if call and self._must_stop(call):
             self._interruptible = None
             raise KeyboardInterrupt

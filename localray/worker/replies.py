@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import pickle
 import traceback
-from collections.abc import Sized
+from collections.abc import Sequence, Sized
 from typing import Any
 
 from localray.client.client import Client
 from localray.client.packing import Keeps
 from localray.client.pickling import ErrorPickler
+from localray.client.refs import Entry
 from localray.core.text import printable
 from localray.exceptions import RayTaskError
 from localray.rpc.messages import Call, Done, Escrow
@@ -20,9 +21,12 @@ _OUR_FILES = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _READ_ONLY_ENDINGS = ("destination is read-only\n", "array is read-only\n")  # numpy's and Cython's.
 _READ_ONLY_HINT = (
     "Arrays that arrive as arguments or from get() are read-only, because processes share their "
-    "memory. To change one, work on `array.copy()`.\n"
+    "memory. To change one, work on `array.copy()`, or get copies of all arguments with the "
+    "option writable_args=True.\n"
 )
 _LONGEST_TRACEBACK = 100_000
+
+NOTHING = pickle.dumps(None)
 
 
 class Replies:
@@ -44,12 +48,20 @@ class Replies:
         except Exception as error:
             return self.raised(caller, call, error, seconds)
         if keeps or not self._objects.is_confirmed():
-            self._confirm(caller, call, keeps)
+            self.confirm(caller, call.id, keeps)
         return Done(call.id, values, seconds)
 
-    def raised(self, caller: bytes, call: Call, error: BaseException, seconds: float) -> Done:
+    def raised(
+        self,
+        caller: bytes,
+        call: Call,
+        error: BaseException,
+        seconds: float,
+        also: Sequence[Entry] = (),
+    ) -> Done:
+        """`also` is what the values contain that will share the reply."""
         failure, keeps = self.describe(self._client.context.name_of(call), error)
-        self._confirm(caller, call, keeps)
+        self.confirm(caller, call.id, (*keeps, *also))
         return Done(call.id, [failure], seconds, _calls_for_retry(call, error))
 
     def describe(self, name: str, error: BaseException) -> tuple[Failure, Keeps]:
@@ -59,11 +71,11 @@ class Replies:
             facts |= {"actor_id": actor.id.hex(), "actor_repr": shown}
         # An error that a nested task raised keeps its first cause.
         cause, keeps = self._pack_error(error.cause if isinstance(error, RayTaskError) else error)
-        return Failure("RayTaskError", _format(error), cause, facts), keeps
+        return Failure("RayTaskError", format_error(error), cause, facts), keeps
 
     def _pack_several(self, result: Any, count: int) -> tuple[list[Value], Keeps]:
         if count == 0:
-            return [pickle.dumps(None)], ()
+            return [NOTHING], ()
         results = result if isinstance(result, Sized) else list(result)
         if len(results) != count:
             raise ValueError(f"Task returned {len(results)} objects, but num_returns={count}.")
@@ -78,9 +90,10 @@ class Replies:
         except Exception:
             return None, ()  # The reader makes do with the traceback.
 
-    def _confirm(self, caller: bytes, call: Call, keeps: Keeps) -> None:
+    def confirm(self, caller: bytes, id: bytes, keeps: Sequence[Entry]) -> None:
+        """Call before a value leaves. The id is that of its call, or of a yielded item."""
         if keeps:
-            self._objects.confirm(Escrow(caller, call.id, [entry.id for entry in keeps]))
+            self._objects.confirm(Escrow(caller, id, [entry.id for entry in keeps]))
         elif not self._objects.is_confirmed():
             self._objects.confirm()
 
@@ -101,7 +114,7 @@ def _calls_for_retry(call: Call, error: BaseException) -> bool:
         return False  # A class that cannot be loaded here was not raised here either.
 
 
-def _format(error: BaseException) -> str:
+def format_error(error: BaseException) -> str:
     """The traceback, with its causes and contexts, less our own frames."""
     summary = traceback.TracebackException.from_exception(error)
     parts = [summary]

@@ -1,10 +1,12 @@
 """Calls, straight between a caller and a worker."""
 
-from localray.rpc.messages.base import Message
+from localray.rpc.messages.base import Message, Request
 from localray.rpc.specs import (
     CallOptions,
 )
 from localray.rpc.values import Payload, Value
+
+UNLIMITED = 2**62  # As a number of items.
 
 
 class JoinAsCaller(Message):
@@ -55,6 +57,44 @@ class Done(Message):
     retry: bool = False  # The exception is one that `retry_exceptions` names.
     blocked: bool = False  # It waited for other calls, so none should be sent behind its like.
     exit_reason: str = ""  # Why the worker exits after this call, if it does.
+
+
+class Progress(Message):
+    """Worker to caller, about a call that is running."""
+
+    id: bytes
+
+
+class Yielded(Progress):
+    """Once control holds whatever the value contains, in an escrow under the item's own id."""
+
+    index: int  # From 1.
+    value: Value
+
+
+class TimeLeft(Progress):
+    """For a task with a timeout, as its clock starts. Infinite as the clock pauses."""
+
+    seconds: float
+
+
+class AskRoom(Request[int]):
+    """Worker to control, and on to the caller: how many items may this generator yield in all?
+
+    The answer waits until that is more than it has yielded. It is 0 if the generator should stop,
+    as when the caller has died. So one that claims to have yielded UNLIMITED hears only of that.
+    """
+
+    caller: bytes
+    call: bytes
+    yielded: int
+
+
+class SettleItems(Message):
+    """Caller to control, when a generator's worker has died: end the escrows of its items."""
+
+    call: bytes
+    worker: bytes
 
 
 class LeaseEnded(Message):

@@ -1,0 +1,45 @@
+"""How fast a generator's items reach its caller, who reads the value of each."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from benchmarks.workload import Meter, Ray, check, workload
+
+_WITHOUT_GENERATORS = {"pool", "dask"}
+
+
+def counting_task(ray: Ray) -> Any:
+    def count_to(end: int) -> Iterator[int]:
+        yield from range(end)
+
+    return ray.remote(count_to)
+
+
+def read_streams(ray: Ray, meter: Meter, generator: Any, count: int) -> float:
+    check([ray.get(ref) for ref in generator.remote(2)], [0, 1])
+    while meter.wants_more():
+        with meter.lap(count):
+            results = [ray.get(ref) for ref in generator.remote(count)]
+        check(results, list(range(count)))
+    return meter.rate
+
+
+@workload("Items streamed by a task", "items/s", at_least={"ray": 10}, skip=_WITHOUT_GENERATORS)
+def task_stream(ray: Ray, meter: Meter) -> float:
+    return read_streams(ray, meter, counting_task(ray), meter.scaled(2_000))
+
+
+@workload("Items streamed by an actor", "items/s", at_least={"ray": 10}, skip=_WITHOUT_GENERATORS)
+def actor_stream(ray: Ray, meter: Meter) -> float:
+    class Counter:
+        def count_to(self, end: int) -> Iterator[int]:
+            yield from range(end)
+
+    actor = ray.remote(Counter).remote()
+    return read_streams(ray, meter, actor.count_to, meter.scaled(2_000))
+
+
+@workload("Items streamed, at most 64 unread", "items/s", skip=_WITHOUT_GENERATORS)
+def bounded_stream(ray: Ray, meter: Meter) -> float:
+    generator = counting_task(ray).options(_generator_backpressure_num_objects=64)
+    return read_streams(ray, meter, generator, meter.scaled(2_000))

@@ -1,0 +1,131 @@
+"""What the caller of a generator iterates over. These run on calling threads."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
+
+from localray.client.refs import Entry, ObjectRef, client_of, ref_to
+from localray.rpc.reactor import Finalizer
+from localray.rpc.values import Failure
+
+if TYPE_CHECKING:
+    from localray.client.streams import Stream
+
+R = TypeVar("R", covariant=True)
+
+END = b"end of the stream"  # In place of an item's value. It is no pickle.
+
+
+class ObjectRefGenerator(Generic[R]):
+    """The refs of what a task or method yields, as they come. Use `for` or `async for`.
+
+    If the call fails, one more ref follows, which holds the error.
+    """
+
+    __module__ = "localray"
+
+    def __init__(self, stream: Stream, outcome: Entry) -> None:
+        assert outcome.client
+        self._stream = stream
+        self._unread = stream.unread
+        self._outcome = outcome
+        self._unreported = [outcome]  # A list, so that only one thread can take it.
+        self._reactor = outcome.client.reactor
+        self._finalizer = Finalizer(self._reactor, outcome.client.tasks.drop_stream, stream.call)
+
+    def __iter__(self) -> ObjectRefGenerator[R]:
+        return self
+
+    def __next__(self) -> ObjectRef[R]:
+        while (head := self._unread[0]).value is not END:
+            if head.value is None:
+                self._make_room()
+                client_of(head).waiting.until_ready(head)
+            elif self._take(head):
+                return ref_to(head)
+        return self._error_or(StopIteration)
+
+    def __aiter__(self) -> ObjectRefGenerator[R]:
+        return self
+
+    async def __anext__(self) -> ObjectRef[R]:
+        while (head := self._unread[0]).value is not END:
+            if head.value is None:
+                self._make_room()
+                await client_of(head).waiting.until_ready_async(head)
+            elif self._take(head):
+                return ref_to(head)
+        return self._error_or(StopAsyncIteration)
+
+    def completed(self) -> ObjectRef[None]:
+        """A ref that is ready once the call has ended, with None or with its error."""
+        return ref_to(self._outcome)
+
+    def next_ready(self) -> bool:
+        """Whether `next` would return a ref without waiting."""
+        return not self.is_finished() and (
+            self._unread[0].value is not None or self._outcome.value is not None
+        )
+
+    def is_finished(self) -> bool:
+        """Whether the call has ended, and every ref has been taken."""
+        outcome = self._outcome.value
+        if outcome is None or len(self._unread) > 1:
+            return False
+        return not (isinstance(outcome, Failure) and self._unreported)
+
+    def __repr__(self) -> str:
+        return f"ObjectRefGenerator({self._stream.call.hex()})"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "Serializing a ObjectRefGenerator is not allowed: only its caller can read it. Pass "
+            'the refs that it gives, or use num_returns="dynamic".'
+        )
+
+    def _head(self) -> Entry:
+        """Has a value as soon as `next` would not wait."""
+        self._make_room()
+        return self._unread[0]
+
+    def _take(self, head: Entry) -> bool:
+        try:
+            self._unread.remove(head)
+        except ValueError:
+            return False  # Another thread was quicker.
+        self._make_room()
+        return True
+
+    def _make_room(self) -> None:
+        """Also before each wait, as an interrupt may have come right after an item was taken."""
+        if self._stream.is_held_up:
+            self._reactor.call_soon(self._stream.grant_room)
+
+    def _error_or(self, stop: type[Exception]) -> ObjectRef[Any]:
+        try:
+            if isinstance(self._outcome.value, Failure):
+                return ref_to(self._unreported.pop())
+        except IndexError:
+            raise stop from None
+        raise stop
+
+
+class DynamicObjectRefGenerator(Generic[R]):
+    """The value of a call with `num_returns="dynamic"`: the refs of what it yielded.
+
+    It gives each ref once, and then lets go of it. It can be passed to tasks.
+    """
+
+    __module__ = "localray"
+
+    def __init__(self, refs: Iterable[ObjectRef[R]]) -> None:
+        self._refs = deque(refs)
+
+    def __iter__(self) -> Iterator[ObjectRef[R]]:
+        while self._refs:
+            yield self._refs.popleft()
+
+    def __len__(self) -> int:
+        return len(self._refs)
