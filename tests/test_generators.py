@@ -261,7 +261,7 @@ def test_cancel_ends_a_generator_that_is_paused_or_busy(anywhere, new_gate):
 
         assert outcomes([stream.completed()]) == [TaskCancelledError]
         assert outcomes(stream) == [TaskCancelledError]
-        assert len(ended.arrivals()) == 1
+        ended.wait_for_arrivals()
 
 
 @pytest.mark.parametrize("force", [False, True])

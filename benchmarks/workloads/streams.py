@@ -10,7 +10,8 @@ _WITHOUT_GENERATORS = {"pool", "dask"}
 
 def counting_task(ray: Ray) -> Any:
     def count_to(end: int) -> Iterator[int]:
-        yield from range(end)
+        for number in range(end):  # noqa: UP028 (Ray calls `send`, which a range lacks.)
+            yield number
 
     return ray.remote(count_to)
 
@@ -33,7 +34,8 @@ def task_stream(ray: Ray, meter: Meter) -> float:
 def actor_stream(ray: Ray, meter: Meter) -> float:
     class Counter:
         def count_to(self, end: int) -> Iterator[int]:
-            yield from range(end)
+            for number in range(end):  # noqa: UP028
+                yield number
 
     actor = ray.remote(Counter).remote()
     return read_streams(ray, meter, actor.count_to, meter.scaled(2_000))
