@@ -9,6 +9,7 @@ from localray.core.version import __version__
 if TYPE_CHECKING:
     from localray import actor, cloudpickle, exceptions, remote_function, runtime_context, util
     from localray.api import cancel, get, get_actor, kill, method, put, remote, wait
+    from localray.client.generators import DynamicObjectRefGenerator, ObjectRefGenerator
     from localray.client.refs import ObjectID, ObjectRef
     from localray.core.ids import ActorID, JobID, NodeID, PlacementGroupID, TaskID, WorkerID
     from localray.driver.session import init, is_initialized, shutdown
@@ -29,6 +30,7 @@ _MODULES = (
 )
 _SOURCES = {
     "localray.api": "cancel get get_actor kill method put remote wait",
+    "localray.client.generators": "DynamicObjectRefGenerator ObjectRefGenerator",
     "localray.client.refs": "ObjectID ObjectRef",
     "localray.core.ids": "ActorID JobID NodeID PlacementGroupID TaskID WorkerID",
     "localray.driver.session": "init is_initialized shutdown",
@@ -38,10 +40,12 @@ _SOURCES = {
 
 __all__ = [
     "ActorID",
+    "DynamicObjectRefGenerator",
     "JobID",
     "NodeID",
     "ObjectID",
     "ObjectRef",
+    "ObjectRefGenerator",
     "PlacementGroupID",
     "TaskID",
     "WorkerID",

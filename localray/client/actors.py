@@ -186,7 +186,10 @@ class ActorRoute:
         self._sent[task.call.id] = task
 
     def _on_done(self, done: m.Message) -> None:
-        assert type(done) is m.Done
+        if type(done) is not m.Done:
+            assert isinstance(done, m.Progress)
+            self._tasks.on_progress(done, self._worker)
+            return
         if task := self._sent.pop(done.id, None):
             self._tasks.on_done(task, done, self._worker)
         else:

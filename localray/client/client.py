@@ -226,5 +226,7 @@ class Client:
                 self.lanes.on_worker_lost(worker)
             case m.Cancel(id, force, recursive):
                 self.tasks.cancel(id, force, recursive, borrowed=False)
+            case m.AskRoom():
+                self.tasks.on_ask_room(message)
             case m.Interrupt():
                 self.control.reply(message, self.on_interrupt(message))

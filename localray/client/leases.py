@@ -141,6 +141,8 @@ class Link:
                 self._tasks.on_done(task, message, self.worker)
                 if lease.promised_more or lease.lane.queue:
                     lease.lane.wake()
+        elif isinstance(message, m.Progress):
+            self._tasks.on_progress(message, self.worker)
         elif type(message) is m.LeaseEnded and message.lease in self.leases:
             lease = self.leases.pop(message.lease)
             if lease.unused_since and lease.sent:

@@ -1,15 +1,18 @@
-"""`ray._raylet`: the id classes."""
+"""`ray._raylet`: the classes of ids, refs and generators."""
 
+from localray.client.generators import DynamicObjectRefGenerator, ObjectRefGenerator
 from localray.client.refs import ObjectID, ObjectRef
 from localray.core.ids import ActorID, BaseID, JobID, NodeID, PlacementGroupID, TaskID, WorkerID
 
 __all__ = [
     "ActorID",
     "BaseID",
+    "DynamicObjectRefGenerator",
     "JobID",
     "NodeID",
     "ObjectID",
     "ObjectRef",
+    "ObjectRefGenerator",
     "PlacementGroupID",
     "TaskID",
     "WorkerID",

@@ -120,6 +120,11 @@ class CallOptions(Record):
     max_calls: int = 0
     retry_exceptions: bytes = b""  # A pickled tuple of exception classes.
     group: str = ""
+    yields: Literal["", "streaming", "dynamic", "counted"] = ""  # How, if it is a generator.
+    backpressure: int = 0  # The most items that may be unread, or 0 for no limit.
+    timeout: float = 0
+    retry_timeouts: bool = False  # Whether `retry_exceptions` covers TaskTimeoutError.
+    writable_args: bool = False
 
 
 class ActorSpec(Record):
@@ -138,6 +143,7 @@ class ActorSpec(Record):
     max_restarts: int
     is_async: bool
     concurrency: dict[str, int]  # By group. The default group is "".
+    writable_args: bool = False
 
 
 class TaskLabel(Record):

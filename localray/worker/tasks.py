@@ -126,7 +126,7 @@ class TaskServer:
             if name != self._label.name:
                 self._label.set(name)
             context.function, context.main_call = function.names, call
-            done = self._executor.run(channel.caller, call, function)
+            done = self._executor.run(channel, call, function)
             context.main_call = None
 
             function.calls += 1

@@ -112,6 +112,13 @@ class Directory:
             del escrows[attempt]
             self.release_all((caller, attempt))
 
+    def settle_items(self, caller: Client, call: bytes, worker: bytes) -> None:
+        """Each item of a generator has an escrow, whose key has the item's id in it."""
+        escrows = self._escrows.get(caller, Counter())
+        for key in [key for key in escrows if key.startswith(call) and key.endswith(worker)]:
+            del escrows[key]
+            self.release_all((caller, key))
+
     def forget(self, client: Client) -> None:
         """A dead process holds nothing, and will never resolve what it left pending."""
         reason = "The process that submitted its task ended before the task did."

@@ -126,6 +126,8 @@ class Session:
                     submitter.send(message)
             case m.Interrupt():
                 self._relay_interrupt(message)
+            case m.AskRoom():
+                self._relay_ask_room(message)
             case m.KillLease(lease_id):
                 if (lease := control.lanes.find_lease(client, lease_id)) and lease.worker:
                     control.workers.kill(lease.worker, "its task was cancelled with force=True")
@@ -162,6 +164,8 @@ class Session:
                 reply(message, None)
             case m.Settle(call, sender):
                 directory.settle(client, call + sender)
+            case m.SettleItems(call, sender):
+                directory.settle_items(client, call, sender)
             case m.AddBlob(id, size):
                 blobs.add(client, id, size)
             case m.Origin():
@@ -249,6 +253,14 @@ class Session:
             worker.peer.request(relayed, answer, partial(answer, False))
         else:
             answer(False)
+
+    def _relay_ask_room(self, request: m.AskRoom) -> None:
+        answer = partial(self._peer.reply, request)
+        if caller := self._control.clients.get(request.caller):
+            relayed = m.AskRoom(request.caller, request.call, request.yielded)
+            caller.peer.request(relayed, answer, partial(answer, 0))
+        else:
+            answer(0)
 
     def _flush_output(self, request: m.FlushOutput) -> None:
         waiting = set(self._control.living.values())

@@ -18,13 +18,19 @@ from localray.rpc.messages.actors import (
 )
 from localray.rpc.messages.base import Message, Request, Response
 from localray.rpc.messages.calls import (
+    UNLIMITED,
+    AskRoom,
     Call,
     Define,
     Done,
     ForgetFunctions,
     JoinAsCaller,
     LeaseEnded,
+    Progress,
     Run,
+    SettleItems,
+    TimeLeft,
+    Yielded,
 )
 from localray.rpc.messages.groups import (
     AwaitGroup,

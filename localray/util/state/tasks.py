@@ -27,6 +27,7 @@ _ERROR_TYPES = {
     "RuntimeEnvSetupError": "RUNTIME_ENV_SETUP_FAILED",
     "TaskCancelledError": "TASK_CANCELLED",
     "TaskPlacementGroupRemoved": "TASK_PLACEMENT_GROUP_REMOVED",
+    "TaskTimeoutError": "TASK_TIMED_OUT",
     "TaskUnschedulableError": "TASK_UNSCHEDULABLE_ERROR",
     "WorkerCrashedError": "WORKER_DIED",
 }
