@@ -128,7 +128,7 @@ class TaskServer:
             if name != self._label.name:
                 self._label.set(name)
             context.function = function.names
-            done = self._executor.run(channel.caller, call, function)
+            done = self._executor.run(channel, call, function)
             context.main_call = None
 
             function.calls += 1

@@ -128,6 +128,8 @@ class Session:
                 self._relay(message, message.worker, if_gone=False)
             case m.Reclaim():
                 self._relay(message, message.worker, if_gone=b"")
+            case m.AskRoom():
+                self._relay(message, message.caller, if_gone=0)
             case m.KillLease(lease_id):
                 if (lease := control.lanes.find_lease(client, lease_id)) and lease.worker:
                     control.workers.kill(lease.worker, "its task was cancelled with force=True")
@@ -164,6 +166,8 @@ class Session:
                 reply(message, None)
             case m.Settle(call, sender):
                 directory.settle(client, call + sender)
+            case m.SettleItems(call, sender):
+                directory.settle_items(client, call, sender)
             case m.AddBlob(id, size):
                 blobs.add(client, id, size)
             case m.Origin():
