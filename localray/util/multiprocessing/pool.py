@@ -1,0 +1,219 @@
+"""`multiprocessing.Pool`, on actors."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+import localray
+from localray.util.multiprocessing.results import AsyncResult, Callback, Callbacks, IMapIterator
+from localray.util.pools.crew import Crew, Job, Routine
+
+__all__ = ["AsyncResult", "IMapIterator", "Pool"]
+
+R = TypeVar("R")
+
+_CHUNKS_PER_PROCESS = 4
+
+
+class Pool:
+    """The standard library's pool, with processes anywhere in the cluster.
+
+    `processes` defaults to as many as the cluster has room for. `ray_remote_args` are the actor
+    options of each. `ray_address` is joined if there is no runtime yet. `context` has no effect.
+    """
+
+    def __init__(
+        self,
+        processes: int | None = None,
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[Any] | None = None,
+        maxtasksperchild: int | None = None,
+        context: object = None,
+        ray_address: str | None = None,
+        ray_remote_args: Mapping[str, Any] | None = None,
+    ) -> None:
+        if processes is not None and processes < 1:
+            raise ValueError(f"Number of processes must be at least 1, but got {processes}.")
+        if maxtasksperchild is not None and not (
+            isinstance(maxtasksperchild, int) and maxtasksperchild > 0
+        ):
+            raise ValueError(
+                f"maxtasksperchild must be a positive int or None, but got {maxtasksperchild!r}."
+            )
+        if ray_address and not localray.is_initialized():
+            localray.init(ray_address)
+        initargs = () if initargs is None else initargs
+        self._crew = Crew(processes, initializer, initargs, maxtasksperchild, ray_remote_args)
+        self._processes = self._crew.size  # Libraries read it.
+        self._callbacks = Callbacks(self._crew)
+        weakref.finalize(self, self._crew.close).atexit = False
+
+    def apply(
+        self,
+        func: Callable[..., R],
+        args: Iterable[Any] | None = None,
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        kwds: Mapping[str, Any] | None = None,
+    ) -> R:
+        """Call `func` in one of the processes. `kwds` is the standard name of Ray's `kwargs`."""
+        return self.apply_async(func, args, kwargs, kwds=kwds).get()
+
+    def apply_async(
+        self,
+        func: Callable[..., R],
+        args: Iterable[Any] | None = None,
+        kwargs: Mapping[str, Any] | None = None,
+        callback: Callback | None = None,
+        error_callback: Callback | None = None,
+        *,
+        kwds: Mapping[str, Any] | None = None,
+    ) -> AsyncResult[R]:
+        """As `apply`, without waiting."""
+        call = () if args is None else tuple(args), {**(kwargs or {}), **(kwds or {})}
+        jobs = [Job(Routine(func, "apply"), call)]
+        return self._start(jobs, lambda results: results[0], callback, error_callback)
+
+    def map(
+        self, func: Callable[[Any], R], iterable: Iterable[Any], chunksize: int | None = None
+    ) -> list[R]:
+        """`func` of each item, in order. A process takes `chunksize` items at a time."""
+        return self.map_async(func, iterable, chunksize).get()
+
+    def map_async(
+        self,
+        func: Callable[[Any], R],
+        iterable: Iterable[Any],
+        chunksize: int | None = None,
+        callback: Callback | None = None,
+        error_callback: Callback | None = None,
+    ) -> AsyncResult[list[R]]:
+        """As `map`, without waiting."""
+        jobs = self._split(Routine(func, "map"), iterable, chunksize)
+        return self._start(jobs, _concatenate, callback, error_callback)
+
+    def starmap(
+        self,
+        func: Callable[..., R],
+        iterable: Iterable[Iterable[Any]],
+        chunksize: int | None = None,
+    ) -> list[R]:
+        """As `map`, where each item holds the arguments of a call."""
+        return self.starmap_async(func, iterable, chunksize).get()
+
+    def starmap_async(
+        self,
+        func: Callable[..., R],
+        iterable: Iterable[Iterable[Any]],
+        chunksize: int | Callback | None = None,
+        callback: Callback | None = None,
+        error_callback: Callback | None = None,
+    ) -> AsyncResult[list[R]]:
+        """As `starmap`, without waiting."""
+        if callable(chunksize):  # Ray's has no chunksize, so its callbacks come one place sooner.
+            chunksize, callback, error_callback = None, chunksize, error_callback or callback
+        jobs = self._split(Routine(func, "starmap"), iterable, chunksize)
+        return self._start(jobs, _concatenate, callback, error_callback)
+
+    def imap(
+        self, func: Callable[[Any], R], iterable: Iterable[Any], chunksize: int | None = 1
+    ) -> IMapIterator[R]:
+        """As `map`, but items are drawn as processes become free, and results come one by one."""
+        return self._stream(func, iterable, chunksize, IMapIterator(in_order=True))
+
+    def imap_unordered(
+        self, func: Callable[[Any], R], iterable: Iterable[Any], chunksize: int | None = 1
+    ) -> IMapIterator[R]:
+        """As `imap`, with the results in the order that they finish."""
+        return self._stream(func, iterable, chunksize, IMapIterator(in_order=False))
+
+    def close(self) -> None:
+        """Take no more work, and end the processes once they are done."""
+        self._crew.close()
+
+    def terminate(self) -> None:
+        """Kill the processes. Unfinished results fail, without their callbacks."""
+        self._crew.terminate()
+
+    def join(self) -> None:
+        """Wait for the processes to end, after `close` or `terminate`."""
+        if not self._crew.is_closed:
+            raise ValueError("Pool is still running. Call close() or terminate() before join().")
+        self._crew.join()
+
+    def __enter__(self) -> Pool:
+        self._add(())
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.terminate()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise NotImplementedError("pool objects cannot be passed between processes or pickled")
+
+    def _add(self, jobs: Iterable[Job]) -> None:
+        if not self._crew.add(jobs):
+            raise ValueError("Pool not running: it has been closed or terminated. Make a new one.")
+
+    def _start(
+        self,
+        jobs: list[Job],
+        combine: Callable[[list[Any]], R],
+        callback: Callback | None,
+        error_callback: Callback | None,
+    ) -> AsyncResult[R]:
+        futures = [job.future for job in jobs]
+        result = AsyncResult(futures, combine, self._callbacks.caller(callback, error_callback))
+        self._add(jobs)
+        return result
+
+    def _split(self, routine: Routine, iterable: Iterable[Any], chunksize: int | None) -> list[Job]:
+        items: Sequence[Any] = iterable if type(iterable) is range else list(iterable)
+        size = self._chunksize(chunksize, len(items))
+        return [Job(routine, items[start : start + size]) for start in range(0, len(items), size)]
+
+    def _stream(
+        self,
+        func: Callable[[Any], R],
+        iterable: Iterable[Any],
+        chunksize: int | None,
+        results: IMapIterator[R],
+    ) -> IMapIterator[R]:
+        size = self._chunksize(chunksize, len(iterable) if isinstance(iterable, Sequence) else 1)
+        self._add(_draw(self._crew, Routine(func, "map"), iter(iterable), size, results))
+        return results
+
+    def _chunksize(self, given: int | None, count: int) -> int:
+        if given is None:
+            return max(1, -(-count // (_CHUNKS_PER_PROCESS * self._processes)))
+        if given < 1:
+            raise ValueError(f"Chunksize must be 1+, not {given}.")
+        return given
+
+
+def _concatenate(chunks: list[list[R]]) -> list[R]:
+    return list(itertools.chain.from_iterable(chunks))
+
+
+def _draw(
+    crew: Crew, routine: Routine, items: Iterator[Any], size: int, results: IMapIterator[Any]
+) -> Iterator[Job]:
+    """Runs on the crew's threads. An error from `items` is the last result."""
+    try:
+        while chunk := list(itertools.islice(items, size)):
+            if crew.failure:  # There may be no end to the items.
+                raise crew.failure
+            job = Job(routine, chunk)
+            results._expect(job.future)
+            yield job
+    except GeneratorExit:
+        raise
+    except BaseException as error:
+        failed: Future[Any] = Future()
+        failed.set_exception(error)
+        results._expect(failed)
+    results._expect_no_more()

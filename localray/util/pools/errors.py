@@ -1,0 +1,32 @@
+"""Errors as the standard library's pools raise them: the very class, and a remote traceback."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from localray.exceptions import RayTaskError
+
+R = TypeVar("R")
+
+
+class _Exit(Exception):
+    """Carries an exception that the runtime would take for an order to stop."""
+
+
+def guarded(function: Callable[..., R], /, *args: Any) -> R:
+    """Call user code in a worker."""
+    try:
+        return function(*args)
+    except (SystemExit, KeyboardInterrupt) as error:
+        raise _Exit(error) from error
+
+
+def original(error: RayTaskError) -> BaseException:
+    """What the user's code raised."""
+    from multiprocessing.pool import RemoteTraceback  # type: ignore[attr-defined]
+
+    cause: BaseException = error.cause.args[0] if type(error.cause) is _Exit else error.cause
+    cause.__cause__ = RemoteTraceback(f'\n"""\n{error.traceback_str}"""')
+    return cause

@@ -1,0 +1,53 @@
+"""Threads that each run one task at a time, for libraries that do their own scheduling."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import localray
+
+R = TypeVar("R")
+
+
+class Relay:
+    """A thread that waits in `get` also lends its worker's CPUs, so nested use cannot deadlock."""
+
+    def __init__(self, size: int, name: str) -> None:
+        self._threads = ThreadPoolExecutor(size, f"localray-{name}")
+        self._lock = threading.Lock()
+        self._awaited: set[localray.ObjectRef[Any]] = set()
+        self._is_stopped = False
+
+    def submit(self, function: Callable[..., R], /, *args: Any) -> Future[R]:
+        """Run a function that starts a task and waits for it with `get`."""
+        with self._lock:
+            if not self._is_stopped:
+                return self._threads.submit(function, *args)
+        too_late: Future[R] = Future()
+        too_late.cancel()
+        return too_late
+
+    def get(self, ref: localray.ObjectRef[R]) -> R:
+        """A `get` that `stop` ends, along with the task."""
+        with self._lock:
+            if self._is_stopped:
+                localray.cancel(ref)
+            self._awaited.add(ref)
+        try:
+            return localray.get(ref)
+        finally:
+            with self._lock:
+                self._awaited.discard(ref)
+
+    def stop(self) -> None:
+        with self._lock:
+            self._is_stopped = True
+            awaited = list(self._awaited)
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        for ref in awaited:
+            with suppress(ValueError):  # The runtime has been shut down.
+                localray.cancel(ref)
