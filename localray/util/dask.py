@@ -17,6 +17,7 @@ from dask.task_spec import Alias, DataNode, Task, TaskRef
 
 import localray
 from localray.util.pools.crew import capacity
+from localray.util.pools.parcel import Parcel, pack_around, unpack
 from localray.util.pools.relay import Relay
 
 __all__ = ["disable_dask_on_ray", "enable_dask_on_ray", "ray_dask_get"]
@@ -24,9 +25,10 @@ __all__ = ["disable_dask_on_ray", "enable_dask_on_ray", "ray_dask_get"]
 _TASKS_PER_CPU = 2  # One runs while the next is on its way.
 
 
-def dask_task(node: Any, keys: list[Hashable], *values: Any) -> tuple[Any, None]:
+def dask_task(parcel: Parcel, keys: list[Hashable], *values: Any) -> tuple[Any, None]:
     """The second result tells of success or failure, at no cost for fetching the first."""
-    return node(dict(zip(keys, values, strict=True))), None
+    node = unpack(parcel, values[len(keys) :])
+    return node(dict(zip(keys, values, strict=False))), None
 
 
 _task = localray.remote(num_returns=2)(dask_task)
@@ -94,7 +96,11 @@ def disable_dask_on_ray() -> Any:
 
 
 def _run(relay: Relay, task: Any, node: Any, keys: list[Hashable], *inputs: Any) -> Any:
-    value, outcome = task.remote(node, keys, *inputs)
+    # A ref in a graph stands for its value, even where Dask has fused it into a task.
+    parcel, refs = pack_around(
+        node, lambda part: part if type(part) is localray.ObjectRef else None
+    )
+    value, outcome = task.remote(parcel, keys, *inputs, *refs)
     try:
         relay.get(outcome)
     except localray.exceptions.RayTaskError:

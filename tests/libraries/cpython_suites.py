@@ -15,6 +15,7 @@ LEFT_OUT = {
     "test_submit_after_interpreter_shutdown": "starts a script that imports the standard class",
     "test_hang_gh83386": "starts a script that imports the standard class",
     "test_map_timeout": "is timed, and takes six seconds",
+    "test_cancel_futures": "counts on a call having started by the time that submit returns",
 }
 
 

@@ -41,6 +41,14 @@ def test_collections_compute_persist_and_report_to_callbacks():
     assert len(finished) > 8
 
 
+def test_chunks_that_persist_in_the_store_can_be_computed_on():
+    with enable_dask_on_ray():
+        kept = (da.ones(10, chunks=5) + 1).persist(ray_persist=True)
+
+        assert {type(chunk) for chunk in kept.dask.values()} == {ray.ObjectRef}
+        assert kept.sum().compute() == 20
+
+
 def test_it_can_be_switched_on_and_off():
     with dask.config.set(scheduler=None):
         enable_dask_on_ray()

@@ -14,7 +14,7 @@ import localray
 from localray.util.joblib.arrays import StoredArrays
 from localray.util.pools import errors
 from localray.util.pools.crew import capacity
-from localray.util.pools.parcel import Parcel, pack, unpack
+from localray.util.pools.parcel import Parcel, pack, pack_around, unpack
 from localray.util.pools.relay import Relay
 
 __all__ = ["RayBackend"]
@@ -23,8 +23,8 @@ Batch = Callable[[], list[Any]]
 
 
 def joblib_batch(batch: Parcel, writable: bool, *arrays: Any) -> Parcel:
-    aside = [array.copy(order="K") for array in arrays] if writable else arrays
-    return pack(errors.guarded(unpack(batch, aside)))
+    given = [array.copy(order="K") for array in arrays] if writable else arrays
+    return pack(errors.guarded(unpack(batch, given)))
 
 
 _batch_task = localray.remote(joblib_batch)
@@ -93,15 +93,7 @@ class RayBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         self.reset_batch_stats()
 
     def _run(self, batch: Batch, relay: Relay, arrays: StoredArrays) -> Any:
-        refs = []
-
-        def set_aside(value: object) -> int | None:
-            if (ref := arrays.ref_to(value)) is None:
-                return None
-            refs.append(ref)
-            return len(refs) - 1
-
-        parcel = pack(batch, set_aside)
+        parcel, refs = pack_around(batch, arrays.ref_to)
         try:
             return unpack(relay.get(self._task.remote(parcel, self._writable, *refs)))
         except localray.exceptions.RayTaskError as raised:

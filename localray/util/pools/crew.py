@@ -75,7 +75,9 @@ class Crew:
         self._window = self._initialization = None
         if initializer is not None:
             self._window = window_on(initializer)
-            self._initialization = localray.put((pack((initializer, tuple(initargs))), self._window))
+            self._initialization = localray.put(
+                (pack((initializer, tuple(initargs))), self._window)
+            )
         self.is_closed = self.is_terminated = False
         self.failure: BaseException | None = None  # Once set, what every job ends with.
         self.finishes_at_exit = finishes_at_exit
@@ -228,8 +230,10 @@ class _Member:
     def run(self, job: Job) -> Any:
         routine = job.routine
         has_routine = routine.number is not None and routine.number == self._routine
-        parcel = None if has_routine else pack((routine.function, routine.way))
-        ref = self._actor.run.remote(parcel, pack(job.work), self._window)
+        code = None if has_routine else pack((routine.function, routine.way))
+        work = pack(job.work)
+        is_bare = has_routine and isinstance(work, bytes)
+        ref = self._actor.run.remote(work if is_bare else (code, work, self._window))
         self._routine = None  # The call may fail before it gets to the routine.
         self.jobs_run += 1
         try:

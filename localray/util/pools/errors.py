@@ -28,5 +28,6 @@ def original(error: RayTaskError) -> BaseException:
     from multiprocessing.pool import RemoteTraceback  # type: ignore[attr-defined]
 
     cause: BaseException = error.cause.args[0] if type(error.cause) is _Exit else error.cause
-    cause.__cause__ = RemoteTraceback(f'\n"""\n{error.traceback_str}"""')
+    traceback = RemoteTraceback(f'\n"""\n{error}\n"""')
+    object.__setattr__(cause, "__cause__", traceback)  # Its class may be a frozen dataclass.
     return cause

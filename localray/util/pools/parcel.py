@@ -15,15 +15,21 @@ from typing import Any
 
 import localray
 
-Parcel = tuple[bytes, list[object], list[pickle.PickleBuffer]]
-# Returns the position that an object will have in `aside`, or None to have it packed.
-SetAside = Callable[[object], int | None]
+# The pickle, what is loose and the large buffers. Bare bytes, if that is all, travel faster.
+Parcel = bytes | tuple[bytes, list[object], list[pickle.PickleBuffer]]
+# Returns the ref whose value is to take an object's place, or None to have the object packed.
+RefFor = Callable[[object], Any]
 
 _LOOSE = (type, FunctionType, ModuleType, localray.ObjectRef, localray.actor.ActorHandle)
 _LARGE_BUFFER = 64 * 1024
 
 
-def pack(value: object, set_aside: SetAside | None = None) -> Parcel:
+def pack(value: object) -> Parcel:
+    return pack_around(value, None)[0]
+
+
+def pack_around(value: object, ref_for: RefFor | None) -> tuple[Parcel, list[Any]]:
+    """Leave out the objects that have a ref. `unpack` needs the values of the returned refs."""
     file = io.BytesIO()
     buffers: list[pickle.PickleBuffer] = []
 
@@ -34,15 +40,19 @@ def pack(value: object, set_aside: SetAside | None = None) -> Parcel:
         return len(raw) < _LARGE_BUFFER
 
     pickler = _Pickler(file, protocol=5, buffer_callback=is_in_band)
-    pickler.loose, pickler.set_aside = [], set_aside
+    pickler.loose, pickler.refs, pickler.ref_for = [], [], ref_for
     pickler.dump(value)
-    return file.getvalue(), pickler.loose, buffers
+    data = file.getvalue()
+    is_bare = not (pickler.loose or pickler.refs or buffers)
+    return data if is_bare else (data, pickler.loose, buffers), pickler.refs
 
 
-def unpack(parcel: Parcel, aside: Sequence[object] = ()) -> Any:
+def unpack(parcel: Parcel, left_out: Sequence[object] = ()) -> Any:
+    if isinstance(parcel, bytes):
+        return pickle.loads(parcel)
     data, loose, buffers = parcel
     unpickler = _Unpickler(io.BytesIO(data), buffers=map(_copy, buffers))
-    unpickler.shelves = loose, aside
+    unpickler.shelves = loose, left_out
     return unpickler.load()
 
 
@@ -59,14 +69,16 @@ def _from_shelf(shelf: int, position: int) -> object:
 
 class _Pickler(localray.cloudpickle.CloudPickler):
     loose: list[object]
-    set_aside: SetAside | None
+    refs: list[Any]
+    ref_for: RefFor | None
 
     def reducer_override(self, obj: Any) -> Any:
+        if self.ref_for and (ref := self.ref_for(obj)) is not None:
+            self.refs.append(ref)
+            return _from_shelf, (1, len(self.refs) - 1)
         if isinstance(obj, _LOOSE) and obj is not _from_shelf:
             self.loose.append(obj)
             return _from_shelf, (0, len(self.loose) - 1)
-        if self.set_aside and (position := self.set_aside(obj)) is not None:
-            return _from_shelf, (1, position)
         return super().reducer_override(obj)
 
 

@@ -13,6 +13,8 @@ from localray.util.pools.parcel import Parcel, pack, unpack
 
 Function = Callable[..., Any]
 Globals = dict[str, Any]
+# A routine, its work and a window. They are one argument, because Ray pickles each on its own.
+Order = tuple[Parcel | None, Parcel, FunctionType | None]
 
 # The ways to apply a function to the work of one job. The builtin `map` would mistake a
 # StopIteration from the function for the end of the work.
@@ -57,8 +59,9 @@ class PoolProcess:
         ]
         return bool(self._lasting)
 
-    def run(self, routine: Parcel | None, work: Parcel, window: FunctionType | None) -> Parcel:
-        """Without a `routine`, use the last one again."""
+    def run(self, order: Order | bytes) -> Parcel:
+        """Without a routine, use the last one again. Bare bytes are work that needs no code."""
+        routine, work, window = (None, order, None) if isinstance(order, bytes) else order
         arrived = window.__globals__ if window else {}
         if routine:
             self._routine, self._routine_globals = unpack(routine), arrived
