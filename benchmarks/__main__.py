@@ -26,7 +26,7 @@ def main() -> int:
         choices=workloads,
         default=[name for name, workload in workloads.items() if not workload.on_request],
         metavar="WORKLOAD",
-        help="any of: %(choices)s (default: all but the tune_ ones, which need Ray's tune extras)",
+        help="any of: %(choices)s (default: all but those that need Tune or scikit-learn)",
     )
     parser.add_argument("--engines", nargs="+", choices=ENGINES, help="default: all installed")
     parser.add_argument("--rounds", type=int, default=3, help="starts of each engine (default: 3)")

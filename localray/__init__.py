@@ -24,7 +24,7 @@ else:
 
 
 _MODULES = (
-    "actor cloudpickle cluster cluster_utils exceptions experimental remote_function "
+    "actor cloudpickle cluster cluster_utils dag exceptions experimental remote_function "
     "runtime_context runtime_env train tune types util"
 )
 _SOURCES = {

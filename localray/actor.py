@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from typing import Any, Generic, NoReturn, TypeVar
 
+from localray.calls import graphs, placement
 from localray.calls import options as opt
-from localray.calls import placement
 from localray.calls.handles import ActorHandle, ActorMethod, check_group, weak_handle
 from localray.calls.interface import ClassInterface, Interface
 from localray.calls.signature import ANYTHING, Signature
@@ -104,6 +104,11 @@ class ActorClass(Generic[T]):
             )
         del keeps  # Their release is queued behind the creation, which holds them from then on.
         return ActorHandle(entry, spec.interface)
+
+    def bind(self, /, *args: Any, **kwargs: Any) -> graphs.ClassNode:
+        """A node of a graph, which stands for a new actor until `.execute()`."""
+        self._class.signature.check(args, kwargs)
+        return graphs.ClassNode(self, self._class.interface, args, kwargs)
 
     def options(self, **options: Any) -> ActorClass[T]:
         """The same class with some options replaced, for the actors made through the result."""

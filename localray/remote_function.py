@@ -7,8 +7,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Generic, NoReturn, TypeVar
 
+from localray.calls import graphs, placement
 from localray.calls import options as opt
-from localray.calls import placement
 from localray.calls.signature import Signature, parameters_of
 from localray.client import current
 from localray.client.client import Client
@@ -74,6 +74,11 @@ class RemoteFunction(Generic[R]):
         if plan.options is None:
             return ref_to(results[0])
         return opt.shape_results(plan, results)  # type: ignore[no-any-return]
+
+    def bind(self, /, *args: Any, **kwargs: Any) -> graphs.FunctionNode:
+        """A node of a graph, which stands for this call until `.execute()`."""
+        self._code.signature.check(args, kwargs)
+        return graphs.FunctionNode(self, args, kwargs)
 
     def options(self, **options: Any) -> RemoteFunction[R]:
         """The same function with some options replaced, for the calls made through the result."""

@@ -131,5 +131,5 @@ def test_the_tune_workloads_run_when_they_are_named():
 
     assert run.returncode == 0, run.stderr
     figures = [row["localray"] for row in parse_table(run.stdout).values()]
-    assert len(figures) == 6
+    assert len(figures) == len(names)
     assert all(re.fullmatch(r"[\d,.]+", figure) for figure in figures), figures

@@ -9,7 +9,7 @@ from importlib import import_module
 from benchmarks.workload import Workload
 
 # Imported on demand, so that a worker that needs one module does not pay for all.
-MODULES = ("tasks", "actors", "objects", "cluster", "footprint", "tune")
+MODULES = ("tasks", "actors", "objects", "cluster", "footprint", "libraries", "tune")
 
 
 def load_workloads() -> dict[str, Workload]:

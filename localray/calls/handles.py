@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from typing import Any, Generic, NoReturn, TypeVar
 
+from localray.calls import graphs
 from localray.calls import interface as interfaces
 from localray.calls import options as opt
 from localray.calls.interface import Interface
@@ -122,6 +123,12 @@ class ActorMethod:
         if plan.options is None:
             return ref_to(results[0])
         return opt.shape_results(plan, results)  # type: ignore[no-any-return]
+
+    def bind(self, /, *args: Any, **kwargs: Any) -> Any:
+        """A node of a graph, which stands for this call. With `num_returns`, a node for each."""
+        self._signature.check(args, kwargs)
+        node = graphs.ClassMethodNode(self, args, kwargs)
+        return graphs.outputs_of(node, self._options.get("num_returns"))
 
     def options(self, **options: Any) -> ActorMethod:
         """The same method with some options replaced, for the calls made through the result."""

@@ -19,19 +19,34 @@ from localray.util.serialization import (
     register_serializer,
 )
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from localray.util.actor_pool import ActorPool
+    from localray.util.completion import as_completed, map_unordered
+    from localray.util.executor import Executor
+else:
 
     def __getattr__(name):
-        return lazy_attribute(__name__, name, {}, "scheduling_strategies state")
+        return lazy_attribute(__name__, name, _SOURCES, _MODULES)
 
+
+_MODULES = "actor_pool dask joblib multiprocessing queue scheduling_strategies state"
+_SOURCES = {
+    "localray.util.actor_pool": "ActorPool",
+    "localray.util.completion": "as_completed map_unordered",
+    "localray.util.executor": "Executor",
+}
 
 __all__ = [
+    "ActorPool",
+    "Executor",
+    "as_completed",
     "deregister_serializer",
     "get_current_placement_group",
     "get_node_ip_address",
     "get_placement_group",
     "inspect_serializability",
     "list_named_actors",
+    "map_unordered",
     "placement_group",
     "placement_group_table",
     "register_serializer",
