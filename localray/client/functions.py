@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from hashlib import blake2b
+from importlib.util import source_hash
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -35,8 +35,8 @@ class Function:
 
     def __init__(self, client: Client, function: object, module: str, name: str) -> None:
         payload, self._keeps = pack_code(client, function, name)
-        # By content, so that a redefined function is a new one.
-        digest = blake2b(msgspec.msgpack.encode(payload), digest_size=8).digest()
+        # By content, so that a redefined function is a new one. hashlib would load OpenSSL.
+        digest = source_hash(msgspec.msgpack.encode(payload))
         self.client = client
         self.id = int.from_bytes(digest, "little")
         self.definition = Define(self.id, printable(name), printable(module), payload)

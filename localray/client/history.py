@@ -31,8 +31,12 @@ class History:
         last = done.values[-1]  # A generator may have given the earlier ones before it failed.
         if type(last) is Failure:
             self.on_failed(task, worker, last, done)
-        elif task.plan.label:
-            self._add(_success(task, task.plan.label, worker, done))
+        else:
+            self.on_success(task, worker, done)
+
+    def on_success(self, task: Task, worker: bytes, done: Done) -> None:
+        if label := task.plan.label:
+            self._add(_success(task, label, worker, done))
 
     def has_room(self, task: Task) -> bool:
         """Whether a record could be added with no flush to arrange."""

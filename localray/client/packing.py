@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from localray.client.client import Client
 
 NO_ARGUMENTS = b""
+_SMALL = PLAIN - {str, bytes}  # Whatever their value.
 
 Keeps = tuple[Entry, ...]  # A payload is valid for as long as someone holds these.
 
@@ -31,7 +32,7 @@ class Packer:
 
     def pack(self, value: object, what: str, name: str) -> tuple[Payload, Keeps]:
         """`what` describes the value, and `name` starts a path into it, should it fail."""
-        if _is_small_and_plain(value):
+        if type(value) in _SMALL or _is_small_and_plain(value):
             return pickle.dumps(value, PROTOCOL), ()
         pickler = ValuePickler(self.modules)
         try:
@@ -47,7 +48,7 @@ class Packer:
         if not kwargs:
             if not args:
                 return NO_ARGUMENTS, (), ()
-            if all(map(_is_small_and_plain, args)):
+            if _SMALL.issuperset(map(type, args)) or all(map(_is_small_and_plain, args)):
                 return pickle.dumps((args, None, ()), PROTOCOL), (), ()
 
         positional, named = list(args), dict(kwargs)

@@ -51,12 +51,12 @@ class Storage:
             self._client.objects.confirm()  # So that refs just dropped give up their warm space.
         for arena_failed in (False, True):
             entry = self._client.objects.new_blob(size)
-            place, _pin = self._allocate(entry.id, size, arena_failed)
+            place, pin = self._allocate(entry.id, size, arena_failed)
             try:
                 if place.path:
                     arena.write_file(place.path, parts, sizes)
                 else:
-                    self._map_arena().write(place, parts, sizes)
+                    self._map_arena().write(place, parts, sizes, pin)
             except OSError as error:
                 if error.errno not in arena.NO_ROOM:
                     raise
@@ -65,7 +65,7 @@ class Storage:
                 break
             self._reactor.call_soon(self._send, m.Seal(entry.id))
             return Blob(entry.id, tuple(sizes), self._client.context.node.id), entry
-        del entry, _pin
+        del entry, pin
         state = self._client.block(partial(self._request, m.DescribeStore()))
         raise OutOfDiskError(f"Cannot store {byte_size(size)}: the disk refused it. {state}")
 

@@ -257,6 +257,15 @@ class Tasks:
                 blob.node = b""  # On no living node, so control is asked.
             self._start_over(task)
             return
+        if type(values[0]) is bytes and len(values) == 1 and not task.call.options:
+            # The usual case: one result that holds nothing, of a call with no options.
+            self._history.on_success(task, sender, done)
+            task.finished, task.inputs, task.keeps = True, (), ()
+            del self.unfinished[done.id]
+            self._objects.resolve(task.results[0], values[0])
+            if self._when_idle:
+                self._tell_if_idle()
+            return
         self._history.on_done(task, sender, done)
         if task.stream:
             task.stream.on_reply()
@@ -342,6 +351,9 @@ class Tasks:
         if not is_plain:
             self._client.lineage.on_finished(task)
         task.inputs = task.keeps = ()  # A route's queue may still hold the task for a while.
+        self._tell_if_idle()
+
+    def _tell_if_idle(self) -> None:
         while self._when_idle and not self.unfinished:
             self._when_idle.pop()(None)
 

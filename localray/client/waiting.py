@@ -78,7 +78,15 @@ class Waiting:
             for entry in entries if pending else ():
                 if type(entry.value) is Failure:
                     self.open(entry)
-        return [self.open(entry, deadline) for entry in entries]
+        values: list[Any] = [entry.value for entry in entries]
+        if set(map(type, values)) != {bytes}:
+            return [self.open(entry, deadline) for entry in entries]
+        try:
+            return list(map(pickle.loads, values))
+        except RayError:
+            raise
+        except Exception as error:
+            raise errors.unreadable(error) from None
 
     def wait(self, entries: Sequence[Entry], needed: int, timeout: float | None) -> list[int]:
         """The positions of the first `needed` entries that are ready, or of fewer in the end."""

@@ -12,11 +12,11 @@ from typing import Any
 from localray.core import system
 from localray.rpc import sockets
 from localray.rpc.messages import Place
+from localray.store import copying
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM)
 
 _ALIGNMENT = 64  # Enough for any vector instruction, and what Arrow asks for.
-_LONG_COPY = 2**20
 
 Part = Sequence[bytes | memoryview]  # The pieces of one buffer, to be laid end to end.
 
@@ -78,14 +78,16 @@ class Arena:
             raise ConnectionError("The node did not hand over its object store.")
         return cls(descriptors[0])
 
-    def write(self, place: Place, parts: Sequence[Part], sizes: Sequence[int]) -> None:
+    def write(
+        self, place: Place, parts: Sequence[Part], sizes: Sequence[int], pin: object = None
+    ) -> None:
         # Touching a page that the system cannot supply is SIGBUS. A write is an OSError instead.
         through_file = place.cold and system.CAN_WRITE_SEGMENTS
         for position, piece in pieces(place.offset, parts, sizes):
             if through_file:
                 write_all(self._fd, piece, position)
             else:
-                _copy(self.memory[position : position + len(piece)], piece)
+                copying.copy(self.memory[position : position + len(piece)], piece, pin)
 
     def block(self, offset: int, size: int) -> Any:
         """An object over these bytes that dies with the last array built on it.
@@ -137,16 +139,6 @@ def pieces(
         for piece in part:
             yield base + position, piece
             position += len(piece)
-
-
-def _copy(target: memoryview, source: bytes | memoryview) -> None:
-    numpy = sys.modules.get("numpy")
-    if numpy and len(source) >= _LONG_COPY:  # It lets other threads run meanwhile.
-        numpy.copyto(numpy.frombuffer(target, "u1"), numpy.frombuffer(source, "u1"))
-    else:
-        whole = memoryview(source)
-        for start in range(0, len(source), _LONG_COPY):  # So does this, between pieces.
-            target[start : start + _LONG_COPY] = whole[start : start + _LONG_COPY]
 
 
 _libc = ctypes.CDLL(None)

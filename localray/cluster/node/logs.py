@@ -6,7 +6,6 @@ That output is held in memory, within limits, so it is there whether or not logs
 import os
 import re
 from collections.abc import Callable
-from pathlib import Path
 
 from localray.core.text import printable
 from localray.rpc.messages import LogPiece, Output
@@ -68,7 +67,7 @@ class LogFiles:
     """These calls may block."""
 
     def __init__(self, directory: bytes) -> None:
-        self._directory = Path(os.fsdecode(directory))
+        self._directory = os.fsdecode(directory)
 
     def sizes(self) -> dict[str, int]:
         try:
@@ -85,7 +84,7 @@ class LogFiles:
         if size is None:  # So no name leads out of the directory.
             return None
         try:
-            with open(self._directory / name, "rb") as file:
+            with open(os.path.join(self._directory, name), "rb") as file:
                 return _cut(lambda n, at: os.pread(file.fileno(), n, at), 0, size, offset, lines)
         except OSError:
             return None
