@@ -1,0 +1,5 @@
+"""Where Ray keeps `TuneError`."""
+
+from localray.tune.errors import TuneError
+
+__all__ = ["TuneError"]
