@@ -70,4 +70,4 @@ __all__ = [
     "wait",
 ]
 
-_real_ray.watch()
+_real_ray.choose_engine()

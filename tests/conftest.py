@@ -6,6 +6,7 @@ import time
 import pytest
 
 import localray as ray
+from localray.core import real_ray
 from tests import leaks
 from tests.support import Gate
 
@@ -51,3 +52,7 @@ def new_gate(tmp_path):
 @pytest.fixture
 def gate(new_gate):
     return new_gate()
+
+
+if real_ray.is_engine():
+    from tests.differential.on_ray import *  # noqa: F403

@@ -148,7 +148,52 @@ def test_a_function_outranks_the_module_of_its_name(checkout):
 def test_a_module_that_localray_lacks_says_to_use_ray(statement, missing):
     error = run(*RUN, sys.executable, "-c", statement, status=1).stderr.splitlines()[-1]
     assert error.startswith(f"ModuleNotFoundError: {missing} is outside localray")
-    assert "on Ray itself" in error
+    assert "LOCALRAY_ENGINE=ray" in error
+
+
+@pytest.mark.parametrize(
+    ("statement", "missing"),
+    [
+        ("import localray.rllib.algorithms", "ray.rllib"),
+        ("from localray.util import metrics", "ray.util.metrics"),
+        ("from localray.tune.search.hyperopt import HyperOptSearch", "ray.tune.search.hyperopt"),
+        ("from localray.train import ScalingConfig", "ray.train.ScalingConfig"),
+    ],
+)
+def test_it_says_so_without_the_alias_too(statement, missing):
+    error = run(sys.executable, "-c", statement, status=1).stderr.splitlines()[-1]
+    assert error.startswith(f"ModuleNotFoundError: {missing} is outside localray")
+    assert "LOCALRAY_ENGINE=ray" in error
+
+
+def test_what_the_real_ray_lacks_is_not_said_to_be_outside_localray():
+    source = "import localray, ray.absent"
+    assert "No module named 'ray.absent'" in run(sys.executable, "-c", source, status=1).stderr
+
+
+def test_windows_is_sent_to_wsl_but_can_load_the_plugin():
+    windows = "import sys; sys.platform = 'win32';"
+    assert "WSL" in run(sys.executable, "-c", f"{windows} import localray", status=1).stderr
+
+    source = f"import pytest; {windows} import localray.testing.plugin; print(1); localray.init"
+    result = run(sys.executable, "-c", source, status=1)
+    assert result.stdout == "1\n" and "WSL" in result.stderr
+
+
+@pytest.mark.parametrize("package", ["ray", "localray"])
+def test_the_names_of_tune_are_where_programs_import_them_from(package):
+    aliased(f"""
+        from {package} import tune
+        from {package}.tune.error import TuneError
+        from {package}.tune.execution.placement_groups import PlacementGroupFactory
+        from {package}.tune.experiment.trial import Trial
+        from {package}.tune.registry import register_trainable
+        from {package}.tune.result_grid import ResultGrid
+
+        for thing in (TuneError, PlacementGroupFactory, register_trainable, ResultGrid):
+            assert thing is getattr(tune, thing.__name__)
+        assert Trial is tune.experiment.Trial
+    """)
 
 
 @pytest.mark.parametrize("package", ["ray", "localray"])

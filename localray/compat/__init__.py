@@ -14,6 +14,8 @@ def install() -> None:
     This is `localray run` from the inside. Call it before anything imports `ray`. It lasts as
     long as the process does, and a second call changes nothing.
     """
+    if real_ray.is_engine():
+        return  # The two names mean the same already.
     if (other := sys.modules.get("ray")) not in (None, sys.modules["localray"]):
         raise RuntimeError(
             f"`ray` has already been imported, as {other!r}. Call localray.compat.install() before "

@@ -12,6 +12,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
 from localray.compat import environment
+from localray.compat.loading import second_name
 from localray.compat.paths import PRIVATE_PATHS
 from localray.core import real_ray
 from localray.core.lazy import no_attribute
@@ -29,7 +30,6 @@ def activate() -> None:
     # Whoever reads it here is almost surely a library that compares it with Ray's numbers.
     vars(package)["__version__"] = RAY_VERSION
     sys.meta_path.insert(0, _Finder())
-    sys.meta_path.append(_Refuser())
     sys.modules["ray"] = package
     if not environment.is_exported():  # A worker may have the job's path but not its variables.
         environment.export()
@@ -92,12 +92,12 @@ class _Finder:
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name == "ray":
             origin = os.path.join(real_ray.ALIAS_DIRECTORY, "ray.py")
-            return ModuleSpec(name, _Loader("localray"), origin=origin)  # type: ignore[arg-type]
+            return second_name(name, "localray", origin)
         if not name.startswith("ray."):
             return None
         source = PRIVATE_PATHS.get(name) or _counterpart(name)
         if source:
-            return ModuleSpec(name, _Loader(source))  # type: ignore[arg-type]
+            return second_name(name, source)
         return ModuleSpec(name, None, is_package=True) if _has_private_children(name) else None
 
 
@@ -106,36 +106,3 @@ def _counterpart(name: str) -> str | None:
     parent = sys.modules.get(own.rpartition(".")[0])
     exists = own in sys.modules or PathFinder.find_spec(own, getattr(parent, "__path__", []))
     return own if exists else None
-
-
-class _Loader:
-    """Hands over an existing module. importlib.abc has the base class, but is slow to import."""
-
-    def __init__(self, source: str) -> None:
-        self._source = source
-
-    def create_module(self, spec: ModuleSpec) -> ModuleType:
-        module = importlib.import_module(self._source)
-        self._own_spec = module.__spec__
-        return module
-
-    def exec_module(self, module: ModuleType) -> None:
-        module.__spec__ = self._own_spec  # The import system has overwritten it.
-
-
-class _Refuser:
-    """Comes last, to explain a module that nothing has found."""
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        # `from ray import serve` looks for `localray.serve`, so both spellings end up here.
-        if "." not in name or not _is_ours(name):
-            return
-        # A library that only asks, through importlib.util.find_spec, expects None.
-        if sys._getframe(2).f_code.co_name == "find_spec":
-            return
-        # Given a `name`, a `from` import would swap this message for a generic one.
-        raise ModuleNotFoundError(
-            f"{name.removeprefix('local')} is outside localray, which is standing in for `ray` "
-            "here. Run this program on Ray itself, without `localray run` or "
-            "localray.compat.install()."
-        )

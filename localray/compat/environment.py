@@ -10,7 +10,7 @@ and an interpreter pays nothing until it imports `ray`.
 import os
 import sys
 
-from localray.core.real_ray import ALIAS_DIRECTORY
+from localray.core.real_ray import ALIAS_DIRECTORY, is_engine
 
 _BIN = os.path.join(os.path.dirname(ALIAS_DIRECTORY), "bin")
 _INTERPRETER = "LOCALRAY_PYTHON"  # What bin/ray runs in.
@@ -30,9 +30,20 @@ def check() -> None:
 
 
 def export() -> None:
+    if is_engine():
+        return  # Under the hand-off, `ray` is to be Ray.
     _put_first("PYTHONPATH", ALIAS_DIRECTORY, default="")
     _put_first("PATH", _BIN, default=os.defpath)
     os.environ[_INTERPRETER] = sys.executable
+
+
+def withdraw() -> None:
+    """Take the alias off this process's path, and off those of its children."""
+    sys.path[:] = [entry for entry in sys.path if entry != ALIAS_DIRECTORY]
+    for variable, directory in (("PYTHONPATH", ALIAS_DIRECTORY), ("PATH", _BIN)):
+        entries = os.environ.get(variable, "").split(os.pathsep)
+        if directory in entries:
+            os.environ[variable] = os.pathsep.join(e for e in entries if e != directory)
 
 
 def is_exported() -> bool:

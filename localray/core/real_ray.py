@@ -1,10 +1,18 @@
-"""Settles what the name `ray` means in this process: localray, or else a cause for a warning."""
+"""Settles what the names `localray` and `ray` mean in this process.
+
+Both are localray under the alias, and both are Ray under the hand-off. If each is itself, that is
+a cause for a warning.
+"""
 
 from __future__ import annotations
 
 import importlib
 import os
 import sys
+
+from localray.core.lazy import Refuser
+
+ENGINE = "LOCALRAY_ENGINE"
 
 # The alias is on in a process that has this directory on its import path.
 ALIAS_DIRECTORY = os.path.join(
@@ -14,6 +22,10 @@ ALIAS_DIRECTORY = os.path.join(
 # Importing Ray always loads this. Asking whether Ray is installed does not, and nor does an
 # unrelated module that is called `ray`.
 _RAY_CORE = "ray._raylet"
+_NOT_ON_WINDOWS = (
+    "Windows is outside localray. Run this program in WSL, or on Ray itself: install the extra "
+    f"localray[ray] and set {ENGINE}=ray."
+)
 _NOT_THE_CULPRIT = (
     "importlib",
     "_frozen_importlib",
@@ -21,6 +33,33 @@ _NOT_THE_CULPRIT = (
     "localray",
     "ray",
 )
+
+
+def choose_engine() -> None:
+    """The last step of `import localray`."""
+    engine = os.environ.get(ENGINE) or ("ray" if _is_worker_of_ray() else "localray")
+    if engine == "ray":
+        importlib.import_module("localray.compat.handoff").activate()
+        return
+    if engine != "localray":
+        raise ImportError(f"{ENGINE} must be 'localray' or 'ray', but is {engine!r}.")
+    if sys.platform == "win32":
+        if "_pytest" not in sys.modules:  # It loads our plugin even for a suite with no use for it.
+            raise ImportError(_NOT_ON_WINDOWS)
+        sys.meta_path.insert(0, _PluginOnly())
+    sys.meta_path.append(Refuser())
+    watch()
+
+
+def is_engine() -> bool:
+    """Whether `localray` has become Ray. Changing the variable after the import does nothing."""
+    return sys.modules["localray"].__name__ == "ray"
+
+
+def _is_worker_of_ray() -> bool:
+    """A cluster that was running already does not pass the driver's variables to its workers."""
+    worker = getattr(sys.modules.get("ray._private.worker"), "global_worker", None)
+    return worker is not None and worker.mode == sys.modules["ray"].WORKER_MODE
 
 
 def is_imported() -> bool:
@@ -36,6 +75,14 @@ def watch() -> None:
         importlib.import_module("localray.compat.alias").activate()
     elif _sentry not in sys.meta_path:
         sys.meta_path.insert(0, _sentry)
+
+
+class _PluginOnly:
+    """An import finder that refuses the runtime, on Windows."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name.startswith("localray.") and name.split(".")[1] not in ("core", "testing"):
+            raise ImportError(_NOT_ON_WINDOWS)
 
 
 class _Sentry:

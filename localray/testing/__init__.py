@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 from localray.core.lazy import lazy_attribute
 
 if TYPE_CHECKING:
-    from localray.testing.conditions import Gate, wait_until, wait_until_dead, wait_until_running
+    from localray.core.additions import PortabilityWarning
+    from localray.testing.conditions import wait_until_dead, wait_until_running
     from localray.testing.faults import delay_messages, kill_worker, lose_object
+    from localray.testing.waiting import Gate, wait_until
 else:
 
     def __getattr__(name):
@@ -20,12 +22,15 @@ else:
 
 
 _SOURCES = {
-    "localray.testing.conditions": "Gate wait_until wait_until_dead wait_until_running",
+    "localray.core.additions": "PortabilityWarning",
+    "localray.testing.conditions": "wait_until_dead wait_until_running",
     "localray.testing.faults": "delay_messages kill_worker lose_object",
+    "localray.testing.waiting": "Gate wait_until",
 }
 
 __all__ = [
     "Gate",
+    "PortabilityWarning",
     "delay_messages",
     "kill_worker",
     "lose_object",

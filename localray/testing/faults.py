@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 from localray.actor import ActorHandle
+from localray.client import portability
 from localray.client.client import Client
 from localray.client.refs import ObjectRef, client_of
 from localray.cluster import processes
@@ -15,7 +16,8 @@ from localray.core.text import byte_size
 from localray.driver.session import running
 from localray.rpc import messages as m
 from localray.rpc.values import INLINE_LIMIT, Value, blob_of
-from localray.testing.conditions import PATIENCE, living_workers, wait_until, wait_until_running
+from localray.testing.conditions import living_workers, wait_until_running
+from localray.testing.waiting import PATIENCE, wait_until
 
 # The names are public and stay, whatever becomes of the protocol.
 _KINDS: dict[str, type[m.Message]] = {
@@ -30,6 +32,7 @@ _FROZEN = 2  # Seconds after which a silent node is no longer waited for.
 
 def kill_worker(target: ObjectRef[Any] | ActorHandle[Any], timeout: float = PATIENCE) -> None:
     """SIGKILL the process that runs a call or an actor, as soon as there is one."""
+    portability.note("testing.kill_worker")
     worker = wait_until_running(target, timeout)
     processes.kill(worker.pid)
     # Control answers on the connection that brings news of the death, so that news comes first.
@@ -39,6 +42,7 @@ def kill_worker(target: ObjectRef[Any] | ActorHandle[Any], timeout: float = PATI
 
 def lose_object(ref: ObjectRef[Any], timeout: float = PATIENCE) -> None:
     """Delete every stored copy of an object, as soon as it exists."""
+    portability.note("testing.lose_object")
     if not isinstance(ref, ObjectRef):
         raise TypeError(f"lose_object() takes an ObjectRef, not {ref!r}.")
     entry = ref._entry
@@ -61,6 +65,7 @@ def lose_object(ref: ObjectRef[Any], timeout: float = PATIENCE) -> None:
 
 def delay_messages(kind: str, seconds: float) -> AbstractContextManager[object]:
     """Hold back each message of a kind, from now on. As a context manager, until its end."""
+    portability.note("testing.delay_messages")
     if kind not in _KINDS:
         raise ValueError(f"There is no kind of message {kind!r}. Use one of: {', '.join(_KINDS)}.")
     if not (isinstance(seconds, int | float) and 0 <= seconds < math.inf):

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from localray.core import additions, real_ray
+
 if TYPE_CHECKING:
     from localray.driver.context import RayContext
     from localray.testing.runtimes import FixtureCluster
@@ -22,10 +24,16 @@ _open: Sandbox | None = None  # One at a time, since it sets this process's envi
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.getgroup("localray").addoption(
+    group = parser.getgroup("localray")
+    group.addoption(
         "--localray-alias",
         action="store_true",
         help="make `import ray` give localray, in the tests and in the processes that they start",
+    )
+    group.addoption(
+        "--localray-portability",
+        action="store_true",
+        help="warn when a test leans on something that Ray lacks",
     )
 
 
@@ -44,6 +52,10 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "localray(**options): the shape of the runtime or cluster that a fixture starts"
     )
+    if not real_ray.is_engine() and (config.option.localray_portability or additions.is_checking()):
+        from localray.testing.portability import PortabilityCheck
+
+        config.pluginmanager.register(PortabilityCheck())
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -111,7 +123,8 @@ def _runtime(request: pytest.FixtureRequest, defaults: Mapping[str, Any]) -> Ite
 def _cluster(
     request: pytest.FixtureRequest, defaults: Mapping[str, Any], num_nodes: int
 ) -> Iterator[FixtureCluster]:
-    from localray.testing.runtimes import FixtureCluster, start_nodes
+    from localray.testing.runtimes import FixtureCluster
+    from localray.testing.shapes import start_nodes
 
     options = {**defaults, **_options(request)}
     if "nodes" not in options:
@@ -119,9 +132,11 @@ def _cluster(
     _check_not_connected(request)
     with _sandbox() as sandbox:
         cluster = FixtureCluster(sandbox.path)
-        with cluster:
+        try:
             start_nodes(cluster, **options)
             yield cluster
+        finally:
+            cluster.shutdown()
 
 
 def _options(request: pytest.FixtureRequest) -> dict[str, Any]:
@@ -141,7 +156,7 @@ def _options(request: pytest.FixtureRequest) -> dict[str, Any]:
 
 
 def _check_not_connected(request: pytest.FixtureRequest) -> None:
-    from localray.driver.session import is_initialized
+    from localray import is_initialized
 
     if is_initialized():
         pytest.fail(
@@ -153,7 +168,7 @@ def _check_not_connected(request: pytest.FixtureRequest) -> None:
 
 @contextmanager
 def _sandbox() -> Iterator[Sandbox]:
-    from localray.driver.session import shutdown
+    from localray import shutdown
     from localray.testing.sandbox import Sandbox
 
     global _open

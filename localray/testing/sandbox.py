@@ -19,7 +19,7 @@ from localray.exceptions import RayError
 from localray.rpc import sockets
 from localray.rpc.messages import FlushOutput
 from localray.rpc.sockets import LOCAL_IP
-from localray.testing.conditions import wait_until
+from localray.testing.waiting import wait_until
 
 _MARK = "LOCALRAY_SANDBOX"  # Inherited by every process that starts in one.
 _LONGEST_ROOT = 24  # Leaves room for our directory, a cluster's in it, and a socket in that.

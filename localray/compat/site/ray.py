@@ -23,5 +23,6 @@ def _load_enclosing_package() -> None:
 
 if importlib.util.find_spec("localray") is None:
     _load_enclosing_package()
-importlib.import_module("localray.compat.alias").activate()
+if not importlib.import_module("localray.core.real_ray").is_engine():
+    importlib.import_module("localray.compat.alias").activate()
 sys.modules["ray"] = sys.modules["localray"]

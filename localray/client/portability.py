@@ -1,0 +1,61 @@
+"""The portability check: warns when a program leans on something that Ray lacks.
+
+Workers and control tell the driver what they find, and the driver warns if the check is on there.
+"""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections import deque
+from typing import TYPE_CHECKING
+
+from localray.client import current
+from localray.core import additions
+from localray.core.additions import PortabilityWarning
+
+if TYPE_CHECKING:
+    from localray.client.client import Client
+
+# While this is set, the check is on, and findings from other processes wait here for their reader.
+inbox: deque[str] | None = None
+
+_relayed: set[str] = set()  # By this worker.
+
+
+def note(addition: str) -> None:
+    """Call at the top of an addition. A call from localray's own code does not count."""
+    if not _is_ours(sys._getframe(2).f_globals):
+        _report(addition)
+
+
+def note_option(name: str) -> None:
+    if (addition := f"the option {name}") in additions.LOCAL_ONLY:
+        _report(addition)
+
+
+def on_finding(client: Client, text: str) -> None:
+    """From the reactor's thread."""
+    if inbox is not None:
+        inbox.append(text)
+    elif additions.is_checking():
+        client.console.warn(PortabilityWarning(text))
+
+
+def _report(addition: str) -> None:
+    client = current.client
+    if client and client.context.is_worker:
+        from localray.rpc.messages import Unportable
+
+        if addition not in _relayed:
+            _relayed.add(addition)
+            client.tell(Unportable(f"In a task or an actor: {additions.describe(addition)}"))
+    elif inbox is not None or additions.is_checking():
+        frame, level = sys._getframe(), 1
+        while frame.f_back and _is_ours(frame.f_globals):
+            frame, level = frame.f_back, level + 1
+        warnings.warn(additions.describe(addition), PortabilityWarning, stacklevel=level)
+
+
+def _is_ours(namespace: dict[str, object]) -> bool:
+    return str(namespace.get("__name__")).startswith("localray.")

@@ -1,0 +1,56 @@
+"""What localray has and Ray lacks. The hand-off refuses these, and the portability check warns."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, NoReturn
+
+CHECK = "LOCALRAY_CHECK_PORTABILITY"
+
+# Those that work on Ray, and the module of each. It takes only Ray's names from `localray`.
+PORTABLE = {
+    "util.Executor": "localray.util.executor",
+    "util.progress": "localray.util.progress_bar",
+}
+
+_KILL_A_NODE = "Use cluster.remove_node(node, allow_graceful=False)."
+_REMOVE_A_NODE = "Use cluster.remove_node(node)."
+_ONLY_HERE = "Skip this test on Ray."
+
+# The others, and what to do on Ray instead.
+LOCAL_ONLY = {
+    "the option timeout": "Use get(ref, timeout=...), then cancel(ref).",
+    "the option writable_args": "Copy the array inside the task.",
+    "init(local_mode=True)": "Leave it out.",
+    "util.explain": "Use `ray status` or Ray's dashboard.",
+    "util.renew_workers": "Call shutdown(), then init().",
+    "cluster.drain_nodes": _REMOVE_A_NODE,
+    "cluster.shutdown_node": _REMOVE_A_NODE,
+    "with Cluster()": "Call cluster.shutdown() in a `finally`.",
+    "Cluster.node_of": "Have the task report get_runtime_context().get_node_id().",
+    "Node.kill": _KILL_A_NODE,
+    "Node.freeze": _KILL_A_NODE,
+    "Node.resume": _ONLY_HERE,
+    "testing.delay_messages": _ONLY_HERE,
+    "testing.kill_worker": "Have the task report its pid, and use os.kill().",
+    "testing.lose_object": _KILL_A_NODE,
+    "testing.wait_until_dead": "Use wait_until() on nodes(), or on a call of the actor.",
+    "testing.wait_until_running": "Hold the task at a Gate, and wait for its arrival.",
+}
+
+
+class PortabilityWarning(UserWarning):
+    """The program leans on something that Ray lacks."""
+
+
+def is_checking() -> bool:
+    return os.environ.get(CHECK, "0").lower() not in ("", "0", "false", "no")
+
+
+def describe(addition: str) -> str:
+    return f"Ray lacks {addition}, which is localray's own. {LOCAL_ONLY[addition]}"
+
+
+def refuse(addition: str, /, *args: Any, **kwargs: Any) -> NoReturn:
+    """What a call of an addition comes to under the hand-off."""
+    raise NotImplementedError(f"{describe(addition)} The engine is Ray, by LOCALRAY_ENGINE.")

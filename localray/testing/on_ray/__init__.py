@@ -1,0 +1,1 @@
+"""What stands in for the modules of the same names when the engine is Ray."""

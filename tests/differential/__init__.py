@@ -1,0 +1,1 @@
+"""Runs the tests of public behaviour on both engines: `python -m tests.differential`."""

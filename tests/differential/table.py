@@ -1,0 +1,3 @@
+MODULES = []
+DIFFERENCES = {}
+NOT_COMPARED = {}
