@@ -17,6 +17,7 @@ __all__ = [
     "ActorUnavailableError",
     "ActorUnschedulableError",
     "AsyncioActorExit",
+    "AuthenticationError",
     "GetTimeoutError",
     "LocalRayletDiedError",
     "NodeDiedError",
@@ -35,6 +36,7 @@ __all__ = [
     "RuntimeEnvSetupError",
     "TaskCancelledError",
     "TaskPlacementGroupRemoved",
+    "TaskTimeoutError",
     "TaskUnschedulableError",
     "UnserializableException",
     "WorkerCrashedError",
@@ -132,6 +134,10 @@ class TaskCancelledError(RayError):
         super().__init__(f"{subject} was cancelled. {error_message or ''}".rstrip())
         self.task_id = task_id
         self.error_message = error_message
+
+
+class TaskTimeoutError(RayError, TimeoutError):
+    """The task ran for longer than its `timeout` option allows, and was ended."""
 
 
 class WorkerCrashedError(RayError):
@@ -258,6 +264,14 @@ class RaySystemError(RayError):
         super().__init__(f"System error: {client_exc}{trace}")
         self.client_exc = client_exc
         self.traceback_str = traceback_str
+
+
+class AuthenticationError(RayError, ConnectionError):
+    """The token for a cluster on another host is missing, unusable or wrong."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.message = message
 
 
 class RuntimeEnvSetupError(RayError):

@@ -28,11 +28,15 @@ class History:
         self._ended: list[TaskRecord] = []
 
     def on_done(self, task: Task, worker: bytes, done: Done) -> None:
-        first = done.values[0]
-        if type(first) is Failure:
-            self.on_failed(task, worker, first, done)
-        elif task.plan.label:
-            self._add(_success(task, task.plan.label, worker, done))
+        last = done.values[-1]  # A generator may have given the earlier ones before it failed.
+        if type(last) is Failure:
+            self.on_failed(task, worker, last, done)
+        else:
+            self.on_success(task, worker, done)
+
+    def on_success(self, task: Task, worker: bytes, done: Done) -> None:
+        if label := task.plan.label:
+            self._add(_success(task, label, worker, done))
 
     def has_room(self, task: Task) -> bool:
         """Whether a record could be added with no flush to arrange."""

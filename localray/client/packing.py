@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from localray.client.client import Client
 
 NO_ARGUMENTS = b""
+_SMALL = PLAIN - {str, bytes}  # Whatever their value.
 
 Keeps = tuple[Entry, ...]  # A payload is valid for as long as someone holds these.
 
@@ -31,7 +32,7 @@ class Packer:
 
     def pack(self, value: object, what: str, name: str) -> tuple[Payload, Keeps]:
         """`what` describes the value, and `name` starts a path into it, should it fail."""
-        if _is_small_and_plain(value):
+        if type(value) in _SMALL or _is_small_and_plain(value):
             return pickle.dumps(value, PROTOCOL), ()
         pickler = ValuePickler(self.modules)
         try:
@@ -47,7 +48,7 @@ class Packer:
         if not kwargs:
             if not args:
                 return NO_ARGUMENTS, (), ()
-            if all(map(_is_small_and_plain, args)):
+            if _SMALL.issuperset(map(type, args)) or all(map(_is_small_and_plain, args)):
                 return pickle.dumps((args, None, ()), PROTOCOL), (), ()
 
         positional, named = list(args), dict(kwargs)
@@ -90,7 +91,12 @@ class Packer:
         return packed, (*keeps, entry)
 
     def unpack(
-        self, payload: Payload, deadline: float | None = None, *, recover: bool = True
+        self,
+        payload: Payload,
+        deadline: float | None = None,
+        *,
+        recover: bool = True,
+        writable: bool = False,
     ) -> Any:
         if isinstance(payload, bytes):
             return pickle.loads(payload)
@@ -106,17 +112,22 @@ class Packer:
             if isinstance(replacement, Failure):
                 raise errors.build(replacement, self.unpack)
             if replacement is not None:
-                return self.unpack(replacement, deadline)
+                return self.unpack(replacement, deadline, writable=writable)
+        if writable and len(parts) > 1:
+            from localray.client.writable import loads
+
+            return loads(parts[0], parts[1:])
         return pickle.loads(parts[0], buffers=parts[1:])
 
     def unpack_arguments(
-        self, payload: Payload, inputs: Sequence[Payload], recover: bool
+        self, payload: Payload, inputs: Sequence[Payload], recover: bool, writable: bool
     ) -> tuple[Sequence[Any], dict[str, Any]]:
         if payload == NO_ARGUMENTS:
             return (), {}
-        args, kwargs, slots = self.unpack(payload)
+        args, kwargs, slots = self.unpack(payload, writable=writable)
         for slot, value in zip(slots, inputs, strict=True) if slots else ():
-            (args if type(slot) is int else kwargs)[slot] = self.unpack(value, recover=recover)
+            holder = args if type(slot) is int else kwargs
+            holder[slot] = self.unpack(value, recover=recover, writable=writable)
         return args, kwargs or {}
 
 

@@ -25,6 +25,14 @@ if TYPE_CHECKING:
 _WORTH_A_ROUND_TRIP = 4 * 2**20
 
 
+def storage_for(client: Client) -> Storage:
+    if client.context.node.host == client.context.access.host:
+        return Storage(client)
+    from localray.client.streaming import StreamedStorage
+
+    return StreamedStorage(client)
+
+
 class Storage:
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -43,12 +51,12 @@ class Storage:
             self._client.objects.confirm()  # So that refs just dropped give up their warm space.
         for arena_failed in (False, True):
             entry = self._client.objects.new_blob(size)
-            place, _pin = self._allocate(entry.id, size, arena_failed)
+            place, pin = self._allocate(entry.id, size, arena_failed)
             try:
                 if place.path:
                     arena.write_file(place.path, parts, sizes)
                 else:
-                    self._map_arena().write(place, parts, sizes)
+                    self._map_arena().write(place, parts, sizes, pin)
             except OSError as error:
                 if error.errno not in arena.NO_ROOM:
                     raise
@@ -57,7 +65,7 @@ class Storage:
                 break
             self._reactor.call_soon(self._send, m.Seal(entry.id))
             return Blob(entry.id, tuple(sizes), self._client.context.node.id), entry
-        del entry, _pin
+        del entry, pin
         state = self._client.block(partial(self._request, m.DescribeStore()))
         raise OutOfDiskError(f"Cannot store {byte_size(size)}: the disk refused it. {state}")
 
@@ -67,18 +75,24 @@ class Storage:
 
         block = self._blocks.get(blob.id)
         if block is None:
-            size = arena.blob_size(blob.sizes)
-            is_local = blob.node == self._client.context.node.id
-            if not (pinned := self._pinned(m.Pin(blob.id, size), None if is_local else deadline)):
+            if (block := self._fetch(blob, arena.blob_size(blob.sizes), deadline)) is None:
                 return None
-            place, pin = pinned
-            if place.path:
-                block = arena.map_file(place.path, size)
-            else:
-                block = self._map_arena().block(place.offset, size)
-            block.pin = pin  # Whatever happens to the ref, until the last view is gone.
             self._blocks[blob.id] = block
         return arena.split(block, blob.sizes)
+
+    def _fetch(self, blob: Blob, size: int, deadline: float | None) -> Any:
+        from localray.store import arena
+
+        is_local = blob.node == self._client.context.node.id
+        if not (pinned := self._pinned(m.Pin(blob.id, size), None if is_local else deadline)):
+            return None
+        place, pin = pinned
+        if place.path:
+            block = arena.map_file(place.path, size)
+        else:
+            block = self._map_arena().block(place.offset, size)
+        block.pin = pin  # Whatever happens to the ref, until the last view is gone.
+        return block
 
     def _allocate(self, id: bytes, size: int, arena_failed: bool) -> Any:
         try:

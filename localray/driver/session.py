@@ -6,7 +6,7 @@ import atexit
 import os
 import sys
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from localray.client import current
 from localray.cluster import directories, discovery
@@ -15,11 +15,16 @@ from localray.core import real_ray, system
 from localray.core import runtime_env as envs
 from localray.core.text import check_name, suggestion
 from localray.driver.context import RayContext
+from localray.driver.shipping import Shipment
+from localray.driver.wishes import Wishes
 from localray.exceptions import RaySystemError
+from localray.job_config import JobConfig
+from localray.rpc import sockets
 from localray.rpc.sockets import LOCAL_IP
 
 if TYPE_CHECKING:
     from localray.client.client import Client
+    from localray.client.logging_config import LoggingConfig
 
 _FLUSH_TIMEOUT = 5
 
@@ -27,19 +32,11 @@ _FLUSH_TIMEOUT = 5
 _UNSUPPORTED = (
     "cgroup_path",
     "enable_resource_isolation",
-    "job_config",
     "local_mode",
-    "logging_config",
     "proxy_server_url",
     "system_reserved_cpu",
     "system_reserved_memory",
 )
-
-
-class _Job(NamedTuple):
-    namespace: str | None
-    env: str
-    wants_output: bool
 
 
 def init(
@@ -55,9 +52,11 @@ def init(
     include_dashboard: bool | None = None,
     dashboard_host: str = LOCAL_IP,
     dashboard_port: int | None = None,
+    job_config: JobConfig | None = None,
     configure_logging: bool = True,
     logging_level: int | str = "info",
     logging_format: str | None = None,
+    logging_config: LoggingConfig | None = None,
     log_to_driver: bool | None = None,
     namespace: str | None = None,
     runtime_env: Mapping[str, Any] | None = None,
@@ -72,18 +71,25 @@ def init(
     A private runtime ends with this process. The first remote call makes one if there is none.
     """
     real_ray.watch()  # Under pytest, the warning has waited until localray is used.
-    _check_others(kwargs, _node_ip_address)
+    _check_others(kwargs)
+    if not isinstance(job_config := job_config or JobConfig(), JobConfig):
+        raise TypeError(f"job_config must be a JobConfig, but got {job_config!r}.")
+    namespace = job_config.ray_namespace if namespace is None else namespace
+    runtime_env = job_config.runtime_env if runtime_env is None else runtime_env
     if namespace is not None:
         check_name("namespace", namespace)
-    if runtime_env is not None:
-        envs.check("runtime_env", runtime_env)
+    envs.check("runtime_env", runtime_env)
     if not isinstance(address, str | None):
         raise TypeError(f"address must be a str such as 'local', but got {address!r}.")
     address, was_found = _resolve(address)
     wants_output = os.environ.get("RAY_LOG_TO_DRIVER") != "0"
     if log_to_driver is not None:
         wants_output = bool(log_to_driver)
-    job = _Job(namespace, envs.inherit(envs.EMPTY, runtime_env), wants_output)
+    logging = ""
+    if logging_config is not None:
+        from localray.client import logging_config as structured
+
+        logging = structured.encode(logging_config)
     shape: dict[str, Any] = {
         "num_cpus": num_cpus,
         "num_gpus": num_gpus,
@@ -100,12 +106,16 @@ def init(
             raise RuntimeError(
                 "init() was called twice. Call shutdown() first, or pass ignore_reinit_error=True."
             )
+        shipment = Shipment(runtime_env)
+        job = Wishes(namespace, shipment.env, job_config._actor_lifetime, logging, wants_output)
         system.fill_standard_streams()
         if address == "local":
+            _check_private_ip(_node_ip_address)
             client = _start(job, _system_config, shape, object_spilling_directory, _temp_dir)
         else:
             _refuse_node_options(address, {**shape, "_system_config": _system_config})
             client = _join(job, address)
+        shipment.deliver(client)
         current.client, current.forked = client, False
         atexit.unregister(shutdown)
         atexit.register(shutdown)
@@ -116,11 +126,19 @@ def init(
     except (TypeError, ValueError) as error:
         shutdown()
         raise ValueError(f"Bad logging_level or logging_format: {error}.") from None
+    if logging:
+        structured.apply(logging)
     if was_found:
         notice = f"Joined the cluster that `localray start` made, at {address}."
         client.reactor.call_soon(client.console.notify, notice)
     if include_dashboard:
-        client.reactor.call_soon(client.console.notify, "localray has no dashboard to include.")
+        from localray.driver import dashboard
+
+        try:
+            dashboard.include(client, dashboard_host, dashboard_port)
+        except BaseException:
+            shutdown()
+            raise
     return _describe(client)
 
 
@@ -171,16 +189,16 @@ def _resolve(address: str | None) -> tuple[str, bool]:
     return (started[0], True) if started else ("local", False)
 
 
-def _join(job: _Job, address: str) -> Client:
+def _join(job: Wishes, address: str) -> Client:
     from localray.core.config import load_config
     from localray.driver.joining import join
 
-    port, directory = discovery.find(address)
-    return join(port, directory, *job, load_config(None).raylet_start_wait_time_s)
+    access, sock = discovery.reach(address)
+    return join(access, sock, job, load_config(None).raylet_start_wait_time_s)
 
 
 def _start(
-    job: _Job,
+    job: Wishes,
     settings: Mapping[str, Any] | None,
     shape: dict[str, Any],
     spill_directory: object,
@@ -198,11 +216,12 @@ def _start(
 
         # On one node a lost object is a lost driver, so lineage would only take up memory.
         config = load_config(settings, lineage_pinning_enabled=False)
-        cluster.launch(config, node_spec(config, **shape, spill_root=spill))
-        client = join(cluster.port, cluster.directory, *job, config.raylet_start_wait_time_s)
+        cluster.found(config, node_spec(config, **shape, spill_root=spill))
+        sock = sockets.connect(cluster.access.control.path)
+        client = join(cluster.access, sock, job, config.raylet_start_wait_time_s)
     except BaseException as error:
         last_words = cluster.stop(force=True)
-        if isinstance(error, ConnectionError):
+        if isinstance(error, ConnectionError | FileNotFoundError):
             output = f"Its processes wrote:\n{last_words}" if last_words else "It wrote nothing."
             raise RaySystemError(f"The runtime failed to start. {error} {output}") from None
         raise
@@ -210,17 +229,20 @@ def _start(
     return client
 
 
-def _check_others(kwargs: dict[str, Any], ip: str | None) -> None:
+def _check_others(kwargs: dict[str, Any]) -> None:
     for name, value in kwargs.items():
         if name not in _UNSUPPORTED:
             hint = suggestion(name, init.__kwdefaults__ or ())
             raise RuntimeError(f"Unknown keyword argument to init(): {name}. {hint}")
         if value:
             raise ValueError(f"localray does not support init({name}=...). Leave it out.")
+
+
+def _check_private_ip(ip: str | None) -> None:
     if ip not in (None, LOCAL_IP, "localhost", "0.0.0.0"):
         raise ValueError(
-            f"_node_ip_address must be {LOCAL_IP}, since localray listens on no network, but got "
-            f"{ip!r}. Leave it out."
+            f"_node_ip_address must be {LOCAL_IP}, since a private runtime listens on no network, "
+            f"but got {ip!r}. Leave it out, or use `localray start --head --node-ip-address`."
         )
 
 
@@ -238,6 +260,6 @@ def _describe(client: Client) -> RayContext:
         "address": context.address,
         "gcs_address": context.address,
         "node_id": context.node.id.hex(),
-        "node_ip_address": context.node.ip,
+        "node_ip_address": context.access.ip,
     }
-    return RayContext(info, shutdown)
+    return RayContext(info, shutdown, context.dashboard_url)

@@ -72,6 +72,9 @@ class Directory:
         record = self._records.get(id)
         return record.submitter if record else None
 
+    def holders(self, id: bytes) -> set[Hashable]:
+        return self._records[id].holders
+
     def clients_holding(self, id: bytes) -> set[Client]:
         """Directly, or through the objects that contain it."""
         ids, clients = [id], set()
@@ -111,6 +114,13 @@ class Directory:
         if escrows[attempt] <= 0:
             del escrows[attempt]
             self.release_all((caller, attempt))
+
+    def settle_items(self, caller: Client, call: bytes, worker: bytes) -> None:
+        """Each item of a generator has an escrow, whose key has the item's id in it."""
+        escrows = self._escrows.get(caller, Counter())
+        for key in [key for key in escrows if key.startswith(call) and key.endswith(worker)]:
+            del escrows[key]
+            self.release_all((caller, key))
 
     def forget(self, client: Client) -> None:
         """A dead process holds nothing, and will never resolve what it left pending."""

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from localray.cluster.control.actors import Actor
+from localray.cluster.control.records import Client, Job
 from localray.core import labels, resources
+from localray.core.clock import now
 from localray.rpc.values import Failure
 
 if TYPE_CHECKING:
@@ -17,9 +20,11 @@ Row = dict[str, Any]
 def rows(control: Control, kind: str) -> list[Row]:
     describe = {
         "actors": _actors,
+        "holders": _holders,
         "jobs": _jobs,
         "objects": _objects,
         "pending": _pending,
+        "processes": _processes,
         "workers": _workers,
     }.get(kind)
     return list(describe(control)) if describe else []
@@ -42,6 +47,7 @@ def _actors(control: Control) -> Iterator[Row]:
             "worker_id": worker and worker.id.hex(),
             "pid": worker.pid if worker else 0,
             "is_detached": spec.detached,
+            "is_concurrent": spec.is_async or sum(spec.concurrency.values()) > 1,
             "num_restarts": actor.restarts,
             "was_constructed": actor.was_constructed,
             "required_resources": resources.to_floats(spec.needs.resources),
@@ -65,6 +71,7 @@ def _jobs(control: Control) -> Iterator[Row]:
             "is_running": job.driver is not None,
             "driver_id": job.driver_id.hex(),
             "node_id": job.node.id.hex(),
+            "ip": job.spec.ip,
             "pid": job.spec.pid,
             "entrypoint": job.spec.entrypoint,
             "namespace": job.spec.namespace,
@@ -78,8 +85,52 @@ def _objects(control: Control) -> Iterator[Row]:
             "object_id": (blob.object or id).hex(),
             "object_size": blob.size,
             "node_ids": [node.id.hex() for node in blob.nodes],
+            "ip": blob.nodes[0].info.ip if blob.nodes else "",
             "call_site": blob.site,
             "holder_ids": [client.id.hex() for client in control.directory.clients_holding(id)],
+        }
+
+
+def _holders(control: Control) -> Iterator[Row]:
+    for id, row in zip(control.blobs.all, _objects(control), strict=True):
+        own = (id, control.blobs.all[id].object)
+        yield row | {"blob_id": id.hex(), "holds": list(_holds(control, id, own))}
+
+
+def _holds(control: Control, blob: bytes, own: tuple[bytes, bytes]) -> Iterator[Row]:
+    """Who holds a blob, directly or through the objects that contain it."""
+    ids, seen = [blob], {blob}
+    for held in ids:  # It grows as we go.
+        how = {"held": held.hex(), "inside": None if held in own else held.hex()}
+        for holder in control.directory.holders(held):
+            match holder:
+                case bytes() if holder not in seen:
+                    seen.add(holder)
+                    ids.append(holder)
+                case Client():
+                    yield how | {"kind": "ref", "holder": holder.id.hex()}
+                case Job():
+                    yield how | {"kind": "job", "holder": holder.id.hex()}
+                case Actor():
+                    yield how | {"kind": "constructor", "holder": holder.name}
+                case (Client() as caller, _):
+                    yield how | {"kind": "result", "holder": caller.id.hex()}
+
+
+def _processes(control: Control) -> Iterator[Row]:
+    has_hosts = len({node.info.ip for node in control.nodes.all.values()}) > 1
+    for client in control.clients.values():
+        worker = control.workers.all.get(client.id)
+        demand = worker.lease.demand if worker and worker.lease else None
+        yield {
+            "worker_id": client.id.hex(),
+            "job_id": client.job.id.hex(),
+            "node_id": client.node.id.hex(),
+            # Only where a pid alone is ambiguous. A driver's node may be on another host.
+            "ip": worker.node.info.ip if worker and has_hosts else None,
+            "pid": worker.pid if worker else client.job.spec.pid,
+            "is_driver": worker is None,
+            "actor": demand.name if demand and demand.is_actor else None,
         }
 
 
@@ -90,7 +141,9 @@ def _workers(control: Control) -> Iterator[Row]:
             "job_id": worker.job.id.hex(),
             "node_id": worker.node.id.hex(),
             "pid": worker.pid,
+            "ip": worker.node.info.ip,
             "is_alive": worker.verdict is None,
+            "leased_seconds": worker.lease and now() - worker.lease.granted_at,
             "exit_detail": worker.verdict and worker.verdict.failure.message,
         }
 

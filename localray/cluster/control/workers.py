@@ -8,6 +8,7 @@ import os
 from collections import Counter, OrderedDict
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
+from weakref import WeakValueDictionary
 
 from localray.cluster.control.records import Job, Lease, Node, Worker
 from localray.cluster.control.scheduler import Scheduler
@@ -27,6 +28,7 @@ _LOADING = 3.0  # Seconds that an actor which is importing may count as starting
 _START_ATTEMPTS = 3
 _PAUSE_AFTER_FAILURE = 0.2
 _DEAD_KEPT = 10_000
+_EXIT_GRACE = 2.0  # Seconds between a worker's socket closing and its process ending.
 
 
 class Supervisor(Protocol):
@@ -47,19 +49,30 @@ class _Kind(NamedTuple):
     only_for: Lease | None = None  # An actor gets a fresh process, all its own.
 
 
+class _Build:
+    """An environment on a node. It may take minutes, so one worker goes ahead of the others."""
+
+    def __init__(self, env: str) -> None:
+        self.is_done = not runtime_env.needs_building(env)
+        self.workers: set[Worker] = set()
+
+
 class _Pool:
-    def __init__(self, kind: _Kind) -> None:
+    def __init__(self, kind: _Kind, build: _Build) -> None:
         self.kind = kind
         self.node = kind.node
         self.job = kind.job
-        # Until a first worker has started, plugins may be at work for minutes.
-        self.is_building = bool(runtime_env.plugin_fields(kind.env))
+        self.build = build
         self.waiting: dict[Lease, None] = {}
         self.starting: set[Worker] = set()
         self.started: set[Worker] = set()
         self.idle: dict[Worker, float] = {}  # Since when. The most recently used comes last.
         self.failures = 0
         self.paused_until = 0.0
+
+    @property
+    def is_building(self) -> bool:
+        return not self.build.is_done
 
 
 class Workers:
@@ -68,7 +81,6 @@ class Workers:
         scheduler: Scheduler,
         config: Config,
         clock: Clock,
-        address: tuple[str, bytes],
         supervisor: Supervisor,
     ) -> None:
         self.all: dict[bytes, Worker] = {}
@@ -76,11 +88,11 @@ class Workers:
         self._scheduler = scheduler
         self._config = config
         self._clock = clock
-        self._address = address  # Of control: as users write it, and its socket.
         self._supervisor = supervisor
         self._warming = Warming()
         self._lease_ids = itertools.count(1)
         self._pools: dict[_Kind, _Pool] = {}
+        self._builds: WeakValueDictionary[tuple[Node, str], _Build] = WeakValueDictionary()
         self._pool_of: dict[Worker | Lease, _Pool] = {}
         self._short_handed: dict[_Pool, None] = {}
         self._starting: dict[Node, dict[Worker, float]] = {}  # Each until when, at the latest.
@@ -106,8 +118,8 @@ class Workers:
             self._start_some()
 
     def prestart(self, node: Node, job: Job) -> None:
-        """Have a worker ready for the first ordinary task."""
-        if CPU in node.site.ledger.total:
+        """Have a worker ready for the first ordinary task, unless its packages are yet to come."""
+        if CPU in node.site.ledger.total and not runtime_env.shipped(job.spec.env):
             self._start(self._pool(_Kind(node, job, job.generation, job.spec.env, 1, ())))
 
     def is_building(self, lease: Lease) -> bool:
@@ -115,7 +127,8 @@ class Workers:
 
     def _pool(self, kind: _Kind) -> _Pool:
         if kind not in self._pools:
-            self._pools[kind] = _Pool(kind)
+            build = self._builds.setdefault((kind.node, kind.env), _Build(kind.env))
+            self._pools[kind] = _Pool(kind, build)
         return self._pools[kind]
 
     def cancel(self, lease: Lease) -> None:
@@ -166,7 +179,7 @@ class Workers:
                 continue
             starting = self._starting.setdefault(pool.node, {})
             while len(pool.starting) < len(pool.waiting):
-                if pool.starting if pool.is_building else len(starting) >= _STARTS_AT_ONCE:
+                if pool.build.workers if pool.is_building else len(starting) >= _STARTS_AT_ONCE:
                     break
                 self._start(pool)
             else:
@@ -179,6 +192,7 @@ class Workers:
         pool.starting.add(worker)
         timeout = self._config.worker_register_timeout_seconds
         if pool.is_building:
+            pool.build.workers.add(worker)
             timeout = runtime_env.setup_timeout(kind.env)
         else:
             self._starting.setdefault(node, {})[worker] = math.inf
@@ -188,8 +202,8 @@ class Workers:
             pool.job.id,
             pool.job.spec.directory,
             node.info,
-            *self._address,
-            worker.socket,
+            pool.job.spec.host,
+            worker.endpoint.path,
             self._config,
             kind.env,
             kind.threads,
@@ -207,12 +221,13 @@ class Workers:
                 self._starting.setdefault(pool.node, {})[worker] = self._clock() + _LOADING
             self._deadlines.pop(worker, None)
             pool.started.add(worker)
-            pool.failures, pool.is_building = 0, False
+            pool.failures, pool.build.is_done = 0, True
             self._offer(worker)
             self._start_some()
 
     def _end_start(self, worker: Worker, pool: _Pool) -> None:
         pool.starting.remove(worker)
+        pool.build.workers.discard(worker)
         self._starting.get(pool.node, {}).pop(worker, None)
 
     def on_imported(self, worker: Worker, modules: list[str]) -> None:
@@ -285,7 +300,24 @@ class Workers:
         if report.last_words:
             story += f" Its last lines on stderr:\n{report.last_words}"
         worker.exited_cleanly = report.clean
-        self._bury(worker, Failure(worker.fate_kind, story))
+        failure = Failure(worker.fate_kind, story)
+        if any(peer.is_remote for peer in worker.open_peers()):
+            worker.obituary = failure
+            self._take_out_of_service(worker)
+            for peer in worker.open_peers():
+                peer.close_when_heard()
+        else:
+            self._bury(worker, failure)
+
+    def on_hung_up(self, worker: Worker) -> None:
+        if not worker.obituary:
+            self.suspect(worker)
+        elif not worker.open_peers():
+            self._bury(worker, worker.obituary)
+
+    def suspect(self, worker: Worker) -> None:
+        """A worker that has closed a socket is about to exit, or else of no use."""
+        self.kill_after(_EXIT_GRACE, worker, "it had closed its connections")
 
     def on_node_lost(self, node: Node, failure: Failure) -> None:
         for pool in [pool for pool in self._pools.values() if pool.node is node]:
@@ -302,9 +334,9 @@ class Workers:
 
     def _bury(self, worker: Worker, failure: Failure) -> None:
         self._take_out_of_service(worker)
-        for peer in (worker.orders, worker.client and worker.client.peer):
-            if peer:
-                peer.hang_up()
+        worker.obituary = None
+        for peer in worker.open_peers():
+            peer.hang_up()
         self.dead[worker.id] = self.all.pop(worker.id)
         if len(self.dead) > _DEAD_KEPT:
             self.dead.popitem(last=False)

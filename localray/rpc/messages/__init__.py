@@ -18,13 +18,19 @@ from localray.rpc.messages.actors import (
 )
 from localray.rpc.messages.base import Message, Request, Response
 from localray.rpc.messages.calls import (
+    UNLIMITED,
+    AskRoom,
     Call,
     Define,
     Done,
     ForgetFunctions,
     JoinAsCaller,
     LeaseEnded,
+    Progress,
     Run,
+    SettleItems,
+    TimeLeft,
+    Yielded,
 )
 from localray.rpc.messages.groups import (
     AwaitGroup,
@@ -33,6 +39,34 @@ from localray.rpc.messages.groups import (
     GroupStatus,
     ListGroups,
     RemoveGroup,
+)
+from localray.rpc.messages.inspection import (
+    Activity,
+    ActorFacts,
+    Allocation,
+    DescribeAllocation,
+    DumpStacks,
+    ForceStacks,
+    Frame,
+    GpuUsage,
+    Holder,
+    ListActivities,
+    ListLogs,
+    ListPins,
+    ListUses,
+    LogInfo,
+    LogPiece,
+    MeasureNodes,
+    NodeUsage,
+    OpenCall,
+    Pinned,
+    ProcessStack,
+    ReadLog,
+    Shortage,
+    StoreUsage,
+    ThreadStack,
+    Use,
+    Wait,
 )
 from localray.rpc.messages.leases import (
     AskVerdict,
@@ -44,6 +78,7 @@ from localray.rpc.messages.leases import (
     KillLease,
     Leased,
     Recall,
+    Reclaim,
     Refused,
     RenewWorkers,
     Retire,
@@ -53,9 +88,11 @@ from localray.rpc.messages.leases import (
     WorkerLost,
 )
 from localray.rpc.messages.nodes import (
+    ClusterFacts,
     FlushOutput,
     Heartbeat,
     Imported,
+    Introduce,
     JoinAsDriver,
     JoinAsNode,
     JoinAsWorker,
@@ -93,9 +130,11 @@ from localray.rpc.messages.objects import (
     Sync,
     Whereabouts,
 )
+from localray.rpc.messages.packages import HoldPackage, ReadPackage, WritePackage
 from localray.rpc.messages.services import (
     AwaitNode,
     ClusterError,
+    FollowTasks,
     Inspect,
     KeyValueDelete,
     KeyValueGet,
@@ -118,6 +157,8 @@ from localray.rpc.messages.store import (
     Locate,
     Pin,
     Place,
+    ReadBlob,
     Seal,
     Unpin,
+    WriteBlob,
 )
