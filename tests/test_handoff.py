@@ -14,6 +14,7 @@ import pytest
 
 from localray.compat import handoff
 from localray.core import additions
+from tests.differential import table
 from tests.test_alias import PACKAGE, RUN, run, write
 
 PYTHON = (sys.executable, "-c")
@@ -143,3 +144,13 @@ def test_the_command_sends_its_user_to_that_of_ray():
 
     assert "`localray stop` does not work on Ray" in run(*command, "stop", status=1).stderr
     assert "localray, version" in run(*command, "--version").stdout
+
+
+def test_each_expected_difference_is_documented_and_has_its_tests():
+    manual = (PACKAGE.parent / "docs/differences.md").read_text()
+    sources = "".join((PACKAGE.parent / "tests" / module).read_text() for module in table.MODULES)
+
+    for difference, tests in table.DIFFERENCES.items():
+        assert f"\n| {difference} |" in manual
+        for test in tests:
+            assert sources.count(f"def {test.partition('[')[0]}(") == 1, test

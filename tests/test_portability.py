@@ -57,6 +57,15 @@ def test_each_finding_is_reported_once_wherever_it_arises(tmp_path):
     assert "# The culprit." in stderr
 
 
+def test_an_option_that_ray_lacks_is_reported_where_it_is_given(tmp_path):
+    source = "import localray\nlocalray.remote(timeout=1, num_cpus=1)(lambda: None)"
+
+    _, stderr = run_driver(tmp_path, source, env=ON)
+
+    assert stderr.count("Ray lacks") == 1
+    assert "driver.py:2: PortabilityWarning: Ray lacks the option timeout" in stderr
+
+
 def test_the_check_is_off_by_default(tmp_path):
     assert run_driver(tmp_path, LEANING) == ("", "")
 

@@ -14,7 +14,6 @@ PORTABLE = {
 }
 
 _KILL_A_NODE = "Use cluster.remove_node(node, allow_graceful=False)."
-_REMOVE_A_NODE = "Use cluster.remove_node(node)."
 _ONLY_HERE = "Skip this test on Ray."
 
 # The others, and what to do on Ray instead.
@@ -24,8 +23,6 @@ LOCAL_ONLY = {
     "init(local_mode=True)": "Leave it out.",
     "util.explain": "Use `ray status` or Ray's dashboard.",
     "util.renew_workers": "Call shutdown(), then init().",
-    "cluster.drain_nodes": _REMOVE_A_NODE,
-    "cluster.shutdown_node": _REMOVE_A_NODE,
     "with Cluster()": "Call cluster.shutdown() in a `finally`.",
     "Cluster.node_of": "Have the task report get_runtime_context().get_node_id().",
     "Node.kill": _KILL_A_NODE,

@@ -11,14 +11,13 @@ import signal
 import tempfile
 import threading
 import time
-from fnmatch import fnmatchcase
 
 import pytest
 
 import localray as ray
 from localray.cluster_utils import Cluster
 from tests import leaks
-from tests.differential.table import DIFFERENCES, NOT_COMPARED
+from tests.differential.table import DIFFERENCES
 from tests.support import wait_until
 
 _OF_THE_JOB = ("log_to_driver", "namespace", "runtime_env")
@@ -28,12 +27,11 @@ _HANG = 90
 
 
 def pytest_collection_modifyitems(items):
+    """Not strictly, since several of the differences are races on Ray."""
+    reasons = {test: reason for reason, tests in DIFFERENCES.items() for test in tests}
     for item in items:
-        name = item.nodeid.removeprefix("tests/")
-        for table, mark in ((DIFFERENCES, pytest.mark.xfail), (NOT_COMPARED, pytest.mark.skip)):
-            for reason, tests in table.items():
-                if any(fnmatchcase(name.partition("[")[0], test) or name == test for test in tests):
-                    item.add_marker(mark(reason=reason))
+        if reason := reasons.get(item.name) or reasons.get(item.originalname):
+            item.add_marker(pytest.mark.xfail(reason=reason))
 
 
 @pytest.hookimpl(wrapper=True)
