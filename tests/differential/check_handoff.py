@@ -73,7 +73,8 @@ def test_the_executor_works(runtime):
         assert isinstance(executor.submit(int, "x").exception(), ValueError)
 
 
-def test_the_fixtures_start_ray(run, monkeypatch):  # noqa: F811
+@pytest.mark.parametrize("test", ["test_runtime", "test_cluster", "test_leaves_a_cluster"])
+def test_the_fixtures_start_ray(run, monkeypatch, test):  # noqa: F811
     monkeypatch.delenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER")  # The fixtures see to that themselves.
     result = run(
         """
@@ -107,7 +108,7 @@ def test_the_fixtures_start_ray(run, monkeypatch):  # noqa: F811
             assert not ray.is_initialized()
             assert "raylet" not in [child.name() for child in psutil.Process().children()]
         """,
-        "--localray-alias",
+        *("--localray-alias", "-k", f"{test} or test_afterwards"),
     )
 
-    result.assert_outcomes(passed=4)
+    result.assert_outcomes(passed=2)
