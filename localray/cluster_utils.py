@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from localray.client import current
+from localray.client import current, portability
 from localray.cluster import directories, processes
 from localray.cluster.admin import Admin
 from localray.cluster.launch import Head, Interpreter
@@ -76,6 +76,7 @@ class Node:
 
     def kill(self) -> None:
         """Kill every process of the node. Returns once the cluster knows."""
+        portability.note("Node.kill")
         self._end()
         with Admin(self.address) as admin:
             admin.ask(AwaitNode(self._info.id, dead=True))
@@ -86,10 +87,12 @@ class Node:
 
     def freeze(self) -> None:
         """Stop every process of the node, as if its machine hung."""
+        portability.note("Node.freeze")
         self._signal(signal.SIGSTOP)
 
     def resume(self) -> None:
         """Undo `freeze`. A node that was declared dead meanwhile then ends itself."""
+        portability.note("Node.resume")
         self._signal(signal.SIGCONT)
 
     def __repr__(self) -> str:
@@ -247,6 +250,7 @@ class Cluster:
             head.stop()
 
     def __enter__(self) -> Cluster:
+        portability.note("with Cluster()")
         return self
 
     def __exit__(self, *_: object) -> None:

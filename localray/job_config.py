@@ -29,7 +29,7 @@ class JobConfig:
         if jvm_options or code_search_path:
             raise ValueError(
                 "localray does not support jvm_options and code_search_path, which are for Java "
-                "and C++. Ship Python code with py_modules, or run this program on Ray itself."
+                "and C++. Ship Python code with py_modules, or set LOCALRAY_ENGINE=ray to use Ray."
             )
         if not isinstance(metadata, Mapping | None):
             raise TypeError(f"metadata must be a dict of strings, but got {metadata!r}.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from localray.client import current
+from localray.client import current, portability
 from localray.core import resources
 from localray.driver.session import connected, running
 from localray.rpc.messages import ListActorNames, ListNodes, NodeStatus, RenewWorkers
@@ -60,6 +60,7 @@ def renew_workers() -> None:
 
     Running tasks finish, and actors and objects are left alone. Ray has no such function.
     """
+    portability.note("util.renew_workers")
     client = connected()
     client.ask(RenewWorkers())
     client.reactor.call_soon(client.lanes.stop_using_leases)

@@ -10,6 +10,7 @@ from typing import Any
 import cloudpickle
 
 from localray.calls import placement
+from localray.client import portability
 from localray.client.generators import ObjectRefGenerator
 from localray.client.refs import ref_to
 from localray.client.tasks import Task
@@ -151,6 +152,7 @@ def validate(options: Options, known: dict[str, Check], owner: str) -> None:
             raise ValueError(f"Invalid option keyword {name} for {owner}. {hint}{valid}")
         if value is not None:
             known[name](name, value)
+        portability.note_option(name)
 
 
 def get(options: Options, name: str, default: Any) -> Any:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
-from localray.client import errors
+from localray.client import errors, portability
 from localray.client.actors import Actors
 from localray.client.console import Console
 from localray.client.context import Context
@@ -213,6 +213,8 @@ class Client:
                 self.console.show(message)
             case m.Notice(text):
                 self.console.notify(text)
+            case m.Unportable(text):
+                portability.on_finding(self, text)
             case m.Refused():
                 self.lanes.on_refused(message)
             case m.Forfeited():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import sys
+import warnings
 from typing import TextIO
 
 from localray.client.bars import Bars
@@ -40,6 +41,9 @@ class Console:
 
     def notify(self, text: str) -> None:
         self._thread.submit(self._notify, text)
+
+    def warn(self, warning: Warning) -> None:
+        self._thread.submit(warnings.warn_explicit, warning, None, "localray", 0)
 
     def close(self) -> None:
         self._thread.close(timeout=10)

@@ -36,7 +36,7 @@ def check(name: str, env: object) -> None:
         if field in _UNSUPPORTED:
             raise ValueError(
                 f"localray does not support {name}[{field!r}]. Use 'pip', 'uv' or "
-                "'py_executable', or run this program on Ray itself."
+                "'py_executable', or run this program on Ray itself: set LOCALRAY_ENGINE=ray."
             )
         if field not in _FIELDS:
             _check_plugin_field(name, field, value)

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from localray.core.lazy import no_attribute
 from localray.tune.checkpoint import Checkpoint
 from localray.tune.config import CheckpointConfig, FailureConfig, RunConfig
 from localray.tune.trainable.session import get_checkpoint, get_context, report
@@ -15,7 +16,7 @@ else:
             from localray.tune import Result
 
             return Result
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        raise no_attribute(__name__, name)
 
 
 __all__ = [

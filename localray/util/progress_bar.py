@@ -8,8 +8,7 @@ import time
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from localray.api import wait
-from localray.types import ObjectRef
+from localray import ObjectRef, wait
 
 R = TypeVar("R")
 

@@ -106,7 +106,7 @@ class Control:
         self.workers.renew(job)
 
     def _forget(self, client: Client, heir: Job | None = None) -> None:
-        client.gone = True
+        client.gone, client.is_missed = True, heir is None
         del self.clients[client.id]
         self.lanes.forget(client)
         self.actors.on_owner_gone(client, heir)

@@ -12,11 +12,12 @@ from localray.rpc.values import Failure, Value, contents
 
 
 class _Record:
-    __slots__ = ("holders", "value", "submitter", "watchers", "on_freed")
+    __slots__ = ("holders", "value", "creator", "submitter", "watchers", "on_freed")
 
     def __init__(self, on_freed: Callable[[], object] | None) -> None:
         self.holders: set[Hashable] = set()
         self.value: Value | None = None
+        self.creator: Client | None = None
         self.submitter: Client | None = None  # While the value is pending.
         self.watchers: list[Callable[[Value], object]] = []
         self.on_freed = on_freed
@@ -40,6 +41,7 @@ class Directory:
 
     def publish(self, client: Client, id: bytes, value: Value | None) -> None:
         self.add(id, client)
+        self._records[id].creator = client
         if value is not None:
             self.resolve(id, value)
         else:
@@ -67,6 +69,11 @@ class Directory:
             record.watchers.append(watcher)
         else:
             watcher(record.value)
+
+    def creator(self, id: bytes) -> Client | None:
+        """Of a finished object."""
+        record = self._records.get(id)
+        return record.creator if record and not isinstance(record.value, Failure | None) else None
 
     def submitter(self, id: bytes) -> Client | None:
         record = self._records.get(id)

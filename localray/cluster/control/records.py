@@ -37,6 +37,7 @@ class Client:
         self.node = node
         self.peer = peer
         self.gone = False
+        self.is_missed = False  # It has ended where, on Ray, its objects would end with it.
 
     def send(self, message: Message) -> None:
         self.peer.send(message)

@@ -5,7 +5,7 @@ from copy import copy
 from functools import partial
 from typing import TypeVar
 
-from localray.cluster.control import inspection, memory
+from localray.cluster.control import inspection, memory, portability
 from localray.cluster.control.actors import Actor
 from localray.cluster.control.control import Control
 from localray.cluster.control.records import Client, Node, Worker
@@ -156,7 +156,10 @@ class Session:
                 directory.publish(client, id, value)
             case m.Resolve(id, value):
                 (blobs.replace if id in blobs.all else directory.resolve)(id, value)
+            case m.Unportable():
+                portability.relay(client, message)
             case m.Fetch(ids):
+                portability.check_reads(client, map(directory.creator, ids))
                 for id in ids:
                     directory.watch(id, partial(_send_value, client, id))
                 reply(message, None)

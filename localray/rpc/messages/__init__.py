@@ -108,6 +108,7 @@ from localray.rpc.messages.nodes import (
     StartWorker,
     StopNode,
     TemplateReady,
+    Unportable,
     Welcome,
     WorkerExited,
     WorkerStarted,

@@ -132,6 +132,12 @@ class Notice(Message):
     text: str
 
 
+class Unportable(Request[None]):
+    """Worker to control, and control to driver: the job has done what would fail on Ray."""
+
+    text: str
+
+
 class Heartbeat(Request[bool]):
     """Daemon to control, on any connection. The answer says whether the node counts as alive."""
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from localray.client import portability
 from localray.client.refs import ObjectRef, client_of
 from localray.core.ids import TASK_ID_SIZE
 from localray.rpc.values import Failure, blob_of
@@ -46,6 +47,7 @@ def explain(ref: ObjectRef[Any]) -> str:
 
     It does not wait for the ref. The text is for people, and its wording may change.
     """
+    portability.note("util.explain")
     if not isinstance(ref, ObjectRef):
         raise TypeError(f"explain() expected an ObjectRef, but got {type(ref).__name__}.")
     entry = ref._entry
