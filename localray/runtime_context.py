@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from localray.calls.handles import ActorHandle, weak_handle
 from localray.client.client import Client
 from localray.core import resources
+from localray.core.ids import ActorID, JobID, NodeID, PlacementGroupID, TaskID
 from localray.driver.session import connected
 from localray.runtime_env import RuntimeEnv
 
@@ -14,6 +15,7 @@ __all__ = ["RuntimeContext", "get_runtime_context"]
 
 
 def get_runtime_context() -> RuntimeContext:
+    """Where this code runs: its job, node, task and actor. Starts a runtime if there is none."""
     return RuntimeContext(connected())
 
 
@@ -26,6 +28,10 @@ def get_gpu_ids() -> list[int] | list[str]:
     return list(context.gpus) if context.node.gpus_are_named else [int(id) for id in context.gpus]
 
 
+class _Worker(NamedTuple):
+    mode: int
+
+
 class RuntimeContext:
     """Each answer is about the call that is running when it is asked for."""
 
@@ -34,12 +40,15 @@ class RuntimeContext:
         self._context = client.context
 
     def get_job_id(self) -> str:
+        """The job's id, in hex."""
         return self._context.job_id.hex()
 
     def get_node_id(self) -> str:
+        """The id of this process's node, in hex."""
         return self._context.node.id.hex()
 
     def get_worker_id(self) -> str:
+        """This process's id, in hex."""
         return self._context.id.hex()
 
     def get_task_id(self) -> str | None:
@@ -48,14 +57,17 @@ class RuntimeContext:
         return call.id.hex() if call else None
 
     def get_task_name(self) -> str | None:
+        """The call's `name` option, or else its function's name. None in a driver."""
         call = self._context.current_call()
         return self._context.name_of(call) if call else None
 
     def get_task_function_name(self) -> str | None:
+        """The running function's name, with its module. None in a driver."""
         call = self._context.current_call()
         return ".".join(self._context.function_of(call)) if call else None
 
     def get_actor_id(self) -> str | None:
+        """The actor's id in hex, or None outside actors."""
         return self._context.actor.id.hex() if self._context.actor else None
 
     def get_actor_name(self) -> str | None:
@@ -63,21 +75,26 @@ class RuntimeContext:
         return self._context.actor.name if self._context.actor else None
 
     def get_assigned_resources(self) -> dict[str, float]:
+        """What this task or actor has reserved."""
         if not self._context.is_worker:
             raise AssertionError("get_assigned_resources() is only available in a task or actor.")
         return resources.to_floats(self._context.needs.resources)
 
     def get_accelerator_ids(self) -> dict[str, list[str]]:
+        """The ids of the assigned GPUs, under the key "GPU"."""
         return {resources.GPU: list(self._context.gpus)}
 
     def get_node_labels(self) -> dict[str, str]:
+        """The labels of this process's node."""
         return dict(self._context.node.labels)
 
     def get_placement_group_id(self) -> str | None:
+        """The hex id of the group that this task or actor is in, or None."""
         return self._context.needs.placement.group.hex() or None
 
     @property
     def should_capture_child_tasks_in_placement_group(self) -> bool:
+        """Whether what it submits goes to its own placement group by default."""
         return self._context.needs.placement.captures
 
     def is_canceled(self) -> bool:
@@ -89,11 +106,17 @@ class RuntimeContext:
 
     @property
     def namespace(self) -> str:
+        """The job's namespace, in which actors are named."""
         return self._context.job.namespace
 
     @property
     def runtime_env(self) -> RuntimeEnv:
+        """The environment in effect here, with what it has inherited."""
         return RuntimeEnv.deserialize(self._context.scope.env)
+
+    def get_runtime_env_string(self) -> str:
+        """`runtime_env` as JSON."""
+        return self.runtime_env.serialize()
 
     @property
     def gcs_address(self) -> str:
@@ -110,6 +133,47 @@ class RuntimeContext:
 
     @property
     def was_current_actor_reconstructed(self) -> bool:
+        """Whether the running actor has been restarted."""
         if self._context.actor is None:
             raise AssertionError("was_current_actor_reconstructed is only available in an actor.")
         return self._context.restarts > 0
+
+    # Ray's older spellings, which libraries still use.
+
+    @property
+    def job_id(self) -> JobID:
+        """As `get_job_id`, but an object."""
+        return JobID.from_hex(self.get_job_id())
+
+    @property
+    def node_id(self) -> NodeID:
+        """As `get_node_id`, but an object."""
+        return NodeID.from_hex(self.get_node_id())
+
+    @property
+    def task_id(self) -> TaskID | None:
+        """As `get_task_id`, but an object."""
+        id = self.get_task_id()
+        return TaskID.from_hex(id) if id else None
+
+    @property
+    def actor_id(self) -> ActorID | None:
+        """As `get_actor_id`, but an object."""
+        id = self.get_actor_id()
+        return ActorID.from_hex(id) if id else None
+
+    @property
+    def current_placement_group_id(self) -> PlacementGroupID:
+        """As `get_placement_group_id`, but an object, which is nil outside groups."""
+        id = self.get_placement_group_id()
+        return PlacementGroupID.from_hex(id) if id else PlacementGroupID.nil()
+
+    def get(self) -> dict[str, Any]:
+        """`job_id`, `node_id` and `namespace`, with `task_id` and `actor_id` if there are any."""
+        names = ("job_id", "node_id", "namespace", "task_id", "actor_id")
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
+
+    @property
+    def worker(self) -> _Worker:
+        """Has only `mode`, which is 0 in a driver and 1 in a worker."""
+        return _Worker(mode=int(self._context.is_worker))

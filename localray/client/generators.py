@@ -33,7 +33,9 @@ class ObjectRefGenerator(Generic[R]):
         self._outcome = outcome
         self._unreported = [outcome]  # A list, so that only one thread can take it.
         self._reactor = outcome.client.reactor
-        self._finalizer = Finalizer(self._reactor, outcome.client.tasks.drop_stream, stream.call)
+        self._finalizer: Finalizer | None = Finalizer(
+            self._reactor, outcome.client.tasks.drop_stream, stream.call
+        )
 
     def __iter__(self) -> ObjectRefGenerator[R]:
         return self
@@ -70,11 +72,43 @@ class ObjectRefGenerator(Generic[R]):
         )
 
     def is_finished(self) -> bool:
-        """Whether the call has ended, and every ref has been taken."""
+        """Whether it has been closed, or the call has ended and every ref has been taken."""
+        if self._finalizer is None:
+            return True
         outcome = self._outcome.value
         if outcome is None or len(self._unread) > 1:
             return False
         return not (isinstance(outcome, Failure) and self._unreported)
+
+    def close(self) -> None:
+        """Stop reading. As when it is dropped, the call runs on unless you `cancel` it."""
+        self._unreported.clear()
+        self._unread = deque([Entry(b"", self._outcome.client, END)])
+        self._finalizer = None
+
+    def throw(self, value: BaseException | type[BaseException], *rest: Any) -> NoReturn:
+        """Close it, and raise the exception here. The call does not see it."""
+        self.close()
+        # `yield from` may hand on the older form: a class, its instance and a traceback.
+        raise rest[0] if rest and isinstance(rest[0], BaseException) else value
+
+    def send(self, value: object) -> NoReturn:
+        """Refused: nothing can be sent to a remote generator."""
+        raise NotImplementedError(
+            "`gen.send` is not supported. Read with next(), and pass values through an actor."
+        )
+
+    async def aclose(self) -> None:
+        """As `close`."""
+        self.close()
+
+    async def athrow(self, value: BaseException | type[BaseException], *rest: Any) -> NoReturn:
+        """As `throw`."""
+        self.throw(value, *rest)
+
+    async def asend(self, value: object) -> NoReturn:
+        """As `send`."""
+        self.send(value)
 
     def __repr__(self) -> str:
         return f"ObjectRefGenerator({self._stream.call.hex()})"

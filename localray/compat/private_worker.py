@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from localray.client import current
+from localray.runtime_context import get_runtime_context
 
 
 class _Node(NamedTuple):
@@ -16,6 +17,10 @@ class _Worker:
     @property
     def connected(self) -> bool:
         return current.client is not None
+
+    @property
+    def mode(self) -> int | None:
+        return get_runtime_context().worker.mode if self.connected else None
 
     @property
     def node(self) -> _Node | None:

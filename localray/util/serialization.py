@@ -32,6 +32,7 @@ def register_serializer(
 
 
 def deregister_serializer(cls: type) -> None:
+    """Undo `register_serializer` for this class, in this process."""
     pickling.serializers.pop(cls, None)
 
 

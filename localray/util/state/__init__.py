@@ -143,11 +143,13 @@ def get_task(
 
 
 def get_actor(id: str, address: str | None = None, timeout: float = 30) -> ActorState | None:
+    """The actor with this hex id, or None if there is none."""
     query = _by_id(ActorState, "actor_id", id)
     return _first(_list(tables.actors, query, address, timeout))
 
 
 def get_node(id: str, address: str | None = None, timeout: float = 30) -> NodeState | None:
+    """The node with this hex id, or None if there is none."""
     query = _by_id(NodeState, "node_id", id)
     return _first(_list(tables.nodes, query, address, timeout))
 
@@ -155,6 +157,7 @@ def get_node(id: str, address: str | None = None, timeout: float = 30) -> NodeSt
 def get_placement_group(
     id: str, address: str | None = None, timeout: float = 30
 ) -> PlacementGroupState | None:
+    """The placement group with this hex id, or None if there is none."""
     query = _by_id(PlacementGroupState, "placement_group_id", id)
     return _first(_list(tables.placement_groups, query, address, timeout))
 
