@@ -1,0 +1,1 @@
+"""What localray has of Ray, shown by introspection and by running other people's libraries."""
