@@ -17,12 +17,12 @@ def double(number: int) -> int:
     return 2 * number
 
 
-def measure(ray: object, module: str, name: str, scale: float) -> float:
+def measure(ray: object, module: str, name: str, scale: float, arguments: list[int]) -> float:
     from benchmarks.workload import Meter, Workload
 
     workload: Workload = getattr(import_module(module), name)
-    workload.measure(ray, Meter(scale * WARM_UP_SCALE))
-    return workload.measure(ray, Meter(scale))
+    workload.measure(ray, Meter(scale * WARM_UP_SCALE), *arguments)
+    return workload.measure(ray, Meter(scale), *arguments)
 
 
 def main(api: str, init_options: str, reply_fd: str) -> None:

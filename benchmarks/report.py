@@ -18,7 +18,13 @@ from benchmarks.workload import Workload
 
 
 def render(engines: Sequence[Engine], workloads: Sequence[Workload], results: Results) -> str:
-    columns = {engine.name: engine.label for engine in engines} | {"reference": "Reference"}
+    columns = {
+        engine.name: engine.label
+        for engine in engines
+        if any(engine.name not in workload.skip for workload in workloads)
+    }
+    if any(workload.reference for workload in workloads):
+        columns["reference"] = "Reference"
     lines = [["Workload", "Unit", *columns.values(), "Target", "Result"]]
     for workload in workloads:
         row = Row(workload, results)
@@ -71,6 +77,10 @@ class Row:
             advantage = self.advantage(peer)
             met = None if advantage is None else advantage >= factor
             targets.append((f"{factor:g}x {self.label(peer)}", met))
+        if (factor := self.workload.within) is not None:
+            advantage = self.advantage("reference")
+            met = None if advantage is None else advantage * factor >= 1
+            targets.append((f"within {factor:g}x of {self.label('reference')}", met))
         if (limit := self.workload.under) is not None:
             ours = self.samples("localray")
             targets.append((f"under {limit:g}", median(ours) < limit if ours else None))

@@ -4,13 +4,16 @@ import os
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from benchmarks.engines import Engine
 from benchmarks.session import EngineError, Session
 from benchmarks.workload import Meter, Workload
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -22,6 +25,17 @@ class Results:
     failures: set[tuple[str, str]] = field(default_factory=set)
     versions: dict[str, str] = field(default_factory=dict)
 
+    def take(self, workload: Workload, column: str, measure: Callable[[T], float], of: T) -> bool:
+        """Record a sample or a failure, and say whether it was a sample."""
+        try:
+            sample = measure(of)
+        except EngineError as error:
+            self.failures.add((workload.name, column))
+            print(f"{workload.name} failed: {error}", file=sys.stderr)
+            return False
+        self.samples[workload.name, column].append(sample)
+        return True
+
 
 def run_rounds(
     engines: Sequence[Engine], workloads: Sequence[Workload], rounds: int, scale: float
@@ -31,8 +45,7 @@ def run_rounds(
     for number in range(rounds):
         for workload in workloads:
             if workload.reference:
-                sample = workload.reference.measure(Meter(scale))
-                results.samples[workload.name, "reference"].append(sample)
+                results.take(workload, "reference", workload.reference.measure, Meter(scale))
 
         first = number % len(engines)
         for engine in (*engines[first:], *engines[:first]):
@@ -63,11 +76,7 @@ def run_session(
     with closing(Session(engine, cpus, results.scale)) as session:
         while pending:
             workload = pending.pop(0)
-            try:
-                results.samples[workload.name, engine.name].append(session.measure(workload))
-            except EngineError as error:
-                results.failures.add((workload.name, engine.name))
-                print(f"{workload.name} failed: {error}", file=sys.stderr)
+            if not results.take(workload, engine.name, session.measure, workload):
                 return
             if session.started:
                 results.versions[engine.name] = session.started.version

@@ -5,6 +5,7 @@ import os
 import select
 import subprocess
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,7 @@ from typing import Any
 from benchmarks import sandbox
 from benchmarks.engines import ROOT, Engine
 from benchmarks.processes import Processes
-from benchmarks.workload import Workload
+from benchmarks.workload import Meter, Ray, Workload
 
 PATIENCE = 300  # Seconds for one reply at scale 1, after which the engine is taken to hang.
 
@@ -50,9 +51,19 @@ class Session:
         if workload.probe:
             return workload.measure(self)
         self.idle_processes()
-        module = workload.measure.__module__
-        self._send({"module": module, "name": workload.name, "scale": self.scale})
+        row = {"module": workload.measure.__module__, "name": workload.measure.__name__}
+        self._send({**row, "scale": self.scale, "arguments": workload.arguments})
         return float(self._receive())
+
+    def run_alone(self, program: Callable[[Ray, Meter], float]) -> float:
+        """Run a `program` that starts the engine itself. Its row's probe must wrap it."""
+        source = (
+            f"import {self.engine.api} as ray, {self.engine.api}.cluster_utils\n"
+            "from benchmarks.workload import Meter\n"
+            f"from {program.__module__} import {program.__name__} as row\n"
+            f"print('figure:', row.measure.__wrapped__(ray, Meter({self.scale})))"
+        )
+        return float(self.run_python(source).partition("figure:")[2].split()[0])
 
     def run_python(self, source: str) -> str:
         """Run `source` in a fresh interpreter of this engine, and return what it prints."""

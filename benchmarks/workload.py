@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -10,12 +11,13 @@ from typing import Any, TypeAlias
 
 Ray: TypeAlias = Any  # The module `localray` or `ray`, or an adapter.
 
+CPUS = len(os.sched_getaffinity(0))
 MEASURING_SECONDS = 0.4
 
 
 @dataclass(frozen=True)
 class Reference:
-    """A yardstick that needs no engine, and is measured while none runs."""
+    """A yardstick, which is measured while no engine runs."""
 
     label: str
     measure: Callable[[Meter], float]
@@ -31,21 +33,22 @@ class Workload:
     # How many times better than a peer, or than the "reference", localray should be.
     at_least: Mapping[str, float] = field(default_factory=dict)
     under: float | None = None  # A target in the row's own unit.
+    within: float | None = None  # How many times worse than the reference localray may be.
     reference: Reference | None = None
     skip: Collection[str] = ()  # Engines for which the workload means nothing.
     cpus: int | None = None  # None leaves the number to the engine.
     # `measure` takes (ray, meter) in a warmed-up driver; a probe's takes a fresh Session.
     probe: bool = False
-    on_request: bool = False  # Too slow, on some engine, to run unless it is named.
+    arguments: tuple[int, ...] = ()  # For `measure`, after the meter.
 
     @property
     def name(self) -> str:
-        return self.measure.__name__
+        return "_".join([self.measure.__name__, *map(str, self.arguments)])
 
     @property
     def higher_is_better(self) -> bool:
-        """Rates should be high, and all else (time, memory, CPU) low."""
-        return self.unit.endswith("/s")
+        """Rates and speed-ups should be high, and all else (time, memory, CPU) low."""
+        return self.unit.endswith(("/s", "speed-up"))
 
 
 def workload(title: str, unit: str, **fields: Any) -> Callable[[Callable[..., float]], Workload]:
@@ -58,6 +61,7 @@ class Meter:
 
     def __init__(self, scale: float) -> None:
         self.scale = scale
+        self.wanted_seconds = MEASURING_SECONDS * scale
         self.seconds = 0.0
         self._work = 0.0
 
@@ -65,7 +69,7 @@ class Meter:
         return max(2, round(count * self.scale))
 
     def wants_more(self) -> bool:
-        return self.seconds < MEASURING_SECONDS * self.scale
+        return self.seconds < self.wanted_seconds
 
     @contextmanager
     def lap(self, work: float = 1) -> Iterator[None]:
@@ -73,6 +77,14 @@ class Meter:
         yield
         self.seconds += time.perf_counter() - start
         self._work += work
+
+    def repeat(self, action: Callable[[], object], work: float, expected: object) -> float:
+        """The rate at which `action` does its work. Each result is checked outside the timing."""
+        while self.wants_more():
+            with self.lap(work):
+                result = action()
+            check(result, expected)
+        return self.rate
 
     @property
     def rate(self) -> float:

@@ -1,21 +1,30 @@
-"""The rows of the report.
+"""The rows of the report, in suites.
 
 To add one, write a function under `@workload` in one of these modules, against Ray's API. Time
 only the work, and check every result outside the timing.
 """
 
+from collections.abc import Iterable
 from importlib import import_module
 
 from benchmarks.workload import Workload
 
-# Imported on demand, so that a worker that needs one module does not pay for all.
-MODULES = ("tasks", "actors", "streams", "objects", "cluster", "footprint", "libraries", "tune")
+# Modules are imported on demand, so that a worker that needs one does not pay for all.
+SUITES = {
+    "core": ("tasks", "actors", "streams", "objects", "cluster", "footprint"),
+    "micro": ("micro",),
+    "programs": ("programs",),
+    "scale": ("scale",),
+    "libraries": ("libraries",),
+    "tune": ("tune",),
+}
 
 
-def load_workloads() -> dict[str, Workload]:
+def load_workloads(suites: Iterable[str] = SUITES) -> dict[str, Workload]:
     return {
         member.name: member
-        for module in MODULES
+        for suite in suites
+        for module in SUITES[suite]
         for member in vars(import_module(f"{__name__}.{module}")).values()
         if isinstance(member, Workload)
     }

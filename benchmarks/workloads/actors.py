@@ -15,30 +15,47 @@ def echo_class(ray: Ray) -> Any:
     return ray.remote(Echo)
 
 
-def running_actor(ray: Ray) -> Any:
-    actor = echo_class(ray).remote()
-    check(ray.get(actor.echo.remote(1)), 1)
-    return actor
+def async_echo_class(ray: Ray) -> Any:
+    class AsyncEcho:
+        async def echo(self, number: int) -> int:
+            return number
+
+    return ray.remote(AsyncEcho)
 
 
-@workload("Actor calls, one at a time", "calls/s", at_least={"ray": 8}, skip={"pool"})
+def running(ray: Ray, cls: Any, count: int = 1) -> list[Any]:
+    actors = [cls.remote() for _ in range(count)]
+    check(ray.get([actor.echo.remote(1) for actor in actors]), [1] * count)
+    return actors
+
+
+def one_at_a_time(ray: Ray, meter: Meter, cls: Any) -> float:
+    (actor,), count = running(ray, cls), meter.scaled(100)
+    return meter.repeat(
+        lambda: [ray.get(actor.echo.remote(i)) for i in range(count)], count, list(range(count))
+    )
+
+
+def in_a_burst(ray: Ray, meter: Meter, cls: Any) -> float:
+    (actor,), count = running(ray, cls), meter.scaled(1_000)
+    return meter.repeat(
+        lambda: ray.get([actor.echo.remote(i) for i in range(count)]), count, list(range(count))
+    )
+
+
+@workload("Actor calls, one at a time", "calls/s", at_least={"ray": 12}, skip={"pool"})
 def actor_round_trip(ray: Ray, meter: Meter) -> float:
-    actor, count = running_actor(ray), meter.scaled(100)
-    while meter.wants_more():
-        with meter.lap(count):
-            results = [ray.get(actor.echo.remote(i)) for i in range(count)]
-        check(results, list(range(count)))
-    return meter.rate
+    return one_at_a_time(ray, meter, echo_class(ray))
 
 
-@workload("Actor calls, in a burst of 1,000", "calls/s", at_least={"ray": 15}, skip={"pool"})
+@workload("Actor calls, in a burst of 1,000", "calls/s", at_least={"ray": 25}, skip={"pool"})
 def actor_burst(ray: Ray, meter: Meter) -> float:
-    actor, count = running_actor(ray), meter.scaled(1_000)
-    while meter.wants_more():
-        with meter.lap(count):
-            results = ray.get([actor.echo.remote(i) for i in range(count)])
-        check(results, list(range(count)))
-    return meter.rate
+    return in_a_burst(ray, meter, echo_class(ray))
+
+
+@workload("Async actor calls, in a burst of 1,000", "calls/s", at_least={"ray": 15}, skip={"pool"})
+def async_actor_burst(ray: Ray, meter: Meter) -> float:
+    return in_a_burst(ray, meter, async_echo_class(ray))
 
 
 # Dask's actors are objects inside its existing workers: it starts no process for them.

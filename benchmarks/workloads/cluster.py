@@ -31,13 +31,7 @@ def cluster_workload(
     def declare(measure: Callable[[Ray, Meter], float]) -> Workload:
         @wraps(measure)
         def probe(session: Session) -> float:
-            source = (
-                f"import {session.engine.api} as ray, {session.engine.api}.cluster_utils\n"
-                "from benchmarks.workload import Meter\n"
-                f"from {__name__} import {measure.__name__} as row\n"
-                f"print('figure:', row.measure.__wrapped__(ray, Meter({session.scale})))"
-            )
-            return float(session.run_python(source).partition("figure:")[2].split()[0])
+            return session.run_alone(measure)
 
         # `cpus` gives these a session apart, in which no idle engine runs beside the cluster.
         return Workload(probe, title, unit, skip=NO_CLUSTERS, cpus=1, probe=True, **fields)
@@ -66,7 +60,7 @@ def cluster_of(ray: Ray, cpus: list[int], store: int = SMALL_STORE) -> Iterator[
         cluster.shutdown()
 
 
-@cluster_workload("Three nodes started, used and stopped", "ms", at_least={"ray": 12})
+@cluster_workload("Three nodes started, used and stopped", "ms", at_least={"ray": 25})
 def cluster_life(ray: Ray, meter: Meter) -> float:
     locate = ray.remote(lambda: ray.get_runtime_context().get_node_id())
     with meter.lap(), cluster_of(ray, [1, 1, 1]) as (_, nodes):

@@ -21,7 +21,7 @@ def import_time(session: Session) -> float:
     return 1000 * float(session.run_python(source))
 
 
-@workload("`init()` to first result", "ms", at_least={"ray": 15}, probe=True)
+@workload("`init()` to first result", "ms", at_least={"ray": 25}, probe=True)
 def init_time(session: Session) -> float:
     return 1000 * session.start().init_seconds
 

@@ -1,4 +1,6 @@
-"""What it costs to store an object."""
+"""What it costs to store an object, and to pass it on."""
+
+from collections import deque
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,11 +11,9 @@ from benchmarks.workload import Meter, Ray, Reference, check, workload
 @workload("Small `put` and `get`", "pairs/s", at_least={"ray": 30}, skip={"pool"})
 def small_put_get(ray: Ray, meter: Meter) -> float:
     count = meter.scaled(100)
-    while meter.wants_more():
-        with meter.lap(count):
-            results = [ray.get(ray.put(i)) for i in range(count)]
-        check(results, list(range(count)))
-    return meter.rate
+    return meter.repeat(
+        lambda: [ray.get(ray.put(i)) for i in range(count)], count, list(range(count))
+    )
 
 
 def large_array(meter: Meter) -> NDArray[np.int64]:
@@ -32,7 +32,7 @@ def warm_copy(meter: Meter) -> float:
 @workload(
     "Repeated `put` of a 256 MB array",
     "GB/s",
-    at_least={"reference": 0.8},
+    at_least={"reference": 1},
     reference=Reference("numpy copy", warm_copy),
     skip={"pool"},
 )
@@ -46,4 +46,19 @@ def large_put(ray: Ray, meter: Meter) -> float:
             ref = None  # Lets the store use the same memory again, as the reference does.
             ref = ray.put(array)
     check(np.array_equal(ray.get(ref), array), True)
+    return meter.rate
+
+
+@workload("Tree reduction of 64 arrays of 1 MB", "tasks/s", at_least={"ray": 5}, skip={"pool"})
+def tree_reduction(ray: Ray, meter: Meter) -> float:
+    length, leaves = 1_000_000 // 8, meter.scaled(64)
+    make = ray.remote(lambda number: np.full(length, number))
+    add = ray.remote(lambda left, right: left + right)
+    while meter.wants_more():
+        with meter.lap(2 * leaves - 1):
+            parts = deque(make.remote(number) for number in range(leaves))
+            while len(parts) > 1:
+                parts.append(add.remote(parts.popleft(), parts.popleft()))
+            total = ray.get(parts.pop())
+        check(np.array_equal(total, np.full(length, sum(range(leaves)))), True)
     return meter.rate

@@ -18,11 +18,9 @@ def counting_task(ray: Ray) -> Any:
 
 def read_streams(ray: Ray, meter: Meter, generator: Any, count: int) -> float:
     check([ray.get(ref) for ref in generator.remote(2)], [0, 1])
-    while meter.wants_more():
-        with meter.lap(count):
-            results = [ray.get(ref) for ref in generator.remote(count)]
-        check(results, list(range(count)))
-    return meter.rate
+    return meter.repeat(
+        lambda: [ray.get(ref) for ref in generator.remote(count)], count, list(range(count))
+    )
 
 
 @workload("Items streamed by a task", "items/s", at_least={"ray": 10}, skip=_WITHOUT_GENERATORS)

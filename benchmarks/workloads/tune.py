@@ -11,7 +11,7 @@ from benchmarks.workload import Meter, workload
 if TYPE_CHECKING:
     from benchmarks.session import Session
 
-BESIDE_RAY: dict[str, Any] = {"probe": True, "on_request": True, "skip": ("pool", "dask")}
+BESIDE_RAY: dict[str, Any] = {"probe": True, "skip": ("pool", "dask")}
 ALONE = BESIDE_RAY | {"skip": ("pool", "dask", "ray")}  # Ray would take hours.
 
 
