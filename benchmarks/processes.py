@@ -43,7 +43,7 @@ class Processes:
     def wait_until_quiet(self, timeout: float) -> None:
         """Let work in the background end, such as starting spare workers or freeing objects."""
         deadline = time.monotonic() + timeout
-        while self.cpu_load(seconds=0.1) > 0.25 and time.monotonic() < deadline:
+        while self.cpu_load(seconds=min(0.1, timeout / 5)) > 0.25 and time.monotonic() < deadline:
             pass
 
     def kill(self) -> None:

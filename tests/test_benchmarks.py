@@ -1,27 +1,30 @@
 """The benchmark harness runs and reports truthfully. Nothing here asserts on real speed."""
 
+import json
 import re
 import subprocess
 import sys
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks import report
+from benchmarks import report, soak
+from benchmarks.curves import half_way
 from benchmarks.engines import ENGINES
 from benchmarks.processes import Processes
 from benchmarks.rounds import Results, run_rounds
 from benchmarks.session import Session
-from benchmarks.workloads import load_workloads
+from benchmarks.workloads import SUITES, load_workloads
 from tests.support import is_running
 
 WORKLOADS = load_workloads()
 
 
-def run_benchmarks(*arguments):
-    command = [sys.executable, "-m", "benchmarks", *arguments]
+def run_benchmarks(*arguments, module="benchmarks"):
+    command = [sys.executable, "-m", module, *arguments]
     return subprocess.run(command, cwd=Path(__file__).parent.parent, capture_output=True, text=True)
 
 
@@ -41,26 +44,40 @@ def row_for(name, **samples):
     return row
 
 
-def test_every_workload_runs_and_is_reported():
-    run = run_benchmarks("--engines", "localray", "pool", "--rounds", "1", "--scale", "0.01")
+@pytest.mark.parametrize("suite", [suite for suite in SUITES if suite != "scale"])
+def test_every_workload_runs_and_is_reported(suite):
+    scale = "0.001" if suite == "tune" else "0.01"
+
+    run = run_benchmarks(suite, "--engines", "localray", "pool", "--rounds", "1", "--scale", scale)
 
     assert run.returncode == 0, run.stderr
     table = parse_table(run.stdout)
-    by_default = [workload for workload in WORKLOADS.values() if not workload.on_request]
-    assert list(table) == [workload.title for workload in by_default]
-    for workload in by_default:
+    workloads = load_workloads([suite]).values()
+    assert list(table) == [workload.title for workload in workloads]
+    for workload in workloads:
         row = table[workload.title]
         assert re.fullmatch(r"[\d,.]+", row["localray"]), row
-        assert (row["Pool"] == "-") == ("pool" in workload.skip), row
+        assert (row.get("Pool", "-") == "-") == ("pool" in workload.skip), row
         assert ("unmeasured" in row["Result"]) == ("ray" in workload.at_least), row
-    assert re.search(r"\d+ CPUs .* Python 3\.\d+.*, localray \d", run.stdout)
+    assert re.search(r"\d+ CPUs .* Python 3\.\d+", run.stdout)
+    assert re.search(r", localray \d", run.stdout) or all(w.probe for w in workloads)
+
+
+def test_every_workload_of_the_scale_suite_runs():
+    first, *others = load_workloads(["scale"]).values()
+    workloads = [first, *(replace(workload, reference=None) for workload in others)]  # For time.
+
+    results = run_rounds([ENGINES["localray"]], workloads, rounds=1, scale=0.001)
+
+    measured = {key for key, (sample,) in results.samples.items() if sample > 0}
+    assert measured == {(first.name, "reference"), *((w.name, "localray") for w in workloads)}
 
 
 def test_a_rate_is_judged_against_each_peer_by_its_median():
     row = row_for("task_round_trip", localray=[1800, 2000, 2600], ray=[100], pool=[4000])
 
     assert (row["localray"], row["Ray"]) == ("2,000 ±20%", "100 (20.0x)")
-    assert (row["Target"], row["Result"]) == ("10x Ray, 1x Pool", "met, **missed**")
+    assert (row["Target"], row["Result"]) == ("15x Ray, 1.5x Pool", "met, **missed**")
 
 
 @pytest.mark.parametrize(
@@ -76,6 +93,19 @@ def test_a_rate_is_judged_against_each_peer_by_its_median():
 )
 def test_a_cost_is_better_when_lower(name, samples, verdict):
     assert row_for(name, **samples)["Result"] == verdict
+
+
+@pytest.mark.parametrize(
+    ("name", "ours", "reference", "verdict"),
+    [
+        ("queued_tasks", 70, 100, "met"),
+        ("queued_tasks", 65, 100, "**missed**"),
+        ("busy_tasks", 1.8, 2, "met"),
+        ("busy_tasks", 1.6, 2, "**missed**"),
+    ],
+)
+def test_a_gain_is_judged_against_its_reference(name, ours, reference, verdict):
+    assert row_for(name, localray=[ours], reference=[reference])["Result"] == verdict
 
 
 def test_a_wrong_result_fails_its_row_and_spares_the_next(tmp_path, monkeypatch, capsys):
@@ -123,13 +153,55 @@ def test_a_missing_interpreter_for_ray_is_named(tmp_path):
     assert f"{tmp_path / 'python'} is not an executable" in run.stderr
 
 
-def test_the_tune_workloads_run_when_they_are_named():
-    names = [name for name, workload in WORKLOADS.items() if workload.on_request]
-    options = "--engines", "localray", "--rounds", "1", "--scale", "0.001"
+def test_an_unknown_suite_is_named():
+    run = run_benchmarks("macro")
 
-    run = run_benchmarks(*options, "--only", *names)
+    assert run.returncode == 2
+    assert "macro is neither a suite nor a workload" in run.stderr
+
+
+@pytest.mark.parametrize(
+    ("shares", "size"),
+    [
+        ((0.1, 0.25, 0.75), "320 µs"),
+        ((0.6, 0.4, 0.5), "1 ms"),
+        ((0.6, 0.7, 0.9), "under 10 µs"),
+        ((0.1, 0.6, 0.4), "over 1 ms"),
+    ],
+)
+def test_half_the_speed_up_is_reached_where_the_curve_last_rises_through_it(shares, size):
+    assert half_way(list(zip((10, 100, 1000), shares, strict=True))) == size
+
+
+def test_the_chart_shows_the_task_sizes_that_were_measured(tmp_path):
+    figures = tmp_path / "grain.json"
+    options = "--engines", "pool", "--rounds", "1", "--scale", "0.01", "--save", str(figures)
+
+    run = run_benchmarks(*options, module="benchmarks.grain")
+    chart = run_benchmarks(str(figures), module="benchmarks.chart")
 
     assert run.returncode == 0, run.stderr
-    figures = [row["localray"] for row in parse_table(run.stdout).values()]
-    assert len(figures) == len(names)
-    assert all(re.fullmatch(r"[\d,.]+", figure) for figure in figures), figures
+    curve = json.loads(figures.read_text())["curves"]["Pool"]
+    assert all(0 < share <= 1 for _, share in curve)
+    svg = ElementTree.fromstring(chart.stdout)
+    assert len(svg.find("{*}polyline").get("points").split()) == len(curve)
+    assert f"Pool: {half_way(curve)}" in svg.itertext()
+
+
+@pytest.mark.parametrize(
+    ("usage_at", "growing"),
+    [
+        (lambda cycle: (50 + 5 * min(cycle, 9), 20 + cycle % 2, 3), []),
+        (lambda cycle: (50 + cycle, 20, 3), ["megabytes"]),
+        (lambda cycle: (50, 20 + cycle, 3 + cycle // 10), ["descriptors", "threads"]),
+    ],
+)
+def test_the_soak_tells_a_leak_from_a_cache_that_fills(usage_at, growing):
+    assert soak.judge([soak.Usage(*usage_at(cycle)) for cycle in range(30)])[1] == growing
+
+
+def test_the_soak_samples_each_process_after_each_cycle():
+    histories = soak.soak(seconds=0, pause=0, scale=0.01)
+
+    assert sum(len(history) == 3 for history in histories.values()) >= 5
+    assert all(min(usage) > 0 for usage in histories[soak.TOTAL])

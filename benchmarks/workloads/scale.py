@@ -68,16 +68,19 @@ def queued_tasks(ray: Ray, meter: Meter) -> float:
     return meter.rate
 
 
-@alone("1,000,000 queued tasks: the peaks of all processes' memory (RSS)", "MB", under=1000)
+def peak_memory(process: psutil.Process) -> int:
+    """The kernel notes the peak of RSS only. What is shared with others is taken off it."""
+    (peak,) = re.findall(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{process.pid}/status").read_text())
+    memory = process.memory_full_info()
+    return int(peak) * 1024 - (memory.rss - memory.pss)
+
+
+@alone("1,000,000 queued tasks: peak memory of all processes", "MB", under=1000)
 def queued_tasks_memory(ray: Ray, meter: Meter) -> float:
     with started(ray):
         queue_and_drain(ray, meter)
         driver = psutil.Process()
-        statuses = "".join(
-            Path(f"/proc/{process.pid}/status").read_text()
-            for process in [driver, *driver.children(recursive=True)]
-        )
-    return sum(map(int, re.findall(r"VmHWM:\s*(\d+) kB", statuses))) * 1024 / 1e6
+        return sum(map(peak_memory, [driver, *driver.children(recursive=True)])) / 1e6
 
 
 @at_two_sizes("10,000 refs as the arguments of one task", "refs/s")
