@@ -19,6 +19,7 @@ from benchmarks.session import EngineError, Session
 from benchmarks.workloads.mixed import mixed_cycle
 
 TOTAL = "All processes"
+ROLES = ("driver", "control", "node daemon", "template", "worker or warm template")  # By descent.
 
 
 class Usage(NamedTuple):
@@ -33,11 +34,12 @@ SLACK, RELATIVE_SLACK = Usage(megabytes=1, descriptors=2, threads=0), 0.05
 
 def sample(processes: Processes) -> dict[str, Usage]:
     """Each process's own memory. The total is PSS, so that it counts the object store too."""
-    usages, total_megabytes = {}, 0.0
-    for process in sorted(processes.find(), key=lambda process: process.pid):
+    found, usages, total_megabytes = processes.find(), {}, 0.0
+    for process in sorted(found, key=lambda process: process.pid):
         with suppress(psutil.NoSuchProcess):
+            role = ROLES[min(len(found.intersection(process.parents())), len(ROLES) - 1)]
             memory = process.memory_full_info()
-            usages[f"{process.name()} ({process.pid})"] = Usage(
+            usages[f"{role} ({process.pid})"] = Usage(
                 (memory.rss - memory.shared) / 1e6, process.num_fds(), process.num_threads()
             )
             total_megabytes += memory.pss / 1e6
