@@ -112,7 +112,6 @@ def loky_search(meter: Meter) -> float:
     reference=Reference("loky", loky_search),
     skip={"pool", "dask"},
     cpus=PROCESSES,
-    on_request=True,  # It needs scikit-learn beside each engine.
 )
 def joblib_search(ray: Ray, meter: Meter) -> float:
     import_module(f"{ray.__name__}.util.joblib").register_ray()

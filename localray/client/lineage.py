@@ -221,7 +221,7 @@ class Lineage:
             call=call,
             plan=model.plan,
             route=model.plan.route,
-            results=results,
+            results=tuple(results),
             inputs=inputs,
             keeps=model.keeps,
             retries=model.retries,

@@ -40,7 +40,7 @@ def take_reply(client: Client, entry: Entry) -> None:
 def _take(client: Client, entry: Entry) -> bool:
     calls, history = client.reactor.calls, client.history
     task = calls[0][1][0] if len(calls) == 1 and calls[0][1] else None
-    if type(task) is not Task or task.ready or not task.sent_to or task.results != [entry]:
+    if type(task) is not Task or task.ready or not task.sent_to or task.results != (entry,):
         return False
     if task.plan.seconds > _QUICK or task.stream or not history.has_room(task):
         return False

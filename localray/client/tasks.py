@@ -78,7 +78,7 @@ class Task(Struct, eq=False):
     call: Call
     plan: Plan
     route: Route
-    results: list[Entry]
+    results: tuple[Entry, ...]
     inputs: Keeps
     keeps: Keeps
     retries: int
@@ -127,9 +127,9 @@ class Tasks:
             if entry.client is not client:
                 raise stale(entry)
         id = next(self._counter).to_bytes(8, "little") + self._id_suffix
-        results = [Entry(id + _FIRST, client)]
+        results: tuple[Entry, ...] = (Entry(id + _FIRST, client),)
         if plan.returns > 1:
-            results += [Entry(result_id(id, index), client) for index in range(1, plan.returns)]
+            results += tuple(Entry(result_id(id, i), client) for i in range(1, plan.returns))
         call = Call(id, plan.target, payload, plan.options)
         parent = self._context.current_call() if self._context.is_worker else None
         task = Task(

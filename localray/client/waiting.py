@@ -34,19 +34,35 @@ _Wait = tuple[Call | None, Sequence[Entry], int, float | None, int]
 class _Waiter:
     """Rings once enough of its entries are resolved. Telling it twice of one does no harm."""
 
-    __slots__ = ("pending", "slack", "stop_at_failure", "bell")
+    __slots__ = ("pending", "slack", "bell")
 
-    def __init__(self, pending: set[Entry], needed: int, stop_at_failure: bool) -> None:
+    def __init__(self, pending: set[Entry], needed: int) -> None:
         self.pending = pending
         self.slack = len(pending) - needed
-        self.stop_at_failure = stop_at_failure
         self.bell: SimpleQueue[object] = SimpleQueue()
 
     def __call__(self, entry: Entry) -> None:
         self.pending.discard(entry)
-        if len(self.pending) <= self.slack or (
-            self.stop_at_failure and type(entry.value) is Failure
-        ):
+        if len(self.pending) <= self.slack:
+            self.bell.put(None)
+
+
+class _AllWaiter:
+    """Rings once all its entries are resolved, or one fails. Millions cost too much as a set."""
+
+    __slots__ = ("entries", "resolved", "bell")
+
+    def __init__(self, entries: list[Entry]) -> None:
+        self.entries = entries
+        self.resolved = 0  # At least this many, from the first on. A race only repeats a look.
+        self.bell: SimpleQueue[object] = SimpleQueue()
+
+    def __call__(self, entry: Entry) -> None:
+        entries, count = self.entries, self.resolved
+        while count < len(entries) and entries[count].value is not None:
+            count += 1
+        self.resolved = count
+        if count == len(entries) or type(entry.value) is Failure:
             self.bell.put(None)
 
 
@@ -69,13 +85,12 @@ class Waiting:
     def get_all(self, entries: Sequence[Entry], timeout: float | None) -> list[Any]:
         """As in Ray, a failure is raised without waiting for the other values."""
         deadline = None if timeout is None else _fetch_deadline(timeout)
-        pending = {entry for entry in entries if entry.value is None}
-        if pending:
+        if pending := [entry for entry in entries if entry.value is None]:
+            waiter = _AllWaiter(pending)
             failed = (entry for entry in entries if type(entry.value) is Failure)
             if not any(failed):
-                waiter = _Waiter(pending, len(pending), stop_at_failure=True)
-                self._sleep(tuple(pending), waiter, waiter.bell, timeout)
-            for entry in entries if pending else ():
+                self._sleep(pending, waiter, waiter.bell, timeout)
+            for entry in entries if waiter.resolved < len(pending) else ():
                 if type(entry.value) is Failure:
                     self.open(entry)
         values: list[Any] = [entry.value for entry in entries]
@@ -95,7 +110,7 @@ class Waiting:
             return ready
         pending = {entry for entry in entries if entry.value is None}
         if (missing := needed - len(entries) + len(pending)) > 0:
-            waiter = _Waiter(pending, missing, stop_at_failure=False)
+            waiter = _Waiter(pending, missing)
             self._sleep(tuple(pending), waiter, waiter.bell, timeout)
         return _first_ready(entries, needed)
 
