@@ -13,7 +13,7 @@ import localray as ray
 from localray.cluster_utils import Cluster
 from localray.rpc.specs import TaskLabel, TaskRecord
 from localray.util import state
-from localray.util.state.tasks import _attempts
+from localray.util.state.tasks import attempts
 from tests.support import run_driver, wait_until
 
 
@@ -112,7 +112,7 @@ def test_an_attempt_that_is_reported_twice_counts_as_ended(order):
     ended = msgspec.structs.replace(running, state="FINISHED", ended=2.0)
     batches = [msgspec.msgpack.encode([record]) for record in (running, ended)]
 
-    assert _attempts(batches[::order]) == [ended]
+    assert attempts(batches[::order]) == [ended]
 
 
 def test_failed_tasks_carry_their_errors(runtime):
