@@ -9,17 +9,20 @@ from localray.core.version import __version__
 # Each subcommand, and the module that defines a click command of that name.
 _COMMANDS = {
     "dashboard": "localray.cli.dashboard",
+    "down": "localray.cli.down",
     "explain": "localray.cli.explain",
     "list": "localray.cli.list",
     "logs": "localray.cli.logs",
     "memory": "localray.cli.memory",
     "run": "localray.cli.run",
+    "slurm": "localray.cli.slurm",
     "stack": "localray.cli.stack",
     "start": "localray.cli.start",
     "status": "localray.cli.status",
     "stop": "localray.cli.stop",
     "summary": "localray.cli.summary",
     "tune": "localray.cli.tune",
+    "up": "localray.cli.up",
 }
 
 

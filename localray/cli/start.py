@@ -1,6 +1,5 @@
 """`localray start`."""
 
-import json
 import os
 import shlex
 import signal
@@ -9,47 +8,21 @@ from typing import Any
 
 import click
 
+from localray.cli.launching import PORT, node_options
 from localray.cluster import directories, hosting, tokens
 from localray.cluster.launch import Head, Launcher
-
-
-def _parse_json(_: click.Context, __: click.Parameter, text: str | None) -> Any:
-    try:
-        return json.loads(text) if text else None
-    except ValueError as error:
-        raise click.BadParameter(f"{text!r} is not JSON: {error}.") from None
-
-
-def _parse_labels(context: click.Context, option: click.Parameter, text: str | None) -> Any:
-    if not text or text.lstrip().startswith("{"):
-        return _parse_json(context, option, text)
-    pairs = [item.partition("=") for item in text.split(",")]
-    if not all(key.strip() and sign for key, sign, _ in pairs):
-        raise click.BadParameter(f"Write zone=a,disk=ssd or a JSON object, not {text!r}.")
-    return {key.strip(): value.strip() for key, _, value in pairs}
-
-
-_PORT = click.IntRange(0, 65535)
 
 
 @click.command()
 @click.option("--head", is_flag=True, help="Start a new cluster.")
 @click.option("--address", help="Add a node to the cluster at HOST:PORT.")
-@click.option("--port", type=_PORT, help="The head's port: 6379 by default, or 0 for any.")
-@click.option(
-    "--node-manager-port", type=_PORT, default=0, help="The node's port. By default, any."
-)
+@click.option("--port", type=PORT, help="The head's port: 6379 by default, or 0 for any.")
 @click.option("--node-ip-address", help="Listen only here. By default, on every interface.")
 @click.option("--block", is_flag=True, help="Stay, and end what was started when interrupted.")
-@click.option("--num-cpus", type=int, help="By default, those that this process may use.")
-@click.option("--num-gpus", type=int, help="By default, those that this process may use.")
-@click.option("--resources", callback=_parse_json, help="""Custom ones, as in '{"disk": 2}'.""")
-@click.option("--labels", callback=_parse_labels, help="As in zone=a,disk=ssd.")
-@click.option("--object-store-memory", type=int, help="In bytes. By default, 30% of memory.")
-@click.option("--temp-dir", help="Spill objects here, and keep the logs here afterwards.")
+@node_options
 @click.option("--disable-usage-stats", is_flag=True, expose_value=False, help="None are collected.")
 @click.option("--include-dashboard", type=bool, is_flag=False, flag_value=True, help="Serve it.")
-@click.option("--dashboard-port", type=click.IntRange(0, 65535), help="By default 8265, or any.")
+@click.option("--dashboard-port", type=PORT, help="By default 8265, or any.")
 def start(
     head: bool,
     address: str | None,

@@ -24,6 +24,14 @@ class Options(NamedTuple):
     temp: bytes | None
     detached: bool
 
+    def launcher_options(self, ports: Ports) -> dict[str, Any]:
+        return {
+            "keep_logs_in": self.temp,
+            "ports": ports,
+            "detached": self.detached,
+            "variables": {tokens.VARIABLE: ""},  # Or a task that logs its environment shows it.
+        }
+
 
 def start_head(options: Options, port: int) -> Head:
     config, interface = load_config(None), listening.interface(options.ip)
@@ -31,7 +39,7 @@ def start_head(options: Options, port: int) -> Head:
     token = tokens.load_or_create()
     with ExitStack() as opened:
         ports = Ports(*(_listen(opened, interface, number) for number in (port, options.node_port)))
-        head = Head(keep_logs_in=options.temp, ports=ports, detached=options.detached)
+        head = Head(**options.launcher_options(ports))
         head.found(config, node, token)
     _await_node(head, node, head.address)
     return head
@@ -54,9 +62,7 @@ def join(options: Options, address: str) -> Launcher:
         )
         # A cluster with no token listens on no network, and then neither does its new node.
         ports = Ports([], _listen(opened, interface, options.node_port) if access.token else [])
-        member = Launcher(
-            "member", keep_logs_in=options.temp, ports=ports, detached=options.detached
-        )
+        member = Launcher("member", **options.launcher_options(ports))
         member.launch(facts.config, node, access)
     _await_node(member, node, access.address)
     return member

@@ -42,6 +42,13 @@ def interface(wanted: str | None, default: str | None = None) -> Interface:
     return Interface(ip, tuple(dict.fromkeys((ip, LOCAL_IP))))
 
 
+def address_of(name: str) -> str:
+    """That of a network interface, which unlike an address can be the same on many hosts."""
+    if name not in (addresses := _addresses()):
+        raise ValueError(f"It has no interface {name} that is up, only {', '.join(addresses)}.")
+    return addresses[name]
+
+
 def _main_address() -> str:
     """From the host's own tables. Nothing is sent or looked up."""
     addresses = _addresses()

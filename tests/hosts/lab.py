@@ -9,11 +9,12 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from unittest import SkipTest
 
 import psutil
-import pytest
 
 from tests.hosts.wires import SlowWire
 from tests.support import PATIENCE, wait_until
@@ -40,7 +41,7 @@ def has_namespaces():
 
 def need_namespaces():
     if not has_namespaces():
-        pytest.skip("needs network namespaces")
+        raise SkipTest("needs network namespaces")  # Not pytest's: benchmarks use this too.
 
 
 @cache
@@ -55,6 +56,14 @@ def _hold(*command):
 
 def _release(holder):
     holder.communicate(timeout=PATIENCE)
+
+
+def _namespace(pid):
+    """That of its host name, which no test's own thread ever enters."""
+    try:
+        return os.readlink(f"/proc/{pid}/ns/uts")
+    except OSError:
+        return None
 
 
 class Host:
@@ -127,7 +136,7 @@ class Host:
 
     def enter(self):
         """Move the test's own thread here, and those that it starts from now on."""
-        self._lab.monkeypatch.setenv("RAY_TMPDIR", str(self.temp))
+        self._lab.setenv("RAY_TMPDIR", str(self.temp))
         if self.prefix:
             with open(f"/proc/{self.pid}/ns/net") as namespace:
                 _enter(namespace)
@@ -141,6 +150,14 @@ class Host:
             except psutil.Error:
                 continue
         return found
+
+    def _inhabitants(self):
+        """Also those that have dropped or overwritten their environment, as servers do."""
+        if not self.prefix:
+            return self.processes()
+        own, holders = _namespace(self.pid), (self._holder.pid, int(self.pid))
+        others = (process for process in psutil.process_iter() if process.pid not in holders)
+        return [process for process in others if own and _namespace(process.pid) == own]
 
     def is_clean(self):
         return not (self.processes() or list(self.temp.glob("localray-*")))
@@ -177,13 +194,15 @@ class Host:
         """Lose power: nothing gets to say goodbye, where there is a link to cut first."""
         if self.prefix:
             self.silence()
-        for method in ("suspend", "kill"):
-            for process in self.processes():
-                try:
+
+        def signal_all(method):
+            for process in (found := self._inhabitants()):
+                with suppress(psutil.Error):
                     getattr(process, method)()
-                except psutil.Error:
-                    continue
-        wait_until(lambda: not self.processes(), f"{self.name} is off")
+            return found
+
+        signal_all("suspend")
+        wait_until(lambda: not signal_all("kill"), f"{self.name} is off")
 
     def close(self):
         self.kill()
@@ -196,9 +215,9 @@ class Host:
 class Lab:
     """The first host to `start` is the head."""
 
-    def __init__(self, root, monkeypatch):
+    def __init__(self, root, monkeypatch=None):
         self.root = root
-        self.monkeypatch = monkeypatch
+        self.setenv = monkeypatch.setenv if monkeypatch else os.environ.__setitem__
         self.address = None
         self.hosts = []
         self._switch = None

@@ -1,0 +1,90 @@
+"""`localray slurm` in the allocations of a real Slurm."""
+
+import shlex
+import sys
+
+import pytest
+
+from localray.cluster.fleet.slurm import expand_counts
+from tests.hosts.lab import LOCALRAY
+from tests.hosts.slurmd import start_slurm
+from tests.support import run_driver, wait_until
+
+COMMAND = [*LOCALRAY, "slurm", sys.executable, "program.py"]
+
+CENSUS = """
+import socket, sys
+import ray
+
+@ray.remote(num_cpus=1)
+class Resident:
+    def host(self):
+        import ray
+        return socket.gethostname()
+
+ray.init()
+residents = [Resident.remote() for _ in range(int(ray.cluster_resources()["CPU"]))]
+print(sorted(ray.get([resident.host.remote() for resident in residents])))
+sys.exit(7)
+"""
+
+ENDLESS = """
+import pathlib, signal
+import ray
+
+@ray.remote(num_cpus=1)
+def stay(number):
+    pathlib.Path(f"running-{number}").touch()
+    signal.pause()
+
+ray.get([stay.remote(number) for number in range(3)])
+"""
+
+
+@pytest.fixture
+def slurm(lab, tmp_path):
+    return start_slurm(lab, tmp_path, {"one": 2, "two": 1})
+
+
+def await_clean(login, hosts):
+    wait_until(lambda: not login.run("squeue", "--noheader"), "the job has ended")
+    wait_until(lambda: all(host.is_clean() for host in (login, *hosts)), "nothing is left")
+
+
+def test_a_program_gets_every_cpu_and_its_status_is_passed_on(slurm, tmp_path):
+    login, hosts = slurm
+    (tmp_path / "program.py").write_text(CENSUS)
+    job = f"{shlex.join(COMMAND)} > census"
+
+    login.run("salloc", "--ntasks=3", "sh", "-c", job, cwd=tmp_path, status=7)
+
+    assert (tmp_path / "census").read_text() == "['one', 'one', 'two']\n"
+    assert not any(list(host.temp.glob("localray-*")) for host in hosts)
+
+    broken = [*LOCALRAY, "slurm", "--interface=ib0", "touch", "ran"]
+    error = login.run("salloc", "--ntasks=3", *broken, cwd=tmp_path, status=1)
+    assert "one: It has no interface ib0" in error and not (tmp_path / "ran").exists()
+    await_clean(login, hosts)
+
+
+def test_scancel_of_a_batch_job_leaves_nothing(slurm, tmp_path):
+    login, hosts = slurm
+    (tmp_path / "program.py").write_text(ENDLESS)
+    submit = ("sbatch", "--parsable", "--ntasks=3", "--wrap", shlex.join(COMMAND))
+    job = login.run(*submit, cwd=tmp_path).strip()
+    wait_until(lambda: len(list(tmp_path.glob("running-*"))) == 3, "all tasks are running")
+
+    login.run("scancel", job)
+
+    await_clean(login, hosts)
+
+
+def test_outside_an_allocation_it_says_how_to_get_one(tmp_path, monkeypatch):
+    monkeypatch.delenv("SLURM_JOB_NODELIST", raising=False)
+    source = "from localray.cli.main import main; main(['slurm', 'true'])"
+
+    assert "`sbatch`" in run_driver(tmp_path, source, returncode=1)[1]
+
+
+def test_slurms_counts_are_expanded():
+    assert expand_counts("72(x2),36,8(x3)") == [72, 72, 36, 8, 8, 8]
