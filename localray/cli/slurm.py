@@ -48,15 +48,16 @@ def slurm(
 
     with Fleet(timeout) as fleet:
         with launching.fleet_errors("No cluster was started."):
-            hosts = steps.allocation()
+            shares = steps.allocation()
             steps.provide_token()
-            fleet.links.extend(steps.link(host, cpus) for host, cpus in hosts.items())
+            fleet.links.extend(map(steps.link, shares))
             fleet.check(steps.REMEDY)
             plan = Plan(None, interface, port, node_manager_port, temp_dir, detached=False)
             is_given = shape["num_cpus"] is not None
-            shapes = [shape if is_given else shape | {"num_cpus": n} for n in hosts.values()]
+            shapes = [shape if is_given else shape | {"num_cpus": it.cpus} for it in shares]
             address = fleet.start(plan, shapes)["address"]
-        click.echo(f"Started a cluster at {address}, on {', '.join(hosts)}", err=True)
+        hosts = ", ".join(share.host for share in shares)
+        click.echo(f"Started a cluster at {address}, on {hosts}", err=True)
         status = _run(command, address)
     sys.exit(status)
 

@@ -27,6 +27,8 @@ SelectTypeParameters=CR_CPU
 ProctrackType=proctrack/linuxproc
 TaskProlog={directory}/prolog
 MailProg=/bin/true
+GresTypes=gpu
+NodeName=DEFAULT Gres=gpu:2
 {nodes}
 PartitionName=all Nodes=ALL Default=YES
 """
@@ -46,6 +48,9 @@ def start_slurm(lab, directory, cpus):
     facts = {"login": login, "directory": directory, "root": lab.root}
     (directory / "slurm.conf").write_text(_CONFIG.format(nodes=nodes, **facts))
     (directory / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # v2 would call systemd.
+    for number, device in enumerate(("/dev/zero", "/dev/full")):  # Each host's two "GPUs".
+        (directory / f"nvidia{number}").symlink_to(device)
+    (directory / "gres.conf").write_text(f"Name=gpu File={directory}/nvidia[0-1]\n")
     (directory / "prolog").write_text(_PROLOG.format(mark=MARK, **facts))
     (directory / "prolog").chmod(0o700)
     (directory / "munge.key").write_bytes(os.urandom(128))

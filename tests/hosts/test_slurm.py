@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from localray.cluster.fleet.slurm import expand_counts
+from localray.cluster.fleet.slurm import count_gpus, expand_counts
 from tests.hosts.lab import LOCALRAY
 from tests.hosts.slurmd import start_slurm
 from tests.support import run_driver, wait_until
@@ -13,14 +13,14 @@ from tests.support import run_driver, wait_until
 COMMAND = [*LOCALRAY, "slurm", sys.executable, "program.py"]
 
 CENSUS = """
-import socket, sys
+import os, socket, sys
 import ray
 
 @ray.remote(num_cpus=1)
 class Resident:
     def host(self):
         import ray
-        return socket.gethostname()
+        return socket.gethostname() + ":" + os.environ["CUDA_VISIBLE_DEVICES"]
 
 ray.init()
 residents = [Resident.remote() for _ in range(int(ray.cluster_resources()["CPU"]))]
@@ -51,14 +51,14 @@ def await_clean(login, hosts):
     wait_until(lambda: all(host.is_clean() for host in (login, *hosts)), "nothing is left")
 
 
-def test_a_program_gets_every_cpu_and_its_status_is_passed_on(slurm, tmp_path):
+def test_a_program_gets_every_cpu_and_gpu_and_its_status_is_passed_on(slurm, tmp_path):
     login, hosts = slurm
     (tmp_path / "program.py").write_text(CENSUS)
     job = f"{shlex.join(COMMAND)} > census"
 
-    login.run("salloc", "--ntasks=3", "sh", "-c", job, cwd=tmp_path, status=7)
+    login.run("salloc", "--ntasks=3", "--gpus-per-task=1", "sh", "-c", job, cwd=tmp_path, status=7)
 
-    assert (tmp_path / "census").read_text() == "['one', 'one', 'two']\n"
+    assert (tmp_path / "census").read_text() == "['one:0,1', 'one:0,1', 'two:0']\n"
     assert not any(list(host.temp.glob("localray-*")) for host in hosts)
 
     broken = [*LOCALRAY, "slurm", "--interface=ib0", "touch", "ran"]
@@ -70,7 +70,7 @@ def test_a_program_gets_every_cpu_and_its_status_is_passed_on(slurm, tmp_path):
 def test_scancel_of_a_batch_job_leaves_nothing(slurm, tmp_path):
     login, hosts = slurm
     (tmp_path / "program.py").write_text(ENDLESS)
-    submit = ("sbatch", "--parsable", "--ntasks=3", "--wrap", shlex.join(COMMAND))
+    submit = ("sbatch", "--parsable", "--ntasks=3", "--gpus=3", "--wrap", shlex.join(COMMAND))
     job = login.run(*submit, cwd=tmp_path).strip()
     wait_until(lambda: len(list(tmp_path.glob("running-*"))) == 3, "all tasks are running")
 
@@ -88,3 +88,14 @@ def test_outside_an_allocation_it_says_how_to_get_one(tmp_path, monkeypatch):
 
 def test_slurms_counts_are_expanded():
     assert expand_counts("72(x2),36,8(x3)") == [72, 72, 36, 8, 8, 8]
+
+
+def test_gpus_are_counted_for_one_job_of_an_array():
+    details = (
+        "JobId=71 ArrayJobId=7\n     Nodes=c CPU_IDs=0 Mem=0 GRES=gpu:1(IDX:0)\n\n"
+        "JobId=7 ArrayJobId=7\n   NumNodes=4 NumCPUs=4\n"
+        "     Nodes=a[1-2] CPU_IDs=0 Mem=0 GRES=gpu:a100:2(IDX:0,3),gpu:1g.5gb:1(IDX:4)\n"
+        "     Nodes=b CPU_IDs=0 Mem=0 GRES=gpu:4(IDX:0-3)\n     Nodes=d CPU_IDs=0 Mem=0 GRES=\n"
+    )
+
+    assert count_gpus("7", details) == {"a[1-2]": 3, "b": 4}
