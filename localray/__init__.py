@@ -80,4 +80,4 @@ __all__ = [
     "wait",
 ]
 
-_real_ray.watch()
+_real_ray.choose_engine()

@@ -18,7 +18,7 @@ from localray.exceptions import RayError
 from localray.rpc import sockets
 from localray.rpc.messages import FlushOutput
 from localray.rpc.sockets import LOCAL_IP
-from localray.testing.conditions import wait_until
+from localray.testing.waiting import wait_until
 from localray.util.state.report import status_report
 
 _MARK = "LOCALRAY_SANDBOX"  # Inherited by every process that starts in one.
