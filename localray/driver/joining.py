@@ -7,7 +7,7 @@ import socket
 import sys
 from typing import TYPE_CHECKING
 
-from localray.core import system
+from localray.core import runtime_env, system
 from localray.core.ids import WorkerID
 from localray.core.text import printable
 from localray.driver.wishes import Wishes
@@ -47,6 +47,12 @@ def _job_spec(wishes: Wishes, access: Access) -> JobSpec:
 def join(access: Access, sock: socket.socket, wishes: Wishes, timeout: float) -> Client:
     """Takes over a socket to control."""
     address, job = access.address, _job_spec(wishes, access)
+    shipment = None
+    if access.token and not runtime_env.sources(job.env):  # Other hosts may join at any time.
+        from localray.driver.project import ProjectShipment
+
+        shipment = ProjectShipment(job.import_path)
+        job.project = shipment.project
     reactor = Reactor()
     try:
         early: list[Message] = []  # What comes in the same read as the welcome.
@@ -77,6 +83,8 @@ def join(access: Access, sock: socket.socket, wishes: Wishes, timeout: float) ->
         reactor.abandon()
         raise
     client.start()
+    if shipment:
+        shipment.deliver(client)
     return client
 
 

@@ -11,6 +11,7 @@ from localray.core.config import Config
 from localray.core.labels import Rules
 from localray.core.resources import Amounts
 from localray.rpc import sockets
+from localray.rpc.project import Project
 from localray.rpc.values import Failure, Payload, Record
 
 
@@ -83,6 +84,7 @@ class JobSpec(Record):
     ip: str = sockets.LOCAL_IP
     actor_lifetime: str = "non_detached"  # Of those that ask for none.
     logging: str = ""  # Its LoggingConfig, as JSON.
+    project: Project | None = None
 
 
 JOBS = b"jobs"  # The namespace of the key-value store that holds each job's spec, by its id.

@@ -38,6 +38,8 @@ def run_worker(spec: WorkerSpec) -> NoReturn:
     job_path = paths.for_worker(job.import_path, is_with_driver=job.host == access.host)
     runtime_env.set_import_path(spec.env, job_path)
     sys.path_importer_cache.clear()  # The template's view of these directories may be old.
+    if job.project and job.host != access.host and not runtime_env.sources(spec.env):
+        importlib.import_module("localray.worker.project").install(job.project, access)
 
     client = current.client = _join(spec, access, job)
     client.on_abandon.append(mailbox.abandon)

@@ -119,6 +119,8 @@ class Workers:
 
     def prestart(self, node: Node, job: Job) -> None:
         """Have a worker ready for the first ordinary task, unless its packages are yet to come."""
+        if job.spec.project and node.info.host != job.spec.host:
+            return
         if CPU in node.site.ledger.total and not runtime_env.shipped(job.spec.env):
             self._start(self._pool(_Kind(node, job, job.generation, job.spec.env, 1, ())))
 
