@@ -44,7 +44,7 @@ def row_for(name, **samples):
     return row
 
 
-@pytest.mark.parametrize("suite", [suite for suite in SUITES if suite != "scale"])
+@pytest.mark.parametrize("suite", [suite for suite in SUITES if suite not in ("hosts", "scale")])
 def test_every_workload_runs_and_is_reported(suite):
     scale = "0.001" if suite == "tune" else "0.01"
 

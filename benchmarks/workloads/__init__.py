@@ -15,6 +15,7 @@ SUITES = {
     "micro": ("micro",),
     "programs": ("programs",),
     "scale": ("scale",),
+    "hosts": ("hosts",),
     "libraries": ("libraries",),
     "tune": ("tune",),
 }
