@@ -57,9 +57,9 @@ def _head(lifeline_fd: int, lock: int, listener_fd: int, *_: int) -> None:
     for fd in launch.node_listeners:
         os.close(fd)
 
-    from localray.cluster.control.server import ControlServer
+    from localray.cluster.control.server import ControlProcess
 
-    ControlServer(launch, directories.Directory(launch.directory, lock), node_pid).run(
+    ControlProcess(launch, directories.Directory(launch.directory, lock), node_pid).run(
         listener, lifeline
     )
 
@@ -118,9 +118,9 @@ def _node(
     orders_end.close()
     pipes_end.close()
 
-    from localray.cluster.node.daemon import Daemon
+    from localray.cluster.node.daemon import DaemonProcess
 
-    daemon = Daemon(launch, directory, template_pid, orders, pipes)
+    daemon = DaemonProcess(launch, directory, template_pid, orders, pipes)
     daemon.run(None if launch.detached else lifeline)
 
 

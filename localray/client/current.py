@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from localray.client.client import Client
 
 client: Client | None = None
+neighbours: set[Client] = set()  # In `local_mode`, all of the clients in this process.
 forked = False  # This process is the forked child of one that had a client.
 changing = threading.RLock()  # Held by init() and shutdown().
 
@@ -17,6 +18,7 @@ changing = threading.RLock()  # Held by init() and shutdown().
 def _after_fork() -> None:
     global client, forked, changing
     changing = threading.RLock()
+    neighbours.clear()
     if client:
         client.abandon()
         client, forked = None, True

@@ -41,6 +41,7 @@ def _job_spec(wishes: Wishes, access: Access) -> JobSpec:
         access.ip,
         wishes.actor_lifetime,
         wishes.logging,
+        wishes.coverage,
     )
 
 

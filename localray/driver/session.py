@@ -14,6 +14,7 @@ from localray.cluster.launch import Head
 from localray.core import real_ray, system
 from localray.core import runtime_env as envs
 from localray.core.text import check_name, suggestion
+from localray.driver import tools
 from localray.driver.context import RayContext
 from localray.driver.shipping import Shipment
 from localray.driver.wishes import Wishes
@@ -26,13 +27,14 @@ if TYPE_CHECKING:
     from localray.client.client import Client
     from localray.client.logging_config import LoggingConfig
 
+LOCAL_MODE = "LOCALRAY_LOCAL_MODE"
+
 _FLUSH_TIMEOUT = 5
 
 # Ray's arguments that ask for something which localray lacks, unless they are left false.
 _UNSUPPORTED = (
     "cgroup_path",
     "enable_resource_isolation",
-    "local_mode",
     "proxy_server_url",
     "system_reserved_cpu",
     "system_reserved_memory",
@@ -48,6 +50,7 @@ def init(
     labels: dict[str, str] | None = None,
     object_store_memory: float | None = None,
     object_spilling_directory: str | os.PathLike[str] | None = None,
+    local_mode: bool | None = None,
     ignore_reinit_error: bool = False,
     include_dashboard: bool | None = None,
     dashboard_host: str = LOCAL_IP,
@@ -69,6 +72,7 @@ def init(
     """Start a private runtime, or join the one at `address` or RAY_ADDRESS.
 
     A private runtime ends with this process. The first remote call makes one if there is none.
+    With `local_mode`, its workers are threads of this process, which debuggers and mocks can see.
     """
     real_ray.watch()  # Under pytest, the warning has waited until localray is used.
     _check_others(kwargs)
@@ -81,7 +85,11 @@ def init(
     envs.check("runtime_env", runtime_env)
     if not isinstance(address, str | None):
         raise TypeError(f"address must be a str such as 'local', but got {address!r}.")
-    address, was_found = _resolve(address)
+    if local_mode and address not in (None, "", "local"):
+        raise ValueError(f"local_mode cannot join the cluster at {address}. Leave one of them out.")
+    address, was_found = _resolve("local" if local_mode else address)
+    if local_mode is None:
+        local_mode = address == "local" and os.environ.get(LOCAL_MODE) == "1"
     wants_output = os.environ.get("RAY_LOG_TO_DRIVER") != "0"
     if log_to_driver is not None:
         wants_output = bool(log_to_driver)
@@ -106,15 +114,25 @@ def init(
             raise RuntimeError(
                 "init() was called twice. Call shutdown() first, or pass ignore_reinit_error=True."
             )
+        if local_mode:
+            from localray.local.workers import check_environment
+
+            check_environment(envs.inherit(envs.EMPTY, runtime_env))
         shipment = Shipment(runtime_env)
         job = Wishes(namespace, shipment.env, job_config._actor_lifetime, logging, wants_output)
+        if merger := None if local_mode else tools.coverage_merger():
+            job = job._replace(coverage=merger.settings())
         system.fill_standard_streams()
         if address == "local":
             _check_private_ip(_node_ip_address)
-            client = _start(job, _system_config, shape, object_spilling_directory, _temp_dir)
+            places = (object_spilling_directory, _temp_dir)
+            client = _start(job, _system_config, shape, *places, in_threads=bool(local_mode))
         else:
             _refuse_node_options(address, {**shape, "_system_config": _system_config})
             client = _join(job, address)
+        tools.offer_terminal(client)
+        if merger:
+            merger.serve(client)
         shipment.deliver(client)
         current.client, current.forked = client, False
         atexit.unregister(shutdown)
@@ -150,6 +168,7 @@ def shutdown(*, wait_for_processes: bool = False) -> None:
             return
         try:
             if not client.failure:
+                client.collect_coverage()
                 client.flush(_FLUSH_TIMEOUT)
         finally:
             current.client = None
@@ -203,12 +222,16 @@ def _start(
     shape: dict[str, Any],
     spill_directory: object,
     temp_directory: object,
+    *,
+    in_threads: bool,
 ) -> Client:
     temp = None if temp_directory is None else directories.writable("_temp_dir", temp_directory)
     spill = temp
     if spill_directory:
         spill = directories.writable("object_spilling_directory", spill_directory)
-    cluster = Head(keep_logs_in=temp)
+    if in_threads:
+        from localray.local.runtime import LocalRuntime
+    cluster = LocalRuntime() if in_threads else Head(keep_logs_in=temp)
     try:
         from localray.cluster.node_spec import node_spec
         from localray.core.config import load_config
@@ -226,6 +249,8 @@ def _start(
             raise RaySystemError(f"The runtime failed to start. {error} {output}") from None
         raise
     client.after_close.append(cluster.stop)
+    if not isinstance(cluster, Head):
+        cluster.enter(client)
     return client
 
 

@@ -9,3 +9,4 @@ class Wishes(NamedTuple):
     actor_lifetime: str
     logging: str
     wants_output: bool
+    coverage: str = ""

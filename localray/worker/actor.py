@@ -21,7 +21,7 @@ from localray.worker.concurrency import LoopGroup, ThreadGroup
 from localray.worker.execution import Executor
 from localray.worker.mailbox import Channel, Mailbox
 from localray.worker.outlets import drain_on_loop, open_outlet
-from localray.worker.output import Label
+from localray.worker.process import Process
 
 _LAST_CALLS = 1.0  # Seconds for the calls that an exiting actor has submitted to others.
 
@@ -32,14 +32,15 @@ class ActorServer:
         client: Client,
         mailbox: Mailbox,
         executor: Executor,
-        label: Label,
+        process: Process,
         order: m.BecomeActor,
     ) -> None:
         self._client = client
         self._context = context = client.context
         self._mailbox = mailbox
         self._executor = executor
-        self._label = label
+        self._process = process
+        self._label = process.label
         self._order = order
         self._spec = spec = order.spec
         self._instance: Any = None
@@ -51,11 +52,12 @@ class ActorServer:
         self._loops: dict[str, LoopGroup] = {}
         self._threads: dict[str, ThreadGroup] = {}
         for group, limit in spec.concurrency.items():
-            name = f"{spec.class_name}-{group or 'default'}"
+            name = f"localray-{spec.class_name}-{group or 'default'}"
             if spec.is_async:
                 self._loops[group] = LoopGroup(name, limit)
             elif spec.concurrency != {"": 1}:
                 self._threads[group] = ThreadGroup(name, limit)
+        process.on_end(self._halt)
 
     def serve(self, orders: Sequence[m.Message]) -> None:
         if not self._construct():
@@ -74,7 +76,8 @@ class ActorServer:
                 self._client.reactor.wake()  # To release what the calls have dropped.
         if self._context.exiting:
             self._mailbox.orders.send((m.ActorExiting(),))
-        self._take_down()
+        if not self._process.is_over:
+            self._take_down()
         raise self._stop
 
     def load(self, call: m.Call) -> Callable[..., Any]:
@@ -96,6 +99,13 @@ class ActorServer:
         """From any thread."""
         self._stop = self._stop or stop
         self._mailbox.ring()
+
+    def _halt(self) -> None:
+        self._stop = SystemExit(1)
+        for threads in self._threads.values():
+            threads.close()
+        for loop in self._loops.values():
+            loop.close()
 
     # Beginning and end
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
@@ -17,7 +18,7 @@ class ThreadGroup:
         self._threads = 0
         self._unfinished = 0
         self._lock = threading.Lock()
-        self._jobs: SimpleQueue[Callable[[], object]] = SimpleQueue()
+        self._jobs: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
 
     def submit(self, job: Callable[[], object]) -> None:
         with self._lock:
@@ -34,20 +35,30 @@ class ThreadGroup:
                 return  # At the system's limit. The threads that we have will get to it.
             self._threads += 1
 
+    def close(self) -> None:
+        self._jobs.put(None)
+
     def _work(self) -> None:
-        while True:
-            self._jobs.get()()
-            with self._lock:
-                self._unfinished -= 1
+        try:
+            while job := self._jobs.get():
+                job()
+                del job
+                with self._lock:
+                    self._unfinished -= 1
+        finally:
+            self.close()  # Tells the next thread.
 
 
 class LoopGroup:
     def __init__(self, name: str, limit: int) -> None:
         import asyncio
+        from concurrent.futures import Future
 
+        self._ended: Future[Any] = Future()
         self.loop = asyncio.new_event_loop()
         self._slots = asyncio.Semaphore(limit)
         self._tasks: set[asyncio.Task[None]] = set()  # A loop refers to its tasks only weakly.
+        self._is_closed = False
         threading.Thread(target=self._run, name=name, daemon=True).start()
 
     def submit(self, jobs: list[Callable[[], Coroutine[Any, Any, None]]]) -> None:
@@ -56,6 +67,7 @@ class LoopGroup:
     def call(self, function: Callable[[], Any]) -> Any:
         """Run a function on the loop, and wait for its result, or its coroutine's."""
         import asyncio
+        from concurrent.futures import FIRST_COMPLETED, wait
 
         async def run() -> tuple[Any, BaseException | None]:
             try:
@@ -64,20 +76,43 @@ class LoopGroup:
             except BaseException as error:  # SystemExit would end the loop.
                 return None, error
 
-        result, error = asyncio.run_coroutine_threadsafe(run(), self.loop).result()
+        coroutine = run()
+        try:
+            outcome = asyncio.run_coroutine_threadsafe(coroutine, self.loop)
+            wait((outcome, self._ended), return_when=FIRST_COMPLETED)
+        finally:
+            if self.loop.is_closed():
+                coroutine.close()
+        result, error = outcome.result(timeout=0)
         if error is not None:
             raise error
         return result
+
+    def close(self) -> None:
+        self._is_closed = True
+        self.loop.set_exception_handler(lambda *_: None)  # What fails now fails because of this.
+        with suppress(RuntimeError):  # It has seen that already.
+            self.loop.call_soon_threadsafe(self.loop.stop)
 
     def _run(self) -> None:
         import asyncio
 
         asyncio.set_event_loop(self.loop)
-        while True:
-            try:
-                self.loop.run_forever()
-            except SystemExit:
-                continue  # From a task of the user's. The actor's calls must go on.
+        try:
+            while not self._is_closed:
+                self._turn()
+            while tasks := asyncio.all_tasks(self.loop):
+                for task in tasks:
+                    task.cancel()
+                self.loop.call_soon(self.loop.stop)
+                self._turn()
+        finally:
+            self.loop.close()
+            self._ended.set_result(None)
+
+    def _turn(self) -> None:
+        with suppress(SystemExit):  # From a task of the user's. The actor's calls must go on.
+            self.loop.run_forever()
 
     def _start(self, jobs: list[Callable[[], Coroutine[Any, Any, None]]]) -> None:
         for job in jobs:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import signal
-import threading
+import operator
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, suppress
 from functools import partial
@@ -22,6 +21,7 @@ from localray.rpc.specs import CallOptions
 from localray.rpc.values import Payload
 from localray.worker.mailbox import Channel
 from localray.worker.outlets import Outlet, open_outlet
+from localray.worker.process import Process
 from localray.worker.replies import Replies, format_error
 from localray.worker.stopwatch import Stopwatch
 
@@ -36,11 +36,12 @@ class Target(Protocol):
 
 
 class Executor:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, process: Process) -> None:
         self.replies = Replies(client)
         # The concurrent calls that have started, each with a way to cancel it.
         self.running = client.context.concurrent_calls
         self._client = client
+        self._process = process
         self._context = client.context
         self._packer = client.packer
         self._interruptible: Call | None = None
@@ -48,8 +49,8 @@ class Executor:
         self._alarms = Alarms(client.reactor)
         self._paused: dict[bytes, Callable[[], object]] = {}  # Generators, and how to wake each.
         client.on_interrupt = self._on_interrupt
-        signal.signal(signal.SIGINT, self._on_signal)
-        client.on_abandon.append(lambda: signal.signal(signal.SIGINT, signal.default_int_handler))
+        process.on_interrupt(self._on_signal)
+        process.on_end(self._wake_generators)
 
     def run(self, channel: Channel, call: Call, target: Target) -> Done:
         """The call must already show in `main_call` or `running`, where a cancel looks for it."""
@@ -186,6 +187,10 @@ class Executor:
                 self._overdue = call
             watch.start()  # Even then, since it may ignore the interrupt.
 
+    def _wake_generators(self) -> None:
+        for wake in list(self._paused.values()):
+            wake()
+
     def _timed_out(self, call: Call, options: CallOptions, seconds: float, story: str) -> Done:
         failure = errors.timed_out(self._context.name_of(call), options.timeout, story)
         self.replies.confirm(b"", call.id, ())
@@ -195,7 +200,7 @@ class Executor:
     # Interrupts
 
     def _must_stop(self, call: Call) -> bool:
-        return call.id in self._context.cancelled or self._overdue is call
+        return call.id in self._context.cancelled or self._overdue is call or self._process.is_over
 
     def _on_overdue(self, call: Call) -> None:
         """On the reactor's thread."""
@@ -226,11 +231,13 @@ class Executor:
     def _signal(self, call: Call, tries: int) -> None:
         if tries and self._context.main_call is call:
             if self._interruptible is call:
-                signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+                is_due = map(operator.is_, map(getattr, [self], ["_interruptible"]), [call])
+                if self._process.interrupt(is_due):
+                    return
                 tries -= 1
             self._client.reactor.call_later(_SIGNAL_INTERVAL, self._signal, call, tries)
 
-    def _on_signal(self, number: int, frame: object) -> None:
+    def _on_signal(self) -> None:
         """Raises once, and only inside the user code of a task that must stop."""
         call = self._interruptible
         if call and self._must_stop(call):

@@ -5,13 +5,13 @@ The thread that runs a call reads it and writes its reply, so no hand-over costs
 
 from __future__ import annotations
 
-import os
 import select
 import socket
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from localray.core import system
@@ -83,12 +83,28 @@ class Channel(BlockingConnection):
             self.backlog -= 1
 
 
+class HeraldedChannel(Channel):
+    """Does something ahead of each reply, at no cost to the plain kind."""
+
+    def __init__(self, herald: Callable[[], object], sock: socket.socket) -> None:
+        super().__init__(sock)
+        self._herald = herald
+
+    def reply(self, batch: Sequence[Message]) -> bool:
+        self._herald()
+        return super().reply(batch)
+
+
 Mail = tuple[Channel, Sequence[Message]]
 
 
 class Mailbox:
-    def __init__(self, path: bytes, control: socket.socket, *, has_door: bool) -> None:
+    def __init__(
+        self, path: bytes, control: socket.socket, on_lost: Callable[[], object], *, has_door: bool
+    ) -> None:
         self.orders = Channel(control)
+        self.new_channel: Callable[[socket.socket], Channel] = Channel
+        self._on_lost = on_lost
         self._path = path
         self._listener = sockets.listen(path)
         self._door = sockets.listen(sockets.door(path)) if has_door else None
@@ -130,12 +146,14 @@ class Mailbox:
     def read_orders(self) -> list[Message]:
         orders = self.orders.read()
         if orders is None:
-            os._exit(1)  # The cluster is gone.
+            self._on_lost()  # The cluster is gone.
+            raise SystemExit(1)
         return orders
 
     def ring(self) -> None:
         """From another thread: make `receive` return."""
-        sockets.connect(self._path).close()
+        with suppress(ConnectionError, FileNotFoundError):  # It has been cut off.
+            sockets.connect(self._path).close()
 
     def has_backlog(self) -> bool:
         return any(channel.backlog for channel in self._channels.values())
@@ -144,7 +162,16 @@ class Mailbox:
         for channel in self._channels.values():
             channel.finish_writing(timeout)
 
-    def abandon(self) -> None:
+    def cut_off(self) -> None:
+        """From another thread: to its peers and to `receive`, the same as a close."""
+        channels = list(self._channels.values())
+        for sock in (self._listener, *(channel.socket for channel in channels)):
+            with suppress(OSError):
+                sock.shutdown(socket.SHUT_RDWR)
+        for channel in channels:
+            channel.finish_writing(timeout=0)
+
+    def close(self) -> None:
         self._poller.close()
         for listener in filter(None, (self._listener, self._door)):
             listener.close()
@@ -158,5 +185,5 @@ class Mailbox:
         else:
             sock = sockets.accept(self._listener)
         if sock:
-            self._channels[sock.fileno()] = Channel(sock)
+            self._channels[sock.fileno()] = self.new_channel(sock)
             self._poller.register(sock.fileno(), system.READABLE)

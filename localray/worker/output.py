@@ -17,12 +17,20 @@ _MARK_INTERVAL = 0.01
 
 
 class Label:
+    """The name of what a worker runs."""
+
+    name = ""
+
+    def set(self, name: str) -> None:
+        self.name = name
+
+
+class PipeLabel(Label):
     """Python's own output is always marked first. Native output cannot be seen coming, so a new
     name is marked at once too, unless names change so fast that the marks would cost real time.
     """
 
     def __init__(self) -> None:
-        self.name = ""
         self._marked = ""
         self._marked_at = 0.0
         self._pipes = (os.dup(1), os.dup(2))  # User code may redirect the originals.
@@ -48,7 +56,7 @@ class Label:
 
 
 class _MarkedFile(io.FileIO):
-    label: Label
+    label: PipeLabel
 
     def write(self, data: ReadableBuffer, /) -> int:
         self.label.mark()

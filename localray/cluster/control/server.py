@@ -1,4 +1,4 @@
-"""The control process: sockets, timers and signals around `Control`, and the final clean-up."""
+"""Sockets and timers around `Control`, and for its process signals and the final clean-up."""
 
 from __future__ import annotations
 
@@ -30,34 +30,29 @@ _REAP_TIMEOUT = 5
 
 
 class ControlServer:
-    def __init__(self, launch: Launch, directory: directories.Directory, node_pid: int) -> None:
+    def __init__(self, launch: Launch) -> None:
         self._launch = launch
-        self._directory = directory
-        self._node_pid: int | None = node_pid  # Our child, and the id of its session.
         self._reactor = Reactor()
         self._access = access = launch.access
         self._control = Control(launch.config, now, (access.address, access.control))
 
-    def run(self, listener: socket.socket, lifeline: socket.socket) -> None:
+    def serve(self, listener: socket.socket) -> None:
         reactor = self._reactor
-        system.raise_descriptor_limit()
-        signal.signal(signal.SIGTERM, lambda *_: reactor.call_soon(reactor.stop))
-        signal.signal(signal.SIGCHLD, lambda *_: reactor.call_soon(self._reap))
         listener.setblocking(False)
         serve(reactor, listener, self._accept)
         if listeners := self._launch.control_listeners:
             from localray.rpc.tcp import Doorman
 
             Doorman(reactor, listeners, self._access.token, self._access.patience, self._admit)
-        if not self._launch.detached:
-            reactor.watch(lifeline.fileno(), lambda _: reactor.stop())
-        reactor.call_soon(self._reap)
         reactor.call_later(_TICK, self._tick)
-        try:
-            system.adopt_orphans()
-            reactor.run()
-        finally:
-            self._clean_up()
+        reactor.run()
+
+    def stop(self) -> None:
+        """From any thread."""
+        self._reactor.call_soon(self._reactor.stop)
+
+    def close(self) -> None:
+        self._reactor.abandon()
 
     def _admit(self, sock: socket.socket, target: Target) -> None:
         """A driver that has no node reaches every process through this port and a daemon here."""
@@ -104,6 +99,27 @@ class ControlServer:
         self._control.tick()
         self._reactor.before_sleep(self._schedule)
         self._reactor.call_later(_TICK, self._tick)
+
+
+class ControlProcess(ControlServer):
+    def __init__(self, launch: Launch, directory: directories.Directory, node_pid: int) -> None:
+        super().__init__(launch)
+        self._directory = directory
+        self._node_pid: int | None = node_pid  # Our child, and the id of its session.
+
+    def run(self, listener: socket.socket, lifeline: socket.socket) -> None:
+        reactor = self._reactor
+        system.raise_descriptor_limit()
+        signal.signal(signal.SIGTERM, lambda *_: self.stop())
+        signal.signal(signal.SIGCHLD, lambda *_: reactor.call_soon(self._reap))
+        if not self._launch.detached:
+            reactor.watch(lifeline.fileno(), lambda _: reactor.stop())
+        reactor.call_soon(self._reap)
+        try:
+            system.adopt_orphans()
+            self.serve(listener)
+        finally:
+            self._clean_up()
 
     def _reap(self) -> None:
         for pid, _ in processes.reap():

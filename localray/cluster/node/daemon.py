@@ -6,7 +6,8 @@ import os
 import signal
 import socket
 import sys
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from localray.cluster import directories, discovery, processes
 from localray.cluster.node.forking import Forker
@@ -45,6 +46,13 @@ _LEAVING_TIMEOUT = 2
 _ORPHAN_DELAY = 0.1
 
 
+class Starter(Protocol):
+    """Reports one WorkerExited for each worker. It takes over `streams`, stdout and stderr."""
+
+    def start(self, spec: WorkerSpec, streams: list[int]) -> None: ...
+    def kill(self, id: bytes) -> None: ...
+
+
 class _Worker(NamedTuple):
     spec: WorkerSpec
     stdout: OutputPipe
@@ -56,11 +64,8 @@ class Daemon:
         self,
         launch: Launch,
         directory: directories.Directory | None,
-        template_pid: int,
-        orders: socket.socket,
-        descriptors: socket.socket,
+        new_starter: Callable[[Reactor, Callable[[Message], None]], Starter],
     ) -> None:
-        system.raise_descriptor_limit()
         self._launch = launch
         self._spec = spec = launch.node
         self._reactor = reactor = Reactor()
@@ -71,9 +76,8 @@ class Daemon:
         self._config = launch.config
         self._workers: dict[bytes, _Worker] = {}
         self._chores = Background("chores")
-        self._template_pid = template_pid
-        self._hunts_orphans = self._is_cut_off = False
-        self._forker = Forker(reactor, orders, descriptors, self._on_report)
+        self._is_cut_off = False
+        self._starter = new_starter(reactor, self._on_report)
         self._control = network.connect(
             launch.access, reactor, launch.access.control, self._on_order, self._on_control_closed
         )
@@ -83,53 +87,45 @@ class Daemon:
             reactor, spec, self._directory.path, self._control, self._storage.store
         )
 
-    def run(self, lifeline: socket.socket | None) -> None:
-        """Serve until control, the template or the lifeline is gone, then end the whole node."""
+    def serve(self) -> None:
+        """Until control is gone, or the node is stopped."""
         launch, reactor, path = self._launch, self._reactor, self._directory.path
-        signal.signal(signal.SIGTERM, lambda *_: reactor.call_soon(self._stop, True))
-        status = 1
-        try:
-            with (
-                sockets.listen(sockets.node_socket(path)) as clients,
-                sockets.listen(sockets.arena_socket(path)) as mappers,
-            ):
-                serve(reactor, clients, self._storage.accept_client)
-                serve(reactor, mappers, self._storage.hand_over_arena)
-                info = self._describe()
-                if launch.node_listeners:
-                    self._open_gateway(info)
-                if lifeline:
-                    reactor.watch(fd := lifeline.fileno(), lambda _: self._on_launcher_gone(fd))
-                self._control.send(JoinAsNode(info))
-                self._chores.submit(self._sweep)
-                Pulse(
-                    reactor, launch.access, self._config, info.id, self._control, self._give_up
-                ).start()
-                if self._config.memory_monitor_refresh_ms:
-                    self._watch_memory()
-                reactor.run()
-            status = int(self._is_cut_off)
-        except BaseException:
-            import traceback
+        with (
+            sockets.listen(sockets.node_socket(path)) as clients,
+            sockets.listen(sockets.arena_socket(path)) as mappers,
+        ):
+            serve(reactor, clients, self._storage.accept_client)
+            serve(reactor, mappers, self._storage.hand_over_arena)
+            info = self._describe()
+            if launch.node_listeners:
+                self._open_gateway(info)
+            self._control.send(JoinAsNode(info))
+            self._chores.submit(self._sweep)
+            Pulse(
+                reactor, launch.access, self._config, info.id, self._control, self._give_up
+            ).start()
+            reactor.run()
 
-            traceback.print_exc()  # The exit below would cut the usual report short.
-        finally:
-            # Workers first: control may be about to start their actors elsewhere.
-            processes.kill_session(os.getpid(), spare_self=True)
-            self._storage.remove_files()
-            self._directory.remove()
-            self._sweep()
-            os._exit(status)
+    def stop(self) -> None:
+        """From any thread."""
+        self._reactor.call_soon(self._reactor.stop)
+
+    def close(self) -> None:
+        """Give up all that the end of a process would."""
+        for worker in self._workers.values():
+            worker.stdout.close()
+            worker.stderr.close()
+        self._reactor.abandon()
+        self._chores.close(_LEAVING_TIMEOUT)
+        self._inspector.close(_LEAVING_TIMEOUT)
+        self._storage.close(_LEAVING_TIMEOUT)
+        self._directory.remove()
 
     def _open_gateway(self, info: NodeInfo) -> None:
         from localray.cluster.node.gateway import Gateway
 
         access, listeners = self._launch.access, self._launch.node_listeners
         self._gateway = Gateway(self._reactor, access, info, self._storage, listeners)
-
-    def _on_launcher_gone(self, lifeline: int) -> None:
-        self._reactor.unwatch(lifeline)
-        self._stop(graceful=True)
 
     def _on_control_closed(self) -> None:
         if self._control.was_cut():
@@ -146,14 +142,10 @@ class Daemon:
             self._control.send(Leaving())  # Control answers by closing the connection.
             self._reactor.call_later(_LEAVING_TIMEOUT, self._reactor.stop)
         else:
-            os.killpg(0, signal.SIGKILL)
+            self._crash()
 
-    def _watch_memory(self) -> None:
-        if self._workers:
-            used, limit = system.memory_use()
-            if used > limit * self._config.memory_usage_threshold:
-                self._control.send(MemoryPressure(used, limit))
-        self._reactor.call_later(self._config.memory_monitor_refresh_ms / 1000, self._watch_memory)
+    def _crash(self) -> None:
+        self._reactor.stop()
 
     def _sweep(self) -> None:
         directories.sweep(directories.socket_root(), self._spec.spill_root)
@@ -184,7 +176,7 @@ class Daemon:
                 if self._gateway:
                     self._gateway.on_membership(living)
             case KillWorker(id):
-                self._forker.kill(id)
+                self._starter.kill(id)
             case FlushOutput(job):
                 for worker in self._workers.values():
                     if worker.spec.job_id == job:
@@ -208,7 +200,7 @@ class Daemon:
                 os.close(pipe.write_end)
         else:
             self._workers[spec.id] = _Worker(spec, *pipes)
-            self._forker.start(spec, [pipe.write_end for pipe in pipes])
+            self._starter.start(spec, [pipe.write_end for pipe in pipes])
 
     def _on_report(self, message: Message) -> None:
         self._inspector.on_report(message)
@@ -224,15 +216,7 @@ class Daemon:
                 for path in (worker.spec.socket, sockets.door(worker.spec.socket)):
                     if os.path.exists(path):
                         os.unlink(path)
-                if not self._hunts_orphans:  # Once for a whole wave of exits.
-                    self._hunts_orphans = True
-                    self._reactor.call_later(_ORPHAN_DELAY, self._hunt_orphans)
         self._control.send(message)
-
-    def _hunt_orphans(self) -> None:
-        self._hunts_orphans = False
-        pids = {self._template_pid, *(w.stdout.lines.pid for w in self._workers.values())}
-        self._chores.submit(kill_orphans, {id.hex() for id in self._workers}, pids)
 
     def _forward(self, output: Output) -> None:
         self._control.send(output)
@@ -243,6 +227,74 @@ class Daemon:
     def _append_to_log(self, output: Output) -> None:
         with open(self._spec.log_directory + b"/workers.log", "a", encoding="utf-8") as log:
             log.writelines(f"({output.source}) {line}\n" for line in output.lines)
+
+
+class DaemonProcess(Daemon):
+    """It leads the node's session, which holds its templates and workers."""
+
+    def __init__(
+        self,
+        launch: Launch,
+        directory: directories.Directory | None,
+        template_pid: int,
+        orders: socket.socket,
+        descriptors: socket.socket,
+    ) -> None:
+        system.raise_descriptor_limit()
+        super().__init__(
+            launch, directory, lambda reactor, report: Forker(reactor, orders, descriptors, report)
+        )
+        self._template_pid = template_pid
+        self._hunts_orphans = False
+
+    def run(self, lifeline: socket.socket | None) -> None:
+        """Serve until control, the template or the lifeline is gone, then end the whole node."""
+        reactor = self._reactor
+        signal.signal(signal.SIGTERM, lambda *_: reactor.call_soon(self._stop, True))
+        status = 1
+        try:
+            if lifeline:
+                reactor.watch(fd := lifeline.fileno(), lambda _: self._on_launcher_gone(fd))
+            if self._config.memory_monitor_refresh_ms:
+                self._watch_memory()
+            self.serve()
+            status = int(self._is_cut_off)
+        except BaseException:
+            import traceback
+
+            traceback.print_exc()  # The exit below would cut the usual report short.
+        finally:
+            # Workers first: control may be about to start their actors elsewhere.
+            processes.kill_session(os.getpid(), spare_self=True)
+            self._storage.remove_files()
+            self._directory.remove()
+            self._sweep()
+            os._exit(status)
+
+    def _crash(self) -> None:
+        os.killpg(0, signal.SIGKILL)
+
+    def _on_launcher_gone(self, lifeline: int) -> None:
+        self._reactor.unwatch(lifeline)
+        self._stop(graceful=True)
+
+    def _watch_memory(self) -> None:
+        if self._workers:
+            used, limit = system.memory_use()
+            if used > limit * self._config.memory_usage_threshold:
+                self._control.send(MemoryPressure(used, limit))
+        self._reactor.call_later(self._config.memory_monitor_refresh_ms / 1000, self._watch_memory)
+
+    def _on_report(self, message: Message) -> None:
+        super()._on_report(message)
+        if isinstance(message, WorkerExited) and not self._hunts_orphans:
+            self._hunts_orphans = True  # Once for a whole wave of exits.
+            self._reactor.call_later(_ORPHAN_DELAY, self._hunt_orphans)
+
+    def _hunt_orphans(self) -> None:
+        self._hunts_orphans = False
+        pids = {self._template_pid, *(w.stdout.lines.pid for w in self._workers.values())}
+        self._chores.submit(kill_orphans, {id.hex() for id in self._workers}, pids)
 
 
 def _claim_directory(launch: Launch) -> tuple[int, directories.Directory]:

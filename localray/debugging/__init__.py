@@ -1,0 +1,1 @@
+"""pdb and coverage.py across processes. Each has a side in workers, and one in the driver."""

@@ -1,0 +1,54 @@
+"""Adds what workers have run to the data of the coverage.py that measures the driver."""
+
+from __future__ import annotations
+
+import json
+import os
+from functools import partial
+from typing import Any
+
+from coverage import Coverage, CoverageException, files
+
+from localray.client.client import Client
+from localray.core.background import Background
+from localray.rpc.messages import Covered
+
+_OPTIONS = ("branch", "cover_pylib", "include", "omit", "source", "source_dirs", "source_pkgs")
+_CLOSE_TIMEOUT = 10
+
+
+class Merger:
+    def __init__(self, measurer: Coverage) -> None:
+        self._measurer: Any = measurer
+        self._thread = Background("coverage")
+
+    def settings(self) -> str:
+        """What a worker needs in order to measure the same."""
+        options = {}
+        for name in _OPTIONS:
+            try:
+                options[f"run:{name}"] = self._measurer.get_option(f"run:{name}")
+            except CoverageException:
+                continue  # It came with a later version.
+        return json.dumps([files.relative_directory(), options], default=os.fspath)
+
+    def serve(self, client: Client) -> None:
+        client.handlers[Covered] = lambda covered: self._thread.submit(self._add, client, covered)
+        client.after_close.append(partial(self._thread.close, _CLOSE_TIMEOUT))
+
+    def _add(self, client: Client, covered: Covered) -> None:
+        data = self._measurer._data  # get_data() would flush what the driver's threads are adding.
+        try:
+            if covered.arcs:
+                data.add_arcs({self._name(file): arcs for file, arcs in covered.arcs})
+            if covered.lines:
+                data.add_lines({self._name(file): lines for file, lines in covered.lines})
+        except CoverageException as error:
+            notice = f"Some lines that a worker ran are not counted: {error}"
+            client.reactor.call_soon(client.console.notify, notice)
+        finally:
+            client.reactor.call_soon(client.control.reply, covered, None)
+
+    def _name(self, file: bytes) -> str:
+        is_relative = self._measurer.get_option("run:relative_files")
+        return files.relative_filename(os.fsdecode(file)) if is_relative else os.fsdecode(file)
