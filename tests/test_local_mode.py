@@ -15,7 +15,7 @@ import pytest
 
 import localray as ray
 from localray import exceptions, tune
-from localray.testing import kill_worker
+from localray.testing import PortabilityWarning, kill_worker
 from localray.util import placement_group
 from localray.util.multiprocessing import Pool
 from localray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
@@ -317,6 +317,13 @@ def test_what_needs_a_process_is_refused(runtime, monkeypatch, events):
     monkeypatch.setenv("COLOUR", "red")
     ray.init(local_mode=True)
     assert ray.get(with_variable.remote(os.getenv, "COLOUR")) == "red"
+
+
+def test_the_portability_check_knows_that_ray_lacks_it(monkeypatch):
+    monkeypatch.setenv("LOCALRAY_CHECK_PORTABILITY", "1")
+
+    with pytest.warns(PortabilityWarning, match="local_mode"):
+        ray.init(local_mode=True)
 
 
 def test_a_script_sees_its_tasks_through_a_profiler_and_may_just_end(tmp_path):

@@ -85,6 +85,10 @@ def init(
     envs.check("runtime_env", runtime_env)
     if not isinstance(address, str | None):
         raise TypeError(f"address must be a str such as 'local', but got {address!r}.")
+    if local_mode:
+        from localray.client import portability
+
+        portability.note("init(local_mode=True)")
     if local_mode and address not in (None, "", "local"):
         raise ValueError(f"local_mode cannot join the cluster at {address}. Leave one of them out.")
     address, was_found = _resolve("local" if local_mode else address)
