@@ -13,7 +13,7 @@ from localray.calls.interface import METHOD_OPTIONS
 from localray.client import current
 from localray.client.client import Client
 from localray.client.generators import ObjectRefGenerator
-from localray.client.refs import Entry, ObjectRef, client_of, creation_site, ref_to, stale
+from localray.client.refs import Entry, ObjectRef, client_of, creation_site, ref_to
 from localray.core.ids import TASK_ID_SIZE
 from localray.core.text import check_name
 from localray.driver.session import connected
@@ -194,6 +194,7 @@ def kill(actor: ActorHandle[Any], *, no_restart: bool = True) -> None:
     if client.on_reactor():  # From a __del__.
         client.tell(request)
     else:
+        client.collect_coverage()
         client.ask(request)
 
 
@@ -239,5 +240,5 @@ def _entries(
     client = client_of(entries[0]) if entries else connected()
     for entry in entries:
         if entry.client is not client:
-            raise stale(entry)
+            return client, list(map(client.objects.borrow, entries))
     return client, entries

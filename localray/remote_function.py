@@ -42,9 +42,10 @@ class _Code:
         self._exported: Function | None = None
 
     def export(self, client: Client) -> Function:
-        if self._exported is None or self._exported.client is not client:
-            self._exported = Function(client, self.function, self.module, self.name)
-        return self._exported
+        exported = self._exported  # Read once: in `local_mode`, other clients share this object.
+        if exported is None or exported.client is not client:
+            exported = self._exported = Function(client, self.function, self.module, self.name)
+        return exported
 
 
 class RemoteFunction(Generic[R]):

@@ -44,6 +44,7 @@ class Client:
         self.failure: Failure | None = None  # Once set, everything fails with it.
         self.on_interrupt: Callable[[m.Interrupt], bool] = lambda _: False  # Set by a worker.
         self.on_lost: Callable[[], object] = ignore
+        self.handlers: dict[type, Callable[[Any], object]] = {}  # For the messages of tools.
         self.on_abandon: list[Callable[[], object]] = []
         self.after_close: list[Callable[[], object]] = []
 
@@ -76,7 +77,7 @@ class Client:
         answer: R = self._await(bell, None)
         return answer
 
-    def ask_briefly(self, request: m.Request[None], timeout: float) -> None:
+    def ask_briefly(self, request: m.Request[Any], timeout: float) -> None:
         """Wait for the answer, the end of the timeout or the loss of control."""
 
         def start(finish: Callable[[None], object]) -> None:
@@ -89,6 +90,11 @@ class Client:
         """Hand over our history, and wait for the job's output so far. A node may be frozen."""
         self.reactor.call_soon(self.history.flush)
         self.ask_briefly(m.FlushOutput(self.context.job_id), timeout)
+
+    def collect_coverage(self) -> None:
+        """Call before workers are killed: those in mid-call have lines yet to report."""
+        if self.context.job.coverage:
+            self.ask_briefly(m.ReportCoverage(self.context.job_id), timeout=5)
 
     def tell(self, request: m.Request[Any]) -> None:
         """Ask control, without waiting. Calls and replies that follow do wait until it is done."""
@@ -244,3 +250,5 @@ class Client:
                 from localray.client import introspection
 
                 self.reactor.call_soon(introspection.answer, self, message)
+            case _ if handler := self.handlers.get(type(message)):
+                handler(message)

@@ -13,6 +13,7 @@ from localray.rpc.values import PathEntry
 
 class Importability:
     def __init__(self, job_path: list[bytes]) -> None:
+        self.are_shared = False  # With every worker: they are threads of this process.
         self._job_path = set(job_path)
         self._verdicts: dict[str, PathEntry | None] = {"__main__": None, "builtins": None}
 

@@ -19,6 +19,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
+from localray.client import current
 from localray.client.refs import Entry, stale
 from localray.rpc import messages as m
 from localray.rpc.reactor import Finalizer
@@ -53,11 +54,21 @@ class Objects:
     def share(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
             if entry.client is not self._client:
-                raise stale(entry)
-            if entry.hold is None:
+                self.borrow(entry)
+            elif entry.hold is None:
                 self._known[entry.id] = entry
                 self._reactor.call_soon(self._publish, entry)
                 self.mark_published()
+
+    def borrow(self, entry: Entry) -> Entry:
+        """Our entry for another's, which in `local_mode` a global variable can lead to."""
+        if (owner := entry.client) is self._client:
+            return entry
+        if owner not in current.neighbours or owner is None:
+            raise stale(entry)
+        owner.objects.share([entry])
+        owner.objects.confirm()
+        return self.adopt(entry.id)
 
     def adopt(self, id: bytes) -> Entry:
         """The entry for an id that has arrived inside something that we hold."""

@@ -12,6 +12,7 @@ from typing import Any
 
 import cloudpickle
 
+from localray.client import same_code
 from localray.client.importability import Importability
 from localray.client.refs import Entry, restore_entry
 from localray.core import exception_state
@@ -55,6 +56,9 @@ class ValuePickler(Pickler):
             self.entries.append(obj)
             return restore_entry, (obj.id,)
         if self._modules and (cls is FunctionType or cls is ModuleType or issubclass(cls, type)):
+            if self._modules.are_shared:
+                by_name = cls is not ModuleType and super().reducer_override(obj) is NotImplemented
+                return NotImplemented if by_name else same_code.reduce(obj)
             module = obj.__name__ if cls is ModuleType else getattr(obj, "__module__", None)
             if isinstance(module, str) and (path := self._modules.prepare(module)):
                 self.paths[path] = None

@@ -149,7 +149,7 @@ def ref_to(entry: Entry) -> ObjectRef[Any]:
 def client_of(entry: Entry) -> Client:
     """The current client, provided that the entry is one of its own."""
     client = entry.client
-    if client is None or client is not current.client:
+    if client is None or (client is not current.client and client not in current.neighbours):
         raise stale(entry)
     return client
 

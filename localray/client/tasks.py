@@ -21,7 +21,7 @@ from msgspec import Struct
 from localray.client import errors, streams, timeouts
 from localray.client.functions import Function
 from localray.client.packing import Keeps
-from localray.client.refs import Entry, creation_site, result_id, stale
+from localray.client.refs import Entry, creation_site, result_id
 from localray.client.streams import Stream
 from localray.core.ids import TASK_ID_SIZE
 from localray.core.text import byte_size
@@ -125,7 +125,8 @@ class Tasks:
         payload, keeps, inputs = self._packer.pack_arguments(args, kwargs, plan.name)
         for entry in inputs:
             if entry.client is not client:
-                raise stale(entry)
+                inputs = tuple(map(client.objects.borrow, inputs))
+                break
         id = next(self._counter).to_bytes(8, "little") + self._id_suffix
         results = [Entry(id + _FIRST, client)]
         if plan.returns > 1:

@@ -8,12 +8,14 @@ off with `before_sleep`: that is where many small sends become one write.
 """
 
 import heapq
+import io
 import itertools
 import os
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, BinaryIO, Protocol
 
 from localray.core import system
 from localray.core.clock import now
@@ -47,8 +49,10 @@ class Reactor:
         self._woken_from = -1
         read_end, write_end = os.pipe()
         os.set_blocking(write_end, False)
-        # As objects, so that a late wake() cannot hit a closed and reused descriptor.
-        self._bell, self._rope = open(read_end, "rb", 0), open(write_end, "wb", 0)  # noqa: SIM115
+        self._bell = open(read_end, "rb", 0)  # noqa: SIM115
+        # Closed by its last user, so that a late wake() cannot hit a reused descriptor.
+        self._rope: BinaryIO = open(write_end, "wb", 0, closefd=False)  # noqa: SIM115
+        weakref.finalize(self._rope, os.close, write_end).atexit = False
         self.watch(read_end, lambda _: os.read(read_end, 4096))
 
     # From any thread
@@ -79,7 +83,7 @@ class Reactor:
             return  # In mid-turn. It looks at the queue again before it sleeps.
         try:
             self._rope.write(b"!")
-        except (ValueError, BrokenPipeError):
+        except BrokenPipeError:
             return  # Closed.
         self._woken_from = nap  # Only now: an interrupt must not mark a wake that never was.
 
@@ -138,7 +142,7 @@ class Reactor:
         for connection in list(self.connections):
             connection.abandon()
         self._poller.close()
-        self._rope.close()
+        self._rope = io.BytesIO()
         self._bell.close()
 
     def _time_to_sleep(self) -> float | None:

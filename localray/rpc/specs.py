@@ -83,6 +83,7 @@ class JobSpec(Record):
     ip: str = sockets.LOCAL_IP
     actor_lifetime: str = "non_detached"  # Of those that ask for none.
     logging: str = ""  # Its LoggingConfig, as JSON.
+    coverage: str = ""  # The settings of the coverage.py that measures its driver, as JSON.
 
 
 JOBS = b"jobs"  # The namespace of the key-value store that holds each job's spec, by its id.

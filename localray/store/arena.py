@@ -31,12 +31,17 @@ def create_segment(size: int) -> int:
     name = f"localray-{os.urandom(8).hex()}"  # macOS allows 30 characters.
     if sys.version_info >= (3, 13):
         segment = shared_memory.SharedMemory(name, create=True, size=size, track=False)
+        segment.unlink()
     else:
         # The tracker would be one more process, for a name that is about to go.
+        usual = resource_tracker.register, resource_tracker.unregister
         resource_tracker.register = resource_tracker.unregister = lambda name, rtype: None
-        segment = shared_memory.SharedMemory(name, create=True, size=size)
+        try:
+            segment = shared_memory.SharedMemory(name, create=True, size=size)
+            segment.unlink()
+        finally:  # In `local_mode`, this is the program's own process.
+            resource_tracker.register, resource_tracker.unregister = usual
     try:
-        segment.unlink()
         return os.dup(segment._fd)  # type: ignore[attr-defined]
     finally:
         segment.close()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
@@ -34,6 +35,8 @@ def kill_worker(target: ObjectRef[Any] | ActorHandle[Any], timeout: float = PATI
     """SIGKILL the process that runs a call or an actor, as soon as there is one."""
     portability.note("testing.kill_worker")
     worker = wait_until_running(target, timeout)
+    if worker.pid == os.getpid():
+        raise ValueError("kill_worker() would end this process. Turn local_mode off for this test.")
     processes.kill(worker.pid)
     # Control answers on the connection that brings news of the death, so that news comes first.
     what = f"the cluster knows that process {worker.pid} has died"

@@ -35,6 +35,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="store_true",
         help="warn when a test leans on something that Ray lacks",
     )
+    group.addoption(
+        "--localray-local-mode",
+        action="store_true",
+        help="make local_mode=True the default of init(), so that mocks and debuggers see tasks",
+    )
 
 
 @pytest.hookimpl(tryfirst=True)  # A conftest.py may import ray.
@@ -49,6 +54,10 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    if config.getoption("localray_local_mode"):
+        patch = pytest.MonkeyPatch()
+        patch.setenv("LOCALRAY_LOCAL_MODE", "1")
+        config.add_cleanup(patch.undo)
     config.addinivalue_line(
         "markers", "localray(**options): the shape of the runtime or cluster that a fixture starts"
     )

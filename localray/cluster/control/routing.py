@@ -130,6 +130,12 @@ class Session:
                 self._relay(message, message.worker, if_gone=b"")
             case m.AskRoom():
                 self._relay(message, message.caller, if_gone=0)
+            case m.Prompt():
+                self._relay(message, client.job.driver_id, if_gone=None)
+            case m.Covered():
+                self._relay(message, client.job.driver_id, if_gone=None)
+            case m.AwaitExit(id):
+                control.workers.when_dead(id, lambda _: reply(message, None))
             case m.KillLease(lease_id):
                 if (lease := control.lanes.find_lease(client, lease_id)) and lease.worker:
                     control.workers.kill(lease.worker, "its task was cancelled with force=True")

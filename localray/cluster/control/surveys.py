@@ -46,6 +46,10 @@ class Surveys:
                 self._ask_clients(asker, message, self._control.clients)
             case m.DumpStacks(clients):
                 self._ask_clients(asker, message, clients)
+            case m.ReportCoverage(job):
+                workers = self._control.workers.all.values()
+                ids = [w.id for w in workers if w.job.id == job and w.orders]
+                self._ask_clients(asker, message, ids)
             case m.DescribeAllocation():
                 asker.reply(message, allocation.describe(self._control))
 

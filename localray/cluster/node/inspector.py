@@ -57,6 +57,9 @@ class Inspector:
                 pins = [m.Pinned(self._node.id, *pin) for pin in self._store.pins()]
                 self._control.reply(message, pins)
 
+    def close(self, timeout: float) -> None:
+        self._thread.close(timeout)
+
     def _listing(self, sizes: dict[str, int]) -> list[m.LogInfo]:
         return [m.LogInfo(self._node.id, name, size) for name, size in sorted(sizes.items())]
 

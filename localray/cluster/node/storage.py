@@ -72,6 +72,11 @@ class Storage:
         if self._spill_directory:
             self._spill_directory.remove()
 
+    def close(self, timeout: float) -> None:
+        self._thread.close(timeout)
+        self.remove_files()
+        vars(self).pop("arena", None)
+
     def allocate(self, writer: Reader, request: Allocate, answer: Answer) -> None:
         if request.arena_failed or not self._ensure_segment():
             self.store.stop_growing()

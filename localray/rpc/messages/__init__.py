@@ -32,6 +32,7 @@ from localray.rpc.messages.calls import (
     TimeLeft,
     Yielded,
 )
+from localray.rpc.messages.debugging import AwaitExit, Covered, Prompt, ReportCoverage
 from localray.rpc.messages.groups import (
     AwaitGroup,
     CreateGroup,

@@ -72,19 +72,19 @@ class Trainable:
 
     @property
     def logdir(self) -> str:
-        return session.current.context.trial_dir if session.current else os.getcwd()
+        return now.context.trial_dir if (now := session.current()) else os.getcwd()
 
     @property
     def trial_id(self) -> str:
-        return session.current.context.trial_id if session.current else "default"
+        return now.context.trial_id if (now := session.current()) else "default"
 
     @property
     def trial_name(self) -> str:
-        return session.current.context.trial_name if session.current else "default"
+        return now.context.trial_name if (now := session.current()) else "default"
 
     @property
     def trial_resources(self) -> PlacementGroupFactory | None:
-        return session.current.context.resources if session.current else None
+        return now.context.resources if (now := session.current()) else None
 
     def get_config(self) -> dict[str, Any]:
         return self.config

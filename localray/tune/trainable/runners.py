@@ -51,7 +51,9 @@ class FunctionRunner:
         self._one_report = threading.Lock()  # The function may report from several threads.
         self._stopped = False
         session.on_report = self._report
-        self._thread = threading.Thread(target=self._run, args=(function, config), daemon=True)
+        self._thread = threading.Thread(
+            target=self._run, args=(function, config), name="localray-trial", daemon=True
+        )
         self._thread.start()
 
     def step(self) -> Report | None:

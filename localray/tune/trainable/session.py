@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from localray.core.owners import process_state
 from localray.tune.checkpoint import Checkpoint
 from localray.tune.resources import PlacementGroupFactory
 
@@ -42,7 +43,13 @@ class Session:
         self.on_report: Callable[[dict[str, Any], Checkpoint | None], None] | None = None
 
 
-current: Session | None = None
+def current() -> Session | None:
+    return process_state().get(__name__)
+
+
+def enter(session: Session) -> Session:
+    process_state()[__name__] = session
+    return session
 
 
 def report(metrics: Mapping[str, Any], checkpoint: Checkpoint | None = None) -> None:
@@ -60,22 +67,22 @@ def report(metrics: Mapping[str, Any], checkpoint: Checkpoint | None = None) -> 
             f"checkpoint must be a Checkpoint, but got {checkpoint!r}. Use "
             "Checkpoint.from_directory(path)."
         )
-    if current is None:
+    if (session := current()) is None:
         import warnings
 
         warnings.warn("report() has no effect outside the process of a trial.", stacklevel=2)
-    elif current.on_report is None:
+    elif session.on_report is None:
         raise RuntimeError("A class trainable reports by returning from step(), not by report().")
     else:
-        current.on_report(dict(metrics), checkpoint)
+        session.on_report(dict(metrics), checkpoint)
 
 
 def get_checkpoint() -> Checkpoint | None:
     """The trial's latest checkpoint, to go on from. None if it has none, and outside a trial."""
-    return current.checkpoint if current else None
+    return session.checkpoint if (session := current()) else None
 
 
 def get_context() -> TuneContext:
-    if current is None:
+    if (session := current()) is None:
         raise RuntimeError("get_context() is only available in a trial that Tune runs.")
-    return current.context
+    return session.context

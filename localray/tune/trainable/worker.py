@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, TextIO
 
 import localray
+from localray.core.owners import is_in_shared_process
 from localray.tune import files
 from localray.tune.checkpoint import Checkpoint
 from localray.tune.errors import TuneError
@@ -53,6 +54,8 @@ class TrialWorker:
 
     def begin(self, trainable: Any, assignment: Assignment) -> Report | None:
         """Set the trial up, and take its first step."""
+        if is_in_shared_process():
+            assignment = assignment._replace(chdir=False, log_files=None)
         self._assignment = _on_this_host(assignment)
         self._steps, self._seconds = 0, 0.0
         self._counts: Counter[str] = Counter()
@@ -109,7 +112,7 @@ class TrialWorker:
     def _set_up(self, trainable: Any) -> ClassRunner | FunctionRunner:
         assignment = self._assignment
         shelf = Shelf(assignment.path, assignment.next_checkpoint_index)
-        current = session.current = session.Session(assignment.context, assignment.checkpoint)
+        current = session.enter(session.Session(assignment.context, assignment.checkpoint))
         if not isinstance(trainable, type):
             return FunctionRunner(trainable, assignment.config, current, shelf)
         instance = self._reused_instance() or trainable(assignment.config)
