@@ -84,6 +84,7 @@ class JobSpec(Record):
     ip: str = sockets.LOCAL_IP
     actor_lifetime: str = "non_detached"  # Of those that ask for none.
     logging: str = ""  # Its LoggingConfig, as JSON.
+    coverage: str = ""  # The settings of the coverage.py that measures its driver, as JSON.
     project: Project | None = None
 
 
