@@ -12,6 +12,7 @@ from localray.calls import options as opt
 from localray.calls.signature import Signature, parameters_of
 from localray.client import current
 from localray.client.client import Client
+from localray.client.context import Scope
 from localray.client.functions import Function
 from localray.client.generators import ObjectRefGenerator
 from localray.client.refs import ObjectRef, ref_to
@@ -26,6 +27,7 @@ R = TypeVar("R", covariant=True)
 Y = TypeVar("Y")
 
 _DEFAULT_RETRIES = 3
+_MOST_PLANS = 32
 
 
 class _Code:
@@ -59,7 +61,8 @@ class RemoteFunction(Generic[R]):
         functools.update_wrapper(self, function, updated=())
         self._code = _Code(function)
         self._options = options
-        self._plan: Plan | None = None
+        self._plan: Plan | None = None  # The last one used.
+        self._plans: dict[Scope, Plan] = {}  # A worker runs tasks of several depths in turn.
 
     @overload  # A function that never returns would otherwise count as a generator.
     def remote(self: RemoteFunction[NoReturn], /, *args: Any, **kwargs: Any) -> ObjectRef[R]: ...
@@ -80,7 +83,7 @@ class RemoteFunction(Generic[R]):
             signature.check(args, kwargs)
         client, plan = current.client or connected(), self._plan
         if plan is None or plan.scope is not client.context.scope:
-            plan = self._plan = self._make_plan(client)
+            plan = self._plan = self._plan_for(client)
         task = client.tasks.submit(plan, args, kwargs)
         if plan.options is None:
             return ref_to(task.results[0])
@@ -97,7 +100,9 @@ class RemoteFunction(Generic[R]):
         if "max_calls" in options:
             raise ValueError("max_calls cannot be set in .options(). Give it to @remote(...).")
         variant: RemoteFunction[R] = object.__new__(RemoteFunction)
-        vars(variant).update(vars(self), _options={**self._options, **options}, _plan=None)
+        vars(variant).update(
+            vars(self), _options={**self._options, **options}, _plan=None, _plans={}
+        )
         return variant
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
@@ -116,6 +121,15 @@ class RemoteFunction(Generic[R]):
 
     def __setstate__(self, state: tuple[Callable[..., Any], opt.Options]) -> None:
         self._set_up(*state)
+
+    def _plan_for(self, client: Client) -> Plan:
+        scope = client.context.scope
+        plan = self._plans.get(scope)
+        if plan is None or plan.scope is not scope:
+            if plan or len(self._plans) >= _MOST_PLANS:
+                self._plans.clear()
+            plan = self._plans[scope] = self._make_plan(client)
+        return plan
 
     def _make_plan(self, client: Client) -> Plan:
         code, options, scope = self._code, self._options, client.context.scope

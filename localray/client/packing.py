@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from localray.client.client import Client
 
 NO_ARGUMENTS = b""
+_FEW = 100
 _SMALL = PLAIN - {str, bytes}  # Whatever their value.
 
 Keeps = tuple[Entry, ...]  # A payload is valid for as long as someone holds these.
@@ -133,4 +134,6 @@ class Packer:
 
 def _is_small_and_plain(value: Any) -> bool:
     cls = type(value)
+    if cls is tuple or cls is list:
+        return len(value) <= _FEW and _SMALL.issuperset(map(type, value))
     return cls in PLAIN and not ((cls is str or cls is bytes) and len(value) > INLINE_LIMIT // 4)

@@ -21,7 +21,7 @@ from localray.rpc.values import PathEntry
 PROTOCOL = 5
 
 # Exact types that plain pickle, several times faster, is known to handle.
-PLAIN = frozenset({type(None), bool, int, float, str, bytes})
+PLAIN = frozenset({type(None), bool, int, float, complex, range, str, bytes})
 
 Convert = Callable[[Any], Any]
 serializers: dict[type, tuple[Convert, Convert]] = {}
