@@ -52,14 +52,14 @@ def _head(lifeline_fd: int, lock: int, listener_fd: int, *_: int) -> None:
         os.setsid()
         _node(launch)
 
-    gc.freeze()  # Collections would otherwise write to, and so copy, the pages that forks share.
     node_pid = processes.fork(node)
     for fd in launch.node_listeners:
         os.close(fd)
 
-    from localray.cluster.control.server import ControlServer
+    from localray.cluster.control.server import ControlProcess
 
-    ControlServer(launch, directories.Directory(launch.directory, lock), node_pid).run(
+    _end_loading()
+    ControlProcess(launch, directories.Directory(launch.directory, lock), node_pid).run(
         listener, lifeline
     )
 
@@ -68,7 +68,6 @@ def _added_node(lifeline_fd: int) -> None:
     with socket.socket(fileno=lifeline_fd) as sock:
         launch = BlockingConnection(sock).receive()
     if isinstance(launch, Launch):
-        gc.freeze()
         _node(launch)
 
 
@@ -76,7 +75,6 @@ def _member(lifeline_fd: int, lock: int, *_: int) -> None:
     """A node that has a launcher and a directory of its own, as control does."""
     lifeline = socket.socket(fileno=lifeline_fd)
     if launch := _await_launch(lifeline, lock):
-        gc.freeze()
         _node(launch, directories.Directory(launch.directory, lock), lifeline)
 
 
@@ -105,6 +103,7 @@ def _node(
         from localray.cluster.node.template import Template
         from localray.worker.main import run_worker
 
+        _end_loading()
         try:
             # What a task needs to submit others can wait until the first worker is under way.
             Template(orders_end, pipes_end, run_worker).run(partial(import_module, "localray.api"))
@@ -118,15 +117,17 @@ def _node(
     orders_end.close()
     pipes_end.close()
 
-    from localray.cluster.node.daemon import Daemon
+    from localray.cluster.node.daemon import DaemonProcess
 
-    daemon = Daemon(launch, directory, template_pid, orders, pipes)
+    _end_loading()
+    daemon = DaemonProcess(launch, directory, template_pid, orders, pipes)
     daemon.run(None if launch.detached else lifeline)
 
 
 def _dashboard(lifeline_fd: int, listener_fd: int) -> None:
     from localray.dashboard.server import run_included
 
+    _end_loading()
     run_included(socket.socket(fileno=lifeline_fd), socket.socket(fileno=listener_fd))
 
 
@@ -134,7 +135,14 @@ def _worker(spec_fd: int) -> None:
     """A worker that needs an interpreter of its own."""
     from localray.worker.main import run_worker
 
+    _end_loading()
     with open(spec_fd, "rb") as file:
         (message,) = Parser().feed(file.read())
     assert isinstance(message, StartWorker)
     run_worker(message.spec)
+
+
+def _end_loading() -> None:
+    """The collector is off from the interpreter's start, since imports make nothing to collect."""
+    gc.freeze()  # Collections would otherwise write to, and so copy, the pages that forks share.
+    gc.enable()

@@ -10,7 +10,8 @@ from localray.core import system
 
 _PATH_VARIABLE = "LOCALRAY_IMPORT_PATH"
 _BOOT = (
-    f"import os, sys; sys.path[:] = os.environ.pop('{_PATH_VARIABLE}').split(os.pathsep); "
+    "import gc, os, sys; gc.disable(); "
+    f"sys.path[:] = os.environ.pop('{_PATH_VARIABLE}').split(os.pathsep); "
     "import localray.bootstrap as b; b.main()"
 )
 
