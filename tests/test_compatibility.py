@@ -62,7 +62,10 @@ def test_a_parameter_has_the_default_that_it_has_in_ray():
         if defaults(ours).get(name, value) != value or name in ours
     ]
 
-    assert differing == [("ray.tune.Tuner", "trainable")]  # Required: there is no run without it.
+    assert differing == [
+        ("ray.init", "local_mode"),  # None leaves the choice to the pytest option.
+        ("ray.tune.Tuner", "trainable"),  # Required: there is no run without it.
+    ]
 
 
 def test_arguments_go_in_the_order_that_they_do_in_ray():

@@ -39,16 +39,20 @@ class Queue:
         return self.size()
 
     def size(self) -> int:
+        """The number of items in it now."""
         size: int = localray.get(self._actor.qsize.remote())
         return size
 
     def qsize(self) -> int:
+        """As `size`."""
         return self.size()
 
     def empty(self) -> bool:
+        """Whether it has no item now."""
         return self.size() == 0
 
     def full(self) -> bool:
+        """Whether it has `maxsize` items now."""
         return 0 < self.maxsize <= self.size()
 
     def put(self, item: Any, block: bool = True, timeout: float | None = None) -> None:
@@ -59,6 +63,7 @@ class Queue:
             raise Full
 
     async def put_async(self, item: Any, block: bool = True, timeout: float | None = None) -> None:
+        """As `put`, for a coroutine."""
         with _Request(self._actor, block, timeout) as request:
             was_added = await request.put(item)
         if not was_added:
@@ -73,6 +78,7 @@ class Queue:
         return found[0]
 
     async def get_async(self, block: bool = True, timeout: float | None = None) -> Any:
+        """As `get`, for a coroutine."""
         with _Request(self._actor, block, timeout) as request:
             found = await request.get()
         if not found:
@@ -80,9 +86,11 @@ class Queue:
         return found[0]
 
     def put_nowait(self, item: Any) -> None:
+        """Add an item at once, or raise Full."""
         self.put(item, block=False)
 
     def get_nowait(self) -> Any:
+        """Take an item at once, or raise Empty."""
         return self.get(block=False)
 
     def put_nowait_batch(self, items: Iterable[Any]) -> None:
