@@ -127,6 +127,7 @@ class Cluster:
         connect: bool = False,
         head_node_args: Mapping[str, Any] | None = None,
         shutdown_at_exit: bool = True,
+        enable_token_auth: bool = True,
     ) -> None:
         if connect and not initialize_head:
             raise RuntimeError(

@@ -9,7 +9,7 @@ from localray.core import config
 from tests.support import run_driver
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 EXAMPLES = [
     pytest.param(source, id=f"{page.name}-{number}")

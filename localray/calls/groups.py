@@ -104,11 +104,14 @@ def placement_group(
     lifetime: str | None = None,
     *,
     bundle_label_selector: list[dict[str, str]] | None = None,
+    topology_strategy: None = None,
 ) -> PlacementGroup:
     """Ask for a group, and return at once. It is reserved as soon as all its bundles fit.
 
     It lasts until it is removed or its job ends, or with `lifetime="detached"` only the former.
     """
+    if topology_strategy is not None:
+        raise ValueError("topology_strategy is not supported. Use bundle_label_selector.")
     _check_bundles(bundles)
     strategy = strategy or "PACK"
     if strategy not in _STRATEGIES:

@@ -115,6 +115,15 @@ class ObjectRef(Generic[R]):
 
         return asyncio.wrap_future(self.future())
 
+    def _on_completed(self, callback: Callable[[Any], object]) -> None:
+        """Call it with the value, or with the error. Prefect relies on this name of Ray's."""
+
+        def deliver(future: Future[R]) -> None:
+            error = future.exception()
+            callback(future.result() if error is None else error)
+
+        self.future().add_done_callback(deliver)
+
     def __await__(self) -> Generator[Any, None, R]:
         return client_of(self._entry).waiting.get_async(self._entry).__await__()
 

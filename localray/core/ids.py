@@ -83,6 +83,8 @@ class BaseID:
 
 
 class JobID(BaseID):
+    """Identifies one driver's run, from `init` to `shutdown`."""
+
     __slots__ = ()
     _SIZE = JOB_ID_SIZE
 
@@ -95,6 +97,8 @@ class JobID(BaseID):
 
 
 class TaskID(BaseID):
+    """Identifies a task or an actor call. Its retries share it."""
+
     __slots__ = ()
     _SIZE = TASK_ID_SIZE
 
@@ -103,6 +107,8 @@ class TaskID(BaseID):
 
 
 class ActorID(BaseID):
+    """Identifies an actor, across its restarts."""
+
     __slots__ = ()
     _SIZE = ACTOR_ID_SIZE
 
@@ -112,15 +118,21 @@ class ActorID(BaseID):
 
 
 class NodeID(BaseID):
+    """Identifies a node."""
+
     __slots__ = ()
     _SIZE = 28
 
 
 class WorkerID(BaseID):
+    """Identifies the process of a worker or a driver."""
+
     __slots__ = ()
     _SIZE = 28
 
 
 class PlacementGroupID(BaseID):
+    """Identifies a placement group."""
+
     __slots__ = ()
     _SIZE = 18

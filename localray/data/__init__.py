@@ -14,7 +14,14 @@ except ImportError as _error:
     ) from _error
 
 from localray.data.compute import ActorPoolStrategy, TaskPoolStrategy
-from localray.data.creation import from_items, from_pandas, range, read_csv, read_parquet
+from localray.data.creation import (
+    from_items,
+    from_pandas,
+    from_pandas_refs,
+    range,
+    read_csv,
+    read_parquet,
+)
 from localray.data.dataset import Dataset
 
 if not TYPE_CHECKING:
@@ -29,6 +36,7 @@ __all__ = [
     "TaskPoolStrategy",
     "from_items",
     "from_pandas",
+    "from_pandas_refs",
     "range",
     "read_csv",
     "read_parquet",

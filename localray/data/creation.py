@@ -6,7 +6,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from localray.data import blocks, execution, files, planning, sources
+import localray
+from localray.data import blocks, exchange, execution, files, planning, sources
 from localray.data.blocks import BLOCK_SIZE, Block
 from localray.data.checks import check_count, check_optional_count, outside, refuse
 from localray.data.compute import Compute
@@ -62,6 +63,14 @@ def from_pandas(dfs: Any, override_num_blocks: int | None = None) -> Dataset:
     if override_num_blocks:
         tables = _divided(blocks.concatenate(tables), override_num_blocks)
     return Dataset(sources.store("from_pandas", tables))
+
+
+def from_pandas_refs(dfs: localray.ObjectRef[Any] | list[localray.ObjectRef[Any]]) -> Dataset:
+    """As `from_pandas`, for DataFrames that are in the object store."""
+    refs = dfs if isinstance(dfs, list) else [dfs]
+    if not all(isinstance(ref, localray.ObjectRef) for ref in refs):
+        raise TypeError("dfs must be an ObjectRef or a list of them. For values, use from_pandas.")
+    return Dataset(exchange.store_frames(refs))
 
 
 def read_csv(

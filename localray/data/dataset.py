@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from localray.data import batching, blocks, execution, steps
+import localray
+from localray.data import batching, blocks, exchange, execution, steps
 from localray.data.blocks import Block, Row
 from localray.data.checks import check_count, check_optional_count, outside, refuse
 from localray.data.compute import Compute, Concurrency, Strategy
@@ -122,6 +123,10 @@ class Dataset:
     def to_pandas(self, limit: int | None = None) -> Any:
         """All rows as one DataFrame. More than `limit` are an error."""
         return blocks.to_frame(blocks.concatenate(self._all(limit)))
+
+    def to_pandas_refs(self) -> list[localray.ObjectRef[Any]]:
+        """The ref of a DataFrame for each block."""
+        return exchange.frames_of(self._spans())
 
     def count(self) -> int:
         if not self._steps and self._source.rows is not None:

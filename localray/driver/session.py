@@ -39,6 +39,8 @@ _UNSUPPORTED = (
     "system_reserved_cpu",
     "system_reserved_memory",
 )
+# Those that set up parts of Ray which have no counterpart. Modin always passes a password.
+_WITHOUT_EFFECT = ("_redis_password", "_redis_username")
 
 
 def init(
@@ -180,6 +182,7 @@ def shutdown(*, wait_for_processes: bool = False) -> None:
 
 
 def is_initialized() -> bool:
+    """Whether this process is connected to a runtime, as a worker always is."""
     return current.client is not None
 
 
@@ -260,6 +263,8 @@ def _start(
 
 def _check_others(kwargs: dict[str, Any]) -> None:
     for name, value in kwargs.items():
+        if name in _WITHOUT_EFFECT:
+            continue
         if name not in _UNSUPPORTED:
             hint = suggestion(name, init.__kwdefaults__ or ())
             raise RuntimeError(f"Unknown keyword argument to init(): {name}. {hint}")

@@ -17,14 +17,17 @@ _LARGEST = 512 * 2**20
 
 
 def _internal_kv_initialized() -> bool:
+    """Whether the store can be used, which is once `init` has run."""
     return is_initialized()
 
 
 def _internal_kv_get(key: _Text, *, namespace: _Text | None = None) -> bytes | None:
+    """The key's value, or None if it has none."""
     return connected().ask(KeyValueGet(_space(namespace), _bytes("key", key)))
 
 
 def _internal_kv_exists(key: _Text, *, namespace: _Text | None = None) -> bool:
+    """Whether the key has a value."""
     return _internal_kv_get(key, namespace=namespace) is not None
 
 
@@ -45,6 +48,7 @@ def _internal_kv_del(
 
 
 def _internal_kv_list(prefix: _Text, *, namespace: _Text | None = None) -> list[bytes]:
+    """The keys that start with `prefix`."""
     return connected().ask(KeyValueList(_space(namespace), _bytes("prefix", prefix)))
 
 

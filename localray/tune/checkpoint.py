@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from localray.tune import files
+from localray.tune.checks import check_no_filesystem
 
 _METADATA = ".metadata.json"
 
@@ -16,7 +17,8 @@ _METADATA = ".metadata.json"
 class Checkpoint:
     """Refers to a directory, local or at a URI. Reporting it copies it to the trial's storage."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], filesystem: None = None) -> None:
+        check_no_filesystem(filesystem, "filesystem")
         self.path = files.resolve(path)
 
     @classmethod

@@ -9,7 +9,13 @@ from dataclasses import dataclass, field
 from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from localray.tune.checks import check_count, check_metric, check_mode, check_type
+from localray.tune.checks import (
+    check_count,
+    check_metric,
+    check_mode,
+    check_no_filesystem,
+    check_type,
+)
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -142,11 +148,7 @@ class RunConfig:
             self.callbacks = list(self.callbacks)
         if self.storage_path is not None:
             self.storage_path = os.fspath(self.storage_path)
-        if self.storage_filesystem is not None:
-            raise NotImplementedError(
-                "storage_filesystem is not supported. Give storage_path as a URI, such as "
-                "'s3://bucket/runs', which goes through fsspec."
-            )
+        check_no_filesystem(self.storage_filesystem)
         if self.sync_config is not None:
             raise NotImplementedError(
                 "sync_config is not supported. Trials write straight to storage_path."

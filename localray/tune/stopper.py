@@ -67,6 +67,8 @@ class _Forgetful(Stopper):
 
 
 class NoopStopper(_Forgetful):
+    """Stops nothing."""
+
     def __call__(self, trial_id: str, result: Result) -> bool:
         return False
 

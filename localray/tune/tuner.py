@@ -8,7 +8,7 @@ from typing import Any
 from localray.tune import files
 from localray.tune.analysis.experiment_analysis import ExperimentAnalysis
 from localray.tune.analysis.result_grid import ResultGrid
-from localray.tune.checks import check_type
+from localray.tune.checks import check_no_filesystem, check_type
 from localray.tune.config import ResumeConfig, ResumeType, RunConfig, TuneConfig
 from localray.tune.execution.running import Run
 from localray.tune.storage.reading import read_experiment, snapshot_names
@@ -42,8 +42,9 @@ class Tuner:
         self._results: ResultGrid | None = None
 
     @classmethod
-    def can_restore(cls, path: str | os.PathLike[str]) -> bool:
+    def can_restore(cls, path: str | os.PathLike[str], storage_filesystem: None = None) -> bool:
         """Whether the directory holds an experiment. `restore` says if that is unusable."""
+        check_no_filesystem(storage_filesystem)
         return bool(snapshot_names(files.resolve(path)))
 
     @classmethod
@@ -55,6 +56,7 @@ class Tuner:
         resume_errored: bool = False,
         restart_errored: bool = False,
         param_space: dict[str, Any] | None = None,
+        storage_filesystem: None = None,
         *,
         _resume_config: ResumeConfig | None = None,
     ) -> Tuner:
@@ -62,6 +64,7 @@ class Tuner:
 
         `param_space` is needed only for objects that cannot be stored, such as ObjectRefs.
         """
+        check_no_filesystem(storage_filesystem)
         if resume_errored and restart_errored:
             raise ValueError("Choose one of resume_errored and restart_errored.")
         tuner = cls(trainable, param_space=param_space)

@@ -12,7 +12,7 @@ from localray.tune import files
 from localray.tune.analysis.frames import to_frame
 from localray.tune.analysis.result import best_checkpoint, checkpoints_of
 from localray.tune.checkpoint import Checkpoint
-from localray.tune.checks import check_mode
+from localray.tune.checks import check_mode, check_no_filesystem
 from localray.tune.nested import flatten
 from localray.tune.retention import score
 from localray.tune.storage.reading import read_experiment, read_results
@@ -31,10 +31,12 @@ class ExperimentAnalysis:
         self,
         experiment_checkpoint_path: str | os.PathLike[str],
         *,
+        storage_filesystem: None = None,
         trials: list[Trial] | None = None,
         default_metric: str | None = None,
         default_mode: str | None = None,
     ) -> None:
+        check_no_filesystem(storage_filesystem)
         check_mode(default_mode, "default_mode")
         path = files.resolve(experiment_checkpoint_path)
         if os.path.basename(path).startswith("experiment_state") and path.endswith(".json"):
@@ -143,9 +145,11 @@ class ExperimentAnalysis:
         metric = metric or self.default_metric or "training_iteration"
         return best_checkpoint(checkpoints_of(trial), *self._goal(metric, mode))
 
-    def get_last_checkpoint(self, trial: Trial | None = None) -> Checkpoint | None:
-        """Of `trial`, or else of the one that got furthest."""
-        return (trial or self._best("training_iteration", "max")).checkpoint
+    def get_last_checkpoint(
+        self, trial: Trial | None = None, metric: str = "training_iteration", mode: str = "max"
+    ) -> Checkpoint | None:
+        """Of `trial`, or else of the best by `metric`: by default, the one that got furthest."""
+        return (trial or self._best(metric, mode)).checkpoint
 
     def _best(
         self,

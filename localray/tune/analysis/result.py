@@ -8,7 +8,7 @@ from typing import Any
 from localray.tune import files
 from localray.tune.analysis.frames import to_frame
 from localray.tune.checkpoint import Checkpoint
-from localray.tune.checks import check_mode
+from localray.tune.checks import check_mode, check_no_filesystem
 from localray.tune.errors import TuneError
 from localray.tune.nested import flatten
 from localray.tune.retention import score
@@ -45,8 +45,9 @@ class Result:
         self._frame = metrics_dataframe
 
     @classmethod
-    def from_path(cls, path: str | os.PathLike[str]) -> Result:
+    def from_path(cls, path: str | os.PathLike[str], storage_filesystem: None = None) -> Result:
         """Read a trial's directory, within its experiment or taken out of it."""
+        check_no_filesystem(storage_filesystem)
         path = files.resolve(path)
         try:
             trials = read_experiment(os.path.dirname(path)).trials

@@ -10,8 +10,8 @@ from localray.tune.trainable.base import Trainable
 _registered: dict[str, Any] = {}
 
 
-def register_trainable(name: str, trainable: Any) -> None:
-    """Let `name` stand for a function or a Trainable subclass."""
+def register_trainable(name: str, trainable: Any, warn: bool = True) -> None:
+    """Let `name` stand for a function or a Trainable subclass. `warn` has no effect."""
     _check(trainable)
     _registered[name] = trainable
 

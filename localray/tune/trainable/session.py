@@ -83,6 +83,7 @@ def get_checkpoint() -> Checkpoint | None:
 
 
 def get_context() -> TuneContext:
+    """The running trial's name, id, directory and resources."""
     if (session := current()) is None:
         raise RuntimeError("get_context() is only available in a trial that Tune runs.")
     return session.context
