@@ -6,11 +6,17 @@ import time
 import pytest
 
 import localray as ray
-from localray.core import real_ray
+from localray.core import real_ray, system
 from tests import leaks
 from tests.support import Gate
 
 _DYING = 5  # Seconds for processes that were killed to be gone.
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Many tests wait for a timeout to pass, so one worker for each CPU would leave some idle."""
+    return min(system.usable_cpus() + 2, 16)
 
 
 @pytest.fixture(autouse=True)
