@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import sys
+from collections.abc import Callable
 from typing import TextIO
 
 from localray.client.bars import Bars
@@ -12,6 +13,7 @@ from localray.core.background import Background
 from localray.rpc.messages import Output
 
 _CYAN, _PLAIN, _ERASE = "\033[36m", "\033[0m", "\033[K"
+_MOST_NOTICES = 2**25  # Characters that may wait. Unlike output, notices cannot be slowed.
 
 logger = logging.getLogger("localray")
 
@@ -27,6 +29,8 @@ class Console:
     def __init__(self) -> None:
         self._thread = Background("console")
         self._out, self._err = _Stream("stdout"), _Stream("stderr")
+        # Each count has one writer: the first two the reactor, the others the console's thread.
+        self._accepted = self._left_out = self._written = self._admitted_to = 0
 
     def configure(self, level: int | str, format: str | None) -> None:
         logger.setLevel(level.upper() if isinstance(level, str) else level)
@@ -39,7 +43,15 @@ class Console:
         self._thread.submit(self._show, output)
 
     def notify(self, text: str) -> None:
-        self._thread.submit(self._notify, text)
+        if self._accepted - self._written > _MOST_NOTICES:
+            self._left_out += 1
+        else:
+            self._accepted += len(text)
+            self._thread.submit(self._notify, text)
+
+    def when_shown(self, function: Callable[..., object], *args: object) -> None:
+        """Call it, on the console's thread, after all that is waiting now."""
+        self._thread.submit(function, *args)
 
     def close(self) -> None:
         self._thread.close(timeout=10)
@@ -54,7 +66,11 @@ class Console:
     def _notify(self, text: str) -> None:
         self._out.step_aside()
         self._err.step_aside()
+        self._written += len(text)
         logger.warning(text)
+        if self._written == self._accepted and (count := self._left_out - self._admitted_to):
+            self._admitted_to += count
+            logger.warning(f"{count:,} notices were left out, as stderr could not keep up.")
 
 
 class _Stream:

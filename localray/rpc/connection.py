@@ -13,12 +13,14 @@ import msgspec
 from localray.core.spinning import Spinner
 from localray.core.system import READABLE, WRITABLE
 from localray.rpc import sockets, wire
-from localray.rpc.messages import Message, Request, Response
+from localray.rpc.messages import ClusterError, Message, Notice, Request, Response, TaskHistory
 from localray.rpc.reactor import QueuedCall, Reactor
 
 R = TypeVar("R")
 
 _SPIN = 100e-6
+_FAR_BEHIND = 2**26  # Bytes queued for a peer since it last caught up.
+_EXPENDABLE = (ClusterError, Notice, TaskHistory)  # Nobody has asked for these, or waits for them.
 
 
 class Peer(Protocol):
@@ -42,9 +44,14 @@ def ignore(*_: object) -> None:
 
 
 class Connection:
-    """Sending never blocks or fails. The end of the connection is reported once, to `on_close`."""
+    """Sending never blocks or fails. The end of the connection is reported once, to `on_close`.
+
+    A peer that is far behind with its reading misses what is expendable, and a server takes no
+    more of its requests, until it has caught up. All other traffic is bounded where it starts.
+    """
 
     is_remote = False
+    is_server = False  # One end at most, or each could wait for the other to read.
     lag = 0.0  # Seconds that a few round trips take.
 
     def __init__(
@@ -64,7 +71,8 @@ class Connection:
         self._batch: list[Message] = []
         # Each item is a frame, followed by the size of every piece of it that was written.
         self._unsent: deque[list[Any]] = deque([[wire.PREAMBLE]])
-        self._awaiting_room = False
+        self._behind = 0
+        self._events = READABLE
         self._spinner = Spinner(_SPIN)
         self._tokens = itertools.count(1)
         self._requests: dict[int, tuple[Any, Callable[[Any], object], Callable[[], object]]] = {}
@@ -116,8 +124,7 @@ class Connection:
 
     def unmuter(self) -> Callable[[], object]:
         """A function that undoes `mute`. It runs no Python code."""
-        events = READABLE | (WRITABLE if self._awaiting_room else 0)
-        return partial(self._reactor.watch_for, self._socket.fileno(), events)
+        return partial(self._reactor.watch_for, self._socket.fileno(), self._events)
 
     def request(
         self, request: Request[R], on_answer: Callable[[R], object], on_loss: Callable[[], object]
@@ -198,7 +205,7 @@ class Connection:
         self._socket.close()
 
     def _attach(self, sock: socket.socket) -> None:
-        self._socket = sock
+        self._socket, self._events = sock, READABLE
         sock.setblocking(False)
         self._reactor.watch(sock.fileno(), self._on_event)
         self._flush()
@@ -240,11 +247,20 @@ class Connection:
         batch, self._batch = self._batch, []
         if self.closed:
             return
-        if batch:
-            self._unsent.append([wire.encode(batch)])
+        if self._behind > _FAR_BEHIND:
+            batch = [message for message in batch if type(message) not in _EXPENDABLE]
+        frame = wire.encode(batch) if batch else b""
+        if frame:
+            self._unsent.append([frame])
         self._write()
-        if bool(self._unsent) != self._awaiting_room:
-            self._awaiting_room = not self._awaiting_room
+        if self._unsent:
+            self._behind += len(frame)
+            is_deaf = self.is_server and self._behind > _FAR_BEHIND
+            events = WRITABLE if is_deaf else READABLE | WRITABLE
+        else:
+            self._behind, events = 0, READABLE
+        if events != self._events:
+            self._events = events
             self.unmuter()()
 
     def _write(self) -> None:

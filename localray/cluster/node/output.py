@@ -2,9 +2,9 @@
 
 import os
 from collections import deque
-from collections.abc import Callable
 
 from localray.cluster.node import redrawing
+from localray.cluster.node.throttle import Throttle
 from localray.rpc.messages import Output
 from localray.rpc.reactor import Reactor
 from localray.rpc.wire import READ_SIZE, SOURCE_MARK
@@ -66,10 +66,11 @@ class Lines:
 
 
 class OutputPipe:
-    def __init__(self, reactor: Reactor, lines: Lines, deliver: Callable[[Output], None]) -> None:
+    def __init__(self, reactor: Reactor, lines: Lines, throttle: Throttle) -> None:
         self.lines = lines
         self._reactor = reactor
-        self._deliver = deliver
+        self._throttle = throttle
+        self._deliver = throttle.forward
         self._fd, self.write_end = os.pipe()
         self._watched = False
         self._reads = 0
@@ -77,8 +78,7 @@ class OutputPipe:
 
     def start(self, pid: int) -> None:
         self.lines.pid = pid
-        self._watched = True
-        self._reactor.watch(self._fd, lambda _: self._read())
+        self._watch()
 
     def flush(self) -> None:
         """Deliver all that was written so far, a last unfinished line too."""
@@ -92,6 +92,13 @@ class OutputPipe:
         self.flush()
         self._unwatch()
         os.close(self._fd)
+
+    def _on_readable(self, _: int) -> None:
+        if self._throttle.is_open():
+            self._read()
+        else:
+            self._unwatch()
+            self._throttle.when_open(self._watch)
 
     def _read(self) -> bool:
         try:
@@ -112,7 +119,12 @@ class OutputPipe:
             for output in self.lines.decide():
                 self._deliver(output)
 
+    def _watch(self) -> None:
+        self._watched = True
+        self._reactor.watch(self._fd, self._on_readable)
+
     def _unwatch(self) -> None:
+        self._throttle.forget(self._watch)
         if self._watched:
             self._watched = False
             self._reactor.unwatch(self._fd)
