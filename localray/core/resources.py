@@ -1,10 +1,11 @@
 """Resource amounts in fixed point, so that ten tasks of 0.1 CPU add up to exactly one."""
 
+import math
 from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any
 
-from localray.core.text import byte_size
+from localray.core.text import byte_size, check_text
 
 UNIT = 10_000
 MAX_AMOUNT = (2**63 - 1) // UNIT  # What the wire can carry.
@@ -18,7 +19,13 @@ Amounts = tuple[tuple[str, int], ...]  # Sorted by name and free of zeros, so it
 
 
 def to_fixed(amounts: Mapping[str, float]) -> Amounts:
-    return tuple(sorted((name, round(float(n) * UNIT)) for name, n in amounts.items() if n))
+    return tuple(sorted((name, _units(float(n) * UNIT)) for name, n in amounts.items() if n))
+
+
+def _units(scaled: float) -> int:
+    """Down, so that six sixths fit in one, unless all that is missing is a float's error."""
+    nearest = round(scaled)
+    return nearest if math.isclose(scaled, nearest, rel_tol=1e-7) else int(scaled)
 
 
 def to_floats(amounts: Iterable[tuple[str, int]]) -> dict[str, float]:
@@ -45,9 +52,12 @@ def check_amount(name: str, amount: object) -> None:
     """Refuse what cannot be an amount of a resource."""
     if isinstance(amount, bool) or not isinstance(amount, int | float | Real):
         raise TypeError(f"{name} must be a number, but got the {type(amount).__name__} {amount!r}.")
-    if not 0 <= float(amount) <= MAX_AMOUNT:
+    number: Any = amount  # Compared as it is: not every int or fraction makes a float.
+    if not 0 <= number < math.inf:
         raise ValueError(f"{name} must be finite and cannot be negative, but got {amount}.")
-    if 0 < float(amount) < 1 / UNIT:
+    if number > MAX_AMOUNT:
+        raise ValueError(f"{name} cannot exceed {MAX_AMOUNT:,}.")
+    if number and float(number) < 1 / UNIT:
         raise ValueError(f"{name} cannot go beyond a precision of {1 / UNIT}, but got {amount}.")
 
 
@@ -64,6 +74,7 @@ def check_custom(name: str, resources: object) -> None:
     for key, amount in resources.items():
         if not isinstance(key, str) or not key.isprintable():
             raise TypeError(f"The keys of {name} must be names, but got {key!r}.")
+        check_text(f"A key of {name}", key)
         if key in (CPU, GPU):
             raise ValueError(f"Use num_{key.lower()}s instead of the key {key!r} in {name}.")
         check_amount(f"{name}[{key!r}]", amount)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import numbers
 from typing import Any
 
@@ -31,7 +30,7 @@ def check_number(
     at_most: float | None = None,
 ) -> None:
     is_real = isinstance(value, numbers.Real)
-    if not is_real or math.isnan(value):
+    if not is_real or value != value:  # NaN. Not every int makes a float, for math.isnan.
         raise TypeError(f"{name} must be a number, but got {value!r}.")
     if at_least is not None and value < at_least:
         raise ValueError(f"{name} must be at least {at_least}, but got {value!r}.")

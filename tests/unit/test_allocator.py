@@ -1,10 +1,10 @@
 """The allocator, against a model that keeps a set of pages."""
 
-from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from localray.store.allocator import PAGE, Allocator
+from tests.properties import quick
 
 sizes = st.builds(lambda n, less: n * PAGE - less, st.integers(1, 6), st.sampled_from([0, 1, 99]))
 
@@ -70,4 +70,4 @@ class Pages(RuleBasedStateMachine):
 
 
 TestAllocator = Pages.TestCase
-TestAllocator.settings = settings(max_examples=50, deadline=None, derandomize=True)
+TestAllocator.settings = quick

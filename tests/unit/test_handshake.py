@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from localray.exceptions import AuthenticationError
 from localray.rpc import handshake, wire
 from localray.rpc.handshake import Handshake, Target
+from tests.properties import quick
 
 TOKEN, TARGET = b"a" * 32, Target(bytes(28), b"w0123456789abcdef")
 
@@ -64,6 +65,7 @@ def test_a_mismatch_names_both_versions(module, name, value, text):
         converse(Handshake(TOKEN, TARGET), listener)
 
 
+@quick
 @given(st.sampled_from([None, TARGET]), st.integers(0, 80), st.binary(min_size=300, max_size=300))
 def test_no_garbage_gets_through(target, genuine, garbage):
     end, data = Handshake(TOKEN, target), Handshake(TOKEN).outgoing[:genuine] + garbage

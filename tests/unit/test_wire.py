@@ -3,15 +3,15 @@
 import itertools
 import struct
 
+import msgspec
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from localray.rpc import messages as m
 from localray.rpc import wire
 from localray.rpc.values import Blob, Failure, Packed
-
-quick = settings(max_examples=100, deadline=None, derandomize=True)
+from tests.properties import names, quick
 
 ids = st.binary(max_size=28)
 values = st.one_of(
@@ -23,6 +23,11 @@ messages = st.one_of(
     st.builds(m.Release, ids),
     st.builds(m.Resolve, ids, values),
     st.builds(m.Response, st.integers(0, 2**40), st.lists(ids, max_size=3)),
+)
+anything = st.recursive(
+    st.none() | st.booleans() | st.integers(-1, 2**64 - 1) | ids | names,
+    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(names, inner),
+    max_leaves=6,
 )
 batches = st.lists(st.lists(messages, max_size=3), max_size=4)
 
@@ -61,6 +66,37 @@ def test_a_damaged_frame_gives_messages_or_a_protocol_error(message, position, g
         assert "malformed" in str(error)
     else:
         assert all(isinstance(each, m.Message) for each in received)
+
+
+@quick
+@given(st.sampled_from(wire._TYPES), st.lists(anything, max_size=6))
+def test_any_fields_of_any_message_are_refused_or_survive_another_trip(cls, fields):
+    data = frame(msgspec.msgpack.encode([[cls.__name__, *fields]]))
+
+    try:
+        (message,) = wire.Parser().feed(wire.PREAMBLE + data)
+    except wire.ProtocolError:
+        assert wire.decode_lone(data) is None
+    else:
+        assert type(message) is cls
+        assert wire.decode_lone(data) == wire.decode_lone(wire.encode([message])) == message
+
+
+@quick
+@given(st.binary(max_size=20))
+@example(b"\x91" * 100_000)  # Nested beyond any stack.
+@example(b"\xdd\x7f\xff\xff\xff")  # An array that claims two billion items.
+@example(b"\x81\x80\x00")  # A map as a key.
+@example(b"\xc7\x0c\xff" + bytes(4) + b"\x7f" * 8)  # A time beyond the calendar.
+def test_any_bytes_as_a_body_give_a_message_or_a_protocol_error(body):
+    data = frame(wire.encode([m.Response(1, None)])[4:-1] + body)
+
+    try:
+        received = wire.Parser().feed(wire.PREAMBLE + data)
+    except wire.ProtocolError:
+        assert wire.decode_lone(data) is None
+    else:
+        assert [message.token for message in received] == [1]
 
 
 @quick

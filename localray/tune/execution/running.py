@@ -24,6 +24,7 @@ from localray.tune.placeholders import Placeholders
 from localray.tune.progress import ProgressCallback
 from localray.tune.schedulers.base import as_scheduler
 from localray.tune.search.source import as_algorithm
+from localray.tune.search.space import check_depth
 from localray.tune.stopper import as_stopper
 from localray.tune.storage import settings
 from localray.tune.storage.context import StorageContext
@@ -47,6 +48,7 @@ class Run:
     interrupted: bool = False
 
     def execute(self) -> ExperimentAnalysis:
+        check_depth(self.param_space)
         experiment, options = self._prepare()
         storage = experiment.claim_storage()
         check_usable(storage.experiment_path)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import math
 import numbers
 import random
@@ -20,6 +21,9 @@ __all__ = [
     *("uniform", "quniform", "loguniform", "qloguniform"),
     *("randint", "qrandint", "lograndint", "qlograndint"),
 ]
+
+_MOST_VALUES = 1_000_000  # Of one choice or grid.
+_LARGEST = 1e100  # Well within floats, so that the arithmetic of a draw stays within them too.
 
 
 def seed_from(random_state: Any) -> int:
@@ -72,6 +76,9 @@ class Domain(Rebuildable):
 def _check_range(lower: Any, upper: Any, log: bool, q: Any) -> None:
     check_number("The lower bound", lower)
     check_number("The upper bound", upper)
+    for bound in (lower, upper):
+        if abs(bound) != math.inf:
+            _check_size("A bound", bound)
     if lower > upper:
         raise ValueError(f"The range ({lower}, {upper}) is inverted: put the lower bound first.")
     if log and lower <= 0:
@@ -81,6 +88,11 @@ def _check_range(lower: Any, upper: Any, log: bool, q: Any) -> None:
         )
     if q is not None:
         check_number("The step q", q, above=0)
+        check_number("The step q", q, at_least=1 / _LARGEST, at_most=_LARGEST)
+
+
+def _check_size(name: str, value: Any) -> None:
+    check_number(name, value, at_least=-_LARGEST, at_most=_LARGEST)
 
 
 def _log_uniform(rng: random.Random, lower: float, upper: float) -> float:
@@ -104,8 +116,8 @@ class Float(Domain):
         self.scale, self.q, self.gaussian = scale, q, gaussian
         _check_range(self.lower, self.upper, scale == "log", q)
         if gaussian is not None:
-            check_number("mean", gaussian[0])
-            check_number("sd", gaussian[1], above=0)
+            _check_size("mean", gaussian[0])
+            check_number("sd", gaussian[1], above=0, at_most=_LARGEST)
         for bound in (self.lower, self.upper):
             if q and math.isfinite(bound) and not math.isclose(bound / q, round(bound / q)):
                 raise ValueError(f"The bound {bound} is not divisible by the step q={q}.")
@@ -268,7 +280,11 @@ def _accepts_an_argument(func: Callable[..., Any]) -> bool:
 def _listed(name: str, values: Iterable[Any]) -> list[Any]:
     if not isinstance(values, Iterable | Categorical) or isinstance(values, str | Mapping):
         raise TypeError(f"{name}() needs a list of values, but got {values!r}.")
-    listed = list(values)
+    listed = list(itertools.islice(values, _MOST_VALUES + 1))
+    if len(listed) > _MOST_VALUES:
+        raise ValueError(
+            f"{name}() takes up to {_MOST_VALUES:,} values. For a wide range, use randint()."
+        )
     if not listed:
         raise ValueError(f"{name}() needs at least one value, but got none.")
     return listed

@@ -9,7 +9,7 @@ import copy
 import itertools
 import math
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from localray.tune.nested import flatten as flatten
@@ -17,6 +17,8 @@ from localray.tune.search.sample import Categorical, Domain, Function, grid_sear
 
 Path = tuple[Any, ...]
 Config = dict[str, Any]
+
+_DEEPEST = 100
 
 
 def name_of(path: Path) -> str:
@@ -75,7 +77,29 @@ def check(space: Any) -> None:
     """Refuse what would otherwise fail only when some later trial is drawn."""
     if not isinstance(space, dict) or is_grid(space):
         raise TypeError(f"param_space must be a dict of parameters, but got {space!r}.")
+    check_depth(space)
     _check(space, (), may_have_grids=True)
+
+
+def check_depth(space: Any) -> None:
+    """Everything else walks a space by recursion."""
+    level = [space]
+    for _ in range(_DEEPEST + 1):
+        below = (child for node in level for child in _children(node))
+        if not (level := list({id(c): c for c in below if isinstance(c, _MAY_VARY)}.values())):
+            return
+    raise ValueError(
+        f"param_space contains itself, or is nested more than {_DEEPEST} levels deep. Give such "
+        "data to the trainable with with_parameters()."
+    )
+
+
+def _children(node: Any) -> Iterable[Any]:
+    if isinstance(node, Categorical):
+        return node.categories
+    if isinstance(node, dict):
+        return node.values()
+    return node if isinstance(node, list | tuple) else ()
 
 
 def _check(node: Any, prefix: Path, may_have_grids: bool) -> None:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from localray.tune import codec, files
+from localray.tune.checks import check_metric, check_mode
 from localray.tune.errors import TuneError
 from localray.tune.placeholders import Placeholders
 from localray.tune.storage import records
@@ -17,11 +18,22 @@ from localray.tune.storage.context import StorageContext
 from localray.tune.storage.records import Json
 from localray.tune.trial import Trial
 
+_SIGNS_OF_DAMAGE = (
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    NotImplementedError,
+    RecursionError,
+    TypeError,
+    ValueError,
+)
+
 
 @dataclass
 class StoredExperiment:
     name: str
     path: str
+    snapshot_file: str
     metric: str | None
     mode: str | None
     trials: list[Trial]
@@ -47,7 +59,7 @@ def read_experiment(
     storage = StorageContext.at(path)
     directory = storage.experiment_path
     file, snapshot, journal = _snapshot_and_journal(directory)
-    with _blaming(file):
+    with blaming(file):
         if placeholders is None:
             placeholders = Placeholders(codec.decode(snapshot["objects"], unpickle=unpickle))
         elif lacking := sorted(snapshot["objects"].keys() - placeholders.objects.keys()):
@@ -55,23 +67,26 @@ def read_experiment(
                 f"The experiment in {directory} has an object at {lacking[0]!r} of its "
                 "param_space, but the one given now has none there. Give the same space."
             )
+        check_metric(snapshot["metric"])
+        check_mode(snapshot["mode"])
         decoder = records.Decoder(storage, placeholders, unpickle)
         for record in snapshot["trials"]:
             decoder.add(record)
         stored = StoredExperiment(
             storage.experiment_dir_name,
             directory,
+            file,
             snapshot["metric"],
             snapshot["mode"],
             [],
-            snapshot["elapsed"],
-            snapshot["settings"] and {key: snapshot["settings"][key] for key in records.SETTINGS},
+            float(snapshot["elapsed"]),
+            records.settings(snapshot["settings"]),
             {key: snapshot["state"][key] for key in records.STATE},
             placeholders,
         )
-    with _blaming(f"{directory}/{snapshot['journal']}"):
+    with blaming(f"{directory}/{snapshot['journal']}"):
         for entry in _whole_lines(journal):
-            stored.elapsed = entry["elapsed"]
+            stored.elapsed = float(entry["elapsed"])
             for change in entry["changes"]:
                 decoder.apply(change)
         stored.trials = decoder.trials()
@@ -105,7 +120,7 @@ def _snapshot_and_journal(directory: str) -> tuple[str, Json, bytes]:
     missing = None
     while True:
         file, snapshot = _read_snapshot(directory)
-        with _blaming(file):
+        with blaming(file):
             journal = snapshot["journal"] and records.plain_name(snapshot["journal"])
         try:
             return file, snapshot, files.read(f"{directory}/{journal}") if journal else b""
@@ -124,7 +139,7 @@ def _read_snapshot(directory: str) -> tuple[str, Json]:
             "Give the experiment's own directory, which is storage_path/name."
         )
     file = f"{directory}/{names[-1]}" if names else ""
-    with _blaming(file):
+    with blaming(file):
         snapshot = json.loads(files.read(file)) if names else {}
         if not names or "trial_data" in snapshot or "runner_data" in snapshot:
             raise TuneError(
@@ -147,10 +162,10 @@ def _whole_lines(journal: bytes) -> Iterator[Json]:
 
 
 @contextlib.contextmanager
-def _blaming(file: str) -> Iterator[None]:
+def blaming(file: str) -> Iterator[None]:
     try:
         yield
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
+    except _SIGNS_OF_DAMAGE as error:
         raise _damaged(file, f"{type(error).__name__}: {error}") from None
 
 

@@ -19,44 +19,45 @@ VERSION = 1
 SNAPSHOT_PREFIX = "experiment_state-"
 JOURNAL_PREFIX = "journal-"
 
-SETTINGS = (
-    "trainable_name",
-    "parameters",
-    "param_space",
-    "first_checkpoint",
-    "tune_config",
-    "run_config",
-    "failure_config",
-    "checkpoint_config",
-)
+_SETTINGS: dict[str, Any] = {
+    "trainable_name": str,
+    "parameters": list,
+    "param_space": dict,
+    "first_checkpoint": str | None,
+    "tune_config": dict,
+    "run_config": dict,
+    "failure_config": dict,
+    "checkpoint_config": dict,
+}
 STATE = ("search", "stopper", "callbacks")
 
 Json = dict[str, Any]
 
 # A trial's attributes, by the same names. Changing this list changes the format.
-_FIELDS = (
-    "trial_id",
-    "trainable_name",
-    "trial_name",
-    "relative_logdir",
-    "experiment_tag",
-    "config",
-    "evaluated_params",
-    "search_memo",
-    "placement_group_factory",
-    "stopping_criterion",
-    "checkpoint_config",
-    "max_failures",
-    "status",
-    "start_time",
-    "last_result",
-    "metric_analysis",
-    "saved_checkpoints",
-    "next_checkpoint_index",
-    "num_failures",
-    "error_text",
-    "error",
-)
+_KINDS: dict[str, Any] = {
+    "trial_id": str,
+    "trainable_name": str,
+    "trial_name": object,  # Whatever the user's creator returned.
+    "relative_logdir": str,
+    "experiment_tag": str,
+    "config": object,  # Any mapping.
+    "evaluated_params": dict,
+    "search_memo": object,
+    "placement_group_factory": dict | None,
+    "stopping_criterion": dict,
+    "checkpoint_config": dict,
+    "max_failures": int,
+    "status": str,
+    "start_time": float | int | None,
+    "last_result": dict,
+    "metric_analysis": dict,
+    "saved_checkpoints": list,
+    "next_checkpoint_index": int,
+    "num_failures": int,
+    "error_text": str | None,
+    "error": object,
+}
+_FIELDS = tuple(_KINDS)
 _STATUSES = (Trial.PENDING, Trial.RUNNING, Trial.PAUSED, Trial.TERMINATED, Trial.ERROR)
 
 
@@ -119,9 +120,10 @@ class Decoder:
 
     def _set(self, trial: Trial, fields: Json) -> None:
         for name, data in fields.items():
-            if name not in _FIELDS:
+            if name not in _KINDS:
                 raise ValueError(f"a trial has no field {name!r}")
-            setattr(trial, name, self._rich(name, self._decode(data)))
+            value = _checked(name, self._decode(data), _KINDS[name])
+            setattr(trial, name, self._rich(name, value))
 
     def _decode(self, data: Any) -> Any:
         return codec.decode(data, unpickle=self._unpickle)
@@ -141,6 +143,19 @@ class Decoder:
             case "status" if value not in _STATUSES:
                 raise ValueError(f"{value!r} is no status")
         return value
+
+
+def settings(data: Json | None) -> Json | None:
+    if data is None:
+        return None
+    return {name: _checked(name, data[name], kind) for name, kind in _SETTINGS.items()}
+
+
+def _checked(name: str, value: Any, kind: Any) -> Any:
+    """An object of the user's, such as a subclass of dict, may have come to be unloadable."""
+    if not isinstance(value, kind | codec.Unloadable):
+        raise TypeError(f"{name} cannot be {value!r:.50}")
+    return value
 
 
 def plain_name(name: Any) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from localray.tune import codec, saving
 from localray.tune.config import CheckpointConfig, FailureConfig, RunConfig, TuneConfig
 from localray.tune.errors import TuneError
-from localray.tune.storage.reading import StoredExperiment
+from localray.tune.storage.reading import StoredExperiment, blaming
 from localray.tune.storage.records import Json
 
 _logger = logging.getLogger("localray.tune")
@@ -57,26 +57,29 @@ class SavedSettings:
             if isinstance(value, codec.Unloadable):
                 raise TuneError(f"{value} at {path!r} of param_space cannot be loaded. {remedy}")
         try:
-            return dict(placeholders.reveal(saving.decode(self._data["param_space"])))
+            with blaming(self._stored.snapshot_file):
+                return dict(placeholders.reveal(saving.decode(self._data["param_space"])))
         except saving.UnreadableError as error:
             raise TuneError(f"The stored param_space is unusable. {error} {remedy}") from error
 
     def tune_config(self) -> TuneConfig:
         fields = self._data["tune_config"]
-        return TuneConfig(**{name: _essential(name, data) for name, data in fields.items()})
+        with blaming(self._stored.snapshot_file):
+            return TuneConfig(**{name: _essential(name, data) for name, data in fields.items()})
 
     def run_config(self, storage_path: str, name: str) -> RunConfig:
         fields = self._data["run_config"]
-        callbacks = fields["callbacks"] or []
-        return RunConfig(
-            name=name,
-            storage_path=storage_path,
-            failure_config=FailureConfig(**self._data["failure_config"]),
-            checkpoint_config=CheckpointConfig(**self._data["checkpoint_config"]),
-            callbacks=[found for data in callbacks if (found := _dispensable(data))],
-            progress_reporter=_dispensable(fields["progress_reporter"]),
-            **{key: _essential(key, fields[key]) for key in ("verbose", "stop", "log_to_file")},
-        )
+        with blaming(self._stored.snapshot_file):
+            callbacks = fields["callbacks"] or []
+            return RunConfig(
+                name=name,
+                storage_path=storage_path,
+                failure_config=FailureConfig(**self._data["failure_config"]),
+                checkpoint_config=CheckpointConfig(**self._data["checkpoint_config"]),
+                callbacks=[found for data in callbacks if (found := _dispensable(data))],
+                progress_reporter=_dispensable(fields["progress_reporter"]),
+                **{key: _essential(key, fields[key]) for key in ("verbose", "stop", "log_to_file")},
+            )
 
 
 def _essential(name: str, data: Any) -> Any:
