@@ -1,0 +1,94 @@
+"""A driver that runs random programs without end, and reports each as a line of JSON.
+
+It rests for as long as a certain file exists. Any error but a full disk ends it.
+"""
+
+import faulthandler
+import gc
+import json
+import os
+import random
+import signal
+import sys
+import time
+
+import localray as ray
+from localray.core.ids import PlacementGroupID
+from localray.exceptions import OutOfDiskError, RayError
+from localray.util import placement_group_table, remove_placement_group
+from localray.util.placement_group import PlacementGroup
+from tests.chaos.workloads import PROGRAMS, Round
+
+
+class Interrupts:
+    """Ctrl-C lands anywhere in a program, and nowhere in the book-keeping around it."""
+
+    def __init__(self):
+        self._armed = False
+        signal.signal(signal.SIGINT, self._on_signal)
+
+    def survives(self, program, round):
+        try:
+            try:
+                self._armed = True
+                program(round)
+                round.verify()
+            finally:
+                self._armed = False
+        except KeyboardInterrupt:
+            return False
+        return True
+
+    def _on_signal(self, *_):
+        if self._armed:
+            self._armed = False
+            raise KeyboardInterrupt
+
+
+def play(rng, interrupts):
+    program, round = rng.choice(PROGRAMS), Round(rng)
+    started, outcome = time.monotonic(), "done"
+    print("starting", program.__name__, file=sys.stderr)
+    try:
+        if not interrupts.survives(program, round):
+            outcome = "interrupted"
+            round.verify()
+    except RayError as error:
+        if not (isinstance(error, OutOfDiskError) or "OutOfDiskError" in str(error)):
+            raise  # An actor that it has kept from starting only names it.
+        outcome = "out of disk"
+        print(error, file=sys.stderr)
+    for group in round.groups if outcome == "done" else own_groups():
+        remove_placement_group(group)
+    return {
+        "outcome": outcome,
+        "started": started,
+        "answers": round.answers,
+        "excused": round.excused,
+    }
+
+
+def own_groups():
+    """An interrupt may have come between making a group and noting it."""
+    job = ray.get_runtime_context().get_job_id()
+    for id, row in placement_group_table().items():
+        if id.endswith(job) and row["state"] != "REMOVED":
+            yield PlacementGroup(PlacementGroupID.from_hex(id))
+
+
+def main(address, seed, rest_flag, reports):
+    faulthandler.register(signal.SIGUSR1)
+    rng, interrupts = random.Random(seed), Interrupts()
+    ray.init(address)
+    with open(int(reports), "w", buffering=1) as pipe:
+        while True:
+            print(json.dumps(play(rng, interrupts)), file=pipe)
+            if os.path.exists(rest_flag):
+                gc.collect()
+                print(json.dumps({"outcome": "resting"}), file=pipe)
+                while os.path.exists(rest_flag):
+                    time.sleep(0.01)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
