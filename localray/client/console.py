@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Callable
 from typing import TextIO
 
@@ -52,6 +53,9 @@ class Console:
     def when_shown(self, function: Callable[..., object], *args: object) -> None:
         """Call it, on the console's thread, after all that is waiting now."""
         self._thread.submit(function, *args)
+
+    def warn(self, warning: Warning) -> None:
+        self._thread.submit(warnings.warn_explicit, warning, None, "localray", 0)
 
     def close(self) -> None:
         self._thread.close(timeout=10)
