@@ -166,10 +166,10 @@ class Rig:
             for row in self.ask(m.Inspect(kind))
             if row.get("state") != "DEAD"
         ]
-        if found:
-            return found  # The rest takes longer to ask.
         if (free := ray.available_resources()) != ray.cluster_resources():
             found.append(f"only these resources are free: {free}")
+        if found:
+            return found  # The rest takes longer to ask.
         found += [f"store: {u.store}" for u in self.ask(m.MeasureNodes()) if u.store.objects]
         found += [f"spill file: {path}" for path in self.disk.glob("localray-*/*")]
         return found + self._stray_processes() + self._stray_descriptors()
