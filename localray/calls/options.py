@@ -12,7 +12,7 @@ import cloudpickle
 from localray.calls import placement
 from localray.client import portability
 from localray.client.generators import ObjectRefGenerator
-from localray.client.refs import ref_to
+from localray.client.refs import client_of, ref_to
 from localray.client.tasks import Task
 from localray.core import labels, resources, runtime_env
 from localray.core.text import check_name, check_text, suggestion
@@ -189,8 +189,11 @@ def call_options(name: str, options: Options, *, is_generator: bool) -> CallOpti
 
 def shape_results(task: Task, options: CallOptions) -> Any:
     """What `.remote()` returns, by `num_returns`: nothing, a ref, a list or a generator of refs."""
-    if task.stream and options.yields == "streaming":
-        return ObjectRefGenerator(task.stream, task.results[0])
+    if task.stream:
+        outcome, is_read = task.results[0], options.yields == "streaming"
+        result: object = ObjectRefGenerator(task.stream, outcome) if is_read else ref_to(outcome)
+        client_of(outcome).tasks.start_stream(task)
+        return result
     if options.num_returns > 1:
         return [ref_to(entry) for entry in task.results]
     return ref_to(task.results[0]) if options.num_returns else None

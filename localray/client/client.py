@@ -211,6 +211,8 @@ class Client:
                 self.actors.on_news(message)
             case m.Output():
                 self.console.show(message)
+            case m.AwaitShown():
+                self.console.when_shown(self.reactor.call_soon, self.control.reply, message, None)
             case m.Notice(text):
                 self.console.notify(text)
             case m.Unportable(text):

@@ -24,9 +24,14 @@ def find(value: object, name: str, depth: int = _DEEPEST) -> Iterator[Culprit]:
 
 def explain(error: Exception, what: str, parts: dict[str, object]) -> TypeError:
     """The error to raise when `what`, made of these named parts, could not be pickled."""
+    if isinstance(error.__cause__ or error, RecursionError):  # cloudpickle wraps it.
+        return TypeError(
+            f"Could not serialize {what}: RecursionError: it is nested too deeply. Flatten it, or "
+            "put() its parts and nest their refs."
+        )
     culprit = next((found for name, part in parts.items() for found in find(part, name)), None)
     where = ""
-    if culprit and not isinstance(error, RecursionError):
+    if culprit:
         kind = type(culprit.obj)
         where = f" The cause is `{culprit.path}`, a {kind.__module__}.{kind.__qualname__}."
     return TypeError(

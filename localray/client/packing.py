@@ -49,7 +49,9 @@ class Packer:
             if not args:
                 return NO_ARGUMENTS, (), ()
             if _SMALL.issuperset(map(type, args)) or all(map(_is_small_and_plain, args)):
-                return pickle.dumps((args, None, ()), PROTOCOL), (), ()
+                data = pickle.dumps((args, None, ()), PROTOCOL)
+                if len(data) < INLINE_LIMIT:
+                    return data, (), ()
 
         positional, named = list(args), dict(kwargs)
         slots: list[int | str] = []
@@ -64,7 +66,9 @@ class Packer:
                 elif is_plain:
                     is_plain = _is_small_and_plain(value)
         if is_plain:
-            return pickle.dumps((positional, named, slots), PROTOCOL), (), tuple(inputs)
+            data = pickle.dumps((positional, named, slots), PROTOCOL)
+            if len(data) < INLINE_LIMIT:
+                return data, (), tuple(inputs)
         pickler = ValuePickler(self.modules)
         try:
             pickler.dump((positional, named, slots))

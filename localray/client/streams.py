@@ -14,14 +14,15 @@ from typing import TYPE_CHECKING, Any
 
 from localray.client.generators import END, DynamicObjectRefGenerator
 from localray.client.refs import Entry, ref_to, restore_entry, result_id
-from localray.rpc.messages import UNLIMITED, AskRoom, Settle, SettleItems, Yielded
+from localray.rpc.messages import STRETCH, UNLIMITED, AskRoom, Settle, SettleItems, Yielded
 from localray.rpc.specs import CallOptions
-from localray.rpc.values import Failure, Packed, Value, contents
+from localray.rpc.values import Failure, Packed, Value, contents, inline_size
 
 if TYPE_CHECKING:
     from localray.client.client import Client
     from localray.client.tasks import Task
 
+_MOST_UNREAD, _MOST_UNREAD_BYTES = 1_000_000, 2**30
 _FEWER = Failure("ObjectReconstructionFailedError", "Run again, its generator yielded fewer items.")
 
 
@@ -42,6 +43,8 @@ class Stream:
         self._position = 0  # The latest index of this attempt.
         self._sender = b""  # The worker of this attempt, from its first item to its reply.
         self._asks: list[AskRoom] = []
+        self._item_size = 0.0  # A moving average.
+        self._was_full = False
 
     def will_pass(self, index: int) -> bool:
         return not self._is_closed and self._position < index
@@ -49,6 +52,7 @@ class Stream:
     def on_yielded(self, task: Task, item: Yielded, sender: bytes) -> None:
         client, index, entry = self._client, item.index, None
         self._position, self._sender = index, sender
+        self._item_size += (inline_size(item.value) - self._item_size) / 1024
         if index > self._received and self._has_reader:
             self._received, entry = index, self.unread[-1]
             self.unread.append(Entry(result_id(self.call, index + 1), client))
@@ -133,9 +137,21 @@ class Stream:
 
     def _room(self, yielded: int) -> int:
         """How many items the generator may yield in all, or 0 if it should stop."""
-        if not (self._has_reader and self._window):
-            return UNLIMITED
-        return self._received - (len(self.unread) - 1) + self._window
+        if self._has_reader and self._window:
+            return self._received - (len(self.unread) - 1) + self._window
+        if yielded == UNLIMITED or (yielded >= self._received and self._is_full()):
+            return yielded
+        return yielded + STRETCH
+
+    def _is_full(self) -> bool:
+        count = 0 if self._is_dynamic else len(self.unread) - 1
+        is_full = count > _MOST_UNREAD or count * self._item_size > _MOST_UNREAD_BYTES
+        if is_full and not self._was_full:
+            self._was_full = True
+            self._client.console.notify(
+                f"A generator is paused until some of its {count:,} unread items have been read."
+            )
+        return is_full
 
     def _discard_unread(self) -> None:
         for entry in list(self.unread)[:-1]:

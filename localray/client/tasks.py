@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from msgspec import Struct
 
 from localray.client import errors, streams, timeouts
+from localray.client.backlog import STRIDE, Backlog
 from localray.client.functions import Function
 from localray.client.packing import Keeps
 from localray.client.refs import Entry, creation_site, result_id, stale
@@ -27,14 +28,13 @@ from localray.core.ids import TASK_ID_SIZE
 from localray.core.text import byte_size
 from localray.rpc.messages import AskRoom, Call, Cancel, Done, Progress, Settle, TimeLeft, Yielded
 from localray.rpc.specs import CallOptions, TaskLabel
-from localray.rpc.values import Failure, Value, blob_of, contents, inline_size
+from localray.rpc.values import MOST_INLINE, Failure, Value, blob_of, contents, inline_size
 
 if TYPE_CHECKING:
     from localray.client.client import Client
     from localray.client.context import Scope
 
 _FIRST = (1).to_bytes(4, "little")
-_MOST_INLINE = 2**30  # Of a call's inputs together, since they share one frame.
 
 
 class Route(Protocol):
@@ -109,6 +109,8 @@ class Tasks:
         self._watchdog = timeouts.Watchdog(client.reactor)
         self._records_sites = client.context.config.record_ref_creation_sites
         self._counter = itertools.count(int.from_bytes(os.urandom(7), "little"))
+        self._backlog = Backlog(client)
+        self._next_weighed = 0
         self._id_suffix = os.urandom(12) + client.context.job_id
         self._when_idle: list[Callable[[None], object]] = []
 
@@ -126,7 +128,7 @@ class Tasks:
         for entry in inputs:
             if entry.client is not client:
                 raise stale(entry)
-        id = next(self._counter).to_bytes(8, "little") + self._id_suffix
+        id = (number := next(self._counter)).to_bytes(8, "little") + self._id_suffix
         results = [Entry(id + _FIRST, client)]
         if plan.returns > 1:
             results += [Entry(result_id(id, index), client) for index in range(1, plan.returns)]
@@ -135,13 +137,21 @@ class Tasks:
         task = Task(
             call, plan, plan.route, results, inputs, keeps, plan.retries, parent, time.time()
         )
-        if plan.streams and plan.options:
-            task.stream = Stream(client, id, plan.options)
+        if number >= self._next_weighed:
+            self._backlog.make_room(task)
+            self._next_weighed = number + STRIDE
         if self._records_sites:
             task.site = creation_site("actor call" if plan.actor else "task call")
-        if reactor.calls or not reactor.visit(self._send_now, task):
+        if plan.streams and plan.options:
+            task.stream = Stream(client, id, plan.options)  # It waits for `start_stream`.
+        elif reactor.calls or not reactor.visit(self._send_now, task):
             reactor.call_soon(self.admit, task)
         return task
+
+    def start_stream(self, task: Task) -> None:
+        """Only once its reader exists: an interrupt could leave it waiting for one for ever."""
+        if self._reactor.calls or not self._reactor.visit(self._send_now, task):
+            self._reactor.call_soon(self.admit, task)
 
     def wait_until_idle(self, timeout: float) -> None:
         def start(finish: Callable[[None], object]) -> None:
@@ -209,7 +219,7 @@ class Tasks:
         if task.missing or task.finished:
             return
         values: Any = tuple([entry.value for entry in task.inputs])
-        if len(values) > 1000 and (size := sum(map(inline_size, values))) > _MOST_INLINE:
+        if len(values) > 1000 and (size := sum(map(inline_size, values))) > MOST_INLINE:
             message = (
                 f"The small objects passed to {task.plan.name} add up to {byte_size(size)}. "
                 "Pass their refs in a list, and get them in the task."

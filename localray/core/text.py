@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+_LONGEST_TEXT = 1_000_000
+
 
 def printable(text: str) -> str:
     """Escape lone surrogates, which UTF-8, and so the wire, cannot carry."""
@@ -29,6 +31,8 @@ def suggestion(wrong: str, known: Iterable[str]) -> str:
 def check_text(name: str, value: object) -> None:
     if not isinstance(value, str):
         raise TypeError(f"{name} must be a str, but got {value!r}.")
+    if len(value) > _LONGEST_TEXT:
+        raise ValueError(f"{name} may have {_LONGEST_TEXT:,} characters, but has {len(value):,}.")
     if printable(value) != value:
         raise ValueError(f"{name} must be valid Unicode, but got {value!r}.")
 

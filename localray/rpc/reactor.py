@@ -13,6 +13,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Protocol
 
 from localray.core import system
@@ -163,15 +164,10 @@ class Finalizer:
     """Queues a call on the reactor when it is collected.
 
     The collector can strike anywhere, even under a lock, so this takes none and does no I/O.
+    Nor does it run Python code, in which an interrupt could land, and be lost with the call.
     """
 
-    __slots__ = ("_calls", "_call")
+    __slots__ = ("__del__",)
 
     def __init__(self, reactor: Reactor, function: Callable[..., object], *args: Any) -> None:
-        self._calls, self._call = reactor.calls, (function, args)
-
-    def __del__(self) -> None:
-        try:
-            self._calls.append(self._call)
-        except AttributeError:
-            return  # An interrupt cut __init__ short, so there is nothing to undo.
+        self.__del__ = partial(reactor.calls.append, (function, args))

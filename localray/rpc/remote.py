@@ -67,7 +67,7 @@ class RemoteConnection(Connection):
             self.close()
 
     def _attach(self, sock: socket.socket) -> None:
-        self._is_open, self._awaiting_room = True, False
+        self._is_open = True
         super()._attach(sock)
         self._reactor.call_later(self._patience, self._check_silence)
 

@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 INLINE_LIMIT = 100 * 1024
+MOST_INLINE = 2**30  # Of a call's inputs together, or of its results, since they share one frame.
 INPUT_FAILED = "InputFailed"  # The task never ran. The cause is the failure of an argument.
 
 PathEntry = tuple[bytes, bool]  # Of the import path, and whether it comes after all of the job's.

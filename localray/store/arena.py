@@ -7,6 +7,7 @@ import os
 import sys
 import weakref
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from localray.core import system
@@ -148,8 +149,7 @@ _libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
 
 
 class _Mapping:
-    def __init__(self, address: int, size: int) -> None:
-        self._unmap, self._range = _libc.munmap, (address, size)
+    __slots__ = ("__del__",)  # As in a Finalizer, so that no interrupt can land in it.
 
-    def __del__(self) -> None:
-        self._unmap(*self._range)
+    def __init__(self, address: int, size: int) -> None:
+        self.__del__ = partial(_libc.munmap, address, size)

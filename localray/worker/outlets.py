@@ -14,10 +14,10 @@ from localray.client.client import Client
 from localray.client.refs import Entry, result_id
 from localray.core.clock import now
 from localray.rpc.connection import ignore
-from localray.rpc.messages import UNLIMITED, AskRoom, Call, Done, Yielded
-from localray.rpc.values import Value
+from localray.rpc.messages import STRETCH, UNLIMITED, AskRoom, Call, Done, Yielded
+from localray.rpc.values import Value, inline_size
 from localray.worker.mailbox import Channel
-from localray.worker.replies import NOTHING, Replies, format_error
+from localray.worker.replies import NOTHING, Replies, check_fit, format_error
 
 _WATCH_AFTER = 0.1  # Seconds. A shorter stream is not worth a message to control.
 _TURN = 0.001  # Seconds that a generator which never awaits may keep its event loop.
@@ -29,7 +29,7 @@ class Outlet(ABC):
     def __init__(self, client: Client, replies: Replies, channel: Channel, call: Call) -> None:
         assert call.options
         self.count = 0
-        self.room = call.options.backpressure or UNLIMITED
+        self.room = UNLIMITED
         self._client = client
         self._replies = replies
         self._channel = channel
@@ -59,6 +59,7 @@ class Outlet(ABC):
 class Streamed(Outlet):
     def __init__(self, client: Client, replies: Replies, channel: Channel, call: Call) -> None:
         super().__init__(client, replies, channel, call)
+        self.room = self._options.backpressure or STRETCH
         # Control ends a task whose caller has died, but an actor must find out for itself.
         self._watch_after = now() + _WATCH_AFTER if client.context.actor else math.inf
 
@@ -70,7 +71,7 @@ class Streamed(Outlet):
         # At once, since the generator's next step may take long, hold the GIL or crash.
         self._channel.reply((Yielded(id, index, value),))
         self.count = index
-        if self.room == UNLIMITED and now() > self._watch_after:
+        if not self._options.backpressure and now() > self._watch_after:
             self._watch_after = math.inf
             self.ask_for_room(ignore, UNLIMITED)
 
@@ -94,11 +95,14 @@ class Counted(Outlet):
         super().__init__(client, replies, channel, call)
         self._values: list[Value] = []
         self._keeps: list[Entry] = []
+        self._size = 0
 
     def add(self, item: object) -> None:
         if self.count == self._options.num_returns:
             raise ValueError(f"Task yielded more than num_returns={self.count} objects.")
         value, keeps = self._client.packer.pack(item, "a yielded value", "value")
+        self._size += inline_size(value)
+        check_fit(self.count + 1, self._size)
         self._values.append(value)
         self._keeps += keeps
         self.count += 1

@@ -12,10 +12,10 @@ from localray.client.client import Client
 from localray.client.packing import Keeps
 from localray.client.pickling import ErrorPickler
 from localray.client.refs import Entry
-from localray.core.text import printable
+from localray.core.text import byte_size, printable
 from localray.exceptions import RayTaskError
 from localray.rpc.messages import Call, Done, Escrow
-from localray.rpc.values import Failure, Payload, Value
+from localray.rpc.values import MOST_INLINE, Failure, Payload, Value, inline_size
 
 _OUR_FILES = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _READ_ONLY_ENDINGS = ("destination is read-only\n", "array is read-only\n")  # numpy's and Cython's.
@@ -81,6 +81,7 @@ class Replies:
         if len(results) != count:
             raise ValueError(f"Task returned {len(results)} objects, but num_returns={count}.")
         packed = [self._packer.pack(item, "a result", "result") for item in results]  # type: ignore[attr-defined]
+        check_fit(count, sum(inline_size(value) for value, _ in packed))
         return [value for value, _ in packed], tuple(e for _, keeps in packed for e in keeps)
 
     def _pack_error(self, error: BaseException) -> tuple[Payload | None, Keeps]:
@@ -97,6 +98,15 @@ class Replies:
             self._objects.confirm(Escrow(caller, id, [entry.id for entry in keeps]))
         elif not self._objects.is_confirmed():
             self._objects.confirm()
+
+
+def check_fit(count: int, size: int) -> None:
+    """Refuse results whose inline parts could not travel in one reply."""
+    if size > MOST_INLINE:
+        raise ValueError(
+            f"The {count:,} results add up to {byte_size(size)} of small objects, more than one "
+            "reply can carry. Yield them from a generator, with no num_returns."
+        )
 
 
 def describe(instance: object) -> str:

@@ -67,6 +67,9 @@ class Session:
                     message.source += f", ip={node.info.ip}"
                 if job.driver and job.wants_output:
                     job.driver.send(message)
+            case m.AwaitShown(job_id):
+                job = control.jobs[job_id]
+                self._relay(message, job.driver_id if job.wants_output else b"", if_gone=None)
             case m.WorkerStarted(id, pid) if id in control.workers.all:
                 control.workers.all[id].pid = pid
             case m.WorkerExited():

@@ -75,6 +75,7 @@ class ControlServer:
 
     def _accept(self, sock: socket.socket) -> None:
         connection = network.adopt(self._access, self._reactor, sock)
+        connection.is_server = True
         session = Session(self._control, connection)
 
         def deliver(message: Message) -> None:

@@ -6,7 +6,9 @@ import os
 import signal
 import socket
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
+from weakref import WeakValueDictionary
 
 from localray.cluster import directories, discovery, processes
 from localray.cluster.node.forking import Forker
@@ -15,12 +17,14 @@ from localray.cluster.node.orphans import kill_orphans
 from localray.cluster.node.output import Lines, OutputPipe
 from localray.cluster.node.pulse import Pulse
 from localray.cluster.node.storage import Storage
+from localray.cluster.node.throttle import Throttle
 from localray.core import gpus, system
 from localray.core.background import Background
 from localray.core.text import printable
 from localray.rpc import network, sockets
-from localray.rpc.connection import serve
+from localray.rpc.connection import ignore, serve
 from localray.rpc.messages import (
+    AwaitShown,
     FlushOutput,
     Free,
     JoinAsNode,
@@ -70,6 +74,7 @@ class Daemon:
         self._directory = directory
         self._config = launch.config
         self._workers: dict[bytes, _Worker] = {}
+        self._throttles: WeakValueDictionary[bytes, Throttle] = WeakValueDictionary()  # By job.
         self._chores = Background("chores")
         self._template_pid = template_pid
         self._hunts_orphans = self._is_cut_off = False
@@ -197,10 +202,12 @@ class Daemon:
 
     def _start_worker(self, spec: WorkerSpec) -> None:
         pipes: list[OutputPipe] = []
+        fresh = Throttle(spec.job_id, self._forward, self._confirm_shown)
+        throttle = self._throttles.setdefault(spec.job_id, fresh)
         try:
             for is_stderr in (False, True):
                 lines = Lines(spec.job_id, is_stderr=is_stderr)
-                pipes.append(OutputPipe(self._reactor, lines, self._forward))
+                pipes.append(OutputPipe(self._reactor, lines, throttle))
         except OSError as error:
             self._control.send(WorkerExited(spec.id, f"could not be started: {error}"))
             for pipe in pipes:
@@ -239,6 +246,12 @@ class Daemon:
         self._inspector.output.add(output)
         if output.lines and self._spec.keep_logs:
             self._chores.submit(self._append_to_log, output)
+
+    def _confirm_shown(self, job: bytes, then: Callable[[], None]) -> None:
+        def on_shown(_: None) -> None:
+            self._chores.submit(self._reactor.call_soon, then)  # Behind the log's writes.
+
+        self._control.request(AwaitShown(job), on_shown, ignore)
 
     def _append_to_log(self, output: Output) -> None:
         with open(self._spec.log_directory + b"/workers.log", "a", encoding="utf-8") as log:

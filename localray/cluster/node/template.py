@@ -55,6 +55,7 @@ class Template:
                 when_idle()
                 when_idle = None
                 gc.freeze()
+        signal.set_wakeup_fd(-1)  # A worker may yet end, and the socket is about to close.
 
     def _sockets(self) -> list[socket.socket]:
         return [self._daemon.socket, self._signals]

@@ -18,6 +18,7 @@ from localray.rpc.messages.actors import (
 )
 from localray.rpc.messages.base import Message, Request, Response
 from localray.rpc.messages.calls import (
+    STRETCH,
     UNLIMITED,
     AskRoom,
     Call,
@@ -88,6 +89,7 @@ from localray.rpc.messages.leases import (
     WorkerLost,
 )
 from localray.rpc.messages.nodes import (
+    AwaitShown,
     ClusterFacts,
     FlushOutput,
     Heartbeat,

@@ -7,6 +7,7 @@ from localray.rpc.specs import (
 from localray.rpc.values import Payload, Value
 
 UNLIMITED = 2**62  # As a number of items.
+STRETCH = 10_000  # Items that a stream with no backpressure yields before it asks for room.
 
 
 class JoinAsCaller(Message):

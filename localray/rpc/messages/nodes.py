@@ -126,6 +126,12 @@ class FlushOutput(Request[None]):
     job: bytes
 
 
+class AwaitShown(Request[None]):
+    """Daemon to control, and on to the job's driver. Answered once the output before it is out."""
+
+    job: bytes
+
+
 class Notice(Message):
     """Control to driver: something that the user should know."""
 
