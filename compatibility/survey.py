@@ -108,6 +108,8 @@ def members(cls):
 
 def parameters(value):
     """Such as `["refs", "*", "timeout=None"]`. A default that is no plain value reads `...`."""
+    if isinstance(value, enum.EnumMeta):
+        return None  # Its parameters are Python's, and change with its version.
     try:
         signature = inspect.signature(value)
     except (TypeError, ValueError):

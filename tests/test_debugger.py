@@ -46,6 +46,11 @@ def enter(child, line):
     return child.before
 
 
+def leave_the_breakpoints_line(child):
+    if sys.version_info >= (3, 13):  # Until then, pdb stopped only on the next one.
+        enter(child, "next")
+
+
 def finish(child):
     child.expect(pexpect.EOF)
     assert child.wait() == 0, child.before
@@ -59,6 +64,7 @@ def test_a_task_can_be_inspected_changed_and_stepped_to_its_end(start):
         """)
 
     assert re.search(r"Debugging double \(pid=\d+.*-> ", enter(child, "x = 10"), re.S)
+    leave_the_breakpoints_line(child)
     enter(child, "next")
     assert "-> return y" in enter(child, "print('y is', y)")
     assert "y is 20" in enter(child, "next")
@@ -100,7 +106,9 @@ def test_a_step_that_waits_for_another_debugger_gives_way(start, options):
         options,
     )
 
-    assert "Debugging Outer.run" in enter(child, "next")
+    assert "Debugging Outer.run" in enter(child, "where")
+    leave_the_breakpoints_line(child)
+    enter(child, "next")
     assert "Debugging inner" in enter(child, "continue")
     assert "Debugging Outer.run" in enter(child, "continue")
     assert "result 5" in finish(child)

@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from tests.support import PATIENCE, wait_until
 
@@ -41,7 +41,7 @@ class Session:
         self.socket.close()
 
     def _read(self, inbox):
-        with self.socket.makefile("rb") as stream:
+        with self.socket.makefile("rb") as stream, suppress(ConnectionResetError):
             while header := stream.readline():
                 stream.readline()
                 inbox.put((self, json.loads(stream.read(int(header.split()[1])))))

@@ -112,7 +112,7 @@ def test_a_generator_that_delegates_to_a_stream_can_be_closed_and_thrown_into(ru
 
     closed.close()
     with pytest.raises(KeyError, match="why"):
-        thrown.throw(KeyError, KeyError("why"))
+        thrown.throw(KeyError("why"))
     with pytest.raises(KeyError, match="why"):
         asyncio.run(count_to.remote(3).athrow(KeyError("why")))
 

@@ -4,6 +4,7 @@ import json
 import re
 import sys
 import textwrap
+import threading
 
 import pexpect
 import pyte
@@ -151,7 +152,10 @@ def test_nested_bars_leave_only_the_outer_one(terminal):
 
 
 @pytest.mark.parametrize("size", [1, 7, 10_000])
-def test_three_nested_bars_leave_one_line_however_their_writes_are_read(size):
+def test_three_nested_bars_leave_one_line_however_their_writes_are_read(size, monkeypatch):
+    # Its own lock would start multiprocessing's resource tracker.
+    monkeypatch.setattr(tqdm.tqdm, "_lock", threading.RLock(), raising=False)
+
     class Writes(list):
         write = list.append
 

@@ -13,7 +13,6 @@ from types import ModuleType
 from typing import Any
 
 from localray.client import current
-from localray.client.client import Client
 from localray.core.owners import owner_of
 
 
@@ -22,14 +21,10 @@ def _owner() -> Any:
 
 
 class _PerWorker(ModuleType):
-    @property
-    def client(self) -> Client | None:
-        drivers: Client | None = vars(self)["client"]
-        return owner.client_of_thread(drivers) if (owner := _owner()) else drivers
-
-    @client.setter
-    def client(self, client: Client | None) -> None:
-        vars(self)["client"] = client
+    def __getattribute__(self, name: str) -> Any:
+        # Not a property: from Python 3.14 on, hot code reads a module's dict without asking.
+        value = super().__getattribute__(name)
+        return owner.client_of_thread(value) if name == "client" and (owner := _owner()) else value
 
 
 class _Start:
