@@ -13,7 +13,7 @@ from typing import Protocol
 from localray.core.text import byte_size
 from localray.rpc.messages import Place, StoreUsage
 from localray.rpc.values import Failure
-from localray.store.allocator import Allocator
+from localray.store.allocator import Allocator, whole_pages
 
 Answer = Callable[[Place | Failure], object]
 
@@ -126,6 +126,17 @@ class Store:
             "Drop the refs and arrays that you have finished with, or give init() a larger "
             "object_store_memory or an object_spilling_directory with more room."
         )
+
+    def check_invariants(self) -> None:
+        end = used = 0
+        in_arena = ((b.offset, b.size) for b in self._blobs.values() if b.offset is not None)
+        for offset, size in sorted(in_arena):
+            assert offset >= end, "two blobs overlap"
+            end, used = offset + size, used + whole_pages(size)
+        assert used == self._allocator.used, "the arena is miscounted"
+        for id, blob in self._blobs.items():
+            assert blob.pins == sum(r.pins[id] for r in self._readers), "pins are miscounted"
+            assert not (blob.pins and id in self._spillable), "a pinned blob may be spilled"
 
     def _serve_waiting(self) -> None:
         while self._waiting:

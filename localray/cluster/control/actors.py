@@ -44,7 +44,7 @@ class Actor(Demand):
         self.failure: Failure | None = None  # What calls get, while it is dead or restarting.
         self.ending = ""  # Why its next exit is its last.
         self.unreachable = False  # No handle is left.
-        self.watchers: set[Client] = set()
+        self.watchers: dict[Client, None] = {}
         self._actors = actors
 
     def on_staffed(self, lease: Lease, worker: Worker) -> None:
@@ -103,7 +103,7 @@ class Actors:
         self._actors: dict[bytes, Actor] = {}  # A dead one stays while there are handles to it.
         self._buried: OrderedDict[bytes, Actor] = OrderedDict()  # And then here, for a while.
         self._named: dict[tuple[str, str], Actor] = {}
-        self._owned: dict[Client | Job, set[Actor]] = {}
+        self._owned: dict[Client | Job, dict[Actor, None]] = {}
 
     def create(self, creator: Client, spec: ActorSpec) -> NamedActor | None:
         if spec.name and (existing := self.find(spec.namespace, spec.name)):
@@ -119,7 +119,7 @@ class Actors:
             self._directory.hold((actor, "detached"), (spec.id, *packages))
         else:
             self._set_owner(actor, creator)
-        for id in set(spec.inputs):
+        for id in dict.fromkeys(spec.inputs):
             self._directory.watch(id, partial(self._on_input, actor, id))
         if not spec.inputs:
             self.scheduler.want(actor, 1)
@@ -138,11 +138,11 @@ class Actors:
     def watch(self, client: Client, id: bytes, wanted: bool) -> None:
         actor = self._actors.get(id)
         if actor and wanted:
-            actor.watchers.add(client)
+            actor.watchers[client] = None
             if news := actor.news():
                 client.send(news)
         elif actor:
-            actor.watchers.discard(client)
+            actor.watchers.pop(client, None)
         elif wanted:
             buried = self._buried.get(id)
             client.send((buried and buried.news()) or ActorDown(id, _UNKNOWN, restarting=False))
@@ -247,7 +247,7 @@ class Actors:
         actor.state = state
         news = actor.news()
         assert news
-        actor.watchers = {watcher for watcher in actor.watchers if not watcher.gone}
+        actor.watchers = {watcher: None for watcher in actor.watchers if not watcher.gone}
         for watcher in actor.watchers:
             watcher.send(news)
 
@@ -258,7 +258,7 @@ class Actors:
 
     def _set_owner(self, actor: Actor, owner: Client | Job | None) -> None:
         if actor.owner:
-            self._owned[actor.owner].remove(actor)
+            del self._owned[actor.owner][actor]
         actor.owner = owner
         if owner:
-            self._owned.setdefault(owner, set()).add(actor)
+            self._owned.setdefault(owner, {})[actor] = None

@@ -2,6 +2,8 @@
 
 A holder is anything hashable: a client, a job, an object that contains the thing, an escrow.
 Invariant: a record has at least one holder. So an unknown id means that the thing is lost.
+
+Where order shows, dicts stand in for sets, so that the same events always have the same effects.
 """
 
 from collections import Counter
@@ -25,8 +27,8 @@ class _Record:
 class Directory:
     def __init__(self) -> None:
         self._records: dict[bytes, _Record] = {}
-        self._holdings: dict[Hashable, set[bytes]] = {}
-        self._pending: dict[Client, set[bytes]] = {}
+        self._holdings: dict[Hashable, dict[bytes, None]] = {}
+        self._pending: dict[Client, dict[bytes, None]] = {}
         self._escrows: dict[Client, Counter[bytes]] = {}
 
     def __len__(self) -> int:
@@ -44,7 +46,7 @@ class Directory:
             self.resolve(id, value)
         else:
             self._records[id].submitter = client
-            self._pending.setdefault(client, set()).add(id)
+            self._pending.setdefault(client, {})[id] = None
 
     def resolve(self, id: bytes, value: Value) -> None:
         record = self._records.get(id)
@@ -90,12 +92,12 @@ class Directory:
         for id in ids:
             if record := self._records.get(id):
                 record.holders.add(holder)
-                self._holdings.setdefault(holder, set()).add(id)
+                self._holdings.setdefault(holder, {})[id] = None
 
     def release(self, holder: Hashable, id: bytes) -> None:
-        held = self._holdings.get(holder, set())
+        held = self._holdings.get(holder, {})
         if id in held:
-            held.remove(id)
+            del held[id]
             if not held:
                 del self._holdings[holder]
             self._let_go([(holder, id)])
@@ -146,7 +148,7 @@ class Directory:
 
     def _end_pending(self, id: bytes, record: _Record) -> None:
         if record.submitter:
-            self._pending[record.submitter].remove(id)
+            del self._pending[record.submitter][id]
             record.submitter = None
 
     def check_invariants(self) -> None:

@@ -33,7 +33,7 @@ class Groups:
         self._pending: dict[Group, None] = {}  # Oldest first.
         self._named: dict[tuple[str, str], Group] = {}
         self._removed: OrderedDict[bytes, GroupStatus] = OrderedDict()
-        self._orphans: set[Group] = set()  # Their job has ended. Their keeper has not.
+        self._orphans: dict[Group, None] = {}  # Their job has ended. Their keeper has not.
 
     def create(self, spec: GroupSpec, job: Job, keeper: Demand | None) -> bool:
         name = (job.spec.namespace, spec.name)
@@ -43,7 +43,7 @@ class Groups:
         if spec.name:
             self._named[name] = group
         if job.driver is None and not spec.detached:
-            self._orphans.add(group)
+            self._orphans[group] = None
         if self._pending:
             self.schedule()  # Older groups come first.
         self._pending[group] = None
@@ -73,7 +73,7 @@ class Groups:
         if group is None:
             return
         self._pending.pop(group, None)
-        self._orphans.discard(group)
+        self._orphans.pop(group, None)
         self._scheduler.claims.pop(group, None)
         self._named.pop((group.job.spec.namespace, group.spec.name), None)
         bundles, group.bundles = group.bundles, [None] * len(group.bundles)
@@ -96,7 +96,8 @@ class Groups:
         self._scheduler.freed = True
 
     def on_job_ended(self, job: Job) -> None:
-        self._orphans |= {g for g in self._groups.values() if g.job is job and not g.spec.detached}
+        groups = self._groups.values()
+        self._orphans |= {g: None for g in groups if g.job is job and not g.spec.detached}
         self._remove_orphans()
 
     def schedule(self) -> None:

@@ -64,8 +64,8 @@ class _Pool:
         self.job = kind.job
         self.build = build
         self.waiting: dict[Lease, None] = {}
-        self.starting: set[Worker] = set()
-        self.started: set[Worker] = set()
+        self.starting: dict[Worker, None] = {}
+        self.started: dict[Worker, None] = {}
         self.idle: dict[Worker, float] = {}  # Since when. The most recently used comes last.
         self.failures = 0
         self.paused_until = 0.0
@@ -189,7 +189,7 @@ class Workers:
         kind, node, id = pool.kind, pool.node, os.urandom(WorkerID.size())
         worker = Worker(id, node, pool.job, sockets.worker_socket(node.info.directory, id))
         self.all[id], self._pool_of[worker] = worker, pool
-        pool.starting.add(worker)
+        pool.starting[worker] = None
         timeout = self._config.worker_register_timeout_seconds
         if pool.is_building:
             pool.build.workers.add(worker)
@@ -220,13 +220,13 @@ class Workers:
             if pool.kind.only_for:  # Until its class is loaded, so the next may find it warm.
                 self._starting.setdefault(pool.node, {})[worker] = self._clock() + _LOADING
             self._deadlines.pop(worker, None)
-            pool.started.add(worker)
+            pool.started[worker] = None
             pool.failures, pool.build.is_done = 0, True
             self._offer(worker)
             self._start_some()
 
     def _end_start(self, worker: Worker, pool: _Pool) -> None:
-        pool.starting.remove(worker)
+        del pool.starting[worker]
         pool.build.workers.discard(worker)
         self._starting.get(pool.node, {}).pop(worker, None)
 
@@ -344,7 +344,7 @@ class Workers:
         lease, pool = worker.lease, self._pool_of[worker]
         verdict = worker.verdict = Verdict(failure, lease.id if lease else 0, bool(worker.fate))
 
-        pool.started.discard(worker)
+        pool.started.pop(worker, None)
         self._starting.get(worker.node, {}).pop(worker, None)
         if worker in pool.starting:
             self._end_start(worker, pool)

@@ -1,0 +1,11 @@
+"""A whole cluster in one thread, with every delay and fault drawn from a seed.
+
+    kernel      a clock, processes and sockets
+    seams       puts those under the real code
+    parties     control, nodes, workers and drivers
+    programs    what drivers, tasks and actors do
+    checks      what must hold after every step, and at rest
+    world       one seed, from start to end
+
+See docs/simulation.md.
+"""

@@ -1,0 +1,193 @@
+"""What must hold after every step, and at rest."""
+
+from collections import Counter
+from functools import wraps
+
+from localray import exceptions as ex
+from localray.client.objects import Objects
+from localray.core.resources import CPU, GPU, UNIT, amount_of
+from localray.rpc.values import contents
+from tests.simulation import seams
+from tests.simulation.parties import RESOURCES, Node, Worker
+
+CANCELLED = (ex.TaskCancelledError,)
+LOSSES = (
+    *CANCELLED,
+    ex.ActorPlacementGroupRemoved,
+    ex.ActorUnschedulableError,
+    ex.LocalRayletDiedError,
+    ex.NodeDiedError,
+    ex.ObjectReconstructionFailedError,
+    ex.OutOfMemoryError,
+    ex.OwnerDiedError,
+    ex.RayActorError,
+    ex.RuntimeEnvSetupError,
+    ex.TaskPlacementGroupRemoved,
+    ex.TaskUnschedulableError,
+    ex.WorkerCrashedError,
+)
+
+
+class Planned(Exception):
+    """What a task raises on purpose."""
+
+
+def watched(function):
+    """For user code, whose failed assertion the runtime would take for the task's own error."""
+
+    @wraps(function)
+    def run(*args):
+        try:
+            return function(*args)
+        except Planned:
+            raise
+        except Exception as error:
+            seams.kernel.process.world.checks.failures.append(error)
+            raise
+
+    return run
+
+
+class _OnceOnly(Objects):
+    def resolve(self, entry, value):
+        assert entry.value is None, f"{entry.id.hex()} is resolved twice"
+        super().resolve(entry, value)
+
+
+class Checks:
+    def __init__(self, world):
+        self.programs = {}  # Those that are under way. What they hold is live.
+        self.failures = []
+        self._world = world
+        self._control = world.head.control
+        self._directory = self._control.directory
+        self._excused = (Planned,)  # The errors that something has given cause for.
+        self._retries = [0]  # By tag.
+        self._runs = Counter()
+        self._leases = {}  # Of each worker, as it sees it.
+        self._recorded, self._freed = set(), set()
+        self._orphaned = set()
+        self._forget, self._directory.forget = self._directory.forget, self._on_client_gone
+
+    # What programs report
+
+    def excuse(self, errors):
+        self._excused += errors
+
+    @property
+    def _is_calm(self):
+        return ex.WorkerCrashedError not in self._excused
+
+    def new_tag(self, retries):
+        self._retries.append(retries)
+        return len(self._retries) - 1
+
+    def on_run(self, tag):
+        self._runs[tag] += 1
+        most = 1 if self._is_calm else self._retries[tag] + 1
+        assert self._runs[tag] <= most or not most, f"{tag} has run {self._runs[tag]} times"
+
+    def on_call(self, tag, previous):
+        self.on_run(tag)
+        assert tag > previous or not self._is_calm, f"call {tag} came after call {previous}"
+
+    def on_error(self, error):
+        cause = error
+        while isinstance(cause, ex.RayTaskError):
+            cause = cause.cause
+        is_lost = type(cause) is ex.ObjectLostError and self._orphaned
+        assert is_lost or isinstance(cause, self._excused), f"nothing gave cause for {error!r}"
+
+    # After every step
+
+    def after_step(self, process):
+        if self.failures:
+            raise self.failures[0]
+        if process is self._world.head:
+            self._control.check_invariants()
+            self._check_frees()
+        elif type(process) is Node:
+            if process.storage:
+                process.storage.store.check_invariants()
+        elif process and (client := process.client):
+            client.objects.__class__ = _OnceOnly
+            if client.context.lease != self._leases.get(process, 0):
+                self._leases[process] = client.context.lease
+                self._check_use(process.node)
+
+    def _check_use(self, node):
+        """By the workers' own account. One that has waited may run beside whom it lent to."""
+        cpus, gpus = 0, Counter()
+        for worker in node.workers.values():
+            if worker.alive and worker.client and (context := worker.client.context).lease:
+                cpus += 0 if context.has_blocked else amount_of(CPU, context.needs.resources)
+                for gpu in context.gpus:
+                    gpus[gpu] += min(UNIT, amount_of(GPU, context.needs.resources))
+        assert cpus <= RESOURCES[CPU] * UNIT, f"{node.name} is over-booked: {cpus / UNIT} CPUs"
+        assert max(gpus.values(), default=0) <= UNIT, f"{node.name} is over-booked: GPUs {gpus}"
+
+    def _check_frees(self):
+        records = self._directory._records.keys()
+        if records != self._recorded:
+            freed, self._recorded = self._recorded - records, set(records)
+            self._freed |= freed - self._orphaned
+            for program in self.programs if freed else ():
+                self.check_held(program)
+
+    def check_held(self, program):
+        client = program.process.client
+        if not (self._freed and program.process.alive and self._is_wanted(client)):
+            return
+        entries = [claim.ref._entry for claim in program.claims]
+        entries += [actor._target.entry for actor in program.actors]
+        for entry in entries:
+            for id in self._freed.intersection((entry.id, *contents(entry.value))):
+                raise AssertionError(f"{id.hex()} is freed, but {program.process.name} holds it")
+
+    def _is_wanted(self, client):
+        worker = self._control.workers.all.get(client.context.id)
+        return client.context.id in self._control.clients and not (worker and worker.fate)
+
+    def _on_client_gone(self, client):
+        """What a caller passed on is safe only once the callee holds it, so its death may lose it."""
+        workers = (p for p in self._world.kernel.processes if type(p) is Worker)
+        if not any(worker.has_retired for worker in workers if worker.id == client.id):
+            holdings = self._directory._holdings
+            ids = list(holdings.get(client, ()))
+            for id in ids:
+                ids += holdings.get(id, ())
+            self._orphaned.update(ids)
+        self._forget(client)
+
+    # At rest
+
+    def leftovers(self):
+        """What remains, though no program holds anything."""
+        control, kernel = self._control, self._world.kernel
+        yield from (f"the record {id.hex()}" for id in self._directory._records)
+        yield from (f"the blob {id.hex()}" for id in control.blobs.all)
+        yield from (f"a demand for {queue.needs}" for queue in control.scheduler.waiting())
+        yield from ("an actor" for actor in control.actors.known() if actor.is_living())
+        yield from ("an escrow" for escrows in self._directory._escrows.values() if escrows)
+        yield from ("a placement group" for _ in control.scheduler.placer.groups)
+        for node in control.living.values():
+            if node.site.leases or node.site.ledger.available != node.site.ledger.total:
+                yield f"a booking, which leaves {node.site.ledger.available}"
+        for process in kernel.processes:
+            if process.alive and (client := process.client):
+                yield from (f"a task of {process.name}" for _ in client.tasks.unfinished)
+                yield from (f"a hold of {process.name}" for _ in client.objects._holds)
+            elif process.alive and type(process) is Node and (storage := process.storage):
+                usage = storage.store.usage()
+                if usage != type(usage)(0, usage.capacity, 0, 0):
+                    yield f"{usage} in {process.name}"
+                yield from ("a file" for path in kernel.files if path.startswith(storage.directory))
+
+    def survivors(self):
+        """What remains, though every driver has left."""
+        yield from (p.name for p in self._world.kernel.processes if p.alive and type(p) is Worker)
+        if self._world.head.alive:
+            workers = self._control.workers
+            tables = (self._control.clients, workers.all, workers._pools, workers._pool_of)
+            yield from (f"control's {entry!r}" for table in tables for entry in table)
+            yield from self.leftovers()

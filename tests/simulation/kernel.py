@@ -1,0 +1,338 @@
+"""An operating system's part: time, processes and sockets. It knows nothing of localray.
+
+All that happens is an event in one heap. A process's main thread is a greenlet, so code that
+blocks runs as it is written.
+"""
+
+import heapq
+import itertools
+import socket
+from collections import deque
+from queue import Empty
+from random import Random
+
+from greenlet import getcurrent, greenlet
+
+_STEP = 1e-6  # Seconds that every step takes.
+_USUAL_LAG = 300e-6
+
+
+class Killed(SystemExit):
+    """Unwinds the main thread of a process that is dead."""
+
+
+class Kernel:
+    def __init__(self, seed):
+        self.random = random = Random(seed)
+        self.time = 1000.0
+        self.process = None  # The one that is running.
+        self.processes = []
+        self.listeners = {}
+        self.files = {}
+        self.loop = getcurrent()
+        self.on_write = None  # For a trace.
+        self._events = []
+        self._order = itertools.count()
+        self._slow_share = random.choice([0.01, 0.05, 0.2])
+        self._slow_lag = random.choice([0.003, 0.03, 0.03, 0.3])
+        self._preemption = random.choice([0, 0.05, 0.3])
+
+    def lag(self):
+        """Mostly short, and now and then long enough for much else to overtake."""
+        draw = self.random.random
+        return draw() * (self._slow_lag if draw() < self._slow_share else _USUAL_LAG)
+
+    def after(self, delay, process, function, *args):
+        self.at(self.time + delay, process, function, args)
+
+    def at(self, moment, process, function, args):
+        heapq.heappush(self._events, (moment, next(self._order), process, function, args))
+
+    def step(self):
+        """Run the next event, and return its process. The network's own events have none."""
+        while self._events:
+            moment, _, process, function, args = heapq.heappop(self._events)
+            if process and not process.alive:
+                continue
+            if process and process.frozen_until > moment:
+                self.at(process.frozen_until, process, function, args)
+                continue
+            self.time = max(self.time, moment) + _STEP
+            self.process = process
+            if process:
+                process.run(function, args)
+            else:
+                function(*args)
+            return process
+        self.time += 1
+        return None
+
+    def preempt(self):
+        """A main thread may lose the CPU here."""
+        if self.random.random() < self._preemption and getcurrent() is not self.loop:
+            self.process.sleep(self.lag())
+
+    def connect(self, path):
+        process, listener = self.process, self.listeners.get(path)
+        if not process.alive:
+            raise Killed
+        if listener is None:
+            raise ConnectionRefusedError
+        near, far = Socket(process), Socket(listener.process)
+        near.peer, far.peer = far, near
+        if process.host != listener.process.host:
+            near.family = far.family = socket.AF_INET
+        listener.backlog.append(far)
+        listener.alert()
+        return near
+
+    def close(self):
+        for process in self.processes:
+            process.alive = False
+        for process in self.processes:
+            process.unwind()
+
+
+class Process:
+    def __init__(self, kernel, name, host):
+        self.kernel = kernel
+        self.name = name
+        self.host = host
+        self.alive = True
+        self.frozen_until = 0
+        self.descriptors = {}
+        self.on_signal = None
+        self._thread = None
+        self._naps = 0
+        self._is_signalled = False
+        kernel.processes.append(self)
+
+    def run(self, function, args):
+        function(*args)
+
+    def start(self, main, delay):
+        self._thread = greenlet(main, self.kernel.loop)
+        self.kernel.after(delay, self, self._thread.switch)
+
+    def exit(self):
+        self.alive = False
+        for descriptor in list(self.descriptors):
+            descriptor.close()
+
+    def unwind(self):
+        self.kernel.process = self
+        if self._thread:
+            try:
+                self._thread.throw(Killed)
+            except Killed:
+                return
+
+    def signal(self):
+        self._is_signalled = True
+        self.wake()
+
+    def wake(self):
+        self.kernel.after(self.kernel.lag(), self, self._end_nap, self._naps)
+
+    def resume(self, _=None):
+        if self._thread:
+            self._thread.switch()
+
+    def _end_nap(self, nap):
+        if nap == self._naps:
+            self.resume()
+
+    # From its main thread
+
+    def wait(self, condition, timeout=None):
+        """The condition's value, once that is true or the time is up."""
+        kernel = self.kernel
+        deadline = None if timeout is None else kernel.time + timeout
+        while not (value := condition()) and (deadline is None or kernel.time < deadline):
+            if not self.alive:
+                raise Killed
+            self._naps += 1
+            if deadline is not None:
+                kernel.at(deadline, self, self._end_nap, (self._naps,))
+            kernel.loop.switch()
+            if self._is_signalled:
+                self._is_signalled = False
+                self.on_signal(0, None)
+        return value
+
+    def sleep(self, seconds):
+        self.wait(bool, seconds)
+
+
+class Descriptor:
+    def __init__(self, process):
+        self.process = process
+        self.kernel = process.kernel
+        self.watcher = process.resume  # Unless a reactor takes over.
+        self.closed = False
+        self._is_alerted = False
+        process.descriptors[self] = None
+
+    def fileno(self):
+        return self
+
+    def alert(self):
+        """Its process notices later, and each descriptor at its own time."""
+        if not self._is_alerted:
+            self._is_alerted = True
+            self.kernel.after(self.kernel.lag(), self.process, self._notice)
+
+    def _notice(self):
+        self._is_alerted = False
+        if self.is_readable():
+            self.watcher(self)
+
+    def close(self):
+        self.closed = True
+        self.process.descriptors.pop(self, None)
+
+
+class Listener(Descriptor):
+    def __init__(self, process, path):
+        super().__init__(process)
+        self.backlog = deque()
+        self._path = path
+        self.kernel.listeners[path] = self
+
+    def is_readable(self):
+        return bool(self.backlog)
+
+    def accept(self):
+        return self.backlog.popleft(), None
+
+    def close(self):
+        super().close()
+        del self.kernel.listeners[self._path]
+
+
+class Socket(Descriptor):
+    """On one host, what is written has arrived. Between hosts it is under way for a while."""
+
+    family = socket.AF_UNIX
+    peer = None  # With none, it is closed from the start.
+
+    def __init__(self, process):
+        super().__init__(process)
+        self._inbox = bytearray()
+        self._has_ended = self._is_reset = self._blocks = False
+        self._last_arrival = 0
+
+    def setblocking(self, blocks):
+        self._blocks = blocks
+
+    def is_readable(self):
+        return not self.closed and bool(self._inbox or self._has_ended or not self.peer)
+
+    def send(self, data, flags=0):
+        if self._blocks:
+            self.kernel.preempt()
+        if self.closed or not self.peer or (self.peer.closed and self.family == socket.AF_UNIX):
+            raise BrokenPipeError
+        if self.kernel.on_write:
+            self.kernel.on_write(self, data)
+        self._carry(data)
+        return len(data)
+
+    sendall = send
+
+    def recv(self, size, flags=0):
+        if not self.is_readable():
+            if not self._blocks:
+                raise BlockingIOError
+            self.process.wait(self.is_readable)
+        if self._is_reset and not self._inbox:
+            self._is_reset = False
+            raise ConnectionResetError
+        data = bytes(self._inbox[:size])
+        if flags != socket.MSG_PEEK:
+            del self._inbox[:size]
+        return data
+
+    def close(self):
+        if not self.closed:
+            super().close()
+            if self.peer and not self.peer.closed:
+                self.peer._is_reset = bool(self._inbox) and self.family == socket.AF_UNIX
+                self._carry(b"")
+
+    def _carry(self, data):
+        kernel = self.kernel
+        if self.family == socket.AF_UNIX:
+            self.peer._arrive(data)
+        else:
+            self._last_arrival = max(self._last_arrival, kernel.time + kernel.lag())
+            kernel.at(self._last_arrival, None, self.peer._arrive, (data,))
+
+    def _arrive(self, data):
+        if not self.closed:
+            self._inbox += data
+            self._has_ended = not data
+            self.alert()
+
+
+class Poller:
+    """For a main thread."""
+
+    def __init__(self, process, unit=1.0):
+        self._process = process
+        self._unit = unit
+        self._watched = []
+
+    def register(self, descriptor, events):
+        self._watched.append(descriptor)
+
+    def unregister(self, descriptor):
+        self._watched.remove(descriptor)
+
+    def poll(self, timeout, most=None):
+        ready = self._process.wait(self._ready, timeout and timeout * self._unit)
+        if len(ready) > 1:
+            self._process.kernel.random.shuffle(ready)
+        return ready
+
+    def _ready(self):
+        return [(descriptor, 1) for descriptor in self._watched if descriptor.is_readable()]
+
+
+class Queue:
+    """A `SimpleQueue` that a main thread waits on."""
+
+    def __init__(self, process):
+        self._process = process
+        self._items = deque()
+
+    def put(self, item):
+        self._items.append(item)
+        self._process.wake()
+
+    def empty(self):
+        return not self._items
+
+    def get(self, timeout=None):
+        if not self._process.wait(self._items.__len__, timeout):
+            raise Empty
+        return self._items.popleft()
+
+
+class Chores:
+    """A thread that runs calls in order."""
+
+    def __init__(self, process):
+        self._process = process
+        self._calls = deque()
+
+    def submit(self, function, *args):
+        self._calls.append((function, args))
+        self._process.kernel.after(self._process.kernel.lag(), self._process, self._run_one)
+
+    def close(self, timeout):
+        """What it was given still runs."""
+
+    def _run_one(self):
+        function, args = self._calls.popleft()
+        function(*args)

@@ -1,0 +1,219 @@
+"""The processes of a cluster. Each sets up the real parts as its entry point does."""
+
+from types import SimpleNamespace
+
+from localray.client import current
+from localray.client.client import Client
+from localray.client.context import Context
+from localray.cluster.control.control import Control
+from localray.cluster.control.server import ControlServer
+from localray.cluster.node.pulse import Pulse
+from localray.cluster.node.storage import Storage
+from localray.core.resources import to_fixed
+from localray.rpc import messages as m
+from localray.rpc import network, sockets
+from localray.rpc.connection import ignore, serve
+from localray.rpc.specs import Access, Endpoint, JobSpec, NodeInfo
+from localray.store.allocator import PAGE
+from localray.worker.actor import ActorServer
+from localray.worker.execution import Executor
+from localray.worker.mailbox import Mailbox
+from localray.worker.tasks import TaskServer
+from tests.simulation.kernel import Killed, Listener, Process, Queue
+from tests.simulation.seams import Memory, SimulatedReactor, directory_of
+
+HEAD = "head"
+RESOURCES = {"CPU": 2, "GPU": 2}  # Of each node.
+
+_CONTROL = Endpoint(b"", HEAD, HEAD, 1, sockets.control_socket(directory_of(b"")))
+
+
+class Party(Process):
+    client = None
+
+    def __init__(self, world, kind, host):
+        super().__init__(world.kernel, f"{kind}{len(world.kernel.processes)}", host)
+        self.world = world
+        self.access = Access("address", host, host, _CONTROL, patience=world.config.cutoff)
+        self.reactor = SimulatedReactor(self)
+
+    def run(self, function, args):
+        current.client = self.client
+        function(*args)
+        self.reactor.poll_for_finalizers()
+
+
+class Head(Party, ControlServer):
+    """Control."""
+
+    def __init__(self, world):
+        Party.__init__(self, world, "control", HEAD)
+        self._reactor, self._access = self.reactor, self.access
+        self.control = self._control = Control(
+            world.config, lambda: self.kernel.time, ("address", _CONTROL)
+        )
+        serve(self.reactor, Listener(self, _CONTROL.path), self._accept)
+        self.reactor.call_soon(self._tick)
+
+
+class Node(Party):
+    """A daemon and its template."""
+
+    def __init__(self, world, host):
+        super().__init__(world, "node", host)
+        self.id = self.kernel.random.randbytes(28)
+        self.workers = {}
+        self.storage = self._control = None
+        self.reactor.call_soon(self._join)
+
+    def exit(self):
+        super().exit()
+        for worker in self.workers.values():
+            self.kernel.after(self.kernel.lag(), worker, worker.exit)
+        self.world.on_node_ended(self)
+
+    def on_worker_exit(self, worker, clean):
+        self.reactor.call_later(self.kernel.lag(), self._reap, worker.id, clean)
+
+    def _join(self):
+        reactor, access, directory = self.reactor, self.access, directory_of(self.id)
+        self._control = network.connect(access, reactor, _CONTROL, self._on_order, self._end)
+        self.storage = _Storage(self, self._control)
+        serve(reactor, Listener(self, sockets.node_socket(directory)), self.storage.accept_client)
+        amounts, gpus = to_fixed(RESOURCES), ["0", "1"]
+        info = NodeInfo(self.id, self.host, 1, "", 1, directory, amounts, gpus, False, {}, self.host)
+        self._control.send(m.JoinAsNode(info))
+        Pulse(reactor, access, self.world.config, self.id, self._control, self._end).start()
+
+    def _end(self, because=""):
+        self.kernel.after(0, self, self.exit)
+
+    def _on_order(self, message):
+        match message:
+            case m.Free(id):
+                self.storage.store.free(id)
+            case m.StartWorker(spec):
+                self.workers[spec.id] = Worker(self, spec)
+            case m.Membership(living):
+                self.storage.transfers.on_membership(living)
+            case m.KillWorker(id) if id in self.workers:
+                self.kernel.after(self.kernel.lag(), self, self.workers[id].exit)
+
+    def _reap(self, id, clean):
+        del self.workers[id]
+        self._control.send(m.WorkerExited(id, "ended", clean))
+
+
+class _Storage(Storage):
+    """A store of a few pages, over a disk that never fills."""
+
+    def __init__(self, node, control):
+        capacity = node.kernel.random.choice([1, 2, 8]) * PAGE
+        spec = SimpleNamespace(store_capacity=capacity, spill_root=b"")
+        super().__init__(node.reactor, node.access, spec, control, ignore)
+        self.arena = Memory(capacity)
+        self.directory = directory_of(node.id)
+        free = self.store._allocator.free
+
+        def wipe(offset, size):  # So that whoever still reads it sees that.
+            self.arena.memory[offset : offset + size] = bytes(size)
+            free(offset, size)
+
+        self.store._allocator.free = wipe
+
+    def room(self):
+        return 2**30
+
+    def path(self, id):
+        return self.directory + b"/" + id
+
+
+class Worker(Party):
+    def __init__(self, node, spec):
+        super().__init__(node.world, "worker", node.host)
+        self.id = spec.id
+        self.node = node
+        self.has_retired = False
+        self._spec = spec
+        self.start(self._main, self.kernel.lag())
+
+    def exit(self, clean=False):
+        if self.alive:
+            super().exit()
+            self.node.on_worker_exit(self, clean)
+
+    def _main(self):
+        try:
+            self._serve()
+        except Killed:
+            return
+        except ConnectionError:
+            self.exit()
+        else:
+            self.exit(clean=True)
+
+    def _serve(self):
+        spec, access = self._spec, self.access
+        mailbox = _Mailbox(spec.socket, self.kernel.connect(_CONTROL.path), has_door=False)
+        control = network.connect(access, self.reactor, _CONTROL)
+        control.send(m.JoinAsWorker(spec.id, for_orders=False))
+        job = _job(spec.job_host)
+        context = Context(spec.id, spec.job_id, job, spec.node, access, spec.config, spec.env)
+        context.is_worker, context.gpus = True, spec.gpus
+        client = self.client = current.client = Client(self.reactor, control, context)
+        client.on_lost = self.exit
+        self.reactor.wake()
+        parts = (client, mailbox, Executor(client), SimpleNamespace(name="", set=ignore))
+        mailbox.orders.send((m.JoinAsWorker(spec.id, for_orders=True),))
+
+        orders = []
+        while not orders:
+            orders = mailbox.read_orders()
+        try:
+            if isinstance(orders[0], m.BecomeActor):
+                ActorServer(*parts, orders[0]).serve(orders[1:])
+            else:
+                TaskServer(*parts).serve(orders)
+                self.has_retired = True
+        except Killed:
+            raise
+        except SystemExit:
+            pass
+        client.objects.confirm()
+
+
+class _Mailbox(Mailbox):
+    def read_orders(self):
+        orders = self.orders.read()
+        if orders is None:
+            self.orders.socket.process.exit()
+            raise Killed
+        return orders
+
+
+class Driver(Party):
+    def __init__(self, world, host, program):
+        super().__init__(world, "driver", host)
+        self.has_finished = False
+        self._program = program
+        self.start(self._main, 0)
+
+    def _main(self):
+        id, job, bell = self.kernel.random.randbytes(28), _job(self.host), Queue(self)
+        control = network.connect(self.access, self.reactor, _CONTROL)
+
+        def on_welcome(welcome):
+            node, config = welcome.node, welcome.config
+            context = Context(id, welcome.job_id, job, node, self.access, config, job.env)
+            self.client = Client(self.reactor, control, context)
+            self.client.on_membership(welcome.living)
+            bell.put(None)
+
+        self.reactor.call_soon(control.request, m.JoinAsDriver(id, job, False), on_welcome, ignore)
+        bell.get()
+        self._program()
+        self.has_finished = True
+
+
+def _job(host):
+    return JobSpec("namespace", "{}", b"/", [], 1, "", host)

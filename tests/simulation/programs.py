@@ -1,0 +1,307 @@
+"""Random programs on the public API. Each value has a tag, so each answer is known."""
+
+import pickle
+from typing import NamedTuple
+
+import localray as ray
+from localray import exceptions as ex
+from localray.util import placement_group, remove_placement_group
+from localray.util.scheduling_strategies import (
+    NodeAffinitySchedulingStrategy,
+    PlacementGroupSchedulingStrategy,
+)
+from tests.simulation import seams
+from tests.simulation.checks import CANCELLED, LOSSES, Planned, watched
+
+_DEEPEST = 2
+# What an actor or a bundle takes. Together they leave room for any task, so no wait is for ever.
+_SHARE = 0.25
+
+
+class Claim(NamedTuple):
+    """A ref, and the tag that its value must have."""
+
+    ref: ray.ObjectRef
+    tag: int
+    is_late: bool = False  # It came out of an actor, so it may depend on the task that sees it.
+
+
+class Box(NamedTuple):
+    tag: int
+    bulk: object  # If there is any, the box goes to the store, and is read in place.
+    claims: list
+    actors: list
+
+
+def _bulk(tag):
+    return bytes([tag % 255 + 1]) * seams.INLINE_LIMIT
+
+
+class Program:
+    """What one driver, one run of a task or one actor holds, and what it may do next."""
+
+    def __init__(self, depth, claims=(), actors=()):
+        self.process = seams.kernel.process
+        self.world = self.process.world
+        self.random = seams.kernel.random
+        self.checks = self.world.checks
+        self.depth = depth
+        self.claims, self.actors, self.groups, self.boxes = [], [], [], []
+        self.checks.programs[self] = None
+        self.take(claims, actors)
+
+    def run(self, length):
+        moves, weights = zip(*self.world.moves.items(), strict=True)
+        for move in self.random.choices(moves, weights, k=length):
+            self.attempt(move, self)
+
+    def attempt(self, function, *args):
+        try:
+            function(*args)
+        except ex.RayError as error:
+            self.checks.on_error(error)
+
+    def end(self):
+        for box in self.boxes:
+            self.verify(box, box.tag)
+        self.checks.programs.pop(self, None)
+        self.claims, self.actors, self.boxes = [], [], []
+
+    def take(self, claims, actors):
+        self.claims += [Claim(*claim[:2]) for claim in claims if not (claim.is_late and self.depth)]
+        self.actors += actors
+        self.checks.check_held(self)
+
+    def verify(self, box, tag):
+        assert box.tag == tag, f"the value of {tag} is that of {box.tag}"
+        assert box.bulk is None or bytes(box.bulk) == _bulk(tag), f"{tag} changed under its reader"
+
+    def open(self, box, tag):
+        self.verify(box, tag)
+        self.take(box.claims, box.actors)
+        if self.chance(0.5):
+            self.boxes.append(box)
+
+    def box(self, tag):
+        bulk = pickle.PickleBuffer(_bulk(tag)) if self.chance(self.world.large_share) else None
+        return Box(tag, bulk, self.some(self.claims), self.some(self.actors))
+
+    def chance(self, share):
+        return self.random.random() < share
+
+    def some(self, items):
+        return [self.random.choice(items)] if items and self.chance(0.6) else []
+
+    def keep(self, ref, tag):
+        self.claims.append(Claim(ref, tag))
+
+    # Moves
+
+    def put(self):
+        tag = self.checks.new_tag(0)
+        self.keep(ray.put(self.box(tag)), tag)
+
+    def get(self):
+        if self.claims:
+            self.read(self.random.choice(self.claims))
+
+    def read(self, claim):
+        self.open(ray.get(claim.ref), claim.tag)
+
+    def wait(self):
+        refs = list({claim.ref.binary(): claim.ref for claim in self.claims}.values())
+        ray.wait(refs, timeout=self.random.choice([0, 0.01, None]))
+
+    def drop(self):
+        for items in (self.claims, self.actors):
+            if items and self.chance(0.7):
+                del items[self.random.randrange(len(items))]
+
+    def nap(self):
+        self.process.sleep(self.random.choice([0.001, 0.03, 0.03, 0.6]))
+
+    def submit(self):
+        retries = self.random.choice([0, 1, 3, 3])
+        cpus, gpus = self.random.choice(self.world.shapes)
+        options = {"num_cpus": cpus, "num_gpus": gpus, "max_retries": retries, **self._place()}
+        tag, inputs = self.checks.new_tag(retries), self.some(self.claims)
+        depth = _DEEPEST if gpus else self.depth + 1  # A task that waits lends only its CPUs.
+        held = (self.some(self.claims), self.some(self.actors))
+        task = (_LAST_TASK if self.chance(0.1) else _TASK).options(**options)
+        refs = [claim.ref for claim in inputs]
+        self.keep(task.remote(tag, depth, held, [claim.tag for claim in inputs], *refs), tag)
+
+    def burst(self):
+        """Short tasks, which are sent ahead, and now and then a long one among them."""
+        task, one_by_one = _SHORT.options(), self.chance(0.3)
+        claims = []
+        for _ in range(3 if one_by_one else 8):
+            tag = self.checks.new_tag(3)
+            claims.append(Claim(task.remote(tag), tag))
+            if one_by_one:
+                self.read(claims[-1])
+        self.claims += claims[-2:]
+
+    def stream(self):
+        tag = self.checks.new_tag(3)
+        items = _STREAM.options(**self._place()).remote(tag, self.some(self.claims))
+        for _, ref in zip(range(self.random.randint(1, 3)), items, strict=False):
+            self.keep(ref, tag)
+
+    def cancel(self):
+        for claim in self.some(self.claims):
+            force = self.chance(0.3)
+            self.checks.excuse(LOSSES if force else CANCELLED)
+            try:
+                ray.cancel(claim.ref, force=force)
+            except ValueError:
+                assert force, "only a forced cancel, of an actor's call, is refused"
+
+    def create_actor(self):
+        restarts, share = self.random.choice([0, 1, -1]), self._reserve(1)
+        options = {"num_cpus": share, "num_gpus": self.random.choice([0, share]), **self._place()}
+        if self.groups and "num_gpus" in options:
+            options |= {"num_cpus": 0, "num_gpus": 0}  # Or a bundle might have no room for tasks.
+        cls = _KEEPER.options(max_restarts=restarts, max_task_retries=restarts, **options)
+        inputs = [claim.ref for claim in self.some(self.claims)] if not self.depth else []
+        self.actors.append(cls.remote(self.some(self.claims), *inputs))
+
+    def call(self):
+        if not self.actors:
+            self.create_actor()
+        # A worker's calls keep their order across tasks, so one that waited could block its input.
+        inputs = self.some(self.claims) if not self.depth else []
+        tag, method = self.checks.new_tag(-1), self.random.choice(self.actors).swap
+        tags, refs = [claim.tag for claim in inputs], [claim.ref for claim in inputs]
+        self.keep(method.remote(tag, self.process.name, self.some(self.claims), tags, *refs), tag)
+
+    def kill(self):
+        for actor in self.some(self.actors):
+            self.checks.excuse(LOSSES)
+            ray.kill(actor, no_restart=self.chance(0.5))
+
+    def create_group(self):
+        count = self.random.randint(1, min(2, len(self.world.hosts)))
+        if not self.depth and self._reserve(count):
+            strategy = self.random.choice(["PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD"])
+            self.groups.append(placement_group([{"CPU": _SHARE}] * count, strategy))
+
+    def remove_group(self):
+        for group in self.some(self.groups):
+            self.checks.excuse(LOSSES)
+            remove_placement_group(group)
+
+    def _reserve(self, count):
+        if self.world.shares < count:
+            return 0
+        self.world.shares -= count
+        return _SHARE
+
+    def _place(self):
+        if self.groups and self.chance(0.6):
+            strategy = PlacementGroupSchedulingStrategy(self.random.choice(self.groups))
+            return {"scheduling_strategy": strategy, "num_cpus": _SHARE, "num_gpus": 0}
+        if self.chance(0.3):
+            node = self.random.choice(self.world.nodes).id.hex()
+            strategy = NodeAffinitySchedulingStrategy(node, soft=self.chance(0.8))
+            return {"scheduling_strategy": strategy}
+        return {"scheduling_strategy": "SPREAD"} if self.chance(0.2) else {}
+
+
+MOVES = {
+    Program.submit: 6,
+    Program.call: 4,
+    Program.get: 3,
+    Program.drop: 3,
+    Program.put: 2,
+    Program.nap: 1,
+    Program.wait: 1,
+    Program.burst: 1,
+    Program.stream: 1,
+    Program.cancel: 1,
+    Program.create_actor: 1,
+    Program.kill: 1,
+    Program.create_group: 1,
+    Program.remove_group: 1,
+}
+
+
+@watched
+def drive():
+    program = Program(depth=0)
+    program.run(program.random.randint(3, 9))
+    while program.claims:
+        program.attempt(program.read, program.claims.pop())
+    groups = program.groups
+    program.end()
+    for group in groups:
+        program.checks.excuse(LOSSES)
+        program.attempt(remove_placement_group, group)
+
+
+@watched
+def task(tag, depth, held, tags, *inputs):
+    program = Program(depth, *held)
+    try:
+        program.checks.on_run(tag)
+        for box, expected in zip(inputs, tags, strict=True):
+            program.open(box, expected)
+        if program.chance(0.4):
+            program.nap()
+        if depth < _DEEPEST and program.chance(0.4):
+            program.run(3)
+        if program.chance(0.05):
+            raise Planned(program.some(program.claims))
+        return program.box(tag)
+    finally:
+        program.end()
+
+
+@watched
+def short(tag):
+    process = seams.kernel.process
+    process.world.checks.on_run(tag)
+    if seams.kernel.random.random() < 0.1:
+        process.sleep(0.05)
+    return Box(tag, None, [], [])
+
+
+def stream(tag, claims):
+    for _ in range(2):
+        yield _item(tag, claims)
+
+
+@watched
+def _item(tag, claims):
+    program = Program(_DEEPEST, claims)
+    try:
+        return program.box(tag)
+    finally:
+        program.end()
+
+
+class Keeper:
+    """Each call leaves refs with it, and takes away those that the last call left."""
+
+    @watched
+    def __init__(self, claims, *inputs):
+        self._program = Program(_DEEPEST, claims)
+        self._latest = {}
+
+    @watched
+    def swap(self, tag, caller, claims, tags, *inputs):
+        program = self._program
+        program.checks.on_call(tag, self._latest.get(caller, 0))
+        self._latest[caller] = tag
+        for box, expected in zip(inputs, tags, strict=True):
+            program.verify(box, expected)
+        if program.chance(0.2):
+            program.nap()
+        box = program.box(tag)._replace(claims=[c._replace(is_late=True) for c in program.claims])
+        program.claims = []
+        program.take(claims, ())
+        return box
+
+
+_TASK, _LAST_TASK = ray.remote(task), ray.remote(max_calls=1)(task)
+_SHORT, _STREAM, _KEEPER = ray.remote(short), ray.remote(stream), ray.remote(Keeper)

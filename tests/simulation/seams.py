@@ -1,0 +1,246 @@
+"""Puts the simulated kernel under the real code, at the points where that meets the system."""
+
+import errno
+import gc
+import os
+import select
+import sys
+import threading
+from collections import deque
+from contextlib import ExitStack, contextmanager
+from queue import SimpleQueue
+from types import SimpleNamespace
+from unittest.mock import patch
+
+from localray.client import console, current, functions, packing
+from localray.client.importability import Importability
+from localray.client.refs import Entry
+from localray.cluster.node import sources, storage
+from localray.core import clock, system
+from localray.core.background import Background
+from localray.core.spinning import Spinner
+from localray.rpc import connection, remote, sockets
+from localray.rpc.connection import ignore
+from localray.rpc.reactor import Reactor
+from localray.store import arena
+from localray.worker import actor, execution, mailbox, replies
+from tests.simulation.kernel import Chores, Listener, Poller, Queue, Socket
+
+INLINE_LIMIT = 2000  # So that a value for the store is cheap.
+
+kernel = None  # That of the seed which is running.
+
+
+class SimulatedReactor(Reactor):
+    """Each turn is one step of the kernel."""
+
+    def __init__(self, process):
+        self.calls = deque()
+        self.turn = threading.Lock()
+        self.guests = set()
+        self.live_finalizers = 0
+        self.connections = set()
+        self.stopped = False
+        self.thread_id = None
+        self.watch_for = ignore
+        self._handlers = {}
+        self._put_off = {}
+        self._process = process
+        self._kernel = process.kernel
+        self._is_woken = self._is_polling = False
+
+    def call_soon(self, function, *args):
+        self.calls.append((function, args))
+        self.wake()
+        if not self.guests:
+            self._kernel.preempt()
+
+    def call_later(self, delay, function, *args):
+        self._kernel.after(delay, self._process, self._take_turn, (), function, args)
+
+    def visit(self, function, *args):
+        is_busy = self._put_off or self._kernel.random.random() < 0.2
+        return not is_busy and super().visit(function, *args)
+
+    def wake(self):
+        if not (self._is_woken or (self.turn.locked() and not self.guests)):
+            self._is_woken = True
+            self._kernel.after(self._kernel.lag(), self._process, self._on_woken)
+
+    def poll_for_finalizers(self):
+        """They wake nobody, so the reactor looks for them now and then."""
+        if self.calls and self.live_finalizers and not (self._is_woken or self._is_polling):
+            self._is_polling = True
+            self._kernel.after(self._kernel.random.random() * 0.05, self._process, self._on_woken)
+
+    def watch(self, fd, handler):
+        self._handlers[fd], fd.watcher = handler, self._on_readable
+        if fd.is_readable():
+            fd.alert()
+
+    def unwatch(self, fd):
+        del self._handlers[fd]
+
+    def _on_woken(self):
+        self._is_woken = self._is_polling = False
+        if self.calls or self._put_off:
+            self._take_turn(())
+
+    def _on_readable(self, fd):
+        ready = [fd]
+        if self._kernel.random.random() < 0.2:
+            ready += [other for other in self._handlers if other is not fd and other.is_readable()]
+        self._take_turn(ready)
+
+    def _take_turn(self, ready, timer=None, args=()):
+        if self.guests:
+            self._kernel.after(0.0005, self._process, self._take_turn, ready, timer, args)
+            return
+        with self.turn:
+            if self.calls:
+                self.run_calls()
+            for fd in ready:
+                if fd in self._handlers and fd.is_readable():
+                    self._handlers[fd](system.READABLE)
+                    if fd.is_readable():
+                        fd.alert()
+            if timer:
+                timer(*args)
+            while self._put_off:
+                self._run_put_off()
+        if self.calls:
+            self.wake()
+
+
+def directory_of(node):
+    return b"/" + node.hex().encode()
+
+
+class _Dial:
+    """A connection to another host goes through the daemon there."""
+
+    def __init__(self, reactor, address, token, target, patience, done):
+        self._reactor, self._target, self._done = reactor, target, done
+        self._deadline = kernel.time + patience
+        reactor.call_later(kernel.lag(), self._arrive)
+
+    def cancel(self):
+        self._done = None
+
+    def _arrive(self):
+        directory = directory_of(self._target.node)
+        path = directory + b"/" + self._target.name
+        port = kernel.listeners.get(sockets.node_socket(directory) if self._target.node else path)
+        if self._done is None:
+            return
+        if port and port.process.frozen_until <= kernel.time:
+            self._done(kernel.connect(path) if path in kernel.listeners else Socket(kernel.process))
+        elif kernel.time < self._deadline:
+            self._reactor.call_later(0.25, self._arrive)
+        else:
+            self._done(TimeoutError(errno.ETIMEDOUT, "Connection timed out"))
+
+
+class Memory(arena.Arena):
+    def __init__(self, size):
+        self.memory = memoryview(bytearray(size))
+
+    def block(self, offset, size):
+        block = super().block(offset, size)
+        _ARRAY_TYPES.add(type(block))
+        return block
+
+
+_ARRAY_TYPES = set()  # They are slow to make, and ctypes keeps them only while they are in use.
+
+
+class _Mapping(bytearray):
+    """Unlike a bytearray, it takes attributes."""
+
+
+def _arena_of_node(directory, timeout=None):
+    if not (listener := kernel.listeners.get(sockets.node_socket(directory))):
+        raise ConnectionRefusedError
+    return listener.process.storage.arena
+
+
+def _write_file(path, parts, sizes):
+    data = kernel.files[path] = bytearray(arena.blob_size(sizes))
+    for position, piece in arena.pieces(0, parts, sizes):
+        data[position : position + len(piece)] = piece
+
+
+def _map_file(path, size):
+    if path not in kernel.files:
+        raise FileNotFoundError(path)
+    return _Mapping(kernel.files[path])
+
+
+def _on_signal(number, handler):
+    kernel.process.on_signal = handler
+
+
+def _replacements():
+    signals = SimpleNamespace(
+        SIGINT=2, signal=_on_signal, pthread_kill=lambda *_: kernel.process.signal()
+    )
+    polls = SimpleNamespace(POLLIN=select.POLLIN, poll=lambda: Poller(kernel.process, unit=0.001))
+    imports = SimpleNamespace(count=0, news=list)
+    yield from [
+        (os, "urandom", lambda size: kernel.random.randbytes(size)),
+        (current, "client", None),
+        # Sockets
+        (sockets, "connect", lambda path: kernel.connect(path)),
+        (sockets, "listen", lambda path: Listener(kernel.process, path)),
+        (sockets, "already_closed", lambda: Socket(kernel.process)),
+        (system, "new_poller", lambda: Poller(kernel.process)),
+        (system, "silence", lambda sock: 0),
+        (connection, "select", polls),
+        (remote, "Dial", _Dial),
+        (Spinner, "spin", ignore),
+        # Memory and files
+        (arena.Arena, "of_node", _arena_of_node),
+        (arena, "write_file", _write_file),
+        (arena, "map_file", _map_file),
+        (storage, "_unlink", lambda path: kernel.files.pop(path, None)),
+        (sources, "Faraway", sources.Neighbour),
+        (system, "CAN_WRITE_SEGMENTS", False),
+        # What belongs to the one real process
+        (execution, "signal", signals),
+        (actor, "gc", SimpleNamespace(collect=ignore)),
+        (mailbox, "ImportWatch", lambda: imports),
+        (console.Console, "notify", ignore),
+        (Importability, "prepare", ignore),
+        (Importability, "late_entries", lambda self: []),
+        (replies, "format_error", repr),
+        # The order of a set of these must not depend on their addresses.
+        (Entry, "__hash__", lambda entry: int.from_bytes(entry.id, "little")),
+        # Thresholds, so that a small program crosses them
+        (packing, "INLINE_LIMIT", INLINE_LIMIT),
+        (functions, "_UNPROVEN", 0.0005),
+    ]
+    imported = [
+        ("now", clock.now, lambda: kernel.time),
+        ("SimpleQueue", SimpleQueue, lambda: Queue(kernel.process)),
+        ("Background", Background, lambda name: Chores(kernel.process)),
+    ]
+    for name, module in list(sys.modules.items()):
+        # Not in core, or a module that is first imported meanwhile would keep ours for good.
+        if name.startswith("localray.") and not name.startswith("localray.core."):
+            for attribute, real, simulated in imported:
+                if vars(module).get(attribute) is real:
+                    yield module, attribute, simulated
+
+
+@contextmanager
+def installed():
+    """The collector is off meanwhile, since it would run finalizers at moments of its own."""
+    with ExitStack() as stack:
+        for owner, name, replacement in list(_replacements()):
+            stack.enter_context(patch.object(owner, name, replacement))
+        gc.collect()
+        gc.freeze()
+        gc.disable()
+        stack.callback(gc.unfreeze)
+        stack.callback(gc.enable)
+        yield

@@ -1,0 +1,170 @@
+"""One seed: a cluster, its programs and its faults, from start to end."""
+
+import gc
+import re
+
+from localray import exceptions as ex
+from localray.core.config import Config
+from localray.rpc import wire
+from localray.rpc.messages import MemoryPressure
+from tests.simulation import programs, seams
+from tests.simulation.checks import LOSSES, Checks
+from tests.simulation.kernel import Kernel
+from tests.simulation.parties import HEAD, Driver, Head, Node, Worker
+
+_PATIENCE = 60  # Simulated seconds, after which a wait is a hang.
+_MOST_STEPS = 100_000
+_FAULTY_STEPS = 300  # Each fault comes this soon after the last, or after the start.
+_LONG_FREEZE = 8  # Seconds. Enough for a node to be given up for dead.
+
+
+class World:
+    def __init__(self, seed, trace=None):
+        self.kernel = seams.kernel = Kernel(seed)
+        self.random = random = self.kernel.random
+        self.config = Config(
+            health_check_initial_delay_ms=0,
+            health_check_period_ms=1000,
+            health_check_failure_threshold=2,
+            health_check_timeout_ms=1000,
+            idle_worker_killing_time_threshold_ms=random.choice([0, 1000]),
+            prestart_worker_first_driver=random.random() < 0.3,
+        )
+        self.hosts = [HEAD, *random.choice([[], [HEAD], ["far"], ["far"], [HEAD, "far"]])]
+        # Each seed leaves out some moves, so that the others meet more often.
+        self.moves = {move: n for move, n in programs.MOVES.items() if random.random() < 0.7}
+        self.moves.setdefault(programs.Program.submit, 1)
+        self.large_share = random.choice([0, 0.3, 0.8])
+        self.shares = random.choice([0, 4])
+        self.shapes = [(1, 0), (1, 0), (0.5, 0.6), (1, 0) if self.shares else (2, 0)]
+        self.steps = 0
+        self._faults_left = random.choice([0, 0, 1, 1, 2, 3])
+        self._next_fault = None
+        self._trace = trace
+        self.kernel.on_write = trace and self._trace_write
+        self.head = Head(self)
+        self.checks = Checks(self)
+        self.nodes = [Node(self, host) for host in self.hosts]
+        self.drivers = []
+
+    def run(self):
+        try:
+            self._start()
+            self._run_while("hangs", self._unfinished_drivers)
+            self._next_fault = None
+            if self.head.alive:
+                self._run_while("leaks", self._leftovers, every=0.1)
+            for driver in self.drivers:
+                driver.exit()
+            self._run_while("outlives its job", self.checks.survivors, every=0.1)
+        finally:
+            self.kernel.close()
+
+    def on_node_ended(self, node):
+        """Another takes its place, so that no task waits for ever."""
+        if self.head.alive:
+            self.kernel.after(self.random.random(), None, self._add_node, node.host)
+
+    def _add_node(self, host):
+        self.nodes.append(Node(self, host))
+
+    def _start(self):
+        living = self.head.control.living
+        self._run_while("never joins", lambda: (n.name for n in self.nodes if n.id not in living))
+        for _ in range(self.random.choice([1, 1, 1, 2])):
+            self.drivers.append(Driver(self, self.random.choice(self.hosts), programs.drive))
+        self._run_while("never joins", lambda: (d.name for d in self.drivers if not d.client))
+        self._plan_fault()
+
+    def _run_while(self, complaint, find, every=0):
+        """Step for as long as `find` yields anything."""
+        kernel, check = self.kernel, self.checks.after_step
+        deadline = kernel.time + _PATIENCE
+        while any(find()):
+            assert kernel.time < deadline, f"{', '.join(find())}: {complaint}"
+            until = kernel.time + every
+            while kernel.time <= until:
+                check(kernel.step())
+                self.steps += 1
+                assert self.steps < _MOST_STEPS, "the cluster spins"
+                if self.steps == self._next_fault:
+                    self._strike()
+                    self._plan_fault()
+
+    def _unfinished_drivers(self):
+        return [driver.name for driver in self.drivers if driver.alive and not driver.has_finished]
+
+    def _leftovers(self):
+        for program in list(self.checks.programs):
+            if program.process.client.context.actor:
+                program.claims = []  # An actor may hold a ref that keeps it alive.
+                program.process.reactor.poll_for_finalizers()
+        if self.random.random() < 0.1:  # An error and its traceback may hold refs in a cycle.
+            gc.collect()
+            for process in self.kernel.processes:
+                process.reactor.poll_for_finalizers()
+        return self.checks.leftovers()
+
+    # Faults
+
+    def _plan_fault(self):
+        if self._faults_left:
+            self._faults_left -= 1
+            self._next_fault = self.steps + self.random.randint(1, _FAULTY_STEPS)
+
+    def _strike(self):
+        living = [process for process in self.kernel.processes if process.alive]
+        odds = [{Head: 0.2, Driver: 0.7, Node: 2, Worker: 2}[type(each)] for each in living]
+        if not living:
+            return
+        (victim,), draw = self.random.choices(living, odds), self.random.random()
+        if draw < 0.15:
+            self._freeze([victim], 0.7)
+            return
+        self.checks.excuse(LOSSES)
+        if draw < 0.3:
+            self._freeze([victim, *getattr(victim, "workers", {}).values()], _LONG_FREEZE)
+        elif draw < 0.4 and type(victim) is Node and victim.storage:
+            self._note(f"{victim.name} is short of memory")
+            victim.reactor.call_soon(victim._control.send, MemoryPressure(99, 100))
+        else:
+            self._note(f"{victim.name} is killed")
+            if victim is self.head:
+                self.checks.excuse((ex.RaySystemError,))
+            victim.exit()
+
+    def _freeze(self, processes, seconds):
+        for process in processes:
+            self._note(f"{process.name} is frozen for {seconds} s")
+            process.frozen_until = self.kernel.time + seconds
+
+    # The trace
+
+    def _trace_write(self, sock, data):
+        if data != wire.PREAMBLE:
+            for message in wire.Parser().feed(wire.PREAMBLE + data):
+                self._note(f"{sock.process.name} > {sock.peer.process.name}: {_brief(message)}")
+
+    def _note(self, text):
+        if self._trace:
+            self._trace(f"{self.steps:5} {self.kernel.time - 1000:9.4f}  {text}")
+
+
+def _brief(value):
+    if isinstance(value, bytes):
+        return value[:3].hex() if len(value) in (16, 18, 20, 24, 28) else "..."
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_brief, value))}]"
+    if hasattr(value, "__struct_fields__"):
+        fields = (getattr(value, name) for name in value.__struct_fields__)
+        shown = (field for field in fields if not isinstance(field, Config | dict))
+        return f"{type(value).__name__}({', '.join(map(_brief, shown))})"
+    return re.sub(r"\s+", " ", f"{value:.4g}" if isinstance(value, float) else str(value))[:70]
+
+
+def run(seed, trace=None):
+    """Raises what went wrong. Call it inside `seams.installed()`."""
+    gc.collect()
+    world = World(seed, trace)
+    world.run()
+    return world.steps
