@@ -27,7 +27,7 @@ else:
 
 
 _MODULES = (
-    "actor cloudpickle cluster cluster_utils data exceptions experimental job_config "
+    "actor cloudpickle cluster cluster_utils dag data exceptions experimental job_config "
     "remote_function runtime_context runtime_env train tune types util"
 )
 _SOURCES = {
