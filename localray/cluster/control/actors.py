@@ -231,6 +231,8 @@ class Actors:
         self._free_name(actor)
         if actor.state is State.DEAD:
             self._bury(actor)
+        elif actor.state is State.RESTARTING and actor.worker:
+            return  # Its constructor is running, and needs its arguments to the end.
         elif actor.state is not State.PENDING:  # As in Ray, the constructor runs in any case.
             self.end(actor, actor.died("all references to the actor were removed."), gently=True)
 
