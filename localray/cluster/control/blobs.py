@@ -117,4 +117,6 @@ class Blobs:
         if blob.rebuilder in self._lineages:
             assert blob.rebuilder
             blob.rebuilder.send(ForgetLineage(id))
-            self._lineages -= Counter([blob.rebuilder])
+            self._lineages[blob.rebuilder] -= 1
+            if not self._lineages[blob.rebuilder]:
+                del self._lineages[blob.rebuilder]

@@ -132,13 +132,16 @@ class Control:
     def add_node(self, node: Node) -> None:
         self.living[node.id] = node
         self.nodes.add(node)
-        self.scheduler.changed = self.scheduler.freed = True
-        self._announce_membership()
+        self.scheduler.on_changed(node.site)
+        self.groups.on_node_added()
+        self._announce(node)
+        node.peer.send(m.Membership(list(self.living)))
         while self.on_first_node:
             self.on_first_node.pop()()
 
     def _on_node_lost(self, node: Node, announced: bool) -> None:
         del self.living[node.id]
+        self.scheduler.on_changed(node.site)
         story = f"Node {node.describe()} has died: {node.info.death}."
         if not announced:
             text = (
@@ -149,12 +152,11 @@ class Control:
         self.blobs.on_node_lost(node)
         self.groups.on_node_lost(node)
         self.workers.on_node_lost(node, Failure("NodeDiedError", story))
-        self.scheduler.changed = True
-        self._announce_membership()
+        self._announce(node)
 
-    def _announce_membership(self) -> None:
-        news = m.Membership(list(self.living))
+    def _announce(self, node: Node) -> None:
+        news = m.NodeNews(node.id, node.alive)
         for client in self.clients.values():
             client.send(news)
-        for node in self.living.values():
-            node.peer.send(news)
+        for other in self.living.values():
+            other.peer.send(news)

@@ -34,6 +34,7 @@ class Groups:
         self._named: dict[tuple[str, str], Group] = {}
         self._removed: OrderedDict[bytes, GroupStatus] = OrderedDict()
         self._orphans: dict[Group, None] = {}  # Their job has ended. Their keeper has not.
+        self._retries_infeasible = False  # Freed resources hardly help those, so not every time.
 
     def create(self, spec: GroupSpec, job: Job, keeper: Demand | None) -> bool:
         name = (job.spec.namespace, spec.name)
@@ -86,14 +87,17 @@ class Groups:
         self._scheduler.changed = True
         self._tell_waiters(group, False)
 
+    def on_node_added(self) -> None:
+        self._retries_infeasible = True
+
     def on_node_lost(self, node: Node) -> None:
         """Only the lost bundles are placed again."""
+        self._retries_infeasible = True
         for group in self._groups.values():
             if any(bundle and bundle.node is node for bundle in group.bundles):
                 group.bundles = [b if b and b.node is not node else None for b in group.bundles]
                 group.state, group.asked_at, group.explained = "RESCHEDULING", self._clock(), False
                 self._pending[group] = None
-        self._scheduler.freed = True
 
     def on_job_ended(self, job: Job) -> None:
         groups = self._groups.values()
@@ -104,8 +108,11 @@ class Groups:
         if not self._scheduler.freed:
             return
         self._scheduler.freed = False
+        skips_infeasible, self._retries_infeasible = not self._retries_infeasible, False
         failed: dict[object, str] = {}  # An equal group would fail for the same reason.
         for group in list(self._pending):
+            if skips_infeasible and group.scheduling_state == "INFEASIBLE":
+                continue
             spec = group.spec
             shape = group if any(group.bundles) else (spec.strategy, *spec.bundles, *spec.labels)
             if shape in failed:
@@ -114,6 +121,7 @@ class Groups:
                 failed[shape] = group.scheduling_state
 
     def tick(self) -> None:
+        self._retries_infeasible = True
         self._remove_orphans()
         for group in self._pending:
             if not group.explained and self._clock() - group.asked_at > _PATIENCE:
@@ -157,10 +165,10 @@ class Groups:
             shares = node.site.ledger.take(amounts, lasting=True)
             bundle = group.bundles[index] = Site(node, Ledger(amounts, shares))
             node.bundles[bundle] = shares
+            self._scheduler.on_changed(node.site)
         group.state, group.scheduling_state = "CREATED", "FINISHED"
         group.latency = group.latency or max(self._clock() - group.asked_at, _SHORTEST_LATENCY)
         del self._pending[group]
-        self._scheduler.changed = True
         self._tell_waiters(group, True)
         return True
 
@@ -169,9 +177,8 @@ class Groups:
         wanted: dict[Site, Counter[str]] = {}
         for index, node in plan.items():
             wanted.setdefault(node.site, Counter()).update(dict(group.spec.bundles[index]))
-        self._scheduler.claims[group] = [(site, tuple(n.items())) for site, n in wanted.items()]
-        for lease in [lease for node in self._nodes.values() for lease in node.site.recallable]:
-            self._scheduler.recall(lease)
+        self._scheduler.claims[group] = {site: tuple(n.items()) for site, n in wanted.items()}
+        self._scheduler.recall_all()
 
     def _evict(self, bundle: Site) -> None:
         """The resources come back once the processes that used them are gone."""
@@ -201,7 +208,7 @@ class Groups:
     def _give_back(self, bundle: Site, shares: Shares) -> None:
         del bundle.node.bundles[bundle]
         bundle.node.site.ledger.give_back(tuple(bundle.ledger.total.items()), shares, lasting=True)
-        self._scheduler.changed = self._scheduler.freed = True
+        self._scheduler.on_changed(bundle.node.site)
 
     def _remove_orphans(self) -> None:
         for group in [g for g in self._orphans if not (g.keeper and g.keeper.is_living())]:

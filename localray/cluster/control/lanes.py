@@ -15,6 +15,7 @@ from localray.rpc.messages import (
 from localray.rpc.values import Failure
 
 _ORPHAN_GRACE = 0.1  # Seconds for an idle worker to end a dead caller's lease by itself.
+_SWEPT_AT_ONCE = 200
 
 
 class _Lane(Demand):
@@ -47,6 +48,7 @@ class Lanes:
         self._scheduler = scheduler
         self._workers = workers
         self._lanes: dict[Client, dict[int, _Lane]] = {}
+        self._unswept: list[Client] = []
 
     def want(self, caller: Client, wish: WantLeases) -> None:
         lanes = self._lanes.setdefault(caller, {})
@@ -78,8 +80,11 @@ class Lanes:
         self._lanes.pop(caller, None)
 
     def tick(self) -> None:
-        for caller, lanes in list(self._lanes.items()):
+        """Drop the lanes that are out of use, of a few callers at a time."""
+        self._unswept = self._unswept or list(self._lanes)
+        for caller in [self._unswept.pop() for _ in self._unswept[:_SWEPT_AT_ONCE]]:
+            lanes = self._lanes.get(caller, {})
             for lane in [lane for lane in lanes.values() if not (lane.wanted or lane.leases)]:
                 del lanes[lane.id]
             if not lanes:
-                del self._lanes[caller]
+                self._lanes.pop(caller, None)

@@ -48,6 +48,15 @@ class Ledger:
                 return False
         return True
 
+    def fits_what_is_owed(self, amounts: Amounts) -> bool:
+        """An actor may have taken for good the CPUs that another had lent. When that one blocks
+        again, its tasks still get them, or it would wait for ever.
+        """
+        if not self.lent:
+            return False
+        owed = min(self.lent, self.lasting[CPU] + self.lent - self.total.get(CPU, 0))
+        return owed > 0 and self.fits(tuple((k, n - owed if k == CPU else n) for k, n in amounts))
+
     def take(self, amounts: Amounts, *, lasting: bool) -> Shares:
         self.book(amounts, 1, lasting=lasting)
         wanted = amount_of(GPU, amounts)

@@ -53,13 +53,13 @@ class Nodes:
     def tick(self) -> None:
         moment = self._clock()
         pause, self._last_tick = moment - self._last_tick, moment
-        for node in list(self._heard):
-            patience = self._config.health_timeout
-            if node.peer.is_remote:
-                patience = self._config.cutoff + _TIME_TO_END
-            if pause > _PAUSE:  # A laptop's sleep, say. The silence was ours.
-                self._heard[node] += pause
-            elif moment - self._heard[node] > patience:
+        near, far = self._config.health_timeout, self._config.cutoff + _TIME_TO_END
+        if pause > _PAUSE:  # A laptop's sleep, say. The silence was ours.
+            self._heard = {node: heard + pause for node, heard in self._heard.items()}
+            return
+        for node in [node for node, heard in self._heard.items() if moment - heard > near]:
+            patience = far if node.peer.is_remote else near
+            if node.alive and moment - self._heard[node] > patience:
                 self.end(node, f"it was silent for {patience:g} seconds", announced=False)
 
     def _tell(self, node: Node, *, dead: bool) -> None:

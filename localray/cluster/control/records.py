@@ -55,8 +55,9 @@ class Site:
 
 
 class Node:
-    def __init__(self, info: NodeInfo, peer: Peer) -> None:
+    def __init__(self, info: NodeInfo, peer: Peer, number: int) -> None:
         self.id = info.id
+        self.number = number  # Of those that joined before it.
         self.info = info
         self.peer = peer
         self.site = Site(self, Ledger(info.resources, dict.fromkeys(info.gpus, UNIT)))

@@ -37,7 +37,7 @@ class Session:
                 self.handle = partial(self._from_client, driver)
                 self.end = partial(control.end_job, driver)
             case m.JoinAsNode(info):
-                node = Node(info, peer)
+                node = Node(info, peer, len(control.nodes.all))
                 self.handle = partial(self._from_node, node)
                 self.end = partial(control.nodes.end, node, "its daemon ended", announced=False)
                 control.add_node(node)

@@ -1,14 +1,17 @@
 """Decides who gets which resources, and whose leases to ask back.
 
 Demands wait in one queue per shape, so the cost of an event follows the number of different
-shapes and not the number of tasks. Deeper queues go first: children finish before new parents
-start, which keeps the number of processes near the nesting depth.
+shapes and not the number of tasks or nodes. Deeper queues go first: children finish before new
+parents start, which keeps the number of processes near the nesting depth.
 """
 
+from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from functools import partial
 
 from localray.cluster.control.placement import Placer
 from localray.cluster.control.records import Demand, Group, Lease, Site
+from localray.cluster.control.vacancies import Changes
 from localray.core.clock import Clock
 from localray.core.resources import CPU, Amounts, amount_of
 from localray.rpc.messages import Recall
@@ -27,9 +30,11 @@ class Queue:
         self.is_for_actors = demand.is_actor
         self.needs = demand.needs
         self.resources = demand.needs.resources
-        self.demands: dict[Demand, None] = {}  # They take turns.
+        self.demands: OrderedDict[Demand, None] = OrderedDict()  # They take turns.
         self.made = moment
         self.since = moment  # When it was last served, or else made.
+        self.recalled_until = 0  # The last change that it has recalled leases for,
+        self.spared: Demand | None = None  # and whose it left alone.
 
 
 class Scheduler:
@@ -38,9 +43,15 @@ class Scheduler:
         self.changed = False  # Since the last `schedule`.
         self.freed = False  # For placement groups: resources have come back, or been added.
         self.is_holding_out = False  # For a preferred node. Schedule again when that wait is over.
-        self.claims: dict[Group, list[tuple[Site, Amounts]]] = {}  # Of groups that wait for tasks.
+        self.claims: dict[Group, dict[Site, Amounts]] = {}  # Of groups that wait for tasks.
         self._clock = clock
         self._queues: dict[Hashable, Queue] = {}
+        self._recallable = Changes()  # Only of the nodes' own sites that have a lease to recall.
+
+    def on_changed(self, site: Site) -> None:
+        """Call when its node joins or dies, and when resources come back or bundles take some."""
+        self.changed = self.freed = True
+        self._note(site)
 
     def want(self, demand: Demand, count: int) -> None:
         key = _shape(demand)
@@ -63,9 +74,9 @@ class Scheduler:
         site = lease.site
         self.set_blocked(lease, False)
         del site.leases[lease], lease.demand.leases[lease]
-        site.recallable.pop(lease, None)
+        self._spare(lease)
         site.ledger.give_back(lease.held, lease.gpus, lasting=lease.demand.is_actor)
-        self.changed = self.freed = True
+        self.on_changed(site)
         if site.on_empty and not site.leases:
             site.on_empty()
 
@@ -77,13 +88,13 @@ class Scheduler:
             lease.site.ledger.book(cpus, -1 if blocked else 1, lasting=lease.demand.is_actor)
             if lease.demand.is_actor:
                 lease.site.ledger.lent += amount_of(CPU, cpus) * (1 if blocked else -1)
-            self.changed = self.freed = True
+            self.on_changed(lease.site)
 
     def recall(self, lease: Lease) -> None:
         if lease.recalled_at is not None:
             return
         lease.recalled_at = self._clock()
-        lease.site.recallable.pop(lease, None)
+        self._spare(lease)
         if lease.worker:
             lease.worker.order(Recall(lease.id))
 
@@ -94,89 +105,109 @@ class Scheduler:
         """Grant all that fits, and recall what stands in the way of the rest."""
         while self.changed:
             self.changed = self.is_holding_out = False
-            unserved: list[tuple[Queue, list[Site]]] = []
+            unserved: list[Queue] = []
             for queue in sorted(self._queues.values(), key=lambda q: (-q.depth, q.since)):
-                allowed = self.placer.allowed(queue.needs)
-                if not allowed:
+                while queue.demands and (site := self._find_site(queue, unserved)):
+                    on_grant(self._grant(queue, site))
+                if queue.demands and not self.placer.is_feasible(next(iter(queue.demands))):
                     self._refuse_hopeless(queue)
-                while queue.demands and (sites := self._with_room(queue, allowed, unserved)):
-                    demand = next(iter(queue.demands))
-                    on_grant(self._grant(queue, demand, self.placer.choose(demand, sites)))
                 if queue.demands:
-                    unserved.append((queue, allowed))
-            for queue, allowed in unserved:
-                self._recall_for(queue, allowed)
+                    unserved.append(queue)
+            for queue in unserved:
+                self._recall_for(queue)
 
     def waiting(self) -> list[Queue]:
         return list(self._queues.values())
 
     def _refuse_hopeless(self, queue: Queue) -> None:
-        for demand in list(queue.demands):
-            if failure := self.placer.refusal(demand):
-                self.withdraw(demand)
-                demand.on_refused(failure)
+        """All in a queue are alike, so it is all of them or none."""
+        while queue.demands and (
+            failure := self.placer.refusal(demand := next(iter(queue.demands)))
+        ):
+            self.withdraw(demand)
+            demand.on_refused(failure)
 
-    def _with_room(
-        self, queue: Queue, allowed: list[Site], ahead: list[tuple[Queue, list[Site]]]
-    ) -> list[Site]:
-        sites = [site for site in allowed if site.ledger.fits(queue.resources)]
-        if not sites and not queue.is_for_actors:
-            sites = [site for site in allowed if _fits_what_is_owed(site, queue.resources)]
-        if not sites:
-            return sites
+    def _find_site(self, queue: Queue, ahead: list[Queue]) -> Site | None:
         moment = self._clock()
-        claims = [claim for claims in self.claims.values() for claim in claims]
-        for wide, wanted in ahead:
-            if moment - wide.since > _STARVING_AFTER:
-                claims += [(site, wide.resources) for site in wanted]
-        for site, amounts in claims:
-            if site in sites and _is_kept(site, amounts, queue.resources, moment):
-                sites.remove(site)
-        if (node := queue.needs.placement.node) and moment - queue.made < WAIT_FOR_PREFERRED:
-            for site in allowed:
-                others = (
-                    lease.demand for lease in site.leases if lease.demand not in queue.demands
-                )
-                if (
-                    site.node.id == node
-                    and site not in sites
-                    and any(not d.is_actor for d in others)
-                ):
-                    self.is_holding_out = True
-                    return []
-        return sites
+        is_usable = partial(self._is_usable, queue.resources, ahead, moment)
+        site = self.placer.choose(next(iter(queue.demands)), is_usable)
+        if site and queue.needs.placement.node and moment - queue.made < WAIT_FOR_PREFERRED:
+            preferred = self.placer.preferred(queue.needs)
+            others = (lease.demand for lease in preferred.leases) if preferred else ()
+            if site is not preferred and any(
+                not (d.is_actor or d in queue.demands) for d in others
+            ):
+                self.is_holding_out = True
+                return None
+        return site
 
-    def _grant(self, queue: Queue, demand: Demand, site: Site) -> Lease:
+    def _is_usable(self, amounts: Amounts, ahead: list[Queue], moment: float, site: Site) -> bool:
+        """Whether nothing that has waited longer has a claim to it."""
+        claims = [claim[site] for claim in self.claims.values() if site in claim]
+        for wide in ahead:
+            if moment - wide.since > _STARVING_AFTER and self.placer.allows(wide.needs, site):
+                claims.append(wide.resources)
+        return not any(_is_kept(site, claim, amounts, moment) for claim in claims)
+
+    def _grant(self, queue: Queue, site: Site) -> Lease:
+        demand = next(iter(queue.demands))
         if demand.wanted == 1:
             self.withdraw(demand)
         else:
             demand.wanted -= 1
-            queue.demands[demand] = queue.demands.pop(demand)
+            queue.demands.move_to_end(demand)
         queue.since = self._clock()
         gpus = site.ledger.take(queue.resources, lasting=demand.is_actor)
         lease = Lease(demand, site, gpus, queue.since)
         site.leases[lease] = demand.leases[lease] = None
         if not demand.is_actor:
             site.recallable[lease] = None
+        self.placer.on_granted(demand, site)
+        self._note(site)
         return lease
 
-    def _recall_for(self, queue: Queue, allowed: list[Site]) -> None:
+    def recall_all(self) -> None:
+        """Those on the nodes themselves, not in bundles."""
+        for lease in [lease for site in self._recallable.latest for lease in site.recallable]:
+            self.recall(lease)
+
+    def _recall_for(self, queue: Queue) -> None:
         # Taking a lease from a demand only to give it back would be a waste.
         alone = next(iter(queue.demands)) if len(queue.demands) == 1 else None
-        for site in allowed:
+        if (sites := self.placer.named(queue.needs)) is None:
+            seen = queue.recalled_until if queue.spared in (None, alone) else 0
+            sites = [s for s in self._recallable.since(seen) if self.placer.allows(queue.needs, s)]
+            queue.recalled_until, queue.spared = self._recallable.count, alone
+        for site in sites:
             if site.recallable and site.ledger.would_fit_after_tasks(queue.resources):
                 for lease in list(site.recallable):
                     if lease.demand is not alone:
                         self.recall(lease)
 
+    def _note(self, site: Site) -> None:
+        if site is site.node.site:
+            self.placer.changes.note(site)
+            if site.recallable:
+                self._recallable.note(site)
+
+    def _spare(self, lease: Lease) -> None:
+        """From any further recall."""
+        lease.site.recallable.pop(lease, None)
+        if not lease.site.recallable:
+            self._recallable.latest.pop(lease.site, None)
+
     def check_invariants(self) -> None:
         for node in self.placer.nodes.values():
             for site in (node.site, *node.bundles):
-                held = [lease.held for lease in site.leases]
-                held += [tuple(b.ledger.total.items()) for b in node.bundles if site is node.site]
-                for name, total in site.ledger.total.items():
-                    booked = sum(dict(amounts).get(name, 0) for amounts in held)
-                    assert site.ledger.available[name] == total - booked, f"{name} is miscounted"
+                left = dict(site.ledger.total)
+                for bundle in node.bundles if site is node.site else ():
+                    for name, amount in bundle.ledger.total.items():
+                        left[name] -= amount
+                for lease in site.leases:
+                    for name, amount in lease.held:
+                        left[name] -= amount
+                assert left == site.ledger.available, "a resource is miscounted"
+            assert bool(node.site.recallable) == (node.site in self._recallable.latest)
         for queue in self._queues.values():
             assert queue.demands, "an empty queue was kept"
             assert all(demand.wanted > 0 for demand in queue.demands)
@@ -184,15 +215,6 @@ class Scheduler:
 
 def _shape(demand: Demand) -> Hashable:
     return demand.is_actor, demand.depth, demand.needs.resources, demand.needs.placement
-
-
-def _fits_what_is_owed(site: Site, amounts: Amounts) -> bool:
-    """An actor may have taken for good the CPUs that another had lent. When that one blocks again,
-    its tasks still get them, or it would wait for ever.
-    """
-    ledger = site.ledger
-    owed = min(ledger.lent, ledger.lasting[CPU] + ledger.lent - ledger.total.get(CPU, 0))
-    return owed > 0 and ledger.fits(tuple((k, n - owed if k == CPU else n) for k, n in amounts))
 
 
 def _is_kept(site: Site, wide: Amounts, narrow: Amounts, moment: float) -> bool:

@@ -24,17 +24,17 @@ class Stalls:
     def check(self) -> None:
         stalled = set()
         for queue in self._scheduler.waiting():
-            is_infeasible = not self._placer.allowed(queue.needs)
-            if self._clock() - queue.since < _PATIENCE or (
-                is_infeasible and queue.needs.placement.group  # The group explains itself.
-            ):
+            if self._clock() - queue.since < _PATIENCE:
                 continue
+            sites = self._placer.allowed(queue.needs)
+            if not sites and queue.needs.placement.group:
+                continue  # The group explains itself.
             reason = self.reason(queue)
             for demand in list(queue.demands) if reason else ():
                 kind = "actor" if demand.is_actor else "task"
                 wish = f"The {kind} {demand.name} needs {resources.describe(queue.resources)}"
-                hopeless = _held_by_submitter(demand, self._placer.allowed(queue.needs))
-                if hopeless or (is_infeasible and self._fail_infeasible):
+                hopeless = _held_by_submitter(demand, sites)
+                if hopeless or (not sites and self._fail_infeasible):
                     self._scheduler.withdraw(demand)
                     error = f"{kind.title()}UnschedulableError"
                     demand.on_refused(Failure(error, f"{wish}, but {hopeless or reason}"))

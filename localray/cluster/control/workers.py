@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import os
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 from weakref import WeakValueDictionary
@@ -58,21 +58,32 @@ class _Build:
 
 
 class _Pool:
-    def __init__(self, kind: _Kind, build: _Build) -> None:
+    def __init__(self, kind: _Kind, build: _Build, crew: _Crew) -> None:
         self.kind = kind
         self.node = kind.node
         self.job = kind.job
         self.build = build
+        self.crew = crew
         self.waiting: dict[Lease, None] = {}
         self.starting: dict[Worker, None] = {}
         self.started: dict[Worker, None] = {}
-        self.idle: dict[Worker, float] = {}  # Since when. The most recently used comes last.
+        self.idle: dict[Worker, None] = {}  # The most recently used comes last.
         self.failures = 0
         self.paused_until = 0.0
 
     @property
     def is_building(self) -> bool:
         return not self.build.is_done
+
+
+class _Crew:
+    """What concerns all the pools of one node."""
+
+    def __init__(self, node: Node) -> None:
+        self.most_idle = max(1, node.site.ledger.total.get(CPU, 0) // UNIT)
+        self.idle: dict[Worker, float] = {}  # Since when. The most recently used comes last.
+        self.starting: dict[Worker, float] = {}  # Each until when, at the latest.
+        self.short_handed: dict[_Pool, None] = {}
 
 
 class Workers:
@@ -94,8 +105,8 @@ class Workers:
         self._pools: dict[_Kind, _Pool] = {}
         self._builds: WeakValueDictionary[tuple[Node, str], _Build] = WeakValueDictionary()
         self._pool_of: dict[Worker | Lease, _Pool] = {}
-        self._short_handed: dict[_Pool, None] = {}
-        self._starting: dict[Node, dict[Worker, float]] = {}  # Each until when, at the latest.
+        self._crews: WeakValueDictionary[Node, _Crew] = WeakValueDictionary()
+        self._unsettled: dict[_Crew, None] = {}  # Those for which time alone may bring work.
         self._deadlines: dict[Worker, tuple[float, Lease | None, str]] = {}
         self._mourners: dict[Worker, list[Callable[[Verdict], object]]] = {}
 
@@ -110,12 +121,14 @@ class Workers:
             _Kind(lease.site.node, job, job.generation, demand.needs.env, threads, gpus, only_for)
         )
         if pool.idle:
-            self._assign(lease, pool.idle.popitem()[0])
+            worker = pool.idle.popitem()[0]
+            del pool.crew.idle[worker]
+            self._assign(lease, worker)
         else:
             pool.waiting[lease] = None
             self._pool_of[lease] = pool
-            self._short_handed[pool] = None
-            self._start_some()
+            pool.crew.short_handed[pool] = None
+            self._start_some(pool.crew)
 
     def prestart(self, node: Node, job: Job) -> None:
         """Have a worker ready for the first ordinary task, unless its packages are yet to come."""
@@ -128,7 +141,9 @@ class Workers:
     def _pool(self, kind: _Kind) -> _Pool:
         if kind not in self._pools:
             build = self._builds.setdefault((kind.node, kind.env), _Build(kind.env))
-            self._pools[kind] = _Pool(kind, build)
+            self._pools[kind] = _Pool(
+                kind, build, self._crews.setdefault(kind.node, _Crew(kind.node))
+            )
         return self._pools[kind]
 
     def cancel(self, lease: Lease) -> None:
@@ -169,21 +184,24 @@ class Workers:
         ):
             self.retire(worker)
         else:
-            pool.idle[worker] = self._clock()
+            pool.idle[worker], pool.crew.idle[worker] = None, self._clock()
+            if len(pool.crew.idle) > pool.crew.most_idle:
+                self._unsettled[pool.crew] = None
 
     # Starting
 
-    def _start_some(self) -> None:
-        for pool in list(self._short_handed):
+    def _start_some(self, crew: _Crew) -> None:
+        self._unsettled[crew] = None
+        for pool in list(crew.short_handed):
             if pool.paused_until > self._clock():
                 continue
-            starting = self._starting.setdefault(pool.node, {})
             while len(pool.starting) < len(pool.waiting):
-                if pool.build.workers if pool.is_building else len(starting) >= _STARTS_AT_ONCE:
+                is_busy = len(crew.starting) >= _STARTS_AT_ONCE
+                if pool.build.workers if pool.is_building else is_busy:
                     break
                 self._start(pool)
             else:
-                del self._short_handed[pool]
+                del crew.short_handed[pool]
 
     def _start(self, pool: _Pool) -> None:
         kind, node, id = pool.kind, pool.node, os.urandom(WorkerID.size())
@@ -195,7 +213,7 @@ class Workers:
             pool.build.workers.add(worker)
             timeout = runtime_env.setup_timeout(kind.env)
         else:
-            self._starting.setdefault(node, {})[worker] = math.inf
+            pool.crew.starting[worker] = math.inf
         self.kill_after(timeout, worker, f"it had not started after {timeout:g} seconds")
         spec = WorkerSpec(
             id,
@@ -218,28 +236,28 @@ class Workers:
             pool = self._pool_of[worker]
             self._end_start(worker, pool)
             if pool.kind.only_for:  # Until its class is loaded, so the next may find it warm.
-                self._starting.setdefault(pool.node, {})[worker] = self._clock() + _LOADING
+                pool.crew.starting[worker] = self._clock() + _LOADING
             self._deadlines.pop(worker, None)
             pool.started[worker] = None
             pool.failures, pool.build.is_done = 0, True
             self._offer(worker)
-            self._start_some()
+            self._start_some(pool.crew)
 
     def _end_start(self, worker: Worker, pool: _Pool) -> None:
         del pool.starting[worker]
         pool.build.workers.discard(worker)
-        self._starting.get(pool.node, {}).pop(worker, None)
+        pool.crew.starting.pop(worker, None)
 
     def on_imported(self, worker: Worker, modules: list[str]) -> None:
-        kind = self._pool_of[worker].kind
-        self._warming.on_imported(worker, kind.env, kind.threads, modules)
-        if self._starting.get(worker.node, {}).pop(worker, None):
-            self._start_some()
+        pool = self._pool_of[worker]
+        self._warming.on_imported(worker, pool.kind.env, pool.kind.threads, modules)
+        if pool.crew.starting.pop(worker, None):
+            self._start_some(pool.crew)
 
     def _on_failed_start(self, pool: _Pool, story: str) -> None:
         pool.failures += 1
         pool.paused_until = self._clock() + _PAUSE_AFTER_FAILURE * min(pool.failures, 10)
-        self._short_handed[pool] = None
+        pool.crew.short_handed[pool] = None
         working = [worker.lease for worker in pool.started if worker.lease]
         for lease in working:
             self._scheduler.recall(lease)  # Perhaps a process limit: share the workers we have.
@@ -283,7 +301,9 @@ class Workers:
 
     def _take_out_of_service(self, worker: Worker) -> None:
         worker.retiring = True
-        self._pool_of[worker].idle.pop(worker, None)
+        pool = self._pool_of[worker]
+        pool.idle.pop(worker, None)
+        pool.crew.idle.pop(worker, None)
 
     def when_dead(self, id: bytes, callback: Callable[[Verdict], object]) -> None:
         if worker := self.all.get(id):
@@ -330,7 +350,6 @@ class Workers:
             self._take_out_of_service(worker)
         for worker in lost:
             self._bury(worker, failure)
-        self._starting.pop(node, None)
 
     def _bury(self, worker: Worker, failure: Failure) -> None:
         self._take_out_of_service(worker)
@@ -345,7 +364,7 @@ class Workers:
         verdict = worker.verdict = Verdict(failure, lease.id if lease else 0, bool(worker.fate))
 
         pool.started.pop(worker, None)
-        self._starting.get(worker.node, {}).pop(worker, None)
+        pool.crew.starting.pop(worker, None)
         if worker in pool.starting:
             self._end_start(worker, pool)
             if pool.waiting:
@@ -360,12 +379,12 @@ class Workers:
         worker.lease = worker.spent_lease = worker.orders = worker.client = None
         for callback in self._mourners.pop(worker, ()):
             callback(verdict)
-        self._start_some()
+        self._start_some(pool.crew)
 
     def _discard_if_empty(self, pool: _Pool) -> None:
         if not (pool.waiting or pool.starting or pool.started):
             self._pools.pop(pool.kind, None)
-            self._short_handed.pop(pool, None)
+            pool.crew.short_handed.pop(pool, None)
 
     def tick(self) -> None:
         moment = self._clock()
@@ -382,21 +401,16 @@ class Workers:
                 self._supervisor.report("worker_start_timeout", text, worker.job)
             if lease is None or worker.lease is lease:
                 self.kill(worker, because)
-        for node, starting in self._starting.items():
-            self._starting[node] = {w: until for w, until in starting.items() if until > moment}
-        self._retire_surplus(moment - self._config.idle_worker_killing_time_threshold_ms / 1000)
-        self._start_some()
+        idle_before = moment - self._config.idle_worker_killing_time_threshold_ms / 1000
+        for crew in list(self._unsettled):
+            crew.starting = {w: until for w, until in crew.starting.items() if until > moment}
+            self._retire_surplus(crew, idle_before)
+            self._start_some(crew)
+            if not (crew.starting or crew.short_handed or len(crew.idle) > crew.most_idle):
+                del self._unsettled[crew]
 
-    def _retire_surplus(self, idle_before: float) -> None:
+    def _retire_surplus(self, crew: _Crew, idle_before: float) -> None:
         """Each node keeps as many idle workers as it has CPUs, the most recently used."""
-        idle = [item for pool in self._pools.values() for item in pool.idle.items()]
-        kept: Counter[Node] = Counter()
-        for worker, since in sorted(idle, key=lambda item: item[1], reverse=True):
-            kept[worker.node] += UNIT
-            allowance = max(UNIT, worker.node.site.ledger.total.get(CPU, 0))
-            if (
-                kept[worker.node] > allowance
-                and since < idle_before
-                and not self._supervisor.must_stay(worker)
-            ):
+        for worker, since in list(crew.idle.items())[: -crew.most_idle]:
+            if since < idle_before and not self._supervisor.must_stay(worker):
                 self.retire(worker)
