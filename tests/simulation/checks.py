@@ -11,12 +11,11 @@ from tests.simulation import seams
 from tests.simulation.parties import RESOURCES, Node, Worker
 
 CANCELLED = (ex.TaskCancelledError,)
+CRASHES = (ex.NodeDiedError, ex.WorkerCrashedError)  # Enough retries get past these.
 LOSSES = (
     *CANCELLED,
     ex.ActorPlacementGroupRemoved,
     ex.ActorUnschedulableError,
-    ex.LocalRayletDiedError,
-    ex.NodeDiedError,
     ex.ObjectReconstructionFailedError,
     ex.OutOfMemoryError,
     ex.OwnerDiedError,
@@ -24,7 +23,7 @@ LOSSES = (
     ex.RuntimeEnvSetupError,
     ex.TaskPlacementGroupRemoved,
     ex.TaskUnschedulableError,
-    ex.WorkerCrashedError,
+    *CRASHES,
 )
 
 
@@ -84,7 +83,7 @@ class Checks:
 
     def on_run(self, tag):
         self._runs[tag] += 1
-        most = 1 if self._is_calm else self._retries[tag] + 1
+        most = 1 if self._is_calm else self._retries[tag] + 1  # 0 for no limit.
         assert self._runs[tag] <= most or not most, f"{tag} has run {self._runs[tag]} times"
 
     def on_call(self, tag, previous):
@@ -95,8 +94,18 @@ class Checks:
         cause = error
         while isinstance(cause, ex.RayTaskError):
             cause = cause.cause
+        if isinstance(cause, ex.ActorDiedError) and "could not be computed" in str(cause):
+            return  # Its constructor was given a task that failed.
+        assert not (self._world.always_retries and isinstance(cause, CRASHES)), "it was not retried"
+        if isinstance(cause, ex.LocalRayletDiedError):
+            assert self._has_stranded_driver(), f"nothing gave cause for {error!r}"
+            return
         is_lost = type(cause) is ex.ObjectLostError and self._orphaned
         assert is_lost or isinstance(cause, self._excused), f"nothing gave cause for {error!r}"
+
+    def _has_stranded_driver(self):
+        living = {node.id for node in self._world.nodes if node.alive} & self._control.living.keys()
+        return any(driver.client.context.node.id not in living for driver in self._world.drivers)
 
     # After every step
 
@@ -149,13 +158,13 @@ class Checks:
         return client.context.id in self._control.clients and not (worker and worker.fate)
 
     def _on_client_gone(self, client):
-        """What a caller passed on is safe only once the callee holds it, so its death may lose it."""
+        """What it passed on is safe only once the callee holds it, so its death may lose that."""
         workers = (p for p in self._world.kernel.processes if type(p) is Worker)
         if not any(worker.has_retired for worker in workers if worker.id == client.id):
             holdings = self._directory._holdings
             ids = list(holdings.get(client, ()))
             for id in ids:
-                ids += holdings.get(id, ())
+                ids += [inner for inner in holdings.get(id, ()) if inner not in ids]
             self._orphaned.update(ids)
         self._forget(client)
 

@@ -2,6 +2,8 @@
 
 from types import SimpleNamespace
 
+from greenlet import getcurrent
+
 from localray.client import current
 from localray.client.client import Client
 from localray.client.context import Context
@@ -81,7 +83,9 @@ class Node(Party):
         self.storage = _Storage(self, self._control)
         serve(reactor, Listener(self, sockets.node_socket(directory)), self.storage.accept_client)
         amounts, gpus = to_fixed(RESOURCES), ["0", "1"]
-        info = NodeInfo(self.id, self.host, 1, "", 1, directory, amounts, gpus, False, {}, self.host)
+        info = NodeInfo(
+            self.id, self.host, 1, "", 1, directory, amounts, gpus, False, {}, self.host
+        )
         self._control.send(m.JoinAsNode(info))
         Pulse(reactor, access, self.world.config, self.id, self._control, self._end).start()
 
@@ -96,6 +100,8 @@ class Node(Party):
                 self.workers[spec.id] = Worker(self, spec)
             case m.Membership(living):
                 self.storage.transfers.on_membership(living)
+            case m.NodeNews():
+                self._on_order(m.Membership(message.applied_to(self.storage.transfers.living)))
             case m.KillWorker(id) if id in self.workers:
                 self.kernel.after(self.kernel.lag(), self, self.workers[id].exit)
 
@@ -142,6 +148,11 @@ class Worker(Party):
             super().exit()
             self.node.on_worker_exit(self, clean)
 
+    def _give_up(self):
+        self.exit()
+        if getcurrent() is not self.kernel.loop:
+            raise Killed
+
     def _main(self):
         try:
             self._serve()
@@ -161,7 +172,7 @@ class Worker(Party):
         context = Context(spec.id, spec.job_id, job, spec.node, access, spec.config, spec.env)
         context.is_worker, context.gpus = True, spec.gpus
         client = self.client = current.client = Client(self.reactor, control, context)
-        client.on_lost = self.exit
+        client.on_lost = self._give_up
         self.reactor.wake()
         parts = (client, mailbox, Executor(client), SimpleNamespace(name="", set=ignore))
         mailbox.orders.send((m.JoinAsWorker(spec.id, for_orders=True),))

@@ -23,7 +23,6 @@ class Claim(NamedTuple):
 
     ref: ray.ObjectRef
     tag: int
-    is_late: bool = False  # It came out of an actor, so it may depend on the task that sees it.
 
 
 class Box(NamedTuple):
@@ -68,7 +67,7 @@ class Program:
         self.claims, self.actors, self.boxes = [], [], []
 
     def take(self, claims, actors):
-        self.claims += [Claim(*claim[:2]) for claim in claims if not (claim.is_late and self.depth)]
+        self.claims += claims
         self.actors += actors
         self.checks.check_held(self)
 
@@ -94,6 +93,15 @@ class Program:
 
     def keep(self, ref, tag):
         self.claims.append(Claim(ref, tag))
+
+    def leaves(self):
+        """Refs that contain and await no others. If an actor kept others, cycles could form."""
+        if self.chance(0.4):
+            return []
+        tag = self.checks.new_tag(self._retries(3))
+        if self.chance(0.3):
+            return [Claim(_SHORT.options(max_retries=self._retries(3)).remote(tag), tag)]
+        return [Claim(ray.put(self.box(tag)._replace(claims=[], actors=[])), tag)]
 
     # Moves
 
@@ -121,7 +129,7 @@ class Program:
         self.process.sleep(self.random.choice([0.001, 0.03, 0.03, 0.6]))
 
     def submit(self):
-        retries = self.random.choice([0, 1, 3, 3])
+        retries = self._retries(self.random.choice([0, 1, 3]))
         cpus, gpus = self.random.choice(self.world.shapes)
         options = {"num_cpus": cpus, "num_gpus": gpus, "max_retries": retries, **self._place()}
         tag, inputs = self.checks.new_tag(retries), self.some(self.claims)
@@ -133,18 +141,20 @@ class Program:
 
     def burst(self):
         """Short tasks, which are sent ahead, and now and then a long one among them."""
-        task, one_by_one = _SHORT.options(), self.chance(0.3)
+        task, one_by_one = _SHORT.options(max_retries=self._retries(3)), self.chance(0.3)
         claims = []
         for _ in range(3 if one_by_one else 8):
-            tag = self.checks.new_tag(3)
+            tag = self.checks.new_tag(self._retries(3))
             claims.append(Claim(task.remote(tag), tag))
             if one_by_one:
                 self.read(claims[-1])
         self.claims += claims[-2:]
 
     def stream(self):
-        tag = self.checks.new_tag(3)
-        items = _STREAM.options(**self._place()).remote(tag, self.some(self.claims))
+        tag = self.checks.new_tag(self._retries(3))
+        items = _STREAM.options(max_retries=self._retries(3), **self._place()).remote(
+            tag, self.some(self.claims)
+        )
         for _, ref in zip(range(self.random.randint(1, 3)), items, strict=False):
             self.keep(ref, tag)
 
@@ -160,20 +170,21 @@ class Program:
     def create_actor(self):
         restarts, share = self.random.choice([0, 1, -1]), self._reserve(1)
         options = {"num_cpus": share, "num_gpus": self.random.choice([0, share]), **self._place()}
-        if self.groups and "num_gpus" in options:
+        if self.groups:
             options |= {"num_cpus": 0, "num_gpus": 0}  # Or a bundle might have no room for tasks.
         cls = _KEEPER.options(max_restarts=restarts, max_task_retries=restarts, **options)
         inputs = [claim.ref for claim in self.some(self.claims)] if not self.depth else []
-        self.actors.append(cls.remote(self.some(self.claims), *inputs))
+        self.actors.append(cls.remote(self.leaves(), *inputs))
 
     def call(self):
         if not self.actors:
             self.create_actor()
         # A worker's calls keep their order across tasks, so one that waited could block its input.
         inputs = self.some(self.claims) if not self.depth else []
-        tag, method = self.checks.new_tag(-1), self.random.choice(self.actors).swap
+        leaves, tag = self.leaves(), self.checks.new_tag(-1)
+        method = self.random.choice(self.actors).swap
         tags, refs = [claim.tag for claim in inputs], [claim.ref for claim in inputs]
-        self.keep(method.remote(tag, self.process.name, self.some(self.claims), tags, *refs), tag)
+        self.keep(method.remote(tag, self.process.name, leaves, tags, *refs), tag)
 
     def kill(self):
         for actor in self.some(self.actors):
@@ -190,6 +201,9 @@ class Program:
         for group in self.some(self.groups):
             self.checks.excuse(LOSSES)
             remove_placement_group(group)
+
+    def _retries(self, usual):
+        return -1 if self.world.always_retries else usual
 
     def _reserve(self, count):
         if self.world.shares < count:
@@ -297,7 +311,7 @@ class Keeper:
             program.verify(box, expected)
         if program.chance(0.2):
             program.nap()
-        box = program.box(tag)._replace(claims=[c._replace(is_late=True) for c in program.claims])
+        box = program.box(tag)._replace(claims=program.claims)
         program.claims = []
         program.take(claims, ())
         return box

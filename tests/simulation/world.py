@@ -19,7 +19,7 @@ _LONG_FREEZE = 8  # Seconds. Enough for a node to be given up for dead.
 
 
 class World:
-    def __init__(self, seed, trace=None):
+    def __init__(self, seed, trace, script):
         self.kernel = seams.kernel = Kernel(seed)
         self.random = random = self.kernel.random
         self.config = Config(
@@ -35,11 +35,16 @@ class World:
         self.moves = {move: n for move, n in programs.MOVES.items() if random.random() < 0.7}
         self.moves.setdefault(programs.Program.submit, 1)
         self.large_share = random.choice([0, 0.3, 0.8])
+        self.always_retries = random.random() < 0.3
         self.shares = random.choice([0, 4])
         self.shapes = [(1, 0), (1, 0), (0.5, 0.6), (1, 0) if self.shares else (2, 0)]
         self.steps = 0
         self._faults_left = random.choice([0, 0, 1, 1, 2, 3])
-        self._next_fault = None
+        self._next_fault = self._next_collection = None
+        self._program = script or programs.drive
+        self._driver_count = 1 if script else random.choice([1, 1, 1, 2])
+        if script:
+            self.hosts, self._faults_left = [HEAD, random.choice([HEAD, "far"])], 0
         self._trace = trace
         self.kernel.on_write = trace and self._trace_write
         self.head = Head(self)
@@ -51,7 +56,7 @@ class World:
         try:
             self._start()
             self._run_while("hangs", self._unfinished_drivers)
-            self._next_fault = None
+            self._next_fault, self._next_collection = None, self.kernel.time + 1
             if self.head.alive:
                 self._run_while("leaks", self._leftovers, every=0.1)
             for driver in self.drivers:
@@ -71,8 +76,8 @@ class World:
     def _start(self):
         living = self.head.control.living
         self._run_while("never joins", lambda: (n.name for n in self.nodes if n.id not in living))
-        for _ in range(self.random.choice([1, 1, 1, 2])):
-            self.drivers.append(Driver(self, self.random.choice(self.hosts), programs.drive))
+        for _ in range(self._driver_count):
+            self.drivers.append(Driver(self, self.random.choice(self.hosts), self._program))
         self._run_while("never joins", lambda: (d.name for d in self.drivers if not d.client))
         self._plan_fault()
 
@@ -95,11 +100,8 @@ class World:
         return [driver.name for driver in self.drivers if driver.alive and not driver.has_finished]
 
     def _leftovers(self):
-        for program in list(self.checks.programs):
-            if program.process.client.context.actor:
-                program.claims = []  # An actor may hold a ref that keeps it alive.
-                program.process.reactor.poll_for_finalizers()
-        if self.random.random() < 0.1:  # An error and its traceback may hold refs in a cycle.
+        if self.kernel.time > self._next_collection:  # A traceback may hold refs in a cycle.
+            self._next_collection = self.kernel.time + 2
             gc.collect()
             for process in self.kernel.processes:
                 process.reactor.poll_for_finalizers()
@@ -162,9 +164,12 @@ def _brief(value):
     return re.sub(r"\s+", " ", f"{value:.4g}" if isinstance(value, float) else str(value))[:70]
 
 
-def run(seed, trace=None):
-    """Raises what went wrong. Call it inside `seams.installed()`."""
+def run(seed, trace=None, script=None):
+    """Raises what went wrong. Call it inside `seams.installed()`.
+
+    A script is a driver's program. It gets two nodes, and no faults but its own.
+    """
     gc.collect()
-    world = World(seed, trace)
+    world = World(seed, trace, script)
     world.run()
     return world.steps

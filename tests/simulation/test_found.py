@@ -1,0 +1,99 @@
+"""What random seeds have found, cut down to scripts: a seed's course shifts as the code changes."""
+
+import pytest
+
+import localray as ray
+from localray.rpc.sockets import node_socket
+from localray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from tests.simulation import seams, world
+from tests.simulation.checks import watched
+
+
+def sleep(seconds):
+    seams.kernel.process.sleep(seconds)
+
+
+def other_node():
+    home = seams.kernel.process.client.context.node.id
+    return next(node for node in seams.kernel.process.world.nodes if node.id != home)
+
+
+def on(node):
+    return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node.id.hex(), soft=True)}
+
+
+def grow(data=b"", seconds=0):
+    sleep(seconds)
+    return data + bytes(seams.INLINE_LIMIT)
+
+
+class SlowToLoad:
+    def __reduce__(self):
+        return sleep, (1,)
+
+
+class Grower:
+    @watched
+    def __init__(self, pause=None, refs=()):
+        assert all(ray.get(ref) == "argument" for ref in refs)
+
+    def grow(self, *args):
+        return grow(*args)
+
+
+def start_grower(node, *args):
+    return ray.remote(max_restarts=-1, max_task_retries=-1, **on(node))(Grower).remote(*args)
+
+
+def an_actor_rebuilds_a_chain_of_its_own_results():
+    actor = start_grower(node := other_node())
+    last = actor.grow.remote(actor.grow.remote())
+    ray.wait([last])
+    node.exit()
+
+    assert len(ray.get(last)) == 2 * seams.INLINE_LIMIT
+
+
+def a_retried_call_does_not_block_the_actor_that_must_rebuild_its_input():
+    actor = start_grower(node := other_node())
+    ray.wait([first := actor.grow.remote()])
+    last = actor.grow.remote(first, 2)
+    sleep(1)
+    node.exit()
+
+    assert len(ray.get(last)) == 2 * seams.INLINE_LIMIT
+
+
+def a_task_that_outlives_its_store_is_retried():
+    node = other_node()
+    ref = ray.remote(**on(node))(grow).remote(b"", 2)
+    sleep(1)
+    seams.kernel.listeners[node_socket(seams.directory_of(node.id))].close()
+    sleep(3)  # Control is the last to hear that the daemon has died.
+    node.exit()
+
+    assert len(ray.get(ref)) == seams.INLINE_LIMIT
+
+
+def a_restarting_actor_that_is_dropped_keeps_its_arguments():
+    actor = start_grower(other_node(), SlowToLoad(), [ray.put("argument")])
+    ray.get(actor.__ray_ready__.remote())
+    ray.kill(actor, no_restart=False)
+    sleep(0.5)
+    del actor
+    sleep(2)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        an_actor_rebuilds_a_chain_of_its_own_results,
+        a_retried_call_does_not_block_the_actor_that_must_rebuild_its_input,
+        a_task_that_outlives_its_store_is_retried,
+        a_restarting_actor_that_is_dropped_keeps_its_arguments,
+    ],
+)
+def test_it_stays_fixed(script):
+    with seams.installed():
+        for seed in range(8):
+            world.run(seed, script=script)
