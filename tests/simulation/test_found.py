@@ -97,3 +97,9 @@ def test_it_stays_fixed(script):
     with seams.installed():
         for seed in range(8):
             world.run(seed, script=script)
+
+
+@pytest.mark.parametrize("seed", [21115, 27338, 27591])
+def test_an_actor_that_is_being_killed_leaves_no_escrow(seed):
+    with seams.installed():
+        world.run(seed)

@@ -163,6 +163,8 @@ class Session:
                 for id in ids:
                     directory.watch(id, partial(_send_value, client, id))
                 reply(message, None)
+            case m.Escrow() if control.workers.all[client.id].fate:
+                pass  # Its caller may have settled already. Unanswered, it dies without replying.
             case m.Escrow(caller, call, ids):
                 if caller in control.clients:
                     directory.escrow(control.clients[caller], call + client.id, ids)
