@@ -74,13 +74,13 @@ class ActorRoute:
     def admit(self, task: Task) -> None:
         if not self._is_watching:
             self._watch()
-        if self._in_order:
+        if self._in_order and not task.recipe:
             self._queue.append(task)
         if self._connection is None:
             self._before_sleep(self._dispatch)
 
     def enqueue(self, task: Task, *, again: bool = False) -> None:
-        if again:
+        if again or task.recipe:  # An earlier call may be waiting for what this one rebuilds.
             self._queue.appendleft(task)
         elif not self._in_order:
             self._queue.append(task)
@@ -205,7 +205,12 @@ class ActorRoute:
                 self._tasks.fail(queue.popleft(), failure)
         while connection and queue and (queue[0].ready or queue[0].finished):
             task = queue.popleft()
-            if not task.finished:
+            if task.inputs and self._tasks.has_lost_input(task):
+                # It waits here. At the actor it might block the call that rebuilds its input.
+                self._tasks.start_over(task)
+                if self._in_order and not task.recipe:
+                    queue.appendleft(task)
+            elif not task.finished:
                 task.sent_to = self
                 self._sent[task.call.id] = task
                 connection.send(task.call)

@@ -221,6 +221,8 @@ class Client:
                 self.lanes.on_forfeited(message)
             case m.Membership(nodes):
                 self.on_membership(nodes)
+            case m.NodeNews():
+                self.on_membership(message.applied_to(self.living))
             case m.Rebuild(blob):
                 self.lineage.rebuild(blob)
             case m.ForgetLineage(blob):

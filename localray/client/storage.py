@@ -118,7 +118,7 @@ class Storage:
             try:
                 self._arena = Arena.of_node(self._client.context.node.directory)
             except (ConnectionError, FileNotFoundError):
-                raise errors.build(_NODE_GONE) from None
+                raise errors.build(self._on_node_gone()) from None
         return self._arena
 
     # From the reactor's thread
@@ -134,13 +134,21 @@ class Storage:
         if self._daemon is None:
             try:
                 sock = sockets.connect(sockets.node_socket(self._client.context.node.directory))
+            except (ConnectionError, FileNotFoundError):
+                finish(self._on_node_gone())
+                return
             except OSError as error:
                 finish(Failure("RaySystemError", f"Cannot reach this node's store: {error}"))
                 return
             self._daemon = Connection(self._reactor, sock)
             role = "worker" if self._client.context.is_worker else "driver"
             self._daemon.send(m.JoinStore(f"{role} {os.getpid()}"))
-        self._daemon.request(request, finish, lambda: finish(self._client.failure or _NODE_GONE))
+        self._daemon.request(request, finish, lambda: finish(self._on_node_gone()))
+
+    def _on_node_gone(self) -> Failure:
+        """A worker ends here, so that its task is retried rather than failed with this."""
+        self._client.on_lost()
+        return self._client.failure or _NODE_GONE
 
     def _guard(self, id: bytes, answer: m.Place | Failure | None) -> object:
         """Made here, so that the pin ends even if an interrupt has taken away whoever asked."""

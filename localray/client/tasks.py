@@ -255,7 +255,7 @@ class Tasks:
         if not values:
             for blob in filter(None, (blob_of(entry.value) for entry in task.inputs)):
                 blob.node = b""  # On no living node, so control is asked.
-            self._start_over(task)
+            self.start_over(task)
             return
         if type(values[0]) is bytes and len(values) == 1 and not task.call.options:
             # The usual case: one result that holds nothing, of a call with no options.
@@ -303,11 +303,15 @@ class Tasks:
         task.attempt += 1
         task.is_overdue = False
         if task.inputs and task.plan.function and self._client.is_distributed:
-            self._start_over(task)  # Its inputs may have died with the node.
+            self.start_over(task)  # Its inputs may have died with the node.
         else:
             self.hand_back(task)
 
-    def _start_over(self, task: Task) -> None:
+    def has_lost_input(self, task: Task) -> bool:
+        blobs = filter(None, map(blob_of, task.call.inputs))
+        return any(blob.node not in self._client.living for blob in blobs)
+
+    def start_over(self, task: Task) -> None:
         if task.cancelled:
             self.hand_back(task)
         else:

@@ -30,6 +30,7 @@ from localray.rpc.messages import (
     Membership,
     MemoryPressure,
     Message,
+    NodeNews,
     Output,
     StartWorker,
     WorkerExited,
@@ -183,6 +184,8 @@ class Daemon:
                 self._storage.transfers.on_membership(living)
                 if self._gateway:
                     self._gateway.on_membership(living)
+            case NodeNews():
+                self._on_order(Membership(message.applied_to(self._storage.transfers.living)))
             case KillWorker(id):
                 self._forker.kill(id)
             case FlushOutput(job):

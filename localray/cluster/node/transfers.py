@@ -48,7 +48,7 @@ class Transfers:
         self._control = control
         self._store = store
         self._arena = arena
-        self._living: set[bytes] = set()
+        self.living: set[bytes] = set()
         self._sources: dict[bytes, Source] = {}
         self._writer = Reader("a transfer")
 
@@ -60,8 +60,8 @@ class Transfers:
         self.pulls[id].waiters.append(done)
 
     def on_membership(self, living: list[bytes]) -> None:
-        self._living = set(living)
-        for id in self._sources.keys() - self._living:
+        self.living = set(living)
+        for id in self._sources.keys() - self.living:
             self._sources.pop(id).close()
 
     def _locate(self, pull: _Pull) -> None:
@@ -97,7 +97,7 @@ class Transfers:
     def _source(self, node: NodeInfo) -> Source:
         from localray.cluster.node.sources import Faraway, Neighbour
 
-        if node.id not in self._living:
+        if node.id not in self.living:
             raise ConnectionError("It has died.")
         if node.id not in self._sources:
             kind = Neighbour if node.host == self._access.host else Faraway

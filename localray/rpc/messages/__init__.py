@@ -101,6 +101,7 @@ from localray.rpc.messages.nodes import (
     Leaving,
     Membership,
     MemoryPressure,
+    NodeNews,
     NodeStatus,
     Notice,
     Output,

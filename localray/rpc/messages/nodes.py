@@ -1,5 +1,7 @@
 """Joining a cluster, and its processes, their health and their output."""
 
+from collections.abc import Iterable
+
 from localray.core.config import Config
 from localray.core.resources import Amounts
 from localray.rpc.messages.base import Message, Request
@@ -162,9 +164,19 @@ class MemoryPressure(Message):
 
 
 class Membership(Message):
-    """Control to clients and daemons, when they join and when the living nodes change."""
+    """Control to clients and daemons, when they join: the living nodes."""
 
     nodes: list[bytes]
+
+
+class NodeNews(Message):
+    """Control to clients and daemons, when a node has joined or died."""
+
+    node: bytes
+    is_alive: bool
+
+    def applied_to(self, living: Iterable[bytes]) -> list[bytes]:
+        return [id for id in living if id != self.node] + [self.node] * self.is_alive
 
 
 class NodeStatus(Record):
