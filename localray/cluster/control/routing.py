@@ -37,7 +37,7 @@ class Session:
                 self.handle = partial(self._from_client, driver)
                 self.end = partial(control.end_job, driver)
             case m.JoinAsNode(info):
-                node = Node(info, peer)
+                node = Node(info, peer, len(control.nodes.all))
                 self.handle = partial(self._from_node, node)
                 self.end = partial(control.nodes.end, node, "its daemon ended", announced=False)
                 control.add_node(node)
@@ -172,6 +172,8 @@ class Session:
                 for id in ids:
                     directory.watch(id, partial(_send_value, client, id))
                 reply(message, None)
+            case m.Escrow() if control.workers.all[client.id].fate:
+                pass  # Its caller may have settled already. Unanswered, it dies without replying.
             case m.Escrow(caller, call, ids):
                 if caller in control.clients:
                     directory.escrow(control.clients[caller], call + client.id, ids)

@@ -104,6 +104,7 @@ from localray.rpc.messages.nodes import (
     Leaving,
     Membership,
     MemoryPressure,
+    NodeNews,
     NodeStatus,
     Notice,
     Output,
