@@ -157,7 +157,7 @@ class Process:
             kernel.loop.switch()
             if self._is_signalled:
                 self._is_signalled = False
-                self.on_signal(0, None)
+                self.on_signal()
         return value
 
     def sleep(self, seconds):

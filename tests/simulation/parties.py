@@ -20,6 +20,7 @@ from localray.store.allocator import PAGE
 from localray.worker.actor import ActorServer
 from localray.worker.execution import Executor
 from localray.worker.mailbox import Mailbox
+from localray.worker.output import Label
 from localray.worker.tasks import TaskServer
 from tests.simulation.kernel import Killed, Listener, Process, Queue
 from tests.simulation.seams import Memory, SimulatedReactor, directory_of
@@ -165,7 +166,8 @@ class Worker(Party):
 
     def _serve(self):
         spec, access = self._spec, self.access
-        mailbox = _Mailbox(spec.socket, self.kernel.connect(_CONTROL.path), has_door=False)
+        orders_socket = self.kernel.connect(_CONTROL.path)
+        mailbox = Mailbox(spec.socket, orders_socket, self._give_up, has_door=False)
         control = network.connect(access, self.reactor, _CONTROL)
         control.send(m.JoinAsWorker(spec.id, for_orders=False))
         job = _job(spec.job_host)
@@ -174,7 +176,14 @@ class Worker(Party):
         client = self.client = current.client = Client(self.reactor, control, context)
         client.on_lost = self._give_up
         self.reactor.wake()
-        parts = (client, mailbox, Executor(client), SimpleNamespace(name="", set=ignore))
+        process = SimpleNamespace(
+            label=Label(),
+            is_over=False,
+            on_end=ignore,
+            on_interrupt=lambda handler: setattr(self, "on_signal", handler),
+            interrupt=lambda is_due: self.signal(),
+        )
+        parts = (client, mailbox, Executor(client, process))
         mailbox.orders.send((m.JoinAsWorker(spec.id, for_orders=True),))
 
         orders = []
@@ -182,24 +191,15 @@ class Worker(Party):
             orders = mailbox.read_orders()
         try:
             if isinstance(orders[0], m.BecomeActor):
-                ActorServer(*parts, orders[0]).serve(orders[1:])
+                ActorServer(*parts, process, orders[0]).serve(orders[1:])
             else:
-                TaskServer(*parts).serve(orders)
+                TaskServer(*parts, process.label).serve(orders)
                 self.has_retired = True
         except Killed:
             raise
         except SystemExit:
             pass
         client.objects.confirm()
-
-
-class _Mailbox(Mailbox):
-    def read_orders(self):
-        orders = self.orders.read()
-        if orders is None:
-            self.orders.socket.process.exit()
-            raise Killed
-        return orders
 
 
 class Driver(Party):

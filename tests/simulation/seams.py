@@ -23,7 +23,7 @@ from localray.rpc import connection, remote, sockets
 from localray.rpc.connection import ignore
 from localray.rpc.reactor import Reactor
 from localray.store import arena
-from localray.worker import actor, execution, mailbox, replies
+from localray.worker import actor, mailbox, replies
 from tests.simulation.kernel import Chores, Listener, Poller, Queue, Socket
 
 INLINE_LIMIT = 2000  # So that a value for the store is cheap.
@@ -176,14 +176,7 @@ def _map_file(path, size):
     return _Mapping(kernel.files[path])
 
 
-def _on_signal(number, handler):
-    kernel.process.on_signal = handler
-
-
 def _replacements():
-    signals = SimpleNamespace(
-        SIGINT=2, signal=_on_signal, pthread_kill=lambda *_: kernel.process.signal()
-    )
     polls = SimpleNamespace(POLLIN=select.POLLIN, poll=lambda: Poller(kernel.process, unit=0.001))
     imports = SimpleNamespace(count=0, news=list)
     yield from [
@@ -206,7 +199,6 @@ def _replacements():
         (sources, "Faraway", sources.Neighbour),
         (system, "CAN_WRITE_SEGMENTS", False),
         # What belongs to the one real process
-        (execution, "signal", signals),
         (actor, "gc", SimpleNamespace(collect=ignore)),
         (mailbox, "ImportWatch", lambda: imports),
         (console.Console, "notify", ignore),
