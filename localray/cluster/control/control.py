@@ -13,6 +13,7 @@ from localray.cluster.control.lanes import Lanes
 from localray.cluster.control.nodes import Nodes
 from localray.cluster.control.packages import Packages
 from localray.cluster.control.placement import Placer
+from localray.cluster.control.polls import Polls
 from localray.cluster.control.records import Client, Job, Node, Worker
 from localray.cluster.control.scheduler import Scheduler
 from localray.cluster.control.services import ErrorChannel, History, KeyValueStore
@@ -37,7 +38,7 @@ class Control:
         self.clients: dict[bytes, Client] = {}
         self.key_values = KeyValueStore()
         self.errors = ErrorChannel()
-        self.history = History(clock)
+        self.history = History()
         self.directory = Directory()
         self.blobs = Blobs(self.directory)
         self.packages = Packages(self.directory)
@@ -48,7 +49,8 @@ class Control:
         self.lanes = Lanes(self.scheduler, self.workers)
         self.actors = Actors(self.scheduler, self.workers, self.directory)
         self.groups = Groups(self.scheduler, self.workers, clock)
-        self.surveys = Surveys(self, clock)
+        self.polls = Polls(clock)
+        self.surveys = Surveys(self, self.polls)
         self.living = self.scheduler.placer.nodes
         self.on_first_node: list[Callable[[], object]] = []
 
@@ -59,15 +61,7 @@ class Control:
 
     def tick(self) -> None:
         """Call a few times a second."""
-        for part in (
-            self.nodes,
-            self.scheduler,
-            self.workers,
-            self.lanes,
-            self.groups,
-            self.history,
-            self.surveys,
-        ):
+        for part in (self.nodes, self.scheduler, self.workers, self.lanes, self.groups, self.polls):
             part.tick()
         self.stalls.check()
 

@@ -145,8 +145,6 @@ class Session:
             case m.RenewWorkers():
                 control.workers.renew(client.job)
                 reply(message, None)
-            case m.FlushOutput():
-                self._flush_output(message)
             case _:
                 return False
         return True
@@ -262,11 +260,6 @@ class Session:
                 reply(message, None)
             case m.ListGroups(only):
                 reply(message, control.groups.statuses(only))
-            case m.ListTasks():
-                control.history.collect(control.clients.values(), partial(reply, message))
-            case m.FollowTasks(seen):
-                history, clients = control.history, control.clients.values()
-                history.collect(clients, lambda new: reply(message, (history.added, new)), seen)
             case m.Inspect(kind):
                 reply(message, inspection.rows(control, kind))
             case m.SubscribeToErrors():
@@ -280,23 +273,10 @@ class Session:
 
     def _relay(self, request: m.Request[R], to: bytes, if_gone: R) -> None:
         answer = partial(self._peer.reply, request)
-        if worker := self._control.clients.get(to):
-            worker.peer.request(copy(request), answer, partial(answer, if_gone))
+        if client := self._control.clients.get(to):
+            client.peer.request(copy(request), answer, partial(answer, if_gone))
         else:
             answer(if_gone)
-
-    def _flush_output(self, request: m.FlushOutput) -> None:
-        waiting = set(self._control.living.values())
-
-        def done(node: Node, _: None = None) -> None:
-            waiting.remove(node)
-            if not waiting:
-                self._peer.reply(request, None)
-
-        if not waiting:
-            self._peer.reply(request, None)
-        for node in list(waiting):
-            node.peer.request(m.FlushOutput(request.job), partial(done, node), partial(done, node))
 
 
 def _send_value(client: Client, id: bytes, value: Value) -> None:

@@ -2,15 +2,13 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
-from localray.cluster.control.records import Client, Job
-from localray.core.clock import Clock
+from localray.cluster.control.records import Job
 from localray.rpc import messages as m
 from localray.rpc.connection import Peer
 
 _TASKS_KEPT = 100_000
-_PATIENCE = 2.0  # Seconds for a client to say what it is doing. It may be holding the GIL.
 
 
 class KeyValueStore:
@@ -53,12 +51,10 @@ class ErrorChannel:
 class History:
     """Keeps callers' batches as they came. Only whoever asks pays for decoding them."""
 
-    def __init__(self, clock: Clock) -> None:
-        self._clock = clock
+    def __init__(self) -> None:
         self._batches: deque[m.TaskHistory] = deque()
         self._count = 0
         self.added = 0  # Batches, ever.
-        self._polls: dict[Callable[[], None], float] = {}  # How to end each, and by when.
 
     def add(self, batch: m.TaskHistory) -> None:
         self._batches.append(batch)
@@ -67,34 +63,7 @@ class History:
         while self._count - self._batches[0].count >= _TASKS_KEPT:
             self._count -= self._batches.popleft().count
 
-    def collect(
-        self, clients: Iterable[Client], answer: Callable[[list[bytes]], object], seen: int = 0
-    ) -> None:
-        """Each client first sends the rest of its history, then answers with what is unfinished."""
-        silent = set(clients)
-        unfinished: list[bytes] = []
-
-        def finish() -> None:
-            if self._polls.pop(finish, None) is not None:
-                new = list(self._batches)[max(0, len(self._batches) - self.added + seen) :]
-                answer([*unfinished, *(batch.records for batch in new)])
-
-        def poll(client: Client) -> None:
-            def heard(records: Iterable[bytes] = ()) -> None:
-                unfinished.extend(records)
-                silent.remove(client)
-                if not silent:
-                    finish()
-
-            client.peer.request(m.ListTasks(), heard, heard)
-
-        self._polls[finish] = self._clock() + _PATIENCE
-        for client in list(silent):
-            poll(client)
-        if not silent:
-            finish()
-
-    def tick(self) -> None:
-        for finish, deadline in list(self._polls.items()):
-            if deadline < self._clock():
-                finish()
+    def since(self, seen: int) -> list[bytes]:
+        """The records of the batches that are still kept, but for the first `seen` ever added."""
+        forgotten = self.added - len(self._batches)
+        return [batch.records for batch in list(self._batches)[max(0, seen - forgotten) :]]

@@ -1,15 +1,15 @@
-"""Answers the questions of tools by asking around. See `rpc/messages/inspection.py`."""
+"""Answers questions by asking nodes or clients. See `rpc/messages/inspection.py`."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, TypeVar
 
-import msgspec
-
 from localray.cluster.control import allocation
-from localray.core.clock import Clock
+from localray.cluster.control.polls import Polls
 from localray.rpc import messages as m
 from localray.rpc.connection import Peer
 
@@ -23,10 +23,9 @@ _CLIENT_PATIENCE = 2.0  # Shorter, since it is no rare thing for a task to hold 
 
 
 class Surveys:
-    def __init__(self, control: Control, clock: Clock) -> None:
+    def __init__(self, control: Control, polls: Polls) -> None:
         self._control = control
-        self._clock = clock
-        self._deadlines: dict[Callable[[], None], float] = {}  # By the way to end each survey.
+        self._polls = polls
 
     def handle(self, asker: Peer, message: m.Message) -> None:
         match message:
@@ -50,46 +49,42 @@ class Surveys:
                 workers = self._control.workers.all.values()
                 ids = [w.id for w in workers if w.job.id == job and w.orders]
                 self._ask_clients(asker, message, ids)
+            case m.ListTasks():
+                self._collect_tasks(0, partial(asker.reply, message))
+            case m.FollowTasks(seen):
+                history = self._control.history
+                self._collect_tasks(seen, lambda new: asker.reply(message, (history.added, new)))
+            case m.FlushOutput():
+                # Whoever asks has a timeout of its own.
+                self._polls.ask(
+                    self._nodes(), message, math.inf, lambda _: asker.reply(message, None)
+                )
             case m.DescribeAllocation():
                 asker.reply(message, allocation.describe(self._control))
 
-    def tick(self) -> None:
-        for finish, deadline in list(self._deadlines.items()):
-            if deadline < self._clock():
-                finish()
-
     def _ask_nodes(self, asker: Peer, request: m.Request[list[T]], only: bytes = b"") -> None:
-        nodes = [node.peer for node in self._control.living.values() if only in (b"", node.id)]
-        self._gather(nodes, request, _NODE_PATIENCE, partial(asker.reply, request))
+        answer = partial(_reply_joined, asker, request)
+        self._polls.ask(self._nodes(only), request, _NODE_PATIENCE, answer)
 
     def _ask_clients(self, asker: Peer, request: m.Request[list[T]], ids: Iterable[bytes]) -> None:
-        clients = [client.peer for id in ids if (client := self._control.clients.get(id))]
-        self._gather(clients, request, _CLIENT_PATIENCE, partial(asker.reply, request))
+        answer = partial(_reply_joined, asker, request)
+        self._polls.ask(self._clients(ids), request, _CLIENT_PATIENCE, answer)
 
-    def _gather(
-        self,
-        peers: Iterable[Peer],
-        request: m.Request[list[T]],
-        patience: float,
-        answer: Callable[[list[T]], object],
-    ) -> None:
-        silent = set(peers)
-        items: list[T] = []
+    def _collect_tasks(self, seen: int, answer: Callable[[list[bytes]], object]) -> None:
+        """Each client first sends the rest of its history, then answers with what is unfinished."""
 
-        def finish() -> None:
-            if self._deadlines.pop(finish, None) is not None:
-                answer(items[:])
+        def done(unfinished: list[list[bytes]]) -> None:
+            answer([*chain.from_iterable(unfinished), *self._control.history.since(seen)])
 
-        def heard(peer: Peer, more: Iterable[T] = ()) -> None:
-            items.extend(more)
-            silent.remove(peer)
-            if not silent:
-                finish()
+        clients = self._clients(self._control.clients)
+        self._polls.ask(clients, m.ListTasks(), _CLIENT_PATIENCE, done)
 
-        self._deadlines[finish] = self._clock() + patience
-        for peer in list(silent):
-            # A copy, since each connection writes its own token into it.
-            copy, on_answer = msgspec.structs.replace(request), partial(heard, peer)
-            peer.request(copy, on_answer, on_answer)
-        if not silent:
-            finish()
+    def _nodes(self, only: bytes = b"") -> list[Peer]:
+        return [node.peer for node in self._control.living.values() if only in (b"", node.id)]
+
+    def _clients(self, ids: Iterable[bytes]) -> list[Peer]:
+        return [client.peer for id in ids if (client := self._control.clients.get(id))]
+
+
+def _reply_joined(asker: Peer, request: m.Request[list[T]], answers: list[list[T]]) -> None:
+    asker.reply(request, list(chain.from_iterable(answers)))
