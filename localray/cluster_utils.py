@@ -17,7 +17,6 @@ from localray.cluster.admin import Admin
 from localray.cluster.launch import Head, Interpreter
 from localray.cluster.node_spec import node_spec
 from localray.core import runtime_env
-from localray.core.clock import now
 from localray.core.config import load_config
 from localray.core.text import suggestion
 from localray.driver import session
@@ -48,7 +47,6 @@ _WITHOUT_EFFECT = (
     "node_name",
 )
 _END_TIMEOUT = 10
-_CHECK_INTERVAL = 0.1
 
 
 class ProcessInfo(NamedTuple):
@@ -100,7 +98,7 @@ class Node:
 
     def _is_running(self) -> bool:
         if self._interpreter:
-            return self._interpreter.process.poll() is None
+            return self._interpreter.is_running()
         return directories.is_in_use(self._info.directory)
 
     def _signal(self, number: int) -> None:
@@ -182,7 +180,10 @@ class Cluster:
             head = Head(keep_logs_in=temp, variables=variables)
             head.found(config, spec)
         try:
-            node = Node(_await_node(head, spec.id, interpreter), head.address, interpreter)
+            with Admin(head.address) as admin:
+                is_running = (interpreter or head).is_running
+                info = admin.await_node(spec.id, config.raylet_start_wait_time_s, is_running)
+            node = Node(info, head.address, interpreter)
         except BaseException as error:
             last_words = head.last_words()
             (interpreter.close if interpreter else head.stop)()
@@ -256,16 +257,3 @@ class Cluster:
 
     def __exit__(self, *_: object) -> None:
         self.shutdown()
-
-
-def _await_node(head: Head, id: bytes, interpreter: Interpreter | None) -> NodeInfo:
-    timeout = head.config.raylet_start_wait_time_s
-    deadline = now() + timeout
-    with Admin(head.address) as admin:
-        while now() < deadline:
-            try:
-                return admin.ask(AwaitNode(id), _CHECK_INTERVAL)
-            except TimeoutError:
-                if interpreter and interpreter.process.poll() is not None:
-                    raise ChildProcessError("Its daemon has exited.") from None
-    raise TimeoutError(f"It had not joined after {timeout:g} seconds.")

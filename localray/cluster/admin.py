@@ -5,7 +5,7 @@ from __future__ import annotations
 import select
 import socket
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from localray.cluster import discovery
@@ -16,10 +16,12 @@ from localray.rpc import sockets
 from localray.rpc.blocking import BlockingConnection
 from localray.rpc.connection import read_answer
 from localray.rpc.network import open_socket
+from localray.rpc.specs import NodeInfo
 
 R = TypeVar("R")
 
 _TIMEOUT = 30.0
+_CHECK_INTERVAL = 0.1
 
 
 class Admin:
@@ -58,6 +60,17 @@ class Admin:
                 raise ConnectionError(f"The cluster at {self.address} has ended.")
             self._unread += batch
         return self._unread.popleft()
+
+    def await_node(self, id: bytes, timeout: float, is_running: Callable[[], bool]) -> NodeInfo:
+        """Wait for a new node to join, for as long as its process runs."""
+        deadline = now() + timeout
+        while now() < deadline:
+            try:
+                return self.ask(m.AwaitNode(id), _CHECK_INTERVAL)
+            except TimeoutError:
+                if not is_running():
+                    raise ChildProcessError("Its daemon has exited.") from None
+        raise TimeoutError(f"It had not joined after {timeout:g} seconds.")
 
     def stop_cluster(self) -> None:
         """Returns once its processes have ended and its files are gone."""

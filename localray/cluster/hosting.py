@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import socket
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
@@ -9,12 +10,9 @@ from localray.cluster import directories, listening, tokens
 from localray.cluster.admin import Admin
 from localray.cluster.launch import Head, Launcher, Ports
 from localray.cluster.node_spec import node_spec
-from localray.core.clock import now
 from localray.core.config import load_config
-from localray.rpc.messages import AwaitNode, Introduce
+from localray.rpc.messages import Introduce
 from localray.rpc.specs import NodeSpec
-
-_CHECK_INTERVAL = 0.1
 
 
 class Options(NamedTuple):
@@ -68,7 +66,7 @@ def join(options: Options, address: str) -> Launcher:
     return member
 
 
-def _listen(opened: ExitStack, interface: listening.Interface, port: int) -> list[Any]:
+def _listen(opened: ExitStack, interface: listening.Interface, port: int) -> list[socket.socket]:
     while True:
         listeners = [opened.enter_context(sock) for sock in interface.listen(port)]
         path = directories.find_port(listeners[0].getsockname()[1])
@@ -79,17 +77,9 @@ def _listen(opened: ExitStack, interface: listening.Interface, port: int) -> lis
 
 
 def _await_node(launched: Launcher, node: NodeSpec, address: str) -> None:
-    timeout = launched.config.raylet_start_wait_time_s
-    deadline = now() + timeout
     try:
         with Admin(address) as admin:
-            while launched.is_running() and now() < deadline:
-                try:
-                    admin.ask(AwaitNode(node.id), _CHECK_INTERVAL)
-                except TimeoutError:
-                    continue
-                return
-        raise TimeoutError(f"It has exited, or had not joined after {timeout:g} seconds.")
+            admin.await_node(node.id, launched.config.raylet_start_wait_time_s, launched.is_running)
     except BaseException as error:
         last_words = launched.stop(force=True)
         if isinstance(error, OSError):

@@ -67,6 +67,9 @@ class Interpreter:
         self.lifeline = ours
         _interpreters.add(self)
 
+    def is_running(self) -> bool:
+        return self.process.poll() is None
+
     def close(self) -> None:
         self.process.kill()
         self.process.wait()
@@ -133,7 +136,7 @@ class Launcher:
             sock.close()
 
     def is_running(self) -> bool:
-        return self._process.process.poll() is None
+        return self._process.is_running()
 
     def wait(self) -> int:
         return self._process.process.wait()
