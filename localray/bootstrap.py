@@ -56,7 +56,7 @@ def _head(lifeline_fd: int, lock: int, listener_fd: int, *_: int) -> None:
     for fd in launch.node_listeners:
         os.close(fd)
 
-    from localray.cluster.control.server import ControlProcess
+    from localray.cluster.control.process import ControlProcess
 
     _end_loading()
     ControlProcess(launch, directories.Directory(launch.directory, lock), node_pid).run(
@@ -117,7 +117,7 @@ def _node(
     orders_end.close()
     pipes_end.close()
 
-    from localray.cluster.node.daemon import DaemonProcess
+    from localray.cluster.node.process import DaemonProcess
 
     _end_loading()
     daemon = DaemonProcess(launch, directory, template_pid, orders, pipes)

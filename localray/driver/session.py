@@ -13,8 +13,8 @@ from localray.cluster import directories, discovery
 from localray.cluster.launch import Head
 from localray.core import real_ray, system
 from localray.core import runtime_env as envs
-from localray.core.text import check_name, suggestion
-from localray.driver import tools
+from localray.core.text import check_name
+from localray.driver import arguments, tools
 from localray.driver.context import RayContext
 from localray.driver.shipping import Shipment
 from localray.driver.wishes import Wishes
@@ -30,17 +30,6 @@ if TYPE_CHECKING:
 LOCAL_MODE = "LOCALRAY_LOCAL_MODE"
 
 _FLUSH_TIMEOUT = 5
-
-# Ray's arguments that ask for something which localray lacks, unless they are left false.
-_UNSUPPORTED = (
-    "cgroup_path",
-    "enable_resource_isolation",
-    "proxy_server_url",
-    "system_reserved_cpu",
-    "system_reserved_memory",
-)
-# Those that set up parts of Ray which have no counterpart. Modin always passes a password.
-_WITHOUT_EFFECT = ("_redis_password", "_redis_username")
 
 
 def init(
@@ -77,7 +66,7 @@ def init(
     With `local_mode`, its workers are threads of this process, which debuggers and mocks can see.
     """
     real_ray.watch()  # Under pytest, the warning has waited until localray is used.
-    _check_others(kwargs)
+    arguments.check_others(kwargs, known=init.__kwdefaults__ or ())
     if not isinstance(job_config := job_config or JobConfig(), JobConfig):
         raise TypeError(f"job_config must be a JobConfig, but got {job_config!r}.")
     namespace = job_config.ray_namespace if namespace is None else namespace
@@ -130,11 +119,11 @@ def init(
             job = job._replace(coverage=merger.settings())
         system.fill_standard_streams()
         if address == "local":
-            _check_private_ip(_node_ip_address)
+            arguments.check_private_ip(_node_ip_address)
             places = (object_spilling_directory, _temp_dir)
             client = _start(job, _system_config, shape, *places, in_threads=bool(local_mode))
         else:
-            _refuse_node_options(address, {**shape, "_system_config": _system_config})
+            arguments.refuse_node_options(address, {**shape, "_system_config": _system_config})
             client = _join(job, address)
         tools.offer_terminal(client)
         if merger:
@@ -259,33 +248,6 @@ def _start(
     if not isinstance(cluster, Head):
         cluster.enter(client)
     return client
-
-
-def _check_others(kwargs: dict[str, Any]) -> None:
-    for name, value in kwargs.items():
-        if name in _WITHOUT_EFFECT:
-            continue
-        if name not in _UNSUPPORTED:
-            hint = suggestion(name, init.__kwdefaults__ or ())
-            raise RuntimeError(f"Unknown keyword argument to init(): {name}. {hint}")
-        if value:
-            raise ValueError(f"localray does not support init({name}=...). Leave it out.")
-
-
-def _check_private_ip(ip: str | None) -> None:
-    if ip not in (None, LOCAL_IP, "localhost", "0.0.0.0"):
-        raise ValueError(
-            f"_node_ip_address must be {LOCAL_IP}, since a private runtime listens on no network, "
-            f"but got {ip!r}. Leave it out, or use `localray start --head --node-ip-address`."
-        )
-
-
-def _refuse_node_options(address: str, options: dict[str, Any]) -> None:
-    if given := [name for name, value in options.items() if value is not None]:
-        raise ValueError(
-            f"When connecting to an existing cluster ({address}), {' and '.join(given)} must not "
-            "be provided. Leave them out, or start a new one with init('local')."
-        )
 
 
 def _describe(client: Client) -> RayContext:

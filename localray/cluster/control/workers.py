@@ -7,9 +7,10 @@ import math
 import os
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Protocol
 from weakref import WeakValueDictionary
 
+from localray.cluster.control.pools import Build, Crew, Kind, Pool
 from localray.cluster.control.records import Job, Lease, Node, Worker
 from localray.cluster.control.scheduler import Scheduler
 from localray.cluster.control.warming import Warming
@@ -23,7 +24,6 @@ from localray.rpc.messages import KillWorker, LeaseEnded, Retire, StartWorker, V
 from localray.rpc.specs import WorkerSpec
 from localray.rpc.values import Failure
 
-_STARTS_AT_ONCE = 4  # On one node.
 _LOADING = 3.0  # Seconds that an actor which is importing may count as starting.
 _START_ATTEMPTS = 3
 _PAUSE_AFTER_FAILURE = 0.2
@@ -35,55 +35,6 @@ class Supervisor(Protocol):
     def on_worker_exit(self, worker: Worker, retired: bool) -> None: ...
     def must_stay(self, worker: Worker) -> bool: ...
     def report(self, type: str, text: str, job: Job) -> None: ...
-
-
-class _Kind(NamedTuple):
-    """Workers of one kind can stand in for each other."""
-
-    node: Node
-    job: Job
-    generation: int
-    env: str
-    threads: int
-    gpus: tuple[str, ...]
-    only_for: Lease | None = None  # An actor gets a fresh process, all its own.
-
-
-class _Build:
-    """An environment on a node. It may take minutes, so one worker goes ahead of the others."""
-
-    def __init__(self, env: str) -> None:
-        self.is_done = not runtime_env.needs_building(env)
-        self.workers: set[Worker] = set()
-
-
-class _Pool:
-    def __init__(self, kind: _Kind, build: _Build, crew: _Crew) -> None:
-        self.kind = kind
-        self.node = kind.node
-        self.job = kind.job
-        self.build = build
-        self.crew = crew
-        self.waiting: dict[Lease, None] = {}
-        self.starting: dict[Worker, None] = {}
-        self.started: dict[Worker, None] = {}
-        self.idle: dict[Worker, None] = {}  # The most recently used comes last.
-        self.failures = 0
-        self.paused_until = 0.0
-
-    @property
-    def is_building(self) -> bool:
-        return not self.build.is_done
-
-
-class _Crew:
-    """What concerns all the pools of one node."""
-
-    def __init__(self, node: Node) -> None:
-        self.most_idle = max(1, node.site.ledger.total.get(CPU, 0) // UNIT)
-        self.idle: dict[Worker, float] = {}  # Since when. The most recently used comes last.
-        self.starting: dict[Worker, float] = {}  # Each until when, at the latest.
-        self.short_handed: dict[_Pool, None] = {}
 
 
 class Workers:
@@ -102,11 +53,11 @@ class Workers:
         self._supervisor = supervisor
         self._warming = Warming()
         self._lease_ids = itertools.count(1)
-        self._pools: dict[_Kind, _Pool] = {}
-        self._builds: WeakValueDictionary[tuple[Node, str], _Build] = WeakValueDictionary()
-        self._pool_of: dict[Worker | Lease, _Pool] = {}
-        self._crews: WeakValueDictionary[Node, _Crew] = WeakValueDictionary()
-        self._unsettled: dict[_Crew, None] = {}  # Those for which time alone may bring work.
+        self._pools: dict[Kind, Pool] = {}
+        self._builds: WeakValueDictionary[tuple[Node, str], Build] = WeakValueDictionary()
+        self._pool_of: dict[Worker | Lease, Pool] = {}
+        self._crews: WeakValueDictionary[Node, Crew] = WeakValueDictionary()
+        self._unsettled: dict[Crew, None] = {}  # Those for which time alone may bring work.
         self._deadlines: dict[Worker, tuple[float, Lease | None, str]] = {}
         self._mourners: dict[Worker, list[Callable[[Verdict], object]]] = {}
 
@@ -118,7 +69,7 @@ class Workers:
         job, only_for = demand.job, lease if demand.is_actor else None
         gpus = tuple(gpu for gpu in lease.site.node.info.gpus if gpu in lease.gpus)
         pool = self._pool(
-            _Kind(lease.site.node, job, job.generation, demand.needs.env, threads, gpus, only_for)
+            Kind(lease.site.node, job, job.generation, demand.needs.env, threads, gpus, only_for)
         )
         if pool.idle:
             worker = pool.idle.popitem()[0]
@@ -135,17 +86,16 @@ class Workers:
         if job.spec.project and node.info.host != job.spec.host:
             return
         if CPU in node.site.ledger.total and not runtime_env.shipped(job.spec.env):
-            self._start(self._pool(_Kind(node, job, job.generation, job.spec.env, 1, ())))
+            self._start(self._pool(Kind(node, job, job.generation, job.spec.env, 1, ())))
 
     def is_building(self, lease: Lease) -> bool:
         return self._pool_of[lease].is_building
 
-    def _pool(self, kind: _Kind) -> _Pool:
+    def _pool(self, kind: Kind) -> Pool:
         if kind not in self._pools:
-            build = self._builds.setdefault((kind.node, kind.env), _Build(kind.env))
-            self._pools[kind] = _Pool(
-                kind, build, self._crews.setdefault(kind.node, _Crew(kind.node))
-            )
+            build = self._builds.setdefault((kind.node, kind.env), Build(kind.env))
+            crew = self._crews.setdefault(kind.node, Crew(kind.node))
+            self._pools[kind] = Pool(kind, build, crew)
         return self._pools[kind]
 
     def cancel(self, lease: Lease) -> None:
@@ -192,20 +142,19 @@ class Workers:
 
     # Starting
 
-    def _start_some(self, crew: _Crew) -> None:
+    def _start_some(self, crew: Crew) -> None:
         self._unsettled[crew] = None
         for pool in list(crew.short_handed):
             if pool.paused_until > self._clock():
                 continue
             while len(pool.starting) < len(pool.waiting):
-                is_busy = len(crew.starting) >= _STARTS_AT_ONCE
-                if pool.build.workers if pool.is_building else is_busy:
+                if not pool.may_start_another():
                     break
                 self._start(pool)
             else:
                 del crew.short_handed[pool]
 
-    def _start(self, pool: _Pool) -> None:
+    def _start(self, pool: Pool) -> None:
         kind, node, id = pool.kind, pool.node, os.urandom(WorkerID.size())
         worker = Worker(id, node, pool.job, sockets.worker_socket(node.info.directory, id))
         self.all[id], self._pool_of[worker] = worker, pool
@@ -245,7 +194,7 @@ class Workers:
             self._offer(worker)
             self._start_some(pool.crew)
 
-    def _end_start(self, worker: Worker, pool: _Pool) -> None:
+    def _end_start(self, worker: Worker, pool: Pool) -> None:
         del pool.starting[worker]
         pool.build.workers.discard(worker)
         pool.crew.starting.pop(worker, None)
@@ -256,7 +205,7 @@ class Workers:
         if pool.crew.starting.pop(worker, None):
             self._start_some(pool.crew)
 
-    def _on_failed_start(self, pool: _Pool, story: str) -> None:
+    def _on_failed_start(self, pool: Pool, story: str) -> None:
         pool.failures += 1
         pool.paused_until = self._clock() + _PAUSE_AFTER_FAILURE * min(pool.failures, 10)
         pool.crew.short_handed[pool] = None
@@ -383,7 +332,7 @@ class Workers:
             callback(verdict)
         self._start_some(pool.crew)
 
-    def _discard_if_empty(self, pool: _Pool) -> None:
+    def _discard_if_empty(self, pool: Pool) -> None:
         if not (pool.waiting or pool.starting or pool.started):
             self._pools.pop(pool.kind, None)
             pool.crew.short_handed.pop(pool, None)
@@ -411,7 +360,7 @@ class Workers:
             if not (crew.starting or crew.short_handed or len(crew.idle) > crew.most_idle):
                 del self._unsettled[crew]
 
-    def _retire_surplus(self, crew: _Crew, idle_before: float) -> None:
+    def _retire_surplus(self, crew: Crew, idle_before: float) -> None:
         """Each node keeps as many idle workers as it has CPUs, the most recently used."""
         for worker, since in list(crew.idle.items())[: -crew.most_idle]:
             if since < idle_before and not self._supervisor.must_stay(worker):
