@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from localray.cli.errors import brief_errors
 from localray.util.state import source
 from localray.util.state.query import Row
 
@@ -28,16 +29,6 @@ format_option = click.option(
 )
 node_id_option = click.option("--node-id", "-id", help="Only this node. Its id's start will do.")
 node_ip_option = click.option("--node-ip", "-ip", help="Only the nodes at this address.")
-
-
-@contextmanager
-def brief_errors() -> Iterator[None]:
-    try:
-        yield
-    except BrokenPipeError:
-        raise  # Whoever read the output has had enough, and click ends quietly.
-    except (OSError, ValueError) as error:
-        raise click.ClickException(str(error)) from None
 
 
 @contextmanager

@@ -1,7 +1,10 @@
 """`localray dashboard`, and `start --include-dashboard`."""
 
+from contextlib import suppress
+
 import click
 
+from localray.cli.errors import brief_errors
 from localray.cluster import discovery
 from localray.cluster.admin import Admin
 from localray.cluster.launch import Launcher
@@ -15,16 +18,16 @@ from localray.exceptions import RaySystemError
 @click.option("--port", type=click.IntRange(0, 65535), help="By default 8265, or any if in use.")
 def dashboard(address: str | None, port: int | None) -> None:
     """Serve a live, read-only page about a cluster, until it ends or Ctrl-C."""
-    try:
-        with Admin(address or _find_cluster()) as admin, listen(port) as listener:
-            token = new_token()
-            click.echo(f"The dashboard of {admin.address} is at http://{location(listener, token)}")
-            serve(admin, listener, token)
-            click.echo("The cluster has ended.")
-    except (OSError, ValueError) as error:
-        raise click.ClickException(str(error)) from None
-    except KeyboardInterrupt:
-        pass
+    with (
+        suppress(KeyboardInterrupt),
+        brief_errors(),
+        Admin(address or _find_cluster()) as admin,
+        listen(port) as listener,
+    ):
+        token = new_token()
+        click.echo(f"The dashboard of {admin.address} is at http://{location(listener, token)}")
+        serve(admin, listener, token)
+        click.echo("The cluster has ended.")
 
 
 def include(cluster: Launcher, port: int | None) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from localray.cli import asking
+from localray.cli.errors import brief_errors
 from localray.util import state
 from localray.util.state.query import Filter, Row, columns
 
@@ -42,7 +43,7 @@ def list(
     timeout: float,
 ) -> None:
     """List a cluster's tasks, actors, nodes and so on."""
-    with asking.brief_errors():
+    with brief_errors():
         found = _RESOURCES[resource](address, [*map(_parse, filters)], limit + 1, timeout, detail)
     rows = [{name: row[name] for name in columns(type(row), detail)} for row in found[:limit]]
     describe = asking.table if format == "table" else _records if detail else _narrow_table

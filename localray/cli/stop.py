@@ -2,6 +2,7 @@
 
 import click
 
+from localray.cli.errors import brief_errors
 from localray.cluster import discovery
 from localray.cluster.admin import Admin, stop_node
 from localray.rpc import sockets
@@ -25,10 +26,8 @@ def stop(address: str | None) -> None:
                 f"Several clusters are running: {', '.join(started)}. Choose one with --address."
             )
         address = started[0]
-    try:
+    with brief_errors():
         click.echo(_stop(address))
-    except (OSError, ValueError) as error:
-        raise click.ClickException(str(error)) from None
 
 
 def _stop(address: str) -> str:

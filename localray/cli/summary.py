@@ -3,6 +3,7 @@
 import click
 
 from localray.cli import asking
+from localray.cli.errors import brief_errors
 from localray.core.text import byte_size
 from localray.util import state
 from localray.util.state.query import Row
@@ -21,7 +22,7 @@ _RESOURCES = {
 @asking.timeout_option
 def summary(resource: str, format: str, address: str, timeout: float) -> None:
     """Count tasks by function, actors by class, or objects by call site."""
-    with asking.brief_errors():
+    with brief_errors():
         found = _RESOURCES[resource](address, timeout)
     groups = found["cluster"]["summary"]
     rows = _by_site(groups) if resource == "objects" else _by_state(groups)
