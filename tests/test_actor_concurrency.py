@@ -1,13 +1,15 @@
 """Threaded and async actors, concurrency groups, and cancelling calls."""
 
 import asyncio
+import errno
 import threading
 
 import pytest
 
 import localray as ray
-from localray.exceptions import TaskCancelledError
-from tests.support import wait_until
+from localray.exceptions import RaySystemError, TaskCancelledError
+from localray.rpc import network
+from tests.support import PATIENCE, wait_until
 
 pytestmark = pytest.mark.usefixtures("runtime")
 
@@ -396,3 +398,26 @@ def test_an_actor_call_cannot_be_cancelled_by_force(gate):
 
     gate.open()
     assert isinstance(ray.get(running), int)
+
+
+def test_a_call_that_waited_for_its_input_while_the_connection_failed_is_sent(gate, monkeypatch):
+    def out_of_descriptors(*_):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    @ray.remote
+    def slow_input():
+        gate.pass_through()
+        return "late"
+
+    argument = slow_input.remote()
+    gate.wait_for_arrivals()
+    actor = Sync.options(max_concurrency=2).remote()
+    with monkeypatch.context() as patch:
+        patch.setattr(network, "connect", out_of_descriptors)
+        waiting = actor.echo.remote(argument)
+        with pytest.raises(RaySystemError, match="Cannot reach the actor"):
+            ray.get(actor.echo.remote("early"), timeout=PATIENCE)
+
+    gate.open()
+
+    assert ray.get(waiting, timeout=PATIENCE) == "late"

@@ -80,6 +80,8 @@ class ActorRoute:
             self._before_sleep(self._dispatch)
 
     def enqueue(self, task: Task, *, again: bool = False) -> None:
+        if not self._is_watching:  # The connection failed while this call waited for its inputs.
+            self._watch()
         if again or task.recipe:  # An earlier call may be waiting for what this one rebuilds.
             self._queue.appendleft(task)
         elif not self._in_order:
@@ -235,10 +237,8 @@ class ActorRoute:
             return
         if task := self._sent.pop(done.id, None):
             self._tasks.on_done(task, done, self._worker)
-        else:
-            self._client.control.send(
-                m.Settle(done.id, self._worker)
-            )  # Cancelled just as it finished.
+        else:  # It was cancelled just as it finished.
+            self._client.control.send(m.Settle(done.id, self._worker))
 
     def _on_interrupted(self, task: Task, is_running: bool) -> None:
         """A call that is not running never will, so there is no need to wait for its turn."""

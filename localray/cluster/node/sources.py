@@ -27,14 +27,12 @@ class Source:
         self._access = access
         self._node = node
         self._thread = Background("transfers")
-        self._is_closed = False
 
     def copy(self, id: bytes, size: int, into: Arena | None, place: Place, done: Done) -> None:
         raise NotImplementedError
 
     def close(self) -> None:
         """The node has died."""
-        self._is_closed = True
         self._thread.close(timeout=0)
 
     def _in_background(self, work: Callable[[], None], done: Done) -> None:
@@ -92,6 +90,7 @@ class Faraway(Source):
     """A node of another host."""
 
     _stream: socket.socket | None = None
+    _is_closed = False
 
     def copy(self, id: bytes, size: int, into: Arena | None, place: Place, done: Done) -> None:
         self._in_background(partial(self._copy, id, size, into, place), done)
