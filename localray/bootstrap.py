@@ -29,6 +29,7 @@ def main() -> None:
     roles: dict[str, Callable[..., None]] = {
         "dashboard": _dashboard,
         "head": _head,
+        "fake_head": _fake_head,
         "node": _added_node,
         "member": _member,
         "worker": _worker,
@@ -62,6 +63,23 @@ def _head(lifeline_fd: int, lock: int, listener_fd: int, *_: int) -> None:
     ControlProcess(launch, directories.Directory(launch.directory, lock), node_pid).run(
         listener, lifeline
     )
+
+
+def _fake_head(lifeline_fd: int, lock: int, listener_fd: int, nursery_fd: int) -> None:
+    """It loads the code of a node once, for all those that will be forked."""
+    from localray.cluster import nursery
+
+    for module in ("cluster.node.daemon", "cluster.node.template", "worker.main"):
+        import_module(f"localray.{module}")
+
+    def serve() -> None:
+        for fd in (lifeline_fd, lock, listener_fd):
+            os.close(fd)
+        nursery.serve(socket.socket(fileno=nursery_fd), _node)
+
+    processes.fork(serve)
+    os.close(nursery_fd)
+    _head(lifeline_fd, lock, listener_fd)
 
 
 def _added_node(lifeline_fd: int) -> None:

@@ -14,7 +14,7 @@ import psutil
 from localray.client import current, portability
 from localray.cluster import directories, processes
 from localray.cluster.admin import Admin
-from localray.cluster.launch import Head, Interpreter
+from localray.cluster.launch import AddedNode, FakeHead
 from localray.cluster.node_spec import node_spec
 from localray.core import runtime_env
 from localray.core.clock import now
@@ -58,14 +58,14 @@ class ProcessInfo(NamedTuple):
 class Node:
     """One node of a `Cluster`: a process group, with its own workers and object store."""
 
-    def __init__(self, info: NodeInfo, address: str, interpreter: Interpreter | None) -> None:
+    def __init__(self, info: NodeInfo, address: str, added: AddedNode | None) -> None:
         self.node_id = self.unique_id = info.id.hex()
         self.node_ip_address = info.ip
         self.node_manager_port = info.port
         self.address = self.gcs_address = address
         self.pid = info.pid  # The daemon's, and the id of the process group.
         self._info = info
-        self._interpreter = interpreter  # The head node's daemon is control's child instead.
+        self._added = added  # Control itself forks the head node.
         self._process = psutil.Process(info.pid)
         self._was_killed = False
 
@@ -99,8 +99,6 @@ class Node:
         return f"Node({self.node_ip_address}:{self.node_manager_port}, {self.node_id})"
 
     def _is_running(self) -> bool:
-        if self._interpreter:
-            return self._interpreter.process.poll() is None
         return directories.is_in_use(self._info.directory)
 
     def _signal(self, number: int) -> None:
@@ -114,8 +112,8 @@ class Node:
             os.killpg(self.pid, signal.SIGKILL)  # All at once, so that none sees another die.
             processes.kill_session(self.pid)
         directories.wait_until_free(self._info.directory, _END_TIMEOUT)
-        if self._interpreter:
-            self._interpreter.close()
+        if self._added:
+            self._added.close()
 
 
 class Cluster:
@@ -135,7 +133,7 @@ class Cluster:
             )
         self.head_node: Node | None = None
         self.worker_nodes: set[Node] = set()
-        self._head: Head | None = None
+        self._head: FakeHead | None = None
         self._nodes: list[Node] = []
         self._shutdown_at_exit = shutdown_at_exit
         if initialize_head:
@@ -177,20 +175,23 @@ class Cluster:
         shape["environment"] = os.environ | variables
         spec = node_spec(config, **shape, spill_root=spill or temp, is_head=head is None)
 
-        interpreter = head.start_node(spec, variables) if head else None
+        try:
+            added = head.start_node(spec, variables) if head else None
+        except ChildProcessError as error:
+            raise RaySystemError(f"The node failed to start. {error}") from None
         if head is None:
-            head = Head(keep_logs_in=temp, variables=variables)
+            head = FakeHead(keep_logs_in=temp, variables=variables)
             head.found(config, spec)
         try:
-            node = Node(_await_node(head, spec.id, interpreter), head.address, interpreter)
+            node = Node(_await_node(head, spec.id, added), head.address, added)
         except BaseException as error:
             last_words = head.last_words()
-            (interpreter.close if interpreter else head.stop)()
+            (added.close if added else head.stop)()
             if isinstance(error, OSError):
                 raise RaySystemError(f"The node failed to start. {error}\n{last_words}") from None
             raise
         self._nodes.append(node)
-        if interpreter:
+        if added:
             self.worker_nodes.add(node)
         else:
             self._head, self.head_node = head, node
@@ -246,7 +247,7 @@ class Cluster:
                 session.shutdown()
         finally:
             for node in nodes:
-                if node._interpreter:
+                if node._added:
                     node._end()
             head.stop()
 
@@ -258,7 +259,7 @@ class Cluster:
         self.shutdown()
 
 
-def _await_node(head: Head, id: bytes, interpreter: Interpreter | None) -> NodeInfo:
+def _await_node(head: FakeHead, id: bytes, added: AddedNode | None) -> NodeInfo:
     timeout = head.config.raylet_start_wait_time_s
     deadline = now() + timeout
     with Admin(head.address) as admin:
@@ -266,6 +267,6 @@ def _await_node(head: Head, id: bytes, interpreter: Interpreter | None) -> NodeI
             try:
                 return admin.ask(AwaitNode(id), _CHECK_INTERVAL)
             except TimeoutError:
-                if interpreter and interpreter.process.poll() is not None:
+                if added and not added.is_running():
                     raise ChildProcessError("Its daemon has exited.") from None
     raise TimeoutError(f"It had not joined after {timeout:g} seconds.")

@@ -9,9 +9,9 @@ import os
 import socket
 import subprocess
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, Protocol
 
 from localray.cluster import directories, discovery, processes
 from localray.core import system
@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 _STOP_TIMEOUT = 10
 _FORCED_STOP_TIMEOUT = 1
 
-# A forked child must drop their lifelines, or it would keep their clusters alive.
-_interpreters: set[Interpreter] = set()
+# A forked child must drop these, or it would keep their clusters alive.
+_lifelines: set[socket.socket] = set()
 
 
 class Ports(NamedTuple):
@@ -65,13 +65,21 @@ class Interpreter:
                 ours.close()
                 raise
         self.lifeline = ours
-        _interpreters.add(self)
+        _lifelines.add(ours)
+
+    def send(self, order: Launch) -> None:
+        from localray.rpc.blocking import BlockingConnection
+
+        BlockingConnection(self.lifeline).send([order])
+
+    def is_running(self) -> bool:
+        return self.process.poll() is None
 
     def close(self) -> None:
         self.process.kill()
         self.process.wait()
         self.lifeline.close()
-        _interpreters.discard(self)
+        _lifelines.discard(self.lifeline)
 
 
 class Launcher:
@@ -91,6 +99,7 @@ class Launcher:
         variables: Mapping[str, str] | None = None,
         ports: Ports | None = None,
         detached: bool = False,
+        handing_over: Sequence[socket.socket] = (),
     ) -> None:
         """It is what `init()` finds when it is given no address, if it has `ports`."""
         self.launcher = os.getpid()
@@ -110,10 +119,10 @@ class Launcher:
             os.makedirs(self.log_directory, 0o700, exist_ok=True)
             self._log = open(self.log_directory + b"/runtime.log", "a+b")  # noqa: SIM115
             with ExitStack() as ours:
-                if role == "head":  # A driver can then connect while the interpreter is starting.
+                if isinstance(self, Head):  # A driver can connect while it is still starting.
                     control = sockets.listen(sockets.control_socket(directory.path))
                     listeners.insert(0, ours.enter_context(control))
-                descriptors = (directory.lock, *(sock.fileno() for sock in listeners))
+                descriptors = (directory.lock, *(s.fileno() for s in (*listeners, *handing_over)))
                 self._process = Interpreter(role, self._log, variables or {}, *descriptors)
         except BaseException:
             directory.remove()
@@ -128,12 +137,12 @@ class Launcher:
         control, own = (tuple(sock.fileno() for sock in group) for group in self._ports)
         port = _port_of(self._ports.node) or (0 if isinstance(self, Head) else self.port)
         order = Launch(config, node, access, self.directory, self._detached, control, own, port)
-        self._send(self._process, order)
+        self._process.send(self._complete(order))
         for sock in (*self._ports.control, *self._ports.node):
             sock.close()
 
     def is_running(self) -> bool:
-        return self._process.process.poll() is None
+        return self._process.is_running()
 
     def wait(self) -> int:
         return self._process.process.wait()
@@ -162,19 +171,17 @@ class Launcher:
             directories.sweep(*self._roots)
         return last_words
 
-    def _send(self, interpreter: Interpreter, order: Launch) -> None:
-        from localray.rpc.blocking import BlockingConnection
-
+    def _complete(self, order: Launch) -> Launch:
         order.node.log_directory, order.node.keep_logs = self.log_directory, self._keep_logs
         self._roots.add(order.node.spill_root)
-        BlockingConnection(interpreter.lifeline).send([order])
+        return order
 
 
 class Head(Launcher):
     """A new cluster: control, which forks the first node."""
 
-    def __init__(self, **options: Any) -> None:
-        super().__init__("head", **options)
+    def __init__(self, role: str = "head", **options: Any) -> None:
+        super().__init__(role, **options)
 
     @property
     def address(self) -> str:
@@ -187,13 +194,41 @@ class Head(Launcher):
         control = Endpoint(b"", host, node.ip, self.port, sockets.control_socket(self.directory))
         self.launch(config, node, Access(address, host, node.ip, control, token, config.cutoff))
 
-    def start_node(self, node: NodeSpec, variables: Mapping[str, str]) -> Interpreter:
+
+class FakeHead(Head):
+    """That of a cluster to which this process adds more nodes."""
+
+    def __init__(self, *, keep_logs_in: bytes | None, variables: Mapping[str, str]) -> None:
+        from localray.cluster.nursery import Nursery
+
+        self._nursery = nursery = Nursery(variables)
+        options = {"keep_logs_in": keep_logs_in, "variables": variables}
+        with nursery.theirs, ExitStack() as on_failure:
+            on_failure.enter_context(nursery.socket)
+            super().__init__("fake_head", **options, handing_over=[nursery.theirs])
+            on_failure.pop_all()
+        _lifelines.add(nursery.socket)
+
+    def start_node(self, node: NodeSpec, variables: Mapping[str, str]) -> AddedNode:
         """The new process is the node's daemon. It lasts no longer than control."""
         from localray.rpc.messages import Launch
 
+        order = self._complete(Launch(self.config, node, self.access))
+        if system.CAN_FORK_WORKERS and self._nursery.suits(variables):
+            return self._nursery.fork(order)
         interpreter = Interpreter("node", self._log, variables)
-        self._send(interpreter, Launch(self.config, node, self.access))
+        interpreter.send(order)
         return interpreter
+
+    def stop(self, *, force: bool = False) -> str:
+        _lifelines.discard(self._nursery.socket)
+        self._nursery.close()
+        return super().stop(force=force)
+
+
+class AddedNode(Protocol):
+    def is_running(self) -> bool: ...
+    def close(self) -> None: ...
 
 
 def _port_of(listeners: list[socket.socket]) -> int:
@@ -201,8 +236,8 @@ def _port_of(listeners: list[socket.socket]) -> int:
 
 
 def _drop_lifelines() -> None:
-    while _interpreters:
-        _interpreters.pop().lifeline.close()
+    while _lifelines:
+        _lifelines.pop().close()
 
 
 os.register_at_fork(after_in_child=_drop_lifelines)

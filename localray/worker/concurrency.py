@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Coroutine
+from collections import deque
+from collections.abc import Callable, Coroutine, Iterable
 from contextlib import suppress
 from queue import SimpleQueue
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import asyncio
 
 
 class ThreadGroup:
@@ -56,7 +60,8 @@ class LoopGroup:
 
         self._ended: Future[Any] = Future()
         self.loop = asyncio.new_event_loop()
-        self._slots = asyncio.Semaphore(limit)
+        self._limit = limit
+        self._waiting: deque[Callable[[], Coroutine[Any, Any, None]]] = deque()
         self._tasks: set[asyncio.Task[None]] = set()  # A loop refers to its tasks only weakly.
         self._is_closed = False
         threading.Thread(target=self._run, name=name, daemon=True).start()
@@ -114,12 +119,14 @@ class LoopGroup:
         with suppress(SystemExit):  # From a task of the user's. The actor's calls must go on.
             self.loop.run_forever()
 
-    def _start(self, jobs: list[Callable[[], Coroutine[Any, Any, None]]]) -> None:
-        for job in jobs:
-            task = self.loop.create_task(self._in_slot(job))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+    def _start(self, jobs: Iterable[Callable[[], Coroutine[Any, Any, None]]] = ()) -> None:
+        tasks, waiting = self._tasks, self._waiting
+        waiting += jobs
+        while waiting and len(tasks) < self._limit and not self._is_closed:
+            tasks.add(task := self.loop.create_task(waiting.popleft()()))
+            task.add_done_callback(self._on_done)
 
-    async def _in_slot(self, job: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        async with self._slots:
-            await job()
+    def _on_done(self, task: asyncio.Task[None]) -> None:
+        self._tasks.remove(task)
+        if self._waiting:
+            self._start()
