@@ -224,21 +224,19 @@ def _seconds(timeout: object) -> float:
 def _entries(
     refs: list[Any], function: str, *, generators: bool = False
 ) -> tuple[Client, list[Entry]]:
-    kinds = set(map(type, refs))
-    if kinds <= {ObjectRef}:
-        entries = [ref._entry for ref in refs]
-    elif generators and kinds <= {ObjectRef, ObjectRefGenerator}:
-        entries = [ref._entry if type(ref) is ObjectRef else ref._head() for ref in refs]
-    else:
-        known = (ObjectRef, ObjectRefGenerator) if generators else (ObjectRef,)
-        index, kind = next((i, kind) for i, kind in enumerate(map(type, refs)) if kind not in known)
-        remedy = "Pass only what .remote() or put() returned."
-        raise TypeError(
-            f"{function}() expected a list of ObjectRefs, but item {index} is a {kind}. "
-            + ("Iterate over it for its refs." if kind is ObjectRefGenerator else remedy)
-        )
+    # One pass for the usual list, since a loop over `wait` brings a long one each time.
+    client = current.client
+    entries = [r._entry for r in refs if type(r) is ObjectRef and r._entry.client is client]
+    if client and len(entries) == len(refs):
+        return client, entries
+    known = (ObjectRef, ObjectRefGenerator) if generators else (ObjectRef,)
+    for index, kind in enumerate(map(type, refs)):
+        if kind not in known:
+            remedy = "Pass only what .remote() or put() returned."
+            raise TypeError(
+                f"{function}() expected a list of ObjectRefs, but item {index} is a {kind}. "
+                + ("Iterate over it for its refs." if kind is ObjectRefGenerator else remedy)
+            )
+    entries = [ref._entry if type(ref) is ObjectRef else ref._head() for ref in refs]
     client = client_of(entries[0]) if entries else connected()
-    for entry in entries:
-        if entry.client is not client:
-            return client, list(map(client.objects.borrow, entries))
-    return client, entries
+    return client, list(map(client.objects.borrow, entries))
