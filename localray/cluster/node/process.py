@@ -11,12 +11,7 @@ from localray.cluster.node.daemon import Daemon
 from localray.cluster.node.forking import Forker
 from localray.cluster.node.orphans import kill_orphans
 from localray.core import system
-from localray.rpc.messages import (
-    Launch,
-    MemoryPressure,
-    Message,
-    WorkerExited,
-)
+from localray.rpc.messages import Launch, MemoryPressure, Message, WorkerExited
 
 _ORPHAN_DELAY = 0.1
 
