@@ -13,10 +13,9 @@ from localray.rpc.connection import Connection, ignore
 from localray.rpc.handshake import Target
 from localray.rpc.messages import Message
 from localray.rpc.reactor import Reactor
+from localray.rpc.specs import LONGEST_SILENCE
 from localray.rpc.tcp import Address, Dial, tune
 
-# A link may be down for the whole patience, and TCP's retransmission then take as long again.
-_SILENCE = 3
 _LONGEST_LAG = 0.5
 _LINK_ERRORS = (errno.ETIMEDOUT, errno.EHOSTUNREACH, errno.ENETUNREACH)
 
@@ -62,7 +61,7 @@ class RemoteConnection(Connection):
 
     def close_when_heard(self) -> None:
         if self._is_open:
-            self._reactor.call_later(_SILENCE * self._patience, self.close)
+            self._reactor.call_later(LONGEST_SILENCE * self._patience, self.close)
         else:
             self.close()
 
@@ -75,7 +74,7 @@ class RemoteConnection(Connection):
         """Keepalive covers only an idle socket. With data under way, TCP waits for minutes."""
         if self.closed:
             return
-        if system.silence(self._socket) > _SILENCE * self._patience:
+        if system.silence(self._socket) > LONGEST_SILENCE * self._patience:
             self.error = OSError(errno.ETIMEDOUT, os.strerror(errno.ETIMEDOUT))
             self.close()
         else:

@@ -58,6 +58,10 @@ class Endpoint(Record):
     path: bytes
 
 
+# A link may be down for the whole patience, and TCP's retransmission then take as long again.
+LONGEST_SILENCE = 3  # Times `Access.patience`. After that, a peer is taken to be out of reach.
+
+
 class Access(Record):
     """What a process needs to reach the rest of its cluster. It never leaves the host."""
 

@@ -11,7 +11,7 @@ from localray.core.background import Background
 from localray.rpc import network, sockets
 from localray.rpc.messages import JoinStore, Pin, Place, ReadBlob, Unpin
 from localray.rpc.reactor import Reactor
-from localray.rpc.specs import Access, NodeInfo
+from localray.rpc.specs import LONGEST_SILENCE, Access, NodeInfo
 from localray.rpc.values import Failure
 from localray.store import arena, streams
 from localray.store.arena import Arena
@@ -110,8 +110,11 @@ class Faraway(Source):
                 self._stream = network.open_socket(self._access, endpoint, persist=False)
             if self._is_closed or not self._stream:
                 raise ConnectionError("It has died.")
+            # Keepalive notices a cut link only once our request has been acknowledged.
+            self._stream.settimeout(LONGEST_SILENCE * self._access.patience)
             if streams.ask(self._stream, ReadBlob(id, size, may_pull=False)) is not True:
                 raise FileNotFoundError("It has no copy.")
+            self._stream.settimeout(None)
             streams.receive_into_store(self._stream, into, place, size)
         except OSError:
             self._hang_up()

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from localray.rpc.messages import Allocate, Pin, Place, ReadBlob, WriteBlob
 from localray.rpc.reactor import Reactor
+from localray.rpc.specs import LONGEST_SILENCE
 from localray.rpc.values import Failure
 from localray.store import arena, streams
 from localray.store.store import Reader
@@ -27,7 +28,7 @@ class Stream:
         self._reactor = reactor
         self._storage = storage
         self._socket = sock
-        self._longest_pause = 3 * patience  # Then the peer is gone, and must not keep its pin.
+        self._longest_pause = LONGEST_SILENCE * patience  # A peer that is gone must lose its pin.
         self._reader = Reader("another host")
 
     def start(self) -> None:
