@@ -79,36 +79,44 @@ class RuntimeEnv(dict[str, Any]):
         return str(self.get("working_dir", ""))
 
     def working_dir_uri(self) -> str | None:
+        """As `working_dir`, but None if there is none."""
         return self.get("working_dir")
 
     def py_modules(self) -> list[str]:
+        """In a running job's environment, URIs that its tasks and actors can be given."""
         return list(self.get("py_modules", ()))
 
     def py_modules_uris(self) -> list[str]:
+        """The same as `py_modules`."""
         return self.py_modules()
 
     def py_executable(self) -> str | None:
+        """The command that starts a worker's Python, or None for the node's own."""
         return self.get("py_executable")
 
     def has_pip(self) -> bool:
         return "pip" in self
 
     def pip_config(self) -> dict[str, Any]:
+        """The `pip` field in its dict form, however it was given. Empty if there is none."""
         return dict(env_fields.normalize("RuntimeEnv", self).get("pip", {}))
 
     def has_uv(self) -> bool:
         return "uv" in self
 
     def uv_config(self) -> dict[str, Any]:
+        """The `uv` field in its dict form, however it was given. Empty if there is none."""
         return dict(env_fields.normalize("RuntimeEnv", self).get("uv", {}))
 
     def env_vars(self) -> dict[str, str]:
         return dict(self.get("env_vars", {}))
 
     def plugins(self) -> list[tuple[str, Any]]:
+        """The name and value of each field that belongs to a plugin."""
         return [(name, self[name]) for name in envs.plugin_fields(self.serialize())]
 
     def set(self, name: str, value: Any) -> None:
+        """Check a field's value, and then set it."""
         envs.check("RuntimeEnv", {name: value})
         self[name] = value
 
@@ -116,10 +124,12 @@ class RuntimeEnv(dict[str, Any]):
         return dict(self)
 
     def serialize(self) -> str:
+        """The environment as JSON text."""
         return envs.inherit(envs.EMPTY, self)
 
     @classmethod
     def deserialize(cls, serialized_runtime_env: str) -> RuntimeEnv:
+        """The environment whose `serialize` gave this text."""
         env = cls()
         env.update(json.loads(serialized_runtime_env))  # It was checked where it was made.
         return env

@@ -42,10 +42,12 @@ class BaseID:
 
     @classmethod
     def size(cls) -> int:
+        """The length of such an id, in bytes."""
         return cls._SIZE
 
     @classmethod
     def nil(cls: type[_Id]) -> _Id:
+        """The id that stands for none."""
         return cls(b"\xff" * cls._SIZE)
 
     @classmethod
@@ -67,6 +69,7 @@ class BaseID:
         return self._binary.hex()
 
     def is_nil(self) -> bool:
+        """Whether this is the id that stands for none."""
         return self == self.nil()
 
     def __eq__(self, other: object) -> bool:
@@ -103,6 +106,7 @@ class TaskID(BaseID):
     _SIZE = TASK_ID_SIZE
 
     def job_id(self) -> JobID:
+        """The job that submitted the task."""
         return JobID(self._binary[-JOB_ID_SIZE:])
 
 
@@ -114,6 +118,7 @@ class ActorID(BaseID):
 
     @property
     def job_id(self) -> JobID:
+        """The job that created the actor."""
         return JobID(self._binary[-JOB_ID_SIZE:])
 
 

@@ -129,6 +129,7 @@ class Dataset:
         return exchange.frames_of(self._spans())
 
     def count(self) -> int:
+        """The number of rows. Any steps are run to find it."""
         if not self._steps and self._source.rows is not None:
             return self._source.rows
         return sum(span.rows for span in self._spans())

@@ -23,6 +23,7 @@ class Checkpoint:
 
     @classmethod
     def from_directory(cls, path: str | os.PathLike[str]) -> Checkpoint:
+        """Refer to a directory. Nothing is copied yet."""
         return cls(path)
 
     def to_directory(self, path: str | os.PathLike[str] | None = None) -> str:
@@ -42,15 +43,18 @@ class Checkpoint:
             yield self.to_directory(directory)
 
     def get_metadata(self) -> dict[str, Any]:
+        """What `set_metadata` has stored, or an empty dict."""
         try:
             return dict(json.loads(files.read(f"{self.path}/{_METADATA}")))
         except FileNotFoundError:
             return {}
 
     def set_metadata(self, metadata: dict[str, Any]) -> None:
+        """Store a dict as JSON in the checkpoint's directory, in place of any earlier one."""
         files.write(f"{self.path}/{_METADATA}", json.dumps(metadata).encode())
 
     def update_metadata(self, metadata: dict[str, Any]) -> None:
+        """Add these keys to the stored metadata."""
         self.set_metadata({**self.get_metadata(), **metadata})
 
     def __eq__(self, other: object) -> bool:

@@ -26,14 +26,17 @@ class PlacementGroupFactory:
 
     @property
     def head_bundle(self) -> dict[str, float]:
+        """The first bundle, in which the trial itself runs."""
         return dict(self._bundles[0])
 
     @property
     def head_bundle_is_empty(self) -> bool:
+        """Whether the trial's own process reserves nothing."""
         return not self._bundles[0]
 
     @property
     def head_cpus(self) -> float:
+        """The CPUs of the first bundle."""
         return self._bundles[0].get("CPU", 0.0)
 
     @property
@@ -43,12 +46,14 @@ class PlacementGroupFactory:
 
     @property
     def required_resources(self) -> dict[str, float]:
+        """The sum of all bundles."""
         total: Counter[str] = Counter()
         for bundle in self._bundles:
             total.update(bundle)
         return dict(total)
 
     def to_json(self) -> dict[str, Any]:
+        """The constructor's arguments, as a dict."""
         return {"bundles": self._bundles, "strategy": self.strategy}
 
     def __eq__(self, other: object) -> bool:

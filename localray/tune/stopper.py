@@ -54,6 +54,7 @@ class Stopper(Rebuildable):
         return None
 
     def resume(self, trials: Sequence[Trial], history: History, state: Any = None) -> None:
+        """Catch up with a restored experiment. `state` is what `get_state` returned."""
         for trial in trials:
             for result in history(trial):
                 self(trial.trial_id, result)
@@ -247,6 +248,7 @@ class ExperimentPlateauStopper(Stopper):
         return self.stop_all()
 
     def has_plateaued(self) -> bool:
+        """Whether the best values are that close now, whatever the `patience`."""
         return len(self._best) == self._top and _is_flat(self._best, self._std)
 
     def stop_all(self) -> bool:

@@ -55,32 +55,39 @@ class ExperimentAnalysis:
 
     @property
     def best_trial(self) -> Trial | None:
+        """The trial whose last result is best, by the default metric and mode."""
         return self.get_best_trial()
 
     @property
     def best_config(self) -> dict[str, Any] | None:
+        """The config of `best_trial`."""
         return self.get_best_config()
 
     @property
     def best_result(self) -> dict[str, Any]:
+        """The last result of `best_trial`."""
         return self._best().last_result
 
     @property
     def best_checkpoint(self) -> Checkpoint | None:
+        """The best checkpoint of `best_trial`."""
         return self.get_best_checkpoint(self._best())
 
     @property
     def best_dataframe(self) -> Any:
+        """A row for each result of `best_trial`."""
         return to_frame(read_results(self._best()))
 
     @property
     def best_result_df(self) -> Any:
+        """`best_result` as one row, indexed by the trial's id."""
         return to_frame([self.best_result]).set_index("trial_id")
 
     # All trials
 
     @property
     def results(self) -> dict[str, dict[str, Any]]:
+        """The last result of each trial, by its id."""
         return {trial.trial_id: trial.last_result for trial in self.trials}
 
     @property
@@ -111,6 +118,7 @@ class ExperimentAnalysis:
         return to_frame(rows)
 
     def get_all_configs(self, prefix: bool = False) -> dict[str, dict[str, Any]]:
+        """Each trial's config, by its id. `prefix` flattens it, to keys such as `config/lr`."""
         return {
             trial.trial_id: flatten({"config": trial.config}) if prefix else trial.config
             for trial in self.trials
@@ -136,12 +144,14 @@ class ExperimentAnalysis:
     def get_best_config(
         self, metric: str | None = None, mode: str | None = None, scope: str = "last"
     ) -> dict[str, Any] | None:
+        """The config of the trial that `get_best_trial` gives."""
         trial = self.get_best_trial(metric, mode, scope)
         return trial.config if trial else None
 
     def get_best_checkpoint(
         self, trial: Trial, metric: str | None = None, mode: str | None = None
     ) -> Checkpoint | None:
+        """Of the trial's kept checkpoints, the one that came with the best `metric`, or None."""
         metric = metric or self.default_metric or "training_iteration"
         return best_checkpoint(checkpoints_of(trial), *self._goal(metric, mode))
 

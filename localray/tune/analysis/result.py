@@ -75,6 +75,7 @@ class Result:
         return self._frame
 
     def get_best_checkpoint(self, metric: str, mode: str) -> Checkpoint:
+        """Of the kept checkpoints, the one that came with the best `metric`. Raises if none did."""
         check_mode(mode or "")
         if not self.best_checkpoints:
             raise RuntimeError(f"The trial in {self.path} has no checkpoint.")

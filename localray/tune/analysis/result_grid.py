@@ -21,10 +21,12 @@ class ResultGrid:
 
     @property
     def experiment_path(self) -> str:
+        """The experiment's directory or URI, which `Tuner.restore` takes."""
         return self._experiment_analysis.experiment_path
 
     @property
     def errors(self) -> list[BaseException]:
+        """The exception of each trial that failed."""
         return [result.error for result in self._results if result.error is not None]
 
     @property
@@ -33,6 +35,7 @@ class ResultGrid:
 
     @property
     def num_terminated(self) -> int:
+        """How many trials ended without an error."""
         return sum(trial.status == Trial.TERMINATED for trial in self._trials)
 
     def get_best_result(

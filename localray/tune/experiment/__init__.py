@@ -69,6 +69,7 @@ class Experiment:
 
     @classmethod
     def from_json(cls, name: str, spec: dict[str, Any]) -> Experiment:
+        """`spec` is a dict of the constructor's other arguments, with the trainable as `run`."""
         if "run" not in spec:
             raise ValueError("The spec of an experiment needs 'run', its trainable.")
         return cls(name, **spec)
@@ -89,6 +90,7 @@ class Experiment:
     def new_trial(
         self, trial_id: str, index: int, config: dict[str, Any], varied: dict[str, Any]
     ) -> Trial:
+        """Make and name the trial for a config, of which the search chose `varied`."""
         values = ",".join(f"{name}={_brief(value)}" for name, value in sorted(varied.items()))
         trial = Trial(
             self.run_identifier,

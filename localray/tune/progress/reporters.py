@@ -42,9 +42,11 @@ class ProgressReporter(Rebuildable):
         """Hear about the experiment before it starts."""
 
     def should_report(self, trials: list[Trial], done: bool = False) -> bool:
+        """Whether to call `report` now. `done` is true at the end of the experiment."""
         raise NotImplementedError(f"{type(self).__name__} must define should_report().")
 
     def report(self, trials: list[Trial], done: bool, *sys_info: str) -> None:
+        """Show the trials."""
         raise NotImplementedError(f"{type(self).__name__} must define report().")
 
 
@@ -99,11 +101,13 @@ class _TableReporter(ProgressReporter):
         self._cost = 0.0
 
     def add_metric_column(self, metric: str, representation: str | None = None) -> None:
+        """Show this metric too, under the heading `representation` if that is given."""
         columns = {**(self._layout.metric_columns or CLOCKS), metric: representation or metric}
         self._layout = dataclasses.replace(self._layout, metric_columns=columns)
         self._arguments[1]["metric_columns"] = columns
 
     def add_parameter_column(self, parameter: str, representation: str | None = None) -> None:
+        """Show this parameter, under the heading `representation` if that is given."""
         columns = {**(self._layout.parameter_columns or {}), parameter: representation or parameter}
         self._layout = dataclasses.replace(self._layout, parameter_columns=columns)
         self._arguments[1]["parameter_columns"] = columns

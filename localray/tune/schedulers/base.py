@@ -71,7 +71,7 @@ class TrialScheduler(Rebuildable):
         self.set_search_properties(metric, mode)
 
     def on_trial_add(self, tune_controller: TrialControl, trial: Trial) -> None:
-        pass
+        """The trial has been created, and has not run yet."""
 
     def on_trial_result(self, tune_controller: TrialControl, trial: Trial, result: Result) -> str:
         """Decide: CONTINUE, PAUSE, STOP or NOOP."""
@@ -119,6 +119,7 @@ class TrialScheduler(Rebuildable):
                 self.on_trial_error(onlooker, trial)
 
     def debug_string(self) -> str:
+        """A description of the scheduler, for people."""
         return f"Using {type(self).__name__}."
 
 

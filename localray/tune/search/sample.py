@@ -57,16 +57,20 @@ class Domain(Rebuildable):
         return self.sample(random_state=rng.getrandbits(32))
 
     def cast(self, value: Any) -> Any:
+        """The value as this domain's type."""
         return value
 
     def is_valid(self, value: Any) -> bool:
+        """Whether the value is within the bounds, or among the categories."""
         return True
 
     def is_function(self) -> bool:
+        """Whether it comes from `sample_from`."""
         return False
 
     @property
     def domain_str(self) -> str:
+        """The bounds, categories or function, as text."""
         return "(unknown)"
 
     def __repr__(self) -> str:
@@ -123,6 +127,7 @@ class Float(Domain):
                 raise ValueError(f"The bound {bound} is not divisible by the step q={q}.")
 
     def uniform(self) -> Float:
+        """The same range, drawn evenly."""
         return self._bounded("linear")
 
     def loguniform(self, base: object = None) -> Float:
@@ -130,9 +135,11 @@ class Float(Domain):
         return self._bounded("log")
 
     def normal(self, mean: float = 0.0, sd: float = 1.0) -> Float:
+        """A normal distribution, clipped to this range."""
         return Float(self.lower, self.upper, q=self.q, gaussian=(mean, sd))
 
     def quantized(self, q: float) -> Float:
+        """The same, rounded to multiples of `q`."""
         return Float(self.lower, self.upper, scale=self.scale, q=q, gaussian=self.gaussian)
 
     def _bounded(self, scale: Literal["linear", "log"]) -> Float:
@@ -189,6 +196,7 @@ class Integer(Domain):
             raise ValueError(f"The integer range ({lower}, {upper}) is empty: {why}.")
 
     def uniform(self) -> Integer:
+        """The same range, drawn evenly."""
         return Integer(self.lower, self.upper, q=self.q)
 
     def loguniform(self, base: object = None) -> Integer:
@@ -196,6 +204,7 @@ class Integer(Domain):
         return Integer(self.lower, self.upper, scale="log", q=self.q)
 
     def quantized(self, q: int) -> Integer:
+        """The same, in multiples of `q`."""
         return Integer(self.lower, self.upper, scale=self.scale, q=q)
 
     def _draw(self, rng: random.Random) -> int:
@@ -225,9 +234,11 @@ class Categorical(Domain):
         self._arguments = (self.categories,), {}
 
     def uniform(self) -> Categorical:
+        """This domain, whose categories are equally likely already."""
         return self
 
     def grid(self) -> dict[str, list[Any]]:
+        """A `grid_search` of the categories."""
         return grid_search(self.categories)
 
     def _draw(self, rng: random.Random) -> Any:

@@ -96,26 +96,32 @@ class Searcher(Rebuildable):
         return False
 
     def get_state(self) -> dict[str, Any]:
+        """What `save` pickles: by default, all attributes."""
         return dict(vars(self))
 
     def set_state(self, state: dict[str, Any]) -> None:
+        """Take back what `get_state` returned."""
         vars(self).update(state)
 
     def save(self, checkpoint_path: str) -> None:
+        """Write the searcher's state to this file."""
         import cloudpickle
 
         Path(checkpoint_path).write_bytes(cloudpickle.dumps(self.get_state()))
 
     def restore(self, checkpoint_path: str) -> None:
+        """Load the file that `save` wrote."""
         self.set_state(pickle.loads(Path(checkpoint_path).read_bytes()))
 
     def save_to_dir(self, checkpoint_dir: str, session_str: str = "default") -> None:
+        """`save` to a file named after `session_str`, which appears whole or not at all."""
         unfinished = os.path.join(checkpoint_dir, ".searcher-state.tmp")
         self.save(unfinished)
         name = self.CKPT_FILE_TMPL.format(session_str)
         os.replace(unfinished, os.path.join(checkpoint_dir, name))
 
     def restore_from_dir(self, checkpoint_dir: str) -> None:
+        """Load the newest file that `save_to_dir` wrote there."""
         saved = list(Path(checkpoint_dir).glob(self.CKPT_FILE_TMPL.format("*")))
         if not saved:
             raise RuntimeError(

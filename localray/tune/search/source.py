@@ -37,6 +37,7 @@ class SearchAlgorithm(Rebuildable):
         metric: str | None = None,
         mode: str | None = None,
     ) -> None:
+        """Hear the space and the goal, before any config is asked for."""
         raise NotImplementedError
 
     def next_config(self, trial_id: str) -> Suggestion | None:
@@ -44,15 +45,16 @@ class SearchAlgorithm(Rebuildable):
         raise NotImplementedError
 
     def is_finished(self) -> bool:
+        """Whether no config is left."""
         raise NotImplementedError
 
     def on_trial_result(self, trial_id: str, result: Result) -> None:
-        pass
+        """Hear a result of a trial that goes on."""
 
     def on_trial_complete(
         self, trial_id: str, result: Result | None = None, error: bool = False
     ) -> None:
-        pass
+        """Hear that a trial has ended, with its last result."""
 
     def get_state(self) -> Any:
         """JSON for whatever the trials and their memos do not tell."""

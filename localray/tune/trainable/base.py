@@ -68,10 +68,12 @@ class Trainable:
 
     @property
     def training_iteration(self) -> int:
+        """The same as `iteration`."""
         return self._iteration
 
     @property
     def logdir(self) -> str:
+        """The trial's directory, or outside an experiment the current one."""
         return now.context.trial_dir if (now := session.current()) else os.getcwd()
 
     @property
@@ -84,6 +86,7 @@ class Trainable:
 
     @property
     def trial_resources(self) -> PlacementGroupFactory | None:
+        """The trial's bundles, or None outside an experiment."""
         return now.context.resources if (now := session.current()) else None
 
     def get_config(self) -> dict[str, Any]:
@@ -92,6 +95,7 @@ class Trainable:
     # To drive it, as Tune does. These work outside an experiment too.
 
     def train(self) -> dict[str, Any]:
+        """Run one `step`, count it, and return its metrics with `training_iteration`."""
         metrics = self.step()
         if not isinstance(metrics, dict):
             raise TypeError(f"step() must return a dict of metrics, but returned {metrics!r}.")
@@ -116,6 +120,7 @@ class Trainable:
         return Checkpoint(directory)
 
     def restore(self, checkpoint_path: Checkpoint | str | os.PathLike[str]) -> None:
+        """Go on from what `save` wrote: its state, and its count of steps."""
         if not isinstance(checkpoint_path, Checkpoint):
             checkpoint_path = Checkpoint(checkpoint_path)
         with checkpoint_path.as_directory() as directory:
@@ -130,10 +135,12 @@ class Trainable:
                 self.load_checkpoint(directory)
 
     def reset(self, new_config: dict[str, Any]) -> bool:
+        """Start anew with another config, if `reset_config` can. Returns whether it could."""
         if not self.reset_config(new_config):
             return False
         self.config, self._iteration = new_config, 0
         return True
 
     def stop(self) -> None:
+        """Run `cleanup`."""
         self.cleanup()
