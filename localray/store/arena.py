@@ -18,6 +18,9 @@ from localray.store import copying
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM)
 
 _ALIGNMENT = 64  # Enough for any vector instruction, and what Arrow asks for.
+# A large array starts just past a page boundary. Copying it to a place a little further past one
+# can be three times slower, as the CPU mistakes each load for one of the stores before it.
+_LARGE, _LARGE_ALIGNMENT = 2**22, 4096
 
 Part = Sequence[bytes | memoryview]  # The pieces of one buffer, to be laid end to end.
 
@@ -51,8 +54,9 @@ def create_segment(size: int) -> int:
 def offsets(sizes: Sequence[int]) -> Iterator[int]:
     position = 0
     for size in sizes:
+        position += -position % (_LARGE_ALIGNMENT if size >= _LARGE else _ALIGNMENT)
         yield position
-        position += -(-size // _ALIGNMENT) * _ALIGNMENT
+        position += size
 
 
 def blob_size(sizes: Sequence[int]) -> int:

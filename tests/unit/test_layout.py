@@ -37,6 +37,10 @@ def test_buffers_come_back_whole_aligned_and_apart(tmp_path, parts):
         assert start + size <= following and following % 64 == 0
 
 
+def test_a_large_buffer_starts_a_page_and_a_small_one_does_not_waste_one():
+    assert list(arena.offsets([130, 2**22 + 1, 10])) == [0, 4096, 4096 + 2**22 + 64]
+
+
 @quick
 @given(headers)
 def test_any_header_is_refused_or_else_safe_for_control_to_look_into(header):
