@@ -74,7 +74,7 @@ class Client:
         """Ask control, and wait for the answer."""
         bell: SimpleQueue[Any] = SimpleQueue()
         self.control.request_soon(request, bell.put, lambda: bell.put(self.failure))
-        answer: R = self._await(bell, None)
+        answer: R = self.hear(bell, None)
         return answer
 
     def ask_briefly(self, request: m.Request[Any], timeout: float) -> None:
@@ -107,9 +107,10 @@ class Client:
         """Run `start` on the reactor, and wait for what it passes to its argument."""
         bell: SimpleQueue[Any] = SimpleQueue()
         self.reactor.call_soon(start, bell.put)
-        return self._await(bell, deadline)
+        return self.hear(bell, deadline)
 
-    def _await(self, bell: SimpleQueue[Any], deadline: float | None) -> Any:
+    def hear(self, bell: SimpleQueue[Any], deadline: float | None) -> Any:
+        """Wait for what the reactor puts there. A failure is raised."""
         self.check_can_block()
         try:
             outcome = bell.get(timeout=deadline and max(0, deadline - now()))

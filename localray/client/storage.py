@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
+from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
@@ -84,7 +85,8 @@ class Storage:
         from localray.store import arena
 
         is_local = blob.node == self._client.context.node.id
-        if not (pinned := self._pinned(m.Pin(blob.id, size), None if is_local else deadline)):
+        pinned = self._pinned(blob.id, m.Pin(blob.id, size), None if is_local else deadline)
+        if not pinned:
             return None
         place, pin = pinned
         if place.path:
@@ -96,20 +98,25 @@ class Storage:
 
     def _allocate(self, id: bytes, size: int, arena_failed: bool) -> Any:
         try:
-            return self._pinned(m.Allocate(id, size, arena_failed))
+            return self._pinned(id, m.Allocate(id, size, arena_failed))
         except OutOfDiskError:
             # Refs just dropped may not have given up their files yet.
             self._client.objects.confirm()
             self._client.block(partial(self._request, m.DescribeStore()))
-        return self._pinned(m.Allocate(id, size, arena_failed))
+        return self._pinned(id, m.Allocate(id, size, arena_failed))
 
-    def _pinned(self, request: m.Allocate | m.Pin, deadline: float | None = None) -> Any:
+    def _pinned(self, id: bytes, request: m.Request[Any], deadline: float | None = None) -> Any:
         """The place and its pin."""
+        bell: SimpleQueue[object] = SimpleQueue()
 
-        def start(finish: Callable[[object], object]) -> None:
-            self._request(request, lambda answer: finish(self._guard(request.id, answer)))
+        def finish(answer: m.Place | Failure | None) -> None:
+            bell.put(self._guard(id, answer))
 
-        return self._client.block(start, deadline)
+        if self._daemon and not (self._daemon.closed or self._client.failure):
+            self._daemon.request_soon(request, finish, lambda: finish(self._on_node_gone()))
+        else:
+            self._reactor.call_soon(self._request, request, finish)
+        return self._client.hear(bell, deadline)
 
     def _map_arena(self) -> Arena:
         if self._arena is None:
