@@ -226,9 +226,12 @@ def _entries(
 ) -> tuple[Client, list[Entry]]:
     # One pass for the usual list, since a loop over `wait` brings a long one each time.
     client = current.client
-    entries = [r._entry for r in refs if type(r) is ObjectRef and r._entry.client is client]
-    if client and len(entries) == len(refs):
-        return client, entries
+    try:
+        entries = [ref._entry for ref in refs if ref._entry.client is client]
+        if client and len(entries) == len(refs):
+            return client, entries
+    except AttributeError:
+        pass  # Not all are refs.
     known = (ObjectRef, ObjectRefGenerator) if generators else (ObjectRef,)
     for index, kind in enumerate(map(type, refs)):
         if kind not in known:

@@ -15,7 +15,7 @@ from localray.rpc.values import Packed, Payload, inline_size
 if TYPE_CHECKING:
     from localray.client.client import Client
 
-_WINDOW = 0.003  # Seconds of work that may wait at a worker.
+_WINDOW = 0.006  # Seconds of work that may wait at a worker.
 _OVERHEAD = 12e-6  # What even an empty task takes.
 _UNPROVEN = 0.004
 _FORGETTING = 0.75
