@@ -11,7 +11,7 @@ from enum import Enum
 from functools import partial
 
 from localray.cluster.control.directory import Directory
-from localray.cluster.control.records import Client, Demand, Job, Lease, Worker
+from localray.cluster.control.records import ENDED_KEPT, Client, Demand, Job, Lease, Worker
 from localray.cluster.control.scheduler import Scheduler
 from localray.cluster.control.workers import Workers
 from localray.core import runtime_env
@@ -21,7 +21,6 @@ from localray.rpc.values import Failure, Value, contents
 
 _EXIT_TIMEOUT = 30  # Seconds for destructors and exit hooks.
 
-_BURIED_KEPT = 10_000
 _UNKNOWN = Failure("ActorDiedError", "It might be dead or it's from a different cluster.")
 
 State = Enum("State", "PENDING ALIVE RESTARTING DEAD")
@@ -242,7 +241,7 @@ class Actors:
             actor.inputs.clear()
             actor.watchers.clear()
             self._buried[actor.spec.id] = actor
-            if len(self._buried) > _BURIED_KEPT:
+            if len(self._buried) > ENDED_KEPT:
                 self._buried.popitem(last=False)
 
     def _change(self, actor: Actor, state: State) -> None:

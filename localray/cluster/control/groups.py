@@ -9,7 +9,7 @@ from functools import partial
 
 from localray.cluster.control import packing
 from localray.cluster.control.ledger import Ledger, Shares
-from localray.cluster.control.records import Demand, Group, Job, Node, Site
+from localray.cluster.control.records import ENDED_KEPT, Demand, Group, Job, Node, Site
 from localray.cluster.control.scheduler import Scheduler
 from localray.cluster.control.workers import Workers
 from localray.core import resources
@@ -18,7 +18,6 @@ from localray.rpc.messages import GroupStatus
 from localray.rpc.specs import GroupSpec
 from localray.rpc.values import Failure
 
-_REMOVED_KEPT = 10_000
 _PATIENCE = 3.0  # Seconds before a wait is explained.
 _SHORTEST_LATENCY = 1e-6  # Zero would mean "not yet".
 
@@ -80,7 +79,7 @@ class Groups:
         bundles, group.bundles = group.bundles, [None] * len(group.bundles)
         group.state = group.scheduling_state = "REMOVED"
         self._removed[id] = _status(group)
-        if len(self._removed) > _REMOVED_KEPT:
+        if len(self._removed) > ENDED_KEPT:
             self._removed.popitem(last=False)
         for bundle in filter(None, bundles):
             self._evict(bundle)

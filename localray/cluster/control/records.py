@@ -12,6 +12,9 @@ from localray.rpc.messages import JoinAsDriver, Message, Notice, Verdict
 from localray.rpc.specs import GroupSpec, Needs, NodeInfo
 from localray.rpc.values import Failure
 
+# Dead actors, dead workers and removed groups, of each. An actor and its worker take about 3 kB.
+ENDED_KEPT = 2_000
+
 
 class Job:
     def __init__(self, id: bytes, hello: JoinAsDriver, driver: Peer, node: Node) -> None:

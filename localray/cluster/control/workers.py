@@ -11,7 +11,7 @@ from typing import Protocol
 from weakref import WeakValueDictionary
 
 from localray.cluster.control.pools import Build, Crew, Kind, Pool
-from localray.cluster.control.records import Job, Lease, Node, Worker
+from localray.cluster.control.records import ENDED_KEPT, Job, Lease, Node, Worker
 from localray.cluster.control.scheduler import Scheduler
 from localray.cluster.control.warming import Warming
 from localray.core import runtime_env
@@ -27,7 +27,6 @@ from localray.rpc.values import Failure
 _LOADING = 3.0  # Seconds that an actor which is importing may count as starting.
 _START_ATTEMPTS = 3
 _PAUSE_AFTER_FAILURE = 0.2
-_DEAD_KEPT = 10_000
 _EXIT_GRACE = 2.0  # Seconds between a worker's socket closing and its process ending.
 
 
@@ -308,7 +307,7 @@ class Workers:
         for peer in worker.open_peers():
             peer.hang_up()
         self.dead[worker.id] = self.all.pop(worker.id)
-        if len(self.dead) > _DEAD_KEPT:
+        if len(self.dead) > ENDED_KEPT:
             self.dead.popitem(last=False)
         self._deadlines.pop(worker, None)
         lease, pool = worker.lease, self._pool_of[worker]
