@@ -244,4 +244,5 @@ class ActorRoute:
         """A call that is not running never will, so there is no need to wait for its turn."""
         if not is_running and task.call.id in self._sent:
             del self._sent[task.call.id]
-            self._tasks.fail(task, errors.cancelled(task.call.id))
+            # It may have just finished, and we may hang up before its reply has been read.
+            self._tasks.on_attempt_lost(task, self._worker, errors.cancelled(task.call.id))

@@ -295,7 +295,7 @@ class Tasks:
                 break
 
     def on_attempt_lost(self, task: Task, worker: bytes, failure: Failure) -> None:
-        """Its worker died, perhaps while running it."""
+        """No reply will count. Usually its worker has died, perhaps while running it."""
         self._client.control.send(Settle(task.call.id, worker))
         if task.stream:
             task.stream.on_worker_lost(worker)

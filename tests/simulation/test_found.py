@@ -3,7 +3,9 @@
 import pytest
 
 import localray as ray
+from localray.rpc.messages import Recover
 from localray.rpc.sockets import node_socket
+from localray.rpc.values import Failure
 from localray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from tests.simulation import seams, world
 from tests.simulation.checks import watched
@@ -84,6 +86,15 @@ def a_restarting_actor_that_is_dropped_keeps_its_arguments():
     sleep(2)
 
 
+def a_blob_that_control_hears_of_after_its_nodes_death_is_lost():
+    client, nodes = seams.kernel.process.client, seams.kernel.process.world.nodes
+    next(node for node in nodes if node.id == client.context.node.id).exit()
+    sleep(1)
+    entry = client.objects.new_blob(size=1)
+
+    assert isinstance(client.ask(Recover(entry.id)).replacement, Failure)
+
+
 @pytest.mark.parametrize(
     "script",
     [
@@ -91,6 +102,7 @@ def a_restarting_actor_that_is_dropped_keeps_its_arguments():
         a_retried_call_does_not_block_the_actor_that_must_rebuild_its_input,
         a_task_that_outlives_its_store_is_retried,
         a_restarting_actor_that_is_dropped_keeps_its_arguments,
+        a_blob_that_control_hears_of_after_its_nodes_death_is_lost,
     ],
 )
 def test_it_stays_fixed(script):
@@ -101,5 +113,11 @@ def test_it_stays_fixed(script):
 
 @pytest.mark.parametrize("seed", [21115, 27338, 27591])
 def test_an_actor_that_is_being_killed_leaves_no_escrow(seed):
+    with seams.installed():
+        world.run(seed)
+
+
+@pytest.mark.parametrize("seed", [83736, 98856])
+def test_an_actor_call_that_is_cancelled_as_it_ends_leaves_no_escrow(seed):
     with seams.installed():
         world.run(seed)

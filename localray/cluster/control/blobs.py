@@ -22,12 +22,17 @@ _NO_LINEAGE = (
 class Blob:
     def __init__(self, size: int, node: Node) -> None:
         self.size = size
-        self.nodes = [node]
+        self.nodes = [node]  # Invariant: all are alive.
         self.loss = ""  # How the last copy went.
         self.object = b""
         self.site = ""  # Where its ref was made, if that was recorded.
         self.rebuilder: Client | None = None
         self.is_rebuilding = False
+
+    def on_node_lost(self, node: Node) -> None:
+        if node in self.nodes:
+            self.nodes.remove(node)
+            self.loss = f"node {node.describe()} died"
 
 
 class Blobs:
@@ -38,12 +43,14 @@ class Blobs:
 
     def add(self, writer: Client, id: bytes, size: int) -> None:
         self.all[id] = Blob(size, writer.node)
+        if not writer.node.alive:  # A driver outlives its node.
+            self.all[id].on_node_lost(writer.node)
         self._directory.add(id, writer, partial(self._free, id))
 
     def add_copy(self, id: bytes, node: Node) -> None:
         if id not in self.all or not self.all[id].nodes:
             node.peer.send(Free(id))  # Freed or replaced while it was being copied.
-        elif node not in self.all[id].nodes:
+        elif node.alive and node not in self.all[id].nodes:
             self.all[id].nodes.append(node)
 
     def set_origin(self, client: Client, origin: Origin) -> None:
@@ -96,9 +103,7 @@ class Blobs:
 
     def on_node_lost(self, node: Node) -> None:
         for blob in self.all.values():
-            if node in blob.nodes:
-                blob.nodes.remove(node)
-                blob.loss = f"node {node.describe()} died"
+            blob.on_node_lost(node)
 
     def forget(self, client: Client) -> None:
         if self._lineages.pop(client, 0):
