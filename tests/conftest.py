@@ -1,5 +1,6 @@
 import itertools
 import shutil
+import signal
 import tempfile
 import time
 
@@ -11,6 +12,14 @@ from tests import leaks
 from tests.support import Gate
 
 _DYING = 5  # Seconds for processes that were killed to be gone.
+
+
+def pytest_configure():
+    """A background job ignores SIGINT, and nohup SIGHUP. Children inherit that, but no handler."""
+    handlers = {signal.SIGINT: signal.default_int_handler, signal.SIGHUP: lambda *_: None}
+    for number, handler in handlers.items():
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, handler)
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -44,6 +44,7 @@ def row_for(name, **samples):
     return row
 
 
+@pytest.mark.timeout(300)  # A suite takes many seconds of CPU, which other tests compete for.
 @pytest.mark.parametrize("suite", [suite for suite in SUITES if suite not in ("hosts", "scale")])
 def test_every_workload_runs_and_is_reported(suite):
     scale = "0.001" if suite == "tune" else "0.01"

@@ -33,7 +33,6 @@ BUSY_DRIVER = """
             while True:
                 kept = [*kept[-8:], ray.put(np.ones(2**17))]
 
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     ray.init(num_cpus=2, object_store_memory=2**22)
     held = [ray.put(np.ones(2**17)) for _ in range(8)]
     refs = [spin.remote(), Spiller.remote().churn.remote()]

@@ -129,7 +129,6 @@ def test_ctrl_c_during_get_leaves_the_task_and_the_runtime_running(tmp_path):
                 time.sleep(0.005)
             return "undisturbed"
 
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         ref = press_ctrl_c.options(max_retries=0).remote(os.getpid())
         try:
             os.mkdir("waiting")
@@ -151,7 +150,6 @@ def test_ctrl_c_during_init_leaves_nothing_and_allows_another(tmp_path):
         import psutil
         import localray as ray
 
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         try:
             os.environ["PYTHONPATH"] = "slow"
             ray.init()
