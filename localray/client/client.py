@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import traceback
 from collections.abc import Callable
-from queue import Empty, SimpleQueue
+from queue import Empty
 from typing import Any, TypeVar
 
 from localray.client import errors, portability
@@ -20,6 +20,7 @@ from localray.client.packing import Packer
 from localray.client.storage import storage_for
 from localray.client.tasks import Tasks
 from localray.client.waiting import Waiting
+from localray.core.bell import Bell
 from localray.core.clock import now
 from localray.exceptions import GetTimeoutError
 from localray.rpc import messages as m
@@ -72,7 +73,7 @@ class Client:
 
     def ask(self, request: m.Request[R]) -> R:
         """Ask control, and wait for the answer."""
-        bell: SimpleQueue[Any] = SimpleQueue()
+        bell: Bell[Any] = Bell()
         self.control.request_soon(request, bell.put, lambda: bell.put(self.failure))
         answer: R = self.hear(bell, None)
         return answer
@@ -105,15 +106,15 @@ class Client:
         self, start: Callable[[Callable[[Any], object]], object], deadline: float | None = None
     ) -> Any:
         """Run `start` on the reactor, and wait for what it passes to its argument."""
-        bell: SimpleQueue[Any] = SimpleQueue()
+        bell: Bell[Any] = Bell()
         self.reactor.call_soon(start, bell.put)
         return self.hear(bell, deadline)
 
-    def hear(self, bell: SimpleQueue[Any], deadline: float | None) -> Any:
+    def hear(self, bell: Bell[Any], deadline: float | None) -> Any:
         """Wait for what the reactor puts there. A failure is raised."""
         self.check_can_block()
         try:
-            outcome = bell.get(timeout=deadline and max(0, deadline - now()))
+            outcome = bell.get(deadline and max(0, deadline - now()))
         except Empty:
             raise GetTimeoutError("Get timed out: an object is still being fetched.") from None
         if isinstance(outcome, Failure):

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
-from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 from localray.client import errors
 from localray.client.refs import Entry
+from localray.core.bell import Bell
 from localray.core.text import byte_size
 from localray.exceptions import OutOfDiskError
 from localray.rpc import messages as m
@@ -107,7 +107,7 @@ class Storage:
 
     def _pinned(self, id: bytes, request: m.Request[Any], deadline: float | None = None) -> Any:
         """The place and its pin."""
-        bell: SimpleQueue[object] = SimpleQueue()
+        bell: Bell[object] = Bell()
 
         def finish(answer: m.Place | Failure | None) -> None:
             bell.put(self._guard(id, answer))

@@ -6,13 +6,14 @@ import pickle
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
-from queue import Empty, SimpleQueue
+from queue import Empty
 from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
 from localray.client import errors, shortcut
 from localray.client.refs import Entry
 from localray.core.background import Background
+from localray.core.bell import Bell
 from localray.core.clock import now
 from localray.core.resources import CPU, amount_of
 from localray.exceptions import GetTimeoutError, ObjectLostError, RayError
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
 
     from localray.client.client import Client
 
-_FOREVER = 1e9  # Seconds. A lock refuses timeouts much longer than this.
 _FETCH_GRACE = 0.25  # An object that is ready on another node gets this long, whatever the timeout.
 
 # Who waits, for which entries, how many of them it can do without, how long, and on which thread.
@@ -39,7 +39,7 @@ class _Waiter:
     def __init__(self, pending: set[Entry], needed: int) -> None:
         self.pending = pending
         self.slack = len(pending) - needed
-        self.bell: SimpleQueue[object] = SimpleQueue()
+        self.bell: Bell[object] = Bell()
 
     def __call__(self, entry: Entry) -> None:
         self.pending.discard(entry)
@@ -55,7 +55,7 @@ class _AllWaiter:
     def __init__(self, entries: list[Entry]) -> None:
         self.entries = entries
         self.resolved = 0  # At least this many, from the first on. A race only repeats a look.
-        self.bell: SimpleQueue[object] = SimpleQueue()
+        self.bell: Bell[object] = Bell()
 
     def __call__(self, entry: Entry) -> None:
         entries, count = self.entries, self.resolved
@@ -78,7 +78,7 @@ class Waiting:
         if entry.value is None and timeout != 0:
             shortcut.take_reply(self._client, entry)
         if entry.value is None:
-            bell: SimpleQueue[object] = SimpleQueue()
+            bell: Bell[object] = Bell()
             self._sleep((entry,), bell.put, bell, timeout)
         return self.open(entry, deadline)
 
@@ -172,7 +172,7 @@ class Waiting:
         return self.open(entry)
 
     def until_ready(self, entry: Entry) -> None:
-        bell: SimpleQueue[object] = SimpleQueue()
+        bell: Bell[object] = Bell()
         self._sleep((entry,), bell.put, bell, None)
 
     async def until_ready_async(self, entry: Entry) -> None:
@@ -216,7 +216,7 @@ class Waiting:
         self,
         entries: Sequence[Entry],
         watcher: Callable[[Entry], object],
-        bell: SimpleQueue[object],
+        bell: Bell[object],
         timeout: float | None,
     ) -> None:
         client = self._client
@@ -236,7 +236,7 @@ class Waiting:
                 lends = self._lend(bell)
             call, slack = self._context.current_call(), getattr(watcher, "slack", 0)
             self.in_progress[bell] = call, entries, slack, timeout, get_ident()
-            bell.get(timeout=timeout and min(timeout, _FOREVER))
+            bell.get(timeout)
         except Empty:
             return
         finally:
@@ -276,4 +276,4 @@ def _first_ready(entries: Sequence[Entry], most: int) -> list[int]:
 
 
 def _fetch_deadline(timeout: float) -> float:
-    return now() + min(timeout + _FETCH_GRACE, _FOREVER)
+    return now() + timeout + _FETCH_GRACE

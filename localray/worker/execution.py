@@ -6,13 +6,13 @@ import operator
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, suppress
 from functools import partial
-from queue import SimpleQueue
 from typing import Any, Protocol
 
 from localray.client import errors
 from localray.client.client import Client
 from localray.client.packing import InputLost
 from localray.client.timeouts import Alarms
+from localray.core.bell import Bell
 from localray.core.clock import now
 from localray.core.ids import TaskID
 from localray.exceptions import RayError, TaskCancelledError
@@ -174,7 +174,7 @@ class Executor:
 
     def _wait_for_room(self, call: Call, outlet: Outlet, watch: Stopwatch | None) -> None:
         """It keeps its CPUs, or a thousand calls that are read in turn would each start."""
-        bell: SimpleQueue[None] = SimpleQueue()
+        bell: Bell[None] = Bell()
         self._paused[call.id] = wake = partial(bell.put, None)
         if watch:
             watch.pause()

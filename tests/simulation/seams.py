@@ -18,6 +18,7 @@ from localray.client.refs import Entry
 from localray.cluster.node import sources, storage
 from localray.core import clock, system
 from localray.core.background import Background
+from localray.core.bell import Bell
 from localray.core.spinning import Spinner
 from localray.rpc import connection, remote, sockets
 from localray.rpc.connection import ignore
@@ -214,6 +215,7 @@ def _replacements():
     imported = [
         ("now", clock.now, lambda: kernel.time),
         ("SimpleQueue", SimpleQueue, lambda: Queue(kernel.process)),
+        ("Bell", Bell, lambda: Queue(kernel.process)),
         ("Background", Background, lambda name: Chores(kernel.process)),
     ]
     for name, module in list(sys.modules.items()):

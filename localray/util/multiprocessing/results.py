@@ -9,9 +9,10 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from concurrent.futures import TimeoutError as FutureTimeout
 from multiprocessing import TimeoutError
-from queue import Empty, SimpleQueue
+from queue import Empty
 from typing import Any, Generic, TypeVar
 
+from localray.core.bell import Bell
 from localray.util.pools.crew import Crew
 
 R = TypeVar("R")
@@ -100,7 +101,7 @@ class IMapIterator(Generic[R]):
         self._in_order = in_order
         self._expected = 0
         # Chunks in the order that they are to be read, and at some point how many there are.
-        self._news: SimpleQueue[Future[list[R]] | int] = SimpleQueue()
+        self._news: Bell[Future[list[R]] | int] = Bell()
         self._lock = threading.Lock()  # For what follows, which is the readers'.
         self._total: int | None = None
         self._taken = 0
