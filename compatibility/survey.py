@@ -110,6 +110,9 @@ def parameters(value):
     """Such as `["refs", "*", "timeout=None"]`. A default that is no plain value reads `...`."""
     if isinstance(value, enum.EnumMeta):
         return None  # Its parameters are Python's, and change with its version.
+    if isinstance(value, type) and parameters(value.__new__) == ["cls", "*args", "**kwargs"]:
+        # Whether such a `__new__` hides an inherited `__init__` depends on Python's version.
+        return [] if value.__init__ is object.__init__ else parameters(value.__init__)
     try:
         signature = inspect.signature(value)
     except (TypeError, ValueError):

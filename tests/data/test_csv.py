@@ -2,6 +2,7 @@
 
 import gzip
 
+import pyarrow as pa
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -27,7 +28,10 @@ def read(tmp_path):
         reads, _ = data.read_csv(path, **options)._source.plan(1)
         return [row for each in reads for row in blocks.to_rows(each())]
 
-    return read
+    # To set up its handlers, Arrow scans the whole heap in every read, and pytest's is large.
+    pa.enable_signal_handlers(False)
+    yield read
+    pa.enable_signal_handlers(True)
 
 
 @pytest.fixture
