@@ -2,7 +2,6 @@
 
 import gzip
 
-import pyarrow as pa
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -28,10 +27,7 @@ def read(tmp_path):
         reads, _ = data.read_csv(path, **options)._source.plan(1)
         return [row for each in reads for row in blocks.to_rows(each())]
 
-    # To set up its handlers, Arrow scans the whole heap in every read, and pytest's is large.
-    pa.enable_signal_handlers(False)
-    yield read
-    pa.enable_signal_handlers(True)
+    return read
 
 
 @pytest.fixture
@@ -126,6 +122,7 @@ def test_a_workbook_is_named(read):
         read(b"PK\x03\x04\x14\x00")
 
 
+@pytest.mark.timeout(300)  # Arrow scans the whole heap in every read, and that of pytest is large.
 @settings(max_examples=100, deadline=None, suppress_health_check=list(HealthCheck))
 @given(st.lists(st.text('a,"\r\né ', max_size=12), max_size=12))
 def test_a_large_file_is_cut_only_between_records(read, tiny_blocks, values):
