@@ -114,7 +114,7 @@ class Client:
         """Wait for what the reactor puts there. A failure is raised."""
         self.check_can_block()
         try:
-            outcome = bell.get(deadline and max(0, deadline - now()))
+            outcome = bell.get(None if deadline is None else deadline - now())
         except Empty:
             raise GetTimeoutError("Get timed out: an object is still being fetched.") from None
         if isinstance(outcome, Failure):

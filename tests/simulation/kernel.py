@@ -300,7 +300,7 @@ class Poller:
 
 
 class Queue:
-    """A `Bell` or a `SimpleQueue` that a main thread waits on."""
+    """A `Bell` that a main thread waits on."""
 
     def __init__(self, process):
         self._process = process

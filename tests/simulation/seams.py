@@ -8,7 +8,6 @@ import sys
 import threading
 from collections import deque
 from contextlib import ExitStack, contextmanager
-from queue import SimpleQueue
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -214,7 +213,6 @@ def _replacements():
     ]
     imported = [
         ("now", clock.now, lambda: kernel.time),
-        ("SimpleQueue", SimpleQueue, lambda: Queue(kernel.process)),
         ("Bell", Bell, lambda: Queue(kernel.process)),
         ("Background", Background, lambda name: Chores(kernel.process)),
     ]
