@@ -1,5 +1,6 @@
 """CSV files as people save them. The reads are called here, with no runtime."""
 
+import gc
 import gzip
 
 import pytest
@@ -27,7 +28,9 @@ def read(tmp_path):
         reads, _ = data.read_csv(path, **options)._source.plan(1)
         return [row for each in reads for row in blocks.to_rows(each())]
 
-    return read
+    gc.freeze()  # Arrow scans all other objects in every read, and pytest has a great many.
+    yield read
+    gc.unfreeze()
 
 
 @pytest.fixture
@@ -122,7 +125,6 @@ def test_a_workbook_is_named(read):
         read(b"PK\x03\x04\x14\x00")
 
 
-@pytest.mark.timeout(300)  # Arrow scans the whole heap in every read, and that of pytest is large.
 @settings(max_examples=100, deadline=None, suppress_health_check=list(HealthCheck))
 @given(st.lists(st.text('a,"\r\né ', max_size=12), max_size=12))
 def test_a_large_file_is_cut_only_between_records(read, tiny_blocks, values):
