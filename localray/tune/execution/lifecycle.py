@@ -26,7 +26,7 @@ from localray.tune.schedulers.base import TrialScheduler
 from localray.tune.search.source import SearchAlgorithm
 from localray.tune.stopper import Stopper
 from localray.tune.trainable.runners import Report
-from localray.tune.trainable.shelf import Shelf
+from localray.tune.trainable.shelf import Shelf, clear_partial_checkpoints
 from localray.tune.trial import Trial
 
 
@@ -62,6 +62,7 @@ class Lifecycle:
     def start(self, trial: Trial) -> None:
         """Run a trial that has claimed a process."""
         trial.init_local_path()
+        clear_partial_checkpoints(trial.path)
         self._ledger.update(trial, status=Trial.RUNNING, start_time=trial.start_time or time.time())
         self._hooks.post("on_trial_start", trial=trial)
         if trial.has_checkpoint():

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import os
 from collections.abc import Callable
 
@@ -60,16 +62,45 @@ class Shelf:
         return Checkpoint(f"{self._trial_path}/{name}")
 
 
+def clear_partial_checkpoints(trial_path: str) -> None:
+    """Remove what the trial's earlier processes left unfinished. One may yet be writing."""
+    if files.is_uri(trial_path):
+        return
+    for name in files.names_in(trial_path):
+        if name.startswith(files.partial_name("checkpoint_")):
+            _discard(os.path.join(trial_path, name))
+
+
 def _fill_and_rename(fill: Callable[[str], object], target: str) -> None:
-    partial = files.partial_name(target)
-    files.remove(partial)
+    """A process of the trial that was given up for lost may be doing this too. The last wins."""
+    partial = f"{files.partial_name(target)}-{os.urandom(4).hex()}"
+    replaced = f"{partial}-replaced"
     os.makedirs(partial)
     try:
         fill(partial)
-        files.remove(target)  # Left by a process that died before the driver had heard of it.
-        os.rename(partial, target)
-    finally:
-        files.remove(partial)
+        while not _rename_if_free(partial, target):
+            with contextlib.suppress(FileNotFoundError):  # The other has just moved it.
+                os.rename(target, replaced)
+            files.remove(replaced)
+    except BaseException:
+        _discard(partial)
+        raise
+
+
+def _rename_if_free(source: str, target: str) -> bool:
+    try:
+        os.rename(source, target)
+    except OSError as error:
+        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+            raise
+        return False
+    return True
+
+
+def _discard(directory: str) -> None:
+    import shutil
+
+    shutil.rmtree(directory, ignore_errors=True)
 
 
 def _fill_and_upload(fill: Callable[[str], object], target: str) -> None:
