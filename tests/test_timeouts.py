@@ -9,6 +9,7 @@ import pytest
 
 import localray as ray
 from localray.exceptions import TaskCancelledError, TaskTimeoutError
+from localray.util.state import list_workers
 from tests.support import PATIENCE, wait_for_exit, wait_until
 
 SHORT = 0.1
@@ -65,6 +66,8 @@ def test_a_task_that_will_not_stop_is_killed(runtime, gate):
     wait_for_exit(first)
     wait_for_exit(second)
     assert get(call.options(num_cpus=2).remote(int)) == 0
+    (worker,) = list_workers(filters=[("pid", "=", first)], detail=True)
+    assert "ran past its timeout" in worker.exit_detail
 
 
 def test_a_late_result_is_discarded(runtime):

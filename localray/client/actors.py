@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import deque
 from functools import partial
+from itertools import takewhile
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
@@ -82,8 +83,11 @@ class ActorRoute:
     def enqueue(self, task: Task, *, again: bool = False) -> None:
         if not self._is_watching:  # The connection failed while this call waited for its inputs.
             self._watch()
-        if again or task.recipe:  # An earlier call may be waiting for what this one rebuilds.
+        if task.recipe:  # Rebuilds go first: an earlier call may be waiting for one.
             self._queue.appendleft(task)
+        elif again:
+            rebuilds = list(takewhile(lambda queued: queued.recipe, self._queue))
+            self._queue.insert(len(rebuilds), task)
         elif not self._in_order:
             self._queue.append(task)
         self._before_sleep(self._dispatch)
@@ -231,14 +235,29 @@ class ActorRoute:
         self._sent[task.call.id] = task
 
     def _on_done(self, done: m.Message) -> None:
-        if type(done) is not m.Done:
+        if type(done) is m.Done:
+            if not (task := self._sent.pop(done.id, None)):  # It was cancelled as it finished.
+                self._client.control.send(m.Settle(done.id, self._worker))
+            elif done.values:
+                self._tasks.on_done(task, done, self._worker)
+            else:
+                self._tasks.doubt_inputs(task)
+                self._tasks.hand_back(task)
+        elif type(done) is m.SendAgain:
+            self._send_again(done.id)
+        else:
             assert isinstance(done, m.Progress)
             self._tasks.on_progress(done, self._worker)
-            return
-        if task := self._sent.pop(done.id, None):
-            self._tasks.on_done(task, done, self._worker)
-        else:  # It was cancelled just as it finished.
-            self._client.control.send(m.Settle(done.id, self._worker))
+
+    def _send_again(self, refused: bytes) -> None:
+        """None of the calls that we sent has run, so this costs them no retry."""
+        if task := self._sent.get(refused):
+            self._tasks.doubt_inputs(task)
+        self.disconnect()
+        while self._sent:  # Last first, so that they regain their order.
+            self._tasks.hand_back(self._sent.popitem()[1])
+        if self._queue and not self._is_watching:
+            self._watch()
 
     def _on_interrupted(self, task: Task, is_running: bool) -> None:
         """A call that is not running never will, so there is no need to wait for its turn."""

@@ -84,7 +84,8 @@ class Lease:
     def kill(self, victim: Task) -> None:
         self.stop_using()
         self.victim = victim
-        self._client.control.send(m.KillLease(self.id))
+        fate = "ran past its timeout" if victim.is_overdue else "was cancelled with force=True"
+        self._client.control.send(m.KillLease(self.id, f"its task {fate}"))
 
     def stop_using(self) -> None:
         if self in self.lane.leases:
@@ -181,7 +182,7 @@ class Link:
         for lease in self.leases.values():
             lease.take_back(keep=1)
             if lease.sent:
-                self._client.control.send(m.KillLease(lease.id))
+                self._client.control.send(m.KillLease(lease.id, "its caller could not reach it"))
                 failure = Failure("WorkerCrashedError", story)
                 self._tasks.on_attempt_lost(lease.sent.pop(), self.worker, failure)
 

@@ -264,8 +264,7 @@ class Tasks:
         task.sent_to = None
         task.plan.seconds = math.inf if done.blocked else done.seconds
         if not values:
-            for blob in filter(None, (blob_of(entry.value) for entry in task.inputs)):
-                blob.node = b""  # On no living node, so control is asked.
+            self.doubt_inputs(task)
             self.start_over(task)
             return
         if type(values[0]) is bytes and len(values) == 1 and not task.call.options:
@@ -317,6 +316,10 @@ class Tasks:
             self.start_over(task)  # Its inputs may have died with the node.
         else:
             self.hand_back(task)
+
+    def doubt_inputs(self, task: Task) -> None:
+        for blob in filter(None, map(blob_of, task.call.inputs)):
+            blob.node = b""  # On no living node, so control is asked.
 
     def has_lost_input(self, task: Task) -> bool:
         blobs = filter(None, map(blob_of, task.call.inputs))

@@ -11,6 +11,7 @@ from typing import Any
 
 from localray.client import errors
 from localray.client.client import Client
+from localray.client.packing import InputLost
 from localray.core.clock import now
 from localray.core.ids import creation_task_id
 from localray.exceptions import AsyncioActorExit
@@ -141,7 +142,7 @@ class ActorServer:
         cls = self._client.packer.unpack(self._spec.cls)
         self._mailbox.report_imports(always=True)
         args, kwargs = self._executor.unpack_arguments(
-            self._spec.args, inputs, self._spec.writable_args
+            self._spec.args, inputs, self._spec.writable_args, recover=True
         )
         self._instance = self._executor.replies.instance = cls(*args, **kwargs)
 
@@ -170,7 +171,7 @@ class ActorServer:
     def _run_here(self, channel: Channel, calls: Sequence[m.Call]) -> None:
         context = self._context
         for call in calls:
-            if self._stop:
+            if self._stop or channel.is_void:
                 return
             context.main_call = call
             self._run(channel, call)
@@ -191,7 +192,12 @@ class ActorServer:
 
     def _run(self, channel: Channel, call: m.Call) -> None:
         try:
-            channel.reply((self._executor.run(channel, call, self),))
+            done = self._executor.run(channel, call, self)
+            if done.values or self._threads:
+                channel.reply((done,))
+            else:
+                channel.is_void = True
+                channel.reply((m.SendAgain(call.id),))
         except SystemExit as stop:
             self._request_stop(SystemExit(stop.code))
 
@@ -228,6 +234,8 @@ class ActorServer:
             self._request_stop(SystemExit(getattr(stop, "code", 0)))
         except asyncio.CancelledError:
             channel.reply((executor.cancelled(call),))
+        except InputLost:
+            channel.reply((executor.not_run(call),))
         except BaseException as error:
             channel.reply((executor.failed(caller, call, error, now() - started, outlet),))
         else:

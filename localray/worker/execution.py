@@ -73,7 +73,7 @@ class Executor:
         except SystemExit:
             raise
         except InputLost:
-            return Done(call.id, [], seconds=0, blocked=True)
+            return self.not_run(call)
         except BaseException as error:
             return self.failed(caller, call, error, now() - started)
         if cancelled and not is_task and call.id in cancelled:
@@ -81,11 +81,10 @@ class Executor:
         return self.replies.returned(caller, call, result, now() - started)
 
     def unpack_arguments(
-        self, args: Payload, inputs: Sequence[Payload], writable: bool
+        self, args: Payload, inputs: Sequence[Payload], writable: bool, *, recover: bool = False
     ) -> tuple[Sequence[Any], dict[str, Any]]:
+        """A call must not wait for a rebuild here: that may need its resources, or its actor."""
         try:
-            # A task must not wait for a rebuild here: it holds resources that this may need.
-            recover = self._context.actor is not None
             return self._packer.unpack_arguments(args, inputs, recover, writable)
         except (RayError, InputLost):
             raise
@@ -111,6 +110,9 @@ class Executor:
 
     def cancelled(self, call: Call) -> Done:
         return Done(call.id, [errors.cancelled(call.id)], seconds=0, blocked=True)
+
+    def not_run(self, call: Call) -> Done:
+        return Done(call.id, [], seconds=0, blocked=True)
 
     # Generators and timeouts
 

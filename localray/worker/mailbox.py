@@ -33,6 +33,7 @@ class Channel(BlockingConnection):
         super().__init__(sock)
         self.caller = b""
         self.closed = False
+        self.is_void = False  # Its caller has been told that no more of its calls will run.
         self.functions: dict[int | str, Any] = {}
         self._lock = threading.RLock()  # A writer that gets no thread runs inside `reply`.
         self.backlog = 0

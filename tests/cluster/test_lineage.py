@@ -10,6 +10,7 @@ from localray.cluster.admin import Admin
 from localray.exceptions import ObjectReconstructionFailedError, OwnerDiedError, RayTaskError
 from localray.rpc.messages import Inspect
 from localray.testing import lose_object
+from localray.util.state import list_tasks
 from tests.cluster.support import Resident, finish, get, held_at, here, large, make, on, start
 from tests.support import wait_until
 
@@ -110,6 +111,77 @@ def test_an_actor_result_is_rebuilt_if_its_calls_may_be_retried(cluster):
     finish(ref)
     replace(cluster, node)
     assert get(ref)[0] == 6
+
+
+class Maker:
+    def __init__(self):
+        self.seen = []
+
+    def make(self):
+        return large(7)
+
+    def note(self, array):
+        self.seen.append(int(array[0]))
+        return self.seen[:]
+
+    def hold(self, gate):
+        gate.pass_through()
+
+
+class AsyncMaker(Maker):
+    async def idle(self):
+        pass
+
+
+def own_lost_result(cluster, actor_class):
+    """An actor, and a result of its own that is gone, though its caller does not know yet."""
+    start(cluster, {})
+    actor = actor_class.remote()
+    ref = actor.make.options(max_task_retries=1).remote()
+    lose_object(ref)
+    return actor, ref
+
+
+def test_an_actor_rebuilds_the_input_of_its_own_call_and_keeps_the_order(cluster):
+    actor, ref = own_lost_result(cluster, ray.remote(Maker))
+    calls = [actor.note.remote(value) for value in ([1], ref, [2], ref, [3])]
+    assert get(calls[-1]) == [1, 7, 2, 7, 3]
+
+
+def test_a_rebuild_that_was_sent_behind_a_call_that_needs_it_goes_first(cluster, gate):
+    actor, ref = own_lost_result(cluster, ray.remote(Maker))
+    actor.hold.remote(gate)
+    noted = actor.note.remote(ref)
+    gate.wait_for_arrivals()
+    reader = add.remote(ref)
+    wait_until(lambda: len(list_tasks(filters=[("name", "=", "Maker.make")])) == 2, "it is sent")
+    gate.open()
+    assert (get(noted), get(reader)[0]) == ([7], 8)
+
+
+@pytest.mark.parametrize(
+    "actor_class",
+    [
+        ray.remote(allow_out_of_order_execution=True)(Maker),
+        ray.remote(max_concurrency=2)(Maker),
+        ray.remote(AsyncMaker),
+    ],
+    ids=["unordered", "threaded", "async"],
+)
+def test_calls_that_wait_for_a_rebuild_leave_their_actor_free_for_it(cluster, actor_class):
+    actor, ref = own_lost_result(cluster, actor_class)
+    assert max(get([actor.note.remote(ref) for _ in range(4)])) == [7] * 4
+
+
+def test_calls_go_on_behind_one_whose_input_is_lost_for_good(cluster):
+    start(cluster, {})
+    actor, ref = ray.remote(Maker).remote(), ray.put(large(7))
+    lose_object(ref)
+    _, failed, last = [actor.note.remote(value) for value in ([1], ref, [2])]
+    assert get(last) == [1, 2]
+    with pytest.raises(RayTaskError) as caught:
+        get(failed)
+    assert isinstance(caught.value.cause, ObjectReconstructionFailedError)
 
 
 def test_a_queued_task_does_not_take_what_the_rebuild_of_its_input_needs(cluster, gate):

@@ -139,9 +139,9 @@ class Session:
                 self._relay(message, client.job.driver_id, if_gone=None)
             case m.AwaitExit(id):
                 control.workers.when_dead(id, lambda _: reply(message, None))
-            case m.KillLease(lease_id):
+            case m.KillLease(lease_id, because):
                 if (lease := control.lanes.find_lease(client, lease_id)) and lease.worker:
-                    control.workers.kill(lease.worker, "its task was cancelled with force=True")
+                    control.workers.kill(lease.worker, because)
             case m.RenewWorkers():
                 control.workers.renew(client.job)
                 reply(message, None)

@@ -29,6 +29,7 @@ from localray.rpc.messages.calls import (
     LeaseEnded,
     Progress,
     Run,
+    SendAgain,
     SettleItems,
     TimeLeft,
     Yielded,

@@ -60,6 +60,15 @@ class Done(Message):
     exit_reason: str = ""  # Why the worker exits after this call, if it does.
 
 
+class SendAgain(Message):
+    """Actor to caller, in place of Done: an input of this call is lost, and calls keep their order.
+
+    So neither it nor any later one on this connection will run. They need a new connection.
+    """
+
+    id: bytes
+
+
 class Progress(Message):
     """Worker to caller, about a call that is running."""
 

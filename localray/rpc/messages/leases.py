@@ -124,6 +124,7 @@ class Reclaim(Request[bytes]):
 
 
 class KillLease(Message):
-    """Caller to control, for a forced cancel: kill the worker if it still has this lease."""
+    """Caller to control: kill the worker if it still has this lease."""
 
     lease: int
+    because: str
