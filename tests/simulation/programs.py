@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import localray as ray
 from localray import exceptions as ex
+from localray.rpc.messages import LoseBlob
+from localray.rpc.values import blob_of
 from localray.util import placement_group, remove_placement_group
 from localray.util.scheduling_strategies import (
     NodeAffinitySchedulingStrategy,
@@ -191,6 +193,19 @@ class Program:
             self.checks.excuse(LOSSES)
             ray.kill(actor, no_restart=self.chance(0.5))
 
+    def lose(self):
+        """A stored result goes while its maker lives on. Its holder is not told, and uses it."""
+        move = self.random.choice([self.call, self.submit])
+        move()
+        ref = self.claims[-1].ref
+        ray.wait([ref], fetch_local=False)
+        if blob := blob_of(ref._entry.value):
+            self.checks.excuse(LOSSES)
+            self.process.client.ask(LoseBlob(blob.id))
+            del self.claims[:-1]
+            move()
+            move()
+
     def create_group(self):
         count = self.random.randint(1, min(2, len(self.world.hosts)))
         if not self.depth and self._reserve(count):
@@ -235,6 +250,7 @@ MOVES = {
     Program.cancel: 1,
     Program.create_actor: 1,
     Program.kill: 1,
+    Program.lose: 1,
     Program.create_group: 1,
     Program.remove_group: 1,
 }

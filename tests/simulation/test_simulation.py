@@ -16,6 +16,7 @@ from localray.cluster.control.directory import Directory
 from localray.cluster.control.ledger import Ledger
 from localray.cluster.control.workers import Workers
 from localray.store.store import Store
+from localray.worker.execution import Executor
 from localray.worker.replies import Replies
 from localray.worker.tasks import TaskServer
 from tests.simulation import seams, world
@@ -53,6 +54,12 @@ BUGS = {
         "self.release_all(client)",
         "pass",
         "leaks|outlives",
+    ),
+    "a call waits at its actor for a rebuild": (
+        Executor.unpack_arguments,
+        "inputs, recover,",
+        "inputs, bool(self._context.actor),",
+        "hangs",
     ),
     "nobody hears a worker's verdict": (Workers._bury, "callback(verdict)", "pass", "hangs"),
 }
