@@ -101,17 +101,20 @@ def test_every_return_and_every_dependant_is_cancelled(runtime, gate):
 def test_a_running_task_is_interrupted_and_its_worker_lives(runtime, new_gate, activity):
     started, cleaned_up = new_gate(), new_gate()
 
+    def keep_busy():  # Right under a `try`, Python 3.14 lets an interrupt of this loop escape it.
+        while True:
+            if activity == "sleeping":
+                time.sleep(1000)
+            elif activity == "reading":
+                os.read(os.pipe()[0], 1)
+            elif activity == "getting":
+                ray.get(call.options(num_cpus=64).remote(int))
+
     @ray.remote
     def work():
         try:
             started.arrive()
-            while True:
-                if activity == "sleeping":
-                    time.sleep(1000)
-                elif activity == "reading":
-                    os.read(os.pipe()[0], 1)
-                elif activity == "getting":
-                    ray.get(call.options(num_cpus=64).remote(int))
+            keep_busy()
         except KeyboardInterrupt:
             cleaned_up.arrive()
             raise

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-import threading
 from typing import TYPE_CHECKING
+
+from localray.core import locks
 
 if TYPE_CHECKING:
     from localray.client.client import Client
@@ -12,12 +13,12 @@ if TYPE_CHECKING:
 client: Client | None = None
 neighbours: set[Client] = set()  # In `local_mode`, all of the clients in this process.
 forked = False  # This process is the forked child of one that had a client.
-changing = threading.RLock()  # Held by init() and shutdown().
+changing = locks.reentrant()  # Held by init() and shutdown().
 
 
 def _after_fork() -> None:
     global client, forked, changing
-    changing = threading.RLock()
+    changing = locks.reentrant()
     neighbours.clear()
     if client:
         client.abandon()

@@ -12,13 +12,12 @@ from __future__ import annotations
 import json
 import os
 import sys
-import threading
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
 from localray.client.client import Client
-from localray.core import system
+from localray.core import locks, system
 from localray.core.background import Background
 from localray.rpc.messages import Covered, ReportCoverage
 
@@ -56,7 +55,7 @@ class Measurement:
         # A flush would empty it, and lose what other threads had added meanwhile.
         collector._clear_data = lambda: None
         self._client: Client | None = None
-        self._lock = threading.Lock()
+        self._lock = locks.plain()
         self._size = 0
         self._reported: dict[str, set[Any]] = {}
         self._news = Covered([], [])

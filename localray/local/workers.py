@@ -16,7 +16,7 @@ from typing import Any
 
 from localray.client import current
 from localray.client.client import Client
-from localray.core import runtime_env
+from localray.core import locks, runtime_env
 from localray.core.clock import now
 from localray.core.owners import Owner
 from localray.core.text import printable
@@ -59,7 +59,7 @@ class Threads:
 
     def __init__(self) -> None:
         self._workers: dict[bytes, ThreadWorker] = {}  # Until their threads have ended.
-        self._lock = threading.Lock()
+        self._lock = locks.plain()
         self._is_closed = False
 
     def serve(self, reactor: Reactor, report: Callable[[Message], None]) -> Threads:

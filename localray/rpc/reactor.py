@@ -18,7 +18,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, BinaryIO, Protocol
 
-from localray.core import system
+from localray.core import locks, system
 from localray.core.clock import now
 
 QueuedCall = tuple[Callable[..., object], tuple[Any, ...]]
@@ -34,7 +34,7 @@ class Closable(Protocol):
 class Reactor:
     def __init__(self) -> None:
         self.calls: deque[QueuedCall] = deque()
-        self.turn = threading.Lock()  # Held during a turn. Another thread takes it to read state.
+        self.turn = locks.plain()  # Held during a turn. Another thread takes it to read state.
         self.guests: set[int] = set()  # The other threads that hold `turn`, or are about to.
         self.live_finalizers = 0  # They cannot wake the reactor, so it checks while any exist.
         self.connections: set[Closable] = set()

@@ -8,13 +8,12 @@ from __future__ import annotations
 import select
 import socket
 import sys
-import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from localray.core import system
+from localray.core import locks, system
 from localray.core.background import Background
 from localray.core.clock import now
 from localray.core.preloading import ImportWatch
@@ -35,7 +34,7 @@ class Channel(BlockingConnection):
         self.closed = False
         self.is_void = False  # Its caller has been told that no more of its calls will run.
         self.functions: dict[int | str, Any] = {}
-        self._lock = threading.RLock()  # A writer that gets no thread runs inside `reply`.
+        self._lock = locks.reentrant()  # A writer that gets no thread runs inside `reply`.
         self.backlog = 0
         self._writer: Background | None = None
 

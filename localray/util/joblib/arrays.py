@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 from typing import Any
 
 import numpy as np
 
 import localray
+from localray.core import locks
 
 
 class StoredArrays:
@@ -16,7 +16,7 @@ class StoredArrays:
 
     def __init__(self, threshold: int | None) -> None:
         self._threshold = threshold
-        self._lock = threading.Lock()
+        self._lock = locks.plain()
         self._refs: dict[int, tuple[weakref.ref[Any], localray.ObjectRef[Any]]] = {}
 
     def ref_to(self, value: object) -> localray.ObjectRef[Any] | None:

@@ -12,6 +12,7 @@ from multiprocessing import TimeoutError
 from queue import Empty
 from typing import Any, Generic, TypeVar
 
+from localray.core import locks
 from localray.core.bell import Bell
 from localray.util.pools.crew import Crew
 
@@ -26,7 +27,7 @@ class Callbacks:
 
     def __init__(self, crew: Crew) -> None:
         self._crew = crew
-        self._lock = threading.Lock()
+        self._lock = locks.plain()
 
     def caller(self, on_success: Callback | None, on_error: Callback | None) -> Report:
         def report(succeeded: bool, outcome: Any) -> None:
@@ -48,7 +49,7 @@ class AsyncResult(Generic[R]):
         self._combine = combine
         self._report = report
         self._left = len(parts)
-        self._lock = threading.Lock()
+        self._lock = locks.plain()
         self._error: BaseException | None = None  # The first.
         self._ready = threading.Event()
         if not parts:

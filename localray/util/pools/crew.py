@@ -18,6 +18,7 @@ from types import FunctionType
 from typing import Any
 
 import localray
+from localray.core import locks
 from localray.util.pools import errors
 from localray.util.pools.parcel import pack, unpack
 from localray.util.pools.process import Function, PoolProcess, window_on
@@ -84,10 +85,10 @@ class Crew:
         self._describe_loss = describe_loss
         self._jobs_per_process = jobs_per_process
         self._may_lack_room = bool(options)
-        self._lock = threading.RLock()  # `close` may come from a finalizer.
+        self._lock = locks.reentrant()  # `close` may come from a finalizer.
         self._sources: SimpleQueue[Iterator[Job] | None] = SimpleQueue()
         self._source: Iterator[Job] | None = iter(())
-        self._turn = threading.Lock()  # To take from `_source`, which may be the user's, and block.
+        self._turn = locks.plain()  # To take from `_source`, which may be the user's, and block.
         self._members: set[_Member] = set()
         self._threads: list[threading.Thread] = []
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
 import localray
+from localray.core import locks
 
 R = TypeVar("R")
 
@@ -18,7 +18,7 @@ class Relay:
 
     def __init__(self, size: int, name: str) -> None:
         self._threads = ThreadPoolExecutor(size, f"localray-{name}")
-        self._lock = threading.Lock()
+        self._lock = locks.plain()
         self._awaited: set[localray.ObjectRef[Any]] = set()
         self._is_stopped = False
 
