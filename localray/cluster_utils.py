@@ -179,8 +179,9 @@ class Cluster:
             raise RaySystemError(f"The node failed to start. {error}") from None
         if head is None:
             head = FakeHead(keep_logs_in=temp, variables=variables)
-            head.found(config, spec)
         try:
+            if added is None:
+                head.found(config, spec)
             with Admin(head.address) as admin:
                 is_running = (added or head).is_running
                 info = admin.await_node(spec.id, config.raylet_start_wait_time_s, is_running)

@@ -164,6 +164,67 @@ def test_ctrl_c_during_init_leaves_nothing_and_allows_another(tmp_path):
         assert driver.communicate(timeout=PATIENCE) == ("[] 7\n", "")
 
 
+@pytest.mark.parametrize(
+    "start, nth_process",
+    [
+        ("ray.init()", 1),
+        ("ray.init(include_dashboard=True, dashboard_port=0)", 2),
+        ("Cluster(initialize_head=True)", 1),
+    ],
+)
+def test_ctrl_c_just_as_a_process_is_started_leaves_nothing(tmp_path, start, nth_process):
+    source = f"""
+        import itertools, os, signal, subprocess
+        import psutil
+        import localray as ray
+        from localray.cluster_utils import Cluster
+
+        class Interrupted(subprocess.Popen):
+            numbers = itertools.count(1)
+
+            def __init__(self, *args, **kwargs):
+                super().__init__(*args, **kwargs)
+                if next(self.numbers) == {nth_process}:
+                    signal.raise_signal(signal.SIGINT)
+
+        subprocess.Popen = Interrupted
+        try:
+            {start}
+        except KeyboardInterrupt:
+            print(psutil.Process().children(), os.listdir(os.environ["RAY_TMPDIR"]))
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    """
+    assert run_driver(tmp_path, source) == ("[] []\n", "")
+
+
+@pytest.mark.parametrize("kind", ["plain", "reentrant"])
+def test_no_interrupt_leaves_a_lock_held(tmp_path, kind):
+    source = f"""
+        import signal
+        from localray.core import locks
+
+        lock = locks.{kind}()
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+
+        def keep_locking(seconds):
+            signal.setitimer(signal.ITIMER_REAL, seconds)
+            while True:
+                with lock:
+                    pass
+
+        for number in range(2000):
+            try:
+                keep_locking(1e-5 + number * 1e-8)
+            except KeyboardInterrupt:
+                try:
+                    lock.__exit__(None, None, None)
+                except RuntimeError:
+                    continue
+            raise AssertionError("it was still held")
+    """
+    assert run_driver(tmp_path, source) == ("", "")
+
+
 INTERRUPTED_DRIVER = """
     import itertools, random, signal, sys
     import numpy as np

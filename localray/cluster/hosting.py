@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import socket
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
@@ -38,8 +39,7 @@ def start_head(options: Options, port: int) -> Head:
     with ExitStack() as opened:
         ports = Ports(*(_listen(opened, interface, number) for number in (port, options.node_port)))
         head = Head(**options.launcher_options(ports))
-        head.found(config, node, token)
-    _await_node(head, node, head.address)
+        _see_through(head, node, lambda: head.found(config, node, token))
     return head
 
 
@@ -61,8 +61,7 @@ def join(options: Options, address: str) -> Launcher:
         # A cluster with no token listens on no network, and then neither does its new node.
         ports = Ports([], _listen(opened, interface, options.node_port) if access.token else [])
         member = Launcher("member", **options.launcher_options(ports))
-        member.launch(facts.config, node, access)
-    _await_node(member, node, access.address)
+        _see_through(member, node, lambda: member.launch(facts.config, node, access))
     return member
 
 
@@ -76,9 +75,11 @@ def _listen(opened: ExitStack, interface: listening.Interface, port: int) -> lis
             raise FileExistsError(f"{interface.ip}:{port} is in use.")
 
 
-def _await_node(launched: Launcher, node: NodeSpec, address: str) -> None:
+def _see_through(launched: Launcher, node: NodeSpec, launch: Callable[[], None]) -> None:
+    """Return once the node has joined, or else leave nothing of it."""
     try:
-        with Admin(address) as admin:
+        launch()
+        with Admin(launched.access.address) as admin:
             admin.await_node(node.id, launched.config.raylet_start_wait_time_s, launched.is_running)
     except BaseException as error:
         last_words = launched.stop(force=True)

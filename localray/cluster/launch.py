@@ -14,7 +14,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, Protocol
 
 from localray.cluster import directories, discovery, processes
-from localray.core import system
+from localray.core import interrupts, system
 from localray.rpc import sockets
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class Interpreter:
         self, role: str, log: BinaryIO, variables: Mapping[str, str], *descriptors: int
     ) -> None:
         ours, theirs = socket.socketpair()
-        with theirs:
+        with interrupts.put_off(undo=self.close), theirs:
             descriptors = (theirs.fileno(), *descriptors)
             command, environment = processes.interpreter(role, *descriptors)
             try:
@@ -64,8 +64,8 @@ class Interpreter:
             except BaseException:
                 ours.close()
                 raise
-        self.lifeline = ours
-        _lifelines.add(ours)
+            self.lifeline = ours
+            _lifelines.add(ours)
 
     def send(self, order: Launch) -> None:
         from localray.rpc.blocking import BlockingConnection
@@ -105,29 +105,20 @@ class Launcher:
         self.launcher = os.getpid()
         self._ports = ports or Ports([], [])
         listeners = [*self._ports.control, *self._ports.node]
-        self.port, directory = directories.claim_port(_port_of(listeners))
-        self.directory = directory.path
-        self.log_directory = directory.path + b"/logs"
         self._note = discovery.STARTED if ports else str(os.getpid())
         self._detached = detached
         self._keep_logs = bool(keep_logs_in)
         self._roots = {directories.socket_root()}
-        if keep_logs_in:
-            session = f"session_{time.strftime('%Y-%m-%d_%H-%M-%S')}_{self.port}".encode()
-            self.log_directory = os.path.join(keep_logs_in, session, b"logs")
-        try:
-            os.makedirs(self.log_directory, 0o700, exist_ok=True)
-            self._log = open(self.log_directory + b"/runtime.log", "a+b")  # noqa: SIM115
-            with ExitStack() as ours:
-                if isinstance(self, Head):  # A driver can connect while it is still starting.
-                    control = sockets.listen(sockets.control_socket(directory.path))
-                    listeners.insert(0, ours.enter_context(control))
-                descriptors = (directory.lock, *(s.fileno() for s in (*listeners, *handing_over)))
-                self._process = Interpreter(role, self._log, variables or {}, *descriptors)
-        except BaseException:
-            directory.remove()
-            raise
-        os.close(directory.lock)  # The new process has its own copy.
+        with interrupts.put_off(undo=lambda: self.stop(force=True)):
+            self.port, directory = directories.claim_port(_port_of(listeners))
+            self.directory = directory.path
+            try:
+                self._open_log(keep_logs_in)
+                self._start(role, variables or {}, directory.lock, [*listeners, *handing_over])
+            except BaseException:
+                directory.remove()
+                raise
+            os.close(directory.lock)  # The new process has its own copy.
 
     def launch(self, config: Config, node: NodeSpec, access: Access) -> None:
         from localray.rpc.messages import Launch
@@ -170,6 +161,24 @@ class Launcher:
                 last_words = self.last_words()
             directories.sweep(*self._roots)
         return last_words
+
+    def _open_log(self, keep_in: bytes | None) -> None:
+        self.log_directory = self.directory + b"/logs"
+        if keep_in:
+            session = f"session_{time.strftime('%Y-%m-%d_%H-%M-%S')}_{self.port}".encode()
+            self.log_directory = os.path.join(keep_in, session, b"logs")
+        os.makedirs(self.log_directory, 0o700, exist_ok=True)
+        self._log = open(self.log_directory + b"/runtime.log", "a+b")  # noqa: SIM115
+
+    def _start(
+        self, role: str, variables: Mapping[str, str], lock: int, given: list[socket.socket]
+    ) -> None:
+        with ExitStack() as ours:
+            if isinstance(self, Head):  # A driver can connect while it is still starting.
+                control = sockets.listen(sockets.control_socket(self.directory))
+                given = [ours.enter_context(control), *given]
+            descriptors = (lock, *(sock.fileno() for sock in given))
+            self._process = Interpreter(role, self._log, variables, *descriptors)
 
     def _complete(self, order: Launch) -> Launch:
         order.node.log_directory, order.node.keep_logs = self.log_directory, self._keep_logs

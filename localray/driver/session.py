@@ -125,10 +125,14 @@ def init(
         else:
             arguments.refuse_node_options(address, {**shape, "_system_config": _system_config})
             client = _join(job, address)
-        tools.offer_terminal(client)
-        if merger:
-            merger.serve(client)
-        shipment.deliver(client)
+        try:
+            tools.offer_terminal(client)
+            if merger:
+                merger.serve(client)
+            shipment.deliver(client)
+        except BaseException:
+            client.close()
+            raise
         current.client, current.forked = client, False
         atexit.unregister(shutdown)
         atexit.register(shutdown)

@@ -28,17 +28,7 @@ class Shipment:
         self.env = runtime_env.inherit(runtime_env.EMPTY, fields)  # It has URIs for paths.
 
     def deliver(self, client: Client) -> None:
-        """Make the job a holder of its packages, and send those that control lacks.
-
-        The job cannot run without them, so a failure closes the client.
-        """
-        try:
-            self._send(client)
-        except BaseException:
-            client.close()
-            raise
-
-    def _send(self, client: Client) -> None:
+        """Make the job a holder of its packages, and send those that control lacks."""
         from localray.rpc.messages import HoldPackage, WritePackage
 
         for uri in runtime_env.shipped(self.env):
