@@ -10,7 +10,7 @@ import pytest
 
 import localray as ray
 from localray.exceptions import RayTaskError, WorkerCrashedError
-from tests.support import PATIENCE, wait_for_exit, wait_until
+from tests.support import PATIENCE, start_driver, wait_for_exit, wait_until
 
 
 @ray.remote
@@ -198,3 +198,36 @@ def test_the_death_of_an_idle_worker_costs_no_task_a_retry(runtime):
     wait_for_exit(pid)
 
     assert pid not in ray.get([getpid.remote() for _ in range(10)])
+
+
+def test_a_task_whose_reply_dies_with_its_worker_has_had_its_attempt(runtime, tmp_path):
+    source = f"""
+        import os, signal
+        import localray as ray
+
+        @ray.remote(max_retries=0, num_returns=100)
+        def flood(caller):
+            if not os.path.exists("ran"):
+                os.kill(caller, signal.SIGSTOP)  # So most of the reply stays in this process.
+            with open("ran", "a") as file:
+                print(os.getpid(), file=file)
+            return [bytes(90_000)] * 100
+
+        ray.init({ray.get_runtime_context().gcs_address!r}, log_to_driver=False)
+        try:
+            ray.get(flood.remote(os.getpid()))
+        except ray.exceptions.WorkerCrashedError:
+            print("crashed")
+    """
+    ran = tmp_path / "ran"
+    with start_driver(tmp_path, source) as driver:
+        try:
+            worker = int(wait_until(lambda: ran.exists() and ran.read_text(), "the task has run"))
+            wait_until(lambda: ray.available_resources()["CPU"] == 2, "its lease is over")
+            os.kill(worker, signal.SIGKILL)
+            driver.send_signal(signal.SIGCONT)
+            stdout, _ = driver.communicate(timeout=PATIENCE)
+        finally:
+            driver.kill()
+
+    assert (stdout, ran.read_text()) == ("crashed\n", f"{worker}\n")

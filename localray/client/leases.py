@@ -179,34 +179,38 @@ class Link:
         """Its node still reaches control, or we would have heard. So nobody else will act."""
         story = errors.unreachable(self._endpoint, self.connection.error)
         self._client.console.notify(story)
+        failure = Failure("WorkerCrashedError", story)
         for lease in self.leases.values():
-            lease.take_back(keep=1)
             if lease.sent:
                 self._client.control.send(m.KillLease(lease.id, "its caller could not reach it"))
-                failure = Failure("WorkerCrashedError", story)
+            while lease.sent:  # Any of them may have run.
                 self._tasks.on_attempt_lost(lease.sent.pop(), self.worker, failure)
 
     def on_verdict(self, verdict: m.Verdict) -> None:
+        # Replies that are under way die with their host, so there any of the tasks may have run.
+        is_all_heard = not self.connection.is_remote or self.node in self._client.living
         for lease in self.leases.values():
-            lease.take_back(keep=1)
-            if not lease.sent:
-                continue
-            task = lease.sent.pop()
-            never_read = self.connection.left_unread and self.last_written == task.call.id
-            if (
-                (never_read and not verdict.counts)
-                or lease.id != verdict.lease
-                or lease.victim not in (None, task)
-            ):
-                self._client.control.send(m.Settle(task.call.id, self.worker))
-                self._tasks.hand_back(task)  # It is not to blame.
-                continue
-            story = (
-                f"The worker died unexpectedly while executing this task ({task.plan.name}). "
-                f"{verdict.failure.message}\nmax_retries allows no further attempt."
-            )
-            failure = msgspec.structs.replace(verdict.failure, message=story)
-            self._tasks.on_attempt_lost(task, self.worker, failure)
+            if is_all_heard:
+                lease.take_back(keep=1)
+            while lease.sent:
+                task = lease.sent.pop()
+                if self._is_blameless(task, lease, verdict):
+                    self._client.control.send(m.Settle(task.call.id, self.worker))
+                    self._tasks.hand_back(task)
+                    continue
+                story = (
+                    f"The worker died unexpectedly while executing this task ({task.plan.name}). "
+                    f"{verdict.failure.message}\nmax_retries allows no further attempt."
+                )
+                failure = msgspec.structs.replace(verdict.failure, message=story)
+                self._tasks.on_attempt_lost(task, self.worker, failure)
+
+    def _is_blameless(self, task: Task, lease: Lease, verdict: m.Verdict) -> bool:
+        """That its lease had ended is no proof: the reply may have been lost with the worker."""
+        if lease.id in verdict.lapsed or lease.victim not in (None, task):
+            return True
+        never_read = self.connection.left_unread and self.last_written == task.call.id
+        return never_read and not (verdict.counts and lease.id == verdict.lease)
 
 
 def function_of(task: Task) -> Function:

@@ -151,7 +151,8 @@ class TaskServer:
         self._context.lease = 0
         if self._retiring:
             self._mailbox.report_imports()  # In time for our successor.
-        ended = m.LeaseEnded(lease.id, self._retiring, self._retiring and self._has_own_tasks())
-        if lease.channel:  # First: once control knows, a crash counts against none of its tasks.
+        lingers = self._retiring and self._has_own_tasks()
+        ended = m.LeaseEnded(lease.id, self._retiring, lingers, lapsed=not lease.channel)
+        if lease.channel:  # First: once control knows, it may have this worker killed.
             lease.channel.reply((*last, ended))
         self._mailbox.orders.send((ended,))

@@ -260,6 +260,10 @@ class Socket(Descriptor):
                 self.peer._is_reset = bool(self._inbox) and self.family == socket.AF_UNIX
                 self._carry(b"")
 
+    def hold_up(self, seconds):
+        """Between hosts, nothing that is sent from now on arrives any sooner."""
+        self._last_arrival = self.kernel.time + seconds
+
     def _carry(self, data):
         kernel = self.kernel
         if self.family == socket.AF_UNIX:

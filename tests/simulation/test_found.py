@@ -3,12 +3,14 @@
 import pytest
 
 import localray as ray
+from localray.exceptions import WorkerCrashedError
 from localray.rpc.messages import Recover
 from localray.rpc.sockets import node_socket
 from localray.rpc.values import Failure
 from localray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from tests.simulation import seams, world
-from tests.simulation.checks import watched
+from tests.simulation.checks import Planned, watched
+from tests.simulation.kernel import Socket
 
 
 def sleep(seconds):
@@ -95,6 +97,36 @@ def a_blob_that_control_hears_of_after_its_nodes_death_is_lost():
     assert isinstance(client.ask(Recover(entry.id)).replacement, Failure)
 
 
+@watched
+def fail_unheard(tag, host):
+    process = seams.kernel.process
+    process.world.checks.on_run(tag)
+    for sock in process.descriptors if process.host == host else ():
+        if isinstance(sock, Socket) and sock.peer and sock.peer.process in process.world.drivers:
+            sock.hold_up(100)
+    raise Planned
+
+
+def replies_die_with_their_host(retries):
+    checks, node = seams.kernel.process.world.checks, other_node()
+    checks.excuse((WorkerCrashedError,))
+    task = ray.remote(max_retries=retries, retry_exceptions=True, **on(node))(fail_unheard)
+    for host in (None, node.host):  # First it proves short, so that calls are sent ahead.
+        refs = [task.remote(checks.new_tag(retries), host) for _ in range(30)]
+        sleep(2)
+    node.exit()
+
+    assert len(ray.wait(refs, num_returns=len(refs))[0]) == len(refs)
+
+
+def a_task_whose_reply_is_lost_has_had_its_attempt():
+    replies_die_with_their_host(retries=0)
+
+
+def so_have_those_that_were_sent_ahead():
+    replies_die_with_their_host(retries=1)
+
+
 @pytest.mark.parametrize(
     "script",
     [
@@ -103,6 +135,8 @@ def a_blob_that_control_hears_of_after_its_nodes_death_is_lost():
         a_task_that_outlives_its_store_is_retried,
         a_restarting_actor_that_is_dropped_keeps_its_arguments,
         a_blob_that_control_hears_of_after_its_nodes_death_is_lost,
+        a_task_whose_reply_is_lost_has_had_its_attempt,
+        so_have_those_that_were_sent_ahead,
     ],
 )
 def test_it_stays_fixed(script):

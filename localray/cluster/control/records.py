@@ -101,6 +101,7 @@ class Worker:
         self.orders: Peer | None = None
         self.lease: Lease | None = None
         self.spent_lease: Lease | None = None  # Ended, but its GPUs are in use until the exit.
+        self.lapsed: tuple[int, ...] = ()
         self.retiring = False  # It gets no further lease.
         self.fate = ""  # Why we killed it, if we did.
         self.fate_kind = "WorkerCrashedError"

@@ -27,6 +27,7 @@ from localray.rpc.values import Failure
 _LOADING = 3.0  # Seconds that an actor which is importing may count as starting.
 _START_ATTEMPTS = 3
 _PAUSE_AFTER_FAILURE = 0.2
+_LAPSED_KEPT = 16  # Of each worker, for callers that come late and find it dead.
 _EXIT_GRACE = 2.0  # Seconds between a worker's socket closing and its process ending.
 
 
@@ -113,6 +114,8 @@ class Workers:
         if lease is None or lease.id != ended.lease:
             return
         worker.lease = None
+        if ended.lapsed:
+            worker.lapsed = (*worker.lapsed, lease.id)[-_LAPSED_KEPT:]
         if lease.gpus and ended.retiring and not ended.lingering:
             worker.spent_lease = lease  # A process frees a GPU's memory only by exiting.
         else:
@@ -311,7 +314,8 @@ class Workers:
             self.dead.popitem(last=False)
         self._deadlines.pop(worker, None)
         lease, pool = worker.lease, self._pool_of[worker]
-        verdict = worker.verdict = Verdict(failure, lease.id if lease else 0, bool(worker.fate))
+        verdict = Verdict(failure, lease.id if lease else 0, bool(worker.fate), worker.lapsed)
+        worker.verdict = verdict
 
         pool.started.pop(worker, None)
         pool.crew.starting.pop(worker, None)

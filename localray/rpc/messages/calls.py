@@ -113,3 +113,4 @@ class LeaseEnded(Message):
     lease: int
     retiring: bool = False
     lingering: bool = False  # It cannot exit yet: tasks that it submitted are unfinished.
+    lapsed: bool = False  # Its caller never came, and so has not been told.

@@ -83,6 +83,7 @@ class Verdict(Record):
     failure: Failure
     lease: int  # The one that the worker had when it died, or 0.
     counts: bool = False  # Against that lease's task, even if the worker had not read it.
+    lapsed: tuple[int, ...] = ()  # Its last few leases that ended before their callers came.
 
 
 class AskVerdict(Request[Verdict]):
