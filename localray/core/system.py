@@ -9,6 +9,7 @@ import socket
 import struct
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Protocol
 
 LINUX = sys.platform == "linux" and os.environ.get("LOCALRAY_PORTABLE") != "1"
@@ -117,6 +118,14 @@ def silence(sock: socket.socket) -> float:
     info = sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 60)
     retransmits, probes, since_ack = struct.unpack("2x BB 52x I", info)
     return since_ack / 1000 if retransmits or probes > 1 else 0
+
+
+def hold_pipe(fd: int) -> int:
+    """A copy of a pipe's write end that on Linux is also a reader, so the pipe cannot break."""
+    if LINUX:
+        with suppress(OSError):
+            return os.open(f"/proc/self/fd/{fd}", os.O_RDWR)
+    return os.dup(fd)
 
 
 def undelivered(sock: socket.socket) -> int:

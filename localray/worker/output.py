@@ -5,8 +5,10 @@ from __future__ import annotations
 import io
 import os
 import sys
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from localray.core import system
 from localray.core.clock import now
 from localray.rpc.wire import SOURCE_MARK
 
@@ -33,7 +35,10 @@ class PipeLabel(Label):
     def __init__(self) -> None:
         self._marked = ""
         self._marked_at = 0.0
-        self._pipes = (os.dup(1), os.dup(2))  # User code may redirect the originals.
+        # User code may redirect the originals. And if the daemon dies, a `print` just before our
+        # own end must not become the task's error, which would not be retried.
+        self._pipes: tuple[int, ...] = (system.hold_pipe(1), system.hold_pipe(2))
+        os.register_at_fork(before=self.mark, after_in_child=self._let_go)
         sys.stdout = sys.__stdout__ = self._open(1)  # type: ignore[misc]
         sys.stderr = sys.__stderr__ = self._open(2)  # type: ignore[misc]
 
@@ -48,6 +53,13 @@ class PipeLabel(Label):
             line = SOURCE_MARK + " ".join(self.name.split())[:200].encode(errors="replace") + b"\n"
             for pipe in self._pipes:
                 os.write(pipe, line)
+
+    def _let_go(self) -> None:
+        """A child that outlives us would otherwise wait for ever on a pipe that nobody reads."""
+        pipes, self._pipes = self._pipes, ()
+        for pipe in pipes:
+            with suppress(OSError):  # User code may have closed it.
+                os.close(pipe)
 
     def _open(self, fd: int) -> io.TextIOWrapper:
         raw = _MarkedFile(fd, "w", closefd=False)

@@ -3,7 +3,9 @@
 import ctypes
 import os
 import signal
+import subprocess
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -75,6 +77,38 @@ def test_work_moves_on_however_a_node_ends(cluster, gate, end):
         assert cause in str(caught.value)
     with pytest.raises(exceptions.ActorDiedError, match=cause):
         get(mortal.where.remote())
+
+
+@pytest.mark.parametrize("writer", ["print", "descriptor", "child"])
+def test_printing_as_its_daemon_dies_does_not_fail_a_task(cluster, gate, writer):
+    @ray.remote
+    def chatter():
+        gate.pass_through()
+        if writer == "print":
+            print("last words")
+        elif writer == "descriptor":
+            os.write(2, b"last words\n")
+        else:
+            subprocess.run(["echo", "last words"], check=True)
+        return "done"
+
+    (node,) = start(cluster, {})
+    ref = chatter.remote()
+    gate.wait_for_arrivals()
+    control = psutil.Process(cluster.head_node.pid).parent()
+    mourners = [control, *psutil.Process(node.pid).children()]  # Either would end the worker.
+    try:
+        for process in mourners:
+            process.suspend()
+        os.kill(node.pid, signal.SIGKILL)
+        wait_for_exit(node.pid)
+        gate.open()
+
+        assert get(ref) == "done"
+    finally:
+        for process in reversed(mourners):
+            with suppress(psutil.NoSuchProcess):
+                process.resume()
 
 
 def test_a_task_fails_once_nodes_have_used_up_its_retries(cluster, gate):
