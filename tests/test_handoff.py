@@ -109,6 +109,15 @@ def test_a_portable_addition_imports_nothing_that_ray_lacks(addition, module):
     assert [name for name in imported if not handoff._is_own(name)] == []
 
 
+@pytest.mark.parametrize(
+    "statement", ["from localray.util import engine", "import localray.util.engine as engine"]
+)
+def test_the_portable_additions_get_their_functions_from_ray(statement):
+    assert output(f"{statement}; import ray; print(engine is ray, ray.__spec__.name)") == (
+        "True ray\n"
+    )
+
+
 def test_a_missing_ray_and_an_unknown_engine_are_explained(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(PACKAGE.parent))
     stderr = run(sys.executable, "-S", "-c", "import localray", status=1).stderr

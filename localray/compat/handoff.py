@@ -27,6 +27,7 @@ _OWN = (
     "localray.compat",
     "localray.core",
     "localray.testing",
+    "localray.util.engine",
     "localray.util.pools",
     *additions.PORTABLE.values(),
 )
@@ -36,6 +37,7 @@ _SUBSTITUTES = {
     "localray.testing.faults": "localray.testing.on_ray.absent",
     "localray.testing.runtimes": "localray.testing.on_ray.runtimes",
     "localray.testing.sandbox": "localray.testing.on_ray.sandbox",
+    "localray.util.engine": "ray",
 }
 
 

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 CHECK = "LOCALRAY_CHECK_PORTABILITY"
 
-# Those that work on Ray, and the module of each. It takes only Ray's names from `localray`.
+# Those that work on Ray, and the module of each. It takes Ray's names from `util.engine`.
 PORTABLE = {
     "util.Executor": "localray.util.executor",
     "util.progress": "localray.util.progress_bar",

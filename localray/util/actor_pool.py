@@ -7,9 +7,9 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-import localray
-from localray import ObjectRef
 from localray.actor import ActorHandle
+from localray.util import engine
+from localray.util.engine import ObjectRef
 
 __all__ = ["ActorPool"]
 
@@ -118,7 +118,7 @@ class ActorPool:
 
     def _wait(self, timeout: float | None, drop_oldest: bool) -> None:
         """Until one more call has finished."""
-        ready, _ = localray.wait(list(self._running), timeout=timeout)
+        ready, _ = engine.wait(list(self._running), timeout=timeout)
         if not ready:
             if drop_oldest:
                 self._drop(self._oldest())
@@ -130,7 +130,7 @@ class ActorPool:
 
     def _collect(self, ref: ObjectRef[Any]) -> Any:
         self._drop(ref)
-        return localray.get(ref)
+        return engine.get(ref)
 
     def _drop(self, ref: ObjectRef[Any]) -> None:
         del self._started[ref]

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import localray
+from localray.api import get
 from localray.client.completions import Completions
 from localray.client.refs import Entry, ObjectRef, client_of, ref_to
 
@@ -66,7 +66,7 @@ def _drain(refs: Iterator[ObjectRef[Any]], limit: int | None, yield_refs: bool) 
         del first
         while completions.pending:
             ref = ref_to(completions.take())
-            yield ref if yield_refs else localray.get(ref)
+            yield ref if yield_refs else get(ref)
             del ref
             completions.add(draw(1))
     finally:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from localray import ObjectRef, wait
+from localray.util.engine import ObjectRef, wait
 
 R = TypeVar("R")
 

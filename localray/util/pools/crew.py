@@ -17,8 +17,9 @@ from queue import SimpleQueue
 from types import FunctionType
 from typing import Any
 
-import localray
 from localray.core import locks
+from localray.exceptions import RayActorError, RayError, RayTaskError
+from localray.util import engine
 from localray.util.pools import errors
 from localray.util.pools.parcel import pack, unpack
 from localray.util.pools.process import Function, PoolProcess, window_on
@@ -45,9 +46,9 @@ class Job:
 
 def capacity(options: Mapping[str, Any]) -> int:
     """How many workers with these options the cluster has room for, and at most one to a CPU."""
-    if not localray.is_initialized():
-        localray.init(ignore_reinit_error=True)
-    totals = localray.cluster_resources()
+    if not engine.is_initialized():
+        engine.init(ignore_reinit_error=True)
+    totals = engine.cluster_resources()
     needs = {"CPU": options.get("num_cpus") or 1, "GPU": options.get("num_gpus")}
     needs.update(options.get("resources") or {})
     return max(1, min(int(totals.get(name, 0) / need) for name, need in needs.items() if need))
@@ -70,15 +71,13 @@ class Crew:
         if initializer is not None and not callable(initializer):
             raise TypeError(f"initializer must be a callable, but got {initializer!r}.")
         options = dict(options or {})
-        self._actor_class = localray.remote(**{"num_cpus": 0, **options})(PoolProcess)
+        self._actor_class = engine.remote(**{"num_cpus": 0, **options})(PoolProcess)
         room = capacity(options)
         self.size = size or room
         self._window = self._initialization = None
         if initializer is not None:
             self._window = window_on(initializer)
-            self._initialization = localray.put(
-                (pack((initializer, tuple(initargs))), self._window)
-            )
+            self._initialization = engine.put((pack((initializer, tuple(initargs))), self._window))
         self.is_closed = self.is_terminated = False
         self.failure: BaseException | None = None  # Once set, what every job ends with.
         self.finishes_at_exit = finishes_at_exit
@@ -165,7 +164,7 @@ class Crew:
             assert member, "only a crew that has failed or finished lacks a member"
             try:
                 result = member.run(job)
-            except localray.exceptions.RayTaskError as raised:
+            except RayTaskError as raised:
                 error = errors.original(raised)
             except BaseException as raised:
                 error = (self.failure or self._describe_loss(raised)) if member.is_dead else raised
@@ -181,7 +180,7 @@ class Crew:
             with self._lock:
                 if self.failure or (self._source is None and self._may_lack_room):
                     return None
-                if not localray.is_initialized():  # Starting an actor would start a new runtime.
+                if not engine.is_initialized():  # Starting an actor would start a new runtime.
                     raise RuntimeError("The runtime has been shut down. Make a new pool.")
                 member = _Member(self._actor_class.remote())
                 self._members.add(member)
@@ -189,7 +188,7 @@ class Crew:
             return member
         except BaseException as raised:
             error = raised
-            if isinstance(raised, localray.exceptions.RayTaskError):
+            if isinstance(raised, RayTaskError):
                 error = errors.original(raised)
             with self._lock:
                 if self._source is not None:  # Otherwise nobody needed it.
@@ -223,9 +222,9 @@ class _Member:
         self._routine: int | None = None  # The one that it has.
 
     def start(self, initialization: object, window: FunctionType | None) -> None:
-        localray.get(self._actor.__ray_ready__.remote())
+        engine.get(self._actor.__ray_ready__.remote())
         self.is_placed = True
-        if initialization and localray.get(self._actor.initialize.remote(initialization)):
+        if initialization and engine.get(self._actor.initialize.remote(initialization)):
             self._window = window
 
     def run(self, job: Job) -> Any:
@@ -238,22 +237,22 @@ class _Member:
         self._routine = None  # The call may fail before it gets to the routine.
         self.jobs_run += 1
         try:
-            result = localray.get(ref)
-        except localray.exceptions.RayActorError as error:
-            self.is_dead = not isinstance(error, localray.exceptions.RayTaskError)
+            result = engine.get(ref)
+        except RayActorError as error:
+            self.is_dead = not isinstance(error, RayTaskError)
             raise
         self._routine = routine.number
         return unpack(result)
 
     def retire(self) -> None:
         """Let it run its exit hooks, and wait for its end."""
-        with suppress(localray.exceptions.RayError):
-            localray.get(self._actor.__ray_terminate__.remote())
+        with suppress(RayError):
+            engine.get(self._actor.__ray_terminate__.remote())
 
     def kill(self) -> None:
-        if localray.is_initialized():
-            with suppress(localray.exceptions.RayError):  # Its runtime has gone, and so has it.
-                localray.kill(self._actor)
+        if engine.is_initialized():
+            with suppress(RayError):  # Its runtime has gone, and so has it.
+                engine.kill(self._actor)
 
 
 _crews: weakref.WeakSet[Crew] = weakref.WeakSet()

@@ -13,14 +13,16 @@ from collections.abc import Callable, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
 
-import localray
+from localray.actor import ActorHandle
+from localray.cloudpickle import CloudPickler
+from localray.util import engine
 
 # The pickle, what is loose and the large buffers. Bare bytes, if that is all, travel faster.
 Parcel = bytes | tuple[bytes, list[object], list[pickle.PickleBuffer]]
 # Returns the ref whose value is to take an object's place, or None to have the object packed.
 RefFor = Callable[[object], Any]
 
-_LOOSE = (type, FunctionType, ModuleType, localray.ObjectRef, localray.actor.ActorHandle)
+_LOOSE = (type, FunctionType, ModuleType, engine.ObjectRef, ActorHandle)
 _LARGE_BUFFER = 64 * 1024
 
 
@@ -67,7 +69,7 @@ def _from_shelf(shelf: int, position: int) -> object:
     raise pickle.UnpicklingError("A parcel can be read only by unpack().")
 
 
-class _Pickler(localray.cloudpickle.CloudPickler):
+class _Pickler(CloudPickler):
     loose: list[object]
     refs: list[Any]
     ref_for: RefFor | None

@@ -7,8 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
-import localray
 from localray.core import locks
+from localray.util import engine
 
 R = TypeVar("R")
 
@@ -19,7 +19,7 @@ class Relay:
     def __init__(self, size: int, name: str) -> None:
         self._threads = ThreadPoolExecutor(size, f"localray-{name}")
         self._lock = locks.plain()
-        self._awaited: set[localray.ObjectRef[Any]] = set()
+        self._awaited: set[engine.ObjectRef[Any]] = set()
         self._is_stopped = False
 
     def submit(self, function: Callable[..., R], /, *args: Any) -> Future[R]:
@@ -31,14 +31,14 @@ class Relay:
         too_late.cancel()
         return too_late
 
-    def get(self, ref: localray.ObjectRef[R]) -> R:
+    def get(self, ref: engine.ObjectRef[R]) -> R:
         """A `get` that `stop` ends, along with the task."""
         with self._lock:
             if self._is_stopped:
-                localray.cancel(ref)
+                engine.cancel(ref)
             self._awaited.add(ref)
         try:
-            return localray.get(ref)
+            return engine.get(ref)
         finally:
             with self._lock:
                 self._awaited.discard(ref)
@@ -50,4 +50,4 @@ class Relay:
         self._threads.shutdown(wait=False, cancel_futures=True)
         for ref in awaited:
             with suppress(ValueError):  # The runtime has been shut down.
-                localray.cancel(ref)
+                engine.cancel(ref)
