@@ -12,5 +12,6 @@
     processes, sandbox          an engine's processes; its home and network
 
 The driver and its workers may run on the interpreter of a peer, so `driver`, `workload` and the
-workloads that peers run import nothing but the standard library and numpy.
+workloads that peers run import nothing but the standard library, numpy and psutil. A workload
+imports any other library inside its function, and is skipped without one that it names in `needs`.
 """

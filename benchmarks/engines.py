@@ -26,7 +26,10 @@ class Engine:
         return replace(self, python=os.path.abspath(python))
 
     def is_installed(self) -> bool:
-        search = f"import importlib.util as u; raise SystemExit(not u.find_spec({self.library!r}))"
+        return self.can_import(self.library)
+
+    def can_import(self, library: str) -> bool:
+        search = f"import importlib.util as u; raise SystemExit(not u.find_spec({library!r}))"
         return subprocess.run([self.python, "-c", search], cwd=ROOT).returncode == 0
 
 

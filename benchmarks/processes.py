@@ -1,5 +1,8 @@
 """Find all the processes of an engine, and measure what they use."""
 
+from __future__ import annotations
+
+import os
 import time
 import uuid
 from collections.abc import Callable
@@ -17,9 +20,14 @@ class Processes:
     overwrites its visible environment. So a process that was found once is remembered, too.
     """
 
-    def __init__(self) -> None:
-        self.environment = {MARKER: uuid.uuid4().hex}
+    def __init__(self, marker: str | None = None) -> None:
+        self.environment = {MARKER: marker or uuid.uuid4().hex}
         self._known: set[psutil.Process] = set()
+
+    @classmethod
+    def of_this_session(cls) -> Processes:
+        """For a workload that measures the engine which runs it."""
+        return cls(os.environ[MARKER])
 
     def find(self) -> set[psutil.Process]:
         for process in psutil.process_iter():

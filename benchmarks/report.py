@@ -36,7 +36,13 @@ def render(engines: Sequence[Engine], workloads: Sequence[Workload], results: Re
         f"Medians ± half the range; rounds: {results.rounds}, scale: {results.scale:g}. "
         "In brackets, how many times better localray is."
     )
-    return f"{markdown_table(lines)}\n\n{legend}\n{describe_machine(results)}"
+    notes = [
+        f"Skipped {workload.name} on {engine.label}, whose interpreter lacks {workload.needs}."
+        for workload in workloads
+        for engine in engines
+        if (workload.name, engine.name) in results.skipped
+    ]
+    return "\n".join([markdown_table(lines), "", legend, *notes, describe_machine(results)])
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,8 @@ class Row:
     def cell(self, column: str) -> str:
         if (self.workload.name, column) in self.results.failures:
             return "failed"
+        if (self.workload.name, column) in self.results.skipped:
+            return "skipped"
         if not (samples := self.samples(column)):
             return "-"
         text = number(median(samples))

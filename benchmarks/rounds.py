@@ -23,6 +23,7 @@ class Results:
     # Both are keyed by the names of a workload and of an engine, or "reference".
     samples: dict[tuple[str, str], list[float]] = field(default_factory=lambda: defaultdict(list))
     failures: set[tuple[str, str]] = field(default_factory=set)
+    skipped: set[tuple[str, str]] = field(default_factory=set)  # For want of a library.
     versions: dict[str, str] = field(default_factory=dict)
 
     def take(self, workload: Workload, column: str, measure: Callable[[T], float], of: T) -> bool:
@@ -42,6 +43,14 @@ def run_rounds(
 ) -> Results:
     """Take one sample a round. Only one engine is alive at a time, since idle ones use CPU."""
     results = Results(rounds, scale)
+    results.skipped = {
+        (workload.name, engine.name)
+        for workload in workloads
+        for engine in engines
+        if workload.needs
+        and engine.name not in workload.skip
+        and not engine.can_import(workload.needs)
+    }
     for number in range(rounds):
         for workload in workloads:
             if workload.reference:
@@ -50,7 +59,8 @@ def run_rounds(
         first = number % len(engines)
         for engine in (*engines[first:], *engines[:first]):
             start = time.monotonic()
-            for cpus, pending in plan_sessions(engine, workloads).items():
+            runnable = [row for row in workloads if (row.name, engine.name) not in results.skipped]
+            for cpus, pending in plan_sessions(engine, runnable).items():
                 while pending:
                     run_session(engine, cpus, pending, results)
             progress = f"Round {number + 1} of {rounds}, {engine.label}"

@@ -36,6 +36,7 @@ class Workload:
     within: float | None = None  # How many times worse than the reference localray may be.
     reference: Reference | None = None
     skip: Collection[str] = ()  # Engines for which the workload means nothing.
+    needs: str | None = None  # An optional library. Engines that lack it are skipped, with a note.
     cpus: int | None = None  # None leaves the number to the engine.
     # `measure` takes (ray, meter) in a warmed-up driver; a probe's takes a fresh Session.
     probe: bool = False

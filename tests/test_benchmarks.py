@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import closing
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -57,7 +58,10 @@ def test_every_workload_runs_and_is_reported(suite):
     assert list(table) == [workload.title for workload in workloads]
     for workload in workloads:
         row = table[workload.title]
-        assert re.fullmatch(r"[\d,.]+", row["localray"]), row
+        if workload.needs and not find_spec(workload.needs):
+            assert row["localray"] == "skipped", row
+            continue
+        assert re.fullmatch(r"-?[\d,.]+", row["localray"]), row  # Added memory can be negative.
         assert (row.get("Pool", "-") == "-") == ("pool" in workload.skip), row
         assert ("unmeasured" in row["Result"]) == ("ray" in workload.at_least), row
     assert re.search(r"\d+ CPUs .* Python 3\.\d+", run.stdout)
@@ -103,6 +107,8 @@ def test_a_cost_is_better_when_lower(name, samples, verdict):
         ("queued_tasks", 65, 100, "**missed**"),
         ("busy_tasks", 1.8, 2, "met"),
         ("busy_tasks", 1.6, 2, "**missed**"),
+        ("shuffle_sort", 1.1, 1, "unmeasured, met"),
+        ("shuffle_sort", 1.2, 1, "unmeasured, **missed**"),
     ],
 )
 def test_a_gain_is_judged_against_its_reference(name, ours, reference, verdict):
@@ -125,6 +131,31 @@ def test_a_wrong_result_fails_its_row_and_spares_the_next(tmp_path, monkeypatch,
     assert burst["Pool"] == "failed"
     assert re.fullmatch(r"[\d,.]+", round_trip["Pool"])
     assert "Wrong result" in capsys.readouterr().err
+
+
+def test_a_row_whose_library_is_missing_is_skipped_with_a_note():
+    engines = [ENGINES["pool"]]
+    workloads = [
+        replace(WORKLOADS["task_burst"], needs="no_such_library"),
+        replace(WORKLOADS["task_round_trip"], needs="numpy"),
+    ]
+
+    results = run_rounds(engines, workloads, rounds=1, scale=0.01)
+
+    text = report.render(engines, workloads, results)
+    assert [*results.samples] == [("task_round_trip", "pool")]
+    assert not results.failures
+    assert parse_table(text)[workloads[0].title]["Pool"] == "skipped"
+    assert "Skipped task_burst on Pool, whose interpreter lacks no_such_library." in text
+
+
+def test_the_busy_neighbour_ends_with_its_row():
+    with closing(Session(ENGINES["pool"], cpus=1, scale=0.01)) as session:
+        before = session.idle_processes().find()
+
+        session.measure(WORKLOADS["busy_neighbour_round_trip"])
+
+        assert session.idle_processes().find() == before
 
 
 def test_a_session_counts_its_driver_and_workers_and_leaves_none():

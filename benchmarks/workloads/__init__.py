@@ -13,6 +13,7 @@ from benchmarks.workload import Workload
 SUITES = {
     "core": ("tasks", "actors", "streams", "objects", "cluster", "footprint"),
     "micro": ("micro",),
+    "paths": ("arrays", "calling", "contention", "weights"),
     "programs": ("programs",),
     "scale": ("scale",),
     "hosts": ("hosts",),

@@ -46,14 +46,19 @@ def negate(array: NDArray[np.int64]) -> NDArray[np.int64]:
 
 
 def map_rate(
-    ray: Ray, meter: Meter, function: Callable[[Any], Any], items: list[Any], work: float
+    ray: Ray,
+    meter: Meter,
+    function: Callable[[Any], Any],
+    items: list[Any],
+    work: float,
+    chunksize: int | None = None,
 ) -> float:
     expected = list(map(function, items))
     with new_pool(ray) as pool:
         pool.map(function, items)  # Starts the processes, and has them import this module.
         while meter.wants_more():
             with meter.lap(work):
-                results = pool.map(function, items)
+                results = pool.map(function, items, chunksize)
             check(np.array_equal(results, expected), True)
             del results
     return meter.rate
@@ -66,6 +71,12 @@ POOLS: dict[str, Any] = {"skip": {"dask"}, "cpus": PROCESSES}
 def pool_small_items(ray: Ray, meter: Meter) -> float:
     items = list(range(meter.scaled(100_000)))
     return map_rate(ray, meter, square, items, len(items))
+
+
+@workload("`Pool.map` over 2,000 numbers, `chunksize=1`", "items/s", at_least={"pool": 1}, **POOLS)
+def pool_single_items(ray: Ray, meter: Meter) -> float:
+    items = list(range(meter.scaled(2_000)))
+    return map_rate(ray, meter, square, items, len(items), chunksize=1)
 
 
 @workload("`Pool.map` from and to 16 arrays of 10 MB", "GB/s", at_least={"pool": 3}, **POOLS)

@@ -1,19 +1,21 @@
 """Whole programs, timed from their first call to their answer, with the start of their actors."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.workload import CPUS, Meter, Ray, check, workload
+from benchmarks.workload import CPUS, Meter, Ray, Reference, check, workload
 
 Array: TypeAlias = NDArray[Any]
+Step: TypeAlias = Callable[..., Any]
 
-program = partial(workload, unit="s", at_least={"ray": 1}, skip={"pool", "dask"})
+program = partial(workload, unit="s", skip={"pool", "dask"})
 
 
-@program("Parameter server: 200 steps of 4 workers, on 400 kB of weights")
+@program("Parameter server: 200 steps of 4 workers, on 400 kB of weights", at_least={"ray": 8})
 def parameter_server(ray: Ray, meter: Meter) -> float:
     """Least squares by synchronous gradient descent, in which each worker keeps its own shard."""
     steps, shards, rows, shape, rate = meter.scaled(200), 4, 32, (500, 100), 0.01
@@ -52,26 +54,45 @@ def parameter_server(ray: Ray, meter: Meter) -> float:
     return meter.seconds
 
 
-@program("Shuffle sort: 256 MB in 32 by 32 blocks")
-def shuffle_sort(ray: Ray, meter: Meter) -> float:
+def sort_steps(meter: Meter) -> tuple[int, Step, Step, Step]:
+    """The number of parts, and the sort's functions. They are local so that they go by value."""
     parts, length, limit = meter.scaled(32), meter.scaled(1_000_000), 2**40
     bounds = [limit * part // parts for part in range(1, parts)]
 
     def make_keys(seed: int) -> Array:
         return np.random.default_rng(seed).integers(limit, size=length)
 
-    @ray.remote(num_returns=parts)
     def split(seed: int) -> list[Array]:
         keys = np.sort(make_keys(seed))
         return np.split(keys, np.searchsorted(keys, bounds))
 
-    @ray.remote
     def merge(*blocks: Array) -> Array:
         return np.sort(np.concatenate(blocks))
 
+    return parts, make_keys, split, merge
+
+
+def ideal_sort(meter: Meter) -> float:
+    """The time of the sort's numpy work in one process, as if all CPUs shared it at no cost."""
+    parts, _, split, merge = sort_steps(meter)
     with meter.lap():
-        blocks = [split.remote(seed) for seed in range(parts)]
-        runs = ray.get([merge.remote(*column) for column in zip(*blocks, strict=True)])
+        blocks = [split(seed) for seed in range(parts)]
+        runs = [merge(*column) for column in zip(*blocks, strict=True)]
+    check(len(runs), parts)
+    return meter.seconds / CPUS
+
+
+@program(
+    "Shuffle sort: 256 MB in 32 by 32 blocks",
+    at_least={"ray": 1, "reference": 0.85},
+    reference=Reference("ideal", ideal_sort),
+)
+def shuffle_sort(ray: Ray, meter: Meter) -> float:
+    parts, make_keys, split, merge = sort_steps(meter)
+    splitter, merger = ray.remote(num_returns=parts)(split), ray.remote(merge)
+    with meter.lap():
+        blocks = [splitter.remote(seed) for seed in range(parts)]
+        runs = ray.get([merger.remote(*column) for column in zip(*blocks, strict=True)])
 
     expected = np.concatenate([make_keys(seed) for seed in range(parts)])
     expected.sort()
@@ -79,7 +100,10 @@ def shuffle_sort(ray: Ray, meter: Meter) -> float:
     return meter.seconds
 
 
-@program("Batch inference: 500 batches of 64 images, decoded by tasks and labelled by actors")
+@program(
+    "Batch inference: 500 batches of 64 images, decoded by tasks and labelled by actors",
+    at_least={"ray": 6},
+)
 def batch_inference(ray: Ray, meter: Meter) -> float:
     batches, size, pixels, in_flight = meter.scaled(500), 64, 32 * 32 * 3, 4 * CPUS
     random = np.random.default_rng(0)
