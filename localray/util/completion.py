@@ -30,7 +30,7 @@ def as_completed(
     if len(set(map(_entry_of, waiting))) < len(waiting):
         raise ValueError("as_completed() requires unique ObjectRefs. Remove the repeated ones.")
     waiting.reverse()
-    return _drain((waiting.pop() for _ in range(len(waiting))), None, yield_obj_refs)
+    return _yield_as_ready((waiting.pop() for _ in range(len(waiting))), None, yield_obj_refs)
 
 
 def map_unordered(
@@ -51,10 +51,12 @@ def map_unordered(
         raise TypeError(f"map_unordered() takes a remote function, but got {fn!r}. Use @remote.")
     if backpressure_size is not None and backpressure_size < 1:
         raise ValueError(f"backpressure_size must be positive or None, not {backpressure_size}.")
-    return _drain(map(fn.remote, items), backpressure_size, yield_obj_refs)
+    return _yield_as_ready(map(fn.remote, items), backpressure_size, yield_obj_refs)
 
 
-def _drain(refs: Iterator[ObjectRef[Any]], limit: int | None, yield_refs: bool) -> Iterator[Any]:
+def _yield_as_ready(
+    refs: Iterator[ObjectRef[Any]], limit: int | None, yield_refs: bool
+) -> Iterator[Any]:
     def draw(count: int | None) -> list[Entry]:
         return list(map(_entry_of, itertools.islice(refs, count)))
 

@@ -16,18 +16,18 @@ from dask.local import get_async
 from dask.task_spec import Alias, DataNode, Task, TaskRef
 
 import localray
-from localray.util.pools.crew import capacity
-from localray.util.pools.parcel import Parcel, pack_around, unpack
-from localray.util.pools.relay import Relay
+from localray.util.pools.copying import Packed, pack_with_refs, unpack
+from localray.util.pools.job_pool import capacity
+from localray.util.pools.task_threads import TaskThreads
 
 __all__ = ["disable_dask_on_ray", "enable_dask_on_ray", "ray_dask_get"]
 
-_TASKS_PER_CPU = 2  # One runs while the next is on its way.
+_TASKS_PER_CPU = 2  # One task runs while the next is being sent.
 
 
-def dask_task(parcel: Parcel, keys: list[Hashable], *values: Any) -> tuple[Any, None]:
-    """The second result tells of success or failure, at no cost for fetching the first."""
-    node = unpack(parcel, values[len(keys) :])
+def dask_task(packed: Packed, keys: list[Hashable], *values: Any) -> tuple[Any, None]:
+    """The second result lets the scheduler learn of a failure without fetching the value."""
+    node = unpack(packed, values[len(keys) :])
     return node(dict(zip(keys, values, strict=False))), None
 
 
@@ -59,7 +59,7 @@ def ray_dask_get(
         annotations = dsk.__dask_annotations__().get("ray_remote_args", {})
     common = _task.options(**(ray_remote_args or {}))
     size = num_workers or _TASKS_PER_CPU * capacity({})
-    relay = Relay(size, "dask")
+    threads = TaskThreads(size, "dask")
 
     def on_refs(key: Hashable, node: Any) -> Any:
         if isinstance(node, Alias):
@@ -68,15 +68,15 @@ def ray_dask_get(
             return Task(key, partial(_store, node.value))
         task = common.options(**annotations[key]) if key in annotations else common
         needs = list(node.dependencies)
-        return Task(key, partial(_run, relay, task, node, needs), *map(TaskRef, needs))
+        return Task(key, partial(_run, threads, task, node, needs), *map(TaskRef, needs))
 
     try:
         graph = {key: on_refs(key, node) for key, node in convert_legacy_graph(graph).items()}
         results = get_async(
-            relay.submit, size, graph, keys, callbacks=kwargs.get("callbacks"), chunksize=1
+            threads.submit, size, graph, keys, callbacks=kwargs.get("callbacks"), chunksize=1
         )
     finally:
-        relay.stop()
+        threads.stop()
     return results if ray_persist else _fetch(keys, results)
 
 
@@ -95,14 +95,14 @@ def disable_dask_on_ray() -> Any:
     return dask.config.set({"scheduler": None, "dataframe.shuffle.method": None})
 
 
-def _run(relay: Relay, task: Any, node: Any, keys: list[Hashable], *inputs: Any) -> Any:
+def _run(threads: TaskThreads, task: Any, node: Any, keys: list[Hashable], *inputs: Any) -> Any:
     # A ref in a graph stands for its value, even where Dask has fused it into a task.
-    parcel, refs = pack_around(
+    packed, refs = pack_with_refs(
         node, lambda part: part if type(part) is localray.ObjectRef else None
     )
-    value, outcome = task.remote(parcel, keys, *inputs, *refs)
+    value, outcome = task.remote(packed, keys, *inputs, *refs)
     try:
-        relay.get(outcome)
+        threads.get(outcome)
     except localray.exceptions.RayTaskError:
         pass
     else:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from typing import Any, ParamSpec, TypeVar
 
-from localray.util.pools.crew import Crew, Job, Routine
+from localray.util.pools.job_pool import Job, JobFunction, JobPool
 
 __all__ = ["Executor"]
 
@@ -41,7 +41,7 @@ class Executor(concurrent.futures.Executor):
                 raise TypeError(f"max_tasks_per_child must be an int, not {max_tasks_per_child!r}.")
             if max_tasks_per_child <= 0:
                 raise ValueError(f"max_tasks_per_child must be >= 1, not {max_tasks_per_child}.")
-        self._crew = Crew(
+        self._pool = JobPool(
             max_workers,
             initializer,
             initargs,
@@ -50,21 +50,21 @@ class Executor(concurrent.futures.Executor):
             describe_loss=_as_broken_pool,
             finishes_at_exit=True,
         )
-        self._max_workers = self._crew.size  # Dask and others read it.
+        self._max_workers = self._pool.size  # Dask and others read it.
         self._unfinished: set[Future[Any]] = set()
-        weakref.finalize(self, self._crew.close).atexit = False
+        weakref.finalize(self, self._pool.close).atexit = False
 
     def submit(self, fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Future[R]:
         """Run `fn(*args, **kwargs)` in the next process that is free."""
-        if self._crew.failure:
-            raise self._crew.failure.with_traceback(None)
-        if isinstance(fn, Routine):  # From `map`.
+        if self._pool.failure:
+            raise self._pool.failure.with_traceback(None)
+        if isinstance(fn, JobFunction):  # From `map`.
             job = Job(fn, *args)
         else:
-            job = Job(Routine(fn, "apply"), (args, kwargs))
+            job = Job(JobFunction(fn, "apply"), (args, kwargs))
         self._unfinished.add(job.future)
         job.future.add_done_callback(self._unfinished.discard)
-        if not self._crew.add([job]):
+        if not self._pool.add([job]):
             job.future.cancel()
             raise RuntimeError("cannot schedule new futures after shutdown")
         return job.future
@@ -82,17 +82,17 @@ class Executor(concurrent.futures.Executor):
             raise ValueError(f"chunksize must be >= 1, but got {chunksize}.")
         calls = zip(*iterables, strict=False)
         chunks = iter(lambda: list(itertools.islice(calls, chunksize)), [])
-        routine: Any = Routine(fn, "starmap")
-        return _unchunk(super().map(routine, chunks, timeout=timeout, **options))
+        function: Any = JobFunction(fn, "starmap")
+        return _unchunk(super().map(function, chunks, timeout=timeout, **options))
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Take no more calls, and end the processes once they are done. The runtime stays."""
-        self._crew.close()
+        self._pool.close()
         if cancel_futures:
             for future in self._unfinished.copy():
                 future.cancel()
         if wait:
-            self._crew.join()
+            self._pool.join()
 
 
 def _unchunk(chunks: Iterator[list[R]]) -> Iterator[R]:

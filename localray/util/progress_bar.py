@@ -12,7 +12,7 @@ from localray.util.engine import ObjectRef, wait
 
 R = TypeVar("R")
 
-_TICK = 0.1  # Seconds.
+_TICK = 0.1  # Seconds between updates.
 _LOG_INTERVAL = 10
 _WIDEST_BAR = 30
 
@@ -109,7 +109,7 @@ class _Terminal:
 
 
 class _Log:
-    """A line now and then if more are done, and one at the end."""
+    """Prints a line now and then if more refs are ready, and one at the end."""
 
     def __init__(self) -> None:
         self._done, self._seconds = 0, 0.0

@@ -12,7 +12,7 @@ from localray.core import locks
 
 
 class StoredArrays:
-    """Knows an array by its identity, so it must not outlast one call of `Parallel`."""
+    """Recognises arrays by identity. Use it for one call of `Parallel`, as they may then change."""
 
     def __init__(self, threshold: int | None) -> None:
         self._threshold = threshold
@@ -36,7 +36,7 @@ class StoredArrays:
 
     def _is_worth_storing(self, value: object) -> bool:
         if type(value) is np.memmap:
-            return True  # So that it is read-only: writes to a copy would be lost in silence.
+            return True  # A stored array is read-only. Writes to a copy would be lost in silence.
         return (
             type(value) is np.ndarray
             and self._threshold is not None

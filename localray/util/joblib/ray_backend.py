@@ -13,18 +13,18 @@ from joblib.parallel import AutoBatchingMixin, FallbackToBackend, ParallelBacken
 import localray
 from localray.util.joblib.arrays import StoredArrays
 from localray.util.pools import errors
-from localray.util.pools.crew import capacity
-from localray.util.pools.parcel import Parcel, pack, pack_around, unpack
-from localray.util.pools.relay import Relay
+from localray.util.pools.copying import Packed, pack, pack_with_refs, unpack
+from localray.util.pools.job_pool import capacity
+from localray.util.pools.task_threads import TaskThreads
 
 __all__ = ["RayBackend"]
 
 Batch = Callable[[], list[Any]]
 
 
-def joblib_batch(batch: Parcel, writable: bool, *arrays: Any) -> Parcel:
+def joblib_batch(batch: Packed, writable: bool, *arrays: Any) -> Packed:
     given = [array.copy(order="K") for array in arrays] if writable else arrays
-    return pack(errors.guarded(unpack(batch, given)))
+    return pack(errors.call_user_code(unpack(batch, given)))
 
 
 _batch_task = localray.remote(joblib_batch)
@@ -68,13 +68,13 @@ class RayBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         return self._size
 
     def start_call(self) -> None:
-        self._relay = Relay(self._size, "joblib")
+        self._threads = TaskThreads(self._size, "joblib")
         self._arrays = StoredArrays(self._threshold)
 
     def submit(
         self, func: Batch, callback: Callable[[Future[Any]], object] | None = None
     ) -> Future[list[Any]]:
-        future = self._relay.submit(self._run, func, self._relay, self._arrays)
+        future = self._threads.submit(self._run, func, self._threads, self._arrays)
         if callback:
             future.add_done_callback(callback)
         return future
@@ -85,17 +85,17 @@ class RayBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         return out.result()
 
     def stop_call(self) -> None:
-        """Also follows an error or an interrupt, when it cancels the batches that are left."""
-        self._relay.stop()
+        """joblib also calls this after an error or an interrupt, so cancel the batches left."""
+        self._threads.stop()
         self._arrays.clear()
 
     def terminate(self) -> None:
         self.reset_batch_stats()
 
-    def _run(self, batch: Batch, relay: Relay, arrays: StoredArrays) -> Any:
-        parcel, refs = pack_around(batch, arrays.ref_to)
+    def _run(self, batch: Batch, threads: TaskThreads, arrays: StoredArrays) -> Any:
+        packed, refs = pack_with_refs(batch, arrays.ref_to)
         try:
-            return unpack(relay.get(self._task.remote(parcel, self._writable, *refs)))
+            return unpack(threads.get(self._task.remote(packed, self._writable, *refs)))
         except localray.exceptions.RayTaskError as raised:
             error = errors.original(raised)
         raise error

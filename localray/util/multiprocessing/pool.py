@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import localray
 from localray.util.multiprocessing.results import AsyncResult, Callback, Callbacks, IMapIterator
-from localray.util.pools.crew import Crew, Job, Routine
+from localray.util.pools.job_pool import Job, JobFunction, JobPool
 
 __all__ = ["AsyncResult", "IMapIterator", "Pool"]
 
@@ -47,10 +47,10 @@ class Pool:
         if ray_address and not localray.is_initialized():
             localray.init(ray_address)
         initargs = () if initargs is None else initargs
-        self._crew = Crew(processes, initializer, initargs, maxtasksperchild, ray_remote_args)
-        self._processes = self._crew.size  # Libraries read it.
-        self._callbacks = Callbacks(self._crew)
-        weakref.finalize(self, self._crew.close).atexit = False
+        self._pool = JobPool(processes, initializer, initargs, maxtasksperchild, ray_remote_args)
+        self._processes = self._pool.size  # Libraries read it.
+        self._callbacks = Callbacks(self._pool)
+        weakref.finalize(self, self._pool.close).atexit = False
 
     def apply(
         self,
@@ -75,7 +75,7 @@ class Pool:
     ) -> AsyncResult[R]:
         """As `apply`, without waiting."""
         call = () if args is None else tuple(args), {**(kwargs or {}), **(kwds or {})}
-        jobs = [Job(Routine(func, "apply"), call)]
+        jobs = [Job(JobFunction(func, "apply"), call)]
         return self._start(jobs, lambda results: results[0], callback, error_callback)
 
     def map(
@@ -93,7 +93,7 @@ class Pool:
         error_callback: Callback | None = None,
     ) -> AsyncResult[list[R]]:
         """As `map`, without waiting."""
-        jobs = self._split(Routine(func, "map"), iterable, chunksize)
+        jobs = self._split(JobFunction(func, "map"), iterable, chunksize)
         return self._start(jobs, _concatenate, callback, error_callback)
 
     def starmap(
@@ -116,7 +116,7 @@ class Pool:
         """As `starmap`, without waiting."""
         if callable(chunksize):  # Ray's has no chunksize, so its callbacks come one place sooner.
             chunksize, callback, error_callback = None, chunksize, error_callback or callback
-        jobs = self._split(Routine(func, "starmap"), iterable, chunksize)
+        jobs = self._split(JobFunction(func, "starmap"), iterable, chunksize)
         return self._start(jobs, _concatenate, callback, error_callback)
 
     def imap(
@@ -133,17 +133,17 @@ class Pool:
 
     def close(self) -> None:
         """Take no more work, and end the processes once they are done."""
-        self._crew.close()
+        self._pool.close()
 
     def terminate(self) -> None:
         """Kill the processes. Unfinished results fail, without their callbacks."""
-        self._crew.terminate()
+        self._pool.terminate()
 
     def join(self) -> None:
         """Wait for the processes to end, after `close` or `terminate`."""
-        if not self._crew.is_closed:
+        if not self._pool.is_closed:
             raise ValueError("Pool is still running. Call close() or terminate() before join().")
-        self._crew.join()
+        self._pool.join()
 
     def __enter__(self) -> Pool:
         self._add(())
@@ -156,7 +156,7 @@ class Pool:
         raise NotImplementedError("pool objects cannot be passed between processes or pickled")
 
     def _add(self, jobs: Iterable[Job]) -> None:
-        if not self._crew.add(jobs):
+        if not self._pool.add(jobs):
             raise ValueError("Pool not running: it has been closed or terminated. Make a new one.")
 
     def _start(
@@ -171,10 +171,12 @@ class Pool:
         self._add(jobs)
         return result
 
-    def _split(self, routine: Routine, iterable: Iterable[Any], chunksize: int | None) -> list[Job]:
+    def _split(
+        self, function: JobFunction, iterable: Iterable[Any], chunksize: int | None
+    ) -> list[Job]:
         items: Sequence[Any] = iterable if type(iterable) is range else list(iterable)
         size = self._chunksize(chunksize, len(items))
-        return [Job(routine, items[start : start + size]) for start in range(0, len(items), size)]
+        return [Job(function, items[start : start + size]) for start in range(0, len(items), size)]
 
     def _stream(
         self,
@@ -184,7 +186,7 @@ class Pool:
         results: IMapIterator[R],
     ) -> IMapIterator[R]:
         size = self._chunksize(chunksize, len(iterable) if isinstance(iterable, Sequence) else 1)
-        self._add(_draw(self._crew, Routine(func, "map"), iter(iterable), size, results))
+        self._add(_draw_jobs(self._pool, JobFunction(func, "map"), iter(iterable), size, results))
         return results
 
     def _chunksize(self, given: int | None, count: int) -> int:
@@ -199,15 +201,19 @@ def _concatenate(chunks: list[list[R]]) -> list[R]:
     return list(itertools.chain.from_iterable(chunks))
 
 
-def _draw(
-    crew: Crew, routine: Routine, items: Iterator[Any], size: int, results: IMapIterator[Any]
+def _draw_jobs(
+    pool: JobPool,
+    function: JobFunction,
+    items: Iterator[Any],
+    size: int,
+    results: IMapIterator[Any],
 ) -> Iterator[Job]:
-    """Runs on the crew's threads. An error from `items` is the last result."""
+    """Runs on the pool's threads. An error from `items` is the last result."""
     try:
         while chunk := list(itertools.islice(items, size)):
-            if crew.failure:  # There may be no end to the items.
-                raise crew.failure
-            job = Job(routine, chunk)
+            if pool.failure:  # There may be no end to the items.
+                raise pool.failure
+            job = Job(function, chunk)
             results._expect(job.future)
             yield job
     except GeneratorExit:

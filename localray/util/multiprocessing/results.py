@@ -14,7 +14,7 @@ from typing import Any, Generic, TypeVar
 
 from localray.core import locks
 from localray.core.bell import Bell
-from localray.util.pools.crew import Crew
+from localray.util.pools.job_pool import JobPool
 
 R = TypeVar("R")
 
@@ -25,14 +25,14 @@ Report = Callable[[bool, Any], None]  # Whether it succeeded, and the value or t
 class Callbacks:
     """Runs the callbacks of one pool one at a time, as the standard pool's single thread does."""
 
-    def __init__(self, crew: Crew) -> None:
-        self._crew = crew
+    def __init__(self, pool: JobPool) -> None:
+        self._pool = pool
         self._lock = locks.plain()
 
     def caller(self, on_success: Callback | None, on_error: Callback | None) -> Report:
         def report(succeeded: bool, outcome: Any) -> None:
             callback = on_success if succeeded else on_error
-            if callback and not self._crew.is_terminated:
+            if callback and not self._pool.is_terminated:
                 with self._lock:
                     callback(outcome)
 
@@ -84,7 +84,7 @@ class AsyncResult(Generic[R]):
             self._left -= 1
             if self._left:
                 return
-        parts, self._parts = self._parts, []  # Each refers back to us.
+        parts, self._parts = self._parts, []  # Each refers to this result, which is a cycle.
         try:
             if self._error is None:
                 self._value = self._combine([part.result() for part in parts])

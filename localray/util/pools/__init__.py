@@ -1,1 +1,1 @@
-"""What the pool, the executor and the backends share. It uses only API that Ray has too."""
+"""The pools of actors and tasks that the libraries share. They use only API that Ray has too."""

@@ -11,23 +11,23 @@ if TYPE_CHECKING:
 R = TypeVar("R")
 
 
-class _Exit(Exception):
+class _WrappedExit(Exception):
     """Carries an exception that the runtime would take for an order to stop."""
 
 
-def guarded(function: Callable[..., R], /, *args: Any) -> R:
-    """Call user code in a worker."""
+def call_user_code(function: Callable[..., R], /, *args: Any) -> R:
+    """Call user code in a worker, so that `sys.exit()` fails the call and the worker lives."""
     try:
         return function(*args)
     except (SystemExit, KeyboardInterrupt) as error:
-        raise _Exit(error) from error
+        raise _WrappedExit(error) from error
 
 
 def original(error: RayTaskError) -> BaseException:
     """What the user's code raised."""
     from multiprocessing.pool import RemoteTraceback  # type: ignore[attr-defined]
 
-    cause: BaseException = error.cause.args[0] if type(error.cause) is _Exit else error.cause
+    cause: BaseException = error.cause.args[0] if type(error.cause) is _WrappedExit else error.cause
     traceback = RemoteTraceback(f'\n"""\n{error}\n"""')
     object.__setattr__(cause, "__cause__", traceback)  # Its class may be a frozen dataclass.
     return cause

@@ -1,4 +1,9 @@
-"""One process of a pool: the actor that runs the user's functions."""
+"""One process of a job pool: the actor that runs the user's functions.
+
+In the standard library, the globals that an initializer sets are seen by every later job. Here the
+functions of a script travel by value, and each message brings them a new dict of globals. So the
+process keeps the initializer's dict, and copies its values to and from the dict of each job.
+"""
 
 from __future__ import annotations
 
@@ -8,28 +13,29 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from localray.util.pools.errors import guarded
-from localray.util.pools.parcel import Parcel, pack, unpack
+from localray.util.pools.copying import Packed, pack, unpack
+from localray.util.pools.errors import call_user_code
 
 Function = Callable[..., Any]
 Globals = dict[str, Any]
-# A routine, its work and a window. They are one argument, because Ray pickles each on its own.
-Order = tuple[Parcel | None, Parcel, FunctionType | None]
+# The function if the process lacks it, the job's arguments, and a probe from `globals_probe`. They
+# travel as one argument, because Ray pickles each argument on its own.
+Request = tuple[Packed | None, Packed, FunctionType | None]
 
-# The ways to apply a function to the work of one job. The builtin `map` would mistake a
-# StopIteration from the function for the end of the work.
-WAYS: dict[str, Callable[[Function, Any], Any]] = {
+# How a function is called with the arguments of one job. These avoid the builtin `map`, which would
+# mistake a StopIteration from the function for the end of the items.
+CALL_STYLES: dict[str, Callable[[Function, Any], Any]] = {
     "apply": lambda function, call: function(*call[0], **call[1]),
     "map": lambda function, items: [function(item) for item in items],
     "starmap": lambda function, items: [function(*item) for item in items],
 }
 
 
-def window_on(initializer: Function) -> FunctionType:
+def globals_probe(initializer: Function) -> FunctionType:
     """A function that does nothing, but has the initializer's globals.
 
-    The functions of a script travel by value, and each message brings them a new dict of globals.
-    A window that is sent in the same message shows the receiver that dict.
+    Functions of one module that travel in one message share a dict of globals when they arrive. So
+    the receiver finds that dict in the probe, however deep in the message the other functions lie.
     """
     while isinstance(initializer, functools.partial):
         initializer = initializer.func
@@ -40,41 +46,42 @@ def window_on(initializer: Function) -> FunctionType:
 
 class PoolProcess:
     def __init__(self) -> None:
-        self._routine: tuple[Function, str] | None = None
-        self._routine_globals: Globals = {}
-        self._home: Globals = {}  # The initializer's.
-        self._lasting: list[str] = []  # The names there that later functions must see.
+        self._function: tuple[Function, str] | None = None  # The latest, with its call style.
+        self._function_globals: Globals = {}
+        self._initializer_globals: Globals = {}
+        self._shared_names: list[str] = []  # The initializer's globals that jobs must see.
 
-    def initialize(self, message: tuple[Parcel, FunctionType]) -> bool:
-        """Returns whether jobs must bring a window."""
-        parcel, window = message
-        initializer, args = unpack(parcel)
-        self._home = window.__globals__
-        helpers = {name: f for name, f in self._home.items() if type(f) is FunctionType}
-        guarded(initializer, *args)
-        self._lasting = [
+    def initialize(self, message: tuple[Packed, FunctionType]) -> bool:
+        """Run the initializer, and return whether requests must bring a probe."""
+        packed, probe = message
+        initializer, args = unpack(packed)
+        self._initializer_globals = names = probe.__globals__
+        helpers = {name: value for name, value in names.items() if type(value) is FunctionType}
+        call_user_code(initializer, *args)
+        self._shared_names = [
             name
-            for name, value in self._home.items()
+            for name, value in names.items()
             if not name.startswith("__") and not (name in helpers and helpers[name] is value)
         ]
-        return bool(self._lasting)
+        return bool(self._shared_names)
 
-    def run(self, order: Order | bytes) -> Parcel:
-        """Without a routine, use the last one again. Bare bytes are work that needs no code."""
-        routine, work, window = (None, order, None) if isinstance(order, bytes) else order
-        arrived = window.__globals__ if window else {}
-        if routine:
-            self._routine, self._routine_globals = unpack(routine), arrived
-        assert self._routine
-        function, way = self._routine
-        lent = {name: self._home[name] for name in self._lasting if name in self._home}
-        borrowers = self._routine_globals, arrived
-        for names in borrowers:
-            names.update(lent)
+    def run(self, request: Request | bytes) -> Packed:
+        """Run one job. Plain bytes are arguments for the latest function."""
+        code, arguments, probe = (None, request, None) if isinstance(request, bytes) else request
+        request_globals = probe.__globals__ if probe else {}
+        if code:
+            self._function, self._function_globals = unpack(code), request_globals
+        assert self._function
+        function, style = self._function
+        kept = self._initializer_globals
+        shared = {name: kept[name] for name in self._shared_names if name in kept}
+        job_globals = self._function_globals, request_globals
+        for names in job_globals:
+            names.update(shared)
         try:
-            return pack(guarded(WAYS[way], function, unpack(work)))
+            return pack(call_user_code(CALL_STYLES[style], function, unpack(arguments)))
         finally:
-            for names in borrowers:
-                for name, value in lent.items():
+            for names in job_globals:
+                for name, value in shared.items():
                     if names.get(name, value) is not value:
-                        self._home[name] = names[name]
+                        kept[name] = names[name]

@@ -21,26 +21,26 @@ from localray.core import locks
 from localray.exceptions import RayActorError, RayError, RayTaskError
 from localray.util import engine
 from localray.util.pools import errors
-from localray.util.pools.parcel import pack, unpack
-from localray.util.pools.process import Function, PoolProcess, window_on
+from localray.util.pools.copying import pack, unpack
+from localray.util.pools.process import Function, PoolProcess, globals_probe
 
-_routine_numbers = itertools.count()
+_function_numbers = itertools.count()
 
 
-class Routine:
-    """A function, and one of `process.WAYS` to apply it. The jobs of one `map` share one."""
+class JobFunction:
+    """A function, and one of `process.CALL_STYLES` to call it. The jobs of one `map` share one."""
 
-    def __init__(self, function: Function, way: str) -> None:
-        self.function = function
-        self.way = way
+    def __init__(self, function: Function, style: str) -> None:
+        self.callable = function
+        self.style = style
         # A plain function is sent to each process once. Any other may change as it is called.
-        self.number = next(_routine_numbers) if type(function) is FunctionType else None
+        self.number = next(_function_numbers) if type(function) is FunctionType else None
 
 
 class Job:
-    def __init__(self, routine: Routine, work: object) -> None:
-        self.routine = routine
-        self.work = work
+    def __init__(self, function: JobFunction, arguments: object) -> None:
+        self.function = function
+        self.arguments = arguments
         self.future: Future[Any] = Future()
 
 
@@ -54,7 +54,7 @@ def capacity(options: Mapping[str, Any]) -> int:
     return max(1, min(int(totals.get(name, 0) / need) for name, need in needs.items() if need))
 
 
-class Crew:
+class JobPool:
     """`describe_loss` makes the error for a process that died, or could not start."""
 
     def __init__(
@@ -74,10 +74,10 @@ class Crew:
         self._actor_class = engine.remote(**{"num_cpus": 0, **options})(PoolProcess)
         room = capacity(options)
         self.size = size or room
-        self._window = self._initialization = None
+        self._probe = self._initialization = None
         if initializer is not None:
-            self._window = window_on(initializer)
-            self._initialization = engine.put((pack((initializer, tuple(initargs))), self._window))
+            self._probe = globals_probe(initializer)
+            self._initialization = engine.put((pack((initializer, tuple(initargs))), self._probe))
         self.is_closed = self.is_terminated = False
         self.failure: BaseException | None = None  # Once set, what every job ends with.
         self.finishes_at_exit = finishes_at_exit
@@ -88,16 +88,16 @@ class Crew:
         self._sources: SimpleQueue[Iterator[Job] | None] = SimpleQueue()
         self._source: Iterator[Job] | None = iter(())
         self._turn = locks.plain()  # To take from `_source`, which may be the user's, and block.
-        self._members: set[_Member] = set()
+        self._processes: set[_Process] = set()
         self._threads: list[threading.Thread] = []
 
-        _crews.add(self)
+        _pools.add(self)
         atexit.unregister(_at_exit)
         atexit.register(_at_exit)  # After the runtime's own hook, so as to run before it.
         try:
             for number in range(self.size):
                 name = f"localray-pool-{number}"
-                thread = threading.Thread(target=self._drive, name=name, daemon=True)
+                thread = threading.Thread(target=self._serve, name=name, daemon=True)
                 thread.start()
                 self._threads.append(thread)
         except BaseException:
@@ -125,30 +125,30 @@ class Crew:
                 "`with` block, or call close() and join()."
             )
             self.close()
-            members = list(self._members)
-        for member in members:
-            member.kill()
+            processes = list(self._processes)
+        for process in processes:
+            process.kill()
 
     def join(self) -> None:
         for thread in self._threads:
             if thread is not threading.current_thread():
                 thread.join()
 
-    # On the crew's threads
+    # On the pool's threads
 
-    def _drive(self) -> None:
-        member = self._hire()
+    def _serve(self) -> None:
+        process = self._start_process()
         while job := self._next_job():
             if job.future.set_running_or_notify_cancel():
-                self._perform(job, member)
+                self._perform(job, process)
             del job
-            if member and (member.is_dead or member.jobs_run == self._jobs_per_process):
-                self._release(member)
-                member = self._hire()
+            if process and (process.is_dead or process.jobs_run == self._jobs_per_process):
+                self._retire(process)
+                process = self._start_process()
         if self._may_lack_room:
             self._give_up_on_unplaced()
-        if member:
-            self._release(member)
+        if process:
+            self._retire(process)
 
     def _next_job(self) -> Job | None:
         with self._turn:
@@ -158,34 +158,34 @@ class Crew:
                 self._source = self._sources.get()
             return None
 
-    def _perform(self, job: Job, member: _Member | None) -> None:
+    def _perform(self, job: Job, process: _Process | None) -> None:
         error = self.failure
         if not error:
-            assert member, "only a crew that has failed or finished lacks a member"
+            assert process, "only a pool that has failed or finished lacks a process"
             try:
-                result = member.run(job)
+                result = process.run(job)
             except RayTaskError as raised:
                 error = errors.original(raised)
             except BaseException as raised:
-                error = (self.failure or self._describe_loss(raised)) if member.is_dead else raised
+                error = (self.failure or self._describe_loss(raised)) if process.is_dead else raised
             else:
                 job.future.set_result(result)
                 return
         job.future.set_exception(error)
 
-    def _hire(self) -> _Member | None:
-        """Start a process. If that fails so would the next, so the whole crew has failed."""
-        member = None
+    def _start_process(self) -> _Process | None:
+        """Start a process. If that fails so would the next, so the whole pool has failed."""
+        process = None
         try:
             with self._lock:
                 if self.failure or (self._source is None and self._may_lack_room):
                     return None
                 if not engine.is_initialized():  # Starting an actor would start a new runtime.
                     raise RuntimeError("The runtime has been shut down. Make a new pool.")
-                member = _Member(self._actor_class.remote())
-                self._members.add(member)
-            member.start(self._initialization, self._window)
-            return member
+                process = _Process(self._actor_class.remote())
+                self._processes.add(process)
+            process.start(self._initialization, self._probe)
+            return process
         except BaseException as raised:
             error = raised
             if isinstance(raised, RayTaskError):
@@ -193,24 +193,24 @@ class Crew:
             with self._lock:
                 if self._source is not None:  # Otherwise nobody needed it.
                     self.failure = self.failure or self._describe_loss(error)
-            if member:
-                self._release(member)
+            if process:
+                self._retire(process)
             return None
 
-    def _release(self, member: _Member) -> None:
-        member.retire()
+    def _retire(self, process: _Process) -> None:
+        process.retire()
         with self._lock:
-            self._members.discard(member)
+            self._processes.discard(process)
 
     def _give_up_on_unplaced(self) -> None:
         """The work is done, so `join` must not wait for room that may never come."""
         with self._lock:
-            unplaced = [member for member in self._members if not member.is_placed]
-        for member in unplaced:
-            member.kill()
+            unplaced = [process for process in self._processes if not process.is_placed]
+        for process in unplaced:
+            process.kill()
 
 
-class _Member:
+class _Process:
     """One actor, as its thread sees it."""
 
     def __init__(self, actor: Any) -> None:
@@ -218,30 +218,30 @@ class _Member:
         self.is_dead = False
         self.jobs_run = 0
         self._actor = actor
-        self._window: FunctionType | None = None
-        self._routine: int | None = None  # The one that it has.
+        self._probe: FunctionType | None = None
+        self._function: int | None = None  # The one that it has.
 
-    def start(self, initialization: object, window: FunctionType | None) -> None:
+    def start(self, initialization: object, probe: FunctionType | None) -> None:
         engine.get(self._actor.__ray_ready__.remote())
         self.is_placed = True
         if initialization and engine.get(self._actor.initialize.remote(initialization)):
-            self._window = window
+            self._probe = probe
 
     def run(self, job: Job) -> Any:
-        routine = job.routine
-        has_routine = routine.number is not None and routine.number == self._routine
-        code = None if has_routine else pack((routine.function, routine.way))
-        work = pack(job.work)
-        is_bare = has_routine and isinstance(work, bytes)
-        ref = self._actor.run.remote(work if is_bare else (code, work, self._window))
-        self._routine = None  # The call may fail before it gets to the routine.
+        function = job.function
+        has_function = function.number is not None and function.number == self._function
+        code = None if has_function else pack((function.callable, function.style))
+        arguments = pack(job.arguments)
+        is_plain = has_function and isinstance(arguments, bytes)
+        ref = self._actor.run.remote(arguments if is_plain else (code, arguments, self._probe))
+        self._function = None  # The call may fail before it gets to the function.
         self.jobs_run += 1
         try:
             result = engine.get(ref)
         except RayActorError as error:
             self.is_dead = not isinstance(error, RayTaskError)
             raise
-        self._routine = routine.number
+        self._function = function.number
         return unpack(result)
 
     def retire(self) -> None:
@@ -255,13 +255,13 @@ class _Member:
                 engine.kill(self._actor)
 
 
-_crews: weakref.WeakSet[Crew] = weakref.WeakSet()
+_pools: weakref.WeakSet[JobPool] = weakref.WeakSet()
 
 
 def _at_exit() -> None:
-    for crew in list(_crews):
-        if crew.finishes_at_exit:
-            crew.close()
-            crew.join()
+    for pool in list(_pools):
+        if pool.finishes_at_exit:
+            pool.close()
+            pool.join()
         else:
-            crew.terminate()
+            pool.terminate()

@@ -13,8 +13,8 @@ from localray.util import engine
 R = TypeVar("R")
 
 
-class Relay:
-    """A thread that waits in `get` also lends its worker's CPUs, so nested use cannot deadlock."""
+class TaskThreads:
+    """Its threads wait in `get`, which lends a worker's CPUs, so use in a task cannot deadlock."""
 
     def __init__(self, size: int, name: str) -> None:
         self._threads = ThreadPoolExecutor(size, f"localray-{name}")
