@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import localray
@@ -12,11 +11,13 @@ from localray.data.blocks import Block
 from localray.data.planning import Stage
 from localray.data.sources import Read, Span
 from localray.data.steps import Chain, Step
+from localray.util.pools.roster import ActorState, PooledActor
+from localray.util.pools.supervisor import ActorSupervisor
 
 Work = Read | list[Span]
 _Bounds = list[tuple[int, int]]
 
-_RETRIES = 3  # As for a task.
+_RETRIES = 3  # The default of a task.
 
 
 class Size(NamedTuple):
@@ -46,60 +47,45 @@ class Tasks:
             localray.cancel(call.size, force=True)
 
 
-@dataclass(eq=False)
-class _Actor:
-    handle: Any
-    starting: localray.ObjectRef[Any] | None
-    calls: set[localray.ObjectRef[Any]] = field(default_factory=set)
-
-
 class Actors:
     """Work goes only to an actor that has started, so one that finds no place holds nothing up."""
 
     def __init__(self, stage: Stage) -> None:
         assert stage.pool
         options = {"num_cpus": 0, "max_restarts": _RETRIES, "max_task_retries": _RETRIES}
-        self._class = localray.remote(**{**options, **stage.compute.options})(_PoolWorker)
+        actor_class = localray.remote(**{**options, **stage.compute.options})(_PoolWorker)
+        self._supervisor = ActorSupervisor(actor_class)
+        self._roster = self._supervisor.roster
         self._stage = stage
         self._initial_size = stage.pool.initial_size
         self._steps = localray.put(tuple(stage.steps))
-        self._actors: list[_Actor] = []
 
     def submit(self, work: Work) -> Call:
-        self._take_news(timeout=0)
+        self._collect_answers(timeout=0)
         while not (actor := self._choose()):
-            self._take_news(timeout=None)
+            self._collect_answers(timeout=None)
         call = Call(*actor.handle.run.options(num_returns=2).remote(*_arguments(work)))
-        actor.calls.add(call.size)
+        self._roster.add_call(actor, call.size)
         return call
 
     def close(self, unfinished: Iterable[Call]) -> None:
-        for actor in self._actors:
-            localray.kill(actor.handle)
+        self._supervisor.kill_all()
 
-    def _choose(self) -> _Actor | None:
-        started = [actor for actor in self._actors if actor.starting is None]
-        actor = min(started, key=lambda actor: len(actor.calls), default=None)
+    def _choose(self) -> PooledActor | None:
+        """The actor for the next call, or None to wait. The pool doubles while all are busy."""
+        actor = self._roster.least_busy()
         if actor and not actor.calls:
             return actor
-        wanted = min(max(self._initial_size, 2 * len(started)), self._stage.most_actors)
-        while len(self._actors) < wanted:
-            handle = self._class.remote(str(self._stage), self._steps)
-            self._actors.append(_Actor(handle, handle.__ray_ready__.remote()))
-        # Work queues behind other work only when no further actor is on its way.
-        is_complete = len(started) == len(self._actors)
-        has_room = actor and len(actor.calls) < self._stage.calls_per_actor
-        return actor if is_complete and has_room else None
+        ready = len(self._roster.in_state(ActorState.READY))
+        size = min(max(self._initial_size, 2 * ready), self._stage.most_actors)
+        self._supervisor.grow(size, str(self._stage), self._steps)
+        if self._roster.in_state(ActorState.STARTING):
+            return None  # Work queues behind other work only when no further actor is on its way.
+        return actor if actor and len(actor.calls) < self._stage.calls_per_actor else None
 
-    def _take_news(self, timeout: float | None) -> None:
-        refs = [ref for a in self._actors for ref in ([a.starting] if a.starting else a.calls)]
-        count = len(refs) if timeout == 0 else 1
-        ready = set(localray.wait(refs, num_returns=count, timeout=timeout)[0])
-        localray.get(list(ready))  # Raises a constructor's error, or a call's.
-        for actor in self._actors:
-            actor.calls -= ready
-            if actor.starting in ready:
-                actor.starting = None
+    def _collect_answers(self, timeout: float | None) -> None:
+        for actor, ref in self._supervisor.wait(timeout):
+            self._supervisor.collect(actor, ref)  # Raises a constructor's error, or a call's.
 
 
 class _PoolWorker:
@@ -111,7 +97,7 @@ class _PoolWorker:
         return _process(self._chain, source, inputs)
 
     def __repr__(self) -> str:
-        return self._name  # It labels what the user's class prints.
+        return self._name  # The runtime puts this before what the user's class prints.
 
 
 def _run(steps: tuple[Step, ...], source: Read | _Bounds, *inputs: Block) -> tuple[Block, Size]:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from localray.actor import ActorHandle
 from localray.util import engine
 from localray.util.engine import ObjectRef
+from localray.util.pools.roster import ActorRoster
 
 __all__ = ["ActorPool"]
 
@@ -25,9 +26,10 @@ class ActorPool:
     """
 
     def __init__(self, actors: Iterable[ActorHandle[Any]]) -> None:
-        self._idle_actors = list(actors)
+        self._roster = ActorRoster()
+        for actor in actors:
+            self._roster.add(actor)
         self._waiting: deque[tuple[Start[Any], Any]] = deque()
-        self._running: dict[ObjectRef[Any], ActorHandle[Any]] = {}
         # Both hold results that have not been collected: all in the order of their start, and
         # those that are known to be ready in the order of their end.
         self._started: OrderedDict[ObjectRef[Any], None] = OrderedDict()
@@ -55,7 +57,7 @@ class ActorPool:
         oldest = self._oldest()
         deadline = None if timeout is None else time.monotonic() + timeout
         while oldest not in self._finished:
-            # Waiting for any, so that the other actors get new work meanwhile.
+            # Wait for any call, so that the other actors get new work meanwhile.
             self._wait(timeout, ignore_if_timedout)
             timeout = None if deadline is None else max(0, deadline - time.monotonic())
         return self._collect(oldest)
@@ -71,17 +73,22 @@ class ActorPool:
 
     def has_free(self) -> bool:
         """Whether a call that is submitted now would start at once."""
-        return bool(self._idle_actors) and not self._waiting
+        return bool(self._roster.idle) and not self._waiting
 
     def pop_idle(self) -> ActorHandle[Any] | None:
         """Take an idle actor out of the pool, if there is one."""
-        return self._idle_actors.pop() if self.has_free() else None
+        if not self.has_free():
+            return None
+        actor = next(reversed(self._roster.idle))
+        self._roster.remove(actor)
+        handle: ActorHandle[Any] = actor.handle
+        return handle
 
     def push(self, actor: ActorHandle[Any]) -> None:
         """Add an actor to the pool."""
-        if actor in self._idle_actors or actor in self._running.values():
+        if actor in (pooled.handle for pooled in self._roster.actors):
             raise ValueError("Actor already belongs to current ActorPool")
-        self._idle_actors.append(actor)
+        self._roster.add(actor)
         self._start_waiting()
 
     def _map(self, fn: Start[V], values: Iterable[V], take: Callable[[], Any]) -> Iterator[Any]:
@@ -97,15 +104,16 @@ class ActorPool:
         return results()
 
     def _start_waiting(self) -> None:
-        while self._idle_actors and self._waiting:
+        while self._roster.idle and self._waiting:
             fn, value = self._waiting.popleft()
-            ref = fn(self._idle_actors[-1], value)
+            actor = next(reversed(self._roster.idle))
+            ref = fn(actor.handle, value)
             if not isinstance(ref, ObjectRef):
                 raise TypeError(
                     f"The pool's function must return one ObjectRef, but returned {ref!r}. Write "
                     "it as `lambda actor, value: actor.method.remote(value)`."
                 )
-            self._running[ref] = self._idle_actors.pop()
+            self._roster.add_call(actor, ref)
             self._started[ref] = None
 
     def _oldest(self) -> ObjectRef[Any]:
@@ -117,15 +125,15 @@ class ActorPool:
         raise StopIteration("No more results to get")
 
     def _wait(self, timeout: float | None, drop_oldest: bool) -> None:
-        """Until one more call has finished."""
-        ready, _ = engine.wait(list(self._running), timeout=timeout)
+        """Wait until one more call has finished."""
+        ready, _ = engine.wait(list(self._roster.calls), timeout=timeout)
         if not ready:
             if drop_oldest:
                 self._drop(self._oldest())
             dropped = ". The oldest call has been ignored." if drop_oldest else ""
             raise TimeoutError(f"Timed out waiting for result{dropped}")
         self._finished[ready[0]] = None
-        self._idle_actors.append(self._running.pop(ready[0]))
+        self._roster.remove_call(ready[0])
         self._start_waiting()
 
     def _collect(self, ref: ObjectRef[Any]) -> Any:
@@ -135,6 +143,6 @@ class ActorPool:
     def _drop(self, ref: ObjectRef[Any]) -> None:
         del self._started[ref]
         self._finished.pop(ref, None)
-        if ref in self._running:
-            self._idle_actors.append(self._running.pop(ref))
+        if ref in self._roster.calls:
+            self._roster.remove_call(ref)
             self._start_waiting()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import localray
@@ -15,6 +16,8 @@ from localray.tune.resources import PlacementGroupFactory
 from localray.tune.trainable.runners import Report
 from localray.tune.trainable.worker import Assignment, TrialWorker
 from localray.tune.trial import Trial
+from localray.util.pools.roster import PooledActor
+from localray.util.pools.supervisor import ActorSupervisor, Retirement
 
 _logger = logging.getLogger("localray.tune")
 
@@ -25,18 +28,13 @@ _RECHECK = 5.0  # Seconds between looks at whether the cluster has shrunk too fa
 
 @dataclass(eq=False)
 class _Process:
-    actor: Any
-    reservation: Reservation
-    trial: Trial
-    call: localray.ObjectRef[Any] | None = None  # None while it waits to hear from the driver.
-    # Once it is leaving:
-    reusable: bool = False
-    cleaning_up: bool = False
-    deadline: float = 0.0
+    actor: PooledActor
+    needs: PlacementGroupFactory
+    trial: Trial  # The one that it runs, or ran last.
 
 
 class Pool:
-    """A process is running a trial, leaving it, or spare. It has at most one call under way.
+    """A process is running a trial, retiring from it, or spare. It has at most one call under way.
 
     One reservation waits at a time. So trials start in the order chosen, and a searcher is asked
     for a config as late as possible.
@@ -45,9 +43,9 @@ class Pool:
     def __init__(self, resources: ResourceManager, reuse: bool) -> None:
         self._resources = resources
         self._reuse = reuse
-        self._worker = localray.remote(TrialWorker)
+        self._supervisor = ActorSupervisor(localray.remote(TrialWorker))
+        self._roster = self._supervisor.roster
         self._running: dict[Trial, _Process] = {}
-        self._leaving: list[_Process] = []
         self._spare: list[_Process] = []
         self._wanted: Reservation | None = None
         self._feasible: set[PlacementGroupFactory] = set()
@@ -56,7 +54,7 @@ class Pool:
 
     @property
     def busy(self) -> int:
-        return len(self._running) + len(self._leaving)
+        return len(self._running) + self._supervisor.retiring_count
 
     @property
     def is_waiting_for_resources(self) -> bool:
@@ -71,12 +69,9 @@ class Pool:
         needs = trial.placement_group_factory
         assert needs
         for process in self._spare:
-            if (
-                process.reservation.needs == needs
-                and process.trial.trainable_name == trial.trainable_name
-            ):
+            if process.needs == needs and process.trial.trainable_name == trial.trainable_name:
                 self._spare.remove(process)
-                self._running[trial] = _Process(process.actor, process.reservation, trial)
+                self._running[trial] = _Process(process.actor, needs, trial)
                 return True
         if self._wanted is None or self._wanted.needs != needs:
             self.release_unused()
@@ -85,8 +80,10 @@ class Pool:
         self._drop_spares()
         if not self._wanted.is_granted():
             return False
-        actor = self._worker.options(**self._wanted.actor_options()).remote(trial.trainable_name)
-        self._running[trial], self._wanted = _Process(actor, self._wanted, trial), None
+        actor = self._supervisor.start(
+            trial.trainable_name, options=self._wanted.actor_options(), on_end=self._wanted.release
+        )
+        self._running[trial], self._wanted = _Process(actor, needs, trial), None
         return True
 
     def check_feasible(self, trial: Trial) -> None:
@@ -108,70 +105,54 @@ class Pool:
     # Running
 
     def begin(self, trial: Trial, trainable: Any, assignment: Assignment) -> None:
-        process = self._running[trial]
-        process.call = process.actor.begin.remote(trainable, assignment)
+        actor = self._running[trial].actor
+        self._roster.add_call(actor, actor.handle.begin.remote(trainable, assignment))
 
     def go_on(self, trial: Trial) -> None:
-        process = self._running[trial]
-        process.call = process.actor.step.remote()
+        actor = self._running[trial].actor
+        self._roster.add_call(actor, actor.handle.step.remote())
 
     def is_between_steps(self, trial: Trial) -> bool:
-        return trial in self._running and self._running[trial].call is None
+        return trial in self._running and not self._running[trial].actor.calls
 
     def save(self, trial: Trial) -> str | None:
         """Wait for a checkpoint. If it fails, the error becomes the trial's next outcome."""
-        process = self._running[trial]
-        process.call = call = process.actor.save.remote()
+        actor = self._running[trial].actor
+        self._roster.add_call(actor, call := actor.handle.save.remote())
         try:
             name: str = localray.get(call)
         except RayError:
             return None
-        process.call = None
+        self._roster.remove_call(call)
         return name
 
     def wait(self, timeout: float) -> list[Trial]:
         """Wait for anything to happen, and return the trials that have an outcome."""
-        calls = {p.call: p for p in (*self._running.values(), *self._leaving) if p.call is not None}
-        refs = list(calls)
-        if self._wanted and self._wanted.signal is not None:
-            refs.append(self._wanted.signal)
-        ready = _ready(refs, timeout)
-        if self._wanted and self._wanted.signal in ready:
-            self._wanted.is_granted()
-        answered = [calls[ref] for ref in ready if ref in calls]
-        trials = [process.trial for process in answered if process not in self._leaving]
-        for process in list(self._leaving):
-            if process in answered:
-                self._see_out(process)
-            elif time.monotonic() > process.deadline:
-                self._leaving.remove(process)
-                _destroy(process)
+        wanted = self._wanted
+        signals = [wanted.signal] if wanted and wanted.signal is not None else []
+        answered = {actor for actor, _ in self._supervisor.wait(timeout, wake_for=signals)}
+        if wanted and signals:
+            wanted.is_granted()  # This clears a signal that is ready, or it would end every wait.
         self._warn_if_stranded()
-        return trials
+        return [trial for trial, process in self._running.items() if process.actor in answered]
 
     def take_outcome(self, trial: Trial) -> Report | None:
         """A result, or None at the trial's end. Raises the trial's error."""
-        process = self._running[trial]
-        call, process.call = process.call, None
-        assert call is not None
-        outcome: Report | None = localray.get(call)
+        actor = self._running[trial].actor
+        (call,) = actor.calls
+        outcome: Report | None = self._supervisor.collect(actor, call)
         return outcome
 
     # Ending
 
     def dismiss(self, trial: Trial, *, reusable: bool = True) -> None:
         """End the trial's process, if it has one, and let it clean up."""
-        if (process := self._running.pop(trial, None)) is None:
-            return
-        self._leaving.append(process)
-        process.reusable = self._reuse and reusable and process.call is None
-        process.deadline = time.monotonic() + _LAST_STEP
-        if process.call is None:
-            self._see_out(process)
+        if process := self._running.pop(trial, None):
+            self._retire(process, reusable=self._reuse and reusable and not process.actor.calls)
 
     def kill(self, trial: Trial) -> None:
         if process := self._running.pop(trial, None):
-            _destroy(process)
+            self._supervisor.kill(process.actor)
 
     def drain(self) -> None:
         """End all processes, and wait until they have cleaned up."""
@@ -179,45 +160,42 @@ class Pool:
         for trial in list(self._running):
             self.dismiss(trial)
         self.release_unused()
-        while self._leaving:
+        while self._supervisor.retiring_count:
             self.wait(0.1)
             self.release_unused()
 
     def kill_all(self) -> None:
-        processes = [*self._running.values(), *self._leaving, *self._spare]
-        self._running, self._leaving, self._spare = {}, [], []
+        self._running, self._spare = {}, []
+        self._supervisor.kill_all()
         if localray.is_initialized():
-            for process in processes:
-                _destroy(process)
             self.release_unused()
 
-    def _see_out(self, process: _Process) -> None:
-        """Take a leaving process, whose last call has ended, one stage further."""
-        if not process.cleaning_up:
-            process.cleaning_up, process.deadline = True, time.monotonic() + _CLEANUP
-            process.call = process.actor.end.remote(process.reusable)
-            return
-        self._leaving.remove(process)
-        assert process.call is not None
+    def _retire(self, process: _Process, *, reusable: bool) -> None:
+        retirement = Retirement(
+            drain_seconds=_LAST_STEP,
+            clean_up=lambda handle: handle.end.remote(reusable),
+            clean_up_seconds=_CLEANUP,
+            keep=partial(self._keep_as_spare, process),
+        )
+        self._supervisor.retire(process.actor, retirement)
+
+    def _keep_as_spare(self, process: _Process, is_reusable: localray.ObjectRef[bool]) -> bool:
         try:
-            if localray.get(process.call):
+            if localray.get(is_reusable):
                 self._spare.append(process)
-                return
+                return True
         except RayTaskError as error:
             _logger.warning("Trial %s failed to clean up: %s", process.trial, error)
         except RayError:
-            pass  # It is dead already.
-        _destroy(process)
+            pass  # The process is dead already.
+        return False
 
     def _drop_spares(self) -> None:
         while self._spare:
-            process = self._spare.pop()
-            process.reusable = process.cleaning_up = False
-            self._leaving.append(process)
-            self._see_out(process)
+            self._retire(self._spare.pop(), reusable=False)
 
     def _warn_if_stranded(self) -> None:
-        """Nodes that have died may be replaced, so this is no error."""
+        """Warn if the next trial cannot start. It is no error, as dead nodes may be replaced."""
         if not self._wanted or time.monotonic() < self._next_recheck:
             return
         self._next_recheck = time.monotonic() + _RECHECK
@@ -227,20 +205,6 @@ class Pool:
         if reason and reason != self._last_warning:
             _logger.warning("The next trial is waiting, because %s.", reason)
         self._last_warning = reason
-
-
-def _ready(refs: list[localray.ObjectRef[Any]], timeout: float) -> list[localray.ObjectRef[Any]]:
-    """All that are ready, so that a quick trial cannot starve the others. Else the next."""
-    if not refs:
-        time.sleep(timeout)
-        return []
-    ready = localray.wait(refs, num_returns=len(refs), timeout=0)[0] if len(refs) > 1 else []
-    return ready or localray.wait(refs, timeout=timeout)[0]
-
-
-def _destroy(process: _Process) -> None:
-    localray.kill(process.actor)
-    process.reservation.release()
 
 
 def _node_sizes() -> list[dict[str, float]]:

@@ -12,17 +12,18 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import suppress
 from queue import SimpleQueue
 from types import FunctionType
 from typing import Any
 
 from localray.core import locks
-from localray.exceptions import RayActorError, RayError, RayTaskError
+from localray.exceptions import RayTaskError
 from localray.util import engine
 from localray.util.pools import errors
 from localray.util.pools.copying import pack, unpack
 from localray.util.pools.process import Function, PoolProcess, globals_probe
+from localray.util.pools.roster import ActorState
+from localray.util.pools.supervisor import ActorSupervisor
 
 _function_numbers = itertools.count()
 
@@ -71,7 +72,7 @@ class JobPool:
         if initializer is not None and not callable(initializer):
             raise TypeError(f"initializer must be a callable, but got {initializer!r}.")
         options = dict(options or {})
-        self._actor_class = engine.remote(**{"num_cpus": 0, **options})(PoolProcess)
+        self._supervisor = ActorSupervisor(engine.remote(**{"num_cpus": 0, **options})(PoolProcess))
         room = capacity(options)
         self.size = size or room
         self._probe = self._initialization = None
@@ -88,7 +89,6 @@ class JobPool:
         self._sources: SimpleQueue[Iterator[Job] | None] = SimpleQueue()
         self._source: Iterator[Job] | None = iter(())
         self._turn = locks.plain()  # To take from `_source`, which may be the user's, and block.
-        self._processes: set[_Process] = set()
         self._threads: list[threading.Thread] = []
 
         _pools.add(self)
@@ -125,9 +125,7 @@ class JobPool:
                 "`with` block, or call close() and join()."
             )
             self.close()
-            processes = list(self._processes)
-        for process in processes:
-            process.kill()
+        self._supervisor.kill_all()
 
     def join(self) -> None:
         for thread in self._threads:
@@ -143,12 +141,13 @@ class JobPool:
                 self._perform(job, process)
             del job
             if process and (process.is_dead or process.jobs_run == self._jobs_per_process):
-                self._retire(process)
+                process.retire()
                 process = self._start_process()
         if self._may_lack_room:
-            self._give_up_on_unplaced()
+            with self._lock:  # The work is done, so `join` must not wait for room to come.
+                self._supervisor.kill_all(ActorState.STARTING)
         if process:
-            self._retire(process)
+            process.retire()
 
     def _next_job(self) -> Job | None:
         with self._turn:
@@ -182,8 +181,7 @@ class JobPool:
                     return None
                 if not engine.is_initialized():  # Starting an actor would start a new runtime.
                     raise RuntimeError("The runtime has been shut down. Make a new pool.")
-                process = _Process(self._actor_class.remote())
-                self._processes.add(process)
+                process = _Process(self._supervisor)
             process.start(self._initialization, self._probe)
             return process
         except BaseException as raised:
@@ -194,37 +192,28 @@ class JobPool:
                 if self._source is not None:  # Otherwise nobody needed it.
                     self.failure = self.failure or self._describe_loss(error)
             if process:
-                self._retire(process)
+                process.retire()
             return None
-
-    def _retire(self, process: _Process) -> None:
-        process.retire()
-        with self._lock:
-            self._processes.discard(process)
-
-    def _give_up_on_unplaced(self) -> None:
-        """The work is done, so `join` must not wait for room that may never come."""
-        with self._lock:
-            unplaced = [process for process in self._processes if not process.is_placed]
-        for process in unplaced:
-            process.kill()
 
 
 class _Process:
     """One actor, as its thread sees it."""
 
-    def __init__(self, actor: Any) -> None:
-        self.is_placed = False
-        self.is_dead = False
+    def __init__(self, supervisor: ActorSupervisor) -> None:
         self.jobs_run = 0
-        self._actor = actor
+        self._supervisor = supervisor
+        self._actor = supervisor.start()
         self._probe: FunctionType | None = None
-        self._function: int | None = None  # The one that it has.
+        self._function: int | None = None  # The number of the function that it has.
+
+    @property
+    def is_dead(self) -> bool:
+        return self._actor.state is not ActorState.READY
 
     def start(self, initialization: object, probe: FunctionType | None) -> None:
-        engine.get(self._actor.__ray_ready__.remote())
-        self.is_placed = True
-        if initialization and engine.get(self._actor.initialize.remote(initialization)):
+        handle = self._actor.handle
+        self._supervisor.collect(self._actor, handle.__ray_ready__.remote())
+        if initialization and engine.get(handle.initialize.remote(initialization)):
             self._probe = probe
 
     def run(self, job: Job) -> Any:
@@ -233,26 +222,17 @@ class _Process:
         code = None if has_function else pack((function.callable, function.style))
         arguments = pack(job.arguments)
         is_plain = has_function and isinstance(arguments, bytes)
-        ref = self._actor.run.remote(arguments if is_plain else (code, arguments, self._probe))
+        ref = self._actor.handle.run.remote(
+            arguments if is_plain else (code, arguments, self._probe)
+        )
         self._function = None  # The call may fail before it gets to the function.
         self.jobs_run += 1
-        try:
-            result = engine.get(ref)
-        except RayActorError as error:
-            self.is_dead = not isinstance(error, RayTaskError)
-            raise
+        result = self._supervisor.collect(self._actor, ref)
         self._function = function.number
         return unpack(result)
 
     def retire(self) -> None:
-        """Let it run its exit hooks, and wait for its end."""
-        with suppress(RayError):
-            engine.get(self._actor.__ray_terminate__.remote())
-
-    def kill(self) -> None:
-        if engine.is_initialized():
-            with suppress(RayError):  # Its runtime has gone, and so has it.
-                engine.kill(self._actor)
+        self._supervisor.retire_and_wait(self._actor)
 
 
 _pools: weakref.WeakSet[JobPool] = weakref.WeakSet()
