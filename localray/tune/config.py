@@ -16,32 +16,13 @@ from localray.tune.checks import (
     check_no_filesystem,
     check_type,
 )
+from localray.tune.retention import CheckpointConfig as CheckpointConfig
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from localray.tune.callback import Callback
     from localray.tune.trial import Trial
-
-
-@dataclass
-class CheckpointConfig:
-    """Which checkpoints a trial keeps, and when a class trainable writes one.
-
-    The latest checkpoint is kept even when it is not among the best, for a retry to start from.
-    """
-
-    num_to_keep: int | None = None
-    checkpoint_score_attribute: str | None = None
-    checkpoint_score_order: str | None = "max"
-    checkpoint_frequency: int | None = 0
-    checkpoint_at_end: bool | None = None
-
-    def __post_init__(self) -> None:
-        if self.num_to_keep is not None:
-            check_count("num_to_keep", self.num_to_keep, at_least=1)
-        check_mode(self.checkpoint_score_order, "checkpoint_score_order")
-        check_count("checkpoint_frequency", self.checkpoint_frequency or 0, at_least=0)
 
 
 @dataclass

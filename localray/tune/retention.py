@@ -3,26 +3,52 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from localray.tune.config import CheckpointConfig
+from localray.tune.checks import check_count, check_mode
 from localray.tune.nested import flatten
 from localray.tune.objective import as_float
 
 
+@dataclass
+class CheckpointConfig:
+    """Which checkpoints a trial keeps, and when a class trainable writes one.
+
+    The latest checkpoint is kept even when it is not among the best, for a retry to start from.
+    """
+
+    num_to_keep: int | None = None
+    checkpoint_score_attribute: str | None = None
+    checkpoint_score_order: str | None = "max"
+    checkpoint_frequency: int | None = 0
+    checkpoint_at_end: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.num_to_keep is not None:
+            check_count("num_to_keep", self.num_to_keep, at_least=1)
+        check_mode(self.checkpoint_score_order, "checkpoint_score_order")
+        check_count("checkpoint_frequency", self.checkpoint_frequency or 0, at_least=0)
+
+
+# Stored pickles name the class by this module. It cannot be written there, because a Trial holds
+# a CheckpointConfig and the other configs refer to Trial.
+CheckpointConfig.__module__ = "localray.tune.config"
+
+
 class SavedCheckpoint(NamedTuple):
-    name: str  # Of its directory, within the trial's.
-    metrics: dict[str, Any]  # The result that it came with, less the config.
+    name: str  # The name of the checkpoint's directory, which is inside the trial's.
+    metrics: dict[str, Any]  # The result that was reported with it, without the config.
 
 
 def score(metrics: dict[str, Any], metric: str) -> float | None:
-    """The metric as a number, or None if it is missing, NaN or no number."""
+    """The metric as a number, or None if it is missing, NaN or not a number at all."""
     number = as_float(metrics[metric] if metric in metrics else flatten(metrics).get(metric))
     return None if number is None or math.isnan(number) else number
 
 
 def surplus(saved: list[SavedCheckpoint], config: CheckpointConfig) -> list[SavedCheckpoint]:
-    """Those to delete, of checkpoints given oldest first. Never the latest."""
+    """The checkpoints to delete. `saved` is oldest first, and its last one is always kept."""
     if config.num_to_keep is None or len(saved) <= config.num_to_keep:
         return []
     worst_first = saved

@@ -7,18 +7,17 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from localray.tune.checkpoint import Checkpoint
-from localray.tune.config import CheckpointConfig
 from localray.tune.errors import TuneError
 from localray.tune.nested import flatten, without_config
 from localray.tune.objective import as_float
 from localray.tune.resources import PlacementGroupFactory
-from localray.tune.retention import SavedCheckpoint
+from localray.tune.retention import CheckpointConfig, SavedCheckpoint
 from localray.tune.trainable.shelf import checkpoint_index
 
 if TYPE_CHECKING:
     from localray.tune.storage.context import StorageContext
 
-# Keys that Tune adds to every result, and whose extremes mean nothing.
+# Tune adds these keys to results. Their minimum, maximum and mean would be meaningless.
 _BOOKKEEPING = frozenset({"done", "timestamp", "pid", "should_checkpoint"})
 
 
@@ -52,9 +51,11 @@ class Trial:
         self.storage = storage
         self.config = config or {}
         self.evaluated_params = evaluated_params or {}
-        self.search_memo: Any = None  # What the searcher needs to know of it after a restore.
+        # What the search algorithm needs in order to take this trial back after a restore.
+        self.search_memo: Any = None
         self.experiment_tag = experiment_tag
-        self.placement_group_factory = placement_group_factory  # None: ask the trainable.
+        # If this is None, the trial gets the resources that its trainable asks for.
+        self.placement_group_factory = placement_group_factory
         self.stopping_criterion = stopping_criterion or {}
         self.checkpoint_config = checkpoint_config or CheckpointConfig()
         self.max_failures = max_failures
@@ -62,7 +63,7 @@ class Trial:
         self.status = Trial.PENDING
         self.start_time: float | None = None
         self.last_result: dict[str, Any] = {}
-        # By flat name: min, max, avg and last, and the count of values that were not NaN.
+        # For each flattened metric name: its min, max, avg and last, and how many were not NaN.
         self.metric_analysis: dict[str, dict[str, float]] = {}
         self.saved_checkpoints: list[SavedCheckpoint] = []  # Oldest first.
         self.next_checkpoint_index = 0
@@ -82,7 +83,7 @@ class Trial:
 
     @property
     def checkpoint(self) -> Checkpoint | None:
-        """The latest."""
+        """The trial's latest checkpoint, or None if it has saved none."""
         return self.locate(self.saved_checkpoints[-1]) if self.saved_checkpoints else None
 
     @property
@@ -112,7 +113,7 @@ class Trial:
         )
 
     def record(self, result: dict[str, Any]) -> None:
-        """Take in a result. What is kept of the earlier ones has a constant size."""
+        """Make this the last result. Earlier results survive only in `metric_analysis`."""
         self.last_result = result
         for name, value in flatten(without_config(result)).items():
             kind = type(value)
@@ -130,7 +131,7 @@ class Trial:
         self.saved_checkpoints = [saved for saved in self.saved_checkpoints if saved.name != name]
 
     def restarted(self) -> Trial:
-        """This trial as if it had never run, in a new directory. The old one is left alone."""
+        """A copy of this trial that has never run. It gets a new directory, so no file is lost."""
         trial = Trial(
             self.trainable_name,
             config=self.config,
@@ -173,5 +174,5 @@ class Trial:
 
 
 def _as_number(value: Any) -> float | None:
-    """A tensor or an array without dimensions counts, as `loss` often is one."""
+    """A tensor or array with no dimensions counts as a number, because a loss often is one."""
     return as_float(value) if getattr(value, "ndim", 0) == 0 else None

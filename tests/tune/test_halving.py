@@ -12,7 +12,7 @@ from localray.tune.schedulers import (
     HyperBandScheduler,
     MedianStoppingRule,
 )
-from localray.tune.schedulers.base import as_scheduler
+from localray.tune.schedulers.named import as_scheduler
 from tests.tune.simulation import SimulatedTrial, Simulation
 
 

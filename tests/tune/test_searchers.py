@@ -12,8 +12,8 @@ import pytest
 from localray import tune
 from localray.tune import saving
 from localray.tune.search import BasicVariantGenerator, ConcurrencyLimiter, Repeater, Searcher
+from localray.tune.search.named import as_algorithm
 from localray.tune.search.optuna import OptunaSearch
-from localray.tune.search.source import as_algorithm
 from tests.tune.simulation import SimulatedTrial, saved_and_loaded
 
 SPACE = {"x": tune.uniform(-10, 10)}

@@ -22,8 +22,8 @@ from localray.tune.experiment import Experiment
 from localray.tune.logger.callbacks import default_loggers
 from localray.tune.placeholders import Placeholders
 from localray.tune.progress import ProgressCallback
-from localray.tune.schedulers.base import as_scheduler
-from localray.tune.search.source import as_algorithm
+from localray.tune.schedulers.named import as_scheduler
+from localray.tune.search.named import as_algorithm
 from localray.tune.search.space import check_depth
 from localray.tune.stopper import as_stopper
 from localray.tune.storage import settings
@@ -121,7 +121,7 @@ class Run:
         )
         placeholders = Placeholders()
         space = placeholders.collect(self.param_space)
-        # Before the searcher and the scheduler have seen anything.
+        # Encode the searcher and the scheduler now, because `prepare` changes them.
         saved = settings.encode(experiment.run_identifier, space, tune, run, experiment.restore)
         search, scheduler = as_algorithm(tune.search_alg), as_scheduler(tune.scheduler)
         search.prepare(self.param_space, tune.num_samples, tune.metric, tune.mode)

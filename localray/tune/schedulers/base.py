@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
-from localray.core.text import suggestion
 from localray.tune.checks import check_metric, check_mode
 from localray.tune.objective import Objective, as_float, read_number
 from localray.tune.saving import Rebuildable
@@ -39,7 +38,7 @@ class TrialControl(Protocol):
 class TrialScheduler(Rebuildable):
     """Subclass this, or FIFOScheduler, with the hooks that you need.
 
-    A scheduler is saved as it was before the experiment began. On a restore it hears the stored
+    A scheduler is saved as it was before the experiment began. On a restore it is given the stored
     results again, through `resume`, and its decisions about them are ignored.
     """
 
@@ -61,7 +60,7 @@ class TrialScheduler(Rebuildable):
         return self._metric
 
     def set_search_properties(self, metric: str | None, mode: str | None, **spec: Any) -> bool:
-        """Hear the experiment's goal. A metric or mode of the scheduler's own comes first."""
+        """Take the experiment's metric and mode, unless the scheduler was given its own."""
         self._metric = self._metric or metric
         self._mode = self._mode or mode
         return True
@@ -96,27 +95,27 @@ class TrialScheduler(Rebuildable):
                 return trial
             if trial.status == "PAUSED":
                 paused.append(trial)
-        # The one that has had the least, so that paused trials take turns.
+        # Choose the trial with the fewest iterations, so that paused trials take turns.
         return min(paused, key=lambda t: t.last_result.get("training_iteration", 0), default=None)
 
     def on_stall(self, tune_controller: TrialControl) -> None:
-        """Nothing runs and no new trial is coming: stop waiting for one."""
+        """No trial is running and no new one will come, so stop holding trials back for one."""
 
     def resume(
         self, tune_controller: TrialControl, trials: Sequence[Trial], history: History
     ) -> None:
         """Catch up with a restored experiment."""
-        onlooker = _Onlooker(trials)
+        replay = _ReplayControl(trials)
         for trial in trials:
-            self.on_trial_add(onlooker, trial)
+            self.on_trial_add(replay, trial)
         for trial in trials:
             last: Result = {}
             for last in history(trial):
-                self.on_trial_result(onlooker, trial, last)
+                self.on_trial_result(replay, trial, last)
             if trial.status == "TERMINATED":
-                self.on_trial_complete(onlooker, trial, last)
+                self.on_trial_complete(replay, trial, last)
             elif trial.status == "ERROR":
-                self.on_trial_error(onlooker, trial)
+                self.on_trial_error(replay, trial)
 
     def debug_string(self) -> str:
         """A description of the scheduler, for people."""
@@ -129,12 +128,15 @@ class FIFOScheduler(TrialScheduler):
     def resume(
         self, tune_controller: TrialControl, trials: Sequence[Trial], history: History
     ) -> None:
-        if type(self) is not FIFOScheduler:  # Only a subclass has anything to catch up on.
+        if type(self) is not FIFOScheduler:  # FIFO keeps no state, but a subclass may.
             super().resume(tune_controller, trials, history)
 
 
-class _Onlooker:
-    """The controller during a replay: what was decided then has already been done."""
+class _ReplayControl:
+    """Stands in for the controller during a replay, and ignores the scheduler's commands.
+
+    The earlier run has already carried them out.
+    """
 
     def __init__(self, trials: Sequence[Trial]) -> None:
         self._trials = trials
@@ -175,7 +177,7 @@ class ComparingScheduler(FIFOScheduler):
         self._metric = self._objective.metric
 
     def _read(self, result: Result) -> tuple[float, float] | None:
-        """The time and score of a new result. Raises if it should have them and does not."""
+        """The time and score of a new result. Unlike `_peek`, this raises if either is missing."""
         self._objective.score(result)
         read_number(result, self._time_attr, f"{type(self).__name__}, as its time_attr,")
         return self._peek(result)
@@ -187,27 +189,3 @@ class ComparingScheduler(FIFOScheduler):
 
     def _curve(self, results: Iterable[Result]) -> Iterable[tuple[float, float]]:
         return filter(None, map(self._peek, results))
-
-
-def as_scheduler(scheduler: TrialScheduler | str | None) -> TrialScheduler:
-    from localray.tune import schedulers
-
-    named: dict[str, Callable[[], TrialScheduler]] = {
-        "fifo": FIFOScheduler,
-        "asha": schedulers.ASHAScheduler,
-        "async_hyperband": schedulers.ASHAScheduler,
-        "asynchyperband": schedulers.ASHAScheduler,
-        "hyperband": schedulers.HyperBandScheduler,
-        "median_stopping_rule": schedulers.MedianStoppingRule,
-        "medianstopping": schedulers.MedianStoppingRule,
-    }
-    if scheduler is None:
-        return FIFOScheduler()
-    if isinstance(scheduler, TrialScheduler):
-        return scheduler
-    if not isinstance(scheduler, str):
-        raise TypeError(f"scheduler must be a TrialScheduler, but got {scheduler!r}.")
-    if scheduler not in named:
-        remedy = suggestion(scheduler, named)
-        raise ValueError(f"There is no scheduler named {scheduler!r}. {remedy}")
-    return named[scheduler]()

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from localray.core.text import suggestion
 from localray.tune.checks import check_count
 from localray.tune.saving import Rebuildable
 from localray.tune.search import space
@@ -25,9 +24,9 @@ class Suggestion:
 
 
 class SearchAlgorithm(Rebuildable):
-    """A sequence of configs. Each costs the same, however many came before."""
+    """A sequence of configs. The time to make one does not grow with the number of trials."""
 
-    total_samples: int | None = 0  # None if there is no end.
+    total_samples: int | None = 0  # None if the search never ends.
     max_concurrent: int | None = None
 
     def prepare(
@@ -37,11 +36,11 @@ class SearchAlgorithm(Rebuildable):
         metric: str | None = None,
         mode: str | None = None,
     ) -> None:
-        """Hear the space and the goal, before any config is asked for."""
+        """Receive the search space and the goal. Called before any config is asked for."""
         raise NotImplementedError
 
     def next_config(self, trial_id: str) -> Suggestion | None:
-        """None if there is none for now, or none left."""
+        """The next config, or None if the search must wait for results or has finished."""
         raise NotImplementedError
 
     def is_finished(self) -> bool:
@@ -49,15 +48,15 @@ class SearchAlgorithm(Rebuildable):
         raise NotImplementedError
 
     def on_trial_result(self, trial_id: str, result: Result) -> None:
-        """Hear a result of a trial that goes on."""
+        """Called with each result of a trial that is still running."""
 
     def on_trial_complete(
         self, trial_id: str, result: Result | None = None, error: bool = False
     ) -> None:
-        """Hear that a trial has ended, with its last result."""
+        """Called when a trial has ended, with its last result."""
 
     def get_state(self) -> Any:
-        """JSON for whatever the trials and their memos do not tell."""
+        """The state that `resume` cannot rebuild from the stored trials, as JSON."""
         return None
 
     def resume(self, trials: Sequence[Trial], state: Any = None) -> None:
@@ -79,7 +78,7 @@ class SearchGenerator(SearchAlgorithm):
         self._paths: list[space.Path] = []
         self._suggested = 0
         self._exhausted = False
-        self._open: set[str] = set()  # The trials whose end the searcher has yet to hear.
+        self._open: set[str] = set()  # Trials that the searcher believes to be running.
 
     def prepare(
         self,
@@ -163,25 +162,3 @@ class SearchGenerator(SearchAlgorithm):
             elif trial.status == "TERMINATED":
                 self.on_trial_complete(trial_id, space.flatten(trial.last_result or {}))
         self._suggested = len(trials)
-
-
-def as_algorithm(search_alg: SearchAlgorithm | Searcher | str | None) -> SearchAlgorithm:
-    from localray.tune.search.basic_variant import BasicVariantGenerator
-
-    match search_alg:
-        case SearchAlgorithm():
-            return search_alg
-        case Searcher():
-            return SearchGenerator(search_alg)
-        case None | "random" | "variant_generator":
-            return BasicVariantGenerator()
-        case "optuna":
-            from localray.tune.search.optuna import OptunaSearch
-
-            return SearchGenerator(OptunaSearch())
-        case str():
-            remedy = suggestion(search_alg, ["optuna", "random", "variant_generator"])
-            raise ValueError(f"There is no search algorithm named {search_alg!r}. {remedy}")
-    raise TypeError(
-        f"search_alg must be a Searcher or a BasicVariantGenerator, but got {search_alg!r}."
-    )
