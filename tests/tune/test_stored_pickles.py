@@ -15,6 +15,7 @@ import struct
 import sys
 from pathlib import Path
 
+import pyarrow
 import pytest
 
 import localray
@@ -49,7 +50,8 @@ def results(stored, user):
 
 @pytest.fixture
 def held(results):
-    return {name: holder.value for name, holder in results[0].config["held"].items()}
+    """What each Holder holds. One that has not loaded stays, and fails the test that uses it."""
+    return {name: getattr(it, "value", it) for name, it in results[0].config["held"].items()}
 
 
 def copy_of(name, tmp_path):
@@ -179,6 +181,16 @@ def test_datasets_read_their_files_and_run_their_steps(runtime, results):
     assert config["csv"].take(2) == [{"n": 11, "name": "one"}, {"n": 12, "name": "two"}]
     assert [row["n"] for row in config["table"].filter(lambda row: row["n"] > 2).take()] == [4, 6]
     assert config["range"].count() == 3
+
+
+@pytest.mark.skipif(
+    int(pyarrow.__version__.partition(".")[0]) < 27,
+    reason="An older pyarrow cannot load the ParseOptions that version 27 has pickled.",
+)
+def test_a_dataset_keeps_its_csv_options(runtime, tmp_path, user):
+    (result,) = tune.Tuner.restore(copy_of("csv-options", tmp_path), user.climb).get_results()
+
+    assert result.config["rows"].take(1) == [{"n;name": "1;one"}]
 
 
 def test_the_experiment_resumes_with_the_users_own_classes(runtime, stored, user, caplog):
