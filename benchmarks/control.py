@@ -8,12 +8,12 @@ import itertools
 import time
 from collections import deque
 
-from localray.cluster.control.control import Control
-from localray.cluster.control.routing import Session
+from localray.control.control import Control
+from localray.control.routing import Session
 from localray.core.config import Config
 from localray.core.resources import to_fixed
-from localray.rpc import messages as m
-from localray.rpc.specs import ActorSpec, Endpoint, GroupSpec, JobSpec, Needs, NodeInfo
+from localray.protocol import messages as m
+from localray.protocol.specs import ActorSpec, Endpoint, GroupSpec, JobSpec, Needs, NodeInfo
 
 _CPUS = 4  # Of each node.
 _TICK = 0.2

@@ -13,14 +13,14 @@ from localray.calls.signature import ANYTHING, Signature
 from localray.client import current
 from localray.client.client import Client
 from localray.client.functions import pack_code
-from localray.client.packing import Keeps
+from localray.client.serializer import Keeps
 from localray.core.ids import ACTOR_ID_SIZE, JOB_ID_SIZE
 from localray.core.text import printable
 from localray.driver.session import connected
 from localray.exceptions import ActorAlreadyExistsError
-from localray.rpc.messages import CreateActor, FindActor
-from localray.rpc.specs import ActorSpec
-from localray.rpc.values import Payload
+from localray.protocol.messages import CreateActor, FindActor
+from localray.protocol.specs import ActorSpec
+from localray.protocol.values import Payload
 
 __all__ = ["ActorClass", "ActorHandle", "ActorMethod", "exit_actor"]
 
@@ -73,7 +73,7 @@ class ActorClass(Generic[T]):
 
         interface, concurrency = self._resolve_options()
         cls, scope = self._class.export(client), client.context.scope
-        payload, keeps, inputs = client.packer.pack_arguments(args, kwargs, interface.cls.name)
+        payload, keeps, inputs = client.serializer.pack_arguments(args, kwargs, interface.cls.name)
         client.objects.share(inputs)
         spec = ActorSpec(
             id=os.urandom(ACTOR_ID_SIZE - JOB_ID_SIZE) + client.context.job_id,

@@ -18,9 +18,9 @@ from localray.core.ids import TASK_ID_SIZE
 from localray.core.text import check_name
 from localray.driver.session import connected
 from localray.exceptions import RayError
+from localray.protocol.messages import FindActor, KillActor, Origin
+from localray.protocol.values import blob_of
 from localray.remote_function import RemoteFunction
-from localray.rpc.messages import FindActor, KillActor, Origin
-from localray.rpc.values import blob_of
 
 R = TypeVar("R")
 W = TypeVar("W", bound="ObjectRef[Any] | ObjectRefGenerator[Any]")
@@ -112,7 +112,7 @@ def put(value: R) -> ObjectRef[R]:
             "list."
         )
     client = current.client or connected()
-    payload, keeps = client.packer.pack(value, "the value given to put()", "value")
+    payload, keeps = client.serializer.pack(value, "the value given to put()", "value")
     entry = Entry(client.tasks.new_object_id(), client, payload, keeps)
     if keeps and (blob := blob_of(payload)):
         site = (
@@ -177,7 +177,7 @@ def cancel(
     client = client_of(entry)
     if force and not client.on_reactor():
         task = client.block(lambda done: done(client.tasks.unfinished.get(entry.id[:TASK_ID_SIZE])))
-        if task and task.plan.actor:
+        if task and task.template.actor:
             raise ValueError("force=True is not supported for actor calls. Use kill() instead.")
     client.reactor.call_soon(client.tasks.cancel, entry.id, force, recursive, entry.borrowed)
 

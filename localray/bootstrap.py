@@ -16,10 +16,10 @@ from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 
-from localray.cluster import directories, processes
-from localray.rpc.blocking import BlockingConnection
-from localray.rpc.messages import Launch, StartWorker
-from localray.rpc.wire import Parser
+from localray.protocol.messages import Launch, StartWorker
+from localray.protocol.wire import Parser
+from localray.transport import directories, processes
+from localray.transport.blocking import BlockingConnection
 
 
 def main() -> None:
@@ -57,7 +57,7 @@ def _head(lifeline_fd: int, lock: int, listener_fd: int, *_: int) -> None:
     for fd in launch.node_listeners:
         os.close(fd)
 
-    from localray.cluster.control.process import ControlProcess
+    from localray.control.process import ControlProcess
 
     _end_loading()
     ControlProcess(launch, directories.Directory(launch.directory, lock), node_pid).run(
@@ -65,20 +65,20 @@ def _head(lifeline_fd: int, lock: int, listener_fd: int, *_: int) -> None:
     )
 
 
-def _fake_head(lifeline_fd: int, lock: int, listener_fd: int, nursery_fd: int) -> None:
+def _fake_head(lifeline_fd: int, lock: int, listener_fd: int, fork_server_fd: int) -> None:
     """It loads the code of a node once, for all those that will be forked."""
-    from localray.cluster import nursery
+    from localray.cluster import fork_server
 
-    for module in ("cluster.node.process", "cluster.node.template", "worker.main"):
+    for module in ("node.process", "node.template", "worker.main"):
         import_module(f"localray.{module}")
 
     def serve() -> None:
         for fd in (lifeline_fd, lock, listener_fd):
             os.close(fd)
-        nursery.serve(socket.socket(fileno=nursery_fd), _node)
+        fork_server.serve(socket.socket(fileno=fork_server_fd), _node)
 
     processes.fork(serve)
-    os.close(nursery_fd)
+    os.close(fork_server_fd)
     _head(lifeline_fd, lock, listener_fd)
 
 
@@ -118,7 +118,7 @@ def _node(
         for fd in (*launch.node_listeners, *([directory.lock] if directory else ())):
             os.close(fd)
 
-        from localray.cluster.node.template import Template
+        from localray.node.template import Template
         from localray.worker.main import run_worker
 
         _end_loading()
@@ -135,7 +135,7 @@ def _node(
     orders_end.close()
     pipes_end.close()
 
-    from localray.cluster.node.process import DaemonProcess
+    from localray.node.process import DaemonProcess
 
     _end_loading()
     daemon = DaemonProcess(launch, directory, template_pid, orders, pipes)

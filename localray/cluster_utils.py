@@ -12,18 +12,18 @@ from typing import Any, NamedTuple
 import psutil
 
 from localray.client import current, portability
-from localray.cluster import directories, processes
 from localray.cluster.admin import Admin
 from localray.cluster.launch import AddedNode, FakeHead
 from localray.cluster.node_spec import node_spec
-from localray.core import runtime_env
 from localray.core.config import load_config
 from localray.core.text import suggestion
 from localray.driver import session
 from localray.driver.context import RayContext
 from localray.exceptions import RaySystemError
-from localray.rpc.messages import AwaitNode, StopNodes
-from localray.rpc.specs import NodeInfo
+from localray.protocol.messages import AwaitNode, StopNodes
+from localray.protocol.specs import NodeInfo
+from localray.shipping import runtime_env
+from localray.transport import directories, processes
 
 __all__ = ["Cluster", "Node", "cluster_not_supported"]
 

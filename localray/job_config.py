@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from localray.core import runtime_env as envs
 from localray.core.text import check_name, check_text
+from localray.shipping import runtime_env as envs
 
 __all__ = ["JobConfig"]
 

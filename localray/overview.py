@@ -8,8 +8,8 @@ from typing import Any
 from localray.client import current, portability
 from localray.core import resources
 from localray.driver.session import connected, running
-from localray.rpc.messages import ListActorNames, ListNodes, NodeStatus, RenewWorkers
-from localray.rpc.sockets import LOCAL_IP
+from localray.protocol.addresses import LOCAL_IP
+from localray.protocol.messages import ListActorNames, ListNodes, NodeStatus, RenewWorkers
 
 
 def nodes() -> list[dict[str, Any]]:
@@ -63,7 +63,7 @@ def renew_workers() -> None:
     portability.note("util.renew_workers")
     client = connected()
     client.ask(RenewWorkers())
-    client.reactor.call_soon(client.lanes.stop_using_leases)
+    client.reactor.call_soon(client.task_queues.stop_using_leases)
 
 
 def _living() -> list[NodeStatus]:

@@ -16,10 +16,10 @@ from localray.client.context import Scope
 from localray.client.functions import Function
 from localray.client.generators import ObjectRefGenerator
 from localray.client.refs import ObjectRef, ref_to
-from localray.client.tasks import Plan
+from localray.client.tasks import CallTemplate
 from localray.core.text import printable
 from localray.driver.session import connected
-from localray.rpc.specs import TaskLabel
+from localray.protocol.specs import TaskLabel
 
 __all__ = ["RemoteFunction"]
 
@@ -27,7 +27,7 @@ R = TypeVar("R", covariant=True)
 Y = TypeVar("Y")
 
 _DEFAULT_RETRIES = 3
-_MOST_PLANS = 32
+_MOST_TEMPLATES = 32
 
 
 class _Code:
@@ -61,8 +61,10 @@ class RemoteFunction(Generic[R]):
         functools.update_wrapper(self, function, updated=())
         self._code = _Code(function)
         self._options = options
-        self._plan: Plan | None = None  # The last one used.
-        self._plans: dict[Scope, Plan] = {}  # A worker runs tasks of several depths in turn.
+        self._template: CallTemplate | None = None  # The last one used.
+        self._templates: dict[
+            Scope, CallTemplate
+        ] = {}  # A worker runs tasks of several depths in turn.
 
     @overload  # A function that never returns would otherwise count as a generator.
     def remote(self: RemoteFunction[NoReturn], /, *args: Any, **kwargs: Any) -> ObjectRef[R]: ...
@@ -81,13 +83,13 @@ class RemoteFunction(Generic[R]):
         signature = self._code.signature
         if kwargs or len(args) not in signature.accepted:
             signature.check(args, kwargs)
-        client, plan = current.client or connected(), self._plan
-        if plan is None or plan.scope is not client.context.scope:
-            plan = self._plan = self._plan_for(client)
-        task = client.tasks.submit(plan, args, kwargs)
-        if plan.options is None:
+        client, template = current.client or connected(), self._template
+        if template is None or template.scope is not client.context.scope:
+            template = self._template = self._template_for(client)
+        task = client.tasks.submit(template, args, kwargs)
+        if template.options is None:
             return ref_to(task.results[0])
-        return opt.shape_results(task, plan.options)
+        return opt.shape_results(task, template.options)
 
     def bind(self, /, *args: Any, **kwargs: Any) -> graphs.FunctionNode:
         """A node of a graph, which stands for this call until `.execute()`."""
@@ -101,7 +103,7 @@ class RemoteFunction(Generic[R]):
             raise ValueError("max_calls cannot be set in .options(). Give it to @remote(...).")
         variant: RemoteFunction[R] = object.__new__(RemoteFunction)
         vars(variant).update(
-            vars(self), _options={**self._options, **options}, _plan=None, _plans={}
+            vars(self), _options={**self._options, **options}, _template=None, _templates={}
         )
         return variant
 
@@ -122,16 +124,16 @@ class RemoteFunction(Generic[R]):
     def __setstate__(self, state: tuple[Callable[..., Any], opt.Options]) -> None:
         self._set_up(*state)
 
-    def _plan_for(self, client: Client) -> Plan:
+    def _template_for(self, client: Client) -> CallTemplate:
         scope = client.context.scope
-        plan = self._plans.get(scope)
-        if plan is None or plan.scope is not scope:
-            if plan or len(self._plans) >= _MOST_PLANS:
-                self._plans.clear()
-            plan = self._plans[scope] = self._make_plan(client)
-        return plan
+        template = self._templates.get(scope)
+        if template is None or template.scope is not scope:
+            if template or len(self._templates) >= _MOST_TEMPLATES:
+                self._templates.clear()
+            template = self._templates[scope] = self._make_template(client)
+        return template
 
-    def _make_plan(self, client: Client) -> Plan:
+    def _make_template(self, client: Client) -> CallTemplate:
         code, options, scope = self._code, self._options, client.context.scope
         if inspect.iscoroutinefunction(code.function) or inspect.isasyncgenfunction(code.function):
             raise ValueError(
@@ -144,12 +146,12 @@ class RemoteFunction(Generic[R]):
         name = options.get("name") or code.name
         needs = placement.needs(name, options, scope, default_cpus=1)
         has_history = options.get("enable_task_events") is not False
-        return Plan(
+        return CallTemplate(
             scope=scope,
             name=name,
             label=TaskLabel(name, code.name, needs) if has_history else None,
             target=function.id,
-            route=client.lanes.lane(needs, scope.depth),
+            route=client.task_queues.task_queue(needs, scope.depth),
             options=call,
             returns=max(1, call.num_returns if call else 1),
             retries=int(opt.get(options, "max_retries", _DEFAULT_RETRIES)),

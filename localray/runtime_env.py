@@ -8,16 +8,16 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from localray.core import env_fields
-from localray.core import runtime_env as envs
 from localray.core.lazy import lazy_attribute
+from localray.shipping import env_fields
+from localray.shipping import runtime_env as envs
 
 if TYPE_CHECKING:
-    from localray.cluster.node.plugins import RuntimeEnvContext, RuntimeEnvPlugin
+    from localray.node.plugins import RuntimeEnvContext, RuntimeEnvPlugin
 else:
 
     def __getattr__(name):
-        sources = {"localray.cluster.node.plugins": "RuntimeEnvContext RuntimeEnvPlugin"}
+        sources = {"localray.node.plugins": "RuntimeEnvContext RuntimeEnvPlugin"}
         return lazy_attribute(__name__, name, sources, "")
 
 

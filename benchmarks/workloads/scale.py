@@ -135,14 +135,14 @@ def many_groups(ray: Ray, meter: Meter) -> float:
             lambda: ray.util.get_current_placement_group().id
         )
 
-        def visit(group: Any) -> Any:
+        def run_if_idle(group: Any) -> Any:
             strategy = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(group)
             return ray.get(locate.options(scheduling_strategy=strategy).remote())
 
         with meter.lap(count):
             groups = [ray.util.placement_group([{"slot": 1}]) for _ in range(count)]
             ray.get([group.ready() for group in groups])
-            places = [visit(group) for group in groups]
+            places = [run_if_idle(group) for group in groups]
             for group in groups:
                 ray.util.remove_placement_group(group)
         check(places, [group.id for group in groups])

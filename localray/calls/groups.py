@@ -14,9 +14,9 @@ from localray.core.ids import JOB_ID_SIZE, PlacementGroupID
 from localray.core.text import check_name, check_text, suggestion
 from localray.driver.session import connected
 from localray.exceptions import RaySystemError
-from localray.rpc import messages as m
-from localray.rpc.specs import GroupSpec
-from localray.rpc.values import Failure
+from localray.protocol import messages as m
+from localray.protocol.specs import GroupSpec
+from localray.protocol.values import Failure
 
 Bundle = dict[str, float]
 

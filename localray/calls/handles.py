@@ -12,11 +12,11 @@ from localray.calls.interface import Interface
 from localray.client import current
 from localray.client.client import Client
 from localray.client.refs import Entry, ObjectRef, client_of, ref_to
-from localray.client.tasks import Plan
+from localray.client.tasks import CallTemplate
 from localray.core.ids import ActorID
 from localray.core.text import suggestion
 from localray.exceptions import PendingCallsLimitExceeded
-from localray.rpc.specs import TaskLabel
+from localray.protocol.specs import TaskLabel
 
 T = TypeVar("T", covariant=True)
 
@@ -105,7 +105,7 @@ class ActorMethod:
         self._name = name
         self._options = options
         self._signature = target.interface.cls.signatures[name]
-        self._plan: Plan | None = None
+        self._template: CallTemplate | None = None
 
     def remote(self, /, *args: Any, **kwargs: Any) -> ObjectRef[Any]:
         """Call the method, and return a ref to its result at once."""
@@ -113,16 +113,16 @@ class ActorMethod:
             self._signature.check(args, kwargs)
         target = self._target
         client = client_of(target.entry)
-        plan = self._plan or self._make_plan(client)
+        template = self._template or self._make_template(client)
         if target.interface.max_pending_calls > 0:
             target.check_room()
-            task = client.tasks.submit(plan, args, kwargs)
+            task = client.tasks.submit(template, args, kwargs)
             target.pending.append(weakref.ref(task.results[0]))
         else:
-            task = client.tasks.submit(plan, args, kwargs)
-        if plan.options is None:
+            task = client.tasks.submit(template, args, kwargs)
+        if template.options is None:
             return ref_to(task.results[0])
-        return opt.shape_results(task, plan.options)  # type: ignore[no-any-return]
+        return opt.shape_results(task, template.options)  # type: ignore[no-any-return]
 
     def bind(self, /, *args: Any, **kwargs: Any) -> Any:
         """A node of a graph, which stands for this call. With `num_returns`, a node for each."""
@@ -145,7 +145,7 @@ class ActorMethod:
     def __reduce__(self) -> tuple[Any, ...]:
         return ActorMethod, (self._target, self._name, self._options)
 
-    def _make_plan(self, client: Client) -> Plan:
+    def _make_template(self, client: Client) -> CallTemplate:
         entry, interface, options = self._target.entry, self._target.interface, self._options
         name = f"{interface.cls.name}.{self._name}"
         writable = opt.get(options, "writable_args", interface.writable_args)
@@ -157,7 +157,7 @@ class ActorMethod:
         retries = int(opt.get(options, "max_task_retries", interface.max_task_retries))
         label = TaskLabel(options.get("name") or name, name, actor=entry.id)
         has_history = opt.get(options, "enable_task_events", interface.has_history)
-        self._plan = Plan(
+        self._template = CallTemplate(
             scope=None,
             name=label.name,
             label=label if has_history else None,
@@ -169,7 +169,7 @@ class ActorMethod:
             actor=entry,
             streams=call is not None and call.yields in opt.STREAMS,
         )
-        return self._plan
+        return self._template
 
 
 def check_group(options: opt.Options, interface: Interface) -> None:

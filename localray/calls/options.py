@@ -14,11 +14,12 @@ from localray.client import portability
 from localray.client.generators import ObjectRefGenerator
 from localray.client.refs import client_of, ref_to
 from localray.client.tasks import Task
-from localray.core import labels, resources, runtime_env
+from localray.core import labels, resources
 from localray.core.text import check_name, check_text, suggestion
 from localray.exceptions import TaskTimeoutError
-from localray.rpc.messages import UNLIMITED
-from localray.rpc.specs import CallOptions
+from localray.protocol.messages import UNLIMITED
+from localray.protocol.specs import CallOptions
+from localray.shipping import runtime_env
 
 Options = Mapping[str, Any]
 Check = Callable[[str, Any], object]

@@ -9,14 +9,15 @@ import msgspec
 
 from localray.calls.groups import PlacementGroup
 from localray.client.context import Scope
-from localray.core import env_fields, labels, resources, runtime_env
+from localray.core import labels, resources
 from localray.core.resources import CPU, GPU, MEMORY, Amounts
 from localray.core.strategies import (
     NodeAffinitySchedulingStrategy,
     NodeLabelSchedulingStrategy,
     PlacementGroupSchedulingStrategy,
 )
-from localray.rpc.specs import ANYWHERE, Needs, Placement
+from localray.protocol.specs import ANYWHERE, Needs, Placement
+from localray.shipping import env_fields, runtime_env
 
 _STRATEGIES = (
     PlacementGroupSchedulingStrategy,

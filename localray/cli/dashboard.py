@@ -5,12 +5,12 @@ from contextlib import suppress
 import click
 
 from localray.cli.errors import brief_errors
-from localray.cluster import discovery
 from localray.cluster.admin import Admin
 from localray.cluster.launch import Launcher
 from localray.dashboard.server import serve
 from localray.driver.dashboard import launch, listen, location, new_token
 from localray.exceptions import RaySystemError
+from localray.transport import discovery
 
 
 @click.command()

@@ -9,8 +9,9 @@ from typing import Any
 import click
 
 from localray.cli.launching import PORT, node_options
-from localray.cluster import directories, hosting, tokens
+from localray.cluster import hosting
 from localray.cluster.launch import Head, Launcher
+from localray.transport import directories, tokens
 
 
 @click.command()

@@ -3,9 +3,9 @@
 import click
 
 from localray.cli.errors import brief_errors
-from localray.cluster import discovery
 from localray.cluster.admin import Admin, stop_node
-from localray.rpc import sockets
+from localray.protocol import addresses
+from localray.transport import discovery, sockets
 
 
 @click.command()
@@ -44,7 +44,7 @@ def _stop(address: str) -> str:
         return f"Stopped the cluster at {address}"
     for directory in parts:
         try:
-            stop_node(sockets.connect(sockets.node_socket(directory)), graceful=True)
+            stop_node(sockets.connect(addresses.node_socket(directory)), graceful=True)
         except (ConnectionError, FileNotFoundError):
             continue  # It has just ended.
     return f"Stopped this host's nodes of the cluster at {address}"

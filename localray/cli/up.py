@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 from localray.cli import launching
-from localray.cluster import discovery, tokens
 from localray.cluster.fleet import ssh
 from localray.cluster.fleet.links import Plan
+from localray.transport import discovery, tokens
 
 
 def _parse_command(_: click.Context, __: click.Parameter, text: str) -> list[str]:

@@ -15,10 +15,11 @@ import msgspec
 
 from localray.client import errors
 from localray.client.tasks import Task
-from localray.rpc import messages as m
-from localray.rpc import network
-from localray.rpc.connection import Connection, ignore
-from localray.rpc.values import Failure
+from localray.protocol import messages as m
+from localray.protocol.peer import ignore
+from localray.protocol.values import Failure
+from localray.transport import network
+from localray.transport.connection import Connection
 
 if TYPE_CHECKING:
     from localray.client.client import Client
@@ -225,7 +226,7 @@ class ActorRoute:
         """Only a call with retries left waits for a restart."""
         for _ in range(len(self._queue)):
             task = self._queue.popleft()
-            if down.restarting and task.plan.retries and not task.finished:
+            if down.restarting and task.template.retries and not task.finished:
                 self._queue.append(task)
             else:
                 self._tasks.fail(task, down.failure)

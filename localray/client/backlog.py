@@ -15,7 +15,7 @@ from localray.core import system
 from localray.core.clock import now
 from localray.core.text import byte_size
 from localray.exceptions import PendingCallsLimitExceeded
-from localray.rpc.values import inline_size
+from localray.protocol.values import inline_size
 
 if TYPE_CHECKING:
     from localray.client.client import Client
@@ -51,10 +51,10 @@ class Backlog:
                 break
             if seconds > _PATIENCE:
                 raise PendingCallsLimitExceeded(
-                    f"Cannot submit {task.plan.name}: this process has {count:,} unfinished calls, "
-                    f"which fill the {byte_size(self._budget)} allowed for them, and none has "
-                    f"finished in {_PATIENCE:g} seconds. Use wait() to keep fewer under way, or "
-                    "put() an argument that many of them share."
+                    f"Cannot submit {task.template.name}: this process has {count:,} unfinished "
+                    f"calls, which fill the {byte_size(self._budget)} allowed for them, and "
+                    f"none has finished in {_PATIENCE:g} seconds. Use wait() to keep fewer under "
+                    "way, or put() an argument that many of them share."
                 )
             # As a wait for an object, so that a worker lends its CPUs to those calls.
             client.waiting.wait([Entry(client.tasks.new_object_id(), client)], 1, _NAP)

@@ -6,7 +6,7 @@ of bars would write over whatever the driver itself had printed in the meantime.
 
 import re
 
-from localray.rpc.messages import Output
+from localray.protocol.messages import Output
 
 _PERCENTAGE = re.compile(r"\d+%")
 _MOST_NAMED = 4

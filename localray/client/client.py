@@ -13,20 +13,21 @@ from localray.client.actors import Actors
 from localray.client.console import Console
 from localray.client.context import Context
 from localray.client.history import History
-from localray.client.lanes import Lanes
 from localray.client.lineage import Lineage
 from localray.client.objects import Objects
-from localray.client.packing import Packer
+from localray.client.serializer import Serializer
 from localray.client.storage import storage_for
+from localray.client.task_queues import TaskQueues
 from localray.client.tasks import Tasks
 from localray.client.waiting import Waiting
-from localray.core.bell import Bell
 from localray.core.clock import now
+from localray.core.wake_queue import WakeQueue
 from localray.exceptions import GetTimeoutError
-from localray.rpc import messages as m
-from localray.rpc.connection import Connection, ignore
-from localray.rpc.reactor import Reactor
-from localray.rpc.values import Failure
+from localray.protocol import messages as m
+from localray.protocol.peer import ignore
+from localray.protocol.values import Failure
+from localray.transport.connection import Connection
+from localray.transport.reactor import Reactor
 
 R = TypeVar("R")
 
@@ -55,12 +56,12 @@ class Client:
         self.console = Console()
         self.objects = Objects(self)
         self.storage = storage_for(self)
-        self.packer = Packer(self)
+        self.serializer = Serializer(self)
         self.waiting = Waiting(self)
         self.history = History(self)
         self.tasks = Tasks(self)
         self.lineage = Lineage(self)
-        self.lanes = Lanes(self)
+        self.task_queues = TaskQueues(self)
         self.actors = Actors(self)
 
         control.on_message, control.on_close = self._on_message, self._on_control_closed
@@ -73,9 +74,9 @@ class Client:
 
     def ask(self, request: m.Request[R]) -> R:
         """Ask control, and wait for the answer."""
-        bell: Bell[Any] = Bell()
-        self.control.request_soon(request, bell.put, lambda: bell.put(self.failure))
-        answer: R = self.hear(bell, None)
+        wakeups: WakeQueue[Any] = WakeQueue()
+        self.control.request_soon(request, wakeups.put, lambda: wakeups.put(self.failure))
+        answer: R = self.hear(wakeups, None)
         return answer
 
     def ask_briefly(self, request: m.Request[Any], timeout: float) -> None:
@@ -106,15 +107,15 @@ class Client:
         self, start: Callable[[Callable[[Any], object]], object], deadline: float | None = None
     ) -> Any:
         """Run `start` on the reactor, and wait for what it passes to its argument."""
-        bell: Bell[Any] = Bell()
-        self.reactor.call_soon(start, bell.put)
-        return self.hear(bell, deadline)
+        wakeups: WakeQueue[Any] = WakeQueue()
+        self.reactor.call_soon(start, wakeups.put)
+        return self.hear(wakeups, deadline)
 
-    def hear(self, bell: Bell[Any], deadline: float | None) -> Any:
+    def hear(self, wakeups: WakeQueue[Any], deadline: float | None) -> Any:
         """Wait for what the reactor puts there. A failure is raised."""
         self.check_can_block()
         try:
-            outcome = bell.get(None if deadline is None else deadline - now())
+            outcome = wakeups.get(None if deadline is None else deadline - now())
         except Empty:
             raise GetTimeoutError("Get timed out: an object is still being fetched.") from None
         if isinstance(outcome, Failure):
@@ -133,7 +134,7 @@ class Client:
     def on_reactor(self) -> bool:
         """Whether the reactor would stand still while this thread waited."""
         thread = threading.get_ident()
-        return thread == self.reactor.thread_id or thread in self.reactor.guests
+        return thread == self.reactor.thread_id or thread in self.reactor.lock_holders
 
     def close(self) -> None:
         try:
@@ -162,7 +163,7 @@ class Client:
     def on_membership(self, nodes: list[bytes]) -> None:
         self.is_distributed |= self.living != set(nodes)
         self.living = set(nodes)
-        self.lanes.on_membership()
+        self.task_queues.on_membership()
         self.actors.on_membership()
         self.storage.on_membership()
 
@@ -205,14 +206,14 @@ class Client:
             self.failure = failure
             self.tasks.fail_all(failure)
             self.objects.fail_all(failure)
-            self.lanes.stop_using_leases()
+            self.task_queues.stop_using_leases()
             self.actors.disconnect_all()
             self.on_lost()
 
     def _on_message(self, message: m.Message) -> None:
         match message:
             case m.Granted():
-                self.lanes.on_granted(message)
+                self.task_queues.on_granted(message)
             case m.Resolve(id, value):
                 self.objects.on_resolved(id, value)
             case m.ActorUp() | m.ActorDown():
@@ -226,9 +227,9 @@ class Client:
             case m.Unportable(text):
                 portability.on_finding(self, text)
             case m.Refused():
-                self.lanes.on_refused(message)
+                self.task_queues.on_refused(message)
             case m.Forfeited():
-                self.lanes.on_forfeited(message)
+                self.task_queues.on_forfeited(message)
             case m.Membership(nodes):
                 self.on_membership(nodes)
             case m.NodeNews():
@@ -240,7 +241,7 @@ class Client:
             case m.ListTasks():
                 self.reactor.call_soon(self._describe_tasks, message)  # Behind queued submissions.
             case m.WorkerLost(worker):
-                self.lanes.on_worker_lost(worker)
+                self.task_queues.on_worker_lost(worker)
             case m.Cancel(id, force, recursive):
                 self.tasks.cancel(id, force, recursive, borrowed=False)
             case m.AskRoom():

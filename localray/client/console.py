@@ -11,7 +11,7 @@ from typing import TextIO
 
 from localray.client.bars import Bars
 from localray.core.background import Background
-from localray.rpc.messages import Output
+from localray.protocol.messages import Output
 
 _CYAN, _PLAIN, _ERASE = "\033[36m", "\033[0m", "\033[K"
 _MOST_NOTICES = 2**25  # Characters that may wait. Unlike output, notices cannot be slowed.
@@ -29,7 +29,7 @@ class StderrHandler(logging.Handler):
 class Console:
     def __init__(self) -> None:
         self._thread = Background("console")
-        self._out, self._err = _Stream("stdout"), _Stream("stderr")
+        self._out, self._err = _ConsoleOutput("stdout"), _ConsoleOutput("stderr")
         # Each count has one writer: the first two the reactor, the others the console's thread.
         self._accepted = self._left_out = self._written = self._admitted_to = 0
 
@@ -77,7 +77,7 @@ class Console:
             logger.warning(f"{count:,} notices were left out, as stderr could not keep up.")
 
 
-class _Stream:
+class _ConsoleOutput:
     """Lines that stay, and below them one that is redrawn, for progress bars."""
 
     def __init__(self, name: str) -> None:

@@ -9,8 +9,8 @@ from typing import NamedTuple, NoReturn
 
 from localray.core.config import Config
 from localray.exceptions import AsyncioActorExit
-from localray.rpc.messages import Call
-from localray.rpc.specs import Access, ActorSpec, JobSpec, Needs, NodeInfo
+from localray.protocol.messages import Call
+from localray.protocol.specs import Access, ActorSpec, JobSpec, Needs, NodeInfo
 
 
 class Scope(NamedTuple):

@@ -8,9 +8,9 @@ from typing import Any
 
 from localray import exceptions as ex
 from localray.core.ids import ACTOR_ID_SIZE, TaskID
-from localray.rpc import sockets
-from localray.rpc.specs import Endpoint
-from localray.rpc.values import INPUT_FAILED, Failure, Payload
+from localray.protocol import addresses
+from localray.protocol.specs import Endpoint
+from localray.protocol.values import INPUT_FAILED, Failure, Payload
 
 Unpack = Callable[[Payload], Any]
 
@@ -32,7 +32,7 @@ def input_failed(name: str, failure: Failure) -> Failure:
 
 def unreachable(endpoint: Endpoint, error: OSError | None) -> str:
     return (
-        f"This process cannot reach the node at {sockets.address(endpoint.ip, endpoint.port)} "
+        f"This process cannot reach the node at {addresses.address(endpoint.ip, endpoint.port)} "
         f"({error}), though the head can. Every host must be able to connect to every node's "
         "port: check --node-ip-address and the firewalls."
     )

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from localray.client.packing import Keeps
+from localray.client.serializer import Keeps
 from localray.core.text import printable
-from localray.rpc.messages import Define
-from localray.rpc.values import Packed, Payload, inline_size
+from localray.protocol.messages import Define
+from localray.protocol.values import Packed, Payload, inline_size
 
 if TYPE_CHECKING:
     from localray.client.client import Client
@@ -23,8 +23,8 @@ _FORGETTING = 0.75
 
 def pack_code(client: Client, code: object, name: str) -> tuple[Payload, Keeps]:
     """Pickle a function or a class, with the import path that its body may rely on."""
-    payload, keeps = client.packer.pack(code, f"the definition of {name}", name)
-    if late := tuple(client.packer.modules.late_entries()):
+    payload, keeps = client.serializer.pack(code, f"the definition of {name}", name)
+    if late := tuple(client.serializer.modules.late_entries()):
         payload = Packed((payload,)) if isinstance(payload, bytes) else payload
         payload.paths = late
     return payload, keeps

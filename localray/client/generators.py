@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
 from localray.client.refs import Entry, ObjectRef, client_of, ref_to
-from localray.rpc.reactor import Finalizer
-from localray.rpc.values import Failure
+from localray.protocol.values import Failure
+from localray.transport.reactor import Finalizer
 
 if TYPE_CHECKING:
-    from localray.client.streams import Stream
+    from localray.client.streams import GeneratorItems
 
 R = TypeVar("R", covariant=True)
 
@@ -26,7 +26,7 @@ class ObjectRefGenerator(Generic[R]):
 
     __module__ = "localray"
 
-    def __init__(self, stream: Stream, outcome: Entry) -> None:
+    def __init__(self, stream: GeneratorItems, outcome: Entry) -> None:
         assert outcome.client
         self._stream = stream
         self._unread = stream.unread

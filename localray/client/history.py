@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from localray.rpc.messages import Done, TaskHistory
-from localray.rpc.specs import TaskLabel, TaskRecord
-from localray.rpc.values import INPUT_FAILED, Failure
+from localray.protocol.messages import Done, TaskHistory
+from localray.protocol.specs import TaskLabel, TaskRecord
+from localray.protocol.values import INPUT_FAILED, Failure
 
 if TYPE_CHECKING:
     from localray.client.client import Client
@@ -35,16 +35,16 @@ class History:
             self.on_success(task, worker, done)
 
     def on_success(self, task: Task, worker: bytes, done: Done) -> None:
-        if label := task.plan.label:
+        if label := task.template.label:
             self._add(_success(task, label, worker, done))
 
     def has_room(self, task: Task) -> bool:
         """Whether a record could be added with no flush to arrange."""
-        return not task.plan.label or 0 < len(self._ended) < _BATCH
+        return not task.template.label or 0 < len(self._ended) < _BATCH
 
     def deferred_success(self, task: Task, worker: bytes, done: Done) -> Callable[[], object]:
         """A function that records the success, and runs no Python code."""
-        label = task.plan.label
+        label = task.template.label
         return partial(self._ended.extend, [_success(task, label, worker, done)] if label else [])
 
     def on_failed(
@@ -99,7 +99,7 @@ def _success(task: Task, label: TaskLabel, worker: bytes, done: Done) -> TaskRec
 
 
 def _describe(task: Task, state: str, worker: bytes) -> TaskRecord | None:
-    label, parent = task.plan.label, task.parent.id if task.parent else b""
+    label, parent = task.template.label, task.parent.id if task.parent else b""
     if label is None:
         return None
     return TaskRecord(task.call.id, label, state, task.attempt, parent, task.submitted, worker)

@@ -1,4 +1,4 @@
-"""A client's answers to surveys. See `rpc/messages/inspection.py`. On the reactor's thread."""
+"""A client's answers to surveys. See `protocol/messages/inspection.py`. On the reactor's thread."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 from localray.client import stacks
 from localray.client.actors import ActorRoute
-from localray.client.lanes import Lane
 from localray.client.refs import Entry
+from localray.client.task_queues import TaskQueue
 from localray.client.tasks import Task
 from localray.core.background import Background
 from localray.core.text import printable
-from localray.rpc import messages as m
-from localray.rpc.stacks import worth_showing
+from localray.protocol import messages as m
+from localray.protocol.stacks import worth_showing
 
 if TYPE_CHECKING:
     from localray.client.client import Client
@@ -37,12 +37,12 @@ def answer(client: Client, request: m.Message) -> None:
 def _open_call(task: Task) -> m.OpenCall:
     missing = [] if task.ready else [entry.id for entry in task.inputs if entry.value is None]
     call, route, options = (
-        m.OpenCall(task.call.id, task.plan.name, missing),
+        m.OpenCall(task.call.id, task.template.name, missing),
         task.route,
         task.call.options,
     )
-    if isinstance(route, Lane):
-        call.lane = route.id
+    if isinstance(route, TaskQueue):
+        call.task_queue = route.id
     elif isinstance(route, ActorRoute):
         call.actor, call.in_order = route.identity()
         call.group = options.group if options else ""
@@ -74,7 +74,7 @@ def _uses(client: Client) -> list[m.Use]:
     keepers = [(task, task.inputs, False) for task in client.tasks.unfinished.values()]
     keepers += [(task, inputs, True) for task, inputs in client.lineage.kept()]
     uses = {
-        (id, task.plan.name, is_lineage)
+        (id, task.template.name, is_lineage)
         for task, inputs, is_lineage in keepers
         for id in _held_through((*inputs, *task.keeps))
     }

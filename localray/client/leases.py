@@ -21,14 +21,14 @@ from localray.client import errors
 from localray.client.functions import Function
 from localray.client.tasks import Task
 from localray.core.clock import now
-from localray.rpc import messages as m
-from localray.rpc.connection import Connection
-from localray.rpc.specs import Endpoint
-from localray.rpc.values import Failure
+from localray.protocol import messages as m
+from localray.protocol.specs import Endpoint
+from localray.protocol.values import Failure
+from localray.transport.connection import Connection
 
 if TYPE_CHECKING:
     from localray.client.client import Client
-    from localray.client.lanes import Lane
+    from localray.client.task_queues import TaskQueue
 
 _DEADLINE = 0.02  # Seconds that a task sent ahead may wait at its worker.
 _LONG = 1.0  # The length to assume of a task that has blocked.
@@ -39,9 +39,11 @@ _MOST_FUNCTIONS, _MOST_FUNCTION_BYTES = 1000, 2**28  # That a worker keeps for o
 class Lease:
     """The use of one worker, until the worker says that it is over."""
 
-    def __init__(self, client: Client, id: int, lane: Lane, link: Link) -> None:
+    def __init__(
+        self, client: Client, id: int, task_queue: TaskQueue, link: WorkerConnection
+    ) -> None:
         self.id = id
-        self.lane = lane
+        self.task_queue = task_queue
         self.link = link
         self.sent: deque[Task] = deque()  # Unanswered. Only the first can be running.
         self.promised_more = True  # The worker holds on to the lease until we say otherwise.
@@ -66,7 +68,7 @@ class Lease:
         link = self.link
         for task in tasks:
             task.sent_to = self
-            if task.plan.target not in link.functions:
+            if task.template.target not in link.functions:
                 link.define(function_of(task))
         self.sent += tasks
         self.promised_more = more
@@ -88,9 +90,9 @@ class Lease:
         self._client.control.send(m.KillLease(self.id, f"its task {fate}"))
 
     def stop_using(self) -> None:
-        if self in self.lane.leases:
-            self.lane.leases.remove(self)
-            self.lane.wake()
+        if self in self.task_queue.leases:
+            self.task_queue.leases.remove(self)
+            self.task_queue.wake()
 
     def take_back(self, keep: int = 0) -> None:
         self.stop_using()
@@ -122,7 +124,7 @@ class Lease:
             self.take_back(keep=ids.index(running) + 1)
 
 
-class Link:
+class WorkerConnection:
     """The connection to one worker. It outlasts leases, and so do the functions sent on it."""
 
     connection: Connection
@@ -138,8 +140,8 @@ class Link:
         self._client = client
         self._tasks = client.tasks
 
-    def add_lease(self, id: int, lane: Lane) -> Lease:
-        lease = self.leases[id] = Lease(self._client, id, lane, self)
+    def add_lease(self, id: int, task_queue: TaskQueue) -> Lease:
+        lease = self.leases[id] = Lease(self._client, id, task_queue, self)
         return lease
 
     def define(self, function: Function) -> None:
@@ -165,14 +167,14 @@ class Link:
                 lease.unused_since = 0
                 function_of(task).observe(_LONG if message.blocked else message.seconds)
                 self._tasks.on_done(task, message, self.worker)
-                if lease.promised_more or lease.lane.queue:
-                    lease.lane.wake()
+                if lease.promised_more or lease.task_queue.queue:
+                    lease.task_queue.wake()
         elif isinstance(message, m.Progress):
             self._tasks.on_progress(message, self.worker)
         elif type(message) is m.LeaseEnded and message.lease in self.leases:
             lease = self.leases.pop(message.lease)
             if lease.unused_since and lease.sent:
-                lease.lane.patience = min(3 * (now() - lease.unused_since), _MOST_PATIENCE)
+                lease.task_queue.patience = min(3 * (now() - lease.unused_since), _MOST_PATIENCE)
             lease.take_back()
 
     def on_cut(self) -> None:
@@ -199,8 +201,9 @@ class Link:
                     self._tasks.hand_back(task)
                     continue
                 story = (
-                    f"The worker died unexpectedly while executing this task ({task.plan.name}). "
-                    f"{verdict.failure.message}\nmax_retries allows no further attempt."
+                    f"The worker died unexpectedly while executing this task "
+                    f"({task.template.name}). {verdict.failure.message}\n"
+                    "max_retries allows no further attempt."
                 )
                 failure = msgspec.structs.replace(verdict.failure, message=story)
                 self._tasks.on_attempt_lost(task, self.worker, failure)
@@ -214,4 +217,4 @@ class Link:
 
 
 def function_of(task: Task) -> Function:
-    return task.plan.function  # type: ignore[return-value]
+    return task.template.function  # type: ignore[return-value]

@@ -20,11 +20,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import msgspec
 
 from localray.client.refs import Entry, result_id
-from localray.client.streams import Replay, Stream
+from localray.client.streams import GeneratorItems, Replay
 from localray.client.tasks import Task
-from localray.rpc.messages import Origin, Recover, Resolve, Whereabouts
-from localray.rpc.reactor import Finalizer
-from localray.rpc.values import Failure, blob_of, contents, inline_size
+from localray.protocol.messages import Origin, Recover, Resolve, Whereabouts
+from localray.protocol.values import Failure, blob_of, contents, inline_size
+from localray.transport.reactor import Finalizer
 
 if TYPE_CHECKING:
     from localray.client.client import Client
@@ -39,11 +39,11 @@ class Recipe:
         self.task: Task | None = task  # A model to copy, with no inputs or results.
         self.sources = sources
         self.id = task.call.id
-        self.returns = task.plan.returns
-        self.is_generator = task.plan.streams
+        self.returns = task.template.returns
+        self.is_generator = task.template.streams
         # Those of its latest runs, by position.
         self.results: weakref.WeakValueDictionary[int, Entry] = weakref.WeakValueDictionary()
-        self.streams: weakref.WeakSet[Stream] = weakref.WeakSet()
+        self.streams: weakref.WeakSet[GeneratorItems] = weakref.WeakSet()
         self.blobs: dict[bytes, int] = {}  # Those that control still knows, and their positions.
         self.finalizer: Finalizer | None = None
 
@@ -124,7 +124,7 @@ class Lineage:
 
     def _recipe_for(self, task: Task) -> Recipe | None:
         recipe: Recipe | None = task.recipe
-        if recipe is None and task.plan.retries and self._config.lineage_pinning_enabled:
+        if recipe is None and task.template.retries and self._config.lineage_pinning_enabled:
             return self._record(task)
         return recipe
 
@@ -189,7 +189,7 @@ class Lineage:
             runs.append(_Run(recipe, [Entry(result_id(stream.call, 0), self._client)], stream))
         return stream.wanted[index]
 
-    def _want(self, recipe: Recipe, stream: Stream, indices: Iterable[int]) -> None:
+    def _want(self, recipe: Recipe, stream: GeneratorItems, indices: Iterable[int]) -> None:
         stream.wanted |= self._expect(recipe, set(indices) - stream.wanted.keys())
 
     def _expect(self, recipe: Recipe, indices: Iterable[int]) -> dict[int, Entry]:
@@ -219,8 +219,8 @@ class Lineage:
             results[0].watchers.append(self._client.objects.mark_read)
         task = Task(
             call=call,
-            plan=model.plan,
-            route=model.plan.route,
+            template=model.template,
+            route=model.template.route,
             results=tuple(results),
             inputs=inputs,
             keeps=model.keeps,

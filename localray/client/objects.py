@@ -21,9 +21,9 @@ from weakref import WeakValueDictionary
 
 from localray.client import current
 from localray.client.refs import Entry, stale
-from localray.rpc import messages as m
-from localray.rpc.reactor import Finalizer
-from localray.rpc.values import Failure, Value, contents
+from localray.protocol import messages as m
+from localray.protocol.values import Failure, Value, contents
+from localray.transport.reactor import Finalizer
 
 if TYPE_CHECKING:
     from localray.client.client import Client

@@ -12,11 +12,11 @@ from typing import Any
 
 import cloudpickle
 
-from localray.client import same_code
-from localray.client.importability import Importability
 from localray.client.refs import Entry, restore_entry
 from localray.core import exception_state
-from localray.rpc.values import PathEntry
+from localray.protocol.values import PathEntry
+from localray.shipping import same_code
+from localray.shipping.importability import Importability
 
 PROTOCOL = 5
 
@@ -56,7 +56,7 @@ class ValuePickler(Pickler):
             self.entries.append(obj)
             return restore_entry, (obj.id,)
         if self._modules and (cls is FunctionType or cls is ModuleType or issubclass(cls, type)):
-            if self._modules.are_shared:
+            if self._modules.are_in_place:
                 by_name = cls is not ModuleType and super().reducer_override(obj) is NotImplemented
                 return NotImplemented if by_name else same_code.reduce(obj)
             module = obj.__name__ if cls is ModuleType else getattr(obj, "__module__", None)

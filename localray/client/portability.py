@@ -45,7 +45,7 @@ def on_finding(client: Client, text: str) -> None:
 def _report(addition: str) -> None:
     client = current.client
     if client and client.context.is_worker:
-        from localray.rpc.messages import Unportable
+        from localray.protocol.messages import Unportable
 
         if addition not in _relayed:
             _relayed.add(addition)

@@ -12,8 +12,8 @@ from msgspec import Struct
 from localray.client import current
 from localray.core.ids import OBJECT_ID_SIZE, TASK_ID_SIZE, JobID, TaskID, check_id
 from localray.core.text import printable
-from localray.rpc.reactor import Finalizer
-from localray.rpc.values import Value
+from localray.protocol.values import Value
+from localray.transport.reactor import Finalizer
 
 if TYPE_CHECKING:
     import asyncio

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from localray.client.refs import Entry
 from localray.client.tasks import Task
 from localray.core import system
-from localray.rpc.messages import Done
+from localray.protocol.messages import Done
 
 if TYPE_CHECKING:
     from localray.client.client import Client
@@ -28,7 +28,7 @@ _call = methodcaller("__call__")
 def take_reply(client: Client, entry: Entry) -> None:
     try:
         if system.CAN_MUTE and client.reactor.calls:
-            client.reactor.visit(_take, client, entry)
+            client.reactor.run_if_idle(_take, client, entry)
     except BaseException:
         client.reactor.wake()  # An interrupt may have left the socket muted.
         raise
@@ -42,7 +42,7 @@ def _take(client: Client, entry: Entry) -> bool:
     task = calls[0][1][0] if len(calls) == 1 and calls[0][1] else None
     if type(task) is not Task or task.ready or not task.sent_to or task.results != (entry,):
         return False
-    if task.plan.seconds > _QUICK or task.stream or not history.has_room(task):
+    if task.template.seconds > _QUICK or task.stream or not history.has_room(task):
         return False
     connection, worker = task.sent_to.channel()
     try:
@@ -52,7 +52,7 @@ def _take(client: Client, entry: Entry) -> bool:
             return False
         if not done.values or type(done.values[0]) is not bytes:
             return False
-        task.plan.seconds = done.seconds
+        task.template.seconds = done.seconds
         steps = (
             consume,
             partial(setattr, entry, "value", done.values[0]),

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
 
-from localray.rpc import stacks
-from localray.rpc.messages import ThreadStack
+from localray.protocol import stacks
+from localray.protocol.messages import ThreadStack
 
 
 def take() -> Iterator[ThreadStack]:

@@ -10,14 +10,15 @@ from weakref import WeakValueDictionary
 
 from localray.client import errors
 from localray.client.refs import Entry
-from localray.core.bell import Bell
 from localray.core.text import byte_size
+from localray.core.wake_queue import WakeQueue
 from localray.exceptions import OutOfDiskError
-from localray.rpc import messages as m
-from localray.rpc import sockets
-from localray.rpc.connection import Connection
-from localray.rpc.reactor import Finalizer
-from localray.rpc.values import Blob, Failure
+from localray.protocol import addresses
+from localray.protocol import messages as m
+from localray.protocol.values import Blob, Failure
+from localray.transport import sockets
+from localray.transport.connection import Connection
+from localray.transport.reactor import Finalizer
 
 if TYPE_CHECKING:
     from localray.client.client import Client
@@ -29,7 +30,7 @@ _WORTH_A_ROUND_TRIP = 4 * 2**20
 def storage_for(client: Client) -> Storage:
     if client.context.node.host == client.context.access.host:
         return Storage(client)
-    from localray.client.streaming import StreamedStorage
+    from localray.client.remote_store import StreamedStorage
 
     return StreamedStorage(client)
 
@@ -107,16 +108,16 @@ class Storage:
 
     def _pinned(self, id: bytes, request: m.Request[Any], deadline: float | None = None) -> Any:
         """The place and its pin."""
-        bell: Bell[object] = Bell()
+        wakeups: WakeQueue[object] = WakeQueue()
 
         def finish(answer: m.Place | Failure | None) -> None:
-            bell.put(self._guard(id, answer))
+            wakeups.put(self._guard(id, answer))
 
         if self._daemon and not (self._daemon.closed or self._client.failure):
             self._daemon.request_soon(request, finish, lambda: finish(self._on_node_gone()))
         else:
             self._reactor.call_soon(self._request, request, finish)
-        return self._client.hear(bell, deadline)
+        return self._client.hear(wakeups, deadline)
 
     def _map_arena(self) -> Arena:
         if self._arena is None:
@@ -140,7 +141,7 @@ class Storage:
             return
         if self._daemon is None:
             try:
-                sock = sockets.connect(sockets.node_socket(self._client.context.node.directory))
+                sock = sockets.connect(addresses.node_socket(self._client.context.node.directory))
             except (ConnectionError, FileNotFoundError):
                 finish(self._on_node_gone())
                 return

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 from localray.client.generators import END, DynamicObjectRefGenerator
 from localray.client.refs import Entry, ref_to, restore_entry, result_id
-from localray.rpc.messages import STRETCH, UNLIMITED, AskRoom, Settle, SettleItems, Yielded
-from localray.rpc.specs import CallOptions
-from localray.rpc.values import Failure, Packed, Value, contents, inline_size
+from localray.protocol.messages import STRETCH, UNLIMITED, AskRoom, Settle, SettleItems, Yielded
+from localray.protocol.specs import CallOptions
+from localray.protocol.values import Failure, Packed, Value, contents, inline_size
 
 if TYPE_CHECKING:
     from localray.client.client import Client
@@ -26,7 +26,7 @@ _MOST_UNREAD, _MOST_UNREAD_BYTES = 1_000_000, 2**30
 _FEWER = Failure("ObjectReconstructionFailedError", "Run again, its generator yielded fewer items.")
 
 
-class Stream:
+class GeneratorItems:
     def __init__(self, client: Client, call: bytes, options: CallOptions) -> None:
         self.call = call
         # Never empty: the last entry is for the item still to come, or else it holds END.
@@ -159,7 +159,7 @@ class Stream:
                 self.unread.remove(entry)
 
 
-class Replay(Stream):
+class Replay(GeneratorItems):
     """A run that only remakes lost items. It stops after the last of those."""
 
     def __init__(self, client: Client, call: bytes) -> None:

@@ -3,7 +3,7 @@
     submitted ─▶ waiting for inputs ─▶ ready ─▶ sent ─▶ finished
                                          ▲────────┘ retried, or handed back
 
-Getting a ready call to a worker is the job of its route: a lane for tasks, or an actor's route.
+Getting a ready call to a worker is the job of its route: a task queue, or an actor's route.
 """
 
 from __future__ import annotations
@@ -21,14 +21,23 @@ from msgspec import Struct
 from localray.client import errors, streams, timeouts
 from localray.client.backlog import STRIDE, Backlog
 from localray.client.functions import Function
-from localray.client.packing import Keeps
 from localray.client.refs import Entry, creation_site, result_id
-from localray.client.streams import Stream
+from localray.client.serializer import Keeps
+from localray.client.streams import GeneratorItems
 from localray.core.ids import TASK_ID_SIZE
 from localray.core.text import byte_size
-from localray.rpc.messages import AskRoom, Call, Cancel, Done, Progress, Settle, TimeLeft, Yielded
-from localray.rpc.specs import CallOptions, TaskLabel
-from localray.rpc.values import MOST_INLINE, Failure, Value, blob_of, contents, inline_size
+from localray.protocol.messages import (
+    AskRoom,
+    Call,
+    Cancel,
+    Done,
+    Progress,
+    Settle,
+    TimeLeft,
+    Yielded,
+)
+from localray.protocol.specs import CallOptions, TaskLabel
+from localray.protocol.values import MOST_INLINE, Failure, Value, blob_of, contents, inline_size
 
 if TYPE_CHECKING:
     from localray.client.client import Client
@@ -57,7 +66,7 @@ class Route(Protocol):
         """A call that was not sent has failed or been cancelled."""
 
 
-class Plan(Struct):
+class CallTemplate(Struct):
     """What all calls of one function or method with one set of options share."""
 
     scope: Scope | None
@@ -76,7 +85,7 @@ class Plan(Struct):
 
 class Task(Struct, eq=False):
     call: Call
-    plan: Plan
+    template: CallTemplate
     route: Route
     results: tuple[Entry, ...]
     inputs: Keeps
@@ -92,7 +101,7 @@ class Task(Struct, eq=False):
     sent_to: Any = None  # Whatever the route needs to find it again.
     cancelled: bool = False
     finished: bool = False
-    stream: Stream | None = None
+    stream: GeneratorItems | None = None
     is_watched: bool = False  # For its timeout.
     is_overdue: bool = False  # Its worker is being killed for that.
 
@@ -103,7 +112,7 @@ class Tasks:
         self._client = client
         self._reactor = client.reactor
         self._objects = client.objects
-        self._packer = client.packer
+        self._serializer = client.serializer
         self._context = client.context
         self._history = client.history
         self._watchdog = timeouts.Watchdog(client.reactor)
@@ -122,36 +131,46 @@ class Tasks:
     def new_object_id(self) -> bytes:
         return next(self._counter).to_bytes(8, "little") + self._id_suffix + _FIRST
 
-    def submit(self, plan: Plan, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Task:
+    def submit(self, template: CallTemplate, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Task:
         client, reactor = self._client, self._reactor
-        payload, keeps, inputs = self._packer.pack_arguments(args, kwargs, plan.name)
+        payload, keeps, inputs = self._serializer.pack_arguments(args, kwargs, template.name)
         for entry in inputs:
             if entry.client is not client:
                 inputs = tuple(map(client.objects.borrow, inputs))
                 break
         id = (number := next(self._counter)).to_bytes(8, "little") + self._id_suffix
         results: tuple[Entry, ...] = (Entry(id + _FIRST, client),)
-        if plan.returns > 1:
-            results += tuple(Entry(result_id(id, i), client) for i in range(1, plan.returns))
-        call = Call(id, plan.target, payload, plan.options)
+        if template.returns > 1:
+            results += tuple(Entry(result_id(id, i), client) for i in range(1, template.returns))
+        call = Call(id, template.target, payload, template.options)
         parent = self._context.current_call() if self._context.is_worker else None
         task = Task(
-            call, plan, plan.route, results, inputs, keeps, plan.retries, parent, time.time()
+            call,
+            template,
+            template.route,
+            results,
+            inputs,
+            keeps,
+            template.retries,
+            parent,
+            time.time(),
         )
         if number >= self._next_weighed:
             self._backlog.make_room(task)
             self._next_weighed = number + STRIDE
         if self._records_sites:
-            task.site = creation_site("actor call" if plan.actor else "task call")
-        if plan.streams and plan.options:
-            task.stream = Stream(client, id, plan.options)  # It waits for `start_stream`.
-        elif reactor.calls or not reactor.visit(self._send_now, task):
+            task.site = creation_site("actor call" if template.actor else "task call")
+        if template.streams and template.options:
+            task.stream = GeneratorItems(
+                client, id, template.options
+            )  # It waits for `start_stream`.
+        elif reactor.calls or not reactor.run_if_idle(self._send_now, task):
             reactor.call_soon(self.admit, task)
         return task
 
     def start_stream(self, task: Task) -> None:
         """Only once its reader exists: an interrupt could leave it waiting for one for ever."""
-        if self._reactor.calls or not self._reactor.visit(self._send_now, task):
+        if self._reactor.calls or not self._reactor.run_if_idle(self._send_now, task):
             self._reactor.call_soon(self.admit, task)
 
     def wait_until_idle(self, timeout: float) -> None:
@@ -209,7 +228,7 @@ class Tasks:
             return
         if isinstance(entry.value, Failure):
             # Not at once: a long chain would fail by deep recursion.
-            failure = errors.input_failed(task.plan.name, entry.value)
+            failure = errors.input_failed(task.template.name, entry.value)
             self._reactor.call_soon(self.fail, task, failure)
             return
         if (blob := blob_of(entry.value)) and blob.node not in self._client.living:
@@ -222,7 +241,7 @@ class Tasks:
         values: Any = tuple([entry.value for entry in task.inputs])
         if len(values) > 1000 and (size := sum(map(inline_size, values))) > MOST_INLINE:
             message = (
-                f"The small objects passed to {task.plan.name} add up to {byte_size(size)}. "
+                f"The small objects passed to {task.template.name} add up to {byte_size(size)}. "
                 "Pass their refs in a list, and get them in the task."
             )
             self.fail(task, Failure("RaySystemError", message))
@@ -262,7 +281,7 @@ class Tasks:
     def on_done(self, task: Task, done: Done, sender: bytes) -> None:
         values = done.values
         task.sent_to = None
-        task.plan.seconds = math.inf if done.blocked else done.seconds
+        task.template.seconds = math.inf if done.blocked else done.seconds
         if not values:
             self.doubt_inputs(task)
             self.start_over(task)
@@ -299,9 +318,9 @@ class Tasks:
         if task.stream:
             task.stream.on_worker_lost(worker)
         may_retry = bool(task.retries)
-        if task.is_overdue and task.plan.options:
+        if task.is_overdue and task.template.options:
             failure = timeouts.killed(task)
-            may_retry &= task.plan.options.retry_timeouts
+            may_retry &= task.template.options.retry_timeouts
         if task.cancelled or not may_retry:
             self.fail(task, errors.cancelled(task.call.id) if task.cancelled else failure, worker)
             return
@@ -312,7 +331,7 @@ class Tasks:
         task.retries -= task.retries > 0
         task.attempt += 1
         task.is_overdue = False
-        if task.inputs and task.plan.function and self._client.is_distributed:
+        if task.inputs and task.template.function and self._client.is_distributed:
             self.start_over(task)  # Its inputs may have died with the node.
         else:
             self.hand_back(task)

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 from localray.client import errors
 from localray.core.clock import now
-from localray.rpc.reactor import Reactor
-from localray.rpc.values import Failure
+from localray.protocol.values import Failure
+from localray.transport.reactor import Reactor
 
 if TYPE_CHECKING:
     from localray.client.tasks import Task
@@ -81,6 +81,6 @@ class Watchdog:
 
 
 def killed(task: Task) -> Failure:
-    assert task.plan.options
+    assert task.template.options
     story = "It did not stop when it was interrupted, so its worker was killed."
-    return errors.timed_out(task.plan.name, task.plan.options.timeout, story)
+    return errors.timed_out(task.template.name, task.template.options.timeout, story)

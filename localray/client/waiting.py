@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any
 from localray.client import errors, shortcut
 from localray.client.refs import Entry
 from localray.core.background import Background
-from localray.core.bell import Bell
 from localray.core.clock import now
 from localray.core.resources import CPU, amount_of
+from localray.core.wake_queue import WakeQueue
 from localray.exceptions import GetTimeoutError, ObjectLostError, RayError
-from localray.rpc.messages import Blocked, Call, Recover, Whereabouts
-from localray.rpc.values import Blob, Failure, Value
+from localray.protocol.messages import Blocked, Call, Recover, Whereabouts
+from localray.protocol.values import Blob, Failure, Value
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -34,28 +34,28 @@ _Wait = tuple[Call | None, Sequence[Entry], int, float | None, int]
 class _Waiter:
     """Rings once enough of its entries are resolved. Telling it twice of one does no harm."""
 
-    __slots__ = ("pending", "slack", "bell")
+    __slots__ = ("pending", "slack", "wakeups")
 
     def __init__(self, pending: set[Entry], needed: int) -> None:
         self.pending = pending
         self.slack = len(pending) - needed
-        self.bell: Bell[object] = Bell()
+        self.wakeups: WakeQueue[object] = WakeQueue()
 
     def __call__(self, entry: Entry) -> None:
         self.pending.discard(entry)
         if len(self.pending) <= self.slack:
-            self.bell.put(None)
+            self.wakeups.put(None)
 
 
 class _AllWaiter:
     """Rings once all its entries are resolved, or one fails. Millions cost too much as a set."""
 
-    __slots__ = ("entries", "resolved", "bell")
+    __slots__ = ("entries", "resolved", "wakeups")
 
     def __init__(self, entries: list[Entry]) -> None:
         self.entries = entries
         self.resolved = 0  # At least this many, from the first on. A race only repeats a look.
-        self.bell: Bell[object] = Bell()
+        self.wakeups: WakeQueue[object] = WakeQueue()
 
     def __call__(self, entry: Entry) -> None:
         entries, count = self.entries, self.resolved
@@ -63,7 +63,7 @@ class _AllWaiter:
             count += 1
         self.resolved = count
         if count == len(entries) or type(entry.value) is Failure:
-            self.bell.put(None)
+            self.wakeups.put(None)
 
 
 class Waiting:
@@ -78,8 +78,8 @@ class Waiting:
         if entry.value is None and timeout != 0:
             shortcut.take_reply(self._client, entry)
         if entry.value is None:
-            bell: Bell[object] = Bell()
-            self._sleep((entry,), bell.put, bell, timeout)
+            wakeups: WakeQueue[object] = WakeQueue()
+            self._sleep((entry,), wakeups.put, wakeups, timeout)
         return self.open(entry, deadline)
 
     def get_all(self, entries: Sequence[Entry], timeout: float | None) -> list[Any]:
@@ -89,7 +89,7 @@ class Waiting:
             waiter = _AllWaiter(pending)
             failed = (entry for entry in entries if type(entry.value) is Failure)
             if not any(failed):
-                self._sleep(pending, waiter, waiter.bell, timeout)
+                self._sleep(pending, waiter, waiter.wakeups, timeout)
             for entry in entries if waiter.resolved < len(pending) else ():
                 if type(entry.value) is Failure:
                     self.open(entry)
@@ -111,7 +111,7 @@ class Waiting:
         pending = {entry for entry in entries if entry.value is None}
         if (missing := needed - len(entries) + len(pending)) > 0:
             waiter = _Waiter(pending, missing)
-            self._sleep(tuple(pending), waiter, waiter.bell, timeout)
+            self._sleep(tuple(pending), waiter, waiter.wakeups, timeout)
         return _first_ready(entries, needed)
 
     def open(self, entry: Entry, deadline: float | None = None) -> Any:
@@ -121,12 +121,12 @@ class Waiting:
             raise GetTimeoutError("Get timed out: some object(s) not ready.")
         if isinstance(value, Failure):
             self._client.objects.mark_read(entry)
-            raise errors.build(value, self._client.packer.unpack)
+            raise errors.build(value, self._client.serializer.unpack)
         try:
             return (
                 pickle.loads(value)
                 if type(value) is bytes
-                else self._client.packer.unpack(value, deadline)
+                else self._client.serializer.unpack(value, deadline)
             )
         except ObjectLostError as error:
             error.object_ref_hex = entry.id.hex()
@@ -172,8 +172,8 @@ class Waiting:
         return self.open(entry)
 
     def until_ready(self, entry: Entry) -> None:
-        bell: Bell[object] = Bell()
-        self._sleep((entry,), bell.put, bell, None)
+        wakeups: WakeQueue[object] = WakeQueue()
+        self._sleep((entry,), wakeups.put, wakeups, None)
 
     async def until_ready_async(self, entry: Entry) -> None:
         import asyncio
@@ -216,7 +216,7 @@ class Waiting:
         self,
         entries: Sequence[Entry],
         watcher: Callable[[Entry], object],
-        bell: Bell[object],
+        wakeups: WakeQueue[object],
         timeout: float | None,
     ) -> None:
         client = self._client
@@ -232,17 +232,17 @@ class Waiting:
                 started = now()
                 client.block(lambda done: client.objects.fetch(borrowed, partial(done, None)))
                 timeout = timeout and max(0, timeout - (now() - started))
-            if self._context.is_worker and timeout != 0 and bell.empty():
-                lends = self._lend(bell)
+            if self._context.is_worker and timeout != 0 and wakeups.empty():
+                lends = self._lend(wakeups)
             call, slack = self._context.current_call(), getattr(watcher, "slack", 0)
-            self.in_progress[bell] = call, entries, slack, timeout, get_ident()
-            bell.get(timeout)
+            self.in_progress[wakeups] = call, entries, slack, timeout, get_ident()
+            wakeups.get(timeout)
         except Empty:
             return
         finally:
-            self.in_progress.pop(bell, None)
+            self.in_progress.pop(wakeups, None)
             if lends:
-                self._take_back(bell)
+                self._take_back(wakeups)
             for entry in entries:
                 if entry.value is None and watcher in (watchers := entry.watchers):
                     watchers.remove(watcher)
@@ -266,7 +266,7 @@ class Waiting:
         if lease == self._context.lease and blocked != (waiter in waiters):
             waiters ^= {waiter}
             if len(waiters) == blocked:  # The first to block, or the last to wake.
-                # After the lanes have asked for workers, so that children get these CPUs.
+                # After the task queues have asked for workers, so that children get these CPUs.
                 send = partial(self._client.control.send, Blocked(lease, blocked))
                 self._client.reactor.before_sleep(send)
 

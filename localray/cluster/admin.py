@@ -8,15 +8,15 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from localray.cluster import discovery
 from localray.core.clock import now
 from localray.core.ids import NodeID
-from localray.rpc import messages as m
-from localray.rpc import sockets
-from localray.rpc.blocking import BlockingConnection
-from localray.rpc.connection import read_answer
-from localray.rpc.network import open_socket
-from localray.rpc.specs import NodeInfo
+from localray.protocol import addresses
+from localray.protocol import messages as m
+from localray.protocol.specs import NodeInfo
+from localray.transport import discovery, sockets
+from localray.transport.blocking import BlockingConnection
+from localray.transport.connection import read_answer
+from localray.transport.network import open_socket
 
 R = TypeVar("R")
 
@@ -103,10 +103,10 @@ def shutdown_node(address: str, *, graceful: bool = True) -> None:
     """End the node at `NodeManagerAddress:NodeManagerPort`, in good order or as if it crashed."""
     try:
         if directory := discovery.directory_at(address):
-            sock = sockets.connect(sockets.node_socket(directory))
+            sock = sockets.connect(addresses.node_socket(directory))
         else:
             access = discovery.stranger(address)
-            access.control.path = sockets.node_socket(b"")
+            access.control.path = addresses.node_socket(b"")
             sock = open_socket(access, access.control, persist=False)
     except (ConnectionRefusedError, FileNotFoundError):
         raise ConnectionError(f"No node is running at {address}.") from None

@@ -7,13 +7,14 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
-from localray.cluster import directories, listening, tokens
+from localray.cluster import listening
 from localray.cluster.admin import Admin
 from localray.cluster.launch import Head, Launcher, Ports
 from localray.cluster.node_spec import node_spec
 from localray.core.config import load_config
-from localray.rpc.messages import Introduce
-from localray.rpc.specs import NodeSpec
+from localray.protocol.messages import Introduce
+from localray.protocol.specs import NodeSpec
+from localray.transport import directories, tokens
 
 
 class Options(NamedTuple):

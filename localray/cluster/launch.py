@@ -13,14 +13,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, Protocol
 
-from localray.cluster import directories, discovery, processes
 from localray.core import interrupts, system
-from localray.rpc import sockets
+from localray.protocol import addresses
+from localray.transport import directories, discovery, processes, sockets
 
 if TYPE_CHECKING:
     from localray.core.config import Config
-    from localray.rpc.messages import Launch
-    from localray.rpc.specs import Access, NodeSpec
+    from localray.protocol.messages import Launch
+    from localray.protocol.specs import Access, NodeSpec
 
 _STOP_TIMEOUT = 10
 _FORCED_STOP_TIMEOUT = 1
@@ -68,7 +68,7 @@ class Interpreter:
             _lifelines.add(ours)
 
     def send(self, order: Launch) -> None:
-        from localray.rpc.blocking import BlockingConnection
+        from localray.transport.blocking import BlockingConnection
 
         BlockingConnection(self.lifeline).send([order])
 
@@ -121,7 +121,7 @@ class Launcher:
             os.close(directory.lock)  # The new process has its own copy.
 
     def launch(self, config: Config, node: NodeSpec, access: Access) -> None:
-        from localray.rpc.messages import Launch
+        from localray.protocol.messages import Launch
 
         self.config, self.access = config, access
         discovery.leave_notes(self.directory, access, self._note)
@@ -175,7 +175,7 @@ class Launcher:
     ) -> None:
         with ExitStack() as ours:
             if isinstance(self, Head):  # A driver can connect while it is still starting.
-                control = sockets.listen(sockets.control_socket(self.directory))
+                control = sockets.listen(addresses.control_socket(self.directory))
                 given = [ours.enter_context(control), *given]
             descriptors = (lock, *(sock.fileno() for sock in given))
             self._process = Interpreter(role, self._log, variables, *descriptors)
@@ -197,10 +197,10 @@ class Head(Launcher):
         return self.access.address
 
     def found(self, config: Config, node: NodeSpec, token: bytes = b"") -> None:
-        from localray.rpc.specs import Access, Endpoint
+        from localray.protocol.specs import Access, Endpoint
 
-        host, address = discovery.this_host(), sockets.address(node.ip, self.port)
-        control = Endpoint(b"", host, node.ip, self.port, sockets.control_socket(self.directory))
+        host, address = discovery.this_host(), addresses.address(node.ip, self.port)
+        control = Endpoint(b"", host, node.ip, self.port, addresses.control_socket(self.directory))
         self.launch(config, node, Access(address, host, node.ip, control, token, config.cutoff))
 
 
@@ -208,30 +208,30 @@ class FakeHead(Head):
     """That of a cluster to which this process adds more nodes."""
 
     def __init__(self, *, keep_logs_in: bytes | None, variables: Mapping[str, str]) -> None:
-        from localray.cluster.nursery import Nursery
+        from localray.cluster.fork_server import NodeForkServer
 
-        self._nursery = nursery = Nursery(variables)
+        self._fork_server = fork_server = NodeForkServer(variables)
         options = {"keep_logs_in": keep_logs_in, "variables": variables}
-        with nursery.theirs, ExitStack() as on_failure:
-            on_failure.enter_context(nursery.socket)
-            super().__init__("fake_head", **options, handing_over=[nursery.theirs])
+        with fork_server.theirs, ExitStack() as on_failure:
+            on_failure.enter_context(fork_server.socket)
+            super().__init__("fake_head", **options, handing_over=[fork_server.theirs])
             on_failure.pop_all()
-        _lifelines.add(nursery.socket)
+        _lifelines.add(fork_server.socket)
 
     def start_node(self, node: NodeSpec, variables: Mapping[str, str]) -> AddedNode:
         """The new process is the node's daemon. It lasts no longer than control."""
-        from localray.rpc.messages import Launch
+        from localray.protocol.messages import Launch
 
         order = self._complete(Launch(self.config, node, self.access))
-        if system.CAN_FORK_WORKERS and self._nursery.suits(variables):
-            return self._nursery.fork(order)
+        if system.CAN_FORK_WORKERS and self._fork_server.suits(variables):
+            return self._fork_server.fork(order)
         interpreter = Interpreter("node", self._log, variables)
         interpreter.send(order)
         return interpreter
 
     def stop(self, *, force: bool = False) -> str:
-        _lifelines.discard(self._nursery.socket)
-        self._nursery.close()
+        _lifelines.discard(self._fork_server.socket)
+        self._fork_server.close()
         return super().stop(force=force)
 
 

@@ -7,8 +7,8 @@ import socket
 from typing import NamedTuple
 
 from localray.core import system
-from localray.rpc import tcp
-from localray.rpc.sockets import LOCAL_IP
+from localray.protocol.addresses import LOCAL_IP
+from localray.transport import tcp
 
 _EVERYWHERE = "0.0.0.0"
 

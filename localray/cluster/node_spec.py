@@ -4,15 +4,15 @@ import os
 from collections.abc import Mapping
 from numbers import Real
 
-from localray.cluster import directories
 from localray.core import gpus, system
 from localray.core import resources as res
 from localray.core.config import Config
 from localray.core.ids import NodeID
 from localray.core.labels import ACCELERATOR_TYPE, NODE_ID
 from localray.core.text import printable
-from localray.rpc.sockets import LOCAL_IP
-from localray.rpc.specs import NodeSpec
+from localray.protocol.addresses import LOCAL_IP
+from localray.protocol.specs import NodeSpec
+from localray.transport import directories
 
 _STORE_SHARE = 0.3  # Of memory.
 _SMALLEST_STORE = 2**20

@@ -16,7 +16,7 @@ from localray.compat.common_test_utils import wait_for_condition
 from localray.core.clock import now
 from localray.driver.session import running
 from localray.overview import available_resources, cluster_resources
-from localray.rpc.messages import ClusterError, SubscribeToErrors
+from localray.protocol.messages import ClusterError, SubscribeToErrors
 
 _POLL_INTERVAL = 0.01
 

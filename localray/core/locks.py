@@ -21,7 +21,9 @@ class _Guard:
         self.__exit__ = lock.__exit__  # A Python function could be interrupted as it starts.
 
     def __enter__(self) -> None:
-        [_] = map(self._lock.acquire, [True])  # It looks after a call, but not after unpacking.
+        # Python checks for signals after a call but not after unpacking, so no KeyboardInterrupt
+        # can arrive between the acquire and the `with` block.
+        [_] = map(self._lock.acquire, [True])
 
 
 def plain() -> threading.Lock:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from localray.dashboard.history import Snapshot
 from localray.dashboard.view import Cell, Folded, Question, Table, TaskName, plain
-from localray.rpc.values import INPUT_FAILED, Failure
+from localray.protocol.values import INPUT_FAILED, Failure
 from localray.util.state import tables, tasks
 
 _HEADINGS = {"RayTaskError": "", INPUT_FAILED: "An argument failed"}

@@ -9,8 +9,8 @@ from functools import cached_property
 import msgspec
 
 from localray.core.clock import now
-from localray.rpc.messages import FollowTasks, Inspect
-from localray.rpc.specs import TaskRecord
+from localray.protocol.messages import FollowTasks, Inspect
+from localray.protocol.specs import TaskRecord
 from localray.util.state import live, spans
 from localray.util.state.query import Row
 from localray.util.state.source import Ask

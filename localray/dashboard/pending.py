@@ -8,7 +8,7 @@ from localray.core import labels, resources
 from localray.core.ids import JOB_ID_SIZE
 from localray.dashboard.history import Snapshot
 from localray.dashboard.view import Cell, Question, Table, amounts
-from localray.rpc.specs import Needs
+from localray.protocol.specs import Needs
 from localray.util.state.query import Row
 
 _ARGUMENTS = "its arguments are not ready."

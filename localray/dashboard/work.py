@@ -20,7 +20,7 @@ from localray.dashboard.view import (
     plain,
     short,
 )
-from localray.rpc.messages import Inspect
+from localray.protocol.messages import Inspect
 from localray.util.state import tables
 from localray.util.state.query import Row
 

@@ -12,7 +12,7 @@ from typing import Any
 from localray.client import current
 from localray.client.client import Client
 from localray.core.text import printable
-from localray.rpc.messages import Prompt
+from localray.protocol.messages import Prompt
 
 _WORKER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "worker", "")
 

@@ -19,7 +19,7 @@ from typing import Any
 from localray.client.client import Client
 from localray.core import locks, system
 from localray.core.background import Background
-from localray.rpc.messages import Covered, ReportCoverage
+from localray.protocol.messages import Covered, ReportCoverage
 
 _PATIENCE = 10.0  # Seconds, with a driver that is stopped.
 

@@ -11,7 +11,7 @@ from coverage import Coverage, CoverageException, files
 
 from localray.client.client import Client
 from localray.core.background import Background
-from localray.rpc.messages import Covered
+from localray.protocol.messages import Covered
 
 _OPTIONS = ("branch", "cover_pylib", "include", "omit", "source", "source_dirs", "source_pkgs")
 _CLOSE_TIMEOUT = 10

@@ -14,8 +14,8 @@ from functools import partial
 
 from localray.client.client import Client
 from localray.core.background import Background
-from localray.rpc.connection import ignore
-from localray.rpc.messages import AwaitExit, FlushOutput, Prompt
+from localray.protocol.messages import AwaitExit, FlushOutput, Prompt
+from localray.protocol.peer import ignore
 
 _TURN = 1.0  # Seconds that a step may take before others get the terminal.
 _GLANCE = 0.05  # Seconds between looks at whether a prompt still has a reader.

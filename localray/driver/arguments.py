@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from localray.core.text import suggestion
-from localray.rpc.sockets import LOCAL_IP
+from localray.protocol.addresses import LOCAL_IP
 
 # Ray's arguments that ask for something which localray lacks, unless they are left false.
 _UNSUPPORTED = (

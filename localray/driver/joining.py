@@ -7,16 +7,17 @@ import socket
 import sys
 from typing import TYPE_CHECKING
 
-from localray.core import runtime_env, system
+from localray.core import system
 from localray.core.ids import WorkerID
 from localray.core.text import printable
 from localray.driver.wishes import Wishes
-from localray.rpc import network
-from localray.rpc.connection import Connection
-from localray.rpc.messages import JoinAsDriver, Message, Welcome
-from localray.rpc.reactor import Reactor
-from localray.rpc.specs import Access, JobSpec
-from localray.rpc.wire import ProtocolError
+from localray.protocol.messages import JoinAsDriver, Message, Welcome
+from localray.protocol.specs import Access, JobSpec
+from localray.protocol.wire import ProtocolError
+from localray.shipping import runtime_env
+from localray.transport import network
+from localray.transport.connection import Connection
+from localray.transport.reactor import Reactor
 
 if TYPE_CHECKING:
     from localray.client.client import Client

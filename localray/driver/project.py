@@ -9,9 +9,9 @@ from contextlib import suppress
 from importlib.machinery import PathFinder
 from typing import TYPE_CHECKING
 
-from localray.core import paths
-from localray.rpc import project
-from localray.rpc.messages import HoldPackage, WritePackage
+from localray.protocol.messages import HoldPackage, WritePackage
+from localray.protocol.project import Module, Project
+from localray.shipping import paths, project
 
 if TYPE_CHECKING:
     from localray.client.client import Client
@@ -23,7 +23,7 @@ _MOST_NAMES = 5000  # Of files and directories in one package.
 
 class ProjectShipment:
     def __init__(self, job_path: list[bytes]) -> None:
-        self.project = project.Project(f"project://{os.urandom(16).hex()}", {})
+        self.project = Project(f"project://{os.urandom(16).hex()}", {})
         self._chunks: list[bytes] = []
         self._room = _MOST_BYTES
         found = [module for entry in paths.project_entries(job_path) for module in _modules(entry)]
@@ -37,8 +37,8 @@ class ProjectShipment:
         for index, chunk in enumerate(self._chunks):
             client.tell(WritePackage(self.project.uri, index, len(self._chunks), chunk))
 
-    def _add(self, directory: str, filename: str) -> project.Module:
-        module = project.Module(os.fsencode(directory), filename, None, is_whole=False)
+    def _add(self, directory: str, filename: str) -> Module:
+        module = Module(os.fsencode(directory), filename, None, is_whole=False)
         sources: project.Sources = {}
         room, is_whole = self._room, True
         with suppress(OSError):

@@ -9,10 +9,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from localray.client import current
-from localray.cluster import directories, discovery
 from localray.cluster.launch import Head
 from localray.core import real_ray, system
-from localray.core import runtime_env as envs
 from localray.core.text import check_name
 from localray.driver import arguments, tools
 from localray.driver.context import RayContext
@@ -20,8 +18,9 @@ from localray.driver.shipping import Shipment
 from localray.driver.wishes import Wishes
 from localray.exceptions import RaySystemError
 from localray.job_config import JobConfig
-from localray.rpc import sockets
-from localray.rpc.sockets import LOCAL_IP
+from localray.protocol.addresses import LOCAL_IP
+from localray.shipping import runtime_env as envs
+from localray.transport import directories, discovery, sockets
 
 if TYPE_CHECKING:
     from localray.client.client import Client

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from localray.core import env_fields, runtime_env
+from localray.shipping import env_fields, runtime_env
 
 if TYPE_CHECKING:
     from localray.client.client import Client
@@ -29,7 +29,7 @@ class Shipment:
 
     def deliver(self, client: Client) -> None:
         """Make the job a holder of its packages, and send those that control lacks."""
-        from localray.rpc.messages import HoldPackage, WritePackage
+        from localray.protocol.messages import HoldPackage, WritePackage
 
         for uri in runtime_env.shipped(self.env):
             if client.ask(HoldPackage(uri)):
@@ -59,8 +59,8 @@ class Shipment:
     def _pack(self, field: str, source: str) -> tuple[bytes, str]:
         from pathlib import Path
 
-        from localray.core import archives
         from localray.driver import selection
+        from localray.shipping import archives
 
         path, is_module = Path(os.path.abspath(os.path.expanduser(source))), field == "py_modules"
         suffixes = (".py", ".whl", ".zip") if is_module else (".zip",)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from localray.client.client import Client
     from localray.debugging.merging import Merger
-    from localray.rpc.messages import Prompt
+    from localray.protocol.messages import Prompt
 
 
 def coverage_merger() -> Merger | None:
@@ -23,7 +23,7 @@ def coverage_merger() -> Merger | None:
 
 
 def offer_terminal(client: Client) -> None:
-    from localray.rpc.messages import Prompt
+    from localray.protocol.messages import Prompt
 
     client.handlers[Prompt] = partial(_on_first_prompt, client)
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from localray.client.refs import ObjectRef, client_of
 from localray.experimental import internal_kv
-from localray.rpc.messages import FindCopies
-from localray.rpc.values import blob_of, inline_size
+from localray.protocol.messages import FindCopies
+from localray.protocol.values import blob_of, inline_size
 
 __all__ = ["get_object_locations", "internal_kv"]
 

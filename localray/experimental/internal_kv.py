@@ -1,7 +1,7 @@
 """A key-value store that all jobs of a cluster share. Text is stored as UTF-8."""
 
 from localray.driver.session import connected, is_initialized
-from localray.rpc.messages import KeyValueDelete, KeyValueGet, KeyValueList, KeyValuePut
+from localray.protocol.messages import KeyValueDelete, KeyValueGet, KeyValueList, KeyValuePut
 
 __all__ = [
     "_internal_kv_del",

@@ -9,18 +9,19 @@ import threading
 from collections.abc import Callable
 from contextlib import closing
 
-from localray.client import current, same_code
+from localray.client import current
 from localray.client.client import Client
 from localray.client.console import logger
-from localray.cluster import directories, discovery
-from localray.cluster.control.server import ControlServer
-from localray.cluster.node.daemon import Daemon
+from localray.control.server import ControlServer
 from localray.core.config import Config
 from localray.local import inheritance
 from localray.local.workers import Threads
-from localray.rpc import sockets
-from localray.rpc.messages import Launch
-from localray.rpc.specs import Access, Endpoint, NodeSpec
+from localray.node.daemon import Daemon
+from localray.protocol import addresses
+from localray.protocol.messages import Launch
+from localray.protocol.specs import Access, Endpoint, NodeSpec
+from localray.shipping import same_code
+from localray.transport import directories, discovery, sockets
 
 _PATIENCE = 2.0  # Seconds, with workers that are in calls which an exception cannot end.
 
@@ -39,8 +40,8 @@ class LocalRuntime:
 
     def found(self, config: Config, node: NodeSpec) -> None:
         path, host = self._directory.path, discovery.this_host()
-        control = Endpoint(b"", host, node.ip, self._port, sockets.control_socket(path))
-        address = sockets.address(node.ip, self._port)
+        control = Endpoint(b"", host, node.ip, self._port, addresses.control_socket(path))
+        address = addresses.address(node.ip, self._port)
         self.access = Access(address, host, node.ip, control, b"", config.cutoff)
         discovery.leave_notes(path, self.access, str(os.getpid()))
         node.log_directory = path + b"/logs"
@@ -54,7 +55,7 @@ class LocalRuntime:
         self._start("daemon", self._run_daemon, self._daemon)
 
     def enter(self, driver: Client) -> None:
-        driver.packer.modules.are_shared = True
+        driver.serializer.modules.set_shares_process(True)
         current.neighbours.add(driver)
 
     def stop(self, *, force: bool = False) -> str:

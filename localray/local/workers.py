@@ -16,14 +16,15 @@ from typing import Any
 
 from localray.client import current
 from localray.client.client import Client
-from localray.core import locks, runtime_env
+from localray.core import locks
 from localray.core.clock import now
 from localray.core.owners import Owner
 from localray.core.text import printable
-from localray.rpc.connection import ignore
-from localray.rpc.messages import Message, WorkerExited, WorkerStarted
-from localray.rpc.reactor import Reactor
-from localray.rpc.specs import Access, JobSpec, WorkerSpec
+from localray.protocol.messages import Message, WorkerExited, WorkerStarted
+from localray.protocol.peer import ignore
+from localray.protocol.specs import Access, JobSpec, WorkerSpec
+from localray.shipping import runtime_env
+from localray.transport.reactor import Reactor
 from localray.worker.mailbox import Mailbox
 from localray.worker.main import run_worker
 from localray.worker.output import Label
@@ -125,7 +126,7 @@ class ThreadWorker(Owner):
 
     def enter(self, client: Client) -> None:
         self._client = client
-        client.packer.modules.are_shared = client.context.job.pid == os.getpid()
+        client.serializer.modules.set_shares_process(client.context.job.pid == os.getpid())
         current.neighbours.add(client)
         self.on_end(client.close, then=client.storage.close)  # A call may map it late.
         self.on_end(partial(current.neighbours.discard, client))
@@ -145,9 +146,9 @@ class ThreadWorker(Owner):
         if not any(map(_raise_in, compress([self._main.ident], is_due), [KeyboardInterrupt])):
             return False
         waits: dict[Any, Any] = self._client.waiting.in_progress.copy()
-        for bell, (*_, thread) in waits.items():
+        for wakeups, (*_, thread) in waits.items():
             if thread == self._main.ident:
-                bell.put(None)  # The exception waits for the thread's next bytecode.
+                wakeups.put(None)  # The exception waits for the thread's next bytecode.
         return True
 
     def run_exit_hooks(self) -> None:

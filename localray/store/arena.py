@@ -11,9 +11,10 @@ from functools import partial
 from typing import Any
 
 from localray.core import system
-from localray.rpc import sockets
-from localray.rpc.messages import Place
+from localray.protocol import addresses
+from localray.protocol.messages import Place
 from localray.store import copying
+from localray.transport import sockets
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM)
 
@@ -81,7 +82,7 @@ class Arena:
 
     @classmethod
     def of_node(cls, directory: bytes, timeout: float | None = None) -> "Arena":
-        with sockets.connect(sockets.arena_socket(directory)) as sock:
+        with sockets.connect(addresses.arena_socket(directory)) as sock:
             sock.settimeout(timeout)
             _, descriptors = sockets.receive_descriptors(sock, 1, 1)
         if not descriptors:

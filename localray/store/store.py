@@ -11,8 +11,8 @@ from collections.abc import Callable
 from typing import Protocol
 
 from localray.core.text import byte_size
-from localray.rpc.messages import Place, StoreUsage
-from localray.rpc.values import Failure
+from localray.protocol.messages import Place, StoreUsage
+from localray.protocol.values import Failure
 from localray.store.allocator import Allocator, whole_pages
 
 Answer = Callable[[Place | Failure], object]

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from localray.core import system
-from localray.rpc import wire
-from localray.rpc.connection import read_answer
-from localray.rpc.messages import Message, Place, Request, Response
+from localray.protocol import wire
+from localray.protocol.messages import Message, Place, Request, Response
 from localray.store import arena
 from localray.store.arena import Arena, Part
+from localray.transport.connection import read_answer
 
 _CHUNK = 2**20
 

@@ -11,8 +11,8 @@ from localray.client import portability
 from localray.client.refs import ObjectRef, client_of
 from localray.cluster_utils import Node
 from localray.driver.session import running
-from localray.rpc import messages as m
-from localray.rpc.specs import TaskRecord
+from localray.protocol import messages as m
+from localray.protocol.specs import TaskRecord
 from localray.testing.waiting import PATIENCE, wait_until
 
 

@@ -11,14 +11,14 @@ from localray.actor import ActorHandle
 from localray.client import portability
 from localray.client.client import Client
 from localray.client.refs import ObjectRef, client_of
-from localray.cluster import processes
 from localray.cluster.admin import Admin
 from localray.core.text import byte_size
 from localray.driver.session import running
-from localray.rpc import messages as m
-from localray.rpc.values import INLINE_LIMIT, Value, blob_of
+from localray.protocol import messages as m
+from localray.protocol.values import INLINE_LIMIT, Value, blob_of
 from localray.testing.conditions import living_workers, wait_until_running
 from localray.testing.waiting import PATIENCE, wait_until
+from localray.transport import processes
 
 # The names are public and stay, whatever becomes of the protocol.
 _KINDS: dict[str, type[m.Message]] = {

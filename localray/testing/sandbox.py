@@ -10,15 +10,14 @@ from pathlib import Path
 import psutil
 
 from localray.client import current
-from localray.cluster import directories
 from localray.cluster.admin import Admin
 from localray.cluster_utils import Cluster
 from localray.driver import session
 from localray.exceptions import RayError
-from localray.rpc import sockets
-from localray.rpc.messages import FlushOutput
-from localray.rpc.sockets import LOCAL_IP
+from localray.protocol.addresses import LOCAL_IP, control_socket
+from localray.protocol.messages import FlushOutput
 from localray.testing.waiting import wait_until
+from localray.transport import directories
 from localray.util.state.report import status_report
 
 _MARK = "LOCALRAY_SANDBOX"  # Inherited by every process that starts in one.
@@ -87,7 +86,7 @@ class Sandbox:
         return [
             f"{LOCAL_IP}:{port}"
             for port, path in directories.claimed(self._directory.path)
-            if os.path.exists(sockets.control_socket(path)) and directories.is_in_use(path)
+            if os.path.exists(control_socket(path)) and directories.is_in_use(path)
         ]
 
     def _kill_orphans(self) -> list[str]:

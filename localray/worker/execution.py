@@ -10,15 +10,15 @@ from typing import Any, Protocol
 
 from localray.client import errors
 from localray.client.client import Client
-from localray.client.packing import InputLost
+from localray.client.serializer import InputLost
 from localray.client.timeouts import Alarms
-from localray.core.bell import Bell
 from localray.core.clock import now
 from localray.core.ids import TaskID
+from localray.core.wake_queue import WakeQueue
 from localray.exceptions import RayError, TaskCancelledError
-from localray.rpc.messages import Call, Done, Interrupt
-from localray.rpc.specs import CallOptions
-from localray.rpc.values import Payload
+from localray.protocol.messages import Call, Done, Interrupt
+from localray.protocol.specs import CallOptions
+from localray.protocol.values import Payload
 from localray.worker.mailbox import Channel
 from localray.worker.outlets import Outlet, open_outlet
 from localray.worker.process import Process
@@ -43,7 +43,7 @@ class Executor:
         self._client = client
         self._process = process
         self._context = client.context
-        self._packer = client.packer
+        self._serializer = client.serializer
         self._interruptible: Call | None = None
         self._overdue: Call | None = None
         self._alarms = Alarms(client.reactor)
@@ -85,7 +85,7 @@ class Executor:
     ) -> tuple[Sequence[Any], dict[str, Any]]:
         """A call must not wait for a rebuild here: that may need its resources, or its actor."""
         try:
-            return self._packer.unpack_arguments(args, inputs, recover, writable)
+            return self._serializer.unpack_arguments(args, inputs, recover, writable)
         except (RayError, InputLost):
             raise
         except Exception as error:
@@ -176,13 +176,13 @@ class Executor:
 
     def _wait_for_room(self, call: Call, outlet: Outlet, watch: Stopwatch | None) -> None:
         """It keeps its CPUs, or a thousand calls that are read in turn would each start."""
-        bell: Bell[None] = Bell()
-        self._paused[call.id] = wake = partial(bell.put, None)
+        wakeups: WakeQueue[None] = WakeQueue()
+        self._paused[call.id] = wake = partial(wakeups.put, None)
         if watch:
             watch.pause()
         if not (self._must_stop(call) or (watch and watch.is_overdue())):
             outlet.ask_for_room(wake, outlet.count)
-            bell.get()
+            wakeups.get()
         del self._paused[call.id]
         if watch:
             if watch.is_overdue():

@@ -16,11 +16,12 @@ from typing import Any
 from localray.core import locks, system
 from localray.core.background import Background
 from localray.core.clock import now
-from localray.core.preloading import ImportWatch
 from localray.core.spinning import Spinner
-from localray.rpc import sockets, wire
-from localray.rpc.blocking import BlockingConnection
-from localray.rpc.messages import Imported, JoinAsCaller, Message
+from localray.protocol import addresses, wire
+from localray.protocol.messages import Imported, JoinAsCaller, Message
+from localray.shipping.preloading import ImportWatch
+from localray.transport import sockets
+from localray.transport.blocking import BlockingConnection
 
 _AT_ONCE = wire.SEND_FLAGS | socket.MSG_DONTWAIT
 _PATIENCE_MS = 200  # With a caller that does not read.
@@ -83,15 +84,15 @@ class Channel(BlockingConnection):
             self.backlog -= 1
 
 
-class HeraldedChannel(Channel):
+class HookedChannel(Channel):
     """Does something ahead of each reply, at no cost to the plain kind."""
 
-    def __init__(self, herald: Callable[[], object], sock: socket.socket) -> None:
+    def __init__(self, hook: Callable[[], object], sock: socket.socket) -> None:
         super().__init__(sock)
-        self._herald = herald
+        self._hook = hook
 
     def reply(self, batch: Sequence[Message]) -> bool:
-        self._herald()
+        self._hook()
         return super().reply(batch)
 
 
@@ -107,7 +108,7 @@ class Mailbox:
         self._on_lost = on_lost
         self._path = path
         self._listener = sockets.listen(path)
-        self._door = sockets.listen(sockets.door(path)) if has_door else None
+        self._door = sockets.listen(addresses.door(path)) if has_door else None
         self._channels = {control.fileno(): self.orders}
         self._poller = system.new_poller()
         for sock in filter(None, (control, self._listener, self._door)):

@@ -8,11 +8,10 @@ import msgspec
 from localray.client import current
 from localray.client.client import Client
 from localray.client.context import Context
-from localray.cluster import discovery
-from localray.rpc import network
-from localray.rpc.messages import BecomeActor, JoinAsWorker, KeyValueGet, Message, Response
-from localray.rpc.reactor import Reactor
-from localray.rpc.specs import JOBS, Access, JobSpec, WorkerSpec
+from localray.protocol.messages import BecomeActor, JoinAsWorker, KeyValueGet, Message, Response
+from localray.protocol.specs import JOBS, Access, JobSpec, WorkerSpec
+from localray.transport import discovery, network
+from localray.transport.reactor import Reactor
 from localray.worker.actor import ActorServer
 from localray.worker.execution import Executor
 from localray.worker.mailbox import Mailbox

@@ -13,9 +13,9 @@ from typing import Any
 from localray.client.client import Client
 from localray.client.refs import Entry, result_id
 from localray.core.clock import now
-from localray.rpc.connection import ignore
-from localray.rpc.messages import STRETCH, UNLIMITED, AskRoom, Call, Done, Yielded
-from localray.rpc.values import Value, inline_size
+from localray.protocol.messages import STRETCH, UNLIMITED, AskRoom, Call, Done, Yielded
+from localray.protocol.peer import ignore
+from localray.protocol.values import Value, inline_size
 from localray.worker.mailbox import Channel
 from localray.worker.replies import NOTHING, Replies, check_fit, format_error
 
@@ -65,7 +65,7 @@ class Streamed(Outlet):
 
     def add(self, item: object) -> None:
         client, id, index = self._client, self._call.id, self.count + 1
-        value, keeps = client.packer.pack(item, "a yielded value", "value")
+        value, keeps = client.serializer.pack(item, "a yielded value", "value")
         if keeps or not client.objects.is_confirmed():
             self._replies.confirm(self._channel.caller, result_id(id, index), keeps)
         # At once, since the generator's next step may take long, hold the GIL or crash.
@@ -100,7 +100,7 @@ class Counted(Outlet):
     def add(self, item: object) -> None:
         if self.count == self._options.num_returns:
             raise ValueError(f"Task yielded more than num_returns={self.count} objects.")
-        value, keeps = self._client.packer.pack(item, "a yielded value", "value")
+        value, keeps = self._client.serializer.pack(item, "a yielded value", "value")
         self._size += inline_size(value)
         check_fit(self.count + 1, self._size)
         self._values.append(value)

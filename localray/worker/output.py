@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from localray.core import system
 from localray.core.clock import now
-from localray.rpc.wire import SOURCE_MARK
+from localray.protocol.wire import SOURCE_MARK
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer

@@ -15,11 +15,12 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from localray.client import current
 from localray.client.client import Client
-from localray.core import paths, runtime_env
-from localray.rpc import stacks
-from localray.rpc.connection import ignore
-from localray.rpc.specs import Access, JobSpec, WorkerSpec
-from localray.worker.mailbox import HeraldedChannel, Mailbox
+from localray.protocol import stacks
+from localray.protocol.peer import ignore
+from localray.protocol.specs import Access, JobSpec, WorkerSpec
+from localray.shipping import paths, runtime_env
+from localray.shipping.choice import Way, choose
+from localray.worker.mailbox import HookedChannel, Mailbox
 from localray.worker.output import Label, PipeLabel
 
 if TYPE_CHECKING:
@@ -66,7 +67,8 @@ class OwnProcess:
         is_with_driver = job.host == access.host
         runtime_env.set_import_path(self._env, paths.for_worker(job.import_path, is_with_driver))
         sys.path_importer_cache.clear()  # The template's view of these directories may be old.
-        if job.project and not (is_with_driver or runtime_env.sources(self._env)):
+        way = choose(has_packages=bool(runtime_env.sources(self._env)), shares_host=is_with_driver)
+        if way is Way.PROJECT and job.project:
             from localray.worker import project
 
             project.install(job.project, access)
@@ -77,7 +79,7 @@ class OwnProcess:
 
             self._measurement = measuring.start(job.coverage)
         if self._measurement:
-            mailbox.new_channel = partial(HeraldedChannel, self._measurement.report)
+            mailbox.new_channel = partial(HookedChannel, self._measurement.report)
 
     def enter(self, client: Client) -> None:
         current.client = client

@@ -6,19 +6,21 @@ import os
 import sys
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 
-from localray.rpc import network, project
-from localray.rpc.blocking import BlockingConnection
-from localray.rpc.messages import ReadPackage, Response
-from localray.rpc.specs import Access
+from localray.protocol.messages import ReadPackage, Response
+from localray.protocol.project import Module, Project
+from localray.protocol.specs import Access
+from localray.shipping import project
+from localray.transport import network
+from localray.transport.blocking import BlockingConnection
 
 
-def install(job_project: project.Project, access: Access) -> None:
+def install(job_project: Project, access: Access) -> None:
     finder = _Finder(job_project, access)
     sys.meta_path.insert(sys.meta_path.index(PathFinder), finder)
 
 
 class _Finder:
-    def __init__(self, job_project: project.Project, access: Access) -> None:
+    def __init__(self, job_project: Project, access: Access) -> None:
         self._project = job_project
         self._access = access
         self._fetched: dict[str, project.Sources] = {}
@@ -34,7 +36,7 @@ class _Finder:
             self._fetched[top] = self._fetch(top, module)
         return _locate(name, directory, self._fetched[top])
 
-    def _fetch(self, name: str, module: project.Module) -> project.Sources:
+    def _fetch(self, name: str, module: Module) -> project.Sources:
         """On a socket of its own, since an import can happen in any thread or forked child."""
         why = "is too large to send, or could not be read"
         if module.chunk is not None:
@@ -52,7 +54,7 @@ class _Finder:
         )
 
 
-def _is_here(name: str, module: project.Module) -> bool:
+def _is_here(name: str, module: Module) -> bool:
     """On a shared disk. Or else installed, which beats a copy that lacks some of its files."""
     if os.path.exists(os.path.join(module.directory, os.fsencode(module.filename))):
         return True

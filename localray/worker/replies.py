@@ -9,13 +9,13 @@ from collections.abc import Sequence, Sized
 from typing import Any
 
 from localray.client.client import Client
-from localray.client.packing import Keeps
 from localray.client.pickling import ErrorPickler
 from localray.client.refs import Entry
+from localray.client.serializer import Keeps
 from localray.core.text import byte_size, printable
 from localray.exceptions import RayTaskError
-from localray.rpc.messages import Call, Done, Escrow
-from localray.rpc.values import MOST_INLINE, Failure, Payload, Value, inline_size
+from localray.protocol.messages import Call, Done, Escrow
+from localray.protocol.values import MOST_INLINE, Failure, Payload, Value, inline_size
 
 _OUR_FILES = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _READ_ONLY_ENDINGS = ("destination is read-only\n", "array is read-only\n")  # numpy's and Cython's.
@@ -34,14 +34,14 @@ class Replies:
         self.instance: object = None  # The actor, to describe it in errors.
         self._client = client
         self._objects = client.objects
-        self._packer = client.packer
+        self._serializer = client.serializer
 
     def returned(self, caller: bytes, call: Call, result: Any, seconds: float) -> Done:
         count = call.options.num_returns if call.options else 1
         values: list[Value]
         try:
             if count == 1:
-                value, keeps = self._packer.pack(result, "the result", "result")
+                value, keeps = self._serializer.pack(result, "the result", "result")
                 values = [value]
             else:
                 values, keeps = self._pack_several(result, count)
@@ -80,15 +80,15 @@ class Replies:
         results = result if isinstance(result, Sized) else list(result)
         if len(results) != count:
             raise ValueError(f"Task returned {len(results)} objects, but num_returns={count}.")
-        packed = [self._packer.pack(item, "a result", "result") for item in results]  # type: ignore[attr-defined]
+        packed = [self._serializer.pack(item, "a result", "result") for item in results]  # type: ignore[attr-defined]
         check_fit(count, sum(inline_size(value) for value, _ in packed))
         return [value for value, _ in packed], tuple(e for _, keeps in packed for e in keeps)
 
     def _pack_error(self, error: BaseException) -> tuple[Payload | None, Keeps]:
-        pickler = ErrorPickler(self._packer.modules)
+        pickler = ErrorPickler(self._serializer.modules)
         try:
             pickler.dump(error)
-            return self._packer.finish(pickler)
+            return self._serializer.finish(pickler)
         except Exception:
             return None, ()  # The reader makes do with the traceback.
 

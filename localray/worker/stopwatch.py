@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from localray.client.timeouts import Alarms
 from localray.core.clock import now
-from localray.rpc.messages import TimeLeft
+from localray.protocol.messages import TimeLeft
 from localray.worker.mailbox import Channel
 
 

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 from localray.client.client import Client
 from localray.core.clock import now
-from localray.rpc import messages as m
+from localray.protocol import messages as m
 from localray.worker.execution import Executor
 from localray.worker.mailbox import Channel, Mailbox
 from localray.worker.output import Label
@@ -24,12 +24,12 @@ class _Function:
         self.names = (definition.module, definition.name)
         self.calls = 0
         self._payload = definition.function
-        self._packer = client.packer
+        self._serializer = client.serializer
         self._loaded: Callable[..., Any] | None = None
 
     def load(self, call: m.Call) -> Callable[..., Any]:
         if self._loaded is None:
-            self._loaded = self._packer.unpack(self._payload)
+            self._loaded = self._serializer.unpack(self._payload)
         return self._loaded
 
 

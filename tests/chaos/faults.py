@@ -11,7 +11,7 @@ import psutil
 import localray as ray
 from localray.core.system import session_members
 from localray.exceptions import OutOfDiskError
-from localray.rpc import messages as m
+from localray.protocol import messages as m
 from localray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from tests.chaos.rig import STORE
 from tests.chaos.workloads import content, expect, shared

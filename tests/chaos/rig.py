@@ -14,7 +14,7 @@ import psutil
 import localray as ray
 from localray.cluster_utils import Cluster
 from localray.driver.session import running
-from localray.rpc import messages as m
+from localray.protocol import messages as m
 from tests import leaks
 
 STORE = 8 * 2**20

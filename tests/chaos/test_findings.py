@@ -9,7 +9,7 @@ from tests.support import PATIENCE, run_driver
 def test_a_template_that_has_ended_is_not_troubled_by_a_late_exit(tmp_path):
     source = """
         import gc, signal, socket
-        from localray.cluster.node.template import Template
+        from localray.node.template import Template
 
         orders, daemon = socket.socketpair()
         daemon.close()
@@ -25,7 +25,7 @@ def test_a_template_that_has_ended_is_not_troubled_by_a_late_exit(tmp_path):
 def test_an_interrupt_cannot_land_in_a_finalizer_and_lose_its_release(tmp_path):
     source = """
         import _thread, operator
-        from localray.rpc.reactor import Finalizer, Reactor
+        from localray.transport.reactor import Finalizer, Reactor
 
         reactor = Reactor()
         held = [Finalizer(reactor, print)]

@@ -11,9 +11,9 @@ import psutil
 import pytest
 
 import localray as ray
-from localray.core.runtime_env import site_packages
 from localray.exceptions import RuntimeEnvSetupError
 from localray.runtime_env import RuntimeEnv
+from localray.shipping.runtime_env import site_packages
 from localray.util.state import list_workers
 from tests.cluster.support import Resident, get
 from tests.environments import call, version, write, write_wheel

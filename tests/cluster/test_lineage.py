@@ -8,7 +8,7 @@ import pytest
 import localray as ray
 from localray.cluster.admin import Admin
 from localray.exceptions import ObjectReconstructionFailedError, OwnerDiedError, RayTaskError
-from localray.rpc.messages import Inspect
+from localray.protocol.messages import Inspect
 from localray.testing import lose_object
 from localray.util.state import list_tasks
 from tests.cluster.support import Resident, finish, get, held_at, here, large, make, on, start

@@ -15,10 +15,10 @@ import pytest
 import localray as ray
 from localray.client import current
 from localray.cluster.admin import Admin
-from localray.cluster.node.cache import UNUSED_KEPT
 from localray.exceptions import RuntimeEnvSetupError
 from localray.job_config import JobConfig
-from localray.rpc.messages import ReadPackage, SetDelay
+from localray.node.cache import UNUSED_KEPT
+from localray.protocol.messages import ReadPackage, SetDelay
 from tests.cluster.support import Resident, get, on, start
 from tests.environments import call, values, write, write_wheel, write_zip
 from tests.support import wait_for_exit, wait_until

@@ -10,7 +10,6 @@ import pytest
 
 import localray as ray
 from localray.core import additions, config
-from tests.test_plugin import run  # noqa: F401
 
 pytest_plugins = ["pytester"]
 
@@ -74,7 +73,7 @@ def test_the_executor_works(runtime):
 
 
 @pytest.mark.parametrize("test", ["test_runtime", "test_cluster", "test_leaves_a_cluster"])
-def test_the_fixtures_start_ray(run, monkeypatch, test):  # noqa: F811
+def test_the_fixtures_start_ray(run, monkeypatch, test):
     monkeypatch.delenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER")  # The fixtures see to that themselves.
     result = run(
         """

@@ -13,8 +13,8 @@ import pytest
 
 import localray as ray
 from localray import tune
-from localray.core import paths
 from localray.core.real_ray import ALIAS_DIRECTORY
+from localray.shipping import paths
 from tests.commands import as_json, run
 from tests.hosts.lab import need_namespaces
 from tests.hosts.support import Counter, call, noise, on

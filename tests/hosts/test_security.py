@@ -12,10 +12,10 @@ import psutil
 import pytest
 
 import localray as ray
-from localray.cluster import discovery, tokens
 from localray.exceptions import AuthenticationError
-from localray.rpc import tcp, wire
-from localray.rpc.handshake import Handshake, Target
+from localray.protocol import wire
+from localray.protocol.handshake import Handshake, Target
+from localray.transport import discovery, tcp, tokens
 from tests.hosts.support import Counter, call, noise, on
 from tests.support import PATIENCE
 

@@ -8,7 +8,7 @@ import sys
 import psutil
 import pytest
 
-from localray.cluster import tokens
+from localray.transport import tokens
 from tests.hosts.sshd import Ssh
 from tests.support import wait_until
 

@@ -6,7 +6,7 @@ from functools import wraps
 from localray import exceptions as ex
 from localray.client.objects import Objects
 from localray.core.resources import CPU, GPU, UNIT, amount_of
-from localray.rpc.values import contents
+from localray.protocol.values import contents
 from tests.simulation import seams
 from tests.simulation.parties import RESOURCES, Node, Worker
 
@@ -59,14 +59,14 @@ class Checks:
         self.failures = []
         self._world = world
         self._control = world.head.control
-        self._directory = self._control.directory
+        self._references = self._control.references
         self._excused = (Planned,)  # The errors that something has given cause for.
         self._retries = [0]  # By tag.
         self._runs = Counter()
         self._leases = {}  # Of each worker, as it sees it.
         self._recorded, self._freed = set(), set()
         self._orphaned = set()
-        self._forget, self._directory.forget = self._directory.forget, self._on_client_gone
+        self._forget, self._references.forget = self._references.forget, self._on_client_gone
 
     # What programs report
 
@@ -136,7 +136,7 @@ class Checks:
         assert max(gpus.values(), default=0) <= UNIT, f"{node.name} is over-booked: GPUs {gpus}"
 
     def _check_frees(self):
-        records = self._directory._records.keys()
+        records = self._references._records.keys()
         if records != self._recorded:
             freed, self._recorded = self._recorded - records, set(records)
             self._freed |= freed - self._orphaned
@@ -155,13 +155,13 @@ class Checks:
 
     def _is_wanted(self, client):
         worker = self._control.workers.all.get(client.context.id)
-        return client.context.id in self._control.clients and not (worker and worker.fate)
+        return client.context.id in self._control.clients and not (worker and worker.kill_reason)
 
     def _on_client_gone(self, client):
         """What it passed on is safe only once the callee holds it, so its death may lose that."""
         workers = (p for p in self._world.kernel.processes if type(p) is Worker)
         if not any(worker.has_retired for worker in workers if worker.id == client.id):
-            holdings = self._directory._holdings
+            holdings = self._references._holdings
             ids = list(holdings.get(client, ()))
             for id in ids:
                 ids += [inner for inner in holdings.get(id, ()) if inner not in ids]
@@ -173,15 +173,18 @@ class Checks:
     def leftovers(self):
         """What remains, though no program holds anything."""
         control, kernel = self._control, self._world.kernel
-        yield from (f"the record {id.hex()}" for id in self._directory._records)
+        yield from (f"the record {id.hex()}" for id in self._references._records)
         yield from (f"the blob {id.hex()}" for id in control.blobs.all)
         yield from (f"a demand for {queue.needs}" for queue in control.scheduler.waiting())
         yield from ("an actor" for actor in control.actors.known() if actor.is_living())
-        yield from ("an escrow" for escrows in self._directory._escrows.values() if escrows)
+        yield from ("an escrow" for escrows in self._references._escrows.values() if escrows)
         yield from ("a placement group" for _ in control.scheduler.placer.groups)
         for node in control.living.values():
-            if node.site.leases or node.site.ledger.available != node.site.ledger.total:
-                yield f"a booking, which leaves {node.site.ledger.available}"
+            if (
+                node.resource_pool.leases
+                or node.resource_pool.ledger.available != node.resource_pool.ledger.total
+            ):
+                yield f"a booking, which leaves {node.resource_pool.ledger.available}"
         for process in kernel.processes:
             if process.alive and (client := process.client):
                 yield from (f"a task of {process.name}" for _ in client.tasks.unfinished)

@@ -304,7 +304,7 @@ class Poller:
 
 
 class Queue:
-    """A `Bell` that a main thread waits on."""
+    """A `WakeQueue` that a main thread waits on."""
 
     def __init__(self, process):
         self._process = process

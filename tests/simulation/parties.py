@@ -7,16 +7,18 @@ from greenlet import getcurrent
 from localray.client import current
 from localray.client.client import Client
 from localray.client.context import Context
-from localray.cluster.control.control import Control
-from localray.cluster.control.server import ControlServer
-from localray.cluster.node.pulse import Pulse
-from localray.cluster.node.storage import Storage
+from localray.control.control import Control
+from localray.control.server import ControlServer
 from localray.core.resources import to_fixed
-from localray.rpc import messages as m
-from localray.rpc import network, sockets
-from localray.rpc.connection import ignore, serve
-from localray.rpc.specs import Access, Endpoint, JobSpec, NodeInfo
+from localray.node.heartbeats import HeartbeatSender
+from localray.node.storage import Storage
+from localray.protocol import addresses
+from localray.protocol import messages as m
+from localray.protocol.peer import ignore
+from localray.protocol.specs import Access, Endpoint, JobSpec, NodeInfo
 from localray.store.allocator import PAGE
+from localray.transport import network
+from localray.transport.connection import serve
 from localray.worker.actor import ActorServer
 from localray.worker.execution import Executor
 from localray.worker.mailbox import Mailbox
@@ -28,7 +30,7 @@ from tests.simulation.seams import Memory, SimulatedReactor, directory_of
 HEAD = "head"
 RESOURCES = {"CPU": 2, "GPU": 2}  # Of each node.
 
-_CONTROL = Endpoint(b"", HEAD, HEAD, 1, sockets.control_socket(directory_of(b"")))
+_CONTROL = Endpoint(b"", HEAD, HEAD, 1, addresses.control_socket(directory_of(b"")))
 
 
 class Party(Process):
@@ -82,13 +84,15 @@ class Node(Party):
         reactor, access, directory = self.reactor, self.access, directory_of(self.id)
         self._control = network.connect(access, reactor, _CONTROL, self._on_order, self._end)
         self.storage = _Storage(self, self._control)
-        serve(reactor, Listener(self, sockets.node_socket(directory)), self.storage.accept_client)
+        serve(reactor, Listener(self, addresses.node_socket(directory)), self.storage.accept_client)
         amounts, gpus = to_fixed(RESOURCES), ["0", "1"]
         info = NodeInfo(
             self.id, self.host, 1, "", 1, directory, amounts, gpus, False, {}, self.host
         )
         self._control.send(m.JoinAsNode(info))
-        Pulse(reactor, access, self.world.config, self.id, self._control, self._end).start()
+        HeartbeatSender(
+            reactor, access, self.world.config, self.id, self._control, self._end
+        ).start()
 
     def _end(self, because=""):
         self.kernel.after(0, self, self.exit)
@@ -210,7 +214,7 @@ class Driver(Party):
         self.start(self._main, 0)
 
     def _main(self):
-        id, job, bell = self.kernel.random.randbytes(28), _job(self.host), Queue(self)
+        id, job, wakeups = self.kernel.random.randbytes(28), _job(self.host), Queue(self)
         control = network.connect(self.access, self.reactor, _CONTROL)
 
         def on_welcome(welcome):
@@ -218,10 +222,10 @@ class Driver(Party):
             context = Context(id, welcome.job_id, job, node, self.access, config, job.env)
             self.client = Client(self.reactor, control, context)
             self.client.on_membership(welcome.living)
-            bell.put(None)
+            wakeups.put(None)
 
         self.reactor.call_soon(control.request, m.JoinAsDriver(id, job, False), on_welcome, ignore)
-        bell.get()
+        wakeups.get()
         self._program()
         self.has_finished = True
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import localray as ray
 from localray import exceptions as ex
-from localray.rpc.messages import LoseBlob
-from localray.rpc.values import blob_of
+from localray.protocol.messages import LoseBlob
+from localray.protocol.values import blob_of
 from localray.util import placement_group, remove_placement_group
 from localray.util.scheduling_strategies import (
     NodeAffinitySchedulingStrategy,

@@ -11,18 +11,19 @@ from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 from unittest.mock import patch
 
-from localray.client import console, current, functions, packing
-from localray.client.importability import Importability
+from localray.client import console, current, functions, serializer
 from localray.client.refs import Entry
-from localray.cluster.node import sources, storage
 from localray.core import clock, system
 from localray.core.background import Background
-from localray.core.bell import Bell
 from localray.core.spinning import Spinner
-from localray.rpc import connection, remote, sockets
-from localray.rpc.connection import ignore
-from localray.rpc.reactor import Reactor
+from localray.core.wake_queue import WakeQueue
+from localray.node import sources, storage
+from localray.protocol import addresses
+from localray.protocol.peer import ignore
+from localray.shipping.importability import Importability
 from localray.store import arena
+from localray.transport import connection, remote, sockets
+from localray.transport.reactor import Reactor
 from localray.worker import actor, mailbox, replies
 from tests.simulation.kernel import Chores, Listener, Poller, Queue, Socket
 
@@ -37,14 +38,14 @@ class SimulatedReactor(Reactor):
     def __init__(self, process):
         self.calls = deque()
         self.turn = threading.Lock()
-        self.guests = set()
+        self.lock_holders = set()
         self.live_finalizers = 0
         self.connections = set()
         self.stopped = False
         self.thread_id = None
         self.watch_for = ignore
         self._handlers = {}
-        self._put_off = {}
+        self._before_sleep = {}
         self._process = process
         self._kernel = process.kernel
         self._is_woken = self._is_polling = False
@@ -52,18 +53,18 @@ class SimulatedReactor(Reactor):
     def call_soon(self, function, *args):
         self.calls.append((function, args))
         self.wake()
-        if not self.guests:
+        if not self.lock_holders:
             self._kernel.preempt()
 
     def call_later(self, delay, function, *args):
         self._kernel.after(delay, self._process, self._take_turn, (), function, args)
 
-    def visit(self, function, *args):
-        is_busy = self._put_off or self._kernel.random.random() < 0.2
-        return not is_busy and super().visit(function, *args)
+    def run_if_idle(self, function, *args):
+        is_busy = self._before_sleep or self._kernel.random.random() < 0.2
+        return not is_busy and super().run_if_idle(function, *args)
 
     def wake(self):
-        if not (self._is_woken or (self.turn.locked() and not self.guests)):
+        if not (self._is_woken or (self.turn.locked() and not self.lock_holders)):
             self._is_woken = True
             self._kernel.after(self._kernel.lag(), self._process, self._on_woken)
 
@@ -83,7 +84,7 @@ class SimulatedReactor(Reactor):
 
     def _on_woken(self):
         self._is_woken = self._is_polling = False
-        if self.calls or self._put_off:
+        if self.calls or self._before_sleep:
             self._take_turn(())
 
     def _on_readable(self, fd):
@@ -93,7 +94,7 @@ class SimulatedReactor(Reactor):
         self._take_turn(ready)
 
     def _take_turn(self, ready, timer=None, args=()):
-        if self.guests:
+        if self.lock_holders:
             self._kernel.after(0.0005, self._process, self._take_turn, ready, timer, args)
             return
         with self.turn:
@@ -106,8 +107,8 @@ class SimulatedReactor(Reactor):
                         fd.alert()
             if timer:
                 timer(*args)
-            while self._put_off:
-                self._run_put_off()
+            while self._before_sleep:
+                self._run_before_sleep()
         if self.calls:
             self.wake()
 
@@ -130,7 +131,7 @@ class _Dial:
     def _arrive(self):
         directory = directory_of(self._target.node)
         path = directory + b"/" + self._target.name
-        port = kernel.listeners.get(sockets.node_socket(directory) if self._target.node else path)
+        port = kernel.listeners.get(addresses.node_socket(directory) if self._target.node else path)
         if self._done is None:
             return
         if port and port.process.frozen_until <= kernel.time:
@@ -159,7 +160,7 @@ class _Mapping(bytearray):
 
 
 def _arena_of_node(directory, timeout=None):
-    if not (listener := kernel.listeners.get(sockets.node_socket(directory))):
+    if not (listener := kernel.listeners.get(addresses.node_socket(directory))):
         raise ConnectionRefusedError
     return listener.process.storage.arena
 
@@ -196,7 +197,7 @@ def _replacements():
         (arena, "write_file", _write_file),
         (arena, "map_file", _map_file),
         (storage, "_unlink", lambda path: kernel.files.pop(path, None)),
-        (sources, "Faraway", sources.Neighbour),
+        (sources, "RemoteSource", sources.SameHostSource),
         (system, "CAN_WRITE_SEGMENTS", False),
         # What belongs to the one real process
         (actor, "gc", SimpleNamespace(collect=ignore)),
@@ -208,12 +209,12 @@ def _replacements():
         # The order of a set of these must not depend on their addresses.
         (Entry, "__hash__", lambda entry: int.from_bytes(entry.id, "little")),
         # Thresholds, so that a small program crosses them
-        (packing, "INLINE_LIMIT", INLINE_LIMIT),
+        (serializer, "INLINE_LIMIT", INLINE_LIMIT),
         (functions, "_UNPROVEN", 0.0005),
     ]
     imported = [
         ("now", clock.now, lambda: kernel.time),
-        ("Bell", Bell, lambda: Queue(kernel.process)),
+        ("WakeQueue", WakeQueue, lambda: Queue(kernel.process)),
         ("Background", Background, lambda name: Chores(kernel.process)),
     ]
     for name, module in list(sys.modules.items()):

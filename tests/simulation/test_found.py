@@ -4,9 +4,9 @@ import pytest
 
 import localray as ray
 from localray.exceptions import WorkerCrashedError
-from localray.rpc.messages import Recover
-from localray.rpc.sockets import node_socket
-from localray.rpc.values import Failure
+from localray.protocol.addresses import node_socket
+from localray.protocol.messages import Recover
+from localray.protocol.values import Failure
 from localray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from tests.simulation import seams, world
 from tests.simulation.checks import Planned, watched

@@ -12,9 +12,9 @@ import pytest
 
 from localray.client.leases import Lease
 from localray.client.objects import Objects
-from localray.cluster.control.directory import Directory
-from localray.cluster.control.ledger import Ledger
-from localray.cluster.control.workers import Workers
+from localray.control.ledger import Ledger
+from localray.control.references import ReferenceTable
+from localray.control.workers import Workers
 from localray.store.store import Store
 from localray.worker.execution import Executor
 from localray.worker.replies import Replies
@@ -50,7 +50,7 @@ BUGS = {
     ),
     "a running task is taken back": (Lease._check_deadline, "keep=1", "keep=0", "has run 2 times"),
     "a dead client keeps its refs": (
-        Directory.forget,
+        ReferenceTable.forget,
         "self.release_all(client)",
         "pass",
         "leaks|outlives",
@@ -61,7 +61,12 @@ BUGS = {
         "inputs, bool(self._context.actor),",
         "hangs",
     ),
-    "nobody hears a worker's verdict": (Workers._bury, "callback(verdict)", "pass", "hangs"),
+    "nobody hears a worker's verdict": (
+        Workers._record_death,
+        "callback(verdict)",
+        "pass",
+        "hangs",
+    ),
 }
 
 

@@ -5,8 +5,8 @@ import re
 
 from localray import exceptions as ex
 from localray.core.config import Config
-from localray.rpc import wire
-from localray.rpc.messages import MemoryPressure
+from localray.protocol import wire
+from localray.protocol.messages import MemoryPressure
 from tests.simulation import programs, seams
 from tests.simulation.checks import LOSSES, Checks
 from tests.simulation.kernel import Kernel

@@ -6,12 +6,13 @@ import signal
 import sys
 from typing import Any
 
-from localray.cluster import directories, discovery, hosting, listening, tokens
+from localray.cluster import hosting, listening
 from localray.cluster.admin import Admin
 from localray.cluster.fleet.links import MARK
 from localray.cluster.launch import Launcher
 from localray.exceptions import AuthenticationError
-from localray.rpc.messages import ListNodes
+from localray.protocol.messages import ListNodes
+from localray.transport import directories, discovery, tokens
 
 
 def serve(line: str) -> None:

@@ -6,8 +6,8 @@ import subprocess
 import sys
 from typing import NamedTuple
 
-from localray.cluster import tokens
 from localray.cluster.fleet.links import BOOT, FleetError, Link
+from localray.transport import tokens
 
 REMEDY = "Run this from an environment that all of the allocation's hosts share."
 

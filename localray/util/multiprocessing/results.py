@@ -13,8 +13,8 @@ from queue import Empty
 from typing import Any, Generic, TypeVar
 
 from localray.core import locks
-from localray.core.bell import Bell
 from localray.util.pools.job_pool import JobPool
+from localray.core.wake_queue import WakeQueue
 
 R = TypeVar("R")
 
@@ -102,7 +102,7 @@ class IMapIterator(Generic[R]):
         self._in_order = in_order
         self._expected = 0
         # Chunks in the order that they are to be read, and at some point how many there are.
-        self._news: Bell[Future[list[R]] | int] = Bell()
+        self._news: WakeQueue[Future[list[R]] | int] = WakeQueue()
         self._lock = threading.Lock()  # For what follows, which is the readers'.
         self._total: int | None = None
         self._taken = 0

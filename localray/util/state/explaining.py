@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from localray.client import portability
 from localray.client.refs import ObjectRef, client_of
 from localray.core.ids import TASK_ID_SIZE
-from localray.rpc.values import Failure, blob_of
+from localray.protocol.values import Failure, blob_of
 from localray.util.state.source import Ask, connect
 from localray.util.state.waits import Step, Waits
 

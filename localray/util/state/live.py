@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 
 from localray.core import resources
 from localray.core.ids import NodeID
-from localray.rpc import messages as m
+from localray.protocol import messages as m
 from localray.util.state.query import Row
 from localray.util.state.source import Ask
 

@@ -1,6 +1,6 @@
 """Who keeps each object in the stores alive, and by what means."""
 
-from localray.rpc import messages as m
+from localray.protocol import messages as m
 from localray.util.state import live
 from localray.util.state.query import Row
 from localray.util.state.source import Ask

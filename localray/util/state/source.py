@@ -11,7 +11,7 @@ from localray.cluster.admin import Admin
 from localray.core.clock import now
 from localray.core.resources import check_amount
 from localray.exceptions import GetTimeoutError
-from localray.rpc.messages import Request
+from localray.protocol.messages import Request
 
 R = TypeVar("R")
 

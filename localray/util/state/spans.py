@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from localray.rpc.specs import TaskRecord
+from localray.protocol.specs import TaskRecord
 from localray.util.state.query import Row
 
 MICROSECONDS = 1_000_000

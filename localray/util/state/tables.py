@@ -7,8 +7,8 @@ import msgspec
 from localray.calls import groups
 from localray.client import errors
 from localray.core import resources
-from localray.rpc.messages import Inspect, ListGroups, ListNodes
-from localray.rpc.values import Failure
+from localray.protocol.messages import Inspect, ListGroups, ListNodes
+from localray.protocol.values import Failure
 from localray.util.state.query import Row
 from localray.util.state.source import Ask
 

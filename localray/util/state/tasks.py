@@ -7,9 +7,9 @@ import msgspec
 from localray.client import errors
 from localray.core import resources
 from localray.core.ids import JOB_ID_SIZE, creation_task_id
-from localray.rpc.messages import Inspect, ListTasks
-from localray.rpc.specs import TaskRecord
-from localray.rpc.values import INPUT_FAILED, Failure
+from localray.protocol.messages import Inspect, ListTasks
+from localray.protocol.specs import TaskRecord
+from localray.protocol.values import INPUT_FAILED, Failure
 from localray.util.state.query import Row
 from localray.util.state.source import Ask
 from localray.util.state.tables import death_of

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from localray.client import current
-from localray.rpc.messages import Inspect, ListTasks
+from localray.protocol.messages import Inspect, ListTasks
 from localray.util.state import spans, tasks
 
 Event = dict[str, Any]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from localray.core import resources
 from localray.core.ids import TASK_ID_SIZE, creation_task_id
-from localray.rpc import messages as m
+from localray.protocol import messages as m
 from localray.util.state import live
 from localray.util.state.source import Ask
 
@@ -33,7 +33,7 @@ class Waits:
         self._processes = {bytes.fromhex(p["worker_id"]): p for p in live.processes(ask)}
         self._groups = dict(allocation.groups)
         self._actors = {creation_task_id(actor.id): actor for actor in allocation.actors}
-        self._shortages = {s.actor or (s.client, s.lane): s for s in allocation.shortages}
+        self._shortages = {s.actor or (s.client, s.task_queue): s for s in allocation.shortages}
         self._calls: dict[bytes, tuple[bytes, m.OpenCall]] = {}  # With their callers.
         self._held_back: dict[bytes, bytes] = {}  # By an earlier call to the same actor.
         self._waits: dict[bytes, list[m.Wait]] = {}
@@ -78,7 +78,7 @@ class Waits:
         if call.worker:
             return self._at_worker(call)
         if not call.actor:
-            return self._of_shortage(self._shortages.get((caller, call.lane)))
+            return self._of_shortage(self._shortages.get((caller, call.task_queue)))
         creation = creation_task_id(call.actor)
         if (actor := self._actors.get(creation)) and actor.state != "ALIVE":
             verb = "restart" if actor.state == "RESTARTING" else "start"

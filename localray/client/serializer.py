@@ -1,0 +1,143 @@
+"""Turns values into payloads and back. It runs user code, so never on the reactor's thread."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from localray.client import culprits, errors
+from localray.client.pickling import PLAIN, PROTOCOL, ValuePickler, extend_import_path
+from localray.client.refs import Entry, ObjectRef
+from localray.protocol.values import INLINE_LIMIT, Failure, Packed, Payload
+from localray.shipping.importability import Importability
+
+if TYPE_CHECKING:
+    from localray.client.client import Client
+
+NO_ARGUMENTS = b""
+_FEW = 100
+_SMALL = PLAIN - {str, bytes}  # Whatever their value.
+
+Keeps = tuple[Entry, ...]  # A payload is valid for as long as someone holds these.
+
+
+class InputLost(Exception):
+    """No node has one of a task's inputs."""
+
+
+class Serializer:
+    def __init__(self, client: Client) -> None:
+        self.modules = Importability(client.context.job.import_path)
+        self._client = client
+
+    def pack(self, value: object, what: str, name: str) -> tuple[Payload, Keeps]:
+        """`what` describes the value, and `name` starts a path into it, should it fail."""
+        if type(value) in _SMALL or _is_small_and_plain(value):
+            return pickle.dumps(value, PROTOCOL), ()
+        pickler = ValuePickler(self.modules)
+        try:
+            pickler.dump(value)
+        except Exception as error:
+            raise culprits.explain(error, what, {name: value}) from error
+        return self.finish(pickler)
+
+    def pack_arguments(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], callee: str
+    ) -> tuple[Payload, Keeps, Keeps]:
+        """Also returns the refs among the arguments, whose values travel separately."""
+        if not kwargs:
+            if not args:
+                return NO_ARGUMENTS, (), ()
+            if _SMALL.issuperset(map(type, args)) or all(map(_is_small_and_plain, args)):
+                data = pickle.dumps((args, None, ()), PROTOCOL)
+                if len(data) < INLINE_LIMIT:
+                    return data, (), ()
+
+        positional, named = list(args), dict(kwargs)
+        slots: list[int | str] = []
+        inputs = []
+        is_plain = True
+        for holder, items in ((positional, enumerate(args)), (named, kwargs.items())):
+            for slot, value in items:
+                if type(value) is ObjectRef:
+                    slots.append(slot)
+                    inputs.append(value._entry)
+                    holder[slot] = None  # type: ignore[index]
+                elif is_plain:
+                    is_plain = _is_small_and_plain(value)
+        if is_plain:
+            data = pickle.dumps((positional, named, slots), PROTOCOL)
+            if len(data) < INLINE_LIMIT:
+                return data, (), tuple(inputs)
+        pickler = ValuePickler(self.modules)
+        try:
+            pickler.dump((positional, named, slots))
+        except Exception as error:
+            parts = {f"args[{index}]": value for index, value in enumerate(positional)} | named
+            raise culprits.explain(error, f"an argument of {callee}", parts) from error
+        return *self.finish(pickler), tuple(inputs)
+
+    def finish(self, pickler: ValuePickler) -> tuple[Payload, Keeps]:
+        """Share the refs that it met, and put a large value in the store."""
+        pieces, keeps = pickler.pieces, tuple(pickler.entries)
+        sizes = [sum(map(len, pieces))]
+        if not (pickler.buffers or keeps or pickler.paths) and sizes[0] < INLINE_LIMIT:
+            return b"".join(pieces), ()
+
+        self._client.objects.share(keeps)
+        buffers = [buffer.raw() for buffer in pickler.buffers]
+        sizes += map(len, buffers)
+        packed = Packed(None, None, tuple(entry.id for entry in keeps), tuple(pickler.paths))
+        if sum(sizes) < INLINE_LIMIT:
+            packed.parts = (b"".join(pieces), *map(bytes, buffers))
+            return packed, keeps
+        packed.blob, entry = self._client.storage.write([pieces, *([b] for b in buffers)], sizes)
+        return packed, (*keeps, entry)
+
+    def unpack(
+        self,
+        payload: Payload,
+        deadline: float | None = None,
+        *,
+        recover: bool = True,
+        writable: bool = False,
+    ) -> Any:
+        if isinstance(payload, bytes):
+            return pickle.loads(payload)
+        extend_import_path(payload.paths)
+        parts: Sequence[bytes | memoryview] | None = payload.parts
+        while parts is None:
+            assert payload.blob
+            if parts := self._client.storage.read(payload.blob, deadline):
+                break
+            if not recover:
+                raise InputLost
+            replacement = self._client.waiting.recover(payload.blob, deadline)
+            if isinstance(replacement, Failure):
+                raise errors.build(replacement, self.unpack)
+            if replacement is not None:
+                return self.unpack(replacement, deadline, writable=writable)
+        if writable and len(parts) > 1:
+            from localray.client.writable import loads
+
+            return loads(parts[0], parts[1:])
+        return pickle.loads(parts[0], buffers=parts[1:])
+
+    def unpack_arguments(
+        self, payload: Payload, inputs: Sequence[Payload], recover: bool, writable: bool
+    ) -> tuple[Sequence[Any], dict[str, Any]]:
+        if payload == NO_ARGUMENTS:
+            return (), {}
+        args, kwargs, slots = self.unpack(payload, writable=writable)
+        for slot, value in zip(slots, inputs, strict=True) if slots else ():
+            holder = args if type(slot) is int else kwargs
+            holder[slot] = self.unpack(value, recover=recover, writable=writable)
+        return args, kwargs or {}
+
+
+def _is_small_and_plain(value: Any) -> bool:
+    cls = type(value)
+    if cls is tuple or cls is list:
+        return len(value) <= _FEW and _SMALL.issuperset(map(type, value))
+    return cls in PLAIN and not ((cls is str or cls is bytes) and len(value) > INLINE_LIMIT // 4)

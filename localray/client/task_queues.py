@@ -1,0 +1,255 @@
+"""Gets ready tasks to workers: queues them by what they need, and shares them among leases.
+
+All of this runs on the reactor's thread, except `TaskQueues.task_queue` and `TaskQueue.send_now`.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter, deque
+from functools import partial
+from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
+
+import msgspec
+
+from localray.client.leases import Lease, WorkerConnection, function_of
+from localray.client.tasks import Task
+from localray.protocol import messages as m
+from localray.protocol.specs import Needs
+from localray.protocol.values import Failure, blob_of
+from localray.transport import network
+
+if TYPE_CHECKING:
+    from localray.client.client import Client
+
+_MOST_ASKED = 8  # Leases asked for at a time. Each grant makes room to ask for another.
+
+
+class TaskQueues:
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self._by_key: WeakValueDictionary[tuple[Needs, int], TaskQueue] = WeakValueDictionary()
+        self._by_id: WeakValueDictionary[int, TaskQueue] = WeakValueDictionary()
+        self._ids = itertools.count(1)
+        self._links: dict[bytes, WorkerConnection] = {}
+
+    def task_queue(self, needs: Needs, depth: int) -> TaskQueue:
+        task_queue = self._by_key.get((needs, depth))
+        if task_queue is None:
+            task_queue = TaskQueue(self.client, next(self._ids), needs, depth)
+            self._by_id[task_queue.id] = task_queue
+            self._by_key[needs, depth] = task_queue
+        return task_queue
+
+    def on_granted(self, grant: m.Granted) -> None:
+        task_queue = self._by_id.get(grant.task_queue)
+        if task_queue:
+            task_queue.on_granted()
+        try:
+            link = self._links.get(grant.worker) or self._connect(grant)
+        except OSError as error:
+            if task_queue and not task_queue.leases:
+                task_queue.on_refused(Failure("RaySystemError", f"Cannot reach a worker: {error}"))
+            return
+        if task_queue:
+            task_queue.leases.append(link.add_lease(grant.lease, task_queue))
+            task_queue.dispatch()  # Before any later news: this lease has a task from now on.
+        else:
+            link.send_run(m.Run(grant.lease, []))
+
+    def on_forfeited(self, news: m.Forfeited) -> None:
+        if task_queue := self._by_id.get(news.task_queue):
+            task_queue.on_forfeited(news.failure)
+
+    def on_membership(self) -> None:
+        for link in [link for link in self._links.values() if link.node not in self.client.living]:
+            link.connection.hang_up()  # A frozen worker's socket stays open.
+        for task_queue in list(self._by_id.values()):
+            task_queue.wake()
+
+    def _connect(self, grant: m.Granted) -> WorkerConnection:
+        client = self.client
+        link = WorkerConnection(client, grant.worker, grant.endpoint)
+        on_close = partial(self._on_closed, link)
+        link.connection = network.connect(
+            client.context.access, client.reactor, grant.endpoint, link.on_message, on_close
+        )
+        self._links[grant.worker] = link
+        link.connection.send(m.JoinAsCaller(self.client.context.id))
+        return link
+
+    def on_refused(self, refusal: m.Refused) -> None:
+        if task_queue := self._by_id.get(refusal.task_queue):
+            task_queue.on_refused(refusal.failure)
+
+    def on_worker_lost(self, worker: bytes) -> None:
+        if link := self._links.get(worker):
+            for lease in link.leases.values():
+                lease.stop_using()
+            link.connection.close_when_heard()
+
+    def stop_using_leases(self) -> None:
+        for link in self._links.values():
+            for lease in link.leases.values():
+                lease.stop_using()
+
+    def _on_closed(self, link: WorkerConnection) -> None:
+        """A closed socket is only a suspicion. Control says whether and how the worker died."""
+        del self._links[link.worker]
+        for lease in link.leases.values():
+            lease.stop_using()
+        if link.connection.was_cut():
+            link.on_cut()
+        elif any(lease.sent for lease in link.leases.values()):
+            self.client.request(m.AskVerdict(link.worker), link.on_verdict)
+
+
+class TaskQueue:
+    """The tasks of one caller that have the same needs."""
+
+    def __init__(self, client: Client, id: int, needs: Needs, depth: int) -> None:
+        self.id = id
+        self.leases: list[Lease] = []  # Those that may be sent more.
+        self.queue: deque[Task] = deque()
+        self.patience = 0.0  # Behind a thread that hogs the GIL, every lease would lapse unused.
+        self._client = client
+        self._before_sleep = client.reactor.before_sleep
+        self._needs = needs
+        self._depth = depth
+        self._asked = 0
+
+    def admit(self, task: Task) -> None:
+        """Tasks keep no order."""
+
+    def enqueue(self, task: Task, *, again: bool = False) -> None:
+        if again:
+            self.queue.appendleft(task)
+        elif task.inputs and self._client.is_distributed and (task_queue := self._near(task)):
+            task.route = task_queue
+            task_queue.enqueue(task)
+        else:
+            self.queue.append(task)
+        self._before_sleep(self.dispatch)
+
+    def _near(self, task: Task) -> TaskQueue | None:
+        """The task queue for the node that has most of the task's input, if it may choose."""
+        placement = self._needs.placement
+        sizes: Counter[bytes] = Counter()
+        for blob in filter(None, map(blob_of, task.call.inputs)):
+            if blob.node in self._client.living:
+                sizes[blob.node] += sum(blob.sizes)
+        if not sizes or placement.group or placement.node or placement.spread:
+            return None
+        near = msgspec.structs.replace(placement, node=sizes.most_common(1)[0][0])
+        return self._client.task_queues.task_queue(
+            msgspec.structs.replace(self._needs, placement=near), self._depth
+        )
+
+    def status(self, task: Task) -> tuple[str, bytes]:
+        lease: Lease | None = task.sent_to
+        if lease is None:
+            return "PENDING_NODE_ASSIGNMENT", b""
+        return "RUNNING" if lease.sent[0] is task else "SUBMITTED_TO_WORKER", lease.link.worker
+
+    def spreads(self) -> bool:
+        """Then each task has a lease of its own, so that each is placed."""
+        return self._needs.placement.spread and self._client.is_distributed
+
+    def send_now(self, task: Task) -> bool:
+        for lease in () if self.queue or self._needs.placement.spread else self.leases:
+            if not lease.sent and task.template.target in lease.link.functions:
+                run, task.sent_to = m.Run(lease.id, [task.call]), lease
+                lease.link.connection.send_now((run,), (lease.record_sent, (task,)))
+                return True
+        return False
+
+    def cancel(self, task: Task, force: bool, recursive: bool) -> None:
+        lease: Lease = task.sent_to
+        if force:
+            lease.link.connection.drain()  # To know which task is running now.
+        if force and lease.sent and lease.sent[0] is task:
+            lease.kill(task)
+        elif not task.finished:
+
+            def on_answer(is_running: bool) -> None:  # From afar, our own view may be behind.
+                if force and is_running and task.sent_to is lease:
+                    lease.kill(task)
+
+            self._client.request(m.Interrupt(lease.link.worker, task.call.id, recursive), on_answer)
+
+    def skip_finished(self) -> None:
+        self.wake()
+
+    def wake(self) -> None:
+        self._before_sleep(self.dispatch)
+
+    def on_granted(self) -> None:
+        self._asked = max(0, self._asked - 1)
+        self.wake()
+
+    def on_refused(self, failure: Failure) -> None:
+        self._asked = 0
+        while self.queue:
+            self._client.tasks.fail(self.queue.popleft(), failure)
+
+    def on_forfeited(self, failure: Failure) -> None:
+        self.on_granted()
+        if self._has_next():
+            self._client.tasks.on_attempt_lost(self.queue.popleft(), b"", failure)
+
+    def dispatch(self) -> None:
+        queue, client = self.queue, self._client
+        if client.is_distributed and queue and (failure := client.own_node_failure()):
+            self.on_refused(failure)
+            client.control.send(m.Withdraw(self.id))
+        for lease in self.leases[:]:
+            if not lease.sent and self._has_next():
+                lease.send([queue.popleft()], more=bool(queue), last=self.spreads())
+        for lease in self.leases:
+            if self._has_next():
+                self._send_ahead(lease)
+            elif lease.promised_more and len(lease.sent) <= 1:
+                lease.send([], more=False)
+
+        wanted = min(len(queue), _MOST_ASKED) if self._has_next() else 0
+        if wanted > self._asked:
+            count, first = wanted - self._asked, queue[0]
+            wish = m.WantLeases(
+                self.id,
+                count,
+                self._needs,
+                self._depth,
+                first.template.name,
+                bool(first.retries),
+                self.patience,
+            )
+            self._client.control.send(wish)
+            self._asked = wanted
+        elif self._asked and not wanted:
+            self._client.control.send(m.Withdraw(self.id))
+            self._asked = 0
+
+    def _has_next(self) -> bool:
+        queue = self.queue
+        while queue and queue[0].finished:
+            queue.popleft()
+        return bool(queue)
+
+    def _send_ahead(self, lease: Lease) -> None:
+        queue, sent = self.queue, lease.sent
+        depth = min(function_of(task).depth for task in (sent[0], sent[-1], queue[0]))
+        if len(sent) > depth // 2:
+            return  # Refill in batches.
+        # Leave a share for the other workers, and for those still to come.
+        room = min(depth - len(sent), len(queue) // (len(self.leases) + 1))
+        tasks: list[Task] = []
+        while len(tasks) < room:
+            task = queue[0]
+            # One without retries stays, lest a crash of the task before it be taken for its own.
+            is_short = function_of(task).depth > len(sent) + len(tasks)
+            if task.finished or not (is_short and task.retries):
+                break
+            tasks.append(queue.popleft())
+        if tasks:
+            lease.send_ahead(tasks)

@@ -1,0 +1,100 @@
+"""Forks the nodes of a fake cluster from a process that has loaded their code already.
+
+A fork is much quicker than a new interpreter. It stands in for one only while the launcher's
+surroundings are those that the cluster started in, since a new interpreter would inherit them.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import socket
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+from localray.core import system
+from localray.transport import processes
+
+if TYPE_CHECKING:
+    from localray.protocol.messages import Launch
+    from localray.transport.blocking import BlockingConnection
+
+_TIMEOUT = 30
+
+
+def serve(launcher: socket.socket, run_node: Callable[[Launch], object]) -> None:
+    """The fork server's process. It ends when the launcher closes the socket."""
+    from localray.protocol.messages import Launch, WorkerStarted
+    from localray.transport.blocking import BlockingConnection
+
+    def become_node(launch: Launch) -> None:
+        launcher.close()
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        os.setsid()
+        run_node(launch)
+
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # So the kernel reaps them.
+    connection = BlockingConnection(launcher)
+    while isinstance(launch := connection.receive(), Launch):
+        pid = processes.fork(partial(become_node, launch))
+        connection.send([WorkerStarted(launch.node.id, pid)])
+
+
+class ForkedNode:
+    def __init__(self, pid: int) -> None:
+        import psutil
+
+        self._process = psutil.Process(pid)  # It is not our child, so its pid may be reused.
+
+    def is_running(self) -> bool:
+        return self._process.is_running()
+
+    def close(self) -> None:
+        import psutil
+
+        with suppress(psutil.Error):
+            self._process.kill()
+
+
+class NodeForkServer:
+    """The launcher's side."""
+
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        self.socket, self.theirs = socket.socketpair()
+        self._surroundings = _surroundings(variables)
+        self._connection: BlockingConnection | None = None
+
+    def suits(self, variables: Mapping[str, str]) -> bool:
+        return self.socket.fileno() >= 0 and _surroundings(variables) == self._surroundings
+
+    def fork(self, launch: Launch) -> ForkedNode:
+        import psutil
+
+        from localray.protocol.messages import WorkerStarted
+        from localray.transport.blocking import BlockingConnection
+
+        self._connection = self._connection or BlockingConnection(self.socket)
+        self.socket.settimeout(_TIMEOUT)
+        self._connection.send([launch])
+        while isinstance(started := self._connection.receive(), WorkerStarted):
+            if started.worker == launch.node.id:  # Or an interrupt left it unread.
+                with suppress(psutil.Error):
+                    return ForkedNode(started.pid)
+                break
+        raise ChildProcessError("Its daemon has exited.")
+
+    def close(self) -> None:
+        """Returns once its process has ended."""
+        with self.socket, suppress(OSError):
+            self.socket.shutdown(socket.SHUT_WR)
+            self.socket.settimeout(1)
+            while self.socket.recv(4096):
+                pass
+
+
+def _surroundings(variables: Mapping[str, str]) -> object:
+    environment = {**os.environ, **variables}
+    environment.pop("PYTEST_CURRENT_TEST", None)  # It differs between a fixture and its test.
+    return environment, system.working_directory(), system.import_path()

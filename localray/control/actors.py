@@ -1,0 +1,267 @@
+"""The life of each actor: placed, constructed, named, restarted and ended.
+
+PENDING ──▶ ALIVE ◀──▶ RESTARTING        and from any of them to DEAD
+"""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable
+from enum import Enum
+from functools import partial
+
+from localray.control.records import ENDED_KEPT, ClientRecord, Demand, Job, Lease, Worker
+from localray.control.references import ReferenceTable
+from localray.control.scheduler import Scheduler
+from localray.control.workers import Workers
+from localray.protocol.messages import ActorDown, ActorUp, BecomeActor, NamedActor
+from localray.protocol.specs import ActorSpec
+from localray.protocol.values import Failure, Value, contents
+from localray.shipping import runtime_env
+
+_EXIT_TIMEOUT = 30  # Seconds for destructors and exit hooks.
+
+_UNKNOWN = Failure("ActorDiedError", "It might be dead or it's from a different cluster.")
+
+State = Enum("State", "PENDING ALIVE RESTARTING DEAD")
+
+
+class Actor(Demand):
+    is_actor = True
+
+    def __init__(self, actors: Actors, spec: ActorSpec, owner: ClientRecord) -> None:
+        super().__init__(owner, spec.needs, spec.depth, spec.class_name)
+        self.spec = spec
+        self.state = State.PENDING
+        self.owner: ClientRecord | Job | None = (
+            None  # It dies with this. A detached actor has none.
+        )
+        self.inputs: dict[bytes, Value] = {}
+        self.worker: Worker | None = None
+        self.last_worker: Worker | None = None
+        self.was_constructed = False
+        self.retriable = spec.max_restarts != 0
+        self.restarts = 0
+        self.failure: Failure | None = None  # What calls get, while it is dead or restarting.
+        self.ending = ""  # Why its next exit is its last.
+        self.unreachable = False  # No handle is left.
+        self.watchers: dict[ClientRecord, None] = {}
+        self._actors = actors
+
+    def on_worker_found(self, lease: Lease, worker: Worker) -> None:
+        self.worker = self.last_worker = worker
+        inputs = tuple(self.inputs[id] for id in self.spec.inputs)
+        worker.order(BecomeActor(lease.id, self.spec, inputs, self.restarts))
+
+    def on_lost(self, worker: Worker, failure: Failure) -> None:
+        self._actors.on_process_gone(self, failure)
+
+    def on_refused(self, failure: Failure) -> None:
+        self._actors.end(self, failure)
+
+    def on_forfeited(self, failure: Failure) -> None:
+        self._actors.scheduler.want(self, 1)  # It had not started, so this is no restart.
+
+    def on_evicted(self, because: str) -> None:
+        failure = self.died(f"{because}.")
+        if self.last_worker is None:
+            failure = Failure("ActorPlacementGroupRemoved", f"The actor cannot start: {because}.")
+        self._actors.end(self, failure)
+
+    def is_living(self) -> bool:
+        return self.state is not State.DEAD
+
+    def has_inputs(self) -> bool:
+        return len(self.inputs) == len(set(self.spec.inputs))
+
+    def can_restart(self) -> bool:
+        return not (self.ending or self.unreachable) and self.restarts != self.spec.max_restarts
+
+    def news(self) -> ActorUp | ActorDown | None:
+        if self.failure:
+            return ActorDown(self.spec.id, self.failure, self.state is State.RESTARTING)
+        if self.state is State.ALIVE and self.worker:
+            return ActorUp(self.spec.id, self.worker.id, self.worker.endpoint)
+        return None
+
+    def died(self, because: str) -> Failure:
+        spec = self.spec
+        facts = {
+            "class_name": spec.class_name,
+            "actor_id": spec.id.hex(),
+            "name": spec.name,
+            "pid": self.last_worker and self.last_worker.pid,
+        }
+        lines = "".join(f"\t{key}: {value}\n" for key, value in facts.items() if value)
+        return Failure("ActorDiedError", f"{lines}The actor is dead because {because}")
+
+
+class Actors:
+    def __init__(self, scheduler: Scheduler, workers: Workers, references: ReferenceTable) -> None:
+        self.scheduler = scheduler
+        self._workers = workers
+        self._references = references
+        self._actors: dict[bytes, Actor] = {}  # A dead one stays while there are handles to it.
+        self._buried: OrderedDict[bytes, Actor] = OrderedDict()  # And then here, for a while.
+        self._named: dict[tuple[str, str], Actor] = {}
+        self._owned: dict[ClientRecord | Job, dict[Actor, None]] = {}
+
+    def create(self, creator: ClientRecord, spec: ActorSpec) -> NamedActor | None:
+        if spec.name and (existing := self.find(spec.namespace, spec.name)):
+            return existing
+        actor = self._actors[spec.id] = Actor(self, spec, creator)
+        if spec.name:
+            self._named[spec.namespace, spec.name] = actor
+        self._references.add(spec.id, creator, partial(self._on_unreachable, actor))
+        # Kept for as long as the constructor may have to run.
+        self._references.hold(actor, (*contents(spec.cls), *contents(spec.args), *spec.inputs))
+        if spec.detached:
+            packages = map(str.encode, runtime_env.shipped(spec.needs.env))
+            self._references.hold((actor, "detached"), (spec.id, *packages))
+        else:
+            self._set_owner(actor, creator)
+        for id in dict.fromkeys(spec.inputs):
+            self._references.watch(id, partial(self._on_input, actor, id))
+        if not spec.inputs:
+            self.scheduler.want(actor, 1)
+        return None
+
+    def find(self, namespace: str, name: str) -> NamedActor | None:
+        actor = self._named.get((namespace, name))
+        return NamedActor(actor.spec.id, actor.spec.interface) if actor else None
+
+    def known(self) -> list[Actor]:
+        return [*self._buried.values(), *self._actors.values()]
+
+    def names(self) -> list[tuple[str, str]]:
+        return list(self._named)
+
+    def watch(self, client: ClientRecord, id: bytes, wanted: bool) -> None:
+        actor = self._actors.get(id)
+        if actor and wanted:
+            actor.watchers[client] = None
+            if news := actor.news():
+                client.send(news)
+        elif actor:
+            actor.watchers.pop(client, None)
+        elif wanted:
+            buried = self._buried.get(id)
+            client.send((buried and buried.news()) or ActorDown(id, _UNKNOWN, restarting=False))
+
+    def kill(self, id: bytes, no_restart: bool, done: Callable[[], object]) -> None:
+        actor = self._actors.get(id)
+        if actor and (no_restart or not actor.can_restart()):
+            self.end(actor, actor.died("it was killed by `ray.kill`."))
+        if actor and actor.worker:
+            self._workers.kill(actor.worker, "`ray.kill` was called")
+            self._workers.when_dead(actor.worker.id, lambda _: done())
+        else:
+            done()
+
+    def on_constructed(self, actor: Actor, error: Failure | None) -> None:
+        if actor.state is State.DEAD:
+            return
+        if error:
+            if not actor.unreachable:  # Or nothing would ever release them.
+                self._references.hold(actor.spec.id, contents(error))
+            self.end(actor, Failure("ActorDiedError", "", cause=error), gently=True)
+            return
+        actor.failure, actor.was_constructed = None, True
+        self._change(actor, State.ALIVE)
+        if actor.unreachable:
+            self._on_unreachable(actor)
+        elif not actor.can_restart():
+            self._references.release_all(actor)
+
+    def on_exiting(self, actor: Actor) -> None:
+        actor.ending = "exit_actor() was called."
+        self._free_name(actor)
+        if actor.worker:
+            self._workers.kill_after(_EXIT_TIMEOUT, actor.worker, "its exit took too long")
+
+    def on_process_gone(self, actor: Actor, failure: Failure) -> None:
+        actor.worker = None
+        if actor.state is State.DEAD:
+            return
+        if not actor.can_restart():
+            because = actor.ending or f"its worker process has died. {failure.message}"
+            is_memory = failure.kind == "OutOfMemoryError"
+            self.end(actor, failure if is_memory else actor.died(because))
+            return
+        actor.restarts += 1
+        actor.failure = Failure("ActorUnavailableError", f"It is restarting. {failure.message}")
+        self._change(actor, State.RESTARTING)
+        self.scheduler.want(actor, 1)
+
+    def on_owner_gone(self, owner: ClientRecord | Job, heir: Job | None = None) -> None:
+        for actor in list(self._owned.get(owner, ())):
+            if heir:
+                self._set_owner(actor, heir)
+            else:
+                self.end(actor, actor.died("its owner has died."))
+        self._owned.pop(owner, None)
+
+    def end(self, actor: Actor, failure: Failure, *, gently: bool = False) -> None:
+        if actor.state is State.DEAD:
+            return
+        actor.failure = failure
+        self._change(actor, State.DEAD)
+        self._free_name(actor)
+        self._set_owner(actor, None)
+        self.scheduler.withdraw(actor)
+        for lease in [lease for lease in actor.leases if not lease.worker]:
+            self._workers.cancel(lease)
+        if actor.worker and gently:
+            self._workers.retire(actor.worker)
+            self._workers.kill_after(_EXIT_TIMEOUT, actor.worker, "its exit took too long")
+        elif actor.worker:
+            self._workers.kill(actor.worker, "its actor was ended")
+        self._references.release_all(actor)
+        self._references.release_all((actor, "detached"))
+        if actor.unreachable:
+            self._record_death(actor)
+
+    def _on_input(self, actor: Actor, id: bytes, value: Value) -> None:
+        actor.inputs[id] = value
+        if actor.state is State.PENDING and actor.has_inputs():
+            self.scheduler.want(actor, 1)
+
+    def _on_unreachable(self, actor: Actor) -> None:
+        """Every call holds a handle until it is answered, so none is unfinished."""
+        actor.unreachable = True
+        self._free_name(actor)
+        if actor.state is State.DEAD:
+            self._record_death(actor)
+        elif actor.state is State.RESTARTING and actor.worker:
+            return  # Its constructor is running, and needs its arguments to the end.
+        elif actor.state is not State.PENDING:  # As in Ray, the constructor runs in any case.
+            self.end(actor, actor.died("all references to the actor were removed."), gently=True)
+
+    def _record_death(self, actor: Actor) -> None:
+        if self._actors.pop(actor.spec.id, None):
+            actor.spec.cls = actor.spec.args = actor.spec.interface = b""
+            actor.inputs.clear()
+            actor.watchers.clear()
+            self._buried[actor.spec.id] = actor
+            if len(self._buried) > ENDED_KEPT:
+                self._buried.popitem(last=False)
+
+    def _change(self, actor: Actor, state: State) -> None:
+        actor.state = state
+        news = actor.news()
+        assert news
+        actor.watchers = {watcher: None for watcher in actor.watchers if not watcher.gone}
+        for watcher in actor.watchers:
+            watcher.send(news)
+
+    def _free_name(self, actor: Actor) -> None:
+        key = (actor.spec.namespace, actor.spec.name)
+        if self._named.get(key) is actor:
+            del self._named[key]
+
+    def _set_owner(self, actor: Actor, owner: ClientRecord | Job | None) -> None:
+        if actor.owner:
+            del self._owned[actor.owner][actor]
+        actor.owner = owner
+        if owner:
+            self._owned.setdefault(owner, {})[actor] = None

@@ -1,0 +1,79 @@
+"""Describes who waits for resources and who has them, so that a tool can explain a wait."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from localray.control.actors import Actor
+from localray.control.control import Control
+from localray.control.records import ResourcePool
+from localray.control.scheduler import Queue
+from localray.core.resources import GPU, Amounts
+from localray.protocol.messages import ActorFacts, Allocation, Holder, Shortage
+
+
+def describe(control: Control) -> Allocation:
+    return Allocation(
+        [each for queue in control.scheduler.waiting() for each in _shortages(control, queue)],
+        [_facts(actor) for actor in control.actors.known() if actor.is_living()],
+        [(group.spec.id, control.groups.explain(group)) for group in control.groups.pending()],
+    )
+
+
+def _shortages(control: Control, queue: Queue) -> Iterator[Shortage]:
+    resource_pools, reason = (
+        control.scheduler.placer.allowed(queue.needs),
+        control.stalls.reason(queue),
+    )
+    holders = [
+        holder
+        for resource_pool in resource_pools
+        for holder in _holders(resource_pool, queue.resources)
+    ]
+    for demand in queue.demands:
+        yield Shortage(
+            client=demand.asker.id,
+            task_queue=getattr(demand, "id", 0),
+            actor=demand.spec.id if isinstance(demand, Actor) else b"",
+            resources=queue.resources,
+            group=queue.needs.placement.group,
+            reason=reason,
+            is_feasible=bool(resource_pools),
+            holders=holders,
+        )
+
+
+def _holders(resource_pool: ResourcePool, wanted: Amounts) -> Iterator[Holder]:
+    short = {
+        name for name, amount in wanted if resource_pool.ledger.available.get(name, 0) < amount
+    }
+    if not (short or resource_pool.ledger.fits(wanted)):
+        short = {GPU}  # Only fractions of several are left.
+    holdings = [
+        (
+            f"the actor {lease.demand.name}" if lease.demand.is_actor else "",
+            lease.worker.id if lease.worker else b"",
+            lease.held,
+        )
+        for lease in resource_pool.leases
+    ]
+    for bundle in (
+        resource_pool.node.bundles if resource_pool is resource_pool.node.resource_pool else ()
+    ):
+        holdings.append(("a placement group", b"", tuple(bundle.ledger.total.items())))
+    for name, worker, held in holdings:
+        if in_the_way := tuple(item for item in held if item[0] in short):
+            yield Holder(name, worker, in_the_way)
+
+
+def _facts(actor: Actor) -> ActorFacts:
+    spec = actor.spec
+    return ActorFacts(
+        id=spec.id,
+        name=spec.class_name,
+        state=actor.state.name,
+        worker=actor.worker.id if actor.worker else b"",
+        missing=[id for id in spec.inputs if id not in actor.inputs],
+        is_async=spec.is_async,
+        concurrency=spec.concurrency,
+    )

@@ -1,0 +1,97 @@
+"""Chooses a node for each bundle of a placement group. It books nothing."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from localray.control.ledger import Ignoring, Shares
+from localray.control.records import Node
+from localray.core import labels
+from localray.core.resources import CPU, GPU, amount_of
+from localray.protocol.specs import GroupSpec
+
+Plan = dict[int, Node]  # By bundle index, in the order in which they were found to fit.
+
+_MOST_RETREATS = 100
+
+
+def plan(
+    spec: GroupSpec, placed: Sequence[Node | None], nodes: Iterable[Node], ignoring: Ignoring
+) -> Plan | None:
+    """Place the bundles that are not placed yet, all or none."""
+
+    # Keep GPU nodes for the bundles that need them.
+    nodes = sorted(nodes, key=lambda node: (bool(node.info.gpus), node.resource_pool.ledger.load()))
+    if len(placed) == 1 and ignoring == "nothing":  # Then all strategies are alike.
+        fit = (n for n in nodes if n.resource_pool.ledger.fits(spec.bundles[0]))
+        return next(({0: n} for n in fit if labels.matches(spec.labels[0], n.info.labels)), None)
+
+    def size(index: int) -> tuple[int, ...]:
+        bundle = spec.bundles[index]
+        rare = sum(name not in (CPU, GPU) for name, _ in bundle)
+        return len(spec.labels[index]), amount_of(GPU, bundle), rare, amount_of(CPU, bundle)
+
+    missing = sorted((i for i, node in enumerate(placed) if node is None), key=size, reverse=True)
+    used = Counter(node for node in placed if node)
+
+    if spec.strategy == "STRICT_SPREAD":
+        return _match(spec, missing, [node for node in nodes if node not in used], ignoring)
+    if spec.strategy != "SPREAD":
+        for node in list(used) or nodes:
+            if found := _fill(spec, missing, [node], used, ignoring):
+                return found
+    return None if spec.strategy == "STRICT_PACK" else _fill(spec, missing, nodes, used, ignoring)
+
+
+def _fill(
+    spec: GroupSpec, missing: list[int], nodes: list[Node], used: Counter[Node], ignoring: Ignoring
+) -> Plan | None:
+    """Hardest bundle first, each on the node with the most, or the fewest, of the group.
+
+    At a dead end it takes back its last choices, but only so often: this is bin packing.
+    """
+    ledgers = {node: node.resource_pool.ledger.copy(ignoring) for node in nodes}
+    counts, sign = Counter(used), 1 if spec.strategy == "SPREAD" else -1
+    are_alike = len({(spec.bundles[index], spec.labels[index]) for index in missing}) == 1
+    retreats = 0 if are_alike or len(nodes) == 1 else _MOST_RETREATS
+    chosen: list[tuple[Node, Shares, list[Node]]] = []  # Each with the nodes not yet tried.
+    while len(chosen) < len(missing):
+        bundle, rules = spec.bundles[missing[len(chosen)]], spec.labels[missing[len(chosen)]]
+        fit = [n for n in nodes if ledgers[n].fits(bundle) and labels.matches(rules, n.info.labels)]
+        fit.sort(key=lambda node: sign * counts[node])
+        while not fit:
+            if not (chosen and retreats):
+                return None
+            retreats -= 1
+            node, shares, fit = chosen.pop()
+            bundle = spec.bundles[missing[len(chosen)]]
+            ledgers[node].give_back(bundle, shares, lasting=True)
+            counts[node] -= 1
+        chosen.append((fit[0], ledgers[fit[0]].take(bundle, lasting=True), fit[1:]))
+        counts[fit[0]] += 1
+    return {index: node for index, (node, _, _) in zip(missing, chosen, strict=True)}
+
+
+def _match(
+    spec: GroupSpec, missing: list[int], nodes: list[Node], ignoring: Ignoring
+) -> Plan | None:
+    """A node of its own for each bundle: bipartite matching, by augmenting paths."""
+    if len(missing) > len(nodes):
+        return None
+    ledgers = {node: node.resource_pool.ledger.copy(ignoring) for node in nodes}
+    tenant: dict[Node, int] = {}
+
+    def settle(index: int, tried: set[Node]) -> bool:
+        bundle, rules = spec.bundles[index], spec.labels[index]
+        for node in sorted(nodes, key=tenant.__contains__):
+            if node in tried or not ledgers[node].fits(bundle):
+                continue
+            if labels.matches(rules, node.info.labels):
+                tried.add(node)
+                if node not in tenant or settle(tenant[node], tried):
+                    tenant[node] = index
+                    return True
+        return False
+
+    if all(settle(index, set()) for index in missing):
+        return {index: node for node, index in tenant.items()}
+    return None

@@ -1,0 +1,54 @@
+"""Puts one question to many peers, and waits for their answers for a while."""
+
+from collections.abc import Callable, Iterable
+from copy import copy
+from functools import partial
+from typing import TypeVar
+
+from localray.core.clock import Clock
+from localray.protocol.messages import Request
+from localray.protocol.peer import Peer
+
+R = TypeVar("R")
+
+
+class Polls:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._deadlines: dict[Callable[[], None], float] = {}  # By the way to end each poll.
+
+    def ask(
+        self,
+        peers: Iterable[Peer],
+        request: Request[R],
+        patience: float,
+        done: Callable[[list[R]], object],
+    ) -> None:
+        """`done` is called once, without the answers of those who are gone or too slow."""
+        silent = dict.fromkeys(peers)
+        answers: list[R] = []
+
+        def finish() -> None:
+            if self._deadlines.pop(finish, None) is not None:
+                done(answers[:])
+
+        def on_answer(peer: Peer, answer: R) -> None:
+            answers.append(answer)
+            cross_off(peer)
+
+        def cross_off(peer: Peer) -> None:
+            del silent[peer]
+            if not silent:
+                finish()
+
+        self._deadlines[finish] = self._clock() + patience
+        for peer in list(silent):
+            # A copy, since each connection writes its own token into it.
+            peer.request(copy(request), partial(on_answer, peer), partial(cross_off, peer))
+        if not silent:
+            finish()
+
+    def tick(self) -> None:
+        for finish, deadline in list(self._deadlines.items()):
+            if deadline < self._clock():
+                finish()

@@ -1,0 +1,67 @@
+"""How control groups its workers. `workers.py` moves them in and out."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from localray.control.records import Job, Lease, Node, Worker
+from localray.core.resources import CPU, UNIT
+from localray.shipping import runtime_env
+
+_STARTS_AT_ONCE = 4  # On one node.
+
+
+class Kind(NamedTuple):
+    """Workers of one kind can stand in for each other."""
+
+    node: Node
+    job: Job
+    generation: int
+    env: str
+    threads: int
+    gpus: tuple[str, ...]
+    only_for: Lease | None = None  # An actor gets a fresh process, all its own.
+
+
+class Build:
+    """An environment on a node. It may take minutes, so one worker goes ahead of the others."""
+
+    def __init__(self, env: str) -> None:
+        self.is_done = not runtime_env.needs_building(env)
+        self.workers: set[Worker] = set()
+
+
+class Pool:
+    """The workers of one kind, and the leases that wait for one."""
+
+    def __init__(self, kind: Kind, build: Build, node_workers: NodeWorkers) -> None:
+        self.kind = kind
+        self.node = kind.node
+        self.job = kind.job
+        self.build = build
+        self.node_workers = node_workers
+        self.waiting: dict[Lease, None] = {}
+        self.starting: dict[Worker, None] = {}
+        self.started: dict[Worker, None] = {}
+        self.idle: dict[Worker, None] = {}  # The most recently used comes last.
+        self.failures = 0
+        self.paused_until = 0.0
+
+    @property
+    def is_building(self) -> bool:
+        return not self.build.is_done
+
+    def may_start_another(self) -> bool:
+        if self.is_building:
+            return not self.build.workers
+        return len(self.node_workers.starting) < _STARTS_AT_ONCE
+
+
+class NodeWorkers:
+    """What concerns all the pools of one node."""
+
+    def __init__(self, node: Node) -> None:
+        self.most_idle = max(1, node.resource_pool.ledger.total.get(CPU, 0) // UNIT)
+        self.idle: dict[Worker, float] = {}  # Since when. The most recently used comes last.
+        self.starting: dict[Worker, float] = {}  # Each until when, at the latest.
+        self.lacking_workers: dict[Pool, None] = {}

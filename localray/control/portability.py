@@ -1,0 +1,25 @@
+"""Control's part of the portability check. Only a driver knows whether the check is on."""
+
+from collections.abc import Iterable
+
+from localray.control.records import ClientRecord
+from localray.protocol.messages import Unportable
+
+_OUTLIVED = Unportable(
+    "An object was read after the process that created it had ended. On Ray it is lost with that "
+    "process, and the read raises OwnerDiedError. Return the value instead of its ref, or keep "
+    "the creator alive."
+)
+
+
+def relay(client: ClientRecord, finding: Unportable) -> None:
+    if driver := client.job.driver:
+        driver.send(finding)
+
+
+def check_reads(reader: ClientRecord, creators: Iterable[ClientRecord | None]) -> None:
+    """`creators` are those of the objects that it reads. Each is reported once."""
+    for creator in creators:
+        if creator and creator.is_missed:
+            creator.is_missed = False
+            relay(reader, _OUTLIVED)

@@ -1,0 +1,62 @@
+"""Control as a process of its own: its signals, its child and the final clean-up."""
+
+from __future__ import annotations
+
+import os
+import signal
+import socket
+
+from localray.control.server import ControlServer
+from localray.core import system
+from localray.core.clock import now
+from localray.protocol.messages import Launch
+from localray.transport import directories, processes
+
+_REAP_TIMEOUT = 5
+
+
+class ControlProcess(ControlServer):
+    def __init__(self, launch: Launch, directory: directories.Directory, node_pid: int) -> None:
+        super().__init__(launch)
+        self._directory = directory
+        self._node_pid: int | None = node_pid  # Our child, and the id of its session.
+
+    def run(self, listener: socket.socket, lifeline: socket.socket) -> None:
+        reactor = self._reactor
+        system.raise_descriptor_limit()
+        signal.signal(signal.SIGTERM, lambda *_: self.stop())
+        signal.signal(signal.SIGCHLD, lambda *_: reactor.call_soon(self._reap))
+        if not self._launch.detached:
+            reactor.watch(lifeline.fileno(), lambda _: reactor.stop())
+        reactor.call_soon(self._reap)
+        try:
+            system.adopt_orphans()
+            self.serve(listener)
+        finally:
+            self._clean_up()
+
+    def _reap(self) -> None:
+        for pid, _ in processes.reap():
+            if pid == self._node_pid:
+                self._node_pid = None  # From here on, the number may be someone else's.
+                processes.kill_session(pid)
+                directories.sweep(directories.socket_root(), self._launch.node.spill_root)
+                if not self._control.nodes.all:
+                    self._reactor.stop()  # It crashed at its start. The launcher says so.
+
+    def _clean_up(self) -> None:
+        for node in self._control.nodes.all.values():
+            if node.info.host != self._access.host:
+                continue  # It ends when our socket closes.
+            # A frozen node cannot end itself. While its lock is held, the pid is still its own.
+            if node.info.pid != self._node_pid and directories.is_in_use(node.info.directory):
+                processes.kill_session(node.info.pid)
+                directories.wait_until_free(node.info.directory, _REAP_TIMEOUT)
+        if session := self._node_pid:
+            processes.kill_session(session)
+            deadline = now() + _REAP_TIMEOUT
+            while any(system.session_members(session)) and now() < deadline:
+                self._reap()
+                os.sched_yield()
+        self._directory.remove()
+        directories.sweep(directories.socket_root(), self._launch.node.spill_root)

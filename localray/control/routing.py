@@ -1,0 +1,288 @@
+"""Hands each message to the state machine that it concerns."""
+
+from collections.abc import Callable
+from copy import copy
+from functools import partial
+from typing import TypeVar
+
+from localray.control import inspection, memory, portability
+from localray.control.actors import Actor
+from localray.control.control import Control
+from localray.control.records import ClientRecord, Node, Worker
+from localray.control.surveys import Surveys
+from localray.protocol import messages as m
+from localray.protocol.peer import Peer, ignore
+from localray.protocol.values import Value
+
+R = TypeVar("R")
+
+
+class Session:
+    """One connection to control. It is a tool's until a Join message says whose it is."""
+
+    def __init__(self, control: Control, peer: Peer) -> None:
+        self.handle: Callable[[m.Message], None] = self._from_stranger
+        self.end: Callable[[], object] = ignore
+        self._control = control
+        self._peer = peer
+
+    def _from_stranger(self, message: m.Message) -> None:
+        control, peer = self._control, self._peer
+        match message:
+            case m.JoinAsWorker(id, for_orders):
+                self._join_worker(control.workers.all.get(id), for_orders)
+            case m.JoinAsDriver() if not control.nodes.all:
+                control.on_first_node.append(partial(self._from_stranger, message))
+            case m.JoinAsDriver() if not peer.closed:
+                driver = control.add_driver(peer, message)
+                self.handle = partial(self._from_client, driver)
+                self.end = partial(control.end_job, driver)
+            case m.JoinAsNode(info):
+                node = Node(info, peer, len(control.nodes.all))
+                self.handle = partial(self._from_node, node)
+                self.end = partial(control.nodes.end, node, "its daemon ended", announced=False)
+                control.add_node(node)
+            case _:
+                self._from_anyone(message)
+
+    def _join_worker(self, worker: Worker | None, for_orders: bool) -> None:
+        if worker is None or worker.pending_exit:
+            self._peer.close()  # It, or its node, was given up for dead.
+            return
+        self.end = partial(self._control.workers.on_hung_up, worker)
+        if for_orders:
+            worker.orders = self._peer
+            self.handle = partial(self._from_worker, worker)
+        else:
+            worker.client = ClientRecord(worker.id, worker.job, worker.node, self._peer)
+            self.handle = partial(self._from_client, worker.client)
+            self._control.add_worker_client(worker.client)
+        self._control.workers.on_joined(worker)
+
+    def _from_node(self, node: Node, message: m.Message) -> None:
+        control = self._control
+        match message:
+            case m.Output(job_id):
+                job = control.jobs[job_id]
+                if node.info.host != job.spec.host:
+                    message.source += f", ip={node.info.ip}"
+                if job.driver and job.wants_output:
+                    job.driver.send(message)
+            case m.AwaitShown(job_id):
+                job = control.jobs[job_id]
+                self._relay(message, job.driver_id if job.wants_output else b"", if_gone=None)
+            case m.WorkerStarted(id, pid) if id in control.workers.all:
+                control.workers.all[id].pid = pid
+            case m.WorkerExited():
+                control.workers.on_exited(message)
+            case m.Locate(id):
+                node.peer.reply(message, [holder.info for holder in control.blobs.locate(id)])
+            case m.AddCopy(id):
+                control.blobs.add_copy(id, node)
+            case m.Heartbeat():
+                self._from_anyone(message)
+            case m.MemoryPressure():
+                memory.relieve(
+                    control.workers, node, message, control.config.memory_usage_threshold
+                )
+            case m.Leaving():
+                control.nodes.end(node, "it was asked to stop", announced=True)
+
+    def _from_worker(self, worker: Worker, message: m.Message) -> None:
+        actor = worker.lease.demand if worker.lease else None
+        match message:
+            case m.LeaseEnded():
+                self._control.workers.end_lease(worker, message)
+            case m.Imported(modules):
+                self._control.workers.on_imported(worker, modules)
+            case m.Constructed(failure) if isinstance(actor, Actor):
+                self._control.actors.on_constructed(actor, failure)
+            case m.ActorExiting() if isinstance(actor, Actor):
+                self._control.actors.on_exiting(actor)
+
+    def _from_client(self, client: ClientRecord, message: m.Message) -> None:
+        if not (
+            self._about_tasks(client, message)
+            or self._about_objects(client, message)
+            or self._about_actors_and_groups(client, message)
+        ):
+            self._from_anyone(message)
+
+    def _about_tasks(self, client: ClientRecord, message: m.Message) -> bool:
+        control, reply = self._control, self._peer.reply
+        match message:
+            case m.WantLeases():
+                control.task_queues.want(client, message)
+            case m.Withdraw(task_queue):
+                control.task_queues.withdraw(client, task_queue)
+            case m.Blocked(lease_id, blocked):
+                lease = control.workers.all[client.id].lease
+                if lease and lease.id == lease_id:
+                    control.scheduler.set_blocked(lease, blocked)
+            case m.TaskHistory():
+                control.history.add(message)
+            case m.AskVerdict(id):
+                if worker := control.workers.all.get(id):
+                    control.workers.suspect(worker)
+                control.workers.when_dead(id, partial(reply, message))
+            case m.Cancel(id):
+                if submitter := control.references.submitter(id):
+                    submitter.send(message)
+            case m.Interrupt():
+                self._relay(message, message.worker, if_gone=False)
+            case m.Reclaim():
+                self._relay(message, message.worker, if_gone=b"")
+            case m.AskRoom():
+                self._relay(message, message.caller, if_gone=0)
+            case m.Prompt():
+                self._relay(message, client.job.driver_id, if_gone=None)
+            case m.Covered():
+                self._relay(message, client.job.driver_id, if_gone=None)
+            case m.AwaitExit(id):
+                control.workers.when_dead(id, lambda _: reply(message, None))
+            case m.KillLease(lease_id, because):
+                if (lease := control.task_queues.find_lease(client, lease_id)) and lease.worker:
+                    control.workers.kill(lease.worker, because)
+            case m.RenewWorkers():
+                control.workers.renew(client.job)
+                reply(message, None)
+            case _:
+                return False
+        return True
+
+    def _about_objects(self, client: ClientRecord, message: m.Message) -> bool:
+        control, reply = self._control, self._peer.reply
+        references, blobs = control.references, control.blobs
+        match message:
+            case m.Sync():
+                reply(message, None)
+            case m.Hold(id, for_job):
+                references.hold(client.job if for_job and client.job.driver else client, (id,))
+            case m.Release(id):
+                references.release(client, id)
+            case m.Publish(id, value):
+                references.publish(client, id, value)
+            case m.Resolve(id, value):
+                (blobs.replace if id in blobs.all else references.resolve)(id, value)
+            case m.Unportable():
+                portability.relay(client, message)
+            case m.Fetch(ids):
+                portability.check_reads(client, map(references.creator, ids))
+                for id in ids:
+                    references.watch(id, partial(_send_value, client, id))
+                reply(message, None)
+            case m.Escrow() if control.workers.all[client.id].kill_reason:
+                pass  # Its caller may have settled already. Unanswered, it dies without replying.
+            case m.Escrow(caller, call, ids):
+                if caller in control.clients:
+                    references.escrow(control.clients[caller], call + client.id, ids)
+                reply(message, None)
+            case m.Settle(call, sender):
+                references.settle(client, call + sender)
+            case m.SettleItems(call, sender):
+                references.settle_items(client, call, sender)
+            case m.AddBlob(id, size):
+                blobs.add(client, id, size)
+            case m.Origin():
+                blobs.set_origin(client, message)
+            case m.Recover(id):
+                blobs.recover(id, partial(reply, message))
+            case m.FindCopies(ids):
+                reply(message, [[node.id for node in blobs.locate(id)] for id in ids])
+            case m.HoldPackage(uri):
+                reply(message, control.packages.hold(client.job, uri))
+            case m.WritePackage():
+                control.packages.write(message)
+                reply(message, None)
+            case m.LoseBlob(id):
+                blobs.lose(id)
+                reply(message, None)
+            case _:
+                return False
+        return True
+
+    def _about_actors_and_groups(self, client: ClientRecord, message: m.Message) -> bool:
+        actors, groups, reply = self._control.actors, self._control.groups, self._peer.reply
+        match message:
+            case m.CreateActor(spec):
+                reply(message, actors.create(client, spec))
+            case m.WatchActor(id, wanted):
+                actors.watch(client, id, wanted)
+            case m.FindActor(name, namespace):
+                reply(message, actors.find(namespace, name))
+            case m.ListActorNames():
+                reply(message, actors.names())
+            case m.KillActor(id, no_restart):
+                actors.kill(id, no_restart, partial(reply, message, None))
+            case m.CreateGroup(spec, when_ready):
+                worker = self._control.workers.all.get(client.id)
+                keeper = worker.lease.demand if worker and worker.lease else None
+                is_new = groups.create(spec, client.job, keeper)
+                if when_ready:
+                    groups.when_ready(spec.id, partial(reply, message))
+                else:
+                    reply(message, is_new)
+            case m.AwaitGroup(id):
+                groups.when_ready(id, partial(reply, message))
+            case m.RemoveGroup(id):
+                groups.remove(id)
+                reply(message, None)
+            case m.FindGroup(name):
+                reply(message, groups.find(client.job, name))
+            case _:
+                return False
+        return True
+
+    def _from_anyone(self, message: m.Message) -> None:
+        control, reply, store = self._control, self._peer.reply, self._control.key_values
+        match message:
+            case m.KeyValueGet(namespace, key):
+                reply(message, store.get(namespace, key))
+            case m.KeyValuePut(namespace, key, value, overwrite):
+                reply(message, store.put(namespace, key, value, overwrite))
+            case m.KeyValueDelete(namespace, key, as_prefix):
+                reply(message, store.delete(namespace, key, as_prefix))
+            case m.KeyValueList(namespace, prefix):
+                reply(message, store.keys(namespace, prefix))
+            case m.Heartbeat(id):
+                reply(message, control.nodes.on_heartbeat(id))
+            case m.Introduce():
+                reply(message, control.facts)
+            case m.ReadPackage(uri, index):
+                reply(message, control.packages.read(uri, index))
+            case m.ListNodes():
+                nodes = enumerate(control.nodes.all.values())
+                reply(message, [_status(node, is_head=not index) for index, node in nodes])
+            case m.AwaitNode(id, dead):
+                control.nodes.when(id, dead, partial(reply, message))
+            case m.StopNodes(ids, reason):
+                for node in filter(None, map(control.nodes.all.get, ids)):
+                    control.nodes.end(node, reason, announced=True)
+                reply(message, None)
+            case m.ListGroups(only):
+                reply(message, control.groups.statuses(only))
+            case m.Inspect(kind):
+                reply(message, inspection.rows(control, kind))
+            case m.SubscribeToErrors():
+                control.errors.subscribe(self._peer)
+                reply(message, None)
+            case m.SetDelay(kind, seconds):
+                control.delays[kind] = seconds
+                reply(message, None)
+            case _:
+                Surveys(control).handle(self._peer, message)
+
+    def _relay(self, request: m.Request[R], to: bytes, if_gone: R) -> None:
+        answer = partial(self._peer.reply, request)
+        if client := self._control.clients.get(to):
+            client.peer.request(copy(request), answer, partial(answer, if_gone))
+        else:
+            answer(if_gone)
+
+
+def _send_value(client: ClientRecord, id: bytes, value: Value) -> None:
+    client.send(m.Resolve(id, value))
+
+
+def _status(node: Node, *, is_head: bool) -> m.NodeStatus:
+    return m.NodeStatus(node.info, tuple(node.resource_pool.ledger.available.items()), is_head)

@@ -1,0 +1,393 @@
+"""Finds a worker for each lease: starts them, pools them, retires them and reports their deaths."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Protocol
+from weakref import WeakValueDictionary
+
+from localray.control.pools import Build, Kind, NodeWorkers, Pool
+from localray.control.records import ENDED_KEPT, Job, Lease, Node, Worker
+from localray.control.scheduler import Scheduler
+from localray.control.warming import Warming
+from localray.core.clock import Clock
+from localray.core.config import Config
+from localray.core.ids import WorkerID
+from localray.core.resources import CPU, UNIT, amount_of
+from localray.protocol import addresses
+from localray.protocol.messages import (
+    KillWorker,
+    LeaseEnded,
+    Retire,
+    StartWorker,
+    Verdict,
+    WorkerExited,
+)
+from localray.protocol.specs import WorkerSpec
+from localray.protocol.values import Failure
+from localray.shipping import runtime_env
+
+_LOADING = 3.0  # Seconds that an actor which is importing may count as starting.
+_START_ATTEMPTS = 3
+_PAUSE_AFTER_FAILURE = 0.2
+_LAPSED_KEPT = 16  # Of each worker, for callers that come late and find it dead.
+_EXIT_GRACE = 2.0  # Seconds between a worker's socket closing and its process ending.
+
+
+class Supervisor(Protocol):
+    def on_worker_exit(self, worker: Worker, retired: bool) -> None: ...
+    def must_stay(self, worker: Worker) -> bool: ...
+    def report(self, type: str, text: str, job: Job) -> None: ...
+
+
+class Workers:
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        config: Config,
+        clock: Clock,
+        supervisor: Supervisor,
+    ) -> None:
+        self.all: dict[bytes, Worker] = {}
+        self.dead: OrderedDict[bytes, Worker] = OrderedDict()
+        self._scheduler = scheduler
+        self._config = config
+        self._clock = clock
+        self._supervisor = supervisor
+        self._warming = Warming()
+        self._lease_ids = itertools.count(1)
+        self._pools: dict[Kind, Pool] = {}
+        self._builds: WeakValueDictionary[tuple[Node, str], Build] = WeakValueDictionary()
+        self._pool_of: dict[Worker | Lease, Pool] = {}
+        self._node_workers: WeakValueDictionary[Node, NodeWorkers] = WeakValueDictionary()
+        self._unsettled: dict[NodeWorkers, None] = {}  # Those for which time alone may bring work.
+        self._deadlines: dict[Worker, tuple[float, Lease | None, str]] = {}
+        self._verdict_waiters: dict[Worker, list[Callable[[Verdict], object]]] = {}
+
+    # Leases
+
+    def find_worker(self, lease: Lease) -> None:
+        demand = lease.demand
+        threads = max(1, amount_of(CPU, demand.needs.resources) // UNIT)
+        job, only_for = demand.job, lease if demand.is_actor else None
+        gpus = tuple(gpu for gpu in lease.resource_pool.node.info.gpus if gpu in lease.gpus)
+        pool = self._pool(
+            Kind(
+                lease.resource_pool.node,
+                job,
+                job.generation,
+                demand.needs.env,
+                threads,
+                gpus,
+                only_for,
+            )
+        )
+        if pool.idle:
+            worker = pool.idle.popitem()[0]
+            del pool.node_workers.idle[worker]
+            self._assign(lease, worker)
+        else:
+            pool.waiting[lease] = None
+            self._pool_of[lease] = pool
+            pool.node_workers.lacking_workers[pool] = None
+            self._start_some(pool.node_workers)
+
+    def prestart(self, node: Node, job: Job) -> None:
+        """Have a worker ready for the first ordinary task, unless its packages are yet to come."""
+        if job.spec.project and node.info.host != job.spec.host:
+            return
+        if CPU in node.resource_pool.ledger.total and not runtime_env.shipped(job.spec.env):
+            self._start(self._pool(Kind(node, job, job.generation, job.spec.env, 1, ())))
+
+    def is_building(self, lease: Lease) -> bool:
+        return self._pool_of[lease].is_building
+
+    def _pool(self, kind: Kind) -> Pool:
+        if kind not in self._pools:
+            build = self._builds.setdefault((kind.node, kind.env), Build(kind.env))
+            node_workers = self._node_workers.setdefault(kind.node, NodeWorkers(kind.node))
+            self._pools[kind] = Pool(kind, build, node_workers)
+        return self._pools[kind]
+
+    def cancel(self, lease: Lease) -> None:
+        """Drop a lease that has no worker yet."""
+        pool = self._pool_of.pop(lease)
+        del pool.waiting[lease]
+        self._scheduler.release(lease)
+        is_useless = lease.demand.is_actor or (pool.is_building and not pool.waiting)
+        for worker in pool.starting if is_useless else ():
+            self.kill(worker, "it was no longer needed")
+        self._discard_if_empty(pool)
+
+    def end_lease(self, worker: Worker, ended: LeaseEnded) -> None:
+        worker.retiring |= ended.retiring
+        lease = worker.lease
+        if lease is None or lease.id != ended.lease:
+            return
+        worker.lease = None
+        if ended.lapsed:
+            worker.lapsed = (*worker.lapsed, lease.id)[-_LAPSED_KEPT:]
+        if lease.gpus and ended.retiring and not ended.lingering:
+            worker.spent_lease = lease  # A process frees a GPU's memory only by exiting.
+        else:
+            self._scheduler.release(lease)
+        self._offer(worker)
+
+    def _assign(self, lease: Lease, worker: Worker) -> None:
+        lease.worker, worker.lease = worker, lease
+        lease.id = next(self._lease_ids)
+        lease.demand.on_worker_found(lease, worker)
+
+    def _offer(self, worker: Worker) -> None:
+        pool = self._pool_of[worker]
+        if pool.waiting and not worker.retiring:
+            lease = next(iter(pool.waiting))
+            del pool.waiting[lease], self._pool_of[lease]
+            self._assign(lease, worker)
+        elif (
+            worker.retiring or pool.job.driver is None or pool.kind.generation < pool.job.generation
+        ):
+            self.retire(worker)
+        else:
+            pool.idle[worker], pool.node_workers.idle[worker] = None, self._clock()
+            if len(pool.node_workers.idle) > pool.node_workers.most_idle:
+                self._unsettled[pool.node_workers] = None
+
+    # Starting
+
+    def _start_some(self, node_workers: NodeWorkers) -> None:
+        self._unsettled[node_workers] = None
+        for pool in list(node_workers.lacking_workers):
+            if pool.paused_until > self._clock():
+                continue
+            while len(pool.starting) < len(pool.waiting):
+                if not pool.may_start_another():
+                    break
+                self._start(pool)
+            else:
+                del node_workers.lacking_workers[pool]
+
+    def _start(self, pool: Pool) -> None:
+        kind, node, id = pool.kind, pool.node, os.urandom(WorkerID.size())
+        worker = Worker(id, node, pool.job, addresses.worker_socket(node.info.directory, id))
+        self.all[id], self._pool_of[worker] = worker, pool
+        pool.starting[worker] = None
+        timeout = self._config.worker_register_timeout_seconds
+        if pool.is_building:
+            pool.build.workers.add(worker)
+            timeout = runtime_env.setup_timeout(kind.env)
+        else:
+            pool.node_workers.starting[worker] = math.inf
+        self.kill_after(timeout, worker, f"it had not started after {timeout:g} seconds")
+        spec = WorkerSpec(
+            id,
+            pool.job.id,
+            pool.job.spec.directory,
+            node.info,
+            pool.job.spec.host,
+            worker.endpoint.path,
+            self._config,
+            kind.env,
+            kind.threads,
+            kind.gpus,
+            self._warming.preload_for(pool.job, kind.env, kind.threads),
+        )
+        node.peer.send(StartWorker(spec))
+
+    def on_joined(self, worker: Worker) -> None:
+        """It has started once both of its connections are there."""
+        if worker.orders and worker.client and not worker.kill_reason:
+            pool = self._pool_of[worker]
+            self._end_start(worker, pool)
+            if pool.kind.only_for:  # Until its class is loaded, so the next may find it warm.
+                pool.node_workers.starting[worker] = self._clock() + _LOADING
+            self._deadlines.pop(worker, None)
+            pool.started[worker] = None
+            pool.failures, pool.build.is_done = 0, True
+            self._offer(worker)
+            self._start_some(pool.node_workers)
+
+    def _end_start(self, worker: Worker, pool: Pool) -> None:
+        del pool.starting[worker]
+        pool.build.workers.discard(worker)
+        pool.node_workers.starting.pop(worker, None)
+
+    def on_imported(self, worker: Worker, modules: list[str]) -> None:
+        pool = self._pool_of[worker]
+        self._warming.on_imported(worker, pool.kind.env, pool.kind.threads, modules)
+        if pool.node_workers.starting.pop(worker, None):
+            self._start_some(pool.node_workers)
+
+    def _on_failed_start(self, pool: Pool, story: str) -> None:
+        pool.failures += 1
+        pool.paused_until = self._clock() + _PAUSE_AFTER_FAILURE * min(pool.failures, 10)
+        pool.node_workers.lacking_workers[pool] = None
+        working = [worker.lease for worker in pool.started if worker.lease]
+        for lease in working:
+            self._scheduler.recall(lease)  # Perhaps a process limit: share the workers we have.
+        if pool.failures == _START_ATTEMPTS and working:
+            pool.job.notify(f"No more workers can be started, so tasks share the others. {story}")
+        if pool.failures >= _START_ATTEMPTS and not working:
+            failure = Failure("RuntimeEnvSetupError", f"No worker could be started. {story}")
+            for demand in {lease.demand: None for lease in pool.waiting}:
+                self._scheduler.withdraw(demand)
+                demand.on_refused(failure)
+
+    # Ending
+
+    def retire(self, worker: Worker) -> None:
+        """Ask a worker to exit. It lingers while tasks that it submitted are unfinished."""
+        self._take_out_of_service(worker)
+        worker.order(Retire())
+
+    def renew(self, job: Job) -> None:
+        """Replace the job's task workers as they fall idle."""
+        job.generation += 1
+        self._warming.forget(job)
+        for worker in [worker for worker in self.all.values() if worker.job is job]:
+            if worker in self._pool_of[worker].idle:
+                self.retire(worker)
+            elif worker.lease and not worker.lease.demand.is_actor:
+                self._take_out_of_service(worker)
+                self._scheduler.recall(worker.lease)
+
+    def kill(self, worker: Worker, because: str, kind: str = "WorkerCrashedError") -> None:
+        if not worker.kill_reason:
+            worker.kill_reason, worker.kill_error = because, kind
+            self._take_out_of_service(worker)
+            worker.node.peer.send(KillWorker(worker.id))
+
+    def kill_after(
+        self, delay: float, worker: Worker, because: str, *, if_holding: Lease | None = None
+    ) -> None:
+        if worker.id in self.all:
+            self._deadlines[worker] = (self._clock() + delay, if_holding, because)
+
+    def _take_out_of_service(self, worker: Worker) -> None:
+        worker.retiring = True
+        pool = self._pool_of[worker]
+        pool.idle.pop(worker, None)
+        pool.node_workers.idle.pop(worker, None)
+
+    def when_dead(self, id: bytes, callback: Callable[[Verdict], object]) -> None:
+        if worker := self.all.get(id):
+            self._verdict_waiters.setdefault(worker, []).append(callback)
+        else:
+            forgotten = Verdict(Failure("WorkerCrashedError", "The worker died long ago."), 0)
+            callback((id in self.dead and self.dead[id].verdict) or forgotten)
+
+    def on_exited(self, report: WorkerExited) -> None:
+        if not (worker := self.all.get(report.worker)):
+            return
+        story = f"The worker process (pid {worker.pid}) {report.how}"
+        story += f", because {worker.kill_reason}." if worker.kill_reason else "."
+        if report.last_words:
+            story += f" Its last lines on stderr:\n{report.last_words}"
+        worker.exited_cleanly = report.clean
+        failure = Failure(worker.kill_error, story)
+        if any(peer.is_remote for peer in worker.open_peers()):
+            worker.pending_exit = failure
+            self._take_out_of_service(worker)
+            for peer in worker.open_peers():
+                peer.close_when_heard()
+        else:
+            self._record_death(worker, failure)
+
+    def on_hung_up(self, worker: Worker) -> None:
+        if not worker.pending_exit:
+            self.suspect(worker)
+        elif not worker.open_peers():
+            self._record_death(worker, worker.pending_exit)
+
+    def suspect(self, worker: Worker) -> None:
+        """A worker that has closed a socket is about to exit, or else of no use."""
+        self.kill_after(_EXIT_GRACE, worker, "it had closed its connections")
+
+    def on_node_lost(self, node: Node, failure: Failure) -> None:
+        for pool in [pool for pool in self._pools.values() if pool.node is node]:
+            for lease in list(pool.waiting):
+                self.cancel(lease)
+                lease.demand.on_forfeited(failure)
+        lost = [worker for worker in self.all.values() if worker.node is node]
+        for worker in lost:
+            worker.kill_reason = "its node died"
+            self._take_out_of_service(worker)
+        for worker in lost:
+            self._record_death(worker, failure)
+
+    def _record_death(self, worker: Worker, failure: Failure) -> None:
+        self._take_out_of_service(worker)
+        worker.pending_exit = None
+        for peer in worker.open_peers():
+            peer.hang_up()
+        self.dead[worker.id] = self.all.pop(worker.id)
+        if len(self.dead) > ENDED_KEPT:
+            self.dead.popitem(last=False)
+        self._deadlines.pop(worker, None)
+        lease, pool = worker.lease, self._pool_of[worker]
+        verdict = Verdict(
+            failure, lease.id if lease else 0, bool(worker.kill_reason), worker.lapsed
+        )
+        worker.verdict = verdict
+
+        pool.started.pop(worker, None)
+        pool.node_workers.starting.pop(worker, None)
+        if worker in pool.starting:
+            self._end_start(worker, pool)
+            if pool.waiting:
+                self._on_failed_start(pool, failure.message)
+        self._discard_if_empty(pool)
+        self._supervisor.on_worker_exit(worker, retired=worker.exited_cleanly and not lease)
+        for held in filter(None, (lease, worker.spent_lease)):
+            self._scheduler.release(held)
+        if lease:
+            lease.demand.on_lost(worker, failure)
+        del self._pool_of[worker]  # Only now: the loss of its holds may have ended its own actor.
+        worker.lease = worker.spent_lease = worker.orders = worker.client = None
+        for callback in self._verdict_waiters.pop(worker, ()):
+            callback(verdict)
+        self._start_some(pool.node_workers)
+
+    def _discard_if_empty(self, pool: Pool) -> None:
+        if not (pool.waiting or pool.starting or pool.started):
+            self._pools.pop(pool.kind, None)
+            pool.node_workers.lacking_workers.pop(pool, None)
+
+    def tick(self) -> None:
+        moment = self._clock()
+        for worker, (deadline, lease, because) in list(self._deadlines.items()):
+            if deadline > moment:
+                continue
+            del self._deadlines[worker]
+            pool = self._pool_of[worker]
+            if worker in pool.starting and not (pool.is_building or worker.kill_reason):
+                text = (
+                    f"Worker {worker.pid} is being killed, because {because}. The process is still "
+                    "alive, probably it's hanging during start."
+                )
+                self._supervisor.report("worker_start_timeout", text, worker.job)
+            if lease is None or worker.lease is lease:
+                self.kill(worker, because)
+        idle_before = moment - self._config.idle_worker_killing_time_threshold_ms / 1000
+        for node_workers in list(self._unsettled):
+            node_workers.starting = {
+                w: until for w, until in node_workers.starting.items() if until > moment
+            }
+            self._retire_surplus(node_workers, idle_before)
+            self._start_some(node_workers)
+            if not (
+                node_workers.starting
+                or node_workers.lacking_workers
+                or len(node_workers.idle) > node_workers.most_idle
+            ):
+                del self._unsettled[node_workers]
+
+    def _retire_surplus(self, node_workers: NodeWorkers, idle_before: float) -> None:
+        """Each node keeps as many idle workers as it has CPUs, the most recently used."""
+        for worker, since in list(node_workers.idle.items())[: -node_workers.most_idle]:
+            if since < idle_before and not self._supervisor.must_stay(worker):
+                self.retire(worker)

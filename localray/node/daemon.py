@@ -1,0 +1,249 @@
+"""A node's daemon: it starts workers for control, forwards their output and keeps the store."""
+
+from __future__ import annotations
+
+import os
+import socket
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+from weakref import WeakValueDictionary
+
+from localray.core import gpus
+from localray.core.background import Background
+from localray.core.text import printable
+from localray.node.heartbeats import HeartbeatSender
+from localray.node.inspector import Inspector
+from localray.node.output import Lines, OutputPipe
+from localray.node.storage import Storage
+from localray.node.throttle import Throttle
+from localray.protocol import addresses
+from localray.protocol.messages import (
+    AwaitShown,
+    FlushOutput,
+    Free,
+    JoinAsNode,
+    KillWorker,
+    Launch,
+    Leaving,
+    Membership,
+    Message,
+    NodeNews,
+    Output,
+    StartWorker,
+    WorkerExited,
+    WorkerStarted,
+)
+from localray.protocol.peer import ignore
+from localray.protocol.specs import NodeInfo, WorkerSpec
+from localray.transport import directories, discovery, network, sockets
+from localray.transport.connection import serve
+from localray.transport.reactor import Reactor
+
+if TYPE_CHECKING:
+    from localray.node.gateway import Gateway
+
+_LEAVING_TIMEOUT = 2
+
+
+class Starter(Protocol):
+    """Reports one WorkerExited for each worker. It takes over `streams`, stdout and stderr."""
+
+    def start(self, spec: WorkerSpec, streams: list[int]) -> None: ...
+    def kill(self, id: bytes) -> None: ...
+
+
+class _Worker(NamedTuple):
+    spec: WorkerSpec
+    stdout: OutputPipe
+    stderr: OutputPipe
+
+
+class Daemon:
+    def __init__(
+        self,
+        launch: Launch,
+        directory: directories.Directory | None,
+        new_starter: Callable[[Reactor, Callable[[Message], None]], Starter],
+    ) -> None:
+        self._launch = launch
+        self._spec = spec = launch.node
+        self._reactor = reactor = Reactor()
+        self._port = launch.node_port
+        if directory is None:
+            self._port, directory = _claim_directory(launch)
+        self._directory = directory
+        self._config = launch.config
+        self._workers: dict[bytes, _Worker] = {}
+        self._throttles: WeakValueDictionary[bytes, Throttle] = WeakValueDictionary()  # By job.
+        self._chores = Background("chores")
+        self._is_cut_off = False
+        self._starter = new_starter(reactor, self._on_report)
+        self._control = network.connect(
+            launch.access, reactor, launch.access.control, self._on_order, self._on_control_closed
+        )
+        self._storage = Storage(reactor, launch.access, spec, self._control, self._stop)
+        self._gateway: Gateway | None = None
+        self._inspector = Inspector(
+            reactor, spec, self._directory.path, self._control, self._storage.store
+        )
+
+    def serve(self) -> None:
+        """Until control is gone, or the node is stopped."""
+        launch, reactor, path = self._launch, self._reactor, self._directory.path
+        with (
+            sockets.listen(addresses.node_socket(path)) as clients,
+            sockets.listen(addresses.arena_socket(path)) as mappers,
+        ):
+            serve(reactor, clients, self._storage.accept_client)
+            serve(reactor, mappers, self._storage.hand_over_arena)
+            info = self._describe()
+            if launch.node_listeners:
+                self._open_gateway(info)
+            self._control.send(JoinAsNode(info))
+            self._chores.submit(self._sweep)
+            HeartbeatSender(
+                reactor, launch.access, self._config, info.id, self._control, self._give_up
+            ).start()
+            reactor.run()
+
+    def stop(self) -> None:
+        """From any thread."""
+        self._reactor.call_soon(self._reactor.stop)
+
+    def close(self) -> None:
+        """Give up all that the end of a process would."""
+        for worker in self._workers.values():
+            worker.stdout.close()
+            worker.stderr.close()
+        self._reactor.abandon()
+        self._chores.close(_LEAVING_TIMEOUT)
+        self._inspector.close(_LEAVING_TIMEOUT)
+        self._storage.close(_LEAVING_TIMEOUT)
+        self._directory.remove()
+
+    def _open_gateway(self, info: NodeInfo) -> None:
+        from localray.node.gateway import Gateway
+
+        access, listeners = self._launch.access, self._launch.node_listeners
+        self._gateway = Gateway(self._reactor, access, info, self._storage, listeners)
+
+    def _on_control_closed(self) -> None:
+        if self._control.was_cut():
+            self._give_up(f"the head cannot be reached ({self._control.error})")
+        self._reactor.stop()
+
+    def _give_up(self, because: str) -> None:
+        print(f"This node has ended itself, because {because}.", file=sys.stderr)
+        self._is_cut_off = True
+        self._reactor.stop()
+
+    def _stop(self, graceful: bool) -> None:
+        if graceful:
+            self._control.send(Leaving())  # Control answers by closing the connection.
+            self._reactor.call_later(_LEAVING_TIMEOUT, self._reactor.stop)
+        else:
+            self._crash()
+
+    def _crash(self) -> None:
+        self._reactor.stop()
+
+    def _sweep(self) -> None:
+        directories.sweep(directories.socket_root(), self._spec.spill_root)
+
+    def _describe(self) -> NodeInfo:
+        return NodeInfo(
+            id=self._spec.id,
+            ip=self._spec.ip,
+            port=self._port,
+            hostname=printable(socket.gethostname()),
+            pid=os.getpid(),
+            directory=self._directory.path,
+            resources=self._spec.resources,
+            gpus=self._spec.gpus,
+            gpus_are_named=gpus.VISIBLE in os.environ,
+            labels=self._spec.labels,
+            host=self._launch.access.host,
+        )
+
+    def _on_order(self, message: Message) -> None:
+        match message:
+            case Free(id):
+                self._storage.store.free(id)
+            case StartWorker(spec):
+                self._start_worker(spec)
+            case Membership(living):
+                self._storage.transfers.on_membership(living)
+                if self._gateway:
+                    self._gateway.on_membership(living)
+            case NodeNews():
+                self._on_order(Membership(message.applied_to(self._storage.transfers.living)))
+            case KillWorker(id):
+                self._starter.kill(id)
+            case FlushOutput(job):
+                for worker in self._workers.values():
+                    if worker.spec.job_id == job:
+                        worker.stdout.flush()
+                        worker.stderr.flush()
+                # Behind the log's writes, so those are done too.
+                self._chores.submit(self._reactor.call_soon, self._control.reply, message, None)
+            case _:
+                self._inspector.handle(message)
+
+    def _start_worker(self, spec: WorkerSpec) -> None:
+        pipes: list[OutputPipe] = []
+        fresh = Throttle(spec.job_id, self._forward, self._confirm_shown)
+        throttle = self._throttles.setdefault(spec.job_id, fresh)
+        try:
+            for is_stderr in (False, True):
+                lines = Lines(spec.job_id, is_stderr=is_stderr)
+                pipes.append(OutputPipe(self._reactor, lines, throttle))
+        except OSError as error:
+            self._control.send(WorkerExited(spec.id, f"could not be started: {error}"))
+            for pipe in pipes:
+                pipe.close()
+                os.close(pipe.write_end)
+        else:
+            self._workers[spec.id] = _Worker(spec, *pipes)
+            self._starter.start(spec, [pipe.write_end for pipe in pipes])
+
+    def _on_report(self, message: Message) -> None:
+        self._inspector.on_report(message)
+        match message:
+            case WorkerStarted(id, pid):
+                self._workers[id].stdout.start(pid)
+                self._workers[id].stderr.start(pid)
+            case WorkerExited(id):
+                worker = self._workers.pop(id)
+                worker.stdout.close()
+                worker.stderr.close()
+                message.last_words = "\n".join(worker.stderr.lines.recent)
+                for path in (worker.spec.socket, addresses.door(worker.spec.socket)):
+                    if os.path.exists(path):
+                        os.unlink(path)
+        self._control.send(message)
+
+    def _forward(self, output: Output) -> None:
+        self._control.send(output)
+        self._inspector.output.add(output)
+        if output.lines and self._spec.keep_logs:
+            self._chores.submit(self._append_to_log, output)
+
+    def _confirm_shown(self, job: bytes, then: Callable[[], None]) -> None:
+        def on_shown(_: None) -> None:
+            self._chores.submit(self._reactor.call_soon, then)  # Behind the log's writes.
+
+        self._control.request(AwaitShown(job), on_shown, ignore)
+
+    def _append_to_log(self, output: Output) -> None:
+        with open(self._spec.log_directory + b"/workers.log", "a", encoding="utf-8") as log:
+            log.writelines(f"({output.source}) {line}\n" for line in output.lines)
+
+
+def _claim_directory(launch: Launch) -> tuple[int, directories.Directory]:
+    try:
+        port, directory = directories.claim_port(launch.node_port)
+    except FileExistsError:  # By chance, a private runtime has made up this very number.
+        port, directory = launch.node_port, directories.claim_port()[1]
+    discovery.leave_notes(directory.path, launch.access)
+    return port, directory

@@ -1,0 +1,66 @@
+"""A node's one port. Each connection that comes in is passed to the process that it is for."""
+
+import os
+import socket
+from contextlib import suppress
+
+import msgspec
+
+from localray.node.blob_sender import BlobSender
+from localray.node.driver_proxy import DriverProxy
+from localray.node.storage import Storage
+from localray.protocol import addresses
+from localray.protocol.handshake import Target
+from localray.protocol.specs import Access, Endpoint, NodeInfo
+from localray.transport import sockets
+from localray.transport.connection import serve
+from localray.transport.reactor import Reactor
+from localray.transport.tcp import AuthenticatingListener
+
+
+class Gateway:
+    def __init__(
+        self,
+        reactor: Reactor,
+        access: Access,
+        node: NodeInfo,
+        storage: Storage,
+        listeners: tuple[int, ...],
+    ) -> None:
+        self._reactor = reactor
+        self._access = access
+        self._node = node
+        self._storage = storage
+        self._socket = addresses.node_socket(node.directory)
+        AuthenticatingListener(reactor, listeners, access.token, access.patience, self._admit)
+        serve(reactor, sockets.listen(addresses.door(self._socket)), self._take_from_control)
+
+    def on_membership(self, living: list[bytes]) -> None:
+        for relay in list(self._reactor.connections):
+            if isinstance(relay, DriverProxy) and relay.node not in living:
+                relay.close()
+
+    def _take_from_control(self, door: socket.socket) -> None:
+        """A driver that has no node makes all its connections to control's port."""
+        if handed := sockets.take_over(door):
+            sock, note = handed
+            endpoint = msgspec.msgpack.decode(note, type=Endpoint)
+            if endpoint.host == self._access.host:
+                self._deliver(sock, endpoint.path)
+            else:
+                DriverProxy(self._reactor, self._access, sock, endpoint)
+
+    def _admit(self, sock: socket.socket, target: Target) -> None:
+        if target.node in (self._node.id, b""):
+            self._deliver(sock, os.path.join(self._node.directory, os.path.basename(target.name)))
+        else:
+            sock.close()  # It is for a dead node, which had this port.
+
+    def _deliver(self, sock: socket.socket, path: bytes) -> None:
+        if os.path.basename(path) == addresses.STREAMS:
+            BlobSender(self._reactor, self._storage, sock, self._access.patience).start()
+        elif path == self._socket:
+            self._storage.accept_client(sock)
+        else:
+            with sock, suppress(OSError, ValueError):  # The caller sees that the worker is gone.
+                sockets.hand_over(sock, path)

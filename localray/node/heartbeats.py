@@ -1,0 +1,76 @@
+"""A node's heartbeat. On another host than control's, it also notices that it is cut off.
+
+Such a node ends itself once the last heartbeat that control answered is `cutoff` old. Control
+heard that heartbeat later than it was sent, and waits longer still, so by the time that it moves
+the node's actors elsewhere, they have stopped here.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+from localray.core.clock import now
+from localray.core.config import Config
+from localray.protocol.messages import Heartbeat
+from localray.protocol.peer import ignore
+from localray.protocol.specs import Access
+from localray.transport import network
+from localray.transport.connection import Connection
+from localray.transport.reactor import Reactor
+
+_CHECK = 0.25
+_PROBE_LIFE = 3.0
+_PAUSE = 2.0  # Seconds between two checks that mean that we ourselves were stopped.
+
+
+class HeartbeatSender:
+    def __init__(
+        self,
+        reactor: Reactor,
+        access: Access,
+        config: Config,
+        node: bytes,
+        control: Connection,
+        on_cut_off: Callable[[str], object],
+    ) -> None:
+        self._reactor = reactor
+        self._access = access
+        self._node = node
+        self._control = control
+        self._on_cut_off = on_cut_off
+        self._period = max(config.health_check_period_ms, 10) / 1000
+        self._cutoff = config.cutoff
+        self._answered = self._checked = now()  # The first is when that heartbeat was sent.
+
+    def start(self) -> None:
+        self._beat()
+        if self._control.is_remote:
+            self._check()
+
+    def _beat(self) -> None:
+        if self._control.is_remote:
+            self._ask(self._control)
+        else:
+            self._control.send(Heartbeat(self._node))
+        self._reactor.call_later(self._period, self._beat)
+
+    def _ask(self, connection: Connection) -> None:
+        connection.request(Heartbeat(self._node), partial(self._on_answer, now()), ignore)
+
+    def _on_answer(self, sent: float, is_alive: bool) -> None:
+        self._answered = max(self._answered, sent)
+        if not is_alive:
+            self._on_cut_off("the cluster has given it up for dead")
+
+    def _check(self) -> None:
+        moment = now()
+        if moment - self._checked > _PAUSE:  # Control may have been stopped with us. Ask it.
+            self._answered = max(self._answered, moment - self._cutoff + _PAUSE)
+        self._checked, silence = moment, moment - self._answered
+        if silence > self._cutoff:
+            self._on_cut_off(f"the head has not answered for {self._cutoff:g} seconds")
+        elif silence > self._period + 2 * _CHECK:
+            # TCP retransmits ever more rarely. A new connection sees at once that a link is back.
+            probe = network.connect(self._access, self._reactor, self._access.control)
+            self._ask(probe)
+            self._reactor.call_later(_PROBE_LIFE, probe.close)
+        self._reactor.call_later(_CHECK, self._check)

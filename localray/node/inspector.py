@@ -1,0 +1,67 @@
+"""A daemon's answers to surveys. See `protocol/messages/inspection.py`."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from localray.core.background import Background
+from localray.node import stack_dumps, usage
+from localray.node.logs import LogFiles, RecentOutput
+from localray.protocol import messages as m
+from localray.protocol.peer import Peer
+from localray.protocol.specs import NodeSpec
+from localray.store.store import Store
+from localray.transport.reactor import Reactor
+
+R = TypeVar("R")
+
+
+class Inspector:
+    def __init__(
+        self, reactor: Reactor, node: NodeSpec, directory: bytes, control: Peer, store: Store
+    ) -> None:
+        self.output = RecentOutput()
+        self._files = LogFiles(node.log_directory)
+        self._reactor = reactor
+        self._node = node
+        self._control = control
+        self._store = store
+        self._thread = Background("inspector")
+        self._directory = directory
+        self._pids: dict[bytes, int] = {}
+
+    def on_report(self, message: m.Message) -> None:
+        match message:
+            case m.WorkerStarted(id, pid):
+                self._pids[id] = pid
+            case m.WorkerExited(id):
+                self._pids.pop(id, None)
+                stack_dumps.forget(self._directory, id)
+
+    def handle(self, message: m.Message) -> None:
+        match message:
+            case m.MeasureNodes():
+                store = self._store.usage()
+                self._answer_slowly(message, lambda: [usage.measure(self._node, store)])
+            case m.ListLogs():
+                held = self.output.sizes()
+                self._answer_slowly(message, lambda: self._listing(self._files.sizes() | held))
+            case m.ReadLog(_, name, offset, lines):
+                piece = self.output.read(name, offset, lines)
+                self._answer_slowly(
+                    message, lambda: [piece or self._files.read(name, offset, lines)]
+                )
+            case m.ForceStacks(workers):
+                pids = {id: self._pids[id] for id in workers if id in self._pids}
+                self._answer_slowly(message, lambda: stack_dumps.force(self._directory, pids))
+            case m.ListPins():
+                pins = [m.Pinned(self._node.id, *pin) for pin in self._store.pins()]
+                self._control.reply(message, pins)
+
+    def close(self, timeout: float) -> None:
+        self._thread.close(timeout)
+
+    def _listing(self, sizes: dict[str, int]) -> list[m.LogInfo]:
+        return [m.LogInfo(self._node.id, name, size) for name, size in sorted(sizes.items())]
+
+    def _answer_slowly(self, request: m.Request[R], find: Callable[[], R]) -> None:
+        self._thread.submit(lambda: self._reactor.call_soon(self._control.reply, request, find()))

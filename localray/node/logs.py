@@ -1,0 +1,102 @@
+"""A node's logs: the files in its log directory, and the latest output of each worker.
+
+That output is held in memory, within limits, so it is there whether or not logs are kept on disk.
+"""
+
+import os
+import re
+from collections.abc import Callable
+
+from localray.core.text import printable
+from localray.protocol.messages import LogPiece, Output
+
+_MOST_AT_ONCE = 2**20  # Bytes in one answer, and of one stream's output.
+_MOST_HELD = 2**24  # Of all workers' output.
+_MOST_STREAMS = 2000
+
+_PID = re.compile(r".*pid=(\d+)", re.DOTALL)
+
+
+class _OutputTail:
+    def __init__(self) -> None:
+        self.data = bytearray()
+        self.start = 0  # How much has been dropped.
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.data)
+
+    def append(self, data: bytes) -> None:
+        self.data += data
+        if (excess := len(self.data) - _MOST_AT_ONCE) > 0:
+            excess = self.data.find(b"\n", excess - 1, -1) + 1 or excess  # Whole lines, if any.
+            del self.data[:excess]
+            self.start += excess
+
+    def read(self, size: int, offset: int) -> bytes:
+        return bytes(self.data[offset - self.start : offset - self.start + size])
+
+
+class RecentOutput:
+    """On the reactor's thread."""
+
+    def __init__(self) -> None:
+        self._streams: dict[str, _OutputTail] = {}  # The longest silent first.
+        self._held = 0
+
+    def add(self, output: Output) -> None:
+        if not (output.lines and (source := _PID.match(output.source))):
+            return
+        name = f"worker-{source[1]}.{'err' if output.is_stderr else 'out'}"
+        stream = self._streams[name] = self._streams.pop(name, _OutputTail())
+        self._held -= len(stream.data)
+        stream.append("\n".join([*output.lines, ""]).encode())
+        self._held += len(stream.data)
+        while self._held > _MOST_HELD or len(self._streams) > _MOST_STREAMS:
+            self._held -= len(self._streams.pop(next(iter(self._streams))).data)
+
+    def sizes(self) -> dict[str, int]:
+        return {name: len(stream.data) for name, stream in self._streams.items()}
+
+    def read(self, name: str, offset: int | None, lines: int) -> LogPiece | None:
+        stream = self._streams.get(name)
+        return _cut(stream.read, stream.start, stream.end, offset, lines) if stream else None
+
+
+class LogFiles:
+    """These calls may block."""
+
+    def __init__(self, directory: bytes) -> None:
+        self._directory = os.fsdecode(directory)
+
+    def sizes(self) -> dict[str, int]:
+        try:
+            return {
+                entry.name: entry.stat().st_size
+                for entry in list(os.scandir(self._directory))
+                if entry.is_file(follow_symlinks=False) and printable(entry.name) == entry.name
+            }
+        except OSError:
+            return {}
+
+    def read(self, name: str, offset: int | None, lines: int) -> LogPiece | None:
+        size = self.sizes().get(name)
+        if size is None:  # So no name leads out of the directory.
+            return None
+        try:
+            with open(os.path.join(self._directory, name), "rb") as file:
+                return _cut(lambda n, at: os.pread(file.fileno(), n, at), 0, size, offset, lines)
+        except OSError:
+            return None
+
+
+def _cut(
+    read: Callable[[int, int], bytes], start: int, end: int, offset: int | None, lines: int
+) -> LogPiece:
+    if offset is not None:
+        offset = offset if start <= offset <= end else start  # It was trimmed, or begun anew.
+        data = read(min(end - offset, _MOST_AT_ONCE), offset)
+        return LogPiece(data, offset + len(data))
+    size = min(end - start, _MOST_AT_ONCE)
+    last = read(size, end - size).splitlines(keepends=True)[-lines:] if lines else []
+    return LogPiece(b"".join(last), end)

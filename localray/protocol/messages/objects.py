@@ -1,0 +1,107 @@
+"""Control's table of shared objects and blobs."""
+
+from localray.protocol.messages.base import Message, Request
+from localray.protocol.values import Record, Value
+
+
+class Publish(Message):
+    """Client to control, when a ref is first pickled. The client becomes a holder."""
+
+    id: bytes
+    value: Value | None  # None while its task is unfinished.
+
+
+class Resolve(Message):
+    """Submitter to control, and control to each client that fetches the object."""
+
+    id: bytes
+    value: Value
+
+
+class Fetch(Request[None]):
+    """Client to control. Those that are ready are resolved before the answer."""
+
+    ids: list[bytes]
+
+
+class AddBlob(Message):
+    """Client to control, before it allocates. The client becomes a holder."""
+
+    id: bytes
+    size: int
+
+
+class Origin(Message):
+    """Client to control: what it knows of how a blob came to be."""
+
+    blob: bytes
+    object: bytes
+    site: str
+    can_rebuild: bool
+
+
+class Whereabouts(Record):
+    nodes: list[bytes]
+    replacement: Value | None = None  # If no copy is left: the rebuilt value, or the loss.
+
+
+class Recover(Request[Whereabouts]):
+    """Client to control. For a lost blob, the answer waits for its task to run again."""
+
+    blob: bytes
+
+
+class FindCopies(Request[list[list[bytes]]]):
+    """Client to control: the nodes that have each blob now."""
+
+    blobs: list[bytes]
+
+
+class Rebuild(Message):
+    """Control to the client that can. It answers with a Resolve for the blob's id."""
+
+    blob: bytes
+
+
+class ForgetLineage(Message):
+    """Control to the client that could have rebuilt a blob, when the blob is freed."""
+
+    blob: bytes
+
+
+class LoseBlob(Request[None]):
+    """Client to control, as a fault: delete every copy."""
+
+    blob: bytes
+
+
+class Hold(Message):
+    """Client to control, when it has unpickled a ref."""
+
+    id: bytes
+    for_job: bool = False  # It was pickled behind our back, so nobody will say when it is done.
+
+
+class Release(Message):
+    """Client to control, when its last ref is gone."""
+
+    id: bytes
+
+
+class Escrow(Request[None]):
+    """Worker to control, before it replies: keep these alive for the caller."""
+
+    caller: bytes
+    call: bytes
+    ids: list[bytes]
+
+
+class Settle(Message):
+    """Caller to control, once it holds the escrowed ids itself or the attempt has failed."""
+
+    call: bytes
+    worker: bytes
+
+
+class Sync(Request[None]):
+    """The answer proves that all earlier messages on this connection were handled."""

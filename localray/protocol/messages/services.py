@@ -1,0 +1,94 @@
+"""Requests to control that need no joining, so that tools can make them too."""
+
+from typing import Any
+
+from localray.protocol.messages.base import Message, Request
+from localray.protocol.messages.nodes import NodeStatus
+from localray.protocol.specs import NodeInfo
+
+
+class ListNodes(Request[list[NodeStatus]]):
+    pass
+
+
+class AwaitNode(Request[NodeInfo]):
+    """Answered once the node has joined, or if `dead`, once it is known to be dead."""
+
+    node: bytes
+    dead: bool = False
+
+
+class StopNodes(Request[None]):
+    """End these nodes in good order. Those that are dead or unknown are passed over."""
+
+    nodes: list[bytes]
+    reason: str
+
+
+class StopCluster(Message):
+    """The connection closes when control has cleaned up."""
+
+
+class KeyValueGet(Request[bytes | None]):
+    namespace: bytes
+    key: bytes
+
+
+class KeyValuePut(Request[bool]):
+    """The answer says whether the key existed."""
+
+    namespace: bytes
+    key: bytes
+    value: bytes
+    overwrite: bool
+
+
+class KeyValueDelete(Request[int]):
+    namespace: bytes
+    key: bytes
+    as_prefix: bool
+
+
+class KeyValueList(Request[list[bytes]]):
+    namespace: bytes
+    prefix: bytes
+
+
+class SubscribeToErrors(Request[None]):
+    """From the answer on, this connection gets each ClusterError."""
+
+
+class ClusterError(Message):
+    kind: str
+    text: str
+    time: float
+
+
+class SetDelay(Request[None]):
+    """A fault: control holds back each message of this type, and those behind it."""
+
+    kind: str
+    seconds: float
+
+
+class Inspect(Request[list[dict[str, Any]]]):
+    """Rows about "actors", "workers", "jobs", "objects" or "pending" demands."""
+
+    kind: str
+
+
+class ListTasks(Request[list[bytes]]):
+    """To control, which asks each client in turn. Each item is an encoded list of TaskRecords."""
+
+
+class FollowTasks(Request[tuple[int, list[bytes]]]):
+    """ListTasks without the first `seen` batches of history. The answer has the next `seen`."""
+
+    seen: int
+
+
+class TaskHistory(Message):
+    """Client to control, now and then: an encoded list of the TaskRecords of ended attempts."""
+
+    records: bytes
+    count: int

@@ -1,0 +1,216 @@
+"""Descriptions of jobs, nodes, workers and actors, as messages carry them.
+
+Paths are bytes, since the wire cannot carry every `str` that names a file.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from localray.core.config import Config
+from localray.core.labels import Rules
+from localray.core.resources import Amounts
+from localray.protocol import addresses
+from localray.protocol.project import Project
+from localray.protocol.values import Failure, Payload, Record
+
+
+class Placement(Struct, frozen=True, array_like=True, gc=False):
+    """Where a task or an actor may run. The default is anywhere."""
+
+    group: bytes = b""
+    bundle: int = -1  # Any.
+    captures: bool = False  # What it submits goes into the group too.
+    node: bytes = b""
+    insistence: Literal["hard", "soft", "wish"] = "wish"  # "soft" waits while the node could do.
+    spread: bool = False
+    labels: Rules = ()
+    preferred_labels: Rules = ()
+
+
+ANYWHERE = Placement()
+
+
+class Needs(Struct, frozen=True, array_like=True, gc=False):
+    """What a task or an actor asks of its worker. Equal needs can share workers."""
+
+    resources: Amounts
+    env: str
+    placement: Placement = ANYWHERE
+
+
+class GroupSpec(Record):
+    id: bytes
+    bundles: list[Amounts]
+    labels: list[Rules]  # For each bundle.
+    strategy: str
+    name: str
+    detached: bool
+
+
+class Endpoint(Record):
+    """Where a process listens: at `path` for its own host, and at its node's port for others."""
+
+    node: bytes  # Empty for control.
+    host: str
+    ip: str
+    port: int
+    path: bytes
+
+
+# A link may be down for the whole patience, and TCP's retransmission then take as long again.
+LONGEST_SILENCE = 3  # Times `Access.patience`. After that, a peer is taken to be out of reach.
+
+
+class Access(Record):
+    """What a process needs to reach the rest of its cluster. It never leaves the host."""
+
+    address: str  # Of the cluster, as users write it.
+    host: str
+    ip: str  # This host's.
+    control: Endpoint
+    token: bytes = b""  # Empty for a cluster that listens on no network.
+    patience: float = 0  # Seconds that a link may be down.
+    is_relayed: bool = False  # Every connection goes to control's port.
+
+    def __repr__(self) -> str:
+        return f"Access({self.address})"  # Without the token.
+
+
+class JobSpec(Record):
+    namespace: str
+    env: str
+    directory: bytes
+    import_path: list[bytes]
+    pid: int
+    entrypoint: str
+    host: str = ""
+    ip: str = addresses.LOCAL_IP
+    actor_lifetime: str = "non_detached"  # Of those that ask for none.
+    logging: str = ""  # Its LoggingConfig, as JSON.
+    coverage: str = ""  # The settings of the coverage.py that measures its driver, as JSON.
+    project: Project | None = None
+
+
+JOBS = b"jobs"  # The namespace of the key-value store that holds each job's spec, by its id.
+
+
+class NodeSpec(Record):
+    """What to start a node with."""
+
+    id: bytes
+    resources: Amounts
+    gpus: list[str]
+    labels: dict[str, str]
+    store_capacity: int
+    spill_root: bytes
+    ip: str = addresses.LOCAL_IP
+    log_directory: bytes = b""
+    keep_logs: bool = (
+        False  # Otherwise they go with the cluster, and workers' output is not logged.
+    )
+
+
+class NodeInfo(Record):
+    id: bytes
+    ip: str
+    port: int
+    hostname: str
+    pid: int  # Of the daemon, which leads the node's session and process group.
+    directory: bytes  # Holds its sockets.
+    resources: Amounts
+    gpus: list[str]
+    gpus_are_named: bool  # By CUDA_VISIBLE_DEVICES.
+    labels: dict[str, str]
+    host: str = ""
+    death: str = ""  # Why it is dead, if it is.
+
+    @property
+    def address(self) -> str:
+        return addresses.address(self.ip, self.port)
+
+    def endpoint(self, path: bytes) -> Endpoint:
+        return Endpoint(self.id, self.host, self.ip, self.port, path)
+
+
+class Preload(Record):
+    """What a warm template imports."""
+
+    id: int
+    modules: list[str]
+    import_path: list[bytes]
+
+
+class WorkerSpec(Record):
+    """All that a new worker knows."""
+
+    id: bytes
+    job_id: bytes
+    directory: bytes
+    node: NodeInfo
+    job_host: str
+    socket: bytes
+    config: Config
+    env: str
+    threads: int
+    gpus: tuple[str, ...]
+    preload: Preload | None
+
+
+class CallOptions(Record):
+    """How a worker runs a call. Sent only when it differs from the default."""
+
+    name: str = ""
+    num_returns: int = 1
+    max_calls: int = 0
+    retry_exceptions: bytes = b""  # A pickled tuple of exception classes.
+    group: str = ""
+    yields: Literal["", "streaming", "dynamic", "counted"] = ""  # How, if it is a generator.
+    backpressure: int = 0  # The most items that may be unread, or 0 for no limit.
+    timeout: float = 0
+    retry_timeouts: bool = False  # Whether `retry_exceptions` covers TaskTimeoutError.
+    writable_args: bool = False
+
+
+class ActorSpec(Record):
+    id: bytes
+    class_name: str
+    module: str
+    cls: Payload
+    args: Payload
+    inputs: list[bytes]  # The ids of the refs among the constructor's arguments.
+    interface: bytes  # Enough to make a handle from.
+    needs: Needs
+    depth: int
+    name: str
+    namespace: str
+    detached: bool
+    max_restarts: int
+    is_async: bool
+    concurrency: dict[str, int]  # By group. The default group is "".
+    writable_args: bool = False
+
+
+class TaskLabel(Record):
+    """What the history says of all calls that share a template."""
+
+    name: str
+    function: str
+    needs: Needs | None = None  # A task's.
+    actor: bytes = b""
+
+
+class TaskRecord(Record):
+    """One attempt of one call. Times are seconds since the epoch."""
+
+    id: bytes
+    label: TaskLabel
+    state: str
+    attempt: int
+    parent: bytes
+    submitted: float
+    worker: bytes = b""
+    ended: float = 0
+    seconds: float = 0
+    failure: Failure | None = None
+    exit_reason: str = ""  # Of its worker, if that exited right after.

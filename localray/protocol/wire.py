@@ -1,0 +1,117 @@
+"""Bytes on a connection: a preamble, then frames. A frame is a length and a batch of messages."""
+
+import socket
+import sys
+from collections.abc import Callable, Sequence
+from struct import Struct
+from typing import Union
+
+import msgspec
+
+from localray.protocol import messages
+from localray.protocol.messages import Message
+
+PROTOCOL = 1
+MAX_FRAME = 2**31 - 1
+READ_SIZE = 2**16
+
+# A program may have restored SIGPIPE's default action, which would end it.
+SEND_FLAGS: int = getattr(socket, "MSG_NOSIGNAL", 0)
+
+# Pickled code only loads on the same minor version of Python. This layout must never change.
+MAGIC = b"localray"
+PREAMBLE = MAGIC + bytes([PROTOCOL, *sys.version_info[:2]])
+
+# In a worker's stdout or stderr, this and the rest of its line name the source of what follows.
+SOURCE_MARK = b"\0localray source: "
+
+_MALFORMED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_LENGTH = Struct("<I")
+_TYPES = tuple(
+    cls for cls in vars(messages).values() if isinstance(cls, type) and issubclass(cls, Message)
+)
+_encode = msgspec.msgpack.Encoder().encode
+_decode: Callable[[bytes | bytearray], list[Message]] = msgspec.msgpack.Decoder(
+    list[Union[_TYPES]]  # type: ignore[valid-type]  # noqa: UP007
+).decode
+
+
+class ProtocolError(ConnectionError):
+    """The peer does not speak our protocol."""
+
+
+def encode(batch: Sequence[Message]) -> bytes:
+    body = _encode(batch)
+    if len(body) <= MAX_FRAME:
+        return _LENGTH.pack(len(body)) + body
+    if len(batch) == 1:
+        raise ProtocolError(f"A message of {len(body):,} bytes exceeds {MAX_FRAME:,}.")
+    del body
+    return encode(batch[: len(batch) // 2]) + encode(batch[len(batch) // 2 :])
+
+
+def decode_lone(data: bytes) -> Message | None:
+    """The message, if the data is exactly one frame of one message."""
+    if len(data) < 4 or _LENGTH.unpack_from(data)[0] != len(data) - 4:
+        return None
+    try:
+        batch = _decode(data[4:])
+    except _MALFORMED:
+        return None
+    return batch[0] if len(batch) == 1 else None
+
+
+class Parser:
+    """Turns received bytes, however they were split, into messages."""
+
+    __slots__ = ("_partial", "_needed", "_greeted")
+
+    def __init__(self) -> None:
+        self._partial = bytearray()
+        self._needed = len(PREAMBLE)  # Parsing again is pointless until there are this many.
+        self._greeted = False
+
+    def is_between_frames(self) -> bool:
+        return not self._needed
+
+    def feed(self, data: bytes | bytearray) -> list[Message]:
+        start = 0
+        if self._needed:
+            self._partial += data
+            if len(self._partial) < self._needed:
+                return []
+            data, self._partial, self._needed = self._partial, bytearray(), 0
+            if not self._greeted:
+                start = len(PREAMBLE)
+                check_preamble(data[:start])
+                self._greeted = True
+
+        batch: list[Message] = []
+        size = len(data)
+        while start < size:
+            end = body = start + 4
+            if body <= size:
+                end += _LENGTH.unpack_from(data, start)[0]
+            if end > size:
+                if end - body > MAX_FRAME:
+                    raise ProtocolError(f"A frame of {end - body:,} bytes exceeds {MAX_FRAME:,}.")
+                self._partial += data[start:]
+                self._needed = end - start
+                break
+            try:
+                batch += _decode(data[body:end])
+            except _MALFORMED as error:
+                raise ProtocolError(f"A frame is malformed: {error}.") from None
+            start = end
+        return batch
+
+
+def check_preamble(theirs: bytes | bytearray) -> None:
+    if not theirs.startswith(MAGIC):
+        raise ProtocolError("The peer is not a localray process.")
+    if theirs != PREAMBLE:
+        versions = "protocol {} on Python {}.{}".format
+        raise ProtocolError(
+            f"The peer speaks {versions(*theirs[-3:])}, and this process "
+            f"{versions(*PREAMBLE[-3:])}. Use the same localray and Python on both."
+        )

@@ -1,0 +1,1 @@
+"""How messages travel: sockets, the reactor, and finding and starting processes. Internal."""

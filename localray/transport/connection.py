@@ -1,0 +1,288 @@
+"""A socket that carries messages on a reactor."""
+
+import itertools
+import select
+import socket
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any, TypeVar, get_args
+
+import msgspec
+
+from localray.core.spinning import Spinner
+from localray.core.system import READABLE, WRITABLE
+from localray.protocol import wire
+from localray.protocol.messages import ClusterError, Message, Notice, Request, Response, TaskHistory
+from localray.protocol.peer import ignore
+from localray.transport import sockets
+from localray.transport.reactor import QueuedCall, Reactor
+
+R = TypeVar("R")
+
+_SPIN = 100e-6
+_FAR_BEHIND = 2**26  # Bytes queued for a peer since it last caught up.
+_EXPENDABLE = (ClusterError, Notice, TaskHistory)  # Nobody has asked for these, or waits for them.
+
+
+class Connection:
+    """Sending never blocks or fails. The end of the connection is reported once, to `on_close`.
+
+    A peer that is far behind with its reading misses what is expendable, and a server takes no
+    more of its requests, until it has caught up. All other traffic is bounded where it starts.
+    """
+
+    is_remote = False
+    is_server = False  # One end at most, or each could wait for the other to read.
+    lag = 0.0  # Seconds that a few round trips take.
+
+    def __init__(
+        self,
+        reactor: Reactor,
+        sock: socket.socket | None,
+        on_message: Callable[[Message], object] = ignore,
+        on_close: Callable[[], object] = ignore,
+    ) -> None:
+        self.on_message = on_message
+        self.on_close = on_close
+        self.closed = False
+        self.left_unread = False  # The peer ended without reading the last of what we wrote.
+        self.error: OSError | None = None
+        self._reactor = reactor
+        self._parser = wire.Parser()
+        self._batch: list[Message] = []
+        # Each item is a frame, followed by the size of every piece of it that was written.
+        self._unsent: deque[list[Any]] = deque([[wire.PREAMBLE]])
+        self._behind = 0
+        self._events = READABLE
+        self._spinner = Spinner(_SPIN)
+        self._tokens = itertools.count(1)
+        self._requests: dict[int, tuple[Any, Callable[[Any], object], Callable[[], object]]] = {}
+        reactor.connections.add(self)
+        if sock:
+            self._attach(sock)
+
+    def send(self, message: Message) -> None:
+        if not self._batch:
+            self._reactor.before_sleep(self._flush)
+        self._batch.append(message)
+
+    def send_now(self, batch: Sequence[Message], note: QueuedCall | None) -> None:
+        """Write from a thread that is visiting the reactor, which saves a wake-up.
+
+        The reactor runs `note` before it handles any answer, and so learns what was sent.
+        """
+        frame = [wire.encode(batch)]
+        try:
+            # One C call, so an interrupt leaves both steps done or neither.
+            items = (frame, note) if note else (frame,)
+            any(map(deque.append, (self._unsent, self._reactor.calls), items))  # type: ignore[arg-type]
+            self._write()
+        finally:
+            if self._unsent:
+                self._reactor.call_soon(self._flush)
+
+    def peek(self) -> tuple[Message | None, Callable[[], object]]:
+        """From a visiting thread: wait up to a millisecond for one lone message.
+
+        It stays unread. The function that comes with it reads it, and runs no Python code.
+        """
+        if self.closed or self._unsent or not self._parser.is_between_frames():
+            return None, ignore
+        arrivals = select.poll()
+        arrivals.register(self._socket, select.POLLIN)
+        if not (self._spinner.spin(arrivals.poll, 0) or arrivals.poll(1)):
+            return None, ignore
+        try:
+            data = self._socket.recv(wire.READ_SIZE, socket.MSG_PEEK)
+        except OSError as error:
+            self._on_error(error)  # It is reported only once, and that was to us.
+            return None, ignore
+        return wire.decode_lone(data), partial(self._socket.recv, len(data))
+
+    def mute(self) -> None:
+        """From a thread that is about to `peek`: keep an arrival from waking the reactor."""
+        self._reactor.watch_for(self._socket.fileno(), 0)
+
+    def unmuter(self) -> Callable[[], object]:
+        """A function that undoes `mute`. It runs no Python code."""
+        return partial(self._reactor.watch_for, self._socket.fileno(), self._events)
+
+    def request(
+        self, request: Request[R], on_answer: Callable[[R], object], on_loss: Callable[[], object]
+    ) -> None:
+        request.token = next(self._tokens)
+        self._expect(request, on_answer, on_loss)
+        self.send(request)
+
+    def request_soon(
+        self, request: Request[R], on_answer: Callable[[R], object], on_loss: Callable[[], object]
+    ) -> None:
+        """From a calling thread."""
+        request.token = next(self._tokens)
+        note = (self._expect, (request, on_answer, on_loss))
+        if self._reactor.calls or not self._reactor.run_if_idle(self._send_if_clear, request, note):
+            self._reactor.call_soon(self.request, request, on_answer, on_loss)
+
+    def send_soon(self, message: Message) -> None:
+        """From a calling thread."""
+        if self._reactor.calls or not self._reactor.run_if_idle(self._send_if_clear, message, None):
+            self._reactor.call_soon(self.send, message)
+
+    def _send_if_clear(self, message: Message, note: QueuedCall | None) -> bool:
+        if self.closed or self._reactor.calls:
+            return False
+        self.send_now((message,), note)
+        return True
+
+    def _expect(
+        self, request: Request[R], on_answer: Callable[[R], object], on_loss: Callable[[], object]
+    ) -> None:
+        if self.closed:
+            on_loss()
+        else:
+            self._requests[request.token] = (type(request), on_answer, on_loss)
+
+    def reply(self, request: Request[R], body: R) -> None:
+        if request.token:  # Without one, its sender does not want to know.
+            self.send(Response(request.token, body))
+
+    def drain(self) -> None:
+        """Handle all that the peer has written so far."""
+        while not self.closed and self._read():
+            pass
+
+    def hang_up(self) -> None:
+        """The peer is known to be dead: hear what has arrived, then close."""
+        self.drain()
+        self.close()
+
+    def close_when_heard(self) -> None:
+        """The peer has ended, but its host has not, so all that it said will still arrive."""
+        self.hang_up()
+
+    def set_patience(self, seconds: float) -> None:
+        """For how long the link under it may be down, if there is a link."""
+
+    def was_cut(self) -> bool:
+        """Whether it closed because the peer could not be reached, which says nothing of that."""
+        return False
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        self.closed = True
+        self._reactor.connections.remove(self)
+        self._detach()
+        self._unsent.clear()
+        requests, self._requests = self._requests, {}
+        on_close, self.on_close, self.on_message = self.on_close, ignore, ignore
+        on_close()
+        for _, _, on_loss in requests.values():
+            on_loss()
+
+    def abandon(self) -> None:
+        """In a forked child: drop our copy of the socket and leave the parent's alone."""
+        self.closed = True
+        self._socket.close()
+
+    def _attach(self, sock: socket.socket) -> None:
+        self._socket, self._events = sock, READABLE
+        sock.setblocking(False)
+        self._reactor.watch(sock.fileno(), self._on_event)
+        self._flush()
+
+    def _detach(self) -> None:
+        self._reactor.unwatch(self._socket.fileno())
+        self._socket.close()
+
+    def _on_error(self, error: OSError) -> None:
+        self.error = self.error or error.with_traceback(None)
+        self.left_unread = not self.is_remote  # A network's reset proves nothing.
+
+    def _on_event(self, events: int) -> None:
+        if events & WRITABLE:
+            self._flush()
+        if events != WRITABLE:
+            self._read()
+
+    def _read(self) -> bool:
+        try:
+            data = self._socket.recv(wire.READ_SIZE)
+            batch = self._parser.feed(data)
+        except BlockingIOError:
+            return False
+        except OSError as error:
+            self._on_error(error)
+            data = b""
+        if not data:
+            self.close()
+            return False
+        for message in batch:
+            if type(message) is not Response:
+                self.on_message(message)
+            elif asked := self._requests.pop(message.token, None):
+                asked[1](read_answer(asked[0], message))
+        return True
+
+    def _flush(self) -> None:
+        batch, self._batch = self._batch, []
+        if self.closed:
+            return
+        if self._behind > _FAR_BEHIND:
+            batch = [message for message in batch if type(message) not in _EXPENDABLE]
+        frame = wire.encode(batch) if batch else b""
+        if frame:
+            self._unsent.append([frame])
+        self._write()
+        if self._unsent:
+            self._behind += len(frame)
+            is_deaf = self.is_server and self._behind > _FAR_BEHIND
+            events = WRITABLE if is_deaf else READABLE | WRITABLE
+        else:
+            self._behind, events = 0, READABLE
+        if events != self._events:
+            self._events = events
+            self.unmuter()()
+
+    def _write(self) -> None:
+        """Write what fits. It can be interrupted at any point, and called again."""
+        unsent = self._unsent
+        while unsent:
+            progress = unsent[0]
+            rest = progress[0]
+            if len(progress) > 1:
+                rest = memoryview(rest)[sum(progress[1:]) :]
+            if rest:
+                try:
+                    # `n = send(rest)` would lose n to an interrupt; here C code records it.
+                    progress.extend(map(self._socket.send, (rest,), (wire.SEND_FLAGS,)))
+                except BlockingIOError:
+                    return
+                except OSError as error:
+                    self._on_error(error)
+                    unsent.clear()  # The peer is gone. Reading reports that, after its last words.
+                    return
+                if progress[-1] < len(rest):
+                    return
+            unsent.popleft()
+
+
+def read_answer(request: Any, response: Response) -> Any:
+    """The body of the response, as the type that this class of request declares."""
+    return msgspec.convert(response.body, _answer_type(request))
+
+
+@cache
+def _answer_type(request: Any) -> Any:
+    return get_args(request.__orig_bases__[0])[0]
+
+
+def serve(
+    reactor: Reactor, listener: socket.socket, on_accept: Callable[[socket.socket], object]
+) -> None:
+    def accept(_: int) -> None:
+        if sock := sockets.accept(listener):
+            on_accept(sock)
+
+    reactor.watch(listener.fileno(), accept)

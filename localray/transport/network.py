@@ -1,0 +1,76 @@
+"""Opens connections, by Unix socket on a host and by TCP between hosts.
+
+What TCP needs is imported on first use: a runtime on one machine never loads it.
+"""
+
+from __future__ import annotations
+
+import os
+import socket
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from localray.protocol.messages import Message
+from localray.protocol.peer import ignore
+from localray.protocol.specs import Access, Endpoint
+from localray.transport import sockets
+from localray.transport.connection import Connection
+from localray.transport.reactor import Reactor
+
+if TYPE_CHECKING:
+    from localray.protocol.handshake import Target
+    from localray.transport.tcp import Address
+
+
+def connect(
+    access: Access,
+    reactor: Reactor,
+    endpoint: Endpoint,
+    on_message: Callable[[Message], object] = ignore,
+    on_close: Callable[[], object] = ignore,
+) -> Connection:
+    """Never blocks. If the peer is gone, the connection closes soon."""
+    if endpoint.host == access.host:
+        try:
+            sock = sockets.connect(endpoint.path)
+        except (ConnectionError, FileNotFoundError):
+            sock = sockets.already_closed()
+        return Connection(reactor, sock, on_message, on_close)
+
+    from localray.transport.remote import RemoteConnection
+
+    connection = RemoteConnection(reactor, None, access.patience, on_message, on_close)
+    address, target = route(access, endpoint)
+    connection.dial(address, access.token, target)
+    return connection
+
+
+def open_socket(access: Access, endpoint: Endpoint, *, persist: bool = True) -> socket.socket:
+    """Waits, and raises OSError. With `persist`, it waits out a link that is down."""
+    if endpoint.host == access.host:
+        return sockets.connect(endpoint.path)
+
+    from localray.transport import tcp
+
+    address, target = route(access, endpoint)
+    return tcp.connect(address, access.token, target, access.patience, persist=persist)
+
+
+def adopt(access: Access, reactor: Reactor, sock: socket.socket) -> Connection:
+    """A connection over a socket that is open already."""
+    if sock.family == socket.AF_UNIX:
+        return Connection(reactor, sock)
+
+    from localray.transport.remote import RemoteConnection
+
+    return RemoteConnection(reactor, sock, access.patience)
+
+
+def route(access: Access, endpoint: Endpoint) -> tuple[Address, Target]:
+    from localray.protocol.handshake import Target
+
+    control, target = access.control, Target(endpoint.node, os.path.basename(endpoint.path))
+    if access.is_relayed:
+        return (control.ip, control.port), target
+    # The head may have several addresses. The one that reached control is known to work.
+    return (control.ip if endpoint.host == control.host else endpoint.ip, endpoint.port), target

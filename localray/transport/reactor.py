@@ -1,0 +1,179 @@
+"""The event loop of every process. Nothing that runs on it may block.
+
+The reactor's thread owns all state. Other threads hand it work with `call_soon`, which changes
+one deque in one step, so a KeyboardInterrupt cannot leave anything half done.
+
+A turn runs the queued calls, then ready descriptors, then timers, and last whatever those put
+off with `before_sleep`: that is where many small sends become one write.
+"""
+
+import heapq
+import io
+import itertools
+import os
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any, BinaryIO, Protocol
+
+from localray.core import locks, system
+from localray.core.clock import now
+
+QueuedCall = tuple[Callable[..., object], tuple[Any, ...]]
+
+_FINALIZER_DELAY = 0.05
+
+
+class Closable(Protocol):
+    def close(self) -> None: ...
+    def abandon(self) -> None: ...
+
+
+class Reactor:
+    def __init__(self) -> None:
+        self.calls: deque[QueuedCall] = deque()
+        self.turn = locks.plain()  # Held during a turn. Another thread takes it to read state.
+        self.lock_holders: set[int] = set()  # The other threads that hold `turn`, or are about to.
+        self.live_finalizers = 0  # They cannot wake the reactor, so it checks while any exist.
+        self.connections: set[Closable] = set()
+        self.stopped = False
+        self.thread_id: int | None = None
+        self._poller = system.new_poller()
+        self.watch_for = self._poller.modify  # Takes a descriptor and the events to wake for.
+        self._handlers: dict[int, Callable[[int], None]] = {}
+        self._timers: list[tuple[float, int, QueuedCall]] = []
+        self._timer_order = itertools.count()
+        self._before_sleep: dict[Callable[[], object], None] = {}
+        self._sleep_number = 0
+        self._last_sleep_woken = -1
+        read_end, write_end = os.pipe()
+        os.set_blocking(write_end, False)
+        self._wake_reader = open(read_end, "rb", 0)  # noqa: SIM115
+        # Closed by its last user, so that a late wake() cannot hit a reused descriptor.
+        self._wake_writer: BinaryIO = open(write_end, "wb", 0, closefd=False)  # noqa: SIM115
+        weakref.finalize(self._wake_writer, os.close, write_end).atexit = False
+        self.watch(read_end, lambda _: os.read(read_end, 4096))
+
+    # From any thread
+
+    def call_soon(self, function: Callable[..., object], *args: Any) -> None:
+        self.calls.append((function, args))
+        if self._last_sleep_woken != self._sleep_number:
+            self.wake()
+
+    def run_if_idle(self, function: Callable[..., bool], *args: Any) -> bool:
+        """Run a function here while the reactor stands still. False if it is busy or over.
+
+        The function may read state, but change it only in ways that an interrupt cannot split.
+        """
+        thread = threading.get_ident()
+        if self.turn.locked() or thread in self.lock_holders:
+            return False
+        try:
+            self.lock_holders.add(thread)  # The collector may run a __del__ in here.
+            with self.turn:
+                return not self.stopped and function(*args)
+        finally:
+            self.lock_holders.discard(thread)
+
+    def wake(self) -> None:
+        sleep_number = self._sleep_number
+        if self.thread_id == threading.get_ident() and self.turn.locked():
+            return  # In mid-turn. It looks at the queue again before it sleeps.
+        try:
+            self._wake_writer.write(b"!")
+        except BrokenPipeError:
+            return  # Closed.
+        self._last_sleep_woken = (
+            sleep_number  # Only now: an interrupt must not mark a wake that never was.
+        )
+
+    # From the reactor's thread
+
+    def watch(self, fd: int, handler: Callable[[int], object]) -> None:
+        self._handlers[fd] = handler  # type: ignore[assignment]
+        self._poller.register(fd, system.READABLE)
+
+    def unwatch(self, fd: int) -> None:
+        del self._handlers[fd]
+        self._poller.unregister(fd)
+
+    def call_later(self, delay: float, function: Callable[..., object], *args: Any) -> None:
+        heapq.heappush(self._timers, (now() + delay, next(self._timer_order), (function, args)))
+
+    def before_sleep(self, function: Callable[[], object]) -> None:
+        """Run this once at the end of the turn, however often it is asked for."""
+        self._before_sleep[function] = None
+
+    def stop(self) -> None:
+        self.stopped = True
+
+    def run(self) -> None:
+        self.thread_id = threading.get_ident()
+        calls, handlers, timers, poll = self.calls, self._handlers, self._timers, self._poller.poll
+        while not self.stopped:
+            self._sleep_number += 1
+            events = poll(0 if calls or self._before_sleep else self._time_to_sleep(), 64)
+            with self.turn:
+                if calls:
+                    self.run_calls()
+                for fd, mask in events:
+                    if fd in handlers:  # An earlier handler may have closed it.
+                        handlers[fd](mask)
+                if timers and timers[0][0] <= now():
+                    self._run_timers()
+                while self._before_sleep:
+                    self._run_before_sleep()
+
+    def run_calls(self) -> None:
+        take = self.calls.popleft
+        for _ in range(len(self.calls)):  # Not those added meanwhile, or sockets would starve.
+            function, args = take()
+            function(*args)
+
+    def close(self) -> None:
+        """Close every connection, and give up the descriptors."""
+        for connection in list(self.connections):
+            connection.close()
+        self.abandon()
+
+    def abandon(self) -> None:
+        """Safe in a forked child: unregistering anything there would deafen the parent."""
+        self.stopped = True
+        for connection in list(self.connections):
+            connection.abandon()
+        self._poller.close()
+        self._wake_writer = io.BytesIO()
+        self._wake_reader.close()
+
+    def _time_to_sleep(self) -> float | None:
+        if not self._timers:
+            return _FINALIZER_DELAY if self.live_finalizers else None
+        delay = max(0.0, self._timers[0][0] - now())
+        return min(delay, _FINALIZER_DELAY) if self.live_finalizers else delay
+
+    def _run_timers(self) -> None:
+        moment = now()
+        while self._timers and self._timers[0][0] <= moment:
+            function, args = heapq.heappop(self._timers)[2]
+            function(*args)
+
+    def _run_before_sleep(self) -> None:
+        functions, self._before_sleep = self._before_sleep, {}
+        for function in functions:
+            function()
+
+
+class Finalizer:
+    """Queues a call on the reactor when it is collected.
+
+    The collector can strike anywhere, even under a lock, so this takes none and does no I/O.
+    Nor does it run Python code, in which an interrupt could land, and be lost with the call.
+    """
+
+    __slots__ = ("__del__",)
+
+    def __init__(self, reactor: Reactor, function: Callable[..., object], *args: Any) -> None:
+        self.__del__ = partial(reactor.calls.append, (function, args))
