@@ -171,7 +171,7 @@ def _exec_worker(spec: WorkerSpec, launcher: str) -> None:
     path = spec.socket + b".spec"
     with open(path, "w+b") as file:
         os.unlink(path)
-        file.write(wire.PREAMBLE + wire.encode([StartWorker(spec)]))
+        file.write(wire.OPENING + wire.encode([StartWorker(spec)]))
         file.seek(0)
         os.set_inheritable(file.fileno(), True)
         if launcher:

@@ -1,17 +1,18 @@
-"""Bytes on a connection: a preamble, then frames. A frame is a length and a batch of messages."""
+"""Bytes on a connection: an opening, then frames. A frame is a length and a batch of messages."""
 
 import socket
 import sys
 from collections.abc import Callable, Sequence
+from importlib.util import source_hash
 from struct import Struct
 from typing import Union
 
 import msgspec
 
-from localray.protocol import messages
+from localray.protocol import messages, project, specs, values
 from localray.protocol.messages import Message
 
-PROTOCOL = 1
+PROTOCOL = 2
 MAX_FRAME = 2**31 - 1
 READ_SIZE = 2**16
 
@@ -34,6 +35,19 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode: Callable[[bytes | bytearray], list[Message]] = msgspec.msgpack.Decoder(
     list[Union[_TYPES]]  # type: ignore[valid-type]  # noqa: UP007
 ).decode
+
+
+def _digest_schemas() -> bytes:
+    """Two builds can have one version number and different messages, which this tells apart."""
+    members = (
+        cls for module in (messages, project, specs, values) for cls in vars(module).values()
+    )
+    structs = (cls for cls in members if isinstance(cls, type) and issubclass(cls, msgspec.Struct))
+    schemas = {(cls.__name__, *cls.__struct_fields__) for cls in structs}
+    return source_hash(repr(sorted(schemas)).encode())  # hashlib would load OpenSSL.
+
+
+OPENING = PREAMBLE + _digest_schemas()  # What each end of a connection writes first.
 
 
 class ProtocolError(ConnectionError):
@@ -82,8 +96,15 @@ class Parser:
                 return []
             data, self._partial, self._needed = self._partial, bytearray(), 0
             if not self._greeted:
-                start = len(PREAMBLE)
-                check_preamble(data[:start])
+                check_preamble(data[: len(PREAMBLE)])
+                if len(data) < (start := len(OPENING)):
+                    self._partial, self._needed = bytearray(data), start
+                    return []
+                if data[:start] != OPENING:
+                    raise ProtocolError(
+                        "The peer runs another build of localray, whose messages differ from this "
+                        "one's. Install the same on both, and restart the cluster."
+                    )
                 self._greeted = True
 
         batch: list[Message] = []

@@ -12,7 +12,7 @@ class BlockingConnection:
         self.socket = sock
         self._parser = wire.Parser()
         sock.setblocking(True)
-        self._write(wire.PREAMBLE)
+        self._write(wire.OPENING)
 
     def send(self, batch: Sequence[Message]) -> None:
         self._write(wire.encode(batch))

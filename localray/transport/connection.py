@@ -52,7 +52,7 @@ class Connection:
         self._parser = wire.Parser()
         self._batch: list[Message] = []
         # Each item is a frame, followed by the size of every piece of it that was written.
-        self._unsent: deque[list[Any]] = deque([[wire.PREAMBLE]])
+        self._unsent: deque[list[Any]] = deque([[wire.OPENING]])
         self._behind = 0
         self._events = READABLE
         self._spinner = Spinner(_SPIN)

@@ -61,14 +61,14 @@ def test_strangers_are_refused_at_every_port_while_work_goes_on(lab):
 
             said, heard = shake_hands(insider := connect(), token)
             assert token not in said + heard
-            insider.sendall(wire.PREAMBLE + b"\xff\xff\xff\xff" + bytes(100))
-            assert hear_out(insider) in (b"", wire.PREAMBLE)  # An oversized frame.
+            insider.sendall(wire.OPENING + b"\xff\xff\xff\xff" + bytes(100))
+            assert hear_out(insider) in (b"", wire.OPENING)  # An oversized frame.
 
             (replayer := connect()).sendall(said)
             assert hear_out(replayer)[greeting:] == b"-"
             with pytest.raises(AuthenticationError):
                 shake_hands(connect(), b"x" * 64)
-            for garbage in (b"GET / HTTP/1.1\r\n\r\n", wire.PREAMBLE + os.urandom(4096)):
+            for garbage in (b"GET / HTTP/1.1\r\n\r\n", wire.OPENING + os.urandom(4096)):
                 (vandal := connect()).sendall(garbage)
                 assert len(hear_out(vandal)) <= greeting + 1
             stalled += [connect() for _ in range(tcp.MOST_STRANGERS + 10 if count == 1 else 3)]

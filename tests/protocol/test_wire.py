@@ -40,8 +40,8 @@ def frame(body):
 @given(batches, st.lists(st.integers(1, 200), min_size=1, max_size=5))
 def test_each_message_arrives_with_the_last_byte_of_its_frame(batches, steps):
     frames = [wire.encode(batch) for batch in batches]
-    ends = list(itertools.accumulate(map(len, frames), initial=len(wire.PREAMBLE)))[1:]
-    stream, parser = wire.PREAMBLE + b"".join(frames), wire.Parser()
+    ends = list(itertools.accumulate(map(len, frames), initial=len(wire.OPENING)))[1:]
+    stream, parser = wire.OPENING + b"".join(frames), wire.Parser()
     received, position = [], 0
 
     for step in itertools.cycle(steps):
@@ -61,7 +61,7 @@ def test_a_damaged_frame_gives_messages_or_a_protocol_error(message, position, g
     body[position : position + len(garbage)] = garbage
 
     try:
-        received = wire.Parser().feed(wire.PREAMBLE + frame(body))
+        received = wire.Parser().feed(wire.OPENING + frame(body))
     except wire.ProtocolError as error:
         assert "malformed" in str(error)
     else:
@@ -74,7 +74,7 @@ def test_any_fields_of_any_message_are_refused_or_survive_another_trip(cls, fiel
     data = frame(msgspec.msgpack.encode([[cls.__name__, *fields]]))
 
     try:
-        (message,) = wire.Parser().feed(wire.PREAMBLE + data)
+        (message,) = wire.Parser().feed(wire.OPENING + data)
     except wire.ProtocolError:
         assert wire.decode_lone(data) is None
     else:
@@ -92,7 +92,7 @@ def test_any_bytes_as_a_body_give_a_message_or_a_protocol_error(body):
     data = frame(wire.encode([m.Response(1, None)])[4:-1] + body)
 
     try:
-        received = wire.Parser().feed(wire.PREAMBLE + data)
+        received = wire.Parser().feed(wire.OPENING + data)
     except wire.ProtocolError:
         assert wire.decode_lone(data) is None
     else:
@@ -120,14 +120,21 @@ def test_another_version_is_refused_and_both_are_named(index):
 
 def test_an_impossible_length_is_refused_before_its_bytes_come():
     with pytest.raises(wire.ProtocolError, match="exceeds"):
-        wire.Parser().feed(wire.PREAMBLE + struct.pack("<I", wire.MAX_FRAME + 1))
+        wire.Parser().feed(wire.OPENING + struct.pack("<I", wire.MAX_FRAME + 1))
 
 
 def test_a_batch_too_long_for_a_frame_is_split_but_a_message_is_not(monkeypatch):
     monkeypatch.setattr(wire, "MAX_FRAME", 100)
     batch = [m.Release(bytes([number]) * 28) for number in range(9)]
-    stream, parser = wire.PREAMBLE + wire.encode(batch), wire.Parser()
+    stream, parser = wire.OPENING + wire.encode(batch), wire.Parser()
 
     assert [message for byte in stream for message in parser.feed(bytes([byte]))] == batch
     with pytest.raises(wire.ProtocolError, match="exceeds"):
         wire.encode([m.Release(bytes(100))])
+
+
+def test_a_build_with_other_messages_is_refused_in_plain_words():
+    theirs = wire.PREAMBLE + bytes(len(wire.OPENING) - len(wire.PREAMBLE))
+
+    with pytest.raises(wire.ProtocolError, match=r"another build of localray.*Install the same"):
+        wire.Parser().feed(theirs)

@@ -143,8 +143,8 @@ class World:
     # The trace
 
     def _trace_write(self, sock, data):
-        if data != wire.PREAMBLE:
-            for message in wire.Parser().feed(wire.PREAMBLE + data):
+        if data != wire.OPENING:
+            for message in wire.Parser().feed(wire.OPENING + data):
                 self._note(f"{sock.process.name} > {sock.peer.process.name}: {_brief(message)}")
 
     def _note(self, text):

@@ -46,7 +46,7 @@ def test_a_large_buffer_starts_a_page_and_a_small_one_does_not_waste_one():
 def test_any_header_is_refused_or_else_safe_for_control_to_look_into(header):
     body = msgspec.msgpack.encode([["Resolve", b"id", header]])
     try:
-        (message,) = wire.Parser().feed(wire.PREAMBLE + len(body).to_bytes(4, "little") + body)
+        (message,) = wire.Parser().feed(wire.OPENING + len(body).to_bytes(4, "little") + body)
     except wire.ProtocolError as error:
         assert "malformed" in str(error)
     else:

@@ -61,7 +61,7 @@ def server(monkeypatch):
     thread.start()
     with theirs:
         theirs.settimeout(PATIENCE)
-        theirs.sendall(wire.PREAMBLE)
+        theirs.sendall(wire.OPENING)
         yield reactor, end, theirs
         reactor.call_soon(reactor.stop)
         thread.join()
