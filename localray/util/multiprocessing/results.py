@@ -13,8 +13,8 @@ from queue import Empty
 from typing import Any, Generic, TypeVar
 
 from localray.core import locks
-from localray.util.pools.job_pool import JobPool
 from localray.core.wake_queue import WakeQueue
+from localray.util.pools.job_pool import JobPool
 
 R = TypeVar("R")
 
