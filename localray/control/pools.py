@@ -22,6 +22,9 @@ class Kind(NamedTuple):
     gpus: tuple[str, ...]
     only_for: Lease | None = None  # An actor gets a fresh process, all its own.
 
+    def shares_template(self, other: Kind) -> bool:
+        return (self.job, self.env, self.threads) == (other.job, other.env, other.threads)
+
 
 class Build:
     """An environment on a node. It may take minutes, so one worker goes ahead of the others."""
@@ -54,7 +57,11 @@ class Pool:
     def may_start_another(self) -> bool:
         if self.is_building:
             return not self.build.workers
-        return len(self.node_workers.starting) < _STARTS_AT_ONCE
+        # Workers that wait for a template use no CPU, so they hold up only those that would too.
+        delayed = sum(
+            kind.shares_template(self.kind) for kind in self.node_workers.delayed.values()
+        )
+        return len(self.node_workers.starting) + delayed < _STARTS_AT_ONCE
 
 
 class NodeWorkers:
@@ -64,4 +71,5 @@ class NodeWorkers:
         self.most_idle = max(1, node.resource_pool.ledger.total.get(CPU, 0) // UNIT)
         self.idle: dict[Worker, float] = {}  # Since when. The most recently used comes last.
         self.starting: dict[Worker, float] = {}  # Each until when, at the latest.
+        self.delayed: dict[Worker, Kind] = {}  # These wait for a warm template to be ready.
         self.lacking_workers: dict[Pool, None] = {}

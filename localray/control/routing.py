@@ -73,6 +73,8 @@ class Session:
                 self._relay(message, job.driver_id if job.wants_output else b"", if_gone=None)
             case m.WorkerStarted(id, pid) if id in control.workers.all:
                 control.workers.all[id].pid = pid
+            case m.StartDelayed():
+                control.workers.on_start_delayed(message)
             case m.WorkerExited():
                 control.workers.on_exited(message)
             case m.Locate(id):

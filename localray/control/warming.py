@@ -1,7 +1,7 @@
-"""Decides when workers are forked from a warm template, and what that has imported.
+"""Decides which workers are forked from a warm template, and what that template imports.
 
-It goes by evidence: once two workers have imported a slow library, their successors get it
-for free.
+Control goes by evidence: once two workers have imported a slow library, the workers that follow
+them start with it already imported.
 """
 
 import itertools
@@ -10,40 +10,42 @@ from localray.control.records import Job, Worker
 from localray.protocol.specs import Preload
 from localray.shipping import runtime_env
 
-_WITNESSES = 2
+_IMPORTERS_NEEDED = 2
 
 
 class _Family:
     """The workers of one job that agree in all that a library reads when it is imported."""
 
-    def __init__(self) -> None:
+    def __init__(self, id: int) -> None:
+        self.id = id
+        # Modules are only ever appended, because daemons build each template on the one before.
         self.modules: dict[str, None] = {}
-        self.witnesses: set[bytes] = set()  # Those that have imported what `preload` lacks.
+        self.importers: set[bytes] = set()  # The workers that imported what `preload` lacks.
         self.preload: Preload | None = None
 
 
 class Warming:
     def __init__(self) -> None:
         self._families: dict[Job, dict[tuple[str, int], _Family]] = {}
-        self._numbers = itertools.count(1)
+        self._family_ids = itertools.count(1)
 
     def on_imported(self, worker: Worker, env: str, threads: int, modules: list[str]) -> None:
-        if modules and worker.job.driver:
-            family = self._families.setdefault(worker.job, {}).setdefault((env, threads), _Family())
-            known = set(family.preload.modules) if family.preload else set()
-            if not known.issuperset(modules):
-                family.modules |= dict.fromkeys(modules)
-                family.witnesses.add(worker.id)
+        if not (modules and worker.job.driver):
+            return
+        families = self._families.setdefault(worker.job, {})
+        if (family := families.get((env, threads))) is None:
+            family = families[env, threads] = _Family(next(self._family_ids))
+        if not set(family.preload.modules if family.preload else ()).issuperset(modules):
+            family.modules |= dict.fromkeys(modules)
+            family.importers.add(worker.id)
 
     def preload_for(self, job: Job, env: str, threads: int) -> Preload | None:
         family = self._families.get(job, {}).get((env, threads))
         if family is None or not runtime_env.allows_preloading(env):
             return None
-        if len(family.witnesses) >= _WITNESSES:
-            family.witnesses.clear()
-            family.preload = Preload(
-                next(self._numbers), list(family.modules), job.spec.import_path
-            )
+        if len(family.importers) >= _IMPORTERS_NEEDED:
+            family.importers.clear()
+            family.preload = Preload(family.id, list(family.modules), job.spec.import_path)
         return family.preload
 
     def forget(self, job: Job) -> None:

@@ -23,6 +23,7 @@ from localray.protocol.messages import (
     KillWorker,
     LeaseEnded,
     Retire,
+    StartDelayed,
     StartWorker,
     Verdict,
     WorkerExited,
@@ -176,13 +177,11 @@ class Workers:
         worker = Worker(id, node, pool.job, addresses.worker_socket(node.info.directory, id))
         self.all[id], self._pool_of[worker] = worker, pool
         pool.starting[worker] = None
-        timeout = self._config.worker_register_timeout_seconds
         if pool.is_building:
             pool.build.workers.add(worker)
-            timeout = runtime_env.setup_timeout(kind.env)
         else:
             pool.node_workers.starting[worker] = math.inf
-        self.kill_after(timeout, worker, f"it had not started after {timeout:g} seconds")
+        self._set_start_deadline(worker, pool)
         spec = WorkerSpec(
             id,
             pool.job.id,
@@ -197,6 +196,23 @@ class Workers:
             self._warming.preload_for(pool.job, kind.env, kind.threads),
         )
         node.peer.send(StartWorker(spec))
+
+    def _set_start_deadline(self, worker: Worker, pool: Pool) -> None:
+        timeout = self._config.worker_register_timeout_seconds
+        if pool.is_building:
+            timeout = runtime_env.setup_timeout(pool.kind.env)
+        self.kill_after(timeout, worker, f"it had not started after {timeout:g} seconds")
+
+    def on_start_delayed(self, report: StartDelayed) -> None:
+        """Time spent waiting for a template does not count. The daemon bounds that wait."""
+        workers = [self.all[id] for id in report.workers if id in self.all]
+        for worker in workers:
+            pool = self._pool_of[worker]
+            self._set_start_deadline(worker, pool)
+            if pool.node_workers.starting.pop(worker, None):
+                pool.node_workers.delayed[worker] = pool.kind
+        if workers and report.notice:
+            workers[0].job.notify(report.notice)
 
     def on_joined(self, worker: Worker) -> None:
         """It has started once both of its connections are there."""
@@ -214,6 +230,7 @@ class Workers:
     def _end_start(self, worker: Worker, pool: Pool) -> None:
         del pool.starting[worker]
         pool.build.workers.discard(worker)
+        pool.node_workers.delayed.pop(worker, None)
         pool.node_workers.starting.pop(worker, None)
 
     def on_imported(self, worker: Worker, modules: list[str]) -> None:

@@ -1,11 +1,19 @@
-"""The daemon's side of its templates: the plain one, and the warm ones forked from that."""
+"""The daemon's side of its templates: it chooses the one that forks each worker.
+
+The plain template has imported only localray. Control groups similar workers into families, and
+gives each family a list of modules that only grows. A warm template has imported the first so many
+modules of one list. It is forked from its *base*, the template that has the most of those already.
+"""
 
 from __future__ import annotations
 
 import os
 import socket
+import sys
 from collections.abc import Callable
 from functools import partial
+
+from msgspec.structs import replace
 
 from localray.core.clock import now
 from localray.protocol import messages as m
@@ -14,18 +22,44 @@ from localray.transport import processes
 from localray.transport.connection import Connection
 from localray.transport.reactor import Reactor
 
-_KEEP_WARM = 30.0  # Seconds that a warm template outlasts its last worker.
+_KEEP_WARM = 30.0  # The least number of seconds by which a warm template outlasts its last worker.
+_CHECK_PERIOD = 1.0
 
 
 class _Template:
     connection: Connection
 
-    def __init__(self, descriptors: socket.socket, *, is_ready: bool) -> None:
-        self.descriptors = descriptors  # Carries two for each process to be forked.
-        self.is_ready = is_ready
-        self.waiting: dict[bytes, tuple[WorkerSpec, list[int]]] = {}
-        self.pids: dict[bytes, int] = {}  # Of its workers. 0 until it is known.
-        self.last_used = now()
+    def __init__(self, descriptors: socket.socket, base: _Template | None) -> None:
+        self.descriptors = descriptors  # This socket carries two for each process to be forked.
+        self.base = base
+        self.is_ready = base is None
+        self.module_count = 0
+        self.waiting: dict[bytes, tuple[WorkerSpec, list[int]]] = {}  # Until it is ready.
+        self.pids: dict[bytes, int] = {}  # By worker. A pid is 0 until the template reports it.
+        self.started_at = self.last_used = now()
+        self.keep_for = _KEEP_WARM
+
+    def nearest_ready(self) -> _Template:
+        """This template if it can fork now, and otherwise the warmest ancestor that can."""
+        if self.base is None or (self.is_ready and not self.connection.closed):
+            return self
+        return self.base.nearest_ready()
+
+
+class _Family:
+    """The warm templates of one family. Each waits for its base, so one imports at a time."""
+
+    def __init__(self, id: int, start_timeout: float) -> None:
+        self.id = id
+        self.start_timeout = start_timeout
+        self.templates: dict[int, _Template] = {}  # By their number of modules.
+        self.safe_count = sys.maxsize  # A template that imports more modules cannot be forked.
+        self.last_import = ""
+        self.progress_at = now()
+
+    @property
+    def is_stuck(self) -> bool:
+        return now() > self.progress_at + self.start_timeout
 
 
 class Forker:
@@ -37,51 +71,35 @@ class Forker:
         report: Callable[[m.Message], None],
     ) -> None:
         self._reactor = reactor
-        self._report = report  # Gets one WorkerExited for each worker, whatever happens.
-        self._plain = _Template(descriptors, is_ready=True)
-        on_report = partial(self._on_report, self._plain)
+        self._report = report  # It gets one WorkerExited for each worker, whatever happens.
+        self._plain = _Template(descriptors, base=None)
+        on_report = partial(self._on_worker_report, self._plain)
         self._plain.connection = Connection(reactor, orders, on_report, reactor.stop)
-        self._warm: dict[int, _Template] = {}
-        self._unsafe: set[int] = set()
+        self._families: dict[int, _Family] = {}
 
     def start(self, spec: WorkerSpec, streams: list[int]) -> None:
         """Takes over `streams`, the worker's stdout and stderr."""
-        template = self._template_for(spec)
-        if template.is_ready:
-            self._fork(template, spec, streams)
+        if spec.preload is None:
+            self._fork(self._plain, spec, streams)
+            return
+        id, timeout = spec.preload.family, spec.config.worker_register_timeout_seconds
+        family = self._families.setdefault(id, _Family(id, timeout))
+        template = self._template_for(family, spec)
+        if template.is_ready or family.is_stuck:
+            self._fork(template.nearest_ready(), spec, streams)
         else:
             template.waiting[spec.id] = (spec, streams)
 
     def kill(self, id: bytes) -> None:
-        for template in (self._plain, *self._warm.values()):
+        warm = [each for family in self._families.values() for each in family.templates.values()]
+        for template in (self._plain, *warm):
             if id in template.pids:
                 template.connection.send(m.KillWorker(id))
             elif id in template.waiting:
                 _close_all(template.waiting.pop(id)[1])
                 self._report(m.WorkerExited(id, "was not started"))
 
-    def _template_for(self, spec: WorkerSpec) -> _Template:
-        if spec.preload is None or (key := spec.preload.id) in self._unsafe:
-            return self._plain
-        if key not in self._warm:
-            try:
-                self._warm[key] = self._start_warm(key, spec)
-            except OSError:
-                return self._plain  # Out of descriptors.
-        return self._warm[key]
-
-    def _start_warm(self, key: int, spec: WorkerSpec) -> _Template:
-        (orders, their_orders), (descriptors, theirs) = socket.socketpair(), socket.socketpair()
-        with their_orders, theirs:
-            socket.send_fds(
-                self._plain.descriptors, [b"!"], [their_orders.fileno(), theirs.fileno()]
-            )
-        self._plain.connection.send(m.StartTemplate(spec))
-        template = _Template(descriptors, is_ready=False)
-        on_report, on_close = partial(self._on_report, template), partial(self._on_gone, key)
-        template.connection = Connection(self._reactor, orders, on_report, on_close)
-        self._reactor.call_later(_KEEP_WARM, self._close_if_unused, template)
-        return template
+    # Workers
 
     def _fork(self, template: _Template, spec: WorkerSpec, streams: list[int]) -> None:
         try:
@@ -93,38 +111,120 @@ class Forker:
             template.connection.send(m.StartWorker(spec))
         _close_all(streams)
 
-    def _on_report(self, template: _Template, message: m.Message) -> None:
+    def _restart_waiting(self, template: _Template) -> None:
+        """Choose afresh for the workers that wait for a template that is ready, stuck or gone."""
+        waiting, template.waiting = template.waiting, {}
+        for spec, streams in waiting.values():
+            self.start(spec, streams)
+
+    def _on_worker_report(self, template: _Template, message: m.Message) -> None:
         template.last_used = now()
         match message:
-            case m.TemplateReady():
-                template.is_ready = True
-                while template.waiting:
-                    self._fork(template, *template.waiting.pop(next(iter(template.waiting))))
-                return
             case m.WorkerStarted(id, pid):
                 template.pids[id] = pid
             case m.WorkerExited(id):
                 del template.pids[id]
         self._report(message)
 
-    def _close_if_unused(self, template: _Template) -> None:
-        is_needed = template.pids or now() < template.last_used + _KEEP_WARM
-        if is_needed and not template.connection.closed:
-            self._reactor.call_later(_KEEP_WARM / 4, self._close_if_unused, template)
-        else:
+    # Warm templates
+
+    def _template_for(self, family: _Family, spec: WorkerSpec) -> _Template:
+        assert spec.preload
+        modules = spec.preload.modules[: family.safe_count]
+        most = max((count for count in family.templates if count <= len(modules)), default=0)
+        base = family.templates.get(most, self._plain)
+        if most == len(modules):
+            return base
+        try:
+            preload = replace(spec.preload, modules=modules)
+            template = self._start_warm(family, base, replace(spec, preload=preload))
+        except OSError:  # The daemon is out of descriptors, or the base has just died.
+            return base.nearest_ready()
+        template.module_count = len(modules)
+        family.templates[len(modules)] = template
+        return template
+
+    def _start_warm(self, family: _Family, base: _Template, spec: WorkerSpec) -> _Template:
+        (orders, their_orders), (descriptors, theirs) = socket.socketpair(), socket.socketpair()
+        with their_orders, theirs:
+            socket.send_fds(base.descriptors, [b"!"], [their_orders.fileno(), theirs.fileno()])
+        base.connection.send(m.StartTemplate(spec))
+        if base.is_ready:
+            family.progress_at = now()
+        template = _Template(descriptors, base)
+        template.connection = Connection(
+            self._reactor,
+            orders,
+            partial(self._on_warm_report, family, template),
+            partial(self._on_gone, family, template),
+        )
+        self._check_later(family, template)
+        return template
+
+    def _on_warm_report(self, family: _Family, template: _Template, message: m.Message) -> None:
+        match message:
+            case m.TemplateImporting(module):
+                family.last_import, family.progress_at = module, now()
+            case m.TemplateUnsafe(safe_count):
+                family.safe_count = min(family.safe_count, safe_count)
+            case m.TemplateReady():
+                template.is_ready = True
+                template.last_used = family.progress_at = now()
+                # A template that was slow to make is worth keeping for longer.
+                template.keep_for = max(_KEEP_WARM, now() - template.started_at)
+                self._restart_waiting(template)
+            case _:
+                self._on_worker_report(template, message)
+
+    def _check_later(self, family: _Family, template: _Template) -> None:
+        delay = min(_CHECK_PERIOD, family.start_timeout / 4)
+        self._reactor.call_later(delay, self._check, family, template)
+
+    def _check(self, family: _Family, template: _Template) -> None:
+        if template.connection.closed:
+            return
+        self._check_later(family, template)
+        if template.waiting:
+            # Without this message, control would kill the workers for taking too long to start.
+            is_stuck = family.is_stuck
+            notice = _describe_stuck_import(family) if is_stuck else ""
+            self._report(m.StartDelayed(list(template.waiting), notice))
+            if is_stuck:
+                self._restart_waiting(template)
+        elif not _is_needed(family, template):
             template.connection.close()
 
-    def _on_gone(self, key: int) -> None:
-        template = self._warm.pop(key)
+    def _on_gone(self, family: _Family, template: _Template) -> None:
+        assert template.base
+        del family.templates[template.module_count]
         template.descriptors.close()
-        if not template.is_ready:
-            self._unsafe.add(key)
-        for spec, streams in template.waiting.values():
-            self._fork(self._plain, spec, streams)
-        for id, pid in template.pids.items():  # Nobody would tell us of their exits any more.
+        if not template.is_ready and family.safe_count >= template.module_count:
+            # It crashed without naming a module, so any import beyond its base's may be at fault.
+            family.safe_count = template.base.module_count
+        if not family.templates and family.safe_count == sys.maxsize:
+            del self._families[family.id]
+        self._restart_waiting(template)
+        for id, pid in template.pids.items():  # No process is left to report these workers' exits.
             if pid:
                 processes.kill(pid)
             self._report(m.WorkerExited(id, "was ended with the template that it was forked from"))
+
+
+def _is_needed(family: _Family, template: _Template) -> bool:
+    # A base must outlive the templates forked from it, or the daemon would kill them as orphans.
+    is_base = any(other.base is template for other in family.templates.values())
+    is_in_use = bool(template.pids) or now() < template.last_used + template.keep_for
+    return is_in_use or is_base or not template.is_ready
+
+
+def _describe_stuck_import(family: _Family) -> str:
+    return (
+        "The process that imports libraries ahead of new workers has been stuck for "
+        f"{family.start_timeout:g} seconds. The last module that it began to import is "
+        f"{family.last_import or 'unknown'}. Until it goes on, each worker imports what it needs "
+        "by itself, and may get stuck in the same way. Check that module and the disk that holds "
+        "it. If they are only slow, raise the setting worker_register_timeout_seconds."
+    )
 
 
 def _close_all(descriptors: list[int]) -> None:

@@ -1,6 +1,6 @@
-"""The parent of a node's workers: one thread, everything imported, no user code ever run.
+"""The parent of a node's workers. It has one thread, has imported localray, and runs no user code.
 
-A warm template is forked from the plain one, and has imported slow libraries too.
+A warm template is forked from another template, and has imported slow libraries too.
 """
 
 import gc
@@ -21,7 +21,9 @@ from localray.protocol.messages import (
     KillWorker,
     StartTemplate,
     StartWorker,
+    TemplateImporting,
     TemplateReady,
+    TemplateUnsafe,
     WorkerExited,
     WorkerStarted,
 )
@@ -30,7 +32,8 @@ from localray.shipping import paths, preloading, runtime_env
 from localray.transport import processes, sockets
 from localray.transport.blocking import BlockingConnection
 
-_IDLE = 0.03
+_IDLE = 0.03  # Seconds without an order, after which the template counts as idle.
+_LONGEST_IMPORT = 1800  # Seconds that a warm template may spend on one module before it ends.
 
 
 class Template:
@@ -38,7 +41,7 @@ class Template:
         self, daemon: socket.socket, descriptors: socket.socket, run: Callable[[WorkerSpec], object]
     ) -> None:
         self._daemon = BlockingConnection(daemon)
-        self._descriptors = descriptors  # Brings two for each process to be forked.
+        self._descriptors = descriptors  # This socket brings two for each process to be forked.
         self._run_worker = run
         # Only a parent can kill by pid safely: the pid is not reused until it has reaped.
         self._pids: dict[bytes, int] = {}
@@ -56,7 +59,7 @@ class Template:
                 when_idle()
                 when_idle = None
                 gc.freeze()
-        signal.set_wakeup_fd(-1)  # A worker may yet end, and the socket is about to close.
+        signal.set_wakeup_fd(-1)  # A worker's exit would otherwise write to a closed socket.
 
     def _sockets(self) -> list[socket.socket]:
         return [self._daemon.socket, self._signals]
@@ -96,35 +99,48 @@ class Template:
             try:
                 processes.fork(partial(self._become_warm_template, spec, a, b))
             except OSError:
-                return  # The daemon sees the sockets close, and makes do with us.
+                return  # The daemon sees the sockets close, and forks from this template instead.
 
     def _become_warm_template(
         self, spec: WorkerSpec, daemon: socket.socket, descriptors: socket.socket
     ) -> None:
         assert spec.preload
-        self._let_go()
+        self._release_parent_state()
         original = dict(os.environ)
         _set_variables(spec, runtime_env.variables(spec.env))
         sys.path[:] = paths.for_worker(spec.preload.import_path, spec.job_host == spec.node.host)
         before = dict(os.environ)
-        is_safe = preloading.preload(spec.preload.modules)
+        warm = Template(daemon, descriptors, self._run_worker)
+        safe_count = warm._preload(spec.preload.modules)
         set_by_libraries = dict(os.environ.items() - before.items())
         os.environ.clear()
         os.environ.update(original | set_by_libraries)  # Each worker expands its own variables.
-        if is_safe:
-            warm = Template(daemon, descriptors, self._run_worker)
+        if safe_count < len(spec.preload.modules):
+            warm._daemon.send([TemplateUnsafe(safe_count)])
+        else:
             warm._daemon.send([TemplateReady()])
             warm.run()
 
-    def _let_go(self) -> None:
-        """In a child: drop what belongs to the parent."""
+    def _preload(self, modules: list[str]) -> int:
+        def on_progress(module: str) -> None:
+            # A hung import would never notice the daemon hanging up, so SIGALRM ends the process.
+            signal.alarm(_LONGEST_IMPORT)
+            self._daemon.send([TemplateImporting(module)])
+
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        safe_count = preloading.preload(modules, on_progress)
+        signal.alarm(0)
+        return safe_count
+
+    def _release_parent_state(self) -> None:
+        """Close the sockets and undo the signal handling that a child has inherited."""
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         for sock in (self._daemon.socket, self._descriptors, self._signals, self._signal_sender):
             sock.close()
 
     def _become_worker(self, spec: WorkerSpec, streams: list[int]) -> None:
-        self._let_go()
+        self._release_parent_state()
         preloading.reseed()
         for number, stream in enumerate(streams, start=1):
             os.dup2(stream, number)

@@ -134,9 +134,9 @@ class NodeInfo(Record):
 
 
 class Preload(Record):
-    """What a warm template imports."""
+    """What a warm template imports. Each list of a family begins with the one before it."""
 
-    id: int
+    family: int
     modules: list[str]
     import_path: list[bytes]
 

@@ -1,21 +1,23 @@
-"""The libraries that a template may import for its workers, and what that takes."""
+"""Which libraries a template may import for its workers, and how it imports them safely."""
 
 import importlib
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from localray.core import system
 
-# Slow to import, and safe to fork once imported.
+# These libraries are slow to import, and a process that has imported them can still be forked.
 FORK_SAFE = frozenset(
-    {"asyncio", "joblib", "localray", "numpy", "pandas", "pyarrow", "scipy", "sklearn", "torch"}
-    | {"pytest", "_pytest"}  # For tasks that are defined in test files.
+    {"asyncio", "joblib", "localray", "numpy", "pandas", "pyarrow", "scipy", "sklearn"}
+    | {"sympy", "torch"}
+    | {"pytest", "_pytest"}  # Tasks that are defined in test files import these.
 )
 
 
 class ImportWatch:
-    """Notices which of those libraries' modules this process imports."""
+    """Notices which modules of the fork-safe libraries this process imports."""
 
     def __init__(self) -> None:
         self._seen = set(sys.modules)
@@ -26,26 +28,64 @@ class ImportWatch:
         self.count = len(names)
         fresh = [name for name in names if name not in self._seen]
         self._seen.update(fresh)
-        return [name for name in fresh if name.partition(".")[0] in FORK_SAFE and "._" not in name]
+        return list(filter(_can_be_preloaded, fresh))
 
 
-def preload(modules: Iterable[str]) -> bool:
-    """Import these. Returns whether this process is still safe to fork."""
+def _can_be_preloaded(name: str) -> bool:
+    """Private modules count too: the first step of a torch optimizer imports `torch._dynamo`."""
+    if name.partition(".")[0] not in FORK_SAFE or name.endswith(".__main__"):
+        return False
+    # A module without a spec was made at run time, so no other process could import it.
+    return getattr(sys.modules.get(name), "__spec__", None) is not None
+
+
+class _ProgressFinder:
+    """Finds nothing, but reports each module that the import system begins to look for."""
+
+    def __init__(self, report: Callable[[str], object]) -> None:
+        self._report = report
+        self._seen: set[str] = set()  # A loop that retries one import is making no progress.
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name not in self._seen:
+            self._seen.add(name)
+            self._report(name)
+
+
+def preload(modules: Sequence[str], on_progress: Callable[[str], object]) -> int:
+    """Import the modules in order, until one of them leaves this process unsafe to fork.
+
+    Returns how many came before that one, or the number of modules if none did.
+    """
     os.environ.setdefault("JE_ARROW_MALLOC_CONF", "background_thread:false")
-    for name in modules:
-        try:
-            importlib.import_module(name)
-        except Exception:
-            continue  # A worker that needs it meets the error itself.
-    if not (child := os.fork()):  # OpenBLAS stops its threads for a fork, and restarts them on use.
+    sys.meta_path.insert(0, finder := _ProgressFinder(on_progress))
+    try:
+        for index, name in enumerate(modules):
+            if name not in sys.modules:
+                with suppress(Exception):  # A worker that needs the module meets the error itself.
+                    importlib.import_module(name)
+                if not _is_safe_to_fork():
+                    return index
+        return len(modules)
+    finally:
+        sys.meta_path.remove(finder)
+
+
+def _is_safe_to_fork() -> bool:
+    if system.is_safe_to_fork():
+        return True
+    # OpenBLAS stops its threads for a fork and restarts them on use, so they should not count.
+    if not (child := os.fork()):
         os._exit(0)
     os.waitpid(child, 0)
     return system.is_safe_to_fork()
 
 
 def reseed() -> None:
-    """Otherwise every worker of a template would draw the same numbers."""
+    """Reseed the global generators, or every worker of a template would draw the same numbers."""
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed()
     if torch := sys.modules.get("torch"):
         torch.default_generator.seed()
+    if sympy_random := sys.modules.get("sympy.core.random"):
+        sympy_random.seed()

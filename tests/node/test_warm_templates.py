@@ -1,14 +1,23 @@
 """Workers that keep importing a slow library are soon forked with it already there."""
 
+import importlib
 import os
 import signal
 import sys
+from textwrap import dedent
 
 import pytest
 
 import localray as ray
 from localray.exceptions import ActorDiedError
+from localray.node.orphans import WORKER_MARK
 from tests.support import PATIENCE, run_driver, wait_until
+
+STAND_IN_HEADER = f"""
+import os, pathlib, threading, time
+IMPORTED_BY = os.getpid()
+IS_TEMPLATE = {WORKER_MARK!r} not in os.environ
+"""
 
 
 def fresh_task(body):
@@ -138,3 +147,154 @@ def test_a_library_that_starts_a_thread_is_not_preloaded(tmp_path):
     )
 
     assert stdout.strip() == str([False] * 6)
+
+
+@pytest.fixture
+def stand_in(tmp_path, monkeypatch):
+    """Writes the modules of a package that takes the place of a fork-safe library."""
+
+    def write(**modules):
+        (tmp_path / "joblib").mkdir()
+        for name, source in modules.items():
+            (tmp_path / "joblib" / f"{name}.py").write_text(STAND_IN_HEADER + dedent(source))
+        monkeypatch.syspath_prepend(tmp_path)
+
+    return write
+
+
+def make_importer():
+    def importers(*names):
+        """For each module: None if this worker had to import it, or else the pid that did."""
+        pids = [importlib.import_module(name).IMPORTED_BY for name in names]
+        return [None if pid == os.getpid() else pid for pid in pids]
+
+    return ray.remote(max_calls=1, max_retries=0)(importers)
+
+
+def wait_until_warm(task, *names):
+    return wait_until(
+        lambda: (pids := ray.get(task.remote(*names)))[0] and pids, f"a worker has {names[0]}"
+    )
+
+
+def test_a_warmer_template_imports_only_what_is_new(stand_in):
+    stand_in(__init__="", _lazy="")
+    ray.init(num_cpus=1)
+    importers = make_importer()
+    (first,) = wait_until_warm(importers, "joblib")
+
+    lazy, package = wait_until_warm(importers, "joblib._lazy", "joblib")
+
+    assert package == first != lazy
+
+
+@pytest.mark.parametrize(
+    "fault", ["threading.Thread(target=time.sleep, args=(60,), daemon=True).start()", "os._exit(1)"]
+)
+def test_a_bad_import_does_not_cost_the_template_before_it(stand_in, fault):
+    stand_in(__init__="", _bad=f"if IS_TEMPLATE: {fault}")
+    ray.init(num_cpus=1)
+    importers = make_importer()
+    (first,) = wait_until_warm(importers, "joblib")
+
+    seen = [ray.get(importers.remote("joblib", "joblib._bad")) for _ in range(5)]
+
+    assert seen == [[first, None]] * 5
+
+
+def test_a_template_stops_short_of_an_import_that_starts_a_thread(stand_in):
+    stand_in(
+        __init__="", _pool="threading.Thread(target=time.sleep, args=(60,), daemon=True).start()"
+    )
+    ray.init(num_cpus=1)
+
+    assert wait_until_warm(make_importer(), "joblib", "joblib._pool")[1] is None
+
+
+def test_workers_wait_for_a_template_that_takes_longer_than_their_start_timeout(stand_in, capfd):
+    parts = {f"part{number}": "time.sleep(0.5 * IS_TEMPLATE)" for number in range(10)}
+    stand_in(__init__=f"from . import {', '.join(parts)}", **parts)
+    ray.init(num_cpus=1, _system_config={"worker_register_timeout_seconds": 3})
+    importers = make_importer()
+
+    seen = [ray.get(importers.remote("joblib"))[0] for _ in range(3)]
+
+    assert seen[2]
+    ray.shutdown()
+    assert not capfd.readouterr().err
+
+
+HANG_UNTIL_RELEASED = """
+    here = pathlib.Path(__file__).parent
+    while IS_TEMPLATE and not (here / "released").exists():
+        (here / "hanging").touch()
+        time.sleep(0.01)
+"""
+
+
+def test_a_stuck_template_is_explained_and_bypassed_until_it_is_ready(stand_in, tmp_path, capfd):
+    stand_in(__init__="from . import disk", disk=HANG_UNTIL_RELEASED)
+    ray.init(num_cpus=1, _system_config={"worker_register_timeout_seconds": 3})
+    importers = make_importer()
+
+    assert [ray.get(importers.remote("joblib"), timeout=PATIENCE) for _ in range(5)] == [[None]] * 5
+
+    (tmp_path / "joblib" / "released").touch()
+    assert wait_until_warm(importers, "joblib")
+    ray.shutdown()
+    errors = capfd.readouterr().err
+    assert errors.count("The last module that it began to import is joblib.disk.") == 1
+    assert "killed" not in errors
+
+
+def test_workers_that_wait_for_a_template_do_not_hold_up_other_kinds(stand_in, tmp_path):
+    @ray.remote
+    class Idle:
+        def ping(self):
+            return True
+
+    stand_in(__init__=HANG_UNTIL_RELEASED)
+    ray.init(num_cpus=2)
+    importers = make_importer()
+    for _ in range(2):
+        ray.get(importers.remote("joblib"))
+    waiting = [Idle.remote() for _ in range(6)]
+    wait_until((tmp_path / "joblib" / "hanging").exists, "the template is importing")
+
+    other = Idle.options(runtime_env={"env_vars": {"KIND": "other"}}).remote()
+
+    assert ray.get(other.ping.remote(), timeout=PATIENCE)
+    (tmp_path / "joblib" / "released").touch()
+    assert all(ray.get([actor.ping.remote() for actor in waiting], timeout=PATIENCE))
+
+
+def test_a_warm_worker_trains_a_torch_model_without_importing_anything_of_torch():
+    pytest.importorskip("torch")
+
+    @ray.remote(max_calls=1, num_cpus=2)
+    def train():
+        before = set(sys.modules)
+        import torch
+
+        model = torch.nn.Linear(4, 1)
+        first_weight = model.weight[0, 0].item()
+        optimizer = torch.optim.Adam(model.parameters())
+        for batch in torch.utils.data.DataLoader(torch.randn(8, 4), batch_size=4, num_workers=1):
+            model(batch).sum().backward()
+            optimizer.step()
+        return {
+            "imported": [name for name in sys.modules.keys() - before if name.startswith("torch")],
+            "first_weight": first_weight,
+            "threads": torch.get_num_threads(),
+            "has_cuda_context": torch.cuda.is_initialized(),
+        }
+
+    ray.init(num_cpus=2)
+    cold, _ = ray.get([train.remote(), train.remote()])
+    warm = ray.get([train.remote() for _ in range(3)])
+
+    assert "torch._dynamo" in cold["imported"]
+    assert [run["imported"] for run in warm] == [[]] * 3
+    assert len({run["first_weight"] for run in warm}) == 3
+    assert {run["threads"] for run in warm} == {cold["threads"]}
+    assert not any(run["has_cuda_context"] for run in warm)

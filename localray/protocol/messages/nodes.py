@@ -68,13 +68,32 @@ class StartWorker(Message):
 
 
 class StartTemplate(Message):
-    """Daemon to the plain template: fork a warm one, for workers like this."""
+    """Daemon to a template: fork a warmer one, for workers like this."""
 
     spec: WorkerSpec
 
 
+class TemplateImporting(Message):
+    """Warm template to daemon, for each module that it begins to import."""
+
+    module: str
+
+
 class TemplateReady(Message):
-    """Warm template to daemon. One that is not safe to fork exits instead."""
+    """Warm template to daemon, once it has imported all of its modules."""
+
+
+class TemplateUnsafe(Message):
+    """Warm template to daemon before it exits, because an import left it unsafe to fork."""
+
+    safe_count: int  # How many of its modules came before that import.
+
+
+class StartDelayed(Message):
+    """Daemon to control, repeatedly, while these workers of one job wait for a warm template."""
+
+    workers: list[bytes]
+    notice: str  # If it is not empty, it tells the driver why they have stopped waiting.
 
 
 class Imported(Message):
