@@ -12,6 +12,9 @@ from typing import Any
 
 import cloudpickle
 
+from localray.client import formats
+from localray.client.formats import plain_arrays
+from localray.client.formats.buffers import Buffers, Part, aligned_copy
 from localray.client.refs import Entry, restore_entry
 from localray.core import exception_state
 from localray.protocol.values import PathEntry
@@ -43,26 +46,40 @@ class ValuePickler(Pickler):
     """Pickles one value for the runtime, and notes all that must travel with it."""
 
     def __init__(self, modules: Importability | None = None) -> None:
-        self.pieces: list[bytes] = []  # Large strings arrive here whole, without a copy.
-        self.buffers: list[pickle.PickleBuffer] = []
+        pieces: Part = []  # Large strings arrive here whole, without a copy.
+        self._buffers = Buffers(pieces)
+        self.parts = self._buffers.parts  # The pickle, and then its out-of-band buffers.
         self.entries: list[Entry] = []
         self.paths: dict[PathEntry, None] = {}
         self._modules = modules
-        super().__init__(SimpleNamespace(write=self.pieces.append), PROTOCOL, self.buffers.append)
+        super().__init__(SimpleNamespace(write=pieces.append), PROTOCOL, self._buffers.add)
+
+    def dump(self, obj: Any) -> None:
+        super().dump(obj)
+        for complete in self._buffers.after_pickling:
+            complete()
 
     def reducer_override(self, obj: Any) -> Any:
         cls = type(obj)
         if cls is Entry:
             self.entries.append(obj)
             return restore_entry, (obj.id,)
-        if self._modules and (cls is FunctionType or cls is ModuleType or issubclass(cls, type)):
+        if cls is FunctionType or cls is ModuleType or issubclass(cls, type):
+            return self._reduce_code(obj)
+        if (reducer := formats.reducer_for(cls)) and cls not in serializers:
+            return reducer(obj, self._buffers)
+        return super().reducer_override(obj)
+
+    def _reduce_code(self, code: Any) -> Any:
+        is_module = type(code) is ModuleType
+        if self._modules:
             if self._modules.are_in_place:
-                by_name = cls is not ModuleType and super().reducer_override(obj) is NotImplemented
-                return NotImplemented if by_name else same_code.reduce(obj)
-            module = obj.__name__ if cls is ModuleType else getattr(obj, "__module__", None)
+                by_name = not is_module and super().reducer_override(code) is NotImplemented
+                return NotImplemented if by_name else same_code.reduce(code)
+            module = code.__name__ if is_module else getattr(code, "__module__", None)
             if isinstance(module, str) and (path := self._modules.prepare(module)):
                 self.paths[path] = None
-        return super().reducer_override(obj)
+        return super().reducer_override(code)
 
 
 class ErrorPickler(ValuePickler):
@@ -98,6 +115,29 @@ def can_pickle(value: object) -> bool:
     except Exception:
         return False
     return True
+
+
+def dump_plain_arrays(value: object) -> list[Part] | None:
+    """The parts of a value that is only arrays of numbers. Any other needs a `ValuePickler`."""
+    ndarray = plain_arrays.array_class()
+    return None if ndarray in serializers else plain_arrays.dump(value, ndarray)
+
+
+def loads(parts: Sequence[bytes | memoryview], *, writable: bool = False) -> Any:
+    """With `writable`, the value's arrays are private copies. Otherwise they are read-only."""
+    data, *rest = parts
+    buffers: list[Any] = rest
+    if writable:
+        buffers = list(map(aligned_copy, rest))
+    elif type(data) is bytes:  # The parts came in a message, at any address.
+        buffers = [aligned_copy(buffer).toreadonly() for buffer in rest]
+    if data[0] == plain_arrays.MARK[0]:
+        return plain_arrays.load(data, buffers)
+    if writable and buffers:
+        from localray.client.writable import loads_writable
+
+        return loads_writable(data, buffers)
+    return pickle.loads(data, buffers=buffers)
 
 
 def extend_import_path(entries: Sequence[PathEntry]) -> None:

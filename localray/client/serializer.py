@@ -6,10 +6,11 @@ import pickle
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from localray.client import culprits, errors
+from localray.client import culprits, errors, pickling
+from localray.client.formats.buffers import Part
 from localray.client.pickling import PLAIN, PROTOCOL, ValuePickler, extend_import_path
 from localray.client.refs import Entry, ObjectRef
-from localray.protocol.values import INLINE_LIMIT, Failure, Packed, Payload
+from localray.protocol.values import INLINE_LIMIT, Failure, Packed, PathEntry, Payload
 from localray.shipping.importability import Importability
 
 if TYPE_CHECKING:
@@ -35,6 +36,8 @@ class Serializer:
         """`what` describes the value, and `name` starts a path into it, should it fail."""
         if type(value) in _SMALL or _is_small_and_plain(value):
             return pickle.dumps(value, PROTOCOL), ()
+        if parts := pickling.dump_plain_arrays(value):
+            return self._place(parts, (), ())
         pickler = ValuePickler(self.modules)
         try:
             pickler.dump(value)
@@ -80,19 +83,21 @@ class Serializer:
 
     def finish(self, pickler: ValuePickler) -> tuple[Payload, Keeps]:
         """Share the refs that it met, and put a large value in the store."""
-        pieces, keeps = pickler.pieces, tuple(pickler.entries)
-        sizes = [sum(map(len, pieces))]
-        if not (pickler.buffers or keeps or pickler.paths) and sizes[0] < INLINE_LIMIT:
-            return b"".join(pieces), ()
+        return self._place(pickler.parts, tuple(pickler.entries), tuple(pickler.paths))
+
+    def _place(
+        self, parts: list[Part], keeps: Keeps, paths: tuple[PathEntry, ...]
+    ) -> tuple[Payload, Keeps]:
+        sizes = [sum(map(len, part)) for part in parts]
+        if len(parts) == 1 and not (keeps or paths) and sizes[0] < INLINE_LIMIT:
+            return b"".join(parts[0]), ()
 
         self._client.objects.share(keeps)
-        buffers = [buffer.raw() for buffer in pickler.buffers]
-        sizes += map(len, buffers)
-        packed = Packed(None, None, tuple(entry.id for entry in keeps), tuple(pickler.paths))
+        packed = Packed(None, None, tuple(entry.id for entry in keeps), paths)
         if sum(sizes) < INLINE_LIMIT:
-            packed.parts = (b"".join(pieces), *map(bytes, buffers))
+            packed.parts = tuple(map(b"".join, parts))
             return packed, keeps
-        packed.blob, entry = self._client.storage.write([pieces, *([b] for b in buffers)], sizes)
+        packed.blob, entry = self._client.storage.write(parts, sizes)
         return packed, (*keeps, entry)
 
     def unpack(
@@ -118,11 +123,7 @@ class Serializer:
                 raise errors.build(replacement, self.unpack)
             if replacement is not None:
                 return self.unpack(replacement, deadline, writable=writable)
-        if writable and len(parts) > 1:
-            from localray.client.writable import loads
-
-            return loads(parts[0], parts[1:])
-        return pickle.loads(parts[0], buffers=parts[1:])
+        return pickling.loads(parts, writable=writable)
 
     def unpack_arguments(
         self, payload: Payload, inputs: Sequence[Payload], recover: bool, writable: bool

@@ -12,11 +12,11 @@ class _Unpickler(pickle.Unpickler):
         return buffer
 
 
-def loads(data: bytes | memoryview, buffers: Sequence[bytes | memoryview]) -> Any:
+def loads_writable(data: bytes | memoryview, copies: Sequence[memoryview]) -> Any:
     data = bytes(data)
     if pickle.NEXT_BUFFER + pickle.READONLY_BUFFER in data:
         data = _without_read_only_marks(data)
-    return _Unpickler(io.BytesIO(data), buffers=map(bytearray, buffers)).load()
+    return _Unpickler(io.BytesIO(data), buffers=copies).load()
 
 
 def _without_read_only_marks(data: bytes) -> bytes:

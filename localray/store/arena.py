@@ -7,13 +7,12 @@ import os
 import sys
 import weakref
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any
 
 from localray.core import system
 from localray.protocol import addresses
 from localray.protocol.messages import Place
-from localray.store import copying
+from localray.store import copying, mappings
 from localray.transport import sockets
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM)
@@ -105,7 +104,9 @@ class Arena:
 
         A memoryview would not do: arrays refer to what it views, not to the view.
         """
-        return (ctypes.c_ubyte * size).from_buffer(self.memory, offset)
+        block: Any = (ctypes.c_ubyte * size).from_buffer(self.memory, offset)
+        block.origin = self, offset  # For `mappings.remap`.
+        return block
 
     def fileno(self) -> int:
         return self._fd
@@ -120,14 +121,11 @@ def write_file(path: bytes, parts: Sequence[Part], sizes: Sequence[int]) -> None
 
 def map_file(path: bytes, size: int) -> Any:
     """Like `Arena.block`. The mmap module would keep a descriptor open for each file."""
-    array = ctypes.c_ubyte * size
     with open(path, "rb", 0) as file:
-        access = mmap.PROT_READ | mmap.PROT_WRITE
-        address = _libc.mmap(None, size, access, mmap.MAP_PRIVATE, file.fileno(), 0)
-        if address == ctypes.c_void_p(-1).value:  # Out of mappings: make do with a copy.
-            return array.from_buffer_copy(file.readall())
-    block: Any = array.from_address(address)
-    block.mapping = _Mapping(address, size)
+        block = mappings.map_privately(file.fileno(), 0, size)
+        if block is None:  # Out of mappings: make do with a copy.
+            return (ctypes.c_ubyte * size).from_buffer_copy(file.readall())
+    block.origin = path, 0
     return block
 
 
@@ -150,16 +148,3 @@ def pieces(
         for piece in part:
             yield base + position, piece
             position += len(piece)
-
-
-_libc = ctypes.CDLL(None)
-_libc.mmap.restype = ctypes.c_void_p
-_libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long)
-_libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
-
-
-class _Mapping:
-    __slots__ = ("__del__",)  # As in a Finalizer, so that no interrupt can land in it.
-
-    def __init__(self, address: int, size: int) -> None:
-        self.__del__ = partial(_libc.munmap, address, size)

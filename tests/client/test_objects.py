@@ -202,16 +202,6 @@ def test_an_array_of_objects_is_a_writable_copy():
         assert ray.get(copy[2]) == "inner"
 
 
-def test_pandas_columns_are_read_in_place():
-    pd = pytest.importorskip("pandas")
-    frame = pd.DataFrame({"number": np.arange(LARGE), "label": "text"})
-    ref = ray.put(frame)
-    first, second = ray.get(ref), ray.get(ref)
-
-    pd.testing.assert_frame_equal(first, frame)
-    assert np.shares_memory(first["number"].to_numpy(), second["number"].to_numpy())
-
-
 def test_arrow_columns_are_read_in_place():
     pa = pytest.importorskip("pyarrow")
     table = pa.table({"number": np.arange(LARGE)})

@@ -1,0 +1,33 @@
+"""How the values of numpy, pandas, Arrow and torch are stored, so that they are read in place.
+
+Each library has a module of its name here, which is imported with the first of its values. The
+module's `reducer_for(cls)` gives the reducer of a class, or None where pickle does well unaided.
+"""
+
+import copyreg
+from importlib import import_module
+from weakref import WeakKeyDictionary
+
+from localray.client.formats.buffers import Reducer
+
+_LIBRARIES = frozenset({"numpy", "pandas", "pyarrow", "torch"})
+
+# Weak, because a class that was sent by value may hold object refs.
+_reducers: WeakKeyDictionary[type, Reducer | None] = WeakKeyDictionary()
+
+
+def reducer_for(cls: type) -> Reducer | None:
+    try:
+        reducer = _reducers[cls]
+    except KeyError:
+        reducer = _reducers[cls] = _find_reducer(cls)
+    return None if reducer is None or cls in copyreg.dispatch_table else reducer
+
+
+def _find_reducer(cls: type) -> Reducer | None:
+    packages = {str(getattr(base, "__module__", "")).partition(".")[0] for base in cls.__mro__}
+    for library in sorted(packages & _LIBRARIES):
+        reducer: Reducer | None = import_module(f"{__name__}.{library}").reducer_for(cls)
+        if reducer:
+            return reducer
+    return None
