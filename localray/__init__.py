@@ -9,7 +9,8 @@ from localray.core.version import __version__
 if TYPE_CHECKING:
     from localray import actor, cloudpickle, exceptions, remote_function, runtime_context, util
     from localray.api import cancel, get, get_actor, kill, method, put, remote, wait
-    from localray.client.generators import DynamicObjectRefGenerator, ObjectRefGenerator
+    from localray.client.calls.generator_items import DynamicObjectRefGenerator
+    from localray.client.generators import ObjectRefGenerator
     from localray.client.logging_config import LoggingConfig
     from localray.client.refs import ObjectID, ObjectRef
     from localray.core.ids import ActorID, JobID, NodeID, PlacementGroupID, TaskID, WorkerID
@@ -33,7 +34,8 @@ _MODULES = (
 _SOURCES = {
     "localray.api": "cancel get get_actor kill method put remote wait",
     "localray.client.logging_config": "LoggingConfig",
-    "localray.client.generators": "DynamicObjectRefGenerator ObjectRefGenerator",
+    "localray.client.calls.generator_items": "DynamicObjectRefGenerator",
+    "localray.client.generators": "ObjectRefGenerator",
     "localray.client.refs": "ObjectID ObjectRef",
     "localray.core.ids": "ActorID JobID NodeID PlacementGroupID TaskID WorkerID",
     "localray.driver.session": "init is_initialized shutdown",

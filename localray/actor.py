@@ -11,9 +11,9 @@ from localray.calls.handles import ActorHandle, ActorMethod, check_group, weak_h
 from localray.calls.interface import ClassInterface, Interface
 from localray.calls.signature import ANYTHING, Signature
 from localray.client import current
+from localray.client.calls.functions import pack_code
 from localray.client.client import Client
-from localray.client.functions import pack_code
-from localray.client.serializer import Keeps
+from localray.client.objects.serializer import Keeps
 from localray.core.ids import ACTOR_ID_SIZE, JOB_ID_SIZE
 from localray.core.text import printable
 from localray.driver.session import connected
@@ -49,7 +49,7 @@ class _Class:
 
     def export(self, client: Client) -> Payload:
         if self._exported is None or self._exported[0] is not client:
-            self._exported = (client, *pack_code(client, self.cls, self.interface.name))
+            self._exported = (client, *pack_code(client.serializer, self.cls, self.interface.name))
         return self._exported[1]
 
 
@@ -68,7 +68,9 @@ class ActorClass(Generic[T]):
             raise ValueError("get_if_exists needs a name to look for. Give the actor a name too.")
         client = connected()
         namespace = options.get("namespace") or client.context.job.namespace
-        if options.get("get_if_exists") and (found := client.ask(FindActor(name or "", namespace))):
+        if options.get("get_if_exists") and (
+            found := client.control.ask(FindActor(name or "", namespace))
+        ):
             return weak_handle(client, found.id, found.interface)
 
         interface, concurrency = self._resolve_options()
@@ -95,8 +97,8 @@ class ActorClass(Generic[T]):
         )
         entry = client.objects.create(spec.id)
         if not name:
-            client.tell(CreateActor(spec))
-        elif found := client.ask(CreateActor(spec)):
+            client.objects.tell(CreateActor(spec))
+        elif found := client.control.ask(CreateActor(spec)):
             if options.get("get_if_exists"):
                 return weak_handle(client, found.id, found.interface)
             raise ActorAlreadyExistsError(

@@ -12,8 +12,9 @@ from localray.calls.handles import ActorHandle, weak_handle
 from localray.calls.interface import METHOD_OPTIONS
 from localray.client import current
 from localray.client.client import Client
+from localray.client.current import client_of
 from localray.client.generators import ObjectRefGenerator
-from localray.client.refs import Entry, ObjectRef, client_of, creation_site, ref_to
+from localray.client.refs import Entry, ObjectRef, creation_site, ref_to
 from localray.core.ids import TASK_ID_SIZE
 from localray.core.text import check_name
 from localray.driver.session import connected
@@ -113,7 +114,7 @@ def put(value: R) -> ObjectRef[R]:
         )
     client = current.client or connected()
     payload, keeps = client.serializer.pack(value, "the value given to put()", "value")
-    entry = Entry(client.tasks.new_object_id(), client, payload, keeps)
+    entry = Entry(client.ids.for_object(), client.objects, payload, keeps)
     if keeps and (blob := blob_of(payload)):
         site = (
             creation_site("put object") if client.context.config.record_ref_creation_sites else ""
@@ -175,8 +176,10 @@ def cancel(
         )
     entry = ray_waitable._entry
     client = client_of(entry)
-    if force and not client.on_reactor():
-        task = client.block(lambda done: done(client.tasks.unfinished.get(entry.id[:TASK_ID_SIZE])))
+    if force and not client.control.on_reactor():
+        task = client.control.block(
+            lambda done: done(client.tasks.unfinished.get(entry.id[:TASK_ID_SIZE]))
+        )
         if task and task.template.actor:
             raise ValueError("force=True is not supported for actor calls. Use kill() instead.")
     client.reactor.call_soon(client.tasks.cancel, entry.id, force, recursive, entry.borrowed)
@@ -191,11 +194,11 @@ def kill(actor: ActorHandle[Any], *, no_restart: bool = True) -> None:
     entry = actor._target.entry
     client = client_of(entry)
     request = KillActor(entry.id, bool(no_restart))
-    if client.on_reactor():  # From a __del__.
-        client.tell(request)
+    if client.control.on_reactor():  # From a __del__.
+        client.objects.tell(request)
     else:
         client.collect_coverage()
-        client.ask(request)
+        client.control.ask(request)
 
 
 def get_actor(name: str, namespace: str | None = None) -> ActorHandle[Any]:
@@ -205,7 +208,7 @@ def get_actor(name: str, namespace: str | None = None) -> ActorHandle[Any]:
         check_name("namespace", namespace)
     client = connected()
     namespace = namespace or client.context.job.namespace
-    if found := client.ask(FindActor(name, namespace)):
+    if found := client.control.ask(FindActor(name, namespace)):
         return weak_handle(client, found.id, found.interface)
     raise ValueError(
         f"Failed to look up actor with name {name!r} in namespace {namespace!r}. It was never "
@@ -226,8 +229,9 @@ def _entries(
 ) -> tuple[Client, list[Entry]]:
     # One pass for the usual list, since a loop over `wait` brings a long one each time.
     client = current.client
+    table = client.objects if client else None
     try:
-        entries = [ref._entry for ref in refs if ref._entry.client is client]
+        entries = [ref._entry for ref in refs if ref._entry.table is table]
         if client and len(entries) == len(refs):
             return client, entries
     except AttributeError:

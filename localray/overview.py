@@ -27,7 +27,7 @@ def nodes() -> list[dict[str, Any]]:
             "Resources": {} if info.death else resources.to_floats(info.resources),
             "Labels": info.labels,
         }
-        for info in (status.info for status in running().ask(ListNodes()))
+        for info in (status.info for status in running().control.ask(ListNodes()))
     ]
 
 
@@ -44,7 +44,7 @@ def available_resources() -> dict[str, float]:
 def list_named_actors(all_namespaces: bool = False) -> list[str] | list[dict[str, str]]:
     """The names of living actors in this namespace, or the names and namespaces of all."""
     client = connected()
-    names = client.ask(ListActorNames())
+    names = client.control.ask(ListActorNames())
     if all_namespaces:
         return [{"name": name, "namespace": namespace} for namespace, name in names]
     return [name for namespace, name in names if namespace == client.context.job.namespace]
@@ -62,12 +62,12 @@ def renew_workers() -> None:
     """
     portability.note("util.renew_workers")
     client = connected()
-    client.ask(RenewWorkers())
+    client.control.ask(RenewWorkers())
     client.reactor.call_soon(client.task_queues.stop_using_leases)
 
 
 def _living() -> list[NodeStatus]:
-    return [status for status in running().ask(ListNodes()) if not status.info.death]
+    return [status for status in running().control.ask(ListNodes()) if not status.info.death]
 
 
 def _total(per_node: list[resources.Amounts]) -> dict[str, float]:

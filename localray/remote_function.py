@@ -11,12 +11,12 @@ from localray.calls import graphs, placement
 from localray.calls import options as opt
 from localray.calls.signature import Signature, parameters_of
 from localray.client import current
+from localray.client.calls.functions import Function
+from localray.client.calls.task import CallTemplate
 from localray.client.client import Client
 from localray.client.context import Scope
-from localray.client.functions import Function
 from localray.client.generators import ObjectRefGenerator
 from localray.client.refs import ObjectRef, ref_to
-from localray.client.tasks import CallTemplate
 from localray.core.text import printable
 from localray.driver.session import connected
 from localray.protocol.specs import TaskLabel
@@ -45,8 +45,10 @@ class _Code:
 
     def export(self, client: Client) -> Function:
         exported = self._exported  # Read once: in `local_mode`, other clients share this object.
-        if exported is None or exported.client is not client:
-            exported = self._exported = Function(client, self.function, self.module, self.name)
+        if exported is None or exported.serializer is not client.serializer:
+            exported = self._exported = Function(
+                client.serializer, self.function, self.module, self.name
+            )
         return exported
 
 
@@ -86,7 +88,7 @@ class RemoteFunction(Generic[R]):
         client, template = current.client or connected(), self._template
         if template is None or template.scope is not client.context.scope:
             template = self._template = self._template_for(client)
-        task = client.tasks.submit(template, args, kwargs)
+        task = client.submitter.submit(template, args, kwargs)
         if template.options is None:
             return ref_to(task.results[0])
         return opt.shape_results(task, template.options)
@@ -151,7 +153,7 @@ class RemoteFunction(Generic[R]):
             name=name,
             label=TaskLabel(name, code.name, needs) if has_history else None,
             target=function.id,
-            route=client.task_queues.task_queue(needs, scope.depth),
+            route=client.task_queues.find(needs, scope.depth),
             options=call,
             returns=max(1, call.num_returns if call else 1),
             retries=int(opt.get(options, "max_retries", _DEFAULT_RETRIES)),

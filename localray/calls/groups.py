@@ -44,7 +44,7 @@ class PlacementGroup:
     @property
     def bundle_specs(self) -> list[Bundle]:
         if self.bundle_cache is None:
-            found = connected().ask(m.ListGroups(self.id.binary()))
+            found = connected().control.ask(m.ListGroups(self.id.binary()))
             self.bundle_cache = _bundles(found[0].spec) if found else []
         return self.bundle_cache
 
@@ -55,7 +55,7 @@ class PlacementGroup:
     def ready(self) -> ObjectRef[PlacementGroup]:
         """A ref that resolves, to this group, once it is reserved. No worker is involved."""
         client, first, self._first_answer = connected(), self._first_answer, None
-        if first and first[1] is client.living:
+        if first and first[1] is client.control.living:
             return ref_to(first[0])
         return ref_to(self._ask(client, m.AwaitGroup(self.id.binary())))
 
@@ -63,7 +63,7 @@ class PlacementGroup:
         """Whether the group is reserved within this time."""
         client, entry = connected(), self.ready()._entry
         if entry.value is None and not client.waiting.wait([entry], 1, max(0, timeout_seconds)):
-            client.ask(m.Sync())  # So a group that is ready counts, however short the time.
+            client.control.ask(m.Sync())  # So a group that is ready counts, however short the time.
         if entry.value is _REMOVED:
             raise ValueError(f"Placement group {self.id} does not exist. It was removed.")
         if isinstance(entry.value, Failure):
@@ -71,12 +71,12 @@ class PlacementGroup:
         return entry.value is not None
 
     def _ask(self, client: Client, request: m.Request[bool]) -> Entry:
-        entry, value = Entry(client.tasks.new_object_id(), client), pickle.dumps(self)
+        entry, value = Entry(client.ids.for_object(), client.objects), pickle.dumps(self)
 
         def settle(is_ready: bool = False) -> None:
-            client.objects.resolve(entry, value if is_ready else client.failure or _REMOVED)
+            client.objects.resolve(entry, value if is_ready else client.control.failure or _REMOVED)
 
-        client.control.request_soon(request, settle, settle)
+        client.control.connection.request_soon(request, settle, settle)
         return entry
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -135,10 +135,10 @@ def placement_group(
     if not name:  # Nothing can go wrong, so there is no need to wait.
         group._first_answer = (
             group._ask(client, m.CreateGroup(spec, when_ready=True)),
-            client.living,
+            client.control.living,
         )
         client.objects.mark_published()
-    elif not client.ask(m.CreateGroup(spec)):
+    elif not client.control.ask(m.CreateGroup(spec)):
         raise RaySystemError(
             f"Failed to create a placement group because name {name!r} already exists. Choose "
             f"another, or use that group: get_placement_group({name!r})."
@@ -148,14 +148,14 @@ def placement_group(
 
 def remove_placement_group(placement_group: PlacementGroup) -> None:
     """End all that runs in the group and free its resources. Doing it twice does no harm."""
-    connected().tell(m.RemoveGroup(_id_of(placement_group)))
+    connected().objects.tell(m.RemoveGroup(_id_of(placement_group)))
     placement_group._first_answer = None
 
 
 def get_placement_group(placement_group_name: str) -> PlacementGroup:
     """Find a named group in this namespace."""
     check_name("placement_group_name", placement_group_name)
-    spec = connected().ask(m.FindGroup(placement_group_name))
+    spec = connected().control.ask(m.FindGroup(placement_group_name))
     if spec is None:
         raise ValueError(
             f"Failed to look up placement group with name: {placement_group_name}. It was never "
@@ -173,7 +173,7 @@ def get_current_placement_group() -> PlacementGroup | None:
 def placement_group_table(placement_group: PlacementGroup | None = None) -> dict[str, Any]:
     """The state of one group, or of all by their ids."""
     only = b"" if placement_group is None else _id_of(placement_group)
-    rows = {s.spec.id.hex(): describe(s) for s in connected().ask(m.ListGroups(only))}
+    rows = {s.spec.id.hex(): describe(s) for s in connected().control.ask(m.ListGroups(only))}
     return rows.get(only.hex(), {}) if only else rows
 
 

@@ -9,10 +9,11 @@ from localray.calls import graphs
 from localray.calls import interface as interfaces
 from localray.calls import options as opt
 from localray.calls.interface import Interface
-from localray.client import current
+from localray.client import refs
+from localray.client.calls.task import CallTemplate
 from localray.client.client import Client
-from localray.client.refs import Entry, ObjectRef, client_of, ref_to
-from localray.client.tasks import CallTemplate
+from localray.client.current import client_of
+from localray.client.refs import Entry, ObjectRef, ref_to
 from localray.core.ids import ActorID
 from localray.core.text import suggestion
 from localray.exceptions import PendingCallsLimitExceeded
@@ -46,12 +47,12 @@ class _Target:
 
 
 def _weak_target(id: bytes, encoded: bytes) -> _Target:
-    return _Target(Entry(id, current.client), encoded)
+    return _Target(Entry(id, refs.tables.current()), encoded)
 
 
 def weak_handle(client: Client, id: bytes, encoded: bytes) -> ActorHandle[Any]:
     """A handle that does not keep its actor alive."""
-    return ActorHandle(Entry(id, client), encoded)
+    return ActorHandle(Entry(id, client.objects), encoded)
 
 
 class ActorHandle(Generic[T]):
@@ -116,10 +117,10 @@ class ActorMethod:
         template = self._template or self._make_template(client)
         if target.interface.max_pending_calls > 0:
             target.check_room()
-            task = client.tasks.submit(template, args, kwargs)
+            task = client.submitter.submit(template, args, kwargs)
             target.pending.append(weakref.ref(task.results[0]))
         else:
-            task = client.tasks.submit(template, args, kwargs)
+            task = client.submitter.submit(template, args, kwargs)
         if template.options is None:
             return ref_to(task.results[0])
         return opt.shape_results(task, template.options)  # type: ignore[no-any-return]

@@ -11,9 +11,10 @@ import cloudpickle
 
 from localray.calls import placement
 from localray.client import portability
+from localray.client.calls.task import Task
+from localray.client.current import client_of
 from localray.client.generators import ObjectRefGenerator
-from localray.client.refs import client_of, ref_to
-from localray.client.tasks import Task
+from localray.client.refs import ref_to
 from localray.core import labels, resources
 from localray.core.text import check_name, check_text, suggestion
 from localray.exceptions import TaskTimeoutError
@@ -193,7 +194,7 @@ def shape_results(task: Task, options: CallOptions) -> Any:
     if task.stream:
         outcome, is_read = task.results[0], options.yields == "streaming"
         result: object = ObjectRefGenerator(task.stream, outcome) if is_read else ref_to(outcome)
-        client_of(outcome).tasks.start_stream(task)
+        client_of(outcome).submitter.start_stream(task)
         return result
     if options.num_returns > 1:
         return [ref_to(entry) for entry in task.results]

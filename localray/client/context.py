@@ -47,7 +47,6 @@ class Context:
         self.is_worker = False
         self.gpus: tuple[str, ...] = ()
         self.lease = 0
-        self.reclaimed = 0  # A lease whose caller wants its unstarted tasks back.
         self.needs = Needs((), env)
         self.has_blocked = False  # During this lease.
         self.blocked_threads: set[object] = set()

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
-from localray.client.refs import Entry, ObjectRef, client_of, ref_to
+from localray.client.calls.generator_items import END, GeneratorItems
+from localray.client.current import client_of
+from localray.client.refs import Entry, ObjectRef, ref_to
 from localray.protocol.values import Failure
 from localray.transport.reactor import Finalizer
 
-if TYPE_CHECKING:
-    from localray.client.streams import GeneratorItems
-
 R = TypeVar("R", covariant=True)
-
-END = b"end of the stream"  # In place of an item's value. It is no pickle.
 
 
 class ObjectRefGenerator(Generic[R]):
@@ -27,14 +23,14 @@ class ObjectRefGenerator(Generic[R]):
     __module__ = "localray"
 
     def __init__(self, stream: GeneratorItems, outcome: Entry) -> None:
-        assert outcome.client
+        client = client_of(outcome)
         self._stream = stream
         self._unread = stream.unread
         self._outcome = outcome
         self._unreported = [outcome]  # A list, so that only one thread can take it.
-        self._reactor = outcome.client.reactor
+        self._reactor = client.reactor
         self._finalizer: Finalizer | None = Finalizer(
-            self._reactor, outcome.client.tasks.drop_stream, stream.call
+            self._reactor, client.tasks.drop_stream, stream.call
         )
 
     def __iter__(self) -> ObjectRefGenerator[R]:
@@ -83,7 +79,7 @@ class ObjectRefGenerator(Generic[R]):
     def close(self) -> None:
         """Stop reading. As when it is dropped, the call runs on unless you `cancel` it."""
         self._unreported.clear()
-        self._unread = deque([Entry(b"", self._outcome.client, END)])
+        self._unread = deque([Entry(b"", self._outcome.table, END)])
         self._finalizer = None
 
     def throw(self, value: BaseException | type[BaseException], *rest: Any) -> NoReturn:
@@ -144,22 +140,3 @@ class ObjectRefGenerator(Generic[R]):
         except IndexError:
             raise stop from None
         raise stop
-
-
-class DynamicObjectRefGenerator(Generic[R]):
-    """The value of a call with `num_returns="dynamic"`: the refs of what it yielded.
-
-    It gives each ref once, and then lets go of it. It can be passed to tasks.
-    """
-
-    __module__ = "localray"
-
-    def __init__(self, refs: Iterable[ObjectRef[R]]) -> None:
-        self._refs = deque(refs)
-
-    def __iter__(self) -> Iterator[ObjectRef[R]]:
-        while self._refs:
-            yield self._refs.popleft()
-
-    def __len__(self) -> int:
-        return len(self._refs)

@@ -34,7 +34,14 @@ def note_option(name: str) -> None:
         _report(addition)
 
 
-def on_finding(client: Client, text: str) -> None:
+def listen(client: Client) -> None:
+    """Have a driver hear what its workers and control find."""
+    from localray.protocol.messages import Unportable
+
+    client.control.handle(Unportable, lambda finding: _on_finding(client, finding.text))
+
+
+def _on_finding(client: Client, text: str) -> None:
     """From the reactor's thread."""
     if inbox is not None:
         inbox.append(text)
@@ -49,7 +56,9 @@ def _report(addition: str) -> None:
 
         if addition not in _relayed:
             _relayed.add(addition)
-            client.tell(Unportable(f"In a task or an actor: {additions.describe(addition)}"))
+            client.objects.tell(
+                Unportable(f"In a task or an actor: {additions.describe(addition)}")
+            )
     elif inbox is not None or additions.is_checking():
         frame, level = sys._getframe(), 1
         while frame.f_back and _is_ours(frame.f_globals):

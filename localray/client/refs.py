@@ -1,15 +1,17 @@
-"""Object refs, and the entry behind each."""
+"""Object refs, and the entry behind each.
+
+Users' own pickles of refs and handles name `ref_to` and `restore_entry`, so those must stay here.
+"""
 
 from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Generator
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from collections.abc import Awaitable, Callable, Generator, Iterable
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from msgspec import Struct
 
-from localray.client import current
 from localray.core.ids import OBJECT_ID_SIZE, TASK_ID_SIZE, JobID, TaskID, check_id
 from localray.core.text import printable
 from localray.protocol.values import Value
@@ -19,9 +21,39 @@ if TYPE_CHECKING:
     import asyncio
     from concurrent.futures import Future
 
-    from localray.client.client import Client
-
 R = TypeVar("R", covariant=True)
+
+
+class Waits(Protocol):
+    """How a ref waits for its value."""
+
+    def future(self, entry: Entry) -> Future[Any]: ...
+    def get_async(self, entry: Entry) -> Awaitable[Any]: ...
+
+
+class Table(Protocol):
+    """What a ref needs of the `ObjectTable` that it belongs to."""
+
+    waiting: Waits
+
+    def remember(self, entry: Entry) -> None: ...
+    def adopt(self, id: bytes) -> Entry: ...
+    def share(self, entries: Iterable[Entry]) -> None: ...
+    def hold_for_job(self, entry: Entry) -> None: ...
+    def confirm(self) -> None: ...
+
+
+class Tables:
+    """Finds the tables that can be used now. There are none until `current.py` is imported."""
+
+    def current(self) -> Table | None:
+        return None
+
+    def of(self, entry: Entry) -> Table:
+        raise stale(entry, is_forked=False)
+
+
+tables = Tables()
 
 
 class Entry(Struct, eq=False, weakref=True):
@@ -32,7 +64,7 @@ class Entry(Struct, eq=False, weakref=True):
     """
 
     id: bytes
-    client: Client | None
+    table: Table | None
     value: Value | None = None  # Set once, by the reactor or before anyone else sees the entry.
     keeps: tuple[object, ...] = ()  # What the value contains.
     hold: Finalizer | None = None
@@ -42,8 +74,8 @@ class Entry(Struct, eq=False, weakref=True):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Our own pickler never comes here, so nobody will tell us when this copy is gone.
-        if self.client is not None and self.client is current.client:
-            self.client.objects.hold_for_job(self)
+        if self.table is not None and self.table is tables.current():
+            self.table.hold_for_job(self)
         return restore_entry, (self.id,)
 
 
@@ -53,7 +85,8 @@ def result_id(call: bytes, index: int) -> bytes:
 
 
 def restore_entry(id: bytes) -> Entry:
-    return current.client.objects.adopt(id) if current.client else Entry(id, None)
+    table = tables.current()
+    return table.adopt(id) if table else Entry(id, None)
 
 
 class ObjectRef(Generic[R]):
@@ -89,8 +122,8 @@ class ObjectRef(Generic[R]):
     def binary(self) -> bytes:
         """The id. It does not keep the object alive."""
         entry = self._entry
-        if entry.client:
-            entry.client.objects.remember(entry)  # So that a ref made from the id finds it.
+        if entry.table:
+            entry.table.remember(entry)  # So that a ref made from the id finds it.
         return entry.id
 
     def hex(self) -> str:
@@ -107,7 +140,7 @@ class ObjectRef(Generic[R]):
 
     def future(self) -> Future[R]:
         """A `concurrent.futures.Future` of the value."""
-        return client_of(self._entry).waiting.future(self._entry)
+        return tables.of(self._entry).waiting.future(self._entry)
 
     def as_future(self) -> asyncio.Future[R]:
         """An `asyncio.Future` of the value, as `asyncio.wait` needs."""
@@ -125,7 +158,7 @@ class ObjectRef(Generic[R]):
         self.future().add_done_callback(deliver)
 
     def __await__(self) -> Generator[Any, None, R]:
-        return client_of(self._entry).waiting.get_async(self._entry).__await__()
+        return tables.of(self._entry).waiting.get_async(self._entry).__await__()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ObjectRef) and other._entry.id == self._entry.id
@@ -155,19 +188,11 @@ def ref_to(entry: Entry) -> ObjectRef[Any]:
     return ref
 
 
-def client_of(entry: Entry) -> Client:
-    """The current client, provided that the entry is one of its own."""
-    client = entry.client
-    if client is None or (client is not current.client and client not in current.neighbours):
-        raise stale(entry)
-    return client
-
-
-def stale(entry: Entry) -> Exception:
+def stale(entry: Entry, *, is_forked: bool) -> Exception:
     from localray.core.ids import ACTOR_ID_SIZE
     from localray.exceptions import ActorHandleNotFoundError
 
-    if current.forked:
+    if is_forked:
         cause = "belongs to the process that this one was forked from. Pass values, not refs."
     else:
         cause = "is from before the last shutdown() or init(). Make it again in this runtime."

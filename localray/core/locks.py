@@ -10,20 +10,17 @@ import sys
 import threading
 from typing import Any, TypeVar, cast
 
+from localray.core import atomic
+
 L = TypeVar("L")
 
 
-class _Guard:
-    __slots__ = ("__exit__", "_lock", "locked")
+class _Guard(atomic.Acquiring):
+    __slots__ = ("__exit__", "locked")
 
     def __init__(self, lock: Any) -> None:
         self._lock, self.locked = lock, lock.locked
         self.__exit__ = lock.__exit__  # A Python function could be interrupted as it starts.
-
-    def __enter__(self) -> None:
-        # Python checks for signals after a call but not after unpacking, so no KeyboardInterrupt
-        # can arrive between the acquire and the `with` block.
-        [_] = map(self._lock.acquire, [True])
 
 
 def plain() -> threading.Lock:

@@ -41,13 +41,13 @@ class _Line(io.TextIOBase):
         return len(text)
 
     def readline(self, size: int = -1) -> str:  # type: ignore[override]
-        line = self._client.ask(self._prompt(is_last=False))
+        line = self._client.control.ask(self._prompt(is_last=False))
         self.is_dead = line is None
         return "continue\n" if line is None else line
 
     def hang_up(self) -> None:
         if not self.is_dead:
-            self._client.ask(self._prompt(is_last=True))
+            self._client.control.ask(self._prompt(is_last=True))
 
     def _prompt(self, *, is_last: bool) -> Prompt:
         text, self._unsent = printable("".join(self._unsent)), []

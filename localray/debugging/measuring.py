@@ -62,10 +62,10 @@ class Measurement:
 
     def report_through(self, client: Client) -> None:
         self._client, thread = client, Background("coverage")
-        client.handlers[ReportCoverage] = lambda ask: thread.submit(self._answer, client, ask)
+        client.control.handle(ReportCoverage, lambda ask: thread.submit(self._answer, client, ask))
 
     def report(self) -> None:
-        if not self._client or self._client.failure:
+        if not self._client or self._client.control.failure:
             return
         with self._lock:
             size = sum(map(len, list(self._collector.data.values())))
@@ -73,7 +73,7 @@ class Measurement:
                 self._size, self._news = size, Covered([], [])
                 self._collector.flush_data()
                 if self._news.lines or self._news.arcs:
-                    self._client.ask_briefly(self._news, _PATIENCE)
+                    self._client.control.ask_briefly(self._news, _PATIENCE)
 
     def _answer(self, client: Client, request: ReportCoverage) -> None:
         self.report()

@@ -33,7 +33,9 @@ class Merger:
         return json.dumps([files.relative_directory(), options], default=os.fspath)
 
     def serve(self, client: Client) -> None:
-        client.handlers[Covered] = lambda covered: self._thread.submit(self._add, client, covered)
+        client.control.handle(
+            Covered, lambda covered: self._thread.submit(self._add, client, covered)
+        )
         client.after_close.append(partial(self._thread.close, _CLOSE_TIMEOUT))
 
     def _add(self, client: Client, covered: Covered) -> None:

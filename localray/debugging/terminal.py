@@ -37,7 +37,7 @@ class Terminal:
         if (worker := prompt.worker) not in self._alive:
             self._alive[worker] = True
             on_exit = partial(self._on_exit, worker)
-            self._client.control.request(AwaitExit(worker), on_exit, ignore)
+            self._client.control.connection.request(AwaitExit(worker), on_exit, ignore)
         with self._changed:
             self._waiting[worker, prompt.session] = prompt
             self._changed.notify()
@@ -48,7 +48,7 @@ class Terminal:
 
     def _serve_one(self) -> None:
         with self._changed:
-            if not self._waiting or self._client.failure:
+            if not self._waiting or self._client.control.failure:
                 return
             self._changed.wait_for(lambda: self._holder in (None, *self._waiting), _TURN)
             key = self._holder if self._holder in self._waiting else next(iter(self._waiting))
@@ -75,10 +75,14 @@ class Terminal:
             )
             return None
         # What the task printed on its way here comes first.
-        self._client.ask_briefly(FlushOutput(self._client.context.job_id), _FLUSH_TIMEOUT)
+        self._client.control.ask_briefly(FlushOutput(self._client.context.job_id), _FLUSH_TIMEOUT)
         _show(f"\nDebugging {prompt.title}\n" * is_new + prompt.text)
         while not select.select([fd], [], [], _GLANCE)[0]:
-            if self._client.failure or not self._alive[prompt.worker] or key in self._waiting:
+            if (
+                self._client.control.failure
+                or not self._alive[prompt.worker]
+                or key in self._waiting
+            ):
                 _show(f"\n{prompt.title} was ended or interrupted.\n")
                 return None
         self._holder = key

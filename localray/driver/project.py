@@ -33,9 +33,9 @@ class ProjectShipment:
 
     def deliver(self, client: Client) -> None:
         """Without waiting: control reads this before any request for a worker."""
-        client.tell(HoldPackage(self.project.uri))
+        client.objects.tell(HoldPackage(self.project.uri))
         for index, chunk in enumerate(self._chunks):
-            client.tell(WritePackage(self.project.uri, index, len(self._chunks), chunk))
+            client.objects.tell(WritePackage(self.project.uri, index, len(self._chunks), chunk))
 
     def _add(self, directory: str, filename: str) -> Module:
         module = Module(os.fsencode(directory), filename, None, is_whole=False)

@@ -165,7 +165,7 @@ def shutdown(*, wait_for_processes: bool = False) -> None:
         if client is None or client.context.is_worker:
             return
         try:
-            if not client.failure:
+            if not client.control.failure:
                 client.collect_coverage()
                 client.flush(_FLUSH_TIMEOUT)
         finally:

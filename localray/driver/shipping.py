@@ -32,7 +32,7 @@ class Shipment:
         from localray.protocol.messages import HoldPackage, WritePackage
 
         for uri in runtime_env.shipped(self.env):
-            if client.ask(HoldPackage(uri)):
+            if client.control.ask(HoldPackage(uri)):
                 continue
             if (archive := self._archives.get(uri)) is None:
                 raise ValueError(
@@ -41,7 +41,9 @@ class Shipment:
                 )
             starts = range(0, len(archive), _CHUNK)
             for index, start in enumerate(starts):
-                client.ask(WritePackage(uri, index, len(starts), archive[start : start + _CHUNK]))
+                client.control.ask(
+                    WritePackage(uri, index, len(starts), archive[start : start + _CHUNK])
+                )
 
     def _add(self, field: str, source: str) -> str:
         if env_fields.is_uri(source):

@@ -25,11 +25,12 @@ def coverage_merger() -> Merger | None:
 def offer_terminal(client: Client) -> None:
     from localray.protocol.messages import Prompt
 
-    client.handlers[Prompt] = partial(_on_first_prompt, client)
+    client.control.handle(Prompt, partial(_on_first_prompt, client))
 
 
 def _on_first_prompt(client: Client, prompt: Prompt) -> None:
     from localray.debugging.terminal import Terminal
 
-    handler = client.handlers[type(prompt)] = Terminal(client).on_prompt
+    handler = Terminal(client).on_prompt
+    client.control.handle(type(prompt), handler)
     handler(prompt)

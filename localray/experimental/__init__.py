@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from localray.client.refs import ObjectRef, client_of
+from localray.client.current import client_of
+from localray.client.refs import ObjectRef
 from localray.experimental import internal_kv
 from localray.protocol.messages import FindCopies
 from localray.protocol.values import blob_of, inline_size
@@ -27,6 +28,6 @@ def get_object_locations(
         client.waiting.wait([entry], 1, timeout=0)
         size, nodes = None if entry.value is None else inline_size(entry.value), []
         if blob := blob_of(entry.value):
-            size, (nodes,) = sum(blob.sizes), client.ask(FindCopies([blob.id]))
+            size, (nodes,) = sum(blob.sizes), client.control.ask(FindCopies([blob.id]))
         locations[ref] = {"node_ids": [node.hex() for node in nodes], "object_size": size}
     return locations

@@ -23,7 +23,7 @@ def _internal_kv_initialized() -> bool:
 
 def _internal_kv_get(key: _Text, *, namespace: _Text | None = None) -> bytes | None:
     """The key's value, or None if it has none."""
-    return connected().ask(KeyValueGet(_space(namespace), _bytes("key", key)))
+    return connected().control.ask(KeyValueGet(_space(namespace), _bytes("key", key)))
 
 
 def _internal_kv_exists(key: _Text, *, namespace: _Text | None = None) -> bool:
@@ -36,7 +36,7 @@ def _internal_kv_put(
 ) -> bool:
     """Returns whether the key existed already."""
     space, data = _space(namespace), _bytes("value", value)
-    return connected().ask(KeyValuePut(space, _bytes("key", key), data, bool(overwrite)))
+    return connected().control.ask(KeyValuePut(space, _bytes("key", key), data, bool(overwrite)))
 
 
 def _internal_kv_del(
@@ -44,12 +44,12 @@ def _internal_kv_del(
 ) -> int:
     """Returns the number of keys deleted."""
     request = KeyValueDelete(_space(namespace), _bytes("key", key), bool(del_by_prefix))
-    return connected().ask(request)
+    return connected().control.ask(request)
 
 
 def _internal_kv_list(prefix: _Text, *, namespace: _Text | None = None) -> list[bytes]:
     """The keys that start with `prefix`."""
-    return connected().ask(KeyValueList(_space(namespace), _bytes("prefix", prefix)))
+    return connected().control.ask(KeyValueList(_space(namespace), _bytes("prefix", prefix)))
 
 
 def _space(namespace: _Text | None) -> bytes:

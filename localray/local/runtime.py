@@ -56,7 +56,7 @@ class LocalRuntime:
 
     def enter(self, driver: Client) -> None:
         driver.serializer.modules.set_shares_process(True)
-        current.neighbours.add(driver)
+        current.neighbours[driver.objects] = driver
 
     def stop(self, *, force: bool = False) -> str:
         stuck = self._workers.end_all(_PATIENCE)  # First, or their tasks would see the rest go.

@@ -7,9 +7,8 @@ import os
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
-from itertools import compress
 from queue import SimpleQueue
 from types import FrameType
 from typing import Any
@@ -28,6 +27,7 @@ from localray.transport.reactor import Reactor
 from localray.worker.mailbox import Mailbox
 from localray.worker.main import run_worker
 from localray.worker.output import Label
+from localray.worker.process import IfRunning
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD = os.path.dirname(os.__file__) + os.sep
@@ -127,9 +127,9 @@ class ThreadWorker(Owner):
     def enter(self, client: Client) -> None:
         self._client = client
         client.serializer.modules.set_shares_process(client.context.job.pid == os.getpid())
-        current.neighbours.add(client)
-        self.on_end(client.close, then=client.storage.close)  # A call may map it late.
-        self.on_end(partial(current.neighbours.discard, client))
+        current.neighbours[client.objects] = client
+        self.on_end(client.close, then=client.store.close)  # A call may map it late.
+        self.on_end(partial(current.neighbours.pop, client.objects, None))
 
     def on_end(self, stop: Callable[[], object], then: Callable[[], object] = ignore) -> None:
         self._on_end.append(stop)
@@ -140,10 +140,9 @@ class ThreadWorker(Owner):
     def on_interrupt(self, handler: Callable[[], None]) -> None:
         """No signal comes."""
 
-    def interrupt(self, is_due: Iterable[bool]) -> bool:
+    def interrupt(self, if_running: IfRunning) -> bool:
         assert self._client
-        # One C call, so the thread cannot move on between the test and the exception.
-        if not any(map(_raise_in, compress([self._main.ident], is_due), [KeyboardInterrupt])):
+        if not if_running(partial(_raise_in, self._main.ident, KeyboardInterrupt)):
             return False
         waits: dict[Any, Any] = self._client.waiting.in_progress.copy()
         for wakeups, (*_, thread) in waits.items():

@@ -8,7 +8,8 @@ import msgspec
 
 from localray.actor import ActorHandle
 from localray.client import portability
-from localray.client.refs import ObjectRef, client_of
+from localray.client.current import client_of
+from localray.client.refs import ObjectRef
 from localray.cluster_utils import Node
 from localray.driver.session import running
 from localray.protocol import messages as m
@@ -48,7 +49,7 @@ def wait_until_dead(target: ActorHandle[Any] | Node, timeout: float = 2 * PATIEN
     def is_dead() -> bool:
         if isinstance(target, ActorHandle):
             return bool(_describe(target)["state"] == "DEAD")
-        nodes = (status.info for status in running().ask(m.ListNodes()))
+        nodes = (status.info for status in running().control.ask(m.ListNodes()))
         return any(info.death for info in nodes if info.id.hex() == target.node_id)
 
     wait_until(is_dead, f"{target!r} is dead", timeout)
@@ -57,7 +58,7 @@ def wait_until_dead(target: ActorHandle[Any] | Node, timeout: float = 2 * PATIEN
 def living_workers() -> dict[str, Worker]:
     return {
         row["worker_id"]: Worker(row["pid"], row["worker_id"], row["node_id"])
-        for row in running().ask(m.Inspect("workers"))
+        for row in running().control.ask(m.Inspect("workers"))
         if row["is_alive"] and row["pid"]  # The pid is 0 until the node has reported it.
     }
 
@@ -65,9 +66,13 @@ def living_workers() -> dict[str, Worker]:
 def _worker_of_call(ref: ObjectRef[Any]) -> str | None:
     client, id = client_of(ref._entry), ref.task_id().binary()
     if ref._entry.borrowed:
-        batches = client.ask(m.ListTasks())
+        batches = client.control.ask(m.ListTasks())
     else:  # No need to poll the other processes, of which some may be frozen.
-        batches = [client.block(lambda finish: finish(client.history.unfinished()))]
+        batches = [
+            client.control.block(
+                lambda finish: finish(client.history.describe(client.tasks.unfinished.values()))
+            )
+        ]
     for batch in batches:
         for record in msgspec.msgpack.decode(batch, type=list[TaskRecord]):
             if record.id == id and not record.ended:
@@ -86,5 +91,8 @@ def _worker_of_actor(actor: ActorHandle[Any]) -> str | None:
 
 
 def _describe(actor: ActorHandle[Any]) -> dict[str, Any]:
-    rows, id = client_of(actor._target.entry).ask(m.Inspect("actors")), actor._actor_id.hex()
+    rows, id = (
+        client_of(actor._target.entry).control.ask(m.Inspect("actors")),
+        actor._actor_id.hex(),
+    )
     return next((row for row in rows if row["actor_id"] == id), {"state": "UNREGISTERED"})

@@ -10,7 +10,8 @@ from typing import Any
 from localray.actor import ActorHandle
 from localray.client import portability
 from localray.client.client import Client
-from localray.client.refs import ObjectRef, client_of
+from localray.client.current import client_of
+from localray.client.refs import ObjectRef
 from localray.cluster.admin import Admin
 from localray.core.text import byte_size
 from localray.driver.session import running
@@ -61,9 +62,9 @@ def lose_object(ref: ObjectRef[Any], timeout: float = PATIENCE) -> None:
             f"{ref!r} is in no object store, so it cannot be lost: it is an error, or smaller "
             f"than {byte_size(INLINE_LIMIT)}. Use a larger value."
         )
-    client.ask(m.LoseBlob(blob))
+    client.control.ask(m.LoseBlob(blob))
     # This follows the deletion to each daemon, so a later read cannot overtake that.
-    client.ask_briefly(m.FlushOutput(client.context.job_id), _FROZEN)
+    client.control.ask_briefly(m.FlushOutput(client.context.job_id), _FROZEN)
 
 
 def delay_messages(kind: str, seconds: float) -> AbstractContextManager[object]:
@@ -88,7 +89,7 @@ def delay_messages(kind: str, seconds: float) -> AbstractContextManager[object]:
 def _stored_blob(client: Client, value: Value | None) -> bytes | None:
     """An object that was lost before lives on in a replacement, which may have its own."""
     while blob := blob_of(value):
-        found = client.ask(m.Recover(blob.id))
+        found = client.control.ask(m.Recover(blob.id))
         if found.nodes:
             return blob.id
         value = found.replacement

@@ -51,7 +51,7 @@ class Sandbox:
             yield "localray status", status
         if client := current.client:
             try:
-                client.ask_briefly(FlushOutput(client.context.job_id), _FROZEN)
+                client.control.ask_briefly(FlushOutput(client.context.job_id), _FROZEN)
             except RayError:
                 pass  # It has failed, and what the logs have so far may say why.
         for log in sorted(Path(self.path).glob("*/logs/*.log")):

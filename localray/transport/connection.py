@@ -10,6 +10,7 @@ from typing import Any, TypeVar, get_args
 
 import msgspec
 
+from localray.core import atomic
 from localray.core.spinning import Spinner
 from localray.core.system import READABLE, WRITABLE
 from localray.protocol import wire
@@ -68,22 +69,23 @@ class Connection:
         self._batch.append(message)
 
     def send_now(self, batch: Sequence[Message], note: QueuedCall | None) -> None:
-        """Write from a thread that is visiting the reactor, which saves a wake-up.
+        """Write from a thread that is inside the reactor's `run_if_idle`, which saves a wake-up.
 
         The reactor runs `note` before it handles any answer, and so learns what was sent.
         """
         frame = [wire.encode(batch)]
         try:
-            # One C call, so an interrupt leaves both steps done or neither.
-            items = (frame, note) if note else (frame,)
-            any(map(deque.append, (self._unsent, self._reactor.calls), items))  # type: ignore[arg-type]
+            if note:
+                atomic.append_to_both(self._unsent, frame, self._reactor.calls, note)
+            else:
+                self._unsent.append(frame)
             self._write()
         finally:
             if self._unsent:
                 self._reactor.call_soon(self._flush)
 
     def peek(self) -> tuple[Message | None, Callable[[], object]]:
-        """From a visiting thread: wait up to a millisecond for one lone message.
+        """From inside `run_if_idle`: wait up to a millisecond for one lone message.
 
         It stays unread. The function that comes with it reads it, and runs no Python code.
         """
@@ -96,7 +98,9 @@ class Connection:
         try:
             data = self._socket.recv(wire.READ_SIZE, socket.MSG_PEEK)
         except OSError as error:
-            self._on_error(error)  # It is reported only once, and that was to us.
+            # The kernel reports a socket error once. The reactor's next read will not see it, so
+            # record it here.
+            self._on_error(error)
             return None, ignore
         return wire.decode_lone(data), partial(self._socket.recv, len(data))
 
@@ -255,8 +259,7 @@ class Connection:
                 rest = memoryview(rest)[sum(progress[1:]) :]
             if rest:
                 try:
-                    # `n = send(rest)` would lose n to an interrupt; here C code records it.
-                    progress.extend(map(self._socket.send, (rest,), (wire.SEND_FLAGS,)))
+                    atomic.record_result(progress, self._socket.send, rest, wire.SEND_FLAGS)
                 except BlockingIOError:
                     return
                 except OSError as error:

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from localray.api import get
-from localray.client.completions import Completions
-from localray.client.refs import Entry, ObjectRef, client_of, ref_to
+from localray.client.current import client_of
+from localray.client.refs import Entry, ObjectRef, ref_to
+from localray.client.waiting.completions import Completions
 
 _WAIT_OPTIONS = ("timeout", "fetch_local")
 
@@ -62,7 +63,8 @@ def _yield_as_ready(
 
     if not (first := draw(limit)):
         return
-    completions = Completions(client_of(first[0]))
+    client = client_of(first[0])
+    completions = Completions(client.reactor, client.objects, client.waiting)
     try:
         completions.add(first)
         del first

@@ -11,7 +11,7 @@ from typing import Any
 
 from localray.client import errors
 from localray.client.client import Client
-from localray.client.serializer import InputLost
+from localray.client.waiting.reading import InputLost
 from localray.core.clock import now
 from localray.core.ids import creation_task_id
 from localray.exceptions import AsyncioActorExit
@@ -139,7 +139,7 @@ class ActorServer:
 
     def _instantiate(self) -> None:
         inputs: Any = self._order.inputs
-        cls = self._client.serializer.unpack(self._spec.cls)
+        cls = self._client.reader.unpack(self._spec.cls)
         self._mailbox.report_imports(always=True)
         args, kwargs = self._executor.unpack_arguments(
             self._spec.args, inputs, self._spec.writable_args, recover=True

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from typing import Any, Protocol
 
 from localray.client import errors
+from localray.client.calls.timeouts import Alarms
 from localray.client.client import Client
-from localray.client.serializer import InputLost
-from localray.client.timeouts import Alarms
+from localray.client.waiting.reading import InputLost
+from localray.core import atomic
 from localray.core.clock import now
 from localray.core.ids import TaskID
 from localray.core.wake_queue import WakeQueue
@@ -43,12 +43,13 @@ class Executor:
         self._client = client
         self._process = process
         self._context = client.context
-        self._serializer = client.serializer
+        self._reader = client.reader
         self._interruptible: Call | None = None
         self._overdue: Call | None = None
         self._alarms = Alarms(client.reactor)
         self._paused: dict[bytes, Callable[[], object]] = {}  # Generators, and how to wake each.
-        client.on_interrupt = self._on_interrupt
+        control = client.control
+        control.handle(Interrupt, lambda ask: control.reply(ask, self._on_interrupt(ask)))
         process.on_interrupt(self._on_signal)
         process.on_end(self._wake_generators)
 
@@ -85,7 +86,7 @@ class Executor:
     ) -> tuple[Sequence[Any], dict[str, Any]]:
         """A call must not wait for a rebuild here: that may need its resources, or its actor."""
         try:
-            return self._serializer.unpack_arguments(args, inputs, recover, writable)
+            return self._reader.unpack_arguments(args, inputs, recover, writable)
         except (RayError, InputLost):
             raise
         except Exception as error:
@@ -212,7 +213,9 @@ class Executor:
             self._signal(call, _SIGNALS)
 
     def _on_interrupt(self, request: Interrupt) -> bool:
-        """On the reactor's thread. It marks first and looks second; a call does the reverse."""
+        """On the reactor's thread. Returns whether the call is running."""
+        # Record the cancel before reading `main_call`. A starting call sets `main_call` before it
+        # checks for a cancel, so one of the two always sees the other.
         context = self._context
         is_new = request.call not in context.cancelled
         context.cancelled[request.call] = None
@@ -233,8 +236,8 @@ class Executor:
     def _signal(self, call: Call, tries: int) -> None:
         if tries and self._context.main_call is call:
             if self._interruptible is call:
-                is_due = map(operator.is_, map(getattr, [self], ["_interruptible"]), [call])
-                if self._process.interrupt(is_due):
+                if_running = partial(atomic.call_if_still, self, "_interruptible", call)
+                if self._process.interrupt(if_running):
                     return
                 tries -= 1
             self._client.reactor.call_later(_SIGNAL_INTERVAL, self._signal, call, tries)

@@ -30,7 +30,7 @@ def run_worker(spec: WorkerSpec, process: Process | None = None) -> None:
     process.prepare(job, mailbox, access)
 
     client = _join(spec, access, job)
-    client.on_lost = give_up
+    client.control.on_lost = give_up
     client.on_abandon.append(mailbox.close)
     executor = Executor(client, process)
     try:

@@ -53,7 +53,7 @@ class Outlet(ABC):
             then()
 
         ask = AskRoom(self._channel.caller, self._call.id, yielded)
-        self._client.control.request_soon(ask, on_answer, ignore)
+        self._client.control.connection.request_soon(ask, on_answer, ignore)
 
 
 class Streamed(Outlet):

@@ -9,7 +9,7 @@ import pickle
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -28,6 +28,9 @@ if TYPE_CHECKING:
 
 EXIT_TIMEOUT = 30  # Seconds for exit hooks.
 
+# Takes a C function, and calls it only if the call that is to be interrupted is still running.
+IfRunning = Callable[[Callable[[], object]], bool]
+
 
 class Process(Protocol):
     label: Label
@@ -45,8 +48,8 @@ class Process(Protocol):
     def on_interrupt(self, handler: Callable[[], None]) -> None:
         """The handler runs on the main thread, and raises if there is reason to."""
 
-    def interrupt(self, is_due: Iterable[bool]) -> bool:
-        """Returns whether KeyboardInterrupt is sure to come. `is_due` yields one late answer."""
+    def interrupt(self, if_running: IfRunning) -> bool:
+        """Returns whether KeyboardInterrupt is sure to come."""
 
     def run_exit_hooks(self) -> None: ...
 
@@ -98,7 +101,7 @@ class OwnProcess:
     def on_interrupt(self, handler: Callable[[], None]) -> None:
         signal.signal(signal.SIGINT, lambda *_: handler())
 
-    def interrupt(self, is_due: Iterable[bool]) -> bool:
+    def interrupt(self, if_running: IfRunning) -> bool:
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
         return False
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from localray.client.timeouts import Alarms
+from localray.client.calls.timeouts import Alarms
 from localray.core.clock import now
 from localray.protocol.messages import TimeLeft
 from localray.worker.mailbox import Channel

@@ -24,12 +24,12 @@ class _Function:
         self.names = (definition.module, definition.name)
         self.calls = 0
         self._payload = definition.function
-        self._serializer = client.serializer
+        self._reader = client.reader
         self._loaded: Callable[..., Any] | None = None
 
     def load(self, call: m.Call) -> Callable[..., Any]:
         if self._loaded is None:
-            self._loaded = self._serializer.unpack(self._payload)
+            self._loaded = self._reader.unpack(self._payload)
         return self._loaded
 
 
@@ -53,7 +53,9 @@ class TaskServer:
         self._functions: WeakValueDictionary[int, _Function] = WeakValueDictionary()
         self._lease: _Lease | None = None
         self._last_lease = 0
+        self._reclaimed = 0  # A lease whose caller wants its unstarted tasks back.
         self._retiring = False
+        client.control.handle(m.Reclaim, self._on_reclaim)
 
     def serve(self, orders: list[m.Message]) -> None:
         for order in orders:
@@ -65,8 +67,18 @@ class TaskServer:
         while self._has_own_tasks() or self._mailbox.has_backlog():
             self._step(_LINGER_CHECK)
 
+    def _on_reclaim(self, request: m.Reclaim) -> None:
+        """On the reactor's thread."""
+        # Record the request before reading `main_call`. A starting task sets `main_call` before it
+        # checks for one, so one of the two always sees the other.
+        self._reclaimed = max(request.lease, self._reclaimed)
+        call = self._context.main_call
+        self._client.control.reply(request, call.id if call else b"")
+
     def _has_own_tasks(self) -> bool:
-        return bool(self._client.block(lambda answer: answer(len(self._client.tasks.unfinished))))
+        return bool(
+            self._client.control.block(lambda answer: answer(len(self._client.tasks.unfinished)))
+        )
 
     def _step(self, timeout: float | None) -> None:
         for channel, messages in self._mailbox.receive(timeout):
@@ -118,7 +130,7 @@ class TaskServer:
 
         for call in run.calls:
             context.main_call = call
-            if context.reclaimed == run.lease or (run.expires and now() > run.expires):
+            if self._reclaimed == run.lease or (run.expires and now() > run.expires):
                 context.main_call = None
                 self._end_lease()  # The caller may have taken these back by now.
                 return

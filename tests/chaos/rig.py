@@ -103,7 +103,7 @@ class Rig:
             self.drivers.append(Driver(self.cluster.address, seed, self._rest_flag, log))
 
     def ask(self, request):
-        return running().ask(request)
+        return running().control.ask(request)
 
     def busy_workers(self):
         """Only processes that belong to one of our nodes, whatever became of a listed pid."""

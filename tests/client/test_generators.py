@@ -19,7 +19,7 @@ from localray.exceptions import (
 )
 from localray.testing import kill_worker
 from localray.util import state
-from tests.client.test_reference_counting import large
+from tests.client.test_reference_counting import files, large  # noqa: F401
 from tests.support import PATIENCE, wait_for_exit, wait_until
 
 
@@ -334,7 +334,7 @@ def larges(count, gate=None):
         yield from map(large, range(count))
 
 
-def test_each_item_lasts_as_long_as_its_own_ref(files, gate):
+def test_each_item_lasts_as_long_as_its_own_ref(files, gate):  # noqa: F811
     stream = run.remote(larges, 3, gate)
     gate.wait_for_arrivals()
     first = next(stream)
@@ -353,7 +353,7 @@ def test_each_item_lasts_as_long_as_its_own_ref(files, gate):
     files.wait_for(0)
 
 
-def test_refs_inside_items_outlive_their_worker(files):
+def test_refs_inside_items_outlive_their_worker(files):  # noqa: F811
     stream = run.remote(lambda: ((os.getpid(), ray.put(large(n))) for n in range(2)))
     ray.get(stream.completed())
     pid = ray.get(next(stream))[0]
@@ -364,7 +364,7 @@ def test_refs_inside_items_outlive_their_worker(files):
     files.wait_for(0)
 
 
-def test_no_way_of_ending_leaves_an_item_behind(files, new_gate):
+def test_no_way_of_ending_leaves_an_item_behind(files, new_gate):  # noqa: F811
     def failing():
         yield large()
         raise KeyError(large())
@@ -383,7 +383,7 @@ def test_no_way_of_ending_leaves_an_item_behind(files, new_gate):
     files.wait_for(0)
 
 
-def test_an_item_that_its_dying_worker_never_sent_is_freed(files):
+def test_an_item_that_its_dying_worker_never_sent_is_freed(files):  # noqa: F811
     def dies_in_sending():
         from localray.worker.mailbox import Channel
 
@@ -399,7 +399,7 @@ def test_an_item_that_its_dying_worker_never_sent_is_freed(files):
 @pytest.mark.parametrize(
     ("kind", "limit"), [("task", 2), ("actor", 2), ("actor", -1), ("async", 2)]
 )
-def test_a_generator_ends_with_its_caller(files, gate, kind, limit):
+def test_a_generator_ends_with_its_caller(files, gate, kind, limit):  # noqa: F811
     def endless():
         yield from larges(2)
         gate.arrive()

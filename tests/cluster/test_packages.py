@@ -29,7 +29,7 @@ def working_dir_uri():
 
 
 def is_kept(uri):
-    return current.client.ask(ReadPackage(uri, 0)) is not None
+    return current.client.control.ask(ReadPackage(uri, 0)) is not None
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ import pytest
 
 import localray as ray
 from localray.core import additions, config
+from tests.testing.test_plugin import run  # noqa: F401
 
 pytest_plugins = ["pytester"]
 
@@ -73,7 +74,7 @@ def test_the_executor_works(runtime):
 
 
 @pytest.mark.parametrize("test", ["test_runtime", "test_cluster", "test_leaves_a_cluster"])
-def test_the_fixtures_start_ray(run, monkeypatch, test):
+def test_the_fixtures_start_ray(run, monkeypatch, test):  # noqa: F811
     monkeypatch.delenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER")  # The fixtures see to that themselves.
     result = run(
         """

@@ -4,7 +4,7 @@ from collections import Counter
 from functools import wraps
 
 from localray import exceptions as ex
-from localray.client.objects import Objects
+from localray.client.objects.table import ObjectTable
 from localray.core.resources import CPU, GPU, UNIT, amount_of
 from localray.protocol.values import contents
 from tests.simulation import seams
@@ -47,7 +47,7 @@ def watched(function):
     return run
 
 
-class _OnceOnly(Objects):
+class _OnceOnly(ObjectTable):
     def resolve(self, entry, value):
         assert entry.value is None, f"{entry.id.hex()} is resolved twice"
         super().resolve(entry, value)

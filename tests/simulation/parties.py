@@ -178,14 +178,14 @@ class Worker(Party):
         context = Context(spec.id, spec.job_id, job, spec.node, access, spec.config, spec.env)
         context.is_worker, context.gpus = True, spec.gpus
         client = self.client = current.client = Client(self.reactor, control, context)
-        client.on_lost = self._give_up
+        client.control.on_lost = self._give_up
         self.reactor.wake()
         process = SimpleNamespace(
             label=Label(),
             is_over=False,
             on_end=ignore,
             on_interrupt=lambda handler: setattr(self, "on_signal", handler),
-            interrupt=lambda is_due: self.signal(),
+            interrupt=lambda if_running: self.signal(),
         )
         parts = (client, mailbox, Executor(client, process))
         mailbox.orders.send((m.JoinAsWorker(spec.id, for_orders=True),))
@@ -221,7 +221,7 @@ class Driver(Party):
             node, config = welcome.node, welcome.config
             context = Context(id, welcome.job_id, job, node, self.access, config, job.env)
             self.client = Client(self.reactor, control, context)
-            self.client.on_membership(welcome.living)
+            self.client.control.set_living(welcome.living)
             wakeups.put(None)
 
         self.reactor.call_soon(control.request, m.JoinAsDriver(id, job, False), on_welcome, ignore)

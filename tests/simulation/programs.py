@@ -201,7 +201,7 @@ class Program:
         ray.wait([ref], fetch_local=False)
         if blob := blob_of(ref._entry.value):
             self.checks.excuse(LOSSES)
-            self.process.client.ask(LoseBlob(blob.id))
+            self.process.client.control.ask(LoseBlob(blob.id))
             del self.claims[:-1]
             move()
             move()

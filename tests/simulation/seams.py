@@ -11,7 +11,12 @@ from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 from unittest.mock import patch
 
-from localray.client import console, current, functions, serializer
+from msgspec import Struct
+
+from localray.client import console, current
+from localray.client.calls import functions
+from localray.client.calls.task import TRANSITIONS, Task
+from localray.client.objects import serializer
 from localray.client.refs import Entry
 from localray.core import clock, system
 from localray.core.background import Background
@@ -177,12 +182,19 @@ def _map_file(path, size):
     return _Mapping(kernel.files[path])
 
 
+def _set_checking_state(task, name, value):
+    if name == "state":
+        assert value in TRANSITIONS[task.state], f"a call goes from {task.state} to {value}"
+    Struct.__setattr__(task, name, value)
+
+
 def _replacements():
     polls = SimpleNamespace(POLLIN=select.POLLIN, poll=lambda: Poller(kernel.process, unit=0.001))
     imports = SimpleNamespace(count=0, news=list)
     yield from [
         (os, "urandom", lambda size: kernel.random.randbytes(size)),
         (current, "client", None),
+        (Task, "__setattr__", _set_checking_state),
         # Sockets
         (sockets, "connect", lambda path: kernel.connect(path)),
         (sockets, "listen", lambda path: Listener(kernel.process, path)),

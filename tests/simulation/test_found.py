@@ -94,7 +94,7 @@ def a_blob_that_control_hears_of_after_its_nodes_death_is_lost():
     sleep(1)
     entry = client.objects.new_blob(size=1)
 
-    assert isinstance(client.ask(Recover(entry.id)).replacement, Failure)
+    assert isinstance(client.control.ask(Recover(entry.id)).replacement, Failure)
 
 
 @watched

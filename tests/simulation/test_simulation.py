@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from localray.client.leases import Lease
-from localray.client.objects import Objects
+from localray.client.objects.table import ObjectTable
+from localray.client.routes.leases import Lease
 from localray.control.ledger import Ledger
 from localray.control.references import ReferenceTable
 from localray.control.workers import Workers
@@ -31,7 +31,7 @@ BUGS = {
     ),
     "a result leaves without an escrow": (Replies.confirm, "if keeps:", "if False:", "is freed"),
     "an object is fetched once for each waiter": (
-        Objects.fetch,
+        ObjectTable.fetch,
         "entry not in self._fetching.setdefault(entry.id, [])",
         "self._fetching.setdefault(entry.id, []) is not None",
         "is resolved twice",

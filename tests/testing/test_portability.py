@@ -1,6 +1,7 @@
 """The check that warns of what would fail on Ray."""
 
 from tests.support import run_driver
+from tests.testing.test_plugin import run  # noqa: F401
 
 pytest_plugins = ["pytester"]
 
@@ -73,7 +74,7 @@ def test_a_portable_program_gets_no_warning(tmp_path):
     assert run_driver(tmp_path, f"{PROGRAM}\n    be_portable()", env=ON) == ("", "")
 
 
-def test_under_pytest_a_finding_can_fail_the_test_that_caused_it(run):
+def test_under_pytest_a_finding_can_fail_the_test_that_caused_it(run):  # noqa: F811
     result = run(
         f"""{PROGRAM}
     def test_outlives(localray_runtime):

@@ -36,10 +36,10 @@ def connect(address: str | None, timeout: float) -> Iterator[Ask]:
 
 def _ask_as_client(client: Client, timeout: float, request: Request[Any]) -> Any:
     def start(finish: Callable[[Any], object]) -> None:
-        client.control.request(request, finish, lambda: finish(client.failure))
+        client.control.connection.request(request, finish, lambda: finish(client.control.failure))
 
     try:
-        return client.block(start, now() + timeout)
+        return client.control.block(start, now() + timeout)
     except GetTimeoutError:
         message = f"The cluster at {client.context.address} did not answer within {timeout:g} s."
         raise TimeoutError(message) from None

@@ -24,8 +24,8 @@ def timeline(filename: str | os.PathLike[str] | None = None) -> list[Event] | No
     client = current.client
     if client is None:
         raise RuntimeError("localray has not been started yet. Call timeline() after init().")
-    records = tasks.attempts(client.ask(ListTasks()))
-    workers, actors = client.ask(Inspect("workers")), client.ask(Inspect("actors"))
+    records = tasks.attempts(client.control.ask(ListTasks()))
+    workers, actors = client.control.ask(Inspect("workers")), client.control.ask(Inspect("actors"))
     events = list(_events(spans.tracks(records, workers, actors, time.time())))
     if filename is None:
         return events

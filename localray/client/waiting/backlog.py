@@ -8,18 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING
 
-from localray.client.refs import Entry
+from localray.client.calls.task import Task
+from localray.client.calls.tasks import Tasks
+from localray.client.control import ControlClient
+from localray.client.waiting.waits import Waiting
 from localray.core import system
 from localray.core.clock import now
 from localray.core.text import byte_size
 from localray.exceptions import PendingCallsLimitExceeded
 from localray.protocol.values import inline_size
-
-if TYPE_CHECKING:
-    from localray.client.client import Client
-    from localray.client.tasks import Task
 
 STRIDE = 251  # A prime, so that a loop over several kinds of call has each kind weighed.
 
@@ -32,8 +30,11 @@ _NAP = 0.05
 
 
 class Backlog:
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, control: ControlClient, tasks: Tasks, waiting: Waiting) -> None:
+        self._control = control
+        self._reactor = control.reactor
+        self._tasks = tasks
+        self._waiting = waiting
         self._samples: list[tuple[bytes, int]] = []  # A call, and the bytes that it stands for.
         self._weight = 0  # Of the samples, some of which may have finished.
         self._stuck = (0, 0.0)  # How many calls were unfinished, and since when.
@@ -42,11 +43,10 @@ class Backlog:
 
     def make_room(self, task: Task) -> None:
         """Return when the call may be submitted."""
-        client = self._client
-        if len(client.tasks.unfinished) + len(client.reactor.calls) < STRIDE:
+        if len(self._tasks.unfinished) + len(self._reactor.calls) < STRIDE:
             return
-        while self._is_full() and not client.on_reactor():
-            count, seconds = client.block(self._recount)
+        while self._is_full() and not self._control.on_reactor():
+            count, seconds = self._control.block(self._recount)
             if not self._is_full():
                 break
             if seconds > _PATIENCE:
@@ -56,8 +56,7 @@ class Backlog:
                     f"none has finished in {_PATIENCE:g} seconds. Use wait() to keep fewer under "
                     "way, or put() an argument that many of them share."
                 )
-            # As a wait for an object, so that a worker lends its CPUs to those calls.
-            client.waiting.wait([Entry(client.tasks.new_object_id(), client)], 1, _NAP)
+            self._waiting.pause(_NAP)
         # A race with another thread may lose a sample, which an estimate can afford.
         self._samples.append((task.call.id, weight := STRIDE * _weigh(task)))
         self._weight += weight
@@ -72,7 +71,7 @@ class Backlog:
     # From the reactor's thread
 
     def _recount(self, finish: Callable[[tuple[int, float]], object]) -> None:
-        unfinished = self._client.tasks.unfinished
+        unfinished = self._tasks.unfinished
         self._samples = [sample for sample in self._samples if sample[0] in unfinished]
         self._weight = sum(weight for _, weight in self._samples)
         if len(unfinished) != self._stuck[0] or not self._is_full():

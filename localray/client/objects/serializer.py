@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from localray.client import culprits, errors, pickling
+from localray.client import culprits, pickling
 from localray.client.formats.buffers import Part
+from localray.client.objects.store import Store
+from localray.client.objects.table import ObjectTable
 from localray.client.pickling import PLAIN, PROTOCOL, ValuePickler, extend_import_path
 from localray.client.refs import Entry, ObjectRef
-from localray.protocol.values import INLINE_LIMIT, Failure, Packed, PathEntry, Payload
+from localray.protocol.values import INLINE_LIMIT, Packed, PathEntry, Payload
 from localray.shipping.importability import Importability
-
-if TYPE_CHECKING:
-    from localray.client.client import Client
 
 NO_ARGUMENTS = b""
 _FEW = 100
@@ -23,14 +22,14 @@ _SMALL = PLAIN - {str, bytes}  # Whatever their value.
 Keeps = tuple[Entry, ...]  # A payload is valid for as long as someone holds these.
 
 
-class InputLost(Exception):
-    """No node has one of a task's inputs."""
+LOST = object()  # In place of a value whose blob no node has.
 
 
 class Serializer:
-    def __init__(self, client: Client) -> None:
-        self.modules = Importability(client.context.job.import_path)
-        self._client = client
+    def __init__(self, objects: ObjectTable, store: Store, import_path: list[bytes]) -> None:
+        self.modules = Importability(import_path)
+        self._objects = objects
+        self._store = store
 
     def pack(self, value: object, what: str, name: str) -> tuple[Payload, Keeps]:
         """`what` describes the value, and `name` starts a path into it, should it fail."""
@@ -92,49 +91,23 @@ class Serializer:
         if len(parts) == 1 and not (keeps or paths) and sizes[0] < INLINE_LIMIT:
             return b"".join(parts[0]), ()
 
-        self._client.objects.share(keeps)
+        self._objects.share(keeps)
         packed = Packed(None, None, tuple(entry.id for entry in keeps), paths)
         if sum(sizes) < INLINE_LIMIT:
             packed.parts = tuple(map(b"".join, parts))
             return packed, keeps
-        packed.blob, entry = self._client.storage.write(parts, sizes)
+        packed.blob, entry = self._store.write(parts, sizes)
         return packed, (*keeps, entry)
 
-    def unpack(
-        self,
-        payload: Payload,
-        deadline: float | None = None,
-        *,
-        recover: bool = True,
-        writable: bool = False,
-    ) -> Any:
+    def unpack(self, payload: Payload, deadline: float | None, writable: bool) -> Any:
+        """The value, or LOST."""
         if isinstance(payload, bytes):
             return pickle.loads(payload)
         extend_import_path(payload.paths)
         parts: Sequence[bytes | memoryview] | None = payload.parts
-        while parts is None:
-            assert payload.blob
-            if parts := self._client.storage.read(payload.blob, deadline):
-                break
-            if not recover:
-                raise InputLost
-            replacement = self._client.waiting.recover(payload.blob, deadline)
-            if isinstance(replacement, Failure):
-                raise errors.build(replacement, self.unpack)
-            if replacement is not None:
-                return self.unpack(replacement, deadline, writable=writable)
-        return pickling.loads(parts, writable=writable)
-
-    def unpack_arguments(
-        self, payload: Payload, inputs: Sequence[Payload], recover: bool, writable: bool
-    ) -> tuple[Sequence[Any], dict[str, Any]]:
-        if payload == NO_ARGUMENTS:
-            return (), {}
-        args, kwargs, slots = self.unpack(payload, writable=writable)
-        for slot, value in zip(slots, inputs, strict=True) if slots else ():
-            holder = args if type(slot) is int else kwargs
-            holder[slot] = self.unpack(value, recover=recover, writable=writable)
-        return args, kwargs or {}
+        if payload.blob:
+            parts = self._store.read(payload.blob, deadline)
+        return pickling.loads(parts, writable=writable) if parts else LOST
 
 
 def _is_small_and_plain(value: Any) -> bool:

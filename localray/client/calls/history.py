@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import TYPE_CHECKING
 
 import msgspec
 
+from localray.client.calls.task import WAITING, Task
+from localray.client.control import ControlClient
 from localray.protocol.messages import Done, TaskHistory
 from localray.protocol.specs import TaskLabel, TaskRecord
 from localray.protocol.values import INPUT_FAILED, Failure
-
-if TYPE_CHECKING:
-    from localray.client.client import Client
-    from localray.client.tasks import Task
 
 _BATCH = 4096
 _DELAY = 1.0  # Seconds of history that a crash of this process can lose.
@@ -23,8 +20,9 @@ _LONGEST_MESSAGE = 4000
 
 
 class History:
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, control: ControlClient) -> None:
+        self._control = control
+        self._reactor = control.reactor
         self._ended: list[TaskRecord] = []
 
     def on_done(self, task: Task, worker: bytes, done: Done) -> None:
@@ -60,24 +58,24 @@ class History:
                 record.seconds, record.exit_reason = done.seconds, done.exit_reason
             self._add(record)
 
-    def unfinished(self) -> bytes:
+    def describe(self, unfinished: Iterable[Task]) -> bytes:
         records = (
             _describe(task, *task.route.status(task))
-            if task.ready
+            if task.state is not WAITING
             else _describe(task, "PENDING_ARGS_AVAIL", b"")
-            for task in self._client.tasks.unfinished.values()
+            for task in unfinished
         )
         return msgspec.msgpack.encode([record for record in records if record])
 
     def flush(self) -> None:
         if self._ended:
             records, self._ended = self._ended, []
-            self._client.control.send(TaskHistory(msgspec.msgpack.encode(records), len(records)))
+            self._control.send(TaskHistory(msgspec.msgpack.encode(records), len(records)))
 
     def _add(self, record: TaskRecord) -> None:
         ended = self._ended
         if not ended:
-            self._client.reactor.call_later(_DELAY, self.flush)
+            self._reactor.call_later(_DELAY, self.flush)
         ended.append(record)
         if len(ended) >= _BATCH:
             self.flush()

@@ -9,34 +9,40 @@ from __future__ import annotations
 
 import pickle
 from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any, Generic, TypeVar
 
-from localray.client.generators import END, DynamicObjectRefGenerator
-from localray.client.refs import Entry, ref_to, restore_entry, result_id
-from localray.protocol.messages import STRETCH, UNLIMITED, AskRoom, Settle, SettleItems, Yielded
+from localray.client.control import ControlClient
+from localray.client.objects.table import ObjectTable
+from localray.client.refs import Entry, ObjectRef, ref_to, restore_entry, result_id
+from localray.protocol.messages import STRETCH, UNLIMITED, AskRoom, SettleItems, Yielded
 from localray.protocol.specs import CallOptions
-from localray.protocol.values import Failure, Packed, Value, contents, inline_size
+from localray.protocol.values import Failure, Packed, Value, inline_size
 
-if TYPE_CHECKING:
-    from localray.client.client import Client
-    from localray.client.tasks import Task
+R = TypeVar("R", covariant=True)
+
+END = b"end of the stream"  # In place of an item's value. It is no pickle.
 
 _MOST_UNREAD, _MOST_UNREAD_BYTES = 1_000_000, 2**30
 _FEWER = Failure("ObjectReconstructionFailedError", "Run again, its generator yielded fewer items.")
 
 
 class GeneratorItems:
-    def __init__(self, client: Client, call: bytes, options: CallOptions) -> None:
+    def __init__(
+        self, control: ControlClient, objects: ObjectTable, call: bytes, options: CallOptions
+    ) -> None:
         self.call = call
         # Never empty: the last entry is for the item still to come, or else it holds END.
         # A reader's thread removes the first, once that has a value.
-        self.unread = deque([Entry(result_id(call, 1), client)])
+        self.unread = deque([Entry(result_id(call, 1), objects)])
         self.is_held_up = False  # By backpressure. Then a reader must ask for `grant_room`.
         self.wanted: dict[int, Entry] = {}  # Items to be made again, by index.
-        self._client = client
+        self._control = control
+        self._reactor = control.reactor
+        self._objects = objects
         self._window = options.backpressure
-        self._is_dynamic = options.yields == "dynamic"
+        self.is_dynamic = options.yields == "dynamic"
         self._has_reader = True
         self._is_closed = False  # It has ended, or been told to.
         self._received = 0
@@ -49,21 +55,19 @@ class GeneratorItems:
     def will_pass(self, index: int) -> bool:
         return not self._is_closed and self._position < index
 
-    def on_yielded(self, task: Task, item: Yielded, sender: bytes) -> None:
-        client, index, entry = self._client, item.index, None
+    def on_yielded(self, item: Yielded, sender: bytes) -> Entry | None:
+        """Returns the item's entry, unless nobody wants it."""
+        index, entry = item.index, None
         self._position, self._sender = index, sender
         self._item_size += (inline_size(item.value) - self._item_size) / 1024
         if index > self._received and self._has_reader:
             self._received, entry = index, self.unread[-1]
-            self.unread.append(Entry(result_id(self.call, index + 1), client))
+            self.unread.append(Entry(result_id(self.call, index + 1), self._objects))
         elif self.wanted:
             entry = self.wanted.pop(index, None)
         if entry is not None:
-            client.objects.resolve(entry, item.value)
-        if type(item.value) is not bytes:
-            if entry is not None:
-                client.lineage.on_yielded(task, index, entry)
-            settle(client, item, sender)
+            self._objects.resolve(entry, item.value)
+        return entry
 
     def on_reply(self) -> None:
         self._sender = b""
@@ -71,40 +75,39 @@ class GeneratorItems:
     def on_worker_lost(self, worker: bytes) -> None:
         """It may have put items in escrow that never arrived."""
         self._sender = b""
-        self._client.reactor.call_soon(self._client.control.send, SettleItems(self.call, worker))
+        self._reactor.call_soon(self._control.send, SettleItems(self.call, worker))
 
-    def rewind(self, task: Task) -> None:
-        """The call is about to be sent again."""
+    def rewind(self) -> bool:
+        """The call is about to be sent again. Returns whether it had yielded anything."""
         if self._sender:
             self.on_worker_lost(self._sender)
         if not self._position:
-            return
+            return False
         self._position = 0
-        if self._is_dynamic:  # Nobody has seen its items, so all can come from one attempt.
-            self.unread = deque([Entry(result_id(self.call, 1), self._client)])
-            self._received, task.recipe = 0, None
-        else:
-            self._client.lineage.on_rewound(task)
+        if self.is_dynamic:  # Nobody has seen its items, so all can come from one attempt.
+            self.unread = deque([Entry(result_id(self.call, 1), self._objects)])
+            self._received = 0
+        return True
 
-    def outcome(self, task: Task, value: Value) -> Value:
+    def outcome(self, value: Value, *, cancelled: bool) -> Value:
         """What result 0 becomes. For a dynamic call that is its items, with any error last."""
-        if not self._is_dynamic or task.cancelled:
+        if not self.is_dynamic or cancelled:
             return value
         items = list(self.unread)
         if not isinstance(value, Failure):
             items.pop()
         elif value.kind == "RayTaskError":
-            self._client.objects.resolve(items[-1], value)
+            self._objects.resolve(items[-1], value)
         else:
             return value
-        self._client.objects.publish_now(items)
-        self.unread.append(Entry(b"", self._client))  # For END, as the error has the last.
+        self._objects.publish_now(items)
+        self.unread.append(Entry(b"", self._objects))  # For END, as the error has the last.
         description = pickle.dumps(_DynamicItems(self.call, len(items)))
         return Packed((description,), refs=tuple(entry.id for entry in items))
 
     def end(self, value: Value, *, cancelled: bool = False) -> None:
         """Call once result 0 has this value."""
-        objects, self._is_closed = self._client.objects, True
+        objects, self._is_closed = self._objects, True
         if cancelled and isinstance(value, Failure):
             self._discard_unread()  # As in Ray, the reader's next ref is the error.
         objects.resolve(self.unread[-1], END)
@@ -122,8 +125,10 @@ class GeneratorItems:
 
     def on_ask(self, ask: AskRoom) -> None:
         self._asks.append(ask)
-        self._client.reactor.live_finalizers += 1  # The answer may hang on a dropped reader.
-        self.is_held_up |= ask.yielded < UNLIMITED  # Before we count: a reader does the reverse.
+        self._reactor.live_finalizers += 1  # The answer may hang on a dropped reader.
+        # Set the flag before counting unread items. A reader takes its item before it reads the
+        # flag, so one of the two always sees that there is room.
+        self.is_held_up |= ask.yielded < UNLIMITED
         self.grant_room()
 
     def grant_room(self) -> None:
@@ -131,8 +136,8 @@ class GeneratorItems:
             room = 0 if self._is_closed and not self.wanted else self._room(ask.yielded)
             if room == 0 or room > ask.yielded:
                 self._asks.remove(ask)
-                self._client.reactor.live_finalizers -= 1
-                self._client.control.reply(ask, room)
+                self._reactor.live_finalizers -= 1
+                self._control.reply(ask, room)
         self.is_held_up = any(ask.yielded < UNLIMITED for ask in self._asks)
 
     def _room(self, yielded: int) -> int:
@@ -144,11 +149,11 @@ class GeneratorItems:
         return yielded + STRETCH
 
     def _is_full(self) -> bool:
-        count = 0 if self._is_dynamic else len(self.unread) - 1
+        count = 0 if self.is_dynamic else len(self.unread) - 1
         is_full = count > _MOST_UNREAD or count * self._item_size > _MOST_UNREAD_BYTES
         if is_full and not self._was_full:
             self._was_full = True
-            self._client.console.notify(
+            self._objects.notify(
                 f"A generator is paused until some of its {count:,} unread items have been read."
             )
         return is_full
@@ -162,8 +167,8 @@ class GeneratorItems:
 class Replay(GeneratorItems):
     """A run that only remakes lost items. It stops after the last of those."""
 
-    def __init__(self, client: Client, call: bytes) -> None:
-        super().__init__(client, call, CallOptions())
+    def __init__(self, control: ControlClient, objects: ObjectTable, call: bytes) -> None:
+        super().__init__(control, objects, call, CallOptions())
         self._has_reader = False
 
     def _room(self, yielded: int) -> int:
@@ -172,12 +177,23 @@ class Replay(GeneratorItems):
         return last if last > yielded else 0
 
 
-def settle(client: Client, item: Yielded, sender: bytes) -> None:
-    if contents(item.value):
-        # Through the queue, so that it follows the holds that `resolve` has put there.
-        client.reactor.call_soon(
-            client.control.send, Settle(result_id(item.id, item.index), sender)
-        )
+class DynamicObjectRefGenerator(Generic[R]):
+    """The value of a call with `num_returns="dynamic"`: the refs of what it yielded.
+
+    It gives each ref once, and then lets go of it. It can be passed to tasks.
+    """
+
+    __module__ = "localray"
+
+    def __init__(self, refs: Iterable[ObjectRef[R]]) -> None:
+        self._refs = deque(refs)
+
+    def __iter__(self) -> Iterator[ObjectRef[R]]:
+        while self._refs:
+            yield self._refs.popleft()
+
+    def __len__(self) -> int:
+        return len(self._refs)
 
 
 class _DynamicItems:

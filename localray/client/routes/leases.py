@@ -1,9 +1,9 @@
 """A caller's side of its leases, and of its connections to workers. On the reactor's thread.
 
-Short tasks are sent ahead, so that a worker never waits for its next. That must not show, so
-each carries a deadline. A worker starts a task only after its previous reply has been written,
-and it ends the lease rather than start one late. So when the deadline has passed and the socket
-is drained, no task behind the first unanswered one has started or ever will. The caller takes
+Short tasks are sent ahead, so that a worker never waits for its next. Programs must not notice
+that, so each carries a deadline. A worker starts a queued task only if it has written the previous
+reply and the deadline has not passed. So once it has passed and the socket is
+drained, no task behind the first unanswered one has started or ever will. The caller takes
 those back without the worker's help, which a task that holds the GIL could not give.
 
 Across hosts there is no shared clock, and silence may mean a reply that is still under way. There
@@ -13,22 +13,21 @@ the caller asks the worker's reactor to stop the lease, and which task is runnin
 from __future__ import annotations
 
 from collections import deque
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import Protocol
 
 import msgspec
 
 from localray.client import errors
-from localray.client.functions import Function
-from localray.client.tasks import Task
+from localray.client.calls.functions import Function
+from localray.client.calls.task import OVERDUE, SENT, Task
+from localray.client.calls.tasks import Tasks
+from localray.client.control import ControlClient
 from localray.core.clock import now
 from localray.protocol import messages as m
 from localray.protocol.specs import Endpoint
 from localray.protocol.values import Failure
 from localray.transport.connection import Connection
-
-if TYPE_CHECKING:
-    from localray.client.client import Client
-    from localray.client.task_queues import TaskQueue
 
 _DEADLINE = 0.02  # Seconds that a task sent ahead may wait at its worker.
 _LONG = 1.0  # The length to assume of a task that has blocked.
@@ -36,48 +35,65 @@ _MOST_PATIENCE = 60  # Seconds that a worker may be asked to wait for a lease's 
 _MOST_FUNCTIONS, _MOST_FUNCTION_BYTES = 1000, 2**28  # That a worker keeps for one caller.
 
 
+class Holder(Protocol):
+    """What a lease needs of the task queue that it serves."""
+
+    leases: list[Lease]
+    queue: deque[Task]
+    patience: float
+
+    def wake(self) -> None: ...
+
+
 class Lease:
     """The use of one worker, until the worker says that it is over."""
 
     def __init__(
-        self, client: Client, id: int, task_queue: TaskQueue, link: WorkerConnection
+        self,
+        control: ControlClient,
+        tasks: Tasks,
+        id: int,
+        task_queue: Holder,
+        worker: WorkerConnection,
     ) -> None:
         self.id = id
         self.task_queue = task_queue
-        self.link = link
+        self.worker = worker
         self.sent: deque[Task] = deque()  # Unanswered. Only the first can be running.
         self.promised_more = True  # The worker holds on to the lease until we say otherwise.
         self.unused_since = now()  # 0 once a task has been answered.
         self.victim: Task | None = None  # For whose sake we had the worker killed.
-        self._client = client
+        self._control = control
+        self._reactor = control.reactor
+        self._tasks = tasks
         self._expires = 0.0
         self._timer_set = False
 
     def channel(self) -> tuple[Connection, bytes]:
-        return self.link.connection, self.link.worker
+        return self.worker.connection, self.worker.worker_id
 
     def record_sent(self, task: Task) -> None:
-        self._client.tasks.record_sent(task)
+        self._tasks.record_sent(task)
         self.sent.append(task)
         self.promised_more = False
-        self.link.last_written = task.call.id
+        self.worker.last_written = task.call.id
 
     def send(
         self, tasks: list[Task], *, more: bool, expires: float = 0, last: bool = False
     ) -> None:
-        link = self.link
+        worker = self.worker
         for task in tasks:
-            task.sent_to = self
-            if task.template.target not in link.functions:
-                link.define(function_of(task))
+            task.state, task.sent_to = SENT, self
+            if task.template.target not in worker.functions:
+                worker.define(function_of(task))
         self.sent += tasks
         self.promised_more = more
-        link.send_run(m.Run(self.id, [task.call for task in tasks], more, expires, last))
+        worker.send_run(m.Run(self.id, [task.call for task in tasks], more, expires, last))
         if last:
             self.stop_using()
 
     def send_ahead(self, tasks: list[Task]) -> None:
-        connection = self.link.connection
+        connection = self.worker.connection
         self._expires = now() + _DEADLINE + connection.lag
         self.send(tasks, more=True, expires=0 if connection.is_remote else self._expires)
         if not self._timer_set:
@@ -86,8 +102,12 @@ class Lease:
     def kill(self, victim: Task) -> None:
         self.stop_using()
         self.victim = victim
-        fate = "ran past its timeout" if victim.is_overdue else "was cancelled with force=True"
-        self._client.control.send(m.KillLease(self.id, f"its task {fate}"))
+        reason = (
+            "ran past its timeout"
+            if victim.stop_reason is OVERDUE
+            else "was cancelled with force=True"
+        )
+        self._control.send(m.KillLease(self.id, f"its task {reason}"))
 
     def stop_using(self) -> None:
         if self in self.task_queue.leases:
@@ -97,11 +117,11 @@ class Lease:
     def take_back(self, keep: int = 0) -> None:
         self.stop_using()
         while len(self.sent) > keep:
-            self._client.tasks.hand_back(self.sent.pop())
+            self._tasks.hand_back(self.sent.pop())
 
     def _set_timer(self) -> None:
         self._timer_set = True
-        self._client.reactor.call_later(self._expires - now(), self._check_deadline)
+        self._reactor.call_later(self._expires - now(), self._check_deadline)
 
     def _check_deadline(self) -> None:
         self._timer_set = False
@@ -110,10 +130,10 @@ class Lease:
         if now() <= self._expires:
             self._set_timer()
             return
-        self.link.connection.drain()
-        if len(self.sent) > 1 and self.link.connection.is_remote:
+        self.worker.connection.drain()
+        if len(self.sent) > 1 and self.worker.connection.is_remote:
             self.stop_using()
-            self._client.request(m.Reclaim(self.link.worker, self.id), self._take_back_behind)
+            self._control.request(m.Reclaim(self.worker.worker_id, self.id), self._take_back_behind)
         elif len(self.sent) > 1:
             self.take_back(keep=1)
 
@@ -129,19 +149,21 @@ class WorkerConnection:
 
     connection: Connection
 
-    def __init__(self, client: Client, worker: bytes, endpoint: Endpoint) -> None:
-        self.worker = worker
+    def __init__(
+        self, control: ControlClient, tasks: Tasks, worker_id: bytes, endpoint: Endpoint
+    ) -> None:
+        self.worker_id = worker_id
         self.node = endpoint.node
         self._endpoint = endpoint
         self.leases: dict[int, Lease] = {}  # A new one can be granted before the old has ended.
         self.functions: set[int] = set()
         self.last_written = b""  # The task that the last message ended with.
         self._function_bytes = 0
-        self._client = client
-        self._tasks = client.tasks
+        self._control = control
+        self._tasks = tasks
 
-    def add_lease(self, id: int, task_queue: TaskQueue) -> Lease:
-        lease = self.leases[id] = Lease(self._client, id, task_queue, self)
+    def add_lease(self, id: int, task_queue: Holder) -> Lease:
+        lease = self.leases[id] = Lease(self._control, self._tasks, id, task_queue, self)
         return lease
 
     def define(self, function: Function) -> None:
@@ -166,38 +188,42 @@ class WorkerConnection:
                 lease.sent.popleft()
                 lease.unused_since = 0
                 function_of(task).observe(_LONG if message.blocked else message.seconds)
-                self._tasks.on_done(task, message, self.worker)
+                self._tasks.on_done(task, message, self.worker_id)
                 if lease.promised_more or lease.task_queue.queue:
                     lease.task_queue.wake()
         elif isinstance(message, m.Progress):
-            self._tasks.on_progress(message, self.worker)
+            self._tasks.on_progress(message, self.worker_id)
         elif type(message) is m.LeaseEnded and message.lease in self.leases:
             lease = self.leases.pop(message.lease)
             if lease.unused_since and lease.sent:
                 lease.task_queue.patience = min(3 * (now() - lease.unused_since), _MOST_PATIENCE)
             lease.take_back()
 
-    def on_cut(self) -> None:
-        """Its node still reaches control, or we would have heard. So nobody else will act."""
+    def on_cut(self, notify: Callable[[str], None]) -> None:
+        """Only our link to the worker is broken.
+
+        Control still sees its node and will report no death, so we must fail these attempts
+        ourselves.
+        """
         story = errors.unreachable(self._endpoint, self.connection.error)
-        self._client.console.notify(story)
+        notify(story)
         failure = Failure("WorkerCrashedError", story)
         for lease in self.leases.values():
             if lease.sent:
-                self._client.control.send(m.KillLease(lease.id, "its caller could not reach it"))
+                self._control.send(m.KillLease(lease.id, "its caller could not reach it"))
             while lease.sent:  # Any of them may have run.
-                self._tasks.on_attempt_lost(lease.sent.pop(), self.worker, failure)
+                self._tasks.on_attempt_lost(lease.sent.pop(), self.worker_id, failure)
 
     def on_verdict(self, verdict: m.Verdict) -> None:
         # Replies that are under way die with their host, so there any of the tasks may have run.
-        is_all_heard = not self.connection.is_remote or self.node in self._client.living
+        is_all_heard = not self.connection.is_remote or self.node in self._control.living
         for lease in self.leases.values():
             if is_all_heard:
                 lease.take_back(keep=1)
             while lease.sent:
                 task = lease.sent.pop()
                 if self._is_blameless(task, lease, verdict):
-                    self._client.control.send(m.Settle(task.call.id, self.worker))
+                    self._control.send(m.Settle(task.call.id, self.worker_id))
                     self._tasks.hand_back(task)
                     continue
                 story = (
@@ -206,10 +232,13 @@ class WorkerConnection:
                     "max_retries allows no further attempt."
                 )
                 failure = msgspec.structs.replace(verdict.failure, message=story)
-                self._tasks.on_attempt_lost(task, self.worker, failure)
+                self._tasks.on_attempt_lost(task, self.worker_id, failure)
 
     def _is_blameless(self, task: Task, lease: Lease, verdict: m.Verdict) -> bool:
-        """That its lease had ended is no proof: the reply may have been lost with the worker."""
+        """Whether the task is certain not to have started, or died for another task's sake.
+
+        An ended lease proves neither, since the reply may have been lost with the worker.
+        """
         if lease.id in verdict.lapsed or lease.victim not in (None, task):
             return True
         never_read = self.connection.left_unread and self.last_written == task.call.id

@@ -1,120 +1,146 @@
 """Gets ready tasks to workers: queues them by what they need, and shares them among leases.
 
-All of this runs on the reactor's thread, except `TaskQueues.task_queue` and `TaskQueue.send_now`.
+All of this runs on the reactor's thread, except `TaskQueues.find` and `TaskQueue.send_now`.
 """
 
 from __future__ import annotations
 
 import itertools
 from collections import Counter, deque
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 import msgspec
 
-from localray.client.leases import Lease, WorkerConnection, function_of
-from localray.client.tasks import Task
+from localray.client.calls.task import FINISHED, SENT_UNRECORDED, Task
+from localray.client.calls.tasks import Tasks
+from localray.client.context import Context
+from localray.client.control import ControlClient
+from localray.client.routes.leases import Lease, WorkerConnection, function_of
+from localray.core import locks
 from localray.protocol import messages as m
 from localray.protocol.specs import Needs
 from localray.protocol.values import Failure, blob_of
 from localray.transport import network
 
-if TYPE_CHECKING:
-    from localray.client.client import Client
-
 _MOST_ASKED = 8  # Leases asked for at a time. Each grant makes room to ask for another.
 
 
 class TaskQueues:
-    def __init__(self, client: Client) -> None:
-        self.client = client
+    def __init__(
+        self, control: ControlClient, tasks: Tasks, context: Context, notify: Callable[[str], None]
+    ) -> None:
+        self._control = control
+        self._reactor = control.reactor
+        self._tasks = tasks
+        self._context = context
+        self._notify = notify
+        self._creating = locks.reentrant()
         self._by_key: WeakValueDictionary[tuple[Needs, int], TaskQueue] = WeakValueDictionary()
         self._by_id: WeakValueDictionary[int, TaskQueue] = WeakValueDictionary()
         self._ids = itertools.count(1)
-        self._links: dict[bytes, WorkerConnection] = {}
+        self._workers: dict[bytes, WorkerConnection] = {}
+        control.handle(m.Granted, self._on_granted)
+        control.handle(m.Refused, self._on_refused)
+        control.handle(m.Forfeited, self._on_forfeited)
+        control.handle(m.WorkerLost, lambda news: self._on_worker_lost(news.worker))
+        control.on_membership.append(self._on_membership)
+        control.on_failure.append(lambda _: self.stop_using_leases())
 
-    def task_queue(self, needs: Needs, depth: int) -> TaskQueue:
-        task_queue = self._by_key.get((needs, depth))
-        if task_queue is None:
-            task_queue = TaskQueue(self.client, next(self._ids), needs, depth)
-            self._by_id[task_queue.id] = task_queue
-            self._by_key[needs, depth] = task_queue
+    def find(self, needs: Needs, depth: int) -> TaskQueue:
+        with self._creating:
+            task_queue = self._by_key.get((needs, depth))
+            if task_queue is None:
+                id = next(self._ids)
+                task_queue = TaskQueue(self._control, self._tasks, self.find, id, needs, depth)
+                self._by_id[id] = self._by_key[needs, depth] = task_queue
         return task_queue
 
-    def on_granted(self, grant: m.Granted) -> None:
+    def _on_granted(self, grant: m.Granted) -> None:
         task_queue = self._by_id.get(grant.task_queue)
         if task_queue:
             task_queue.on_granted()
         try:
-            link = self._links.get(grant.worker) or self._connect(grant)
+            worker = self._workers.get(grant.worker) or self._connect(grant)
         except OSError as error:
             if task_queue and not task_queue.leases:
                 task_queue.on_refused(Failure("RaySystemError", f"Cannot reach a worker: {error}"))
             return
         if task_queue:
-            task_queue.leases.append(link.add_lease(grant.lease, task_queue))
+            task_queue.leases.append(worker.add_lease(grant.lease, task_queue))
             task_queue.dispatch()  # Before any later news: this lease has a task from now on.
         else:
-            link.send_run(m.Run(grant.lease, []))
+            worker.send_run(m.Run(grant.lease, []))
 
-    def on_forfeited(self, news: m.Forfeited) -> None:
+    def _on_forfeited(self, news: m.Forfeited) -> None:
         if task_queue := self._by_id.get(news.task_queue):
             task_queue.on_forfeited(news.failure)
 
-    def on_membership(self) -> None:
-        for link in [link for link in self._links.values() if link.node not in self.client.living]:
-            link.connection.hang_up()  # A frozen worker's socket stays open.
+    def _on_membership(self) -> None:
+        for worker in [
+            worker for worker in self._workers.values() if worker.node not in self._control.living
+        ]:
+            worker.connection.hang_up()  # A frozen worker's socket stays open.
         for task_queue in list(self._by_id.values()):
             task_queue.wake()
 
     def _connect(self, grant: m.Granted) -> WorkerConnection:
-        client = self.client
-        link = WorkerConnection(client, grant.worker, grant.endpoint)
-        on_close = partial(self._on_closed, link)
-        link.connection = network.connect(
-            client.context.access, client.reactor, grant.endpoint, link.on_message, on_close
+        worker = WorkerConnection(self._control, self._tasks, grant.worker, grant.endpoint)
+        on_close = partial(self._on_closed, worker)
+        worker.connection = network.connect(
+            self._context.access, self._reactor, grant.endpoint, worker.on_message, on_close
         )
-        self._links[grant.worker] = link
-        link.connection.send(m.JoinAsCaller(self.client.context.id))
-        return link
+        self._workers[grant.worker] = worker
+        worker.connection.send(m.JoinAsCaller(self._context.id))
+        return worker
 
-    def on_refused(self, refusal: m.Refused) -> None:
+    def _on_refused(self, refusal: m.Refused) -> None:
         if task_queue := self._by_id.get(refusal.task_queue):
             task_queue.on_refused(refusal.failure)
 
-    def on_worker_lost(self, worker: bytes) -> None:
-        if link := self._links.get(worker):
-            for lease in link.leases.values():
+    def _on_worker_lost(self, worker_id: bytes) -> None:
+        if worker := self._workers.get(worker_id):
+            for lease in worker.leases.values():
                 lease.stop_using()
-            link.connection.close_when_heard()
+            worker.connection.close_when_heard()
 
     def stop_using_leases(self) -> None:
-        for link in self._links.values():
-            for lease in link.leases.values():
+        for worker in self._workers.values():
+            for lease in worker.leases.values():
                 lease.stop_using()
 
-    def _on_closed(self, link: WorkerConnection) -> None:
+    def _on_closed(self, worker: WorkerConnection) -> None:
         """A closed socket is only a suspicion. Control says whether and how the worker died."""
-        del self._links[link.worker]
-        for lease in link.leases.values():
+        del self._workers[worker.worker_id]
+        for lease in worker.leases.values():
             lease.stop_using()
-        if link.connection.was_cut():
-            link.on_cut()
-        elif any(lease.sent for lease in link.leases.values()):
-            self.client.request(m.AskVerdict(link.worker), link.on_verdict)
+        if worker.connection.was_cut():
+            worker.on_cut(self._notify)
+        elif any(lease.sent for lease in worker.leases.values()):
+            self._control.request(m.AskVerdict(worker.worker_id), worker.on_verdict)
 
 
 class TaskQueue:
     """The tasks of one caller that have the same needs."""
 
-    def __init__(self, client: Client, id: int, needs: Needs, depth: int) -> None:
+    def __init__(
+        self,
+        control: ControlClient,
+        tasks: Tasks,
+        find_queue: Callable[[Needs, int], TaskQueue],
+        id: int,
+        needs: Needs,
+        depth: int,
+    ) -> None:
         self.id = id
         self.leases: list[Lease] = []  # Those that may be sent more.
         self.queue: deque[Task] = deque()
         self.patience = 0.0  # Behind a thread that hogs the GIL, every lease would lapse unused.
-        self._client = client
-        self._before_sleep = client.reactor.before_sleep
+        self._control = control
+        self._tasks = tasks
+        self._find_queue = find_queue
+        self._before_sleep = control.reactor.before_sleep
         self._needs = needs
         self._depth = depth
         self._asked = 0
@@ -125,7 +151,7 @@ class TaskQueue:
     def enqueue(self, task: Task, *, again: bool = False) -> None:
         if again:
             self.queue.appendleft(task)
-        elif task.inputs and self._client.is_distributed and (task_queue := self._near(task)):
+        elif task.inputs and self._control.is_distributed and (task_queue := self._near(task)):
             task.route = task_queue
             task_queue.enqueue(task)
         else:
@@ -137,46 +163,47 @@ class TaskQueue:
         placement = self._needs.placement
         sizes: Counter[bytes] = Counter()
         for blob in filter(None, map(blob_of, task.call.inputs)):
-            if blob.node in self._client.living:
+            if blob.node in self._control.living:
                 sizes[blob.node] += sum(blob.sizes)
         if not sizes or placement.group or placement.node or placement.spread:
             return None
         near = msgspec.structs.replace(placement, node=sizes.most_common(1)[0][0])
-        return self._client.task_queues.task_queue(
-            msgspec.structs.replace(self._needs, placement=near), self._depth
-        )
+        return self._find_queue(msgspec.structs.replace(self._needs, placement=near), self._depth)
 
     def status(self, task: Task) -> tuple[str, bytes]:
         lease: Lease | None = task.sent_to
         if lease is None:
             return "PENDING_NODE_ASSIGNMENT", b""
-        return "RUNNING" if lease.sent[0] is task else "SUBMITTED_TO_WORKER", lease.link.worker
+        return "RUNNING" if lease.sent[0] is task else "SUBMITTED_TO_WORKER", lease.worker.worker_id
 
     def spreads(self) -> bool:
         """Then each task has a lease of its own, so that each is placed."""
-        return self._needs.placement.spread and self._client.is_distributed
+        return self._needs.placement.spread and self._control.is_distributed
 
     def send_now(self, task: Task) -> bool:
         for lease in () if self.queue or self._needs.placement.spread else self.leases:
-            if not lease.sent and task.template.target in lease.link.functions:
-                run, task.sent_to = m.Run(lease.id, [task.call]), lease
-                lease.link.connection.send_now((run,), (lease.record_sent, (task,)))
+            if not lease.sent and task.template.target in lease.worker.functions:
+                run = m.Run(lease.id, [task.call])
+                task.state, task.sent_to = SENT_UNRECORDED, lease
+                lease.worker.connection.send_now((run,), (lease.record_sent, (task,)))
                 return True
         return False
 
     def cancel(self, task: Task, force: bool, recursive: bool) -> None:
         lease: Lease = task.sent_to
         if force:
-            lease.link.connection.drain()  # To know which task is running now.
+            lease.worker.connection.drain()  # To know which task is running now.
         if force and lease.sent and lease.sent[0] is task:
             lease.kill(task)
-        elif not task.finished:
+        elif task.state is not FINISHED:
 
             def on_answer(is_running: bool) -> None:  # From afar, our own view may be behind.
                 if force and is_running and task.sent_to is lease:
                     lease.kill(task)
 
-            self._client.request(m.Interrupt(lease.link.worker, task.call.id, recursive), on_answer)
+            self._control.request(
+                m.Interrupt(lease.worker.worker_id, task.call.id, recursive), on_answer
+            )
 
     def skip_finished(self) -> None:
         self.wake()
@@ -191,18 +218,18 @@ class TaskQueue:
     def on_refused(self, failure: Failure) -> None:
         self._asked = 0
         while self.queue:
-            self._client.tasks.fail(self.queue.popleft(), failure)
+            self._tasks.fail(self.queue.popleft(), failure)
 
     def on_forfeited(self, failure: Failure) -> None:
         self.on_granted()
         if self._has_next():
-            self._client.tasks.on_attempt_lost(self.queue.popleft(), b"", failure)
+            self._tasks.on_attempt_lost(self.queue.popleft(), b"", failure)
 
     def dispatch(self) -> None:
-        queue, client = self.queue, self._client
-        if client.is_distributed and queue and (failure := client.own_node_failure()):
+        queue = self.queue
+        if self._control.is_distributed and queue and (failure := self._control.own_node_failure()):
             self.on_refused(failure)
-            client.control.send(m.Withdraw(self.id))
+            self._control.send(m.Withdraw(self.id))
         for lease in self.leases[:]:
             if not lease.sent and self._has_next():
                 lease.send([queue.popleft()], more=bool(queue), last=self.spreads())
@@ -224,15 +251,15 @@ class TaskQueue:
                 bool(first.retries),
                 self.patience,
             )
-            self._client.control.send(wish)
+            self._control.send(wish)
             self._asked = wanted
         elif self._asked and not wanted:
-            self._client.control.send(m.Withdraw(self.id))
+            self._control.send(m.Withdraw(self.id))
             self._asked = 0
 
     def _has_next(self) -> bool:
         queue = self.queue
-        while queue and queue[0].finished:
+        while queue and queue[0].state is FINISHED:
             queue.popleft()
         return bool(queue)
 
@@ -248,7 +275,7 @@ class TaskQueue:
             task = queue[0]
             # One without retries stays, lest a crash of the task before it be taken for its own.
             is_short = function_of(task).depth > len(sent) + len(tasks)
-            if task.finished or not (is_short and task.retries):
+            if task.state is FINISHED or not (is_short and task.retries):
                 break
             tasks.append(queue.popleft())
         if tasks:

@@ -16,25 +16,29 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Any
 from weakref import WeakValueDictionary
 
-from localray.client import current
-from localray.client.refs import Entry, stale
+from localray.client import refs
+from localray.client.control import ControlClient
+from localray.client.refs import Entry, Waits
+from localray.core import atomic
 from localray.protocol import messages as m
+from localray.protocol.peer import ignore
 from localray.protocol.values import Failure, Value, contents
 from localray.transport.reactor import Finalizer
-
-if TYPE_CHECKING:
-    from localray.client.client import Client
 
 _WORTH_REPORTING = ("RayTaskError", "TaskTimeoutError")  # If nobody reads them.
 
 
-class Objects:
-    def __init__(self, client: Client) -> None:
-        self._client = client
-        self._reactor = client.reactor
+class ObjectTable:
+    waiting: Waits  # Refs reach it through their entry's table. The client sets it.
+
+    def __init__(self, control: ControlClient, notify: Callable[[str], None]) -> None:
+        self.notify = notify
+        self.on_released: Callable[[bytes], object] = ignore
+        self._control = control
+        self._reactor = control.reactor
         self._known: WeakValueDictionary[bytes, Entry] = WeakValueDictionary()
         # An id can have two entries for a moment, while the older one is being collected.
         self._holds: dict[bytes, set[int]] = {}
@@ -45,6 +49,8 @@ class Objects:
         self._publishes, self._adoptions = deque([0], maxlen=1), deque([0], maxlen=1)
         self._confirmed = 0
         self._confirming: deque[tuple[int, list[Callable[[], object]]]] = deque()
+        control.handle(m.Resolve, lambda news: self._on_resolved(news.id, news.value))
+        control.on_failure.append(self._fail_all)
 
     # From any thread
 
@@ -53,7 +59,7 @@ class Objects:
 
     def share(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
-            if entry.client is not self._client:
+            if entry.table is not self:
                 self.borrow(entry)
             elif entry.hold is None:
                 self._known[entry.id] = entry
@@ -62,12 +68,11 @@ class Objects:
 
     def borrow(self, entry: Entry) -> Entry:
         """Our entry for another's, which in `local_mode` a global variable can lead to."""
-        if (owner := entry.client) is self._client:
+        if entry.table is self:
             return entry
-        if owner not in current.neighbours or owner is None:
-            raise stale(entry)
-        owner.objects.share([entry])
-        owner.objects.confirm()
+        owner = refs.tables.of(entry)
+        owner.share([entry])
+        owner.confirm()
         return self.adopt(entry.id)
 
     def adopt(self, id: bytes) -> Entry:
@@ -82,6 +87,11 @@ class Objects:
         """The entry for a new actor. Creating it is what makes this process its holder."""
         return self._hold_new(id, None)
 
+    def tell(self, request: m.Request[Any]) -> None:
+        """Ask control, without waiting. Calls and replies that follow do wait until it is done."""
+        self._control.connection.send_soon(request)
+        self.mark_published()
+
     def mark_published(self) -> None:
         self._number(self._publishes)
 
@@ -93,9 +103,9 @@ class Objects:
 
     def hold_for_job(self, entry: Entry) -> None:
         self.share([entry])
-        self._reactor.call_soon(self._client.control.send, m.Hold(entry.id, for_job=True))
+        self._reactor.call_soon(self._control.send, m.Hold(entry.id, for_job=True))
         self.mark_published()
-        if not self._client.on_reactor():
+        if not self._control.on_reactor():
             self.confirm()
 
     def mark_read(self, entry: Entry) -> None:
@@ -110,15 +120,15 @@ class Objects:
     def confirm(self, request: m.Request[None] | None = None) -> None:
         """Wait until control has handled all that this process has told it."""
         number = max(self._publishes[0], self._adoptions[0])
-        self._client.ask(request or m.Sync())
+        self._control.ask(request or m.Sync())
         self._confirmed = max(self._confirmed, number)
 
     def _number(self, latest: deque[int]) -> None:
-        latest.extend(itertools.islice(self._numbers, 1))  # One step, so it never moves back.
+        atomic.record_next(latest, self._numbers)
 
     def _hold_new(self, id: bytes, announcement: m.Message | None) -> Entry:
         token = next(self._numbers)
-        entry = Entry(id, self._client, borrowed=True)
+        entry = Entry(id, self, borrowed=True)
         entry.hold = Finalizer(self._reactor, self._release, id, token)
         self._reactor.call_soon(self._hold, id, token, announcement)
         self._known[id] = entry
@@ -131,7 +141,7 @@ class Objects:
         if not self._confirming or self._confirming[-1][0] < number:
             self._confirming.append((number, []))
             # Through the queue, since changes that have their number may still be in it.
-            self._reactor.call_soon(self._client.request, m.Sync(), self._on_confirmed)
+            self._reactor.call_soon(self._control.request, m.Sync(), self._on_confirmed)
         self._confirming[-1][1].append(callback)
 
     def _on_confirmed(self, _: None) -> None:
@@ -156,7 +166,7 @@ class Objects:
                 entry.keeps += (Finalizer(self._reactor, self._report_if_unread, entry.id),)
         entry.value = value
         if entry.hold is not None and not entry.borrowed:
-            self._client.control.send(m.Resolve(entry.id, value))
+            self._control.send(m.Resolve(entry.id, value))
         if entry.watchers:
             self.tell_watchers(entry)
 
@@ -172,19 +182,19 @@ class Objects:
             if entry.value is None and entry not in self._fetching.setdefault(entry.id, []):
                 self._fetching[entry.id].append(entry)
                 ids.append(entry.id)
-        if self._client.failure:
-            self.fail_all(self._client.failure)
+        if self._control.failure:
+            self._fail_all(self._control.failure)
         if ids or then:
             finish = partial(_call, then)
-            self._client.control.request(m.Fetch(ids), finish, finish)
+            self._control.connection.request(m.Fetch(ids), finish, finish)
 
-    def on_resolved(self, id: bytes, value: Value) -> None:
+    def _on_resolved(self, id: bytes, value: Value) -> None:
         for entry in self._fetching.pop(id, ()):
             self.resolve(entry, value)
 
-    def fail_all(self, failure: Failure) -> None:
+    def _fail_all(self, failure: Failure) -> None:
         for id in list(self._fetching):
-            self.on_resolved(id, failure)
+            self._on_resolved(id, failure)
 
     def _publish(self, entry: Entry) -> None:
         if entry.hold is None:
@@ -198,7 +208,7 @@ class Objects:
             self._holds[id] = set()
             self._reactor.live_finalizers += 1
             if announcement:
-                self._client.control.send(announcement)
+                self._control.send(announcement)
         self._holds[id].add(token)
 
     def _release(self, id: bytes, token: int) -> None:
@@ -209,14 +219,14 @@ class Objects:
         if not tokens:
             del self._holds[id]
             self._reactor.live_finalizers -= 1
-            self._client.control.send(m.Release(id))
-            self._client.actors.on_released(id)
+            self._control.send(m.Release(id))
+            self.on_released(id)
 
     def _report_if_unread(self, id: bytes) -> None:
         self._reactor.live_finalizers -= 1
         failure = self._unread.pop(id, None)
         if failure and os.environ.get("RAY_IGNORE_UNHANDLED_ERRORS") != "1":
-            self._client.console.notify(
+            self.notify(
                 "Unhandled error (suppress with 'RAY_IGNORE_UNHANDLED_ERRORS=1') in "
                 f"{failure.facts['function_name']}, whose ref was dropped unread:\n"
                 f"{failure.message}"

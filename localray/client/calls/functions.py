@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 from importlib.util import source_hash
-from typing import TYPE_CHECKING
 
 import msgspec
 
-from localray.client.serializer import Keeps
+from localray.client.objects.serializer import Keeps, Serializer
 from localray.core.text import printable
 from localray.protocol.messages import Define
 from localray.protocol.values import Packed, Payload, inline_size
-
-if TYPE_CHECKING:
-    from localray.client.client import Client
 
 _WINDOW = 0.006  # Seconds of work that may wait at a worker.
 _OVERHEAD = 12e-6  # What even an empty task takes.
@@ -21,23 +17,23 @@ _UNPROVEN = 0.004
 _FORGETTING = 0.75
 
 
-def pack_code(client: Client, code: object, name: str) -> tuple[Payload, Keeps]:
+def pack_code(serializer: Serializer, code: object, name: str) -> tuple[Payload, Keeps]:
     """Pickle a function or a class, with the import path that its body may rely on."""
-    payload, keeps = client.serializer.pack(code, f"the definition of {name}", name)
-    if late := tuple(client.serializer.modules.late_entries()):
+    payload, keeps = serializer.pack(code, f"the definition of {name}", name)
+    if late := tuple(serializer.modules.late_entries()):
         payload = Packed((payload,)) if isinstance(payload, bytes) else payload
         payload.paths = late
     return payload, keeps
 
 
 class Function:
-    __slots__ = ("client", "id", "definition", "size", "depth", "_keeps", "_seconds")
+    __slots__ = ("serializer", "id", "definition", "size", "depth", "_keeps", "_seconds")
 
-    def __init__(self, client: Client, function: object, module: str, name: str) -> None:
-        payload, self._keeps = pack_code(client, function, name)
+    def __init__(self, serializer: Serializer, function: object, module: str, name: str) -> None:
+        payload, self._keeps = pack_code(serializer, function, name)
         # By content, so that a redefined function is a new one. hashlib would load OpenSSL.
         digest = source_hash(msgspec.msgpack.encode(payload))
-        self.client = client
+        self.serializer = serializer  # It stands for the runtime that this was pickled for.
         self.id = int.from_bytes(digest, "little")
         self.definition = Define(self.id, printable(name), printable(module), payload)
         self.size = inline_size(payload) + sum(_blob_sizes(payload))

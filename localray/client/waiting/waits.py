@@ -10,20 +10,24 @@ from queue import Empty
 from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
-from localray.client import errors, shortcut
+from localray.client import errors
+from localray.client.context import Context
+from localray.client.control import ControlClient
+from localray.client.objects.table import ObjectTable
 from localray.client.refs import Entry
+from localray.client.routes.shortcut import Shortcut
+from localray.client.waiting.lending import CpuLender
+from localray.client.waiting.reading import Reader
 from localray.core.background import Background
 from localray.core.clock import now
-from localray.core.resources import CPU, amount_of
 from localray.core.wake_queue import WakeQueue
-from localray.exceptions import GetTimeoutError, ObjectLostError, RayError
-from localray.protocol.messages import Blocked, Call, Recover, Whereabouts
-from localray.protocol.values import Blob, Failure, Value
+from localray.exceptions import RayError
+from localray.protocol.messages import Call
+from localray.protocol.values import Failure
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-    from localray.client.client import Client
 
 _FETCH_GRACE = 0.25  # An object that is ready on another node gets this long, whatever the timeout.
 
@@ -67,20 +71,33 @@ class _AllWaiter:
 
 
 class Waiting:
-    def __init__(self, client: Client) -> None:
+    def __init__(
+        self,
+        control: ControlClient,
+        objects: ObjectTable,
+        reader: Reader,
+        lender: CpuLender,
+        shortcut: Shortcut,
+        context: Context,
+    ) -> None:
         self.in_progress: dict[object, _Wait] = {}  # For `explain`.
-        self._client = client
-        self._context = client.context
+        self._control = control
+        self._reactor = control.reactor
+        self._objects = objects
+        self._reader = reader
+        self._lender = lender
+        self._shortcut = shortcut
+        self._context = context
         self._callbacks = Background("futures")
 
     def get_one(self, entry: Entry, timeout: float | None) -> Any:
         deadline = None if timeout is None else _fetch_deadline(timeout)
         if entry.value is None and timeout != 0:
-            shortcut.take_reply(self._client, entry)
+            self._shortcut.take_reply(entry)
         if entry.value is None:
             wakeups: WakeQueue[object] = WakeQueue()
             self._sleep((entry,), wakeups.put, wakeups, timeout)
-        return self.open(entry, deadline)
+        return self._reader.open(entry, deadline)
 
     def get_all(self, entries: Sequence[Entry], timeout: float | None) -> list[Any]:
         """As in Ray, a failure is raised without waiting for the other values."""
@@ -92,10 +109,10 @@ class Waiting:
                 self._sleep(pending, waiter, waiter.wakeups, timeout)
             for entry in entries if waiter.resolved < len(pending) else ():
                 if type(entry.value) is Failure:
-                    self.open(entry)
+                    self._reader.open(entry)
         values: list[Any] = [entry.value for entry in entries]
         if set(map(type, values)) != {bytes}:
-            return [self.open(entry, deadline) for entry in entries]
+            return [self._reader.open(entry, deadline) for entry in entries]
         try:
             return list(map(pickle.loads, values))
         except RayError:
@@ -114,43 +131,6 @@ class Waiting:
             self._sleep(tuple(pending), waiter, waiter.wakeups, timeout)
         return _first_ready(entries, needed)
 
-    def open(self, entry: Entry, deadline: float | None = None) -> Any:
-        """Return the entry's value, or raise its error."""
-        value = entry.value
-        if value is None:
-            raise GetTimeoutError("Get timed out: some object(s) not ready.")
-        if isinstance(value, Failure):
-            self._client.objects.mark_read(entry)
-            raise errors.build(value, self._client.serializer.unpack)
-        try:
-            return (
-                pickle.loads(value)
-                if type(value) is bytes
-                else self._client.serializer.unpack(value, deadline)
-            )
-        except ObjectLostError as error:
-            error.object_ref_hex = entry.id.hex()
-            raise
-        except RayError:
-            raise
-        except Exception as error:
-            raise errors.unreadable(error) from None
-
-    def recover(self, blob: Blob, deadline: float | None) -> Value | None:
-        """Wait for what replaces a lost blob. None if there is a copy after all."""
-        client, waiter = self._client, object()
-
-        def start(finish: Callable[[Any], object]) -> None:
-            client.control.request(Recover(blob.id), finish, lambda: finish(client.failure))
-
-        lends = self._lend(waiter)
-        try:
-            found: Whereabouts = client.block(start, deadline)
-        finally:
-            if lends:
-                self._take_back(waiter)
-        return found.replacement
-
     def future(self, entry: Entry) -> Future[Any]:
         from concurrent.futures import Future
 
@@ -159,7 +139,7 @@ class Waiting:
         def complete() -> None:
             if future.set_running_or_notify_cancel():
                 try:
-                    future.set_result(self.open(entry))
+                    future.set_result(self._reader.open(entry))
                 except RayError as error:
                     future.set_exception(error)
 
@@ -169,7 +149,11 @@ class Waiting:
     async def get_async(self, entry: Entry) -> Any:
         if entry.value is None:
             await self.until_ready_async(entry)
-        return self.open(entry)
+        return self._reader.open(entry)
+
+    def pause(self, seconds: float) -> None:
+        """Sleep as if waiting for an object, so that a worker lends its CPUs meanwhile."""
+        self.wait([Entry(b"", self._objects)], 1, seconds)
 
     def until_ready(self, entry: Entry) -> None:
         wakeups: WakeQueue[object] = WakeQueue()
@@ -187,14 +171,14 @@ class Waiting:
                 return  # The loop has been closed.
 
         self._when_resolved(entry, wake)
-        lends = self._context.actor is None and self._lend(resolved)  # Actors keep running.
+        lends = self._context.actor is None and self._lender.lend(resolved)  # Actors keep running.
         try:
             self.in_progress[resolved] = self._context.current_call(), (entry,), 0, None, 0
             await resolved.wait()
         finally:
             self.in_progress.pop(resolved, None)
             if lends:
-                self._take_back(resolved)
+                self._lender.take_back(resolved)
 
     def close(self) -> None:
         self._callbacks.close(timeout=1)
@@ -208,9 +192,9 @@ class Waiting:
                 return
             entry.watchers.append(lambda _: callback())
             if entry.borrowed:
-                self._client.objects.fetch([entry])
+                self._objects.fetch([entry])
 
-        self._client.reactor.call_soon(watch)
+        self._reactor.call_soon(watch)
 
     def _sleep(
         self,
@@ -219,8 +203,7 @@ class Waiting:
         wakeups: WakeQueue[object],
         timeout: float | None,
     ) -> None:
-        client = self._client
-        client.check_can_block()
+        self._control.check_can_block()
         lends = False
         try:
             for entry in entries:
@@ -230,10 +213,10 @@ class Waiting:
             if borrowed := [entry for entry in entries if entry.borrowed]:
                 # Ready objects count as ready, however short the timeout.
                 started = now()
-                client.block(lambda done: client.objects.fetch(borrowed, partial(done, None)))
+                self._control.block(lambda done: self._objects.fetch(borrowed, partial(done, None)))
                 timeout = timeout and max(0, timeout - (now() - started))
             if self._context.is_worker and timeout != 0 and wakeups.empty():
-                lends = self._lend(wakeups)
+                lends = self._lender.lend(wakeups)
             call, slack = self._context.current_call(), getattr(watcher, "slack", 0)
             self.in_progress[wakeups] = call, entries, slack, timeout, get_ident()
             wakeups.get(timeout)
@@ -242,33 +225,10 @@ class Waiting:
         finally:
             self.in_progress.pop(wakeups, None)
             if lends:
-                self._take_back(wakeups)
+                self._lender.take_back(wakeups)
             for entry in entries:
                 if entry.value is None and watcher in (watchers := entry.watchers):
                     watchers.remove(watcher)
-
-    def _lend(self, waiter: object) -> bool:
-        """Let others use this worker's CPUs while it waits. They may be what it waits for."""
-        context = self._context
-        if not context.lease:
-            return False
-        context.has_blocked = True
-        if context.actor and not amount_of(CPU, context.needs.resources):
-            return False
-        self._client.reactor.call_soon(self._set_blocked, context.lease, waiter, True)
-        return True
-
-    def _take_back(self, waiter: object) -> None:
-        self._client.reactor.call_soon(self._set_blocked, self._context.lease, waiter, False)
-
-    def _set_blocked(self, lease: int, waiter: object, blocked: bool) -> None:
-        waiters = self._context.blocked_threads
-        if lease == self._context.lease and blocked != (waiter in waiters):
-            waiters ^= {waiter}
-            if len(waiters) == blocked:  # The first to block, or the last to wake.
-                # After the task queues have asked for workers, so that children get these CPUs.
-                send = partial(self._client.control.send, Blocked(lease, blocked))
-                self._client.reactor.before_sleep(send)
 
 
 def _first_ready(entries: Sequence[Entry], most: int) -> list[int]:

@@ -15,19 +15,19 @@ import itertools
 import time
 import weakref
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
+from localray.client.calls.generator_items import GeneratorItems, Replay
+from localray.client.calls.task import CallIds, Task
+from localray.client.control import ControlClient
+from localray.client.objects.table import ObjectTable
 from localray.client.refs import Entry, result_id
-from localray.client.streams import GeneratorItems, Replay
-from localray.client.tasks import Task
-from localray.protocol.messages import Origin, Recover, Resolve, Whereabouts
+from localray.core.config import Config
+from localray.protocol.messages import ForgetLineage, Origin, Rebuild, Recover, Resolve, Whereabouts
 from localray.protocol.values import Failure, blob_of, contents, inline_size
 from localray.transport.reactor import Finalizer
-
-if TYPE_CHECKING:
-    from localray.client.client import Client
 
 _OVERHEAD = 500  # Bytes that a recipe takes besides its arguments.
 _NO_RETRIES = "Its task has been run as often as max_retries allows."
@@ -55,13 +55,26 @@ class _Run(NamedTuple):
 
 
 class Lineage:
-    def __init__(self, client: Client) -> None:
-        self._client = client
-        self._config = client.context.config
+    def __init__(
+        self,
+        control: ControlClient,
+        objects: ObjectTable,
+        ids: CallIds,
+        config: Config,
+        admit: Callable[[Task], None],
+    ) -> None:
+        self._control = control
+        self._reactor = control.reactor
+        self._objects = objects
+        self._ids = ids
+        self._config = config
+        self._admit = admit
         self._recipes: dict[bytes, Recipe] = {}  # By blob.
         self._sizes: dict[int, tuple[weakref.ref[Recipe], int]] = {}  # Oldest first.
         self._size = 0
         self._numbers = itertools.count()
+        control.handle(Rebuild, lambda order: self._rebuild(order.blob))
+        control.handle(ForgetLineage, lambda order: self._forget(order.blob))
 
     def on_finished(self, task: Task) -> None:
         """Call while the task still has its inputs."""
@@ -80,7 +93,9 @@ class Lineage:
 
     def on_rewound(self, task: Task) -> None:
         """A generator starts again. Its stored items may have been lost with the last attempt."""
-        if task.recipe and task.stream:
+        if task.stream and task.stream.is_dynamic:
+            task.recipe = None  # Nobody has seen its items, so none needs to be made again.
+        elif task.recipe and task.stream:
             self._want(task.recipe, task.stream, task.recipe.blobs.values())
 
     def kept(self) -> list[tuple[Task, tuple[Entry, ...]]]:
@@ -92,11 +107,11 @@ class Lineage:
             if recipe and recipe.task
         ]
 
-    def forget(self, blob: bytes) -> None:
+    def _forget(self, blob: bytes) -> None:
         if recipe := self._recipes.pop(blob, None):
             del recipe.blobs[blob]
 
-    def rebuild(self, blob: bytes) -> None:
+    def _rebuild(self, blob: bytes) -> None:
         recipe = self._recipes[blob]
         index = recipe.blobs[blob]
         latest = recipe.results.get(index)
@@ -116,11 +131,11 @@ class Lineage:
             if found.replacement is None:
                 blob.node = found.nodes[0]
             elif blob_of(entry.value) is blob:
-                entry.keeps += tuple(map(self._client.objects.adopt, contents(found.replacement)))
+                entry.keeps += tuple(map(self._objects.adopt, contents(found.replacement)))
                 entry.value = found.replacement
             then(entry)
 
-        self._client.request(Recover(blob.id), on_answer)
+        self._control.request(Recover(blob.id), on_answer)
 
     def _recipe_for(self, task: Task) -> Recipe | None:
         recipe: Recipe | None = task.recipe
@@ -134,7 +149,7 @@ class Lineage:
         if recipe:
             self._recipes[blob.id], recipe.blobs[blob.id] = recipe, index
             recipe.results[index] = entry
-        self._client.control.send(Origin(blob.id, entry.id, task.site, bool(recipe)))
+        self._control.send(Origin(blob.id, entry.id, task.site, bool(recipe)))
 
     def _record(self, task: Task) -> Recipe:
         sources: list[Entry | tuple[Recipe, int]] = []
@@ -155,7 +170,7 @@ class Lineage:
             recipe.results.update(enumerate(task.results))
 
         number = next(self._numbers)
-        recipe.finalizer = Finalizer(self._client.reactor, self._discount, number)
+        recipe.finalizer = Finalizer(self._reactor, self._discount, number)
         self._sizes[number] = (weakref.ref(recipe), size)
         self._size += size
         while self._size > self._config.max_lineage_bytes:
@@ -183,17 +198,17 @@ class Lineage:
         if stream := next((stream for stream in recipe.streams if stream.will_pass(index)), None):
             self._want(recipe, stream, [index])
         else:
-            stream = Replay(self._client, self._client.tasks.new_call_id())
+            stream = Replay(self._control, self._objects, self._ids.for_call())
             recipe.streams.add(stream)
             self._want(recipe, stream, [index, *recipe.blobs.values()])
-            runs.append(_Run(recipe, [Entry(result_id(stream.call, 0), self._client)], stream))
+            runs.append(_Run(recipe, [Entry(result_id(stream.call, 0), self._objects)], stream))
         return stream.wanted[index]
 
     def _want(self, recipe: Recipe, stream: GeneratorItems, indices: Iterable[int]) -> None:
         stream.wanted |= self._expect(recipe, set(indices) - stream.wanted.keys())
 
     def _expect(self, recipe: Recipe, indices: Iterable[int]) -> dict[int, Entry]:
-        results = {index: Entry(result_id(recipe.id, index), self._client) for index in indices}
+        results = {index: Entry(result_id(recipe.id, index), self._objects) for index in indices}
         recipe.results.update(results)
         for blob, index in recipe.blobs.items():
             if index in results:
@@ -206,7 +221,7 @@ class Lineage:
         if model is None or not model.retries:
             failure = Failure("ObjectReconstructionFailedError", _NO_RETRIES if model else _EVICTED)
             for entry in results:
-                self._client.objects.resolve(entry, failure)
+                self._objects.resolve(entry, failure)
             if replay:
                 replay.end(failure)
             return
@@ -216,7 +231,7 @@ class Lineage:
             # It asks for room after its first item, and so learns where to stop.
             call.id = replay.call
             call.options = msgspec.structs.replace(call.options, backpressure=1)
-            results[0].watchers.append(self._client.objects.mark_read)
+            results[0].watchers.append(self._objects.mark_read)
         task = Task(
             call=call,
             template=model.template,
@@ -232,7 +247,7 @@ class Lineage:
             recipe=recipe,
             stream=replay,
         )
-        self._client.tasks.admit(task)
+        self._admit(task)
 
     def _replace_with(self, entry: Entry, blob: bytes, *, even_by_failure: bool) -> None:
         """Control ignores a replacement for a blob that still has a copy."""
@@ -240,8 +255,8 @@ class Lineage:
         def send(entry: Entry) -> None:
             assert entry.value is not None
             if blob in self._recipes and (even_by_failure or not isinstance(entry.value, Failure)):
-                self._client.objects.mark_read(entry)
-                self._client.control.send(Resolve(blob, entry.value))
+                self._objects.mark_read(entry)
+                self._control.send(Resolve(blob, entry.value))
 
         if entry.value is None:
             entry.watchers.append(send)

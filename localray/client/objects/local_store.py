@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 from localray.client import errors
+from localray.client.context import Context
+from localray.client.control import ControlClient
+from localray.client.objects.table import ObjectTable
 from localray.client.refs import Entry
 from localray.core.text import byte_size
 from localray.core.wake_queue import WakeQueue
@@ -21,24 +24,18 @@ from localray.transport.connection import Connection
 from localray.transport.reactor import Finalizer
 
 if TYPE_CHECKING:
-    from localray.client.client import Client
     from localray.store.arena import Arena, Part
 
 _WORTH_A_ROUND_TRIP = 4 * 2**20
 
 
-def storage_for(client: Client) -> Storage:
-    if client.context.node.host == client.context.access.host:
-        return Storage(client)
-    from localray.client.remote_store import StreamedStorage
-
-    return StreamedStorage(client)
-
-
-class Storage:
-    def __init__(self, client: Client) -> None:
-        self._client = client
-        self._reactor = client.reactor
+class LocalStore:
+    def __init__(self, control: ControlClient, objects: ObjectTable, context: Context) -> None:
+        self._control = control
+        self._objects = objects
+        self._context = context
+        self._reactor = control.reactor
+        control.on_membership.append(self.on_membership)
         self._daemon: Connection | None = None
         self._arena: Arena | None = None
         self._blocks: WeakValueDictionary[bytes, Any] = WeakValueDictionary()
@@ -50,9 +47,9 @@ class Storage:
 
         size = arena.blob_size(sizes)
         if size >= _WORTH_A_ROUND_TRIP:
-            self._client.objects.confirm()  # So that refs just dropped give up their warm space.
+            self._objects.confirm()  # So that refs just dropped give up their warm space.
         for arena_failed in (False, True):
-            entry = self._client.objects.new_blob(size)
+            entry = self._objects.new_blob(size)
             place, pin = self._allocate(entry.id, size, arena_failed)
             try:
                 if place.path:
@@ -66,9 +63,9 @@ class Storage:
                     continue  # Shared memory is smaller than the store was told. Try once more.
                 break
             self._reactor.call_soon(self._send, m.Seal(entry.id))
-            return Blob(entry.id, tuple(sizes), self._client.context.node.id), entry
+            return Blob(entry.id, tuple(sizes), self._context.node.id), entry
         del entry, pin
-        state = self._client.block(partial(self._request, m.DescribeStore()))
+        state = self._control.block(partial(self._request, m.DescribeStore()))
         raise OutOfDiskError(f"Cannot store {byte_size(size)}: the disk refused it. {state}")
 
     def read(self, blob: Blob, deadline: float | None) -> list[memoryview] | None:
@@ -85,7 +82,7 @@ class Storage:
     def _fetch(self, blob: Blob, size: int, deadline: float | None) -> Any:
         from localray.store import arena
 
-        is_local = blob.node == self._client.context.node.id
+        is_local = blob.node == self._context.node.id
         pinned = self._pinned(blob.id, m.Pin(blob.id, size), None if is_local else deadline)
         if not pinned:
             return None
@@ -102,8 +99,8 @@ class Storage:
             return self._pinned(id, m.Allocate(id, size, arena_failed))
         except OutOfDiskError:
             # Refs just dropped may not have given up their files yet.
-            self._client.objects.confirm()
-            self._client.block(partial(self._request, m.DescribeStore()))
+            self._objects.confirm()
+            self._control.block(partial(self._request, m.DescribeStore()))
         return self._pinned(id, m.Allocate(id, size, arena_failed))
 
     def _pinned(self, id: bytes, request: m.Request[Any], deadline: float | None = None) -> Any:
@@ -113,18 +110,18 @@ class Storage:
         def finish(answer: m.Place | Failure | None) -> None:
             wakeups.put(self._guard(id, answer))
 
-        if self._daemon and not (self._daemon.closed or self._client.failure):
+        if self._daemon and not (self._daemon.closed or self._control.failure):
             self._daemon.request_soon(request, finish, lambda: finish(self._on_node_gone()))
         else:
             self._reactor.call_soon(self._request, request, finish)
-        return self._client.hear(wakeups, deadline)
+        return self._control.wait_for(wakeups, deadline)
 
     def _map_arena(self) -> Arena:
         if self._arena is None:
             from localray.store.arena import Arena
 
             try:
-                self._arena = Arena.of_node(self._client.context.node.directory)
+                self._arena = Arena.of_node(self._context.node.directory)
             except (ConnectionError, FileNotFoundError):
                 raise errors.build(self._on_node_gone()) from None
         return self._arena
@@ -132,16 +129,16 @@ class Storage:
     # From the reactor's thread
 
     def on_membership(self) -> None:
-        if self._daemon and self._client.own_node_failure():
+        if self._daemon and self._control.own_node_failure():
             self._daemon.close()  # It may be frozen, and would never answer.
 
     def _request(self, request: m.Request[Any], finish: Callable[[Any], object]) -> None:
-        if failure := self._client.failure or self._client.own_node_failure():
+        if failure := self._control.failure or self._control.own_node_failure():
             finish(failure)
             return
         if self._daemon is None:
             try:
-                sock = sockets.connect(addresses.node_socket(self._client.context.node.directory))
+                sock = sockets.connect(addresses.node_socket(self._context.node.directory))
             except (ConnectionError, FileNotFoundError):
                 finish(self._on_node_gone())
                 return
@@ -149,14 +146,14 @@ class Storage:
                 finish(Failure("RaySystemError", f"Cannot reach this node's store: {error}"))
                 return
             self._daemon = Connection(self._reactor, sock)
-            role = "worker" if self._client.context.is_worker else "driver"
+            role = "worker" if self._context.is_worker else "driver"
             self._daemon.send(m.JoinStore(f"{role} {os.getpid()}"))
         self._daemon.request(request, finish, lambda: finish(self._on_node_gone()))
 
     def _on_node_gone(self) -> Failure:
         """A worker ends here, so that its task is retried rather than failed with this."""
-        self._client.on_lost()
-        return self._client.failure or _NODE_GONE
+        self._control.on_lost()
+        return self._control.failure or _NODE_GONE
 
     def _guard(self, id: bytes, answer: m.Place | Failure | None) -> object:
         """Made here, so that the pin ends even if an interrupt has taken away whoever asked."""
@@ -172,6 +169,9 @@ class Storage:
     def _send(self, message: m.Message) -> None:
         assert self._daemon, "a request came first"
         self._daemon.send(message)
+
+    def abandon(self) -> None:
+        """The reactor drops the connection."""
 
     def close(self) -> None:
         self._arena = None  # Arrays that outlive the runtime keep the mapping itself.

@@ -8,58 +8,80 @@ from __future__ import annotations
 from collections import deque
 from functools import partial
 from itertools import takewhile
-from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 import msgspec
 
 from localray.client import errors
-from localray.client.tasks import Task
+from localray.client.calls.task import FINISHED, READY, SENT, SENT_UNRECORDED, WAITING, Task
+from localray.client.calls.tasks import Tasks
+from localray.client.context import Context
+from localray.client.control import ControlClient
+from localray.client.objects.table import ObjectTable
+from localray.core import locks
 from localray.protocol import messages as m
 from localray.protocol.peer import ignore
 from localray.protocol.values import Failure
 from localray.transport import network
 from localray.transport.connection import Connection
 
-if TYPE_CHECKING:
-    from localray.client.client import Client
-
 
 class Actors:
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(
+        self, control: ControlClient, objects: ObjectTable, tasks: Tasks, context: Context
+    ) -> None:
+        self._control = control
+        self._new_route = partial(ActorRoute, self, control, tasks, context)
+        self._creating = locks.reentrant()
         self._routes: WeakValueDictionary[bytes, ActorRoute] = WeakValueDictionary()
         self.watched: dict[bytes, ActorRoute] = {}
+        control.handle(m.ActorUp, self.on_news)
+        control.handle(m.ActorDown, self.on_news)
+        control.on_membership.append(self._on_membership)
+        control.on_failure.append(lambda _: self._disconnect_all())
+        objects.on_released = self._on_released
 
     def route(self, actor: bytes, in_order: bool) -> ActorRoute:
         """One route for all handles to an actor, since order is per caller."""
-        return self._routes.setdefault(actor, ActorRoute(self._client, actor, in_order))
+        with self._creating:  # A weak dict's `setdefault` is not atomic, and two routes would hang.
+            return self._routes.setdefault(actor, self._new_route(actor, in_order))
 
     def on_news(self, news: m.ActorUp | m.ActorDown) -> None:
         if route := self.watched.get(news.actor):
             route.on_news(news)
 
-    def on_released(self, id: bytes) -> None:
+    def _on_released(self, id: bytes) -> None:
         route = self.watched.get(id)
         if route and route.is_idle():  # A weak handle may still have calls under way.
             del self.watched[id]
             route.disconnect()
-            self._client.control.send(m.WatchActor(id, wanted=False))
+            self._control.send(m.WatchActor(id, wanted=False))
 
-    def on_membership(self) -> None:
+    def _on_membership(self) -> None:
         for route in list(self.watched.values()):
             route.on_membership()
 
-    def disconnect_all(self) -> None:
+    def _disconnect_all(self) -> None:
         while self.watched:
             self.watched.popitem()[1].disconnect()
 
 
 class ActorRoute:
-    def __init__(self, client: Client, actor: bytes, in_order: bool) -> None:
-        self._client = client
-        self._tasks = client.tasks
-        self._before_sleep = client.reactor.before_sleep
+    def __init__(
+        self,
+        actors: Actors,
+        control: ControlClient,
+        tasks: Tasks,
+        context: Context,
+        actor: bytes,
+        in_order: bool,
+    ) -> None:
+        self._actors = actors
+        self._control = control
+        self._reactor = control.reactor
+        self._tasks = tasks
+        self._context = context
+        self._before_sleep = control.reactor.before_sleep
         self._actor = actor
         self._in_order = in_order
         self._is_watching = False
@@ -96,7 +118,7 @@ class ActorRoute:
     def send_now(self, task: Task) -> bool:
         if self._queue or self._connection is None:
             return False
-        task.sent_to = self
+        task.state, task.sent_to = SENT_UNRECORDED, self
         self._connection.send_now((task.call,), (self._record_sent, (task,)))
         return True
 
@@ -108,10 +130,10 @@ class ActorRoute:
 
     def cancel(self, task: Task, force: bool, recursive: bool) -> None:
         request = m.Interrupt(self._worker, task.call.id, recursive)
-        self._client.request(request, partial(self._on_interrupted, task))
+        self._control.request(request, partial(self._on_interrupted, task))
 
     def status(self, task: Task) -> tuple[str, bytes]:
-        if task.sent_to is None:
+        if task.state is READY:
             return "PENDING_NODE_ASSIGNMENT", b""
         is_running = not self._in_order or next(iter(self._sent)) == task.call.id
         return "RUNNING" if is_running else "SUBMITTED_TO_WORKER", self._worker
@@ -139,18 +161,18 @@ class ActorRoute:
             news.failure = msgspec.structs.replace(news.failure, facts=facts)
             self._down = news
             if not news.restarting:
-                del self._client.actors.watched[self._actor]  # There will be no more news.
+                del self._actors.watched[self._actor]  # There will be no more news.
             self._lose_sent(news.failure, may_retry=news.restarting)
         self._before_sleep(self._dispatch)
 
     def on_membership(self) -> None:
         connection = self._connection or self._fading
-        if connection and self._up and self._up.endpoint.node not in self._client.living:
+        if connection and self._up and self._up.endpoint.node not in self._control.living:
             connection.hang_up()
         self._before_sleep(self._dispatch)
 
     def is_idle(self) -> bool:
-        return not self._sent and all(task.finished for task in self._queue)
+        return not self._sent and all(task.state is FINISHED for task in self._queue)
 
     def disconnect(self) -> None:
         self._is_watching, self._down = False, None
@@ -161,14 +183,14 @@ class ActorRoute:
 
     def _watch(self) -> None:
         self._is_watching = True
-        self._client.actors.watched[self._actor] = self
-        self._client.control.send(m.WatchActor(self._actor))
+        self._actors.watched[self._actor] = self
+        self._control.send(m.WatchActor(self._actor))
 
     def _connect(self, news: m.ActorUp) -> None:
-        client, self._worker, self._up = self._client, news.worker, news
+        self._worker, self._up = news.worker, news
         try:
             self._connection = network.connect(
-                client.context.access, client.reactor, news.endpoint, self._on_done, self._on_closed
+                self._context.access, self._reactor, news.endpoint, self._on_done, self._on_closed
             )
         except OSError as error:
             self._is_watching = False  # So that the next call tries again.
@@ -176,18 +198,18 @@ class ActorRoute:
             while self._queue:
                 self._tasks.fail(self._queue.popleft(), failure)
         else:
-            self._connection.send(m.JoinAsCaller(client.context.id))
+            self._connection.send(m.JoinAsCaller(self._context.id))
 
     def _on_closed(self) -> None:
         connection, self._connection, self._fading = self._connection, None, None
         held, self._held_news = self._held_news, []
         for news in held:
-            self._client.actors.on_news(news)
+            self._actors.on_news(news)
         if not (connection and self._up and self._is_watching):
             return
         if not connection.was_cut():
             # The news follows by itself. Asking ends a process that has only lost its socket.
-            self._client.request(m.AskVerdict(self._worker), ignore)
+            self._control.request(m.AskVerdict(self._worker), ignore)
             return
         story = errors.unreachable(self._up.endpoint, connection.error)  # Others may still use it.
         failure = Failure("ActorUnavailableError", story, facts={"actor": self._actor})
@@ -207,18 +229,18 @@ class ActorRoute:
         queue, connection = self._queue, self._connection
         if self._down:
             self._fail_hopeless(self._down)
-        if not (connection or self._sent) and (failure := self._client.own_node_failure()):
+        if not (connection or self._sent) and (failure := self._control.own_node_failure()):
             while queue:  # With no node of our own, there may never be one for the actor.
                 self._tasks.fail(queue.popleft(), failure)
-        while connection and queue and (queue[0].ready or queue[0].finished):
+        while connection and queue and queue[0].state is not WAITING:
             task = queue.popleft()
             if task.inputs and self._tasks.has_lost_input(task):
                 # It waits here. At the actor it might block the call that rebuilds its input.
                 self._tasks.start_over(task)
                 if self._in_order and not task.recipe:
                     queue.appendleft(task)
-            elif not task.finished:
-                task.sent_to = self
+            elif task.state is not FINISHED:
+                task.state, task.sent_to = SENT, self
                 self._sent[task.call.id] = task
                 connection.send(task.call)
 
@@ -226,7 +248,7 @@ class ActorRoute:
         """Only a call with retries left waits for a restart."""
         for _ in range(len(self._queue)):
             task = self._queue.popleft()
-            if down.restarting and task.template.retries and not task.finished:
+            if down.restarting and task.template.retries and task.state is not FINISHED:
                 self._queue.append(task)
             else:
                 self._tasks.fail(task, down.failure)
@@ -238,7 +260,7 @@ class ActorRoute:
     def _on_done(self, done: m.Message) -> None:
         if type(done) is m.Done:
             if not (task := self._sent.pop(done.id, None)):  # It was cancelled as it finished.
-                self._client.control.send(m.Settle(done.id, self._worker))
+                self._control.send(m.Settle(done.id, self._worker))
             elif done.values:
                 self._tasks.on_done(task, done, self._worker)
             else:

@@ -8,11 +8,14 @@ import socket
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from localray.client import errors
+from localray.client.context import Context
+from localray.client.control import ControlClient
+from localray.client.objects.local_store import LocalStore
+from localray.client.objects.table import ObjectTable
 from localray.client.refs import Entry
-from localray.client.storage import Storage
 from localray.core.clock import now
 from localray.exceptions import GetTimeoutError
 from localray.protocol import addresses
@@ -21,16 +24,12 @@ from localray.protocol.values import Blob, Failure
 from localray.store import arena, streams
 from localray.transport import network
 
-if TYPE_CHECKING:
-    from localray.client.client import Client
 
-
-class StreamedStorage(Storage):
-    def __init__(self, client: Client) -> None:
-        super().__init__(client)
+class RemoteStore(LocalStore):
+    def __init__(self, control: ControlClient, objects: ObjectTable, context: Context) -> None:
+        super().__init__(control, objects, context)
         self._idle: deque[socket.socket] = deque()
         self._open: set[socket.socket] = set()
-        client.on_abandon.append(self._close_streams)
 
     # From calling threads
 
@@ -46,13 +45,13 @@ class StreamedStorage(Storage):
 
     def _write(self, parts: Sequence[arena.Part], sizes: Sequence[int]) -> tuple[Blob, Entry]:
         size = arena.blob_size(sizes)
-        entry = self._client.objects.new_blob(size)
+        entry = self._objects.new_blob(size)
         request = WriteBlob(entry.id, size)
         with self._stream() as stream:
             if (refusal := streams.ask(stream, request)) is True:
                 streams.send_parts(stream, parts, sizes)
                 streams.hear_answer(stream, request)
-                return Blob(entry.id, tuple(sizes), self._client.context.node.id), entry
+                return Blob(entry.id, tuple(sizes), self._context.node.id), entry
         raise errors.build(refusal)
 
     def _fetch(self, blob: Blob, size: int, deadline: float | None) -> Any:
@@ -79,21 +78,21 @@ class StreamedStorage(Storage):
         return None
 
     def _lag(self) -> float:
-        return self._client.context.access.patience / 20
+        return self._context.access.patience / 20
 
     @contextmanager
     def _stream(self) -> Iterator[socket.socket]:
         """One that no other thread uses. After an interrupt its state is unknown, so it goes."""
-        client, stream = self._client, None
-        client.check_can_block()
-        if failure := client.failure or client.own_node_failure():
+        control, stream = self._control, None
+        control.check_can_block()
+        if failure := control.failure or control.own_node_failure():
             raise errors.build(failure)
         try:
             try:
                 stream = self._idle.pop()
             except IndexError:
-                endpoint = client.context.node.endpoint(addresses.STREAMS)
-                self._open.add(stream := network.open_socket(client.context.access, endpoint))
+                endpoint = self._context.node.endpoint(addresses.STREAMS)
+                self._open.add(stream := network.open_socket(self._context.access, endpoint))
             yield stream
             self._idle.append(stream)
             stream = None
@@ -107,14 +106,14 @@ class StreamedStorage(Storage):
                 stream.close()
 
     def _unreachable(self, error: OSError) -> BaseException:
-        node = self._client.context.node
+        node = self._context.node
         message = f"Cannot reach the object store of the node at {node.address}: {error}"
-        return errors.build(self._client.failure or Failure("RaySystemError", message))
+        return errors.build(self._control.failure or Failure("RaySystemError", message))
 
     # From the reactor's thread
 
     def on_membership(self) -> None:
-        if self._client.own_node_failure():
+        if self._control.own_node_failure():
             self.close()
 
     def close(self) -> None:
@@ -127,6 +126,6 @@ class StreamedStorage(Storage):
             self._open.discard(stream := self._idle.pop())
             stream.close()
 
-    def _close_streams(self) -> None:
+    def abandon(self) -> None:
         for stream in self._open:
             stream.close()

@@ -9,15 +9,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
 
 from localray.client import errors
+from localray.client.calls.task import OVERDUE, Destination, Task
 from localray.core.clock import now
 from localray.protocol.values import Failure
 from localray.transport.reactor import Reactor
-
-if TYPE_CHECKING:
-    from localray.client.tasks import Task
 
 _TICK = 0.02
 _GRACE = 1.0  # Seconds for an interrupted task to clean up and reply.
@@ -53,7 +50,9 @@ class Alarms:
         for key, alarm in self._due.copy().items():
             if alarm[0] <= moment and self._due.get(key) is alarm and self.clear(key):
                 alarm[1]()
-        self._is_ticking = False  # Before we look: `set` does the reverse.
+        # Clear the flag before looking for alarms. `set` adds its alarm before it reads the flag,
+        # so one of the two always starts the next tick.
+        self._is_ticking = False
         self._keep_ticking()
 
 
@@ -64,19 +63,20 @@ class Watchdog:
         self._alarms = Alarms(reactor)
 
     def watch(self, task: Task, seconds: float) -> None:
-        task.is_watched = True
         end = partial(self._end, task, task.sent_to, task.attempt)
         self._alarms.set(task.call.id, seconds + _GRACE, end)
 
     def forget(self, task: Task) -> None:
         self._alarms.clear(task.call.id)
 
-    def _end(self, task: Task, lease: Any, attempt: int) -> None:
+    def _end(self, task: Task, lease: Destination, attempt: int) -> None:
         if task.sent_to is lease:
-            lease.channel()[0].drain()  # It may be we who were slow.
+            lease.channel()[
+                0
+            ].drain()  # Its reply may be waiting, if this process was the slow one.
         is_same_run = task.sent_to is lease and task.attempt == attempt
         if is_same_run and task.call.id not in self._alarms:
-            task.is_overdue = True
+            task.stop_reason = task.stop_reason or OVERDUE
             task.route.cancel(task, force=True, recursive=True)
 
 

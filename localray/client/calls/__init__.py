@@ -1,0 +1,1 @@
+"""A call at its caller: its inputs, retries, timeout, generator items, lineage and history."""

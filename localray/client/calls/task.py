@@ -1,0 +1,128 @@
+"""The record of one call at its caller, be it a task or an actor's method, and its states."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+from enum import Enum, auto
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from localray.client.calls.functions import Function
+from localray.client.calls.generator_items import GeneratorItems
+from localray.client.context import Scope
+from localray.client.objects.serializer import Keeps
+from localray.client.refs import Entry, result_id
+from localray.protocol.messages import Call
+from localray.protocol.specs import CallOptions, TaskLabel
+from localray.transport.connection import Connection
+
+
+class State(Enum):
+    WAITING = auto()  # For its inputs, or for control to confirm the refs that it contains.
+    READY = auto()  # In its route's queue.
+    SENT_UNRECORDED = auto()  # Its calling thread has sent it, and the reactor has yet to know.
+    SENT = auto()
+    FINISHED = auto()
+
+
+class StopReason(Enum):
+    """Why a call is being ended early. A cancel is final, so it replaces the other reason."""
+
+    CANCELLED = auto()
+    OVERDUE = auto()  # Its worker is being killed, because it has run past its timeout.
+
+
+# Looking a member up on its class is slow, and every call does so several times.
+WAITING, READY, SENT_UNRECORDED, SENT, FINISHED = State
+CANCELLED, OVERDUE = StopReason
+
+# The simulator checks every assignment to `Task.state` against this table.
+TRANSITIONS = {
+    WAITING: {READY, SENT_UNRECORDED, FINISHED},
+    # It waits again if an input is lost, and is retried in place if its lease's node dies.
+    READY: {SENT, WAITING, READY, FINISHED},
+    SENT_UNRECORDED: {SENT, FINISHED},  # The shortcut finishes it without the reactor.
+    SENT: {READY, WAITING, FINISHED},  # It is retried or handed back, or an input is lost.
+    FINISHED: set(),
+}
+
+
+class Destination(Protocol):
+    """Where a call was sent: a lease, or the route to an actor."""
+
+    def channel(self) -> tuple[Connection, bytes]:
+        """The connection that its reply comes on, and the id of the worker."""
+
+
+class Route(Protocol):
+    def admit(self, task: Task) -> None:
+        """Hear of a call, in the order of submission."""
+
+    def enqueue(self, task: Task, *, again: bool = False) -> None:
+        """Send a ready call, when there is somewhere to send it."""
+
+    def send_now(self, task: Task) -> bool:
+        """Send a ready call from the calling thread, if nothing is in its way."""
+
+    def cancel(self, task: Task, force: bool, recursive: bool) -> None:
+        """Stop a call that was sent."""
+
+    def status(self, task: Task) -> tuple[str, bytes]:
+        """A ready call's state as the state API names it, and its worker if it has one."""
+
+    def skip_finished(self) -> None:
+        """A call that was not sent has failed or been cancelled."""
+
+
+class CallTemplate(Struct):
+    """What all calls of one function or method with one set of options share."""
+
+    scope: Scope | None
+    name: str
+    target: int | str
+    route: Route
+    options: CallOptions | None
+    returns: int  # At least 1: a call that has no results still finishes.
+    retries: int  # Negative for no limit.
+    label: TaskLabel | None  # None to leave no history.
+    function: Function | None = None
+    actor: Entry | None = None  # Keeps the actor alive until its calls are answered.
+    streams: bool = False  # Its items come one by one, before its one result.
+    seconds: float = math.inf  # How long its last call ran.
+
+
+class Task(Struct, eq=False):
+    call: Call
+    template: CallTemplate
+    route: Route
+    results: tuple[Entry, ...]
+    inputs: Keeps
+    keeps: Keeps
+    retries: int
+    parent: Call | None
+    submitted: float
+    attempt: int = 0
+    site: str = ""  # Where it was submitted, if that is recorded.
+    recipe: Any = None  # Its lineage, if this run rebuilds lost results.
+    state: State = WAITING
+    stop_reason: StopReason | None = None
+    inputs_missing: int = 0  # While it is WAITING.
+    sent_to: Any = None  # While it is sent: the `Destination` that has it.
+    stream: GeneratorItems | None = None
+
+
+class CallIds:
+    """Makes ids that no other process makes. Any thread may use it."""
+
+    def __init__(self, job: bytes) -> None:
+        self.numbers = itertools.count(int.from_bytes(os.urandom(7), "little"))
+        self.suffix = os.urandom(12) + job
+
+    def for_call(self) -> bytes:
+        return next(self.numbers).to_bytes(8, "little") + self.suffix
+
+    def for_object(self) -> bytes:
+        return result_id(self.for_call(), 0)

@@ -1,0 +1,308 @@
+"""Takes each call from its submission to its results: inputs, replies, retries and cancels.
+
+`task.py` has the states. Getting a ready call to a worker is the job of its route. All of this
+runs on the reactor's thread, except `wait_until_idle`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from localray.client import errors
+from localray.client.calls import timeouts
+from localray.client.calls.history import History
+from localray.client.calls.lineage import Lineage
+from localray.client.calls.task import (
+    CANCELLED,
+    FINISHED,
+    OVERDUE,
+    READY,
+    SENT,
+    WAITING,
+    CallIds,
+    Task,
+)
+from localray.client.control import ControlClient
+from localray.client.objects.table import ObjectTable
+from localray.client.refs import Entry, result_id
+from localray.core.config import Config
+from localray.core.ids import TASK_ID_SIZE
+from localray.core.text import byte_size
+from localray.protocol.messages import AskRoom, Cancel, Done, Progress, Settle, TimeLeft, Yielded
+from localray.protocol.values import MOST_INLINE, Failure, Value, blob_of, contents, inline_size
+
+
+class Tasks:
+    def __init__(
+        self,
+        control: ControlClient,
+        objects: ObjectTable,
+        history: History,
+        ids: CallIds,
+        config: Config,
+    ) -> None:
+        self.unfinished: dict[bytes, Task] = {}
+        self.lineage = Lineage(control, objects, ids, config, self.admit)
+        self._control = control
+        self._reactor = control.reactor
+        self._objects = objects
+        self._history = history
+        self._watchdog = timeouts.Watchdog(control.reactor)
+        self._when_idle: list[Callable[[None], object]] = []
+        control.handle(Cancel, lambda it: self.cancel(it.object, it.force, it.recursive, False))
+        control.handle(AskRoom, self._on_ask_room)
+        control.on_failure.append(self._fail_all)
+
+    def wait_until_idle(self, timeout: float) -> None:
+        """From a calling thread."""
+
+        def start(finish: Callable[[None], object]) -> None:
+            self._tell_when_idle(finish)
+            self._reactor.call_later(timeout, finish, None)
+
+        self._control.block(start)
+
+    def record_sent(self, task: Task) -> None:
+        """Catch up with a call that a calling thread has sent."""
+        self.unfinished[task.call.id] = task
+        task.state = SENT
+        task.sent_to.channel()[0].unmuter()()  # An interrupt may have left it muted.
+
+    def admit(self, task: Task) -> None:
+        self.unfinished[task.call.id] = task
+        if self._control.failure:
+            self.fail(task, self._control.failure)
+            return
+        task.route.admit(task)
+        if task.inputs:
+            self._await_inputs(task)
+        else:
+            self._release_to_route(task)
+
+    def _await_inputs(self, task: Task) -> None:
+        task.inputs_missing = len(task.inputs)
+        on_input = partial(self._on_input, task.call.id)  # An input may outlast the task.
+        for entry in task.inputs:
+            if entry.value is None:
+                entry.watchers.append(on_input)
+            else:
+                on_input(entry)
+        if task.inputs_missing:
+            self._objects.fetch(entry for entry in task.inputs if entry.borrowed)
+
+    def _on_input(self, id: bytes, entry: Entry) -> None:
+        self._objects.mark_read(entry)
+        if (task := self.unfinished.get(id)) is None:
+            return
+        if isinstance(entry.value, Failure):
+            # Not at once: a long chain would fail by deep recursion.
+            failure = errors.input_failed(task.template.name, entry.value)
+            self._reactor.call_soon(self.fail, task, failure)
+            return
+        if (blob := blob_of(entry.value)) and blob.node not in self._control.living:
+            # Here rather than in the worker, which would hold resources that a rebuild may need.
+            self.lineage.recover(entry, partial(self._on_input, id))
+            return
+        task.inputs_missing -= 1
+        if task.inputs_missing or task.state is not WAITING:
+            return
+        values: Any = tuple([entry.value for entry in task.inputs])
+        if len(values) > 1000 and (size := sum(map(inline_size, values))) > MOST_INLINE:
+            message = (
+                f"The small objects passed to {task.template.name} add up to {byte_size(size)}. "
+                "Pass their refs in a list, and get them in the task."
+            )
+            self.fail(task, Failure("RaySystemError", message))
+            return
+        task.call.inputs = values
+        self._release_to_route(task)
+
+    def _release_to_route(self, task: Task, published: bool = False) -> None:
+        if task.state is not WAITING:
+            return
+        if published or self._objects.is_published():
+            task.state = READY
+            task.route.enqueue(task)
+        else:
+            self._objects.when_published(partial(self._release_to_route, task, True))
+
+    def on_progress(self, news: Progress, sender: bytes) -> None:
+        task = self.unfinished.get(news.id)
+        if type(news) is Yielded:
+            self._on_yielded(task, news, sender)
+        elif type(news) is TimeLeft and task:
+            self._watchdog.watch(task, news.seconds)
+
+    def _on_yielded(self, task: Task | None, item: Yielded, sender: bytes) -> None:
+        """There is no task if it was cancelled just as it finished."""
+        entry = task.stream.on_yielded(item, sender) if task and task.stream else None
+        if type(item.value) is bytes:
+            return
+        if task and entry:
+            self.lineage.on_yielded(task, item.index, entry)
+        if contents(item.value):
+            self._settle(result_id(item.id, item.index), sender)
+
+    def _settle(self, id: bytes, sender: bytes) -> None:
+        """End an escrow through the queue, behind the holds that `resolve` has put there."""
+        self._reactor.call_soon(self._control.send, Settle(id, sender))
+
+    def _on_ask_room(self, ask: AskRoom) -> None:
+        if (task := self.unfinished.get(ask.call)) and task.stream:
+            task.stream.on_ask(ask)
+        else:
+            self._control.reply(ask, 0)
+
+    def drop_stream(self, call: bytes) -> None:
+        if (task := self.unfinished.get(call)) and task.stream:
+            task.stream.on_dropped()
+
+    def on_done(self, task: Task, done: Done, sender: bytes) -> None:
+        values = done.values
+        task.sent_to = None
+        task.template.seconds = math.inf if done.blocked else done.seconds
+        if not values:
+            self.doubt_inputs(task)
+            self.start_over(task)
+            return
+        if type(values[0]) is bytes and len(values) == 1 and not task.call.options:
+            # The usual case: one result that holds nothing, of a call with no options.
+            self._history.on_success(task, sender, done)
+            task.state, task.inputs, task.keeps = FINISHED, (), ()
+            del self.unfinished[done.id]
+            self._objects.resolve(task.results[0], values[0])
+            if self._when_idle:
+                self._tell_if_idle()
+            return
+        self._history.on_done(task, sender, done)
+        if task.stream:
+            task.stream.on_reply()
+        if done.retry and task.retries:
+            self.retry(task)
+        elif len(values) == len(task.results):
+            self._finish(task, values)
+        else:
+            self._finish(task, values * len(task.results))
+        for entry in task.results if task.stop_reason is CANCELLED else ():
+            self._objects.mark_read(entry)  # Whoever cancelled it expects the error.
+        for value in values:
+            if type(value) is not bytes and contents(value):
+                self._settle(done.id, sender)
+                break
+
+    def on_attempt_lost(self, task: Task, worker: bytes, failure: Failure) -> None:
+        """No reply will count. Usually its worker has died, perhaps while running it."""
+        self._control.send(Settle(task.call.id, worker))
+        if task.state is FINISHED:
+            return
+        if task.stream:
+            task.stream.on_worker_lost(worker)
+        may_retry = bool(task.retries)
+        if task.stop_reason is OVERDUE and task.template.options:
+            failure = timeouts.killed(task)
+            may_retry &= task.template.options.retry_timeouts
+        if task.stop_reason is CANCELLED:
+            failure, may_retry = errors.cancelled(task.call.id), False
+        if not may_retry:
+            self.fail(task, failure, worker)
+            return
+        self._history.on_failed(task, worker, failure)
+        self.retry(task)
+
+    def retry(self, task: Task) -> None:
+        task.retries -= task.retries > 0
+        task.attempt += 1
+        if task.stop_reason is OVERDUE:
+            task.stop_reason = None
+        if task.inputs and task.template.function and self._control.is_distributed:
+            self.start_over(task)  # Its inputs may have died with the node.
+        else:
+            self.hand_back(task)
+
+    def doubt_inputs(self, task: Task) -> None:
+        for blob in filter(None, map(blob_of, task.call.inputs)):
+            blob.node = b""  # On no living node, so control is asked.
+
+    def has_lost_input(self, task: Task) -> bool:
+        blobs = filter(None, map(blob_of, task.call.inputs))
+        return any(blob.node not in self._control.living for blob in blobs)
+
+    def start_over(self, task: Task) -> None:
+        if task.stop_reason is CANCELLED:
+            self.hand_back(task)
+        else:
+            task.state, task.sent_to = WAITING, None
+            self._rewind(task)
+            self._reactor.call_soon(self._await_inputs, task)
+
+    def hand_back(self, task: Task) -> None:
+        task.sent_to = None
+        if task.stop_reason is CANCELLED:
+            self.fail(task, errors.cancelled(task.call.id))
+        elif task.state is not FINISHED:
+            task.state = READY
+            self._rewind(task)
+            task.route.enqueue(task, again=True)
+
+    def _rewind(self, task: Task) -> None:
+        if task.stream and task.stream.rewind():
+            self.lineage.on_rewound(task)
+
+    def fail(self, task: Task, failure: Failure, worker: bytes = b"") -> None:
+        if task.state is not FINISHED:
+            self._history.on_failed(task, worker, failure)
+            self._finish(task, [failure] * len(task.results))
+            task.route.skip_finished()
+
+    def _fail_all(self, failure: Failure) -> None:
+        for task in list(self.unfinished.values()):
+            self.fail(task, failure)
+
+    def _finish(self, task: Task, values: list[Value]) -> None:
+        task.state = FINISHED
+        del self.unfinished[task.call.id]
+        if task.call.options:
+            self._watchdog.forget(task)
+        if stream := task.stream:
+            values = [stream.outcome(values[0], cancelled=task.stop_reason is CANCELLED)]
+        is_plain = stream is None
+        for entry, value in zip(task.results, values, strict=True):
+            self._objects.resolve(entry, value)
+            is_plain &= type(value) is bytes
+        if stream:
+            stream.end(values[0], cancelled=task.stop_reason is CANCELLED)
+        if not is_plain:
+            self.lineage.on_finished(task)
+        task.inputs = task.keeps = ()  # A route's queue may still hold the task for a while.
+        self._tell_if_idle()
+
+    def _tell_if_idle(self) -> None:
+        while self._when_idle and not self.unfinished:
+            self._when_idle.pop()(None)
+
+    def _tell_when_idle(self, callback: Callable[[None], object]) -> None:
+        if self.unfinished:
+            self._when_idle.append(callback)
+        else:
+            callback(None)
+
+    def cancel(self, object_id: bytes, force: bool, recursive: bool, borrowed: bool) -> None:
+        if task := self.unfinished.get(object_id[:TASK_ID_SIZE]):
+            self._cancel(task, force, recursive)
+        elif borrowed:
+            self._control.send(Cancel(object_id, force, recursive))
+
+    def cancel_children(self, parent: bytes) -> None:
+        for task in list(self.unfinished.values()):
+            if task.parent and task.parent.id == parent:
+                self._cancel(task, force=False, recursive=True)
+
+    def _cancel(self, task: Task, force: bool, recursive: bool) -> None:
+        task.stop_reason = CANCELLED
+        if task.state is not SENT:
+            self.fail(task, errors.cancelled(task.call.id))
+        else:
+            task.route.cancel(task, force, recursive)

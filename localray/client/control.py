@@ -1,0 +1,146 @@
+"""A process's connection to control, and what it has learned there of the cluster's health."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from queue import Empty
+from typing import Any, TypeVar
+
+from localray.client import errors
+from localray.client.context import Context
+from localray.core.clock import now
+from localray.core.wake_queue import WakeQueue
+from localray.exceptions import GetTimeoutError
+from localray.protocol import messages as m
+from localray.protocol.peer import ignore
+from localray.protocol.values import Failure
+from localray.transport.connection import Connection
+from localray.transport.reactor import Reactor
+
+R = TypeVar("R")
+M = TypeVar("M", bound=m.Message)
+
+SHUT_DOWN = Failure("RaySystemError", "shutdown() was called while this was unfinished.")
+_CONTROL_LOST = Failure(
+    "RaySystemError",
+    "The cluster has ended: its control process is gone. Call shutdown(), then init() again.",
+)
+
+
+class ControlClient:
+    """The other parts of a client register here for the messages and events that concern them."""
+
+    def __init__(self, reactor: Reactor, connection: Connection, context: Context) -> None:
+        self.reactor = reactor
+        self.connection = connection
+        self.send, self.reply = connection.send, connection.reply
+        self.failure: Failure | None = None  # Once it is set, everything fails with it.
+        self.living = {context.node.id}  # The nodes.
+        self.is_distributed = False  # There is another node, or there has been.
+        self.on_failure: list[Callable[[Failure], object]] = []
+        self.on_membership: list[Callable[[], object]] = []
+        self.on_lost: Callable[[], object] = ignore  # A worker sets this, to end its process.
+        self._context = context
+        self._handlers: dict[type, Callable[[Any], object]] = {}
+
+        connection.on_message, connection.on_close = self._on_message, self._on_closed
+        self.handle(m.Membership, lambda news: self.set_living(news.nodes))
+        self.handle(m.NodeNews, lambda news: self.set_living(news.applied_to(self.living)))
+
+    def handle(self, kind: type[M], handler: Callable[[M], object]) -> None:
+        """Have the reactor call `handler` with each message of this kind."""
+        self._handlers[kind] = handler
+
+    # From calling threads
+
+    def ask(self, request: m.Request[R]) -> R:
+        """Ask control, and wait for the answer."""
+        answers: WakeQueue[Any] = WakeQueue()
+        self.connection.request_soon(request, answers.put, lambda: answers.put(self.failure))
+        answer: R = self.wait_for(answers, None)
+        return answer
+
+    def ask_briefly(self, request: m.Request[Any], timeout: float) -> None:
+        """Wait for the answer, the end of the timeout or the loss of control."""
+
+        def start(finish: Callable[[None], object]) -> None:
+            self.connection.request(request, finish, lambda: finish(None))
+            self.reactor.call_later(timeout, finish, None)
+
+        self.block(start)
+
+    def block(
+        self, start: Callable[[Callable[[Any], object]], object], deadline: float | None = None
+    ) -> Any:
+        """Run `start` on the reactor, and wait for what it passes to its argument."""
+        outcomes: WakeQueue[Any] = WakeQueue()
+        self.reactor.call_soon(start, outcomes.put)
+        return self.wait_for(outcomes, deadline)
+
+    def wait_for(self, outcomes: WakeQueue[Any], deadline: float | None) -> Any:
+        """Wait for what the reactor puts in the queue. If that is a failure, raise it."""
+        self.check_can_block()
+        try:
+            outcome = outcomes.get(None if deadline is None else deadline - now())
+        except Empty:
+            raise GetTimeoutError("Get timed out: an object is still being fetched.") from None
+        if isinstance(outcome, Failure):
+            raise errors.build(outcome)
+        return outcome
+
+    def check_can_block(self) -> None:
+        if self.reactor.stopped:
+            raise errors.build(self.failure or SHUT_DOWN)
+        if self.on_reactor():
+            raise RuntimeError(
+                "A __del__ method or a signal handler cannot wait for localray here: it has "
+                "interrupted localray's own work. Wait in an explicit close() method instead."
+            )
+
+    def on_reactor(self) -> bool:
+        """Whether the reactor would stand still while this thread waited."""
+        thread = threading.get_ident()
+        return thread == self.reactor.thread_id or thread in self.reactor.lock_holders
+
+    # From the reactor's thread
+
+    def request(self, request: m.Request[R], on_answer: Callable[[R], object]) -> None:
+        """If control is lost there is no answer, but then everything fails anyway."""
+        self.connection.request(request, on_answer, ignore)
+
+    def set_living(self, nodes: list[bytes]) -> None:
+        self.is_distributed |= self.living != set(nodes)
+        self.living = set(nodes)
+        for callback in self.on_membership:
+            callback()
+
+    def own_node_failure(self) -> Failure | None:
+        node = self._context.node
+        if node.id in self.living:
+            return None
+        return Failure(
+            "LocalRayletDiedError",
+            "The worker failed to receive a response from the local raylet: this process's own "
+            f"node, {node.address}, has died. Call shutdown(), then init() again.",
+        )
+
+    def fail(self, failure: Failure) -> None:
+        """Fail all that is unfinished, and all that follows. Only the first failure counts."""
+        if self.failure is None:
+            self.failure = failure
+            for callback in self.on_failure:
+                callback(failure)
+            self.on_lost()
+
+    def _on_message(self, message: m.Message) -> None:
+        if handler := self._handlers.get(type(message)):
+            handler(message)
+
+    def _on_closed(self) -> None:
+        if self.connection.was_cut():
+            cause = (
+                f"The head at {self._context.address} cannot be reached: {self.connection.error}"
+            )
+            self.fail(Failure("RaySystemError", f"{cause}. Call shutdown(), then init() again."))
+        self.fail(_CONTROL_LOST)
