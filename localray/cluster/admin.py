@@ -25,7 +25,7 @@ _CHECK_INTERVAL = 0.1
 
 
 class Admin:
-    """One thread at a time may use it."""
+    """A blocking connection to control. Only one thread at a time may use it."""
 
     def __init__(self, address: str) -> None:
         self.address = discovery.resolve_auto() if address == "auto" else address
@@ -73,7 +73,7 @@ class Admin:
         raise TimeoutError(f"It had not joined after {timeout:g} seconds.")
 
     def stop_cluster(self) -> None:
-        """Returns once its processes have ended and its files are gone."""
+        """Stop the cluster, and return once its processes have ended and its files are gone."""
         self._connection.send([m.StopCluster()])
         try:
             while self.receive(_TIMEOUT):
@@ -119,5 +119,5 @@ def stop_node(sock: socket.socket, *, graceful: bool) -> None:
         daemon = BlockingConnection(sock)
         daemon.send([m.StopNode(graceful)])
         sock.settimeout(_TIMEOUT)
-        while daemon.read() is not None:  # Until its end closes the socket.
+        while daemon.read() is not None:  # The daemon's exit closes the socket.
             pass

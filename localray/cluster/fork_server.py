@@ -1,7 +1,7 @@
 """Forks the nodes of a fake cluster from a process that has loaded their code already.
 
-A fork is much quicker than a new interpreter. It stands in for one only while the launcher's
-surroundings are those that the cluster started in, since a new interpreter would inherit them.
+A fork is much quicker than a new interpreter. But a new interpreter would inherit the launcher's
+environment, working directory and import path, so a fork is used only while those are unchanged.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ _TIMEOUT = 30
 
 
 def serve(launcher: socket.socket, run_node: Callable[[Launch], object]) -> None:
-    """The fork server's process. It ends when the launcher closes the socket."""
+    """Run the fork server in this process, until the launcher closes the socket."""
     from localray.protocol.messages import Launch, WorkerStarted
     from localray.transport.blocking import BlockingConnection
 
@@ -35,7 +35,7 @@ def serve(launcher: socket.socket, run_node: Callable[[Launch], object]) -> None
         os.setsid()
         run_node(launch)
 
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # So the kernel reaps them.
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel then reaps the nodes that exit.
     connection = BlockingConnection(launcher)
     while isinstance(launch := connection.receive(), Launch):
         pid = processes.fork(partial(become_node, launch))
@@ -46,7 +46,8 @@ class ForkedNode:
     def __init__(self, pid: int) -> None:
         import psutil
 
-        self._process = psutil.Process(pid)  # It is not our child, so its pid may be reused.
+        # The node is not the launcher's child, so its pid may be reused, which psutil detects.
+        self._process = psutil.Process(pid)
 
     def is_running(self) -> bool:
         return self._process.is_running()
@@ -59,15 +60,15 @@ class ForkedNode:
 
 
 class NodeForkServer:
-    """The launcher's side."""
+    """The launcher's connection to the fork server."""
 
     def __init__(self, variables: Mapping[str, str]) -> None:
         self.socket, self.theirs = socket.socketpair()
-        self._surroundings = _surroundings(variables)
+        self._inherited_state = _inherited_state(variables)
         self._connection: BlockingConnection | None = None
 
     def suits(self, variables: Mapping[str, str]) -> bool:
-        return self.socket.fileno() >= 0 and _surroundings(variables) == self._surroundings
+        return self.socket.fileno() >= 0 and _inherited_state(variables) == self._inherited_state
 
     def fork(self, launch: Launch) -> ForkedNode:
         import psutil
@@ -79,14 +80,14 @@ class NodeForkServer:
         self.socket.settimeout(_TIMEOUT)
         self._connection.send([launch])
         while isinstance(started := self._connection.receive(), WorkerStarted):
-            if started.worker == launch.node.id:  # Or an interrupt left it unread.
+            if started.worker == launch.node.id:  # An interrupt may have left an older answer.
                 with suppress(psutil.Error):
                     return ForkedNode(started.pid)
                 break
         raise ChildProcessError("Its daemon has exited.")
 
     def close(self) -> None:
-        """Returns once its process has ended."""
+        """Tell the fork server to exit, and wait until it has."""
         with self.socket, suppress(OSError):
             self.socket.shutdown(socket.SHUT_WR)
             self.socket.settimeout(1)
@@ -94,7 +95,7 @@ class NodeForkServer:
                 pass
 
 
-def _surroundings(variables: Mapping[str, str]) -> object:
+def _inherited_state(variables: Mapping[str, str]) -> object:
     environment = {**os.environ, **variables}
     environment.pop("PYTEST_CURRENT_TEST", None)  # It differs between a fixture and its test.
     return environment, system.working_directory(), system.import_path()

@@ -18,7 +18,7 @@ from localray.transport import directories, tokens
 
 
 class Options(NamedTuple):
-    shape: dict[str, Any]  # Of the node, as `node_spec` takes it.
+    shape: dict[str, Any]  # The node's resources and labels, as `node_spec` takes them.
     ip: str | None
     node_port: int
     temp: bytes | None
@@ -29,7 +29,8 @@ class Options(NamedTuple):
             "keep_logs_in": self.temp,
             "ports": ports,
             "detached": self.detached,
-            "variables": {tokens.VARIABLE: ""},  # Or a task that logs its environment shows it.
+            # Blank the token, or a task that logs its environment would reveal it.
+            "variables": {tokens.VARIABLE: ""},
         }
 
 
@@ -40,7 +41,7 @@ def start_head(options: Options, port: int) -> Head:
     with ExitStack() as opened:
         ports = Ports(*(_listen(opened, interface, number) for number in (port, options.node_port)))
         head = Head(**options.launcher_options(ports))
-        _see_through(head, node, lambda: head.found(config, node, token))
+        _launch_and_wait(head, node, lambda: head.found(config, node, token))
     return head
 
 
@@ -49,7 +50,8 @@ def join(options: Options, address: str) -> Launcher:
         access, facts = admin.access, admin.ask(Introduce())
         interface = listening.interface(options.ip, default=access.ip)
         control = facts.control
-        control.ip, control.port = access.control.ip, access.control.port  # As seen from here.
+        # Keep the address that worked from this host, which may not be the one control knows.
+        control.ip, control.port = access.control.ip, access.control.port
         access.control, access.ip, access.patience = control, interface.ip, facts.config.cutoff
         node = node_spec(
             facts.config,
@@ -62,7 +64,7 @@ def join(options: Options, address: str) -> Launcher:
         # A cluster with no token listens on no network, and then neither does its new node.
         ports = Ports([], _listen(opened, interface, options.node_port) if access.token else [])
         member = Launcher("member", **options.launcher_options(ports))
-        _see_through(member, node, lambda: member.launch(facts.config, node, access))
+        _launch_and_wait(member, node, lambda: member.launch(facts.config, node, access))
     return member
 
 
@@ -72,12 +74,12 @@ def _listen(opened: ExitStack, interface: listening.Interface, port: int) -> lis
         path = directories.find_port(listeners[0].getsockname()[1])
         if not (path and directories.is_in_use(path)):
             return listeners
-        if port:  # A private runtime has the number, though not the port.
+        if port:  # The port is free, but a private runtime uses its number as an address.
             raise FileExistsError(f"{interface.ip}:{port} is in use.")
 
 
-def _see_through(launched: Launcher, node: NodeSpec, launch: Callable[[], None]) -> None:
-    """Return once the node has joined, or else leave nothing of it."""
+def _launch_and_wait(launched: Launcher, node: NodeSpec, launch: Callable[[], None]) -> None:
+    """Launch a node and wait until it has joined. If that fails, stop it and remove its files."""
     try:
         launch()
         with Admin(launched.access.address) as admin:

@@ -1,6 +1,6 @@
 """Starts clusters and their nodes.
 
-It imports little, so that a new interpreter can be starting while its launcher loads the rest.
+This module imports little, so a new interpreter can start while its launcher loads the rest.
 """
 
 from __future__ import annotations
@@ -25,12 +25,12 @@ if TYPE_CHECKING:
 _STOP_TIMEOUT = 10
 _FORCED_STOP_TIMEOUT = 1
 
-# A forked child must drop these, or it would keep their clusters alive.
+# A forked child must close these sockets, or it would keep their clusters alive.
 _lifelines: set[socket.socket] = set()
 
 
 class Ports(NamedTuple):
-    """The TCP sockets that a new process takes over. Opened here, so that errors are plain."""
+    """The TCP sockets that a new process takes over. The launcher opens them, to report errors."""
 
     control: list[socket.socket]
     node: list[socket.socket]
@@ -39,8 +39,8 @@ class Ports(NamedTuple):
 class Interpreter:
     """A new Python process in a session of its own, and a socket to it: the lifeline.
 
-    That closes however this process ends. Unlike a parent-death signal, it does not care which
-    thread made it.
+    The lifeline closes however the launcher ends, which tells the new process to end too. A
+    parent-death signal would not do, because it fires when the thread that started the child ends.
     """
 
     def __init__(
@@ -99,9 +99,9 @@ class Launcher:
         variables: Mapping[str, str] | None = None,
         ports: Ports | None = None,
         detached: bool = False,
-        handing_over: Sequence[socket.socket] = (),
+        extra_sockets: Sequence[socket.socket] = (),
     ) -> None:
-        """It is what `init()` finds when it is given no address, if it has `ports`."""
+        """With `ports`, the new process is one that `init()` finds when it is given no address."""
         self.launcher = os.getpid()
         self._ports = ports or Ports([], [])
         listeners = [*self._ports.control, *self._ports.node]
@@ -114,7 +114,7 @@ class Launcher:
             self.directory = directory.path
             try:
                 self._open_log(keep_logs_in)
-                self._start(role, variables or {}, directory.lock, [*listeners, *handing_over])
+                self._start(role, variables or {}, directory.lock, [*listeners, *extra_sockets])
             except BaseException:
                 directory.remove()
                 raise
@@ -144,19 +144,20 @@ class Launcher:
         return os.pread(log, 4000, max(0, os.fstat(log).st_size - 4000)).decode(errors="replace")
 
     def stop(self, *, force: bool = False) -> str:
-        """End every process and remove every file. Returns their last words."""
+        """End every process and remove every file. Returns the end of their stderr."""
         lifeline = self._process.lifeline
         try:
             lifeline.shutdown(socket.SHUT_WR)
             if self._detached:
                 self._process.process.terminate()
             lifeline.settimeout(_FORCED_STOP_TIMEOUT if force else _STOP_TIMEOUT)
-            while lifeline.recv(64):  # Its exit closes its end.
+            while lifeline.recv(64):  # The process's exit closes the lifeline.
                 pass
         except OSError:
-            pass  # Already gone.
+            pass  # The process is gone already, or is killed below.
         finally:
-            self._process.close()  # If it had not ended, each daemon now ends its own session.
+            # If this kills control, each daemon notices and ends its own session.
+            self._process.close()
             with self._log:
                 last_words = self.last_words()
             directories.sweep(*self._roots)
@@ -174,7 +175,7 @@ class Launcher:
         self, role: str, variables: Mapping[str, str], lock: int, given: list[socket.socket]
     ) -> None:
         with ExitStack() as ours:
-            if isinstance(self, Head):  # A driver can connect while it is still starting.
+            if isinstance(self, Head):  # Listening here lets a driver connect while control starts.
                 control = sockets.listen(addresses.control_socket(self.directory))
                 given = [ours.enter_context(control), *given]
             descriptors = (lock, *(sock.fileno() for sock in given))
@@ -205,7 +206,7 @@ class Head(Launcher):
 
 
 class FakeHead(Head):
-    """That of a cluster to which this process adds more nodes."""
+    """The head of a fake cluster, to which this process adds more nodes on the same host."""
 
     def __init__(self, *, keep_logs_in: bytes | None, variables: Mapping[str, str]) -> None:
         from localray.cluster.fork_server import NodeForkServer
@@ -214,12 +215,12 @@ class FakeHead(Head):
         options = {"keep_logs_in": keep_logs_in, "variables": variables}
         with fork_server.theirs, ExitStack() as on_failure:
             on_failure.enter_context(fork_server.socket)
-            super().__init__("fake_head", **options, handing_over=[fork_server.theirs])
+            super().__init__("fake_head", **options, extra_sockets=[fork_server.theirs])
             on_failure.pop_all()
         _lifelines.add(fork_server.socket)
 
     def start_node(self, node: NodeSpec, variables: Mapping[str, str]) -> AddedNode:
-        """The new process is the node's daemon. It lasts no longer than control."""
+        """Start a node's daemon, which lasts no longer than control."""
         from localray.protocol.messages import Launch
 
         order = self._complete(Launch(self.config, node, self.access))

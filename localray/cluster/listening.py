@@ -14,7 +14,7 @@ _EVERYWHERE = "0.0.0.0"
 
 
 class Interface(NamedTuple):
-    ip: str  # What other hosts are told.
+    ip: str  # Other hosts are told to connect to this address.
     bound: tuple[str, ...]
 
     def listen(self, port: int) -> list[socket.socket]:
@@ -30,7 +30,7 @@ class Interface(NamedTuple):
 
 
 def interface(wanted: str | None, default: str | None = None) -> Interface:
-    """The one that the user chose, and loopback for tunnels. Or else all of them."""
+    """Listen on the user's choice and on loopback, which tunnels need, or else on all addresses."""
     if wanted in (None, _EVERYWHERE):
         ip = default or _main_address()
         return Interface(ip, (_EVERYWHERE, "::") if ":" in ip else (_EVERYWHERE,))
@@ -43,14 +43,14 @@ def interface(wanted: str | None, default: str | None = None) -> Interface:
 
 
 def address_of(name: str) -> str:
-    """That of a network interface, which unlike an address can be the same on many hosts."""
+    """Find the address of a network interface, whose name can be the same on many hosts."""
     if name not in (addresses := _addresses()):
         raise ValueError(f"It has no interface {name} that is up, only {', '.join(addresses)}.")
     return addresses[name]
 
 
 def _main_address() -> str:
-    """From the host's own tables. Nothing is sent or looked up."""
+    """Find the host's main address in its own tables, without any network traffic or DNS query."""
     addresses = _addresses()
     others = (ip for ip in addresses.values() if not ip.startswith("127."))
     return addresses.get(system.default_interface()) or next(others, LOCAL_IP)

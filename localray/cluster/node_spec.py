@@ -14,7 +14,7 @@ from localray.protocol.addresses import LOCAL_IP
 from localray.protocol.specs import NodeSpec
 from localray.transport import directories
 
-_STORE_SHARE = 0.3  # Of memory.
+_STORE_SHARE = 0.3  # By default, the object store may take this share of the machine's memory.
 _SMALLEST_STORE = 2**20
 
 

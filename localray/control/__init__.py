@@ -1,1 +1,1 @@
-"""The control process. Only `server` does I/O: the rest are state machines. Internal."""
+"""The internal control process. It is made of state machines, and `server` does the I/O."""

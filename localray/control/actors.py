@@ -33,18 +33,17 @@ class Actor(Demand):
         super().__init__(owner, spec.needs, spec.depth, spec.class_name)
         self.spec = spec
         self.state = State.PENDING
-        self.owner: ClientRecord | Job | None = (
-            None  # It dies with this. A detached actor has none.
-        )
+        # The actor dies with its owner. A detached actor has none.
+        self.owner: ClientRecord | Job | None = None
         self.inputs: dict[bytes, Value] = {}
         self.worker: Worker | None = None
         self.last_worker: Worker | None = None
         self.was_constructed = False
         self.retriable = spec.max_restarts != 0
         self.restarts = 0
-        self.failure: Failure | None = None  # What calls get, while it is dead or restarting.
-        self.ending = ""  # Why its next exit is its last.
-        self.unreachable = False  # No handle is left.
+        self.failure: Failure | None = None  # Calls get this while the actor is dead or restarting.
+        self.exit_reason = ""  # Once this is set, the actor is not restarted when its worker exits.
+        self.unreachable = False  # No handle to the actor is left.
         self.watchers: dict[ClientRecord, None] = {}
         self._actors = actors
 
@@ -60,10 +59,10 @@ class Actor(Demand):
         self._actors.end(self, failure)
 
     def on_forfeited(self, failure: Failure) -> None:
-        self._actors.scheduler.want(self, 1)  # It had not started, so this is no restart.
+        self._actors.scheduler.want(self, 1)  # The actor had not started, so no restart is spent.
 
     def on_evicted(self, because: str) -> None:
-        failure = self.died(f"{because}.")
+        failure = self.death_error(f"{because}.")
         if self.last_worker is None:
             failure = Failure("ActorPlacementGroupRemoved", f"The actor cannot start: {because}.")
         self._actors.end(self, failure)
@@ -75,16 +74,19 @@ class Actor(Demand):
         return len(self.inputs) == len(set(self.spec.inputs))
 
     def can_restart(self) -> bool:
-        return not (self.ending or self.unreachable) and self.restarts != self.spec.max_restarts
+        return (
+            not (self.exit_reason or self.unreachable) and self.restarts != self.spec.max_restarts
+        )
 
-    def news(self) -> ActorUp | ActorDown | None:
+    def status(self) -> ActorUp | ActorDown | None:
+        """The message that tells a caller the actor's state, or None while it is pending."""
         if self.failure:
             return ActorDown(self.spec.id, self.failure, self.state is State.RESTARTING)
         if self.state is State.ALIVE and self.worker:
             return ActorUp(self.spec.id, self.worker.id, self.worker.endpoint)
         return None
 
-    def died(self, because: str) -> Failure:
+    def death_error(self, because: str) -> Failure:
         spec = self.spec
         facts = {
             "class_name": spec.class_name,
@@ -101,8 +103,10 @@ class Actors:
         self.scheduler = scheduler
         self._workers = workers
         self._references = references
-        self._actors: dict[bytes, Actor] = {}  # A dead one stays while there are handles to it.
-        self._buried: OrderedDict[bytes, Actor] = OrderedDict()  # And then here, for a while.
+        # A dead actor stays in `_actors` while there are handles to it. It then moves to
+        # `_recently_dead`, so that the state API and late callers can still learn why it died.
+        self._actors: dict[bytes, Actor] = {}
+        self._recently_dead: OrderedDict[bytes, Actor] = OrderedDict()
         self._named: dict[tuple[str, str], Actor] = {}
         self._owned: dict[ClientRecord | Job, dict[Actor, None]] = {}
 
@@ -113,7 +117,7 @@ class Actors:
         if spec.name:
             self._named[spec.namespace, spec.name] = actor
         self._references.add(spec.id, creator, partial(self._on_unreachable, actor))
-        # Kept for as long as the constructor may have to run.
+        # The class and the arguments must stay alive while the constructor may have to run.
         self._references.hold(actor, (*contents(spec.cls), *contents(spec.args), *spec.inputs))
         if spec.detached:
             packages = map(str.encode, runtime_env.shipped(spec.needs.env))
@@ -131,7 +135,7 @@ class Actors:
         return NamedActor(actor.spec.id, actor.spec.interface) if actor else None
 
     def known(self) -> list[Actor]:
-        return [*self._buried.values(), *self._actors.values()]
+        return [*self._recently_dead.values(), *self._actors.values()]
 
     def names(self) -> list[tuple[str, str]]:
         return list(self._named)
@@ -140,18 +144,18 @@ class Actors:
         actor = self._actors.get(id)
         if actor and wanted:
             actor.watchers[client] = None
-            if news := actor.news():
-                client.send(news)
+            if status := actor.status():
+                client.send(status)
         elif actor:
             actor.watchers.pop(client, None)
         elif wanted:
-            buried = self._buried.get(id)
-            client.send((buried and buried.news()) or ActorDown(id, _UNKNOWN, restarting=False))
+            dead = self._recently_dead.get(id)
+            client.send((dead and dead.status()) or ActorDown(id, _UNKNOWN, restarting=False))
 
     def kill(self, id: bytes, no_restart: bool, done: Callable[[], object]) -> None:
         actor = self._actors.get(id)
         if actor and (no_restart or not actor.can_restart()):
-            self.end(actor, actor.died("it was killed by `ray.kill`."))
+            self.end(actor, actor.death_error("it was killed by `ray.kill`."))
         if actor and actor.worker:
             self._workers.kill(actor.worker, "`ray.kill` was called")
             self._workers.when_dead(actor.worker.id, lambda _: done())
@@ -162,19 +166,20 @@ class Actors:
         if actor.state is State.DEAD:
             return
         if error:
-            if not actor.unreachable:  # Or nothing would ever release them.
+            # The last handle releases the refs in the error. With no handle left, they would leak.
+            if not actor.unreachable:
                 self._references.hold(actor.spec.id, contents(error))
             self.end(actor, Failure("ActorDiedError", "", cause=error), gently=True)
             return
         actor.failure, actor.was_constructed = None, True
-        self._change(actor, State.ALIVE)
+        self._set_state(actor, State.ALIVE)
         if actor.unreachable:
             self._on_unreachable(actor)
         elif not actor.can_restart():
             self._references.release_all(actor)
 
     def on_exiting(self, actor: Actor) -> None:
-        actor.ending = "exit_actor() was called."
+        actor.exit_reason = "exit_actor() was called."
         self._free_name(actor)
         if actor.worker:
             self._workers.kill_after(_EXIT_TIMEOUT, actor.worker, "its exit took too long")
@@ -184,13 +189,13 @@ class Actors:
         if actor.state is State.DEAD:
             return
         if not actor.can_restart():
-            because = actor.ending or f"its worker process has died. {failure.message}"
+            because = actor.exit_reason or f"its worker process has died. {failure.message}"
             is_memory = failure.kind == "OutOfMemoryError"
-            self.end(actor, failure if is_memory else actor.died(because))
+            self.end(actor, failure if is_memory else actor.death_error(because))
             return
         actor.restarts += 1
         actor.failure = Failure("ActorUnavailableError", f"It is restarting. {failure.message}")
-        self._change(actor, State.RESTARTING)
+        self._set_state(actor, State.RESTARTING)
         self.scheduler.want(actor, 1)
 
     def on_owner_gone(self, owner: ClientRecord | Job, heir: Job | None = None) -> None:
@@ -198,14 +203,14 @@ class Actors:
             if heir:
                 self._set_owner(actor, heir)
             else:
-                self.end(actor, actor.died("its owner has died."))
+                self.end(actor, actor.death_error("its owner has died."))
         self._owned.pop(owner, None)
 
     def end(self, actor: Actor, failure: Failure, *, gently: bool = False) -> None:
         if actor.state is State.DEAD:
             return
         actor.failure = failure
-        self._change(actor, State.DEAD)
+        self._set_state(actor, State.DEAD)
         self._free_name(actor)
         self._set_owner(actor, None)
         self.scheduler.withdraw(actor)
@@ -227,32 +232,34 @@ class Actors:
             self.scheduler.want(actor, 1)
 
     def _on_unreachable(self, actor: Actor) -> None:
-        """Every call holds a handle until it is answered, so none is unfinished."""
+        """The last handle is gone. Each call holds one until it is answered, so no call is lost."""
         actor.unreachable = True
         self._free_name(actor)
         if actor.state is State.DEAD:
             self._record_death(actor)
         elif actor.state is State.RESTARTING and actor.worker:
-            return  # Its constructor is running, and needs its arguments to the end.
-        elif actor.state is not State.PENDING:  # As in Ray, the constructor runs in any case.
-            self.end(actor, actor.died("all references to the actor were removed."), gently=True)
+            return  # Ending it now would free the arguments of its running constructor.
+        elif actor.state is not State.PENDING:  # As in Ray, a pending actor is still constructed.
+            self.end(
+                actor, actor.death_error("all references to the actor were removed."), gently=True
+            )
 
     def _record_death(self, actor: Actor) -> None:
         if self._actors.pop(actor.spec.id, None):
             actor.spec.cls = actor.spec.args = actor.spec.interface = b""
             actor.inputs.clear()
             actor.watchers.clear()
-            self._buried[actor.spec.id] = actor
-            if len(self._buried) > ENDED_KEPT:
-                self._buried.popitem(last=False)
+            self._recently_dead[actor.spec.id] = actor
+            if len(self._recently_dead) > ENDED_KEPT:
+                self._recently_dead.popitem(last=False)
 
-    def _change(self, actor: Actor, state: State) -> None:
+    def _set_state(self, actor: Actor, state: State) -> None:
         actor.state = state
-        news = actor.news()
-        assert news
+        status = actor.status()
+        assert status
         actor.watchers = {watcher: None for watcher in actor.watchers if not watcher.gone}
         for watcher in actor.watchers:
-            watcher.send(news)
+            watcher.send(status)
 
     def _free_name(self, actor: Actor) -> None:
         key = (actor.spec.namespace, actor.spec.name)

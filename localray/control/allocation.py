@@ -21,10 +21,8 @@ def describe(control: Control) -> Allocation:
 
 
 def _shortages(control: Control, queue: Queue) -> Iterator[Shortage]:
-    resource_pools, reason = (
-        control.scheduler.placer.allowed(queue.needs),
-        control.stalls.reason(queue),
-    )
+    resource_pools = control.scheduler.placer.allowed(queue.needs)
+    reason = control.stalls.reason(queue)
     holders = [
         holder
         for resource_pool in resource_pools
@@ -48,7 +46,7 @@ def _holders(resource_pool: ResourcePool, wanted: Amounts) -> Iterator[Holder]:
         name for name, amount in wanted if resource_pool.ledger.available.get(name, 0) < amount
     }
     if not (short or resource_pool.ledger.fits(wanted)):
-        short = {GPU}  # Only fractions of several are left.
+        short = {GPU}  # Enough GPU is free in total, but it is spread over several devices.
     holdings = [
         (
             f"the actor {lease.demand.name}" if lease.demand.is_actor else "",
@@ -57,9 +55,7 @@ def _holders(resource_pool: ResourcePool, wanted: Amounts) -> Iterator[Holder]:
         )
         for lease in resource_pool.leases
     ]
-    for bundle in (
-        resource_pool.node.bundles if resource_pool is resource_pool.node.resource_pool else ()
-    ):
+    for bundle in () if resource_pool.is_bundle else resource_pool.node.bundles:
         holdings.append(("a placement group", b"", tuple(bundle.ledger.total.items())))
     for name, worker, held in holdings:
         if in_the_way := tuple(item for item in held if item[0] in short):

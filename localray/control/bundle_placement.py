@@ -11,17 +11,16 @@ from localray.protocol.specs import GroupSpec
 
 Plan = dict[int, Node]  # By bundle index, in the order in which they were found to fit.
 
-_MOST_RETREATS = 100
+_MOST_BACKTRACKS = 100
 
 
 def plan(
     spec: GroupSpec, placed: Sequence[Node | None], nodes: Iterable[Node], ignoring: Ignoring
 ) -> Plan | None:
     """Place the bundles that are not placed yet, all or none."""
-
     # Keep GPU nodes for the bundles that need them.
     nodes = sorted(nodes, key=lambda node: (bool(node.info.gpus), node.resource_pool.ledger.load()))
-    if len(placed) == 1 and ignoring == "nothing":  # Then all strategies are alike.
+    if len(placed) == 1 and ignoring == "nothing":  # For one bundle, all strategies are alike.
         fit = (n for n in nodes if n.resource_pool.ledger.fits(spec.bundles[0]))
         return next(({0: n} for n in fit if labels.matches(spec.labels[0], n.info.labels)), None)
 
@@ -34,34 +33,37 @@ def plan(
     used = Counter(node for node in placed if node)
 
     if spec.strategy == "STRICT_SPREAD":
-        return _match(spec, missing, [node for node in nodes if node not in used], ignoring)
+        return _place_apart(spec, missing, [node for node in nodes if node not in used], ignoring)
     if spec.strategy != "SPREAD":
         for node in list(used) or nodes:
-            if found := _fill(spec, missing, [node], used, ignoring):
+            if found := _place_greedily(spec, missing, [node], used, ignoring):
                 return found
-    return None if spec.strategy == "STRICT_PACK" else _fill(spec, missing, nodes, used, ignoring)
+    if spec.strategy == "STRICT_PACK":
+        return None
+    return _place_greedily(spec, missing, nodes, used, ignoring)
 
 
-def _fill(
+def _place_greedily(
     spec: GroupSpec, missing: list[int], nodes: list[Node], used: Counter[Node], ignoring: Ignoring
 ) -> Plan | None:
-    """Hardest bundle first, each on the node with the most, or the fewest, of the group.
+    """Put each bundle on the node that has the most of the group, or for SPREAD the fewest.
 
-    At a dead end it takes back its last choices, but only so often: this is bin packing.
+    The hardest bundle goes first. The search backtracks from a dead end, but only a limited number
+    of times, because a full search for a bin packing could stall control.
     """
     ledgers = {node: node.resource_pool.ledger.copy(ignoring) for node in nodes}
     counts, sign = Counter(used), 1 if spec.strategy == "SPREAD" else -1
     are_alike = len({(spec.bundles[index], spec.labels[index]) for index in missing}) == 1
-    retreats = 0 if are_alike or len(nodes) == 1 else _MOST_RETREATS
-    chosen: list[tuple[Node, Shares, list[Node]]] = []  # Each with the nodes not yet tried.
+    backtracks_left = 0 if are_alike or len(nodes) == 1 else _MOST_BACKTRACKS
+    chosen: list[tuple[Node, Shares, list[Node]]] = []  # The list has the nodes not yet tried.
     while len(chosen) < len(missing):
         bundle, rules = spec.bundles[missing[len(chosen)]], spec.labels[missing[len(chosen)]]
         fit = [n for n in nodes if ledgers[n].fits(bundle) and labels.matches(rules, n.info.labels)]
         fit.sort(key=lambda node: sign * counts[node])
         while not fit:
-            if not (chosen and retreats):
+            if not (chosen and backtracks_left):
                 return None
-            retreats -= 1
+            backtracks_left -= 1
             node, shares, fit = chosen.pop()
             bundle = spec.bundles[missing[len(chosen)]]
             ledgers[node].give_back(bundle, shares, lasting=True)
@@ -71,27 +73,27 @@ def _fill(
     return {index: node for index, (node, _, _) in zip(missing, chosen, strict=True)}
 
 
-def _match(
+def _place_apart(
     spec: GroupSpec, missing: list[int], nodes: list[Node], ignoring: Ignoring
 ) -> Plan | None:
-    """A node of its own for each bundle: bipartite matching, by augmenting paths."""
+    """Give each bundle a node of its own. This is bipartite matching by augmenting paths."""
     if len(missing) > len(nodes):
         return None
     ledgers = {node: node.resource_pool.ledger.copy(ignoring) for node in nodes}
-    tenant: dict[Node, int] = {}
+    bundle_on: dict[Node, int] = {}
 
-    def settle(index: int, tried: set[Node]) -> bool:
+    def assign(index: int, tried: set[Node]) -> bool:
         bundle, rules = spec.bundles[index], spec.labels[index]
-        for node in sorted(nodes, key=tenant.__contains__):
+        for node in sorted(nodes, key=bundle_on.__contains__):
             if node in tried or not ledgers[node].fits(bundle):
                 continue
             if labels.matches(rules, node.info.labels):
                 tried.add(node)
-                if node not in tenant or settle(tenant[node], tried):
-                    tenant[node] = index
+                if node not in bundle_on or assign(bundle_on[node], tried):
+                    bundle_on[node] = index
                     return True
         return False
 
-    if all(settle(index, set()) for index in missing):
-        return {index: node for node, index in tenant.items()}
+    if all(assign(index, set()) for index in missing):
+        return {index: node for node, index in bundle_on.items()}
     return None

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from localray.protocol.messages import Message
 from localray.transport.reactor import Reactor
 
-# The calls of Ray's that `testing_asio_delay_us` may name, and what does their job here.
+# `testing_asio_delay_us` may name these calls of Ray's. Each maps to the message that does its job.
 _RAY_CALLS = {
     "CreateActor": "CreateActor",
     "CreatePlacementGroup": "CreateGroup",
@@ -20,7 +20,7 @@ _RAY_CALLS = {
 
 
 def parse(setting: str) -> dict[str, float]:
-    """From `Service.Call=LEAST:MOST,...` in microseconds. The delay is the least."""
+    """Read `Service.Call=LEAST:MOST,...`, in microseconds. Each delay is the LEAST, in seconds."""
     delays = {}
     for item in filter(None, setting.split(",")):
         name, _, bounds = item.partition("=")
@@ -35,7 +35,7 @@ def parse(setting: str) -> dict[str, float]:
 
 
 class DelayLine:
-    """One connection's messages. They keep their order, which the protocol relies on."""
+    """Delays the messages of one connection but keeps their order, which the protocol relies on."""
 
     def __init__(
         self, reactor: Reactor, delays: dict[str, float], deliver: Callable[[Message], None]

@@ -18,8 +18,8 @@ from localray.protocol.messages import GroupStatus
 from localray.protocol.specs import GroupSpec
 from localray.protocol.values import Failure
 
-_PATIENCE = 3.0  # Seconds before a wait is explained.
-_SHORTEST_LATENCY = 1e-6  # Zero would mean "not yet".
+_EXPLAIN_AFTER = 3.0  # Seconds before the driver is told that a group is infeasible.
+_SHORTEST_LATENCY = 1e-6  # A latency of zero would mean that the group has not been placed yet.
 
 
 class Groups:
@@ -32,14 +32,17 @@ class Groups:
         self._pending: dict[Group, None] = {}  # Oldest first.
         self._named: dict[tuple[str, str], Group] = {}
         self._removed: OrderedDict[bytes, GroupStatus] = OrderedDict()
-        self._orphans: dict[Group, None] = {}  # Their job has ended. Their keeper has not.
-        self._retries_infeasible = False  # Freed resources hardly help those, so not every time.
+        # The job of these groups has ended, so each is removed once its creator ends too.
+        self._orphans: dict[Group, None] = {}
+        # Freed resources rarely help an infeasible group, so those are tried again only after a
+        # tick or a change of nodes. Trying them on every release would slow scheduling down.
+        self._retries_infeasible = False
 
-    def create(self, spec: GroupSpec, job: Job, keeper: Demand | None) -> bool:
+    def create(self, spec: GroupSpec, job: Job, creator: Demand | None) -> bool:
         name = (job.spec.namespace, spec.name)
         if name in self._named:
             return False
-        group = self._groups[spec.id] = Group(spec, job, keeper, self._clock())
+        group = self._groups[spec.id] = Group(spec, job, creator, self._clock())
         if spec.name:
             self._named[name] = group
         if job.driver is None and not spec.detached:
@@ -123,7 +126,7 @@ class Groups:
         self._retries_infeasible = True
         self._remove_orphans()
         for group in self._pending:
-            if not group.explained and self._clock() - group.asked_at > _PATIENCE:
+            if not group.explained and self._clock() - group.asked_at > _EXPLAIN_AFTER:
                 group.explained = group.scheduling_state == "INFEASIBLE"
                 if group.explained:
                     group.job.notify(self.explain(group))
@@ -133,9 +136,9 @@ class Groups:
 
     def explain(self, group: Group) -> str:
         spec = group.spec
-        bundles = ", ".join(map(resources.describe, spec.bundles[:8])) + ", ..." * bool(
-            spec.bundles[8:]
-        )
+        bundles = ", ".join(map(resources.describe, spec.bundles[:8]))
+        if len(spec.bundles) > 8:
+            bundles += ", ..."
         why = "other work holds those resources"
         if group.scheduling_state == "INFEASIBLE":
             why = (
@@ -152,11 +155,11 @@ class Groups:
         nodes = self._nodes.values()
         found = bundle_placement.plan(group.spec, placed, nodes, "nothing")
         if found is None:
-            soon = bundle_placement.plan(group.spec, placed, nodes, "tasks")
-            feasible = soon or bundle_placement.plan(group.spec, placed, nodes, "everything")
+            after_tasks = bundle_placement.plan(group.spec, placed, nodes, "tasks")
+            feasible = after_tasks or bundle_placement.plan(group.spec, placed, nodes, "everything")
             group.scheduling_state = "NO_RESOURCES" if feasible else "INFEASIBLE"
-            if soon:
-                self._claim(group, soon)
+            if after_tasks:
+                self._claim(group, after_tasks)
             return False
         self._scheduler.claims.pop(group, None)
         for index, node in found.items():
@@ -172,17 +175,15 @@ class Groups:
         return True
 
     def _claim(self, group: Group, plan: bundle_placement.Plan) -> None:
-        """Only tasks are in its way. Recall them, and keep others from taking their place."""
+        """Recall the tasks that are in a group's way, and keep new ones from taking their place."""
         wanted: dict[ResourcePool, Counter[str]] = {}
         for index, node in plan.items():
             wanted.setdefault(node.resource_pool, Counter()).update(dict(group.spec.bundles[index]))
-        self._scheduler.claims[group] = {
-            resource_pool: tuple(n.items()) for resource_pool, n in wanted.items()
-        }
+        self._scheduler.claims[group] = {pool: tuple(n.items()) for pool, n in wanted.items()}
         self._scheduler.recall_all()
 
     def _evict(self, bundle: ResourcePool) -> None:
-        """The resources come back once the processes that used them are gone."""
+        """End the work in a bundle. The node gets the resources back once its workers are gone."""
         because = "its placement group was removed"
         for lease in list(bundle.leases):
             demand = lease.demand
@@ -190,16 +191,16 @@ class Groups:
                 demand.on_evicted(because)
             elif lease.worker:
                 self._workers.kill(lease.worker, because)
-                # At once, or its caller would send it more while the signal is on its way.
+                # Tell the caller now, or it would send more tasks while the kill is on its way.
                 demand.on_lost(lease.worker, Failure("WorkerCrashedError", because))
             else:
                 has_begun = not self._workers.is_building(lease)
                 self._workers.cancel(lease)
                 if has_begun:
-                    story = f"Its worker was stopped as it started, because {because}."
-                    demand.on_forfeited(Failure("WorkerCrashedError", story))
+                    message = f"Its worker was stopped as it started, because {because}."
+                    demand.on_forfeited(Failure("WorkerCrashedError", message))
                 else:
-                    self._scheduler.want(demand, 1)  # To be refused.
+                    self._scheduler.want(demand, 1)  # The scheduler refuses it, with the reason.
         give_back = partial(self._give_back, bundle, bundle.node.bundles[bundle])
         if bundle.leases:
             bundle.on_empty = give_back
@@ -214,7 +215,7 @@ class Groups:
         self._scheduler.on_changed(bundle.node.resource_pool)
 
     def _remove_orphans(self) -> None:
-        for group in [g for g in self._orphans if not (g.keeper and g.keeper.is_living())]:
+        for group in [g for g in self._orphans if not (g.creator and g.creator.is_living())]:
             self.remove(group.spec.id)
 
     def _tell_waiters(self, group: Group, is_ready: bool) -> None:

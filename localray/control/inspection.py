@@ -58,7 +58,7 @@ def _actors(control: Control) -> Iterator[Row]:
 
 
 def _as_text(failure: object) -> Failure | None:
-    """Without the pickled exception, which may be large and which a tool could not load."""
+    """Drop the pickled exception, which may be large and which a tool could not load."""
     if not isinstance(failure, Failure):
         return None
     return Failure(failure.kind, failure.message, _as_text(failure.cause), failure.facts)
@@ -98,9 +98,9 @@ def _holders(control: Control) -> Iterator[Row]:
 
 
 def _holds(control: Control, blob: bytes, own: tuple[bytes, bytes]) -> Iterator[Row]:
-    """Who holds a blob, directly or through the objects that contain it."""
+    """List the holders of a blob, whether direct or through the objects that contain it."""
     ids, seen = [blob], {blob}
-    for held in ids:  # It grows as we go.
+    for held in ids:  # The loop appends each containing object, and so visits that too.
         how = {"held": held.hex(), "inside": None if held in own else held.hex()}
         for holder in control.references.holders(held):
             match holder:
@@ -126,7 +126,7 @@ def _processes(control: Control) -> Iterator[Row]:
             "worker_id": client.id.hex(),
             "job_id": client.job.id.hex(),
             "node_id": client.node.id.hex(),
-            # Only where a pid alone is ambiguous. A driver's node may be on another host.
+            # A pid is ambiguous only across hosts. A driver may not be on its node's host.
             "ip": worker.node.info.ip if worker and has_hosts else None,
             "pid": worker.pid if worker else client.job.spec.pid,
             "is_driver": worker is None,

@@ -1,4 +1,4 @@
-"""The books of one set of resources: a node's, or a bundle's."""
+"""Counts the total and the free resources of one node or one bundle."""
 
 from __future__ import annotations
 
@@ -8,17 +8,17 @@ from typing import Literal
 
 from localray.core.resources import CPU, GPU, UNIT, Amounts, amount_of
 
-Shares = dict[str, int]  # GPU devices, and how much of each.
+Shares = dict[str, int]  # Maps GPU devices to the amount of each.
 Ignoring = Literal["nothing", "tasks", "everything"]
 
 
 class Ledger:
     def __init__(self, total: Amounts, gpus: Mapping[str, int]) -> None:
         self.total = dict(total)
-        # Negative while a task that lent its CPUs is running again beside the borrower.
+        # The CPU count is negative while a task that lent its CPUs runs again beside the borrower.
         self.available = dict(total)
-        self.lasting: Counter[str] = Counter()  # Held by actors and bundles: no recall frees it.
-        self.lent = 0  # The CPUs of blocked actors, which are not in `lasting` meanwhile.
+        self.lasting: Counter[str] = Counter()  # Actors and bundles hold this. No recall frees it.
+        self.lent = 0  # Blocked actors have lent these CPUs, which `lasting` leaves out meanwhile.
         self._all_gpus = dict(gpus)
         self._free_gpus = dict(gpus)
 
@@ -44,13 +44,17 @@ class Ledger:
 
     def fits(self, amounts: Amounts) -> bool:
         for name, amount in amounts:
-            if self.available.get(name, 0) < amount or (name == GPU and not self._pick(amount)):
+            if self.available.get(name, 0) < amount or (
+                name == GPU and not self._pick_gpus(amount)
+            ):
                 return False
         return True
 
-    def fits_what_is_owed(self, amounts: Amounts) -> bool:
-        """An actor may have taken for good the CPUs that another had lent. When that one blocks
-        again, its tasks still get them, or it would wait for ever.
+    def fits_with_owed_cpus(self, amounts: Amounts) -> bool:
+        """Whether a task fits if it may also use the CPUs that are owed to a blocked actor.
+
+        A new actor may have taken for good the CPUs that a blocked actor had lent. When the lender
+        blocks again, tasks must still get those CPUs, or it would wait for ever.
         """
         if not self.lent:
             return False
@@ -60,7 +64,7 @@ class Ledger:
     def take(self, amounts: Amounts, *, lasting: bool) -> Shares:
         self.book(amounts, 1, lasting=lasting)
         wanted = amount_of(GPU, amounts)
-        shares = self._pick(wanted) if wanted else {}
+        shares = self._pick_gpus(wanted) if wanted else {}
         for device, share in shares.items():
             self._free_gpus[device] -= share
         return shares
@@ -76,8 +80,8 @@ class Ledger:
             if lasting:
                 self.lasting[name] += sign * amount
 
-    def _pick(self, amount: int) -> Shares:
-        """Whole free devices, or for a fraction the fullest one with room. Empty if none fit."""
+    def _pick_gpus(self, amount: int) -> Shares:
+        """Choose whole free devices, or for a fraction the fullest with room. It may find none."""
         share, count = min(amount, UNIT), -(-amount // UNIT)
         free = self._free_gpus
         devices = sorted((d for d in free if free[d] >= share), key=free.__getitem__)[:count]

@@ -10,8 +10,8 @@ from localray.protocol.messages import MemoryPressure
 
 def relieve(workers: Workers, node: Node, pressure: MemoryPressure, threshold: float) -> None:
     if any(worker.kill_reason for worker in workers.all.values()):
-        return  # Wait and see: nodes may share a machine, and one death may be enough.
-    victim = _least_missed(w for w in workers.all.values() if w.node is node and w.client)
+        return  # That worker's exit may free enough, even on another node of the same machine.
+    victim = _cheapest_to_kill(w for w in workers.all.values() if w.node is node and w.client)
     if victim:
         because = (
             f"its node was running low on memory: {byte_size(pressure.used)} of "
@@ -21,12 +21,12 @@ def relieve(workers: Workers, node: Node, pressure: MemoryPressure, threshold: f
         workers.kill(victim, because, "OutOfMemoryError")
 
 
-def _least_missed(workers: Iterable[Worker]) -> Worker | None:
-    """Idle ones first, then those whose work can be retried, and of those the newest."""
+def _cheapest_to_kill(workers: Iterable[Worker]) -> Worker | None:
+    """Prefer an idle worker, then one whose work can be retried, and among equals the newest."""
 
-    def value(worker: Worker) -> tuple[int, bool, float]:
+    def cost(worker: Worker) -> tuple[int, bool, float]:
         if (lease := worker.lease) is None:
             return 0, False, 0
         return 1 if lease.demand.retriable else 2, lease.demand.is_actor, -lease.granted_at
 
-    return min(workers, key=value, default=None)
+    return min(workers, key=cost, default=None)

@@ -7,25 +7,25 @@ from localray.core.clock import Clock
 from localray.core.config import Config
 from localray.protocol.specs import NodeInfo
 
-_PAUSE = 1.0  # Seconds between two ticks that mean that we ourselves were stopped.
-_TIME_TO_END = 1.0  # For a node that is cut off to end itself, before its work is moved.
+_PAUSE = 1.0  # A gap of this many seconds between ticks means that control itself was stopped.
+_TIME_TO_END = 1.0  # Seconds for a node that is cut off to end itself, before its work is moved.
 
 
 class Nodes:
     def __init__(self, config: Config, clock: Clock, on_lost: Callable[[Node, bool], None]) -> None:
-        self.all: dict[bytes, Node] = {}  # Dead ones too. The head comes first.
+        self.all: dict[bytes, Node] = {}  # This includes dead nodes. The head comes first.
         self._clock = clock
-        self._on_lost = on_lost  # Also told whether the end was announced.
+        self._on_lost = on_lost  # Its second argument says whether the end was announced.
         self._grace = config.health_check_initial_delay_ms / 1000
         self._config = config
-        self._heard: dict[Node, float] = {}  # Of the living.
+        self._last_heard: dict[Node, float] = {}  # When each living node was last heard from.
         self._last_tick = clock()
         self._waiters: dict[tuple[bytes, bool], list[Callable[[NodeInfo], object]]] = {}
 
     def add(self, node: Node) -> None:
         self.all[node.id] = node
-        self._heard[node] = self._clock() + self._grace
-        self._tell(node, dead=False)
+        self._last_heard[node] = self._clock() + self._grace
+        self._notify_waiters(node, dead=False)
 
     def when(self, id: bytes, dead: bool, callback: Callable[[NodeInfo], object]) -> None:
         node = self.all.get(id)
@@ -38,30 +38,35 @@ class Nodes:
         """Returns whether the node still counts as alive."""
         node = self.all.get(id)
         if node and node.alive:
-            self._heard[node] = max(self._heard[node], self._clock())
-        return node is None or node.alive  # An unknown one has yet to join.
+            self._last_heard[node] = max(self._last_heard[node], self._clock())
+        return node is None or node.alive  # An unknown node has yet to join.
 
     def end(self, node: Node, because: str, *, announced: bool) -> None:
-        """A node that sees its connection close ends itself, so the dead stay dead."""
+        """A node that sees its connection close ends itself, so it cannot come back to life."""
         if node.alive:
             node.info.death = because
-            del self._heard[node]
+            del self._last_heard[node]
             node.peer.close()
             self._on_lost(node, announced)
-            self._tell(node, dead=True)
+            self._notify_waiters(node, dead=True)
 
     def tick(self) -> None:
         moment = self._clock()
         pause, self._last_tick = moment - self._last_tick, moment
-        near, far = self._config.health_timeout, self._config.cutoff + _TIME_TO_END
-        if pause > _PAUSE:  # A laptop's sleep, say. The silence was ours.
-            self._heard = {node: heard + pause for node, heard in self._heard.items()}
+        local_timeout, remote_timeout = (
+            self._config.health_timeout,
+            self._config.cutoff + _TIME_TO_END,
+        )
+        if pause > _PAUSE:  # Control was stopped, as in a laptop's sleep, so no node is to blame.
+            self._last_heard = {node: heard + pause for node, heard in self._last_heard.items()}
             return
-        for node in [node for node, heard in self._heard.items() if moment - heard > near]:
-            patience = far if node.peer.is_remote else near
-            if node.alive and moment - self._heard[node] > patience:
-                self.end(node, f"it was silent for {patience:g} seconds", announced=False)
+        for node in [
+            node for node, heard in self._last_heard.items() if moment - heard > local_timeout
+        ]:
+            timeout = remote_timeout if node.peer.is_remote else local_timeout
+            if node.alive and moment - self._last_heard[node] > timeout:
+                self.end(node, f"it was silent for {timeout:g} seconds", announced=False)
 
-    def _tell(self, node: Node, *, dead: bool) -> None:
+    def _notify_waiters(self, node: Node, *, dead: bool) -> None:
         for callback in self._waiters.pop((node.id, dead), ()):
             callback(node.info)

@@ -9,14 +9,14 @@ from localray.protocol.messages import WritePackage
 
 class _Package:
     def __init__(self) -> None:
-        # Drivers may write at the same time: a URI has the hash, so their chunks are the same.
+        # Several drivers may write at once. The URI contains the hash, so their chunks are equal.
         self.chunks: dict[int, bytes] = {}
         self.is_complete = False
 
 
 class Packages:
     def __init__(self, references: ReferenceTable) -> None:
-        self._references = references  # Counts the holders. A package's id there is its URI.
+        self._references = references  # This counts a package's holders, with its URI as the id.
         self._packages: dict[str, _Package] = {}
 
     def hold(self, job: Job, uri: str) -> bool:

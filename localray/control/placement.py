@@ -1,4 +1,4 @@
-"""Which resource pools a demand may use, and which of them suits it best."""
+"""Decides which resource pools a demand may use, and which of them suits it best."""
 
 import itertools
 from collections.abc import Callable
@@ -16,35 +16,32 @@ _KINDS_KEPT = 256  # For any other kind of demand, the first search looks at eve
 
 class Placer:
     def __init__(self) -> None:
-        self.nodes: dict[bytes, Node] = {}  # The living ones.
-        self.groups: dict[bytes, Group] = {}  # Those that have not been removed.
-        self.changes = Changes()  # Of nodes' own resource pools.
+        self.nodes: dict[bytes, Node] = {}  # Only living nodes are here.
+        self.groups: dict[bytes, Group] = {}  # Removed groups are not here.
+        self.changes = Changes()  # It covers the nodes' own resource pools, and no bundles.
         self._turns = itertools.count(1)
-        self._kinds = lru_cache(_KINDS_KEPT)(self._new_vacancies)
+        self._vacancies_by_kind = lru_cache(_KINDS_KEPT)(self._new_vacancies)
 
     def allowed(self, needs: Needs) -> list[ResourcePool]:
-        """The resource pools where this could run, if nothing else did."""
-        resource_pools = self.named(needs)
+        """The resource pools that could meet these needs if they were empty."""
+        resource_pools = self.pinned_to(needs)
         if resource_pools is None:
-            return [
-                node.resource_pool
-                for node in self.nodes.values()
-                if _suits(needs, node.resource_pool)
-            ]
+            everywhere = (node.resource_pool for node in self.nodes.values())
+            return [pool for pool in everywhere if _suits(needs, pool)]
         return resource_pools
 
     def allows(self, needs: Needs, resource_pool: ResourcePool) -> bool:
-        resource_pools = self.named(needs)
+        resource_pools = self.pinned_to(needs)
         if resource_pools is None:
             return (
-                resource_pool is resource_pool.node.resource_pool
+                not resource_pool.is_bundle
                 and resource_pool.node.alive
                 and _suits(needs, resource_pool)
             )
         return resource_pool in resource_pools
 
-    def named(self, needs: Needs) -> list[ResourcePool] | None:
-        """The allowed resource pools of what is tied to a group or a node. None if it is not."""
+    def pinned_to(self, needs: Needs) -> list[ResourcePool] | None:
+        """The allowed resource pools if the needs name a group or a node, and otherwise None."""
         placement = needs.placement
         if placement.group:
             group = self.groups.get(placement.group)
@@ -62,10 +59,9 @@ class Placer:
         return node.resource_pool if node and _suits(needs, node.resource_pool) else None
 
     def is_feasible(self, demand: Demand) -> bool:
-        resource_pools = self.named(demand.needs)
-        return (
-            self._vacancies(demand).has_sites() if resource_pools is None else bool(resource_pools)
-        )
+        if (resource_pools := self.pinned_to(demand.needs)) is None:
+            return self._vacancies(demand).allows_any()
+        return bool(resource_pools)
 
     def refusal(self, demand: Demand) -> Failure | None:
         """Why no resource pool will ever be allowed for this demand, if that is certain."""
@@ -89,15 +85,16 @@ class Placer:
     ) -> ResourcePool | None:
         """The best of the allowed resource pools that have room."""
         needs, home = demand.needs, demand.asker.node
-        resource_pools = self.named(needs)
+        resource_pools = self.pinned_to(needs)
         if resource_pools is None:
             if not (best := self._vacancies(demand).best(is_usable)):
                 return None
-            # Only these two can be better for this demand than for any other of its kind.
+            # `best` is ranked for all demands of this kind. Only the preferred node and the asker's
+            # own node can rank higher for this particular demand.
             special = (self.preferred(needs), home.resource_pool)
             resource_pools = [
                 best,
-                *(s for s in special if s and s is not best and self.allows(needs, s)),
+                *(p for p in special if p and p is not best and self.allows(needs, p)),
             ]
         ranks = {
             resource_pool: rank
@@ -114,7 +111,7 @@ class Placer:
     def _vacancies(self, demand: Demand) -> Vacancies:
         placement, amounts = demand.needs.placement, demand.needs.resources
         rules = placement.labels, placement.preferred_labels
-        return self._kinds(amounts, demand.is_actor, placement.spread, *rules)
+        return self._vacancies_by_kind(amounts, demand.is_actor, placement.spread, *rules)
 
     def _new_vacancies(
         self, amounts: Amounts, is_actor: bool, spread: bool, hard: labels.Rules, soft: labels.Rules
@@ -133,10 +130,10 @@ def _suits(needs: Needs, resource_pool: ResourcePool) -> bool:
 def _rank(
     needs: Needs, is_actor: bool, resource_pool: ResourcePool, home: Node | None = None
 ) -> Rank | None:
-    """None if it has no room. `home` is the node of whoever asks."""
+    """Rank a resource pool, or return None if it has no room. `home` is the asker's node."""
     placement, node, ledger = needs.placement, resource_pool.node, resource_pool.ledger
     fits = ledger.fits(needs.resources)
-    if not fits and (is_actor or not ledger.fits_what_is_owed(needs.resources)):
+    if not fits and (is_actor or not ledger.fits_with_owed_cpus(needs.resources)):
         return None
     rules = placement.preferred_labels
     first = not fits, bool(rules) and not labels.matches(rules, node.info.labels)
@@ -145,7 +142,7 @@ def _rank(
     if placement.spread:
         return *first, resource_pool.last_turn, node.number
     if is_actor and not needs.resources:
-        # It books nothing, so only their number keeps such actors from piling up.
+        # Such actors book nothing, so they would pile up on one node unless leases were counted.
         is_elsewhere, has_no_cpus = node.id != placement.node, CPU not in ledger.total
         return *first, is_elsewhere, has_no_cpus, len(resource_pool.leases), node.number
     return (

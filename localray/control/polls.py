@@ -15,13 +15,13 @@ R = TypeVar("R")
 class Polls:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._deadlines: dict[Callable[[], None], float] = {}  # By the way to end each poll.
+        self._deadlines: dict[Callable[[], None], float] = {}  # Each key ends its poll.
 
     def ask(
         self,
         peers: Iterable[Peer],
         request: Request[R],
-        patience: float,
+        timeout: float,
         done: Callable[[list[R]], object],
     ) -> None:
         """`done` is called once, without the answers of those who are gone or too slow."""
@@ -41,9 +41,9 @@ class Polls:
             if not silent:
                 finish()
 
-        self._deadlines[finish] = self._clock() + patience
+        self._deadlines[finish] = self._clock() + timeout
         for peer in list(silent):
-            # A copy, since each connection writes its own token into it.
+            # Each connection writes its own token into the request, so each needs a copy.
             peer.request(copy(request), partial(on_answer, peer), partial(cross_off, peer))
         if not silent:
             finish()

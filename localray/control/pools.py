@@ -8,11 +8,11 @@ from localray.control.records import Job, Lease, Node, Worker
 from localray.core.resources import CPU, UNIT
 from localray.shipping import runtime_env
 
-_STARTS_AT_ONCE = 4  # On one node.
+_STARTS_AT_ONCE = 4  # Each node starts at most this many workers at a time.
 
 
 class Kind(NamedTuple):
-    """Workers of one kind can stand in for each other."""
+    """Workers of the same kind are interchangeable."""
 
     node: Node
     job: Job
@@ -20,14 +20,14 @@ class Kind(NamedTuple):
     env: str
     threads: int
     gpus: tuple[str, ...]
-    only_for: Lease | None = None  # An actor gets a fresh process, all its own.
+    only_for: Lease | None = None  # This gives each actor a fresh process of its own.
 
     def shares_template(self, other: Kind) -> bool:
         return (self.job, self.env, self.threads) == (other.job, other.env, other.threads)
 
 
 class Build:
-    """An environment on a node. It may take minutes, so one worker goes ahead of the others."""
+    """The building of an environment on a node. It may take minutes, so one worker starts first."""
 
     def __init__(self, env: str) -> None:
         self.is_done = not runtime_env.needs_building(env)
@@ -65,11 +65,11 @@ class Pool:
 
 
 class NodeWorkers:
-    """What concerns all the pools of one node."""
+    """The idle and the starting workers of one node, whose limits apply across all of its pools."""
 
     def __init__(self, node: Node) -> None:
         self.most_idle = max(1, node.resource_pool.ledger.total.get(CPU, 0) // UNIT)
-        self.idle: dict[Worker, float] = {}  # Since when. The most recently used comes last.
-        self.starting: dict[Worker, float] = {}  # Each until when, at the latest.
+        self.idle: dict[Worker, float] = {}  # When each became idle, with the latest last.
+        self.starting: dict[Worker, float] = {}  # Until when each counts towards _STARTS_AT_ONCE.
         self.delayed: dict[Worker, Kind] = {}  # These wait for a warm template to be ready.
         self.lacking_workers: dict[Pool, None] = {}

@@ -18,7 +18,7 @@ def relay(client: ClientRecord, finding: Unportable) -> None:
 
 
 def check_reads(reader: ClientRecord, creators: Iterable[ClientRecord | None]) -> None:
-    """`creators` are those of the objects that it reads. Each is reported once."""
+    """Report each of the objects' `creators` that has ended, once, to the reader's driver."""
     for creator in creators:
         if creator and creator.is_missed:
             creator.is_missed = False

@@ -19,7 +19,7 @@ class ControlProcess(ControlServer):
     def __init__(self, launch: Launch, directory: directories.Directory, node_pid: int) -> None:
         super().__init__(launch)
         self._directory = directory
-        self._node_pid: int | None = node_pid  # Our child, and the id of its session.
+        self._node_pid: int | None = node_pid  # The daemon's pid is also its session's id.
 
     def run(self, listener: socket.socket, lifeline: socket.socket) -> None:
         reactor = self._reactor
@@ -38,16 +38,16 @@ class ControlProcess(ControlServer):
     def _reap(self) -> None:
         for pid, _ in processes.reap():
             if pid == self._node_pid:
-                self._node_pid = None  # From here on, the number may be someone else's.
+                self._node_pid = None  # Once it is reaped, another process may get that pid.
                 processes.kill_session(pid)
                 directories.sweep(directories.socket_root(), self._launch.node.spill_root)
                 if not self._control.nodes.all:
-                    self._reactor.stop()  # It crashed at its start. The launcher says so.
+                    self._reactor.stop()  # The daemon crashed as it started. The launcher says so.
 
     def _clean_up(self) -> None:
         for node in self._control.nodes.all.values():
             if node.info.host != self._access.host:
-                continue  # It ends when our socket closes.
+                continue  # A node on another host ends itself when control's socket closes.
             # A frozen node cannot end itself. While its lock is held, the pid is still its own.
             if node.info.pid != self._node_pid and directories.is_in_use(node.info.directory):
                 processes.kill_session(node.info.pid)

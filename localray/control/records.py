@@ -12,7 +12,8 @@ from localray.protocol.peer import Peer
 from localray.protocol.specs import GroupSpec, Needs, NodeInfo
 from localray.protocol.values import Failure
 
-# Dead actors, dead workers and removed groups, of each. An actor and its worker take about 3 kB.
+# Control remembers this many dead actors, and as many dead workers and removed groups.
+# An actor and its worker take about 3 kB.
 ENDED_KEPT = 2_000
 
 
@@ -24,7 +25,7 @@ class Job:
         self.driver_id = hello.id
         self.node = node
         self.wants_output = hello.wants_output
-        self.generation = 0  # A worker of an earlier one takes no more tasks.
+        self.generation = 0  # A worker of an earlier generation takes no more tasks.
 
     def notify(self, text: str) -> None:
         if self.driver:
@@ -40,7 +41,8 @@ class ClientRecord:
         self.node = node
         self.peer = peer
         self.gone = False
-        self.is_missed = False  # It has ended where, on Ray, its objects would end with it.
+        # The client has ended in a way that, on Ray, would have lost the objects that it created.
+        self.is_missed = False
 
     def send(self, message: Message) -> None:
         self.peer.send(message)
@@ -53,15 +55,19 @@ class ResourcePool:
         self.node = node
         self.ledger = ledger
         self.leases: dict[Lease, None] = {}
-        self.recallable: dict[Lease, None] = {}  # Those for tasks, until they are recalled.
-        self.last_turn = 0  # In the round that spreads work.
+        self.recallable: dict[Lease, None] = {}  # The leases for tasks that are not yet recalled.
+        self.last_turn = 0  # SPREAD gives work to the pool whose last turn is the oldest.
         self.on_empty: Callable[[], None] | None = None
+
+    @property
+    def is_bundle(self) -> bool:
+        return self is not self.node.resource_pool
 
 
 class Node:
     def __init__(self, info: NodeInfo, peer: Peer, number: int) -> None:
         self.id = info.id
-        self.number = number  # Of those that joined before it.
+        self.number = number  # How many nodes joined before this one.
         self.info = info
         self.peer = peer
         self.resource_pool = ResourcePool(
@@ -78,10 +84,10 @@ class Node:
 
 
 class Group:
-    def __init__(self, spec: GroupSpec, job: Job, keeper: Demand | None, moment: float) -> None:
+    def __init__(self, spec: GroupSpec, job: Job, creator: Demand | None, moment: float) -> None:
         self.spec = spec
         self.job = job
-        self.keeper = keeper  # Its creator. If that outlives the job, so does the group.
+        self.creator = creator  # If the creator outlives the job, so does the group.
         self.bundles: list[ResourcePool | None] = [None] * len(spec.bundles)
         self.state = "PENDING"
         self.scheduling_state = "QUEUED"
@@ -102,14 +108,17 @@ class Worker:
         self.client: ClientRecord | None = None
         self.orders: Peer | None = None
         self.lease: Lease | None = None
-        self.spent_lease: Lease | None = None  # Ended, but its GPUs are in use until the exit.
-        self.lapsed: tuple[int, ...] = ()
-        self.retiring = False  # It gets no further lease.
-        self.kill_reason = ""  # Why we killed it, if we did.
+        # This lease has ended, but stays booked because its GPUs are in use until the worker exits.
+        self.spent_lease: Lease | None = None
+        # The latest leases that ended before their callers came. No task of theirs has started.
+        self.unused_lease_ids: tuple[int, ...] = ()
+        self.retiring = False  # The worker gets no further lease.
+        self.kill_reason = ""  # Why control killed the worker, if it did.
         self.kill_error = "WorkerCrashedError"
         self.verdict: Verdict | None = None
         self.exited_cleanly = False
-        self.pending_exit: Failure | None = None  # It has exited, but its last words are under way.
+        # The worker has exited, but messages that it sent over TCP may still be on their way.
+        self.pending_exit: Failure | None = None
 
     def open_peers(self) -> list[Peer]:
         peers = (self.orders, self.client.peer if self.client else None)
@@ -121,7 +130,7 @@ class Worker:
 
 
 class Demand(ABC):
-    """Someone's wish for workers: a caller's queue of tasks, or an actor."""
+    """A request for workers, which comes from a caller's task queue or from an actor."""
 
     is_actor = False
 
@@ -144,14 +153,14 @@ class Demand(ABC):
 
     @abstractmethod
     def on_refused(self, failure: Failure) -> None:
-        """It can never be served."""
+        """The demand can never be served."""
 
     @abstractmethod
     def on_forfeited(self, failure: Failure) -> None:
         """One of its leases was lost before it had a worker."""
 
     def on_evicted(self, because: str) -> None:
-        """For an actor: its place is gone for good."""
+        """The bundle that held this actor has been removed."""
         raise NotImplementedError
 
     def is_living(self) -> bool:
@@ -160,12 +169,12 @@ class Demand(ABC):
 
 
 class Lease:
-    """Resources at a resource pool, and soon a worker to use them."""
+    """Resources that are booked for a demand, and the worker that uses them once one is found."""
 
     def __init__(
         self, demand: Demand, resource_pool: ResourcePool, gpus: Shares, moment: float
     ) -> None:
-        self.id = 0  # Given with the worker, so that each worker sees its leases' ids rise.
+        self.id = 0  # It is set when a worker is found, so that each worker sees rising ids.
         self.demand = demand
         self.resource_pool = resource_pool
         self.gpus = gpus

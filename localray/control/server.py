@@ -1,4 +1,4 @@
-"""Sockets and timers around `Control`."""
+"""Connects `Control`, which does no I/O itself, to sockets and timers."""
 
 from __future__ import annotations
 
@@ -47,14 +47,17 @@ class ControlServer:
         reactor.run()
 
     def stop(self) -> None:
-        """From any thread."""
+        """Any thread may call this."""
         self._reactor.call_soon(self._reactor.stop)
 
     def close(self) -> None:
         self._reactor.abandon()
 
     def _admit(self, sock: socket.socket, target: Target) -> None:
-        """A driver that has no node reaches every process through this port and a daemon here."""
+        """Accept a connection, or pass it to a daemon on this host if it is for another process.
+
+        A driver that has no node of its own reaches every process through control's port.
+        """
         if not target.node:
             self._accept(sock)
             return
@@ -88,7 +91,7 @@ class ControlServer:
 
     def _schedule(self) -> None:
         self._control.schedule()
-        if self._control.scheduler.is_holding_out:
+        if self._control.scheduler.awaits_preferred_node:
             self._reactor.call_later(WAIT_FOR_PREFERRED, self._schedule_again)
 
     def _schedule_again(self) -> None:

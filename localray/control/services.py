@@ -49,12 +49,12 @@ class ErrorChannel:
 
 
 class History:
-    """Keeps callers' batches as they came. Only whoever asks pays for decoding them."""
+    """Keeps callers' batches undecoded, so that only a tool that asks for them pays to decode."""
 
     def __init__(self) -> None:
         self._batches: deque[m.TaskHistory] = deque()
         self._count = 0
-        self.added = 0  # Batches, ever.
+        self.added = 0  # How many batches were ever added, including those since dropped.
 
     def add(self, batch: m.TaskHistory) -> None:
         self._batches.append(batch)

@@ -1,4 +1,4 @@
-"""Explains waits that running tasks will not end by finishing."""
+"""Tells the driver about demands that would still wait if every running task finished."""
 
 from collections import Counter
 
@@ -10,7 +10,7 @@ from localray.core.config import Config
 from localray.protocol.specs import Needs
 from localray.protocol.values import Failure
 
-_PATIENCE = 1.5  # Seconds. A node may be joining, or an actor on its way out.
+_EXPLAIN_AFTER = 1.5  # Seconds. A shorter wait may only be for a node to join or an actor to exit.
 
 
 class Stalls:
@@ -19,34 +19,34 @@ class Stalls:
         self._placer = scheduler.placer
         self._fail_infeasible = config.enable_infeasible_task_early_exit
         self._clock = clock
-        self._explained: set[tuple[Job, Needs]] = set()  # Each once, for as long as it lasts.
+        self._explained: set[tuple[Job, Needs]] = set()  # Each stall is explained only once.
 
     def check(self) -> None:
         stalled = set()
         for queue in self._scheduler.waiting():
-            if self._clock() - queue.since < _PATIENCE:
+            if self._clock() - queue.since < _EXPLAIN_AFTER:
                 continue
             resource_pools = self._placer.allowed(queue.needs)
             if not resource_pools and queue.needs.placement.group:
-                continue  # The group explains itself.
+                continue  # `Groups` explains why the group is pending.
             reason = self.reason(queue)
             for demand in list(queue.demands) if reason else ():
                 kind = "actor" if demand.is_actor else "task"
-                wish = f"The {kind} {demand.name} needs {resources.describe(queue.resources)}"
-                hopeless = _held_by_submitter(demand, resource_pools)
-                if hopeless or (not resource_pools and self._fail_infeasible):
+                request = f"The {kind} {demand.name} needs {resources.describe(queue.resources)}"
+                deadlock = _held_by_submitter(demand, resource_pools)
+                if deadlock or (not resource_pools and self._fail_infeasible):
                     self._scheduler.withdraw(demand)
                     error = f"{kind.title()}UnschedulableError"
-                    demand.on_refused(Failure(error, f"{wish}, but {hopeless or reason}"))
+                    demand.on_refused(Failure(error, f"{request}, but {deadlock or reason}"))
                     continue
                 key = (demand.job, queue.needs)
                 if key not in self._explained and key not in stalled:
-                    demand.job.notify(f"{wish} and is waiting, because {reason}")
+                    demand.job.notify(f"{request} and is waiting, because {reason}")
                 stalled.add(key)
         self._explained = stalled
 
     def reason(self, queue: Queue) -> str:
-        """Empty if it only waits for running tasks."""
+        """Say why the queue is stalled, or return "" if it only waits for running tasks."""
         if resource_pools := self._placer.allowed(queue.needs):
             return _held_for_good(queue, resource_pools)
         if queue.needs.placement.group:
@@ -68,7 +68,10 @@ class Stalls:
 
 
 def _held_by_submitter(demand: Demand, resource_pools: list[ResourcePool]) -> str:
-    """No new node adds to a bundle, and an actor lends only its CPUs. So that wait has no end."""
+    """Explain a demand that needs a part of its bundle which the submitting actor holds.
+
+    That wait would never end, since no new node adds to a bundle and an actor lends only its CPUs.
+    """
     if not demand.needs.placement.group or len(resource_pools) != 1:
         return ""
     for lease in resource_pools[0].leases:
@@ -94,7 +97,7 @@ def _held_for_good(queue: Queue, resource_pools: list[ResourcePool]) -> str:
             for lease in resource_pool.leases
             if (lease.demand.is_actor or lease.blocked) and (held := dict(lease.held))
         ]
-        if resource_pool is resource_pool.node.resource_pool:
+        if not resource_pool.is_bundle:
             lasting += [
                 ("placement group bundle", b.ledger.total) for b in resource_pool.node.bundles
             ]
@@ -104,9 +107,8 @@ def _held_for_good(queue: Queue, resource_pools: list[ResourcePool]) -> str:
             if sum(held.get(name, 0) for _, held in lasting) + amount
             > resource_pool.ledger.total[name]
         }
-        if not missing and len(lasting) >= len(
-            resource_pool.leases
-        ):  # Only fractions of GPUs are left.
+        if not missing and len(lasting) >= len(resource_pool.leases):
+            # Enough GPU may be free in total, but spread over several devices.
             missing = set() if resource_pool.ledger.fits(queue.resources) else {resources.GPU}
         if not missing:
             return ""

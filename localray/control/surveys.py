@@ -15,8 +15,8 @@ from localray.protocol.peer import Peer
 
 T = TypeVar("T")
 
-_NODE_PATIENCE = 5.0  # Seconds.
-_CLIENT_PATIENCE = 2.0  # Shorter, since it is no rare thing for a task to hold the GIL.
+_NODE_TIMEOUT = 5.0  # Seconds.
+_CLIENT_TIMEOUT = 2.0  # This is shorter, because a task that holds the GIL often cannot answer.
 
 
 class Surveys:
@@ -52,7 +52,7 @@ class Surveys:
                 history = self._control.history
                 self._collect_tasks(seen, lambda new: asker.reply(message, (history.added, new)))
             case m.FlushOutput():
-                # Whoever asks has a timeout of its own.
+                # The asker has a timeout of its own, so this poll needs none.
                 self._polls.ask(
                     self._nodes(), message, math.inf, lambda _: asker.reply(message, None)
                 )
@@ -61,11 +61,11 @@ class Surveys:
 
     def _ask_nodes(self, asker: Peer, request: m.Request[list[T]], only: bytes = b"") -> None:
         answer = partial(_reply_joined, asker, request)
-        self._polls.ask(self._nodes(only), request, _NODE_PATIENCE, answer)
+        self._polls.ask(self._nodes(only), request, _NODE_TIMEOUT, answer)
 
     def _ask_clients(self, asker: Peer, request: m.Request[list[T]], ids: Iterable[bytes]) -> None:
         answer = partial(_reply_joined, asker, request)
-        self._polls.ask(self._clients(ids), request, _CLIENT_PATIENCE, answer)
+        self._polls.ask(self._clients(ids), request, _CLIENT_TIMEOUT, answer)
 
     def _collect_tasks(self, seen: int, answer: Callable[[list[bytes]], object]) -> None:
         """Each client first sends the rest of its history, then answers with what is unfinished."""
@@ -74,7 +74,7 @@ class Surveys:
             answer([*chain.from_iterable(unfinished), *self._control.history.since(seen)])
 
         clients = self._clients(self._control.clients)
-        self._polls.ask(clients, m.ListTasks(), _CLIENT_PATIENCE, done)
+        self._polls.ask(clients, m.ListTasks(), _CLIENT_TIMEOUT, done)
 
     def _nodes(self, only: bytes = b"") -> list[Peer]:
         return [node.peer for node in self._control.living.values() if only in (b"", node.id)]

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 from localray.control.records import ResourcePool
 
-Rank = tuple[float, ...]  # The lower, the better.
+Rank = tuple[float, ...]  # A lower rank is better.
 
 
 class Changes:
-    """Sites in the order of their last change, so that each reader can catch up by itself."""
+    """Keeps resource pools in the order of their last change, so each reader can catch up alone."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -30,7 +30,11 @@ class Changes:
 
 
 class Vacancies:
-    """`rank` gives None for a full pool. Its answer may change only with a noted change."""
+    """A heap of the resource pools that have room for one kind of demand.
+
+    `rank` returns None for a full pool. Its answers are cached, so whatever alters one must be
+    noted in `changes`.
+    """
 
     def __init__(
         self,
@@ -46,8 +50,8 @@ class Vacancies:
         # An entry is out of date once its resource pool has changed again.
         self._heap: list[tuple[Rank, int, ResourcePool]] = []
 
-    def has_sites(self) -> bool:
-        """Whether any is allowed, be it full."""
+    def allows_any(self) -> bool:
+        """Whether any resource pool is allowed, even one that is full."""
         self._catch_up()
         return bool(self._allowed)
 

@@ -32,10 +32,13 @@ from localray.protocol.specs import WorkerSpec
 from localray.protocol.values import Failure
 from localray.shipping import runtime_env
 
-_LOADING = 3.0  # Seconds that an actor which is importing may count as starting.
+_CLASS_LOAD_TIME = (
+    3.0  # Seconds for which an actor that is loading its class still counts as starting.
+)
 _START_ATTEMPTS = 3
 _PAUSE_AFTER_FAILURE = 0.2
-_LAPSED_KEPT = 16  # Of each worker, for callers that come late and find it dead.
+# A late caller that finds its worker dead learns from these lease ids that its task never ran.
+_UNUSED_IDS_KEPT = 16
 _EXIT_GRACE = 2.0  # Seconds between a worker's socket closing and its process ending.
 
 
@@ -65,7 +68,8 @@ class Workers:
         self._builds: WeakValueDictionary[tuple[Node, str], Build] = WeakValueDictionary()
         self._pool_of: dict[Worker | Lease, Pool] = {}
         self._node_workers: WeakValueDictionary[Node, NodeWorkers] = WeakValueDictionary()
-        self._unsettled: dict[NodeWorkers, None] = {}  # Those for which time alone may bring work.
+        # `tick` visits only these nodes, which may have workers to start or retire as time passes.
+        self._nodes_to_tick: dict[NodeWorkers, None] = {}
         self._deadlines: dict[Worker, tuple[float, Lease | None, str]] = {}
         self._verdict_waiters: dict[Worker, list[Callable[[Verdict], object]]] = {}
 
@@ -75,18 +79,9 @@ class Workers:
         demand = lease.demand
         threads = max(1, amount_of(CPU, demand.needs.resources) // UNIT)
         job, only_for = demand.job, lease if demand.is_actor else None
-        gpus = tuple(gpu for gpu in lease.resource_pool.node.info.gpus if gpu in lease.gpus)
-        pool = self._pool(
-            Kind(
-                lease.resource_pool.node,
-                job,
-                job.generation,
-                demand.needs.env,
-                threads,
-                gpus,
-                only_for,
-            )
-        )
+        node, env = lease.resource_pool.node, demand.needs.env
+        gpus = tuple(gpu for gpu in node.info.gpus if gpu in lease.gpus)
+        pool = self._pool(Kind(node, job, job.generation, env, threads, gpus, only_for))
         if pool.idle:
             worker = pool.idle.popitem()[0]
             del pool.node_workers.idle[worker]
@@ -131,7 +126,7 @@ class Workers:
             return
         worker.lease = None
         if ended.lapsed:
-            worker.lapsed = (*worker.lapsed, lease.id)[-_LAPSED_KEPT:]
+            worker.unused_lease_ids = (*worker.unused_lease_ids, lease.id)[-_UNUSED_IDS_KEPT:]
         if lease.gpus and ended.retiring and not ended.lingering:
             worker.spent_lease = lease  # A process frees a GPU's memory only by exiting.
         else:
@@ -156,12 +151,12 @@ class Workers:
         else:
             pool.idle[worker], pool.node_workers.idle[worker] = None, self._clock()
             if len(pool.node_workers.idle) > pool.node_workers.most_idle:
-                self._unsettled[pool.node_workers] = None
+                self._nodes_to_tick[pool.node_workers] = None
 
     # Starting
 
     def _start_some(self, node_workers: NodeWorkers) -> None:
-        self._unsettled[node_workers] = None
+        self._nodes_to_tick[node_workers] = None
         for pool in list(node_workers.lacking_workers):
             if pool.paused_until > self._clock():
                 continue
@@ -215,12 +210,14 @@ class Workers:
             workers[0].job.notify(report.notice)
 
     def on_joined(self, worker: Worker) -> None:
-        """It has started once both of its connections are there."""
+        """A worker counts as started once both of its connections to control have joined."""
         if worker.orders and worker.client and not worker.kill_reason:
             pool = self._pool_of[worker]
             self._end_start(worker, pool)
-            if pool.kind.only_for:  # Until its class is loaded, so the next may find it warm.
-                pool.node_workers.starting[worker] = self._clock() + _LOADING
+            if pool.kind.only_for:
+                # An actor counts as starting until it has loaded its class and reported its
+                # imports. Otherwise a whole burst of actors would start before any template.
+                pool.node_workers.starting[worker] = self._clock() + _CLASS_LOAD_TIME
             self._deadlines.pop(worker, None)
             pool.started[worker] = None
             pool.failures, pool.build.is_done = 0, True
@@ -239,17 +236,20 @@ class Workers:
         if pool.node_workers.starting.pop(worker, None):
             self._start_some(pool.node_workers)
 
-    def _on_failed_start(self, pool: Pool, story: str) -> None:
+    def _on_failed_start(self, pool: Pool, explanation: str) -> None:
         pool.failures += 1
         pool.paused_until = self._clock() + _PAUSE_AFTER_FAILURE * min(pool.failures, 10)
         pool.node_workers.lacking_workers[pool] = None
         working = [worker.lease for worker in pool.started if worker.lease]
+        # The cause may be a limit on processes, so let the waiting leases share existing workers.
         for lease in working:
-            self._scheduler.recall(lease)  # Perhaps a process limit: share the workers we have.
+            self._scheduler.recall(lease)
         if pool.failures == _START_ATTEMPTS and working:
-            pool.job.notify(f"No more workers can be started, so tasks share the others. {story}")
+            pool.job.notify(
+                f"No more workers can be started, so tasks share the others. {explanation}"
+            )
         if pool.failures >= _START_ATTEMPTS and not working:
-            failure = Failure("RuntimeEnvSetupError", f"No worker could be started. {story}")
+            failure = Failure("RuntimeEnvSetupError", f"No worker could be started. {explanation}")
             for demand in {lease.demand: None for lease in pool.waiting}:
                 self._scheduler.withdraw(demand)
                 demand.on_refused(failure)
@@ -300,12 +300,12 @@ class Workers:
     def on_exited(self, report: WorkerExited) -> None:
         if not (worker := self.all.get(report.worker)):
             return
-        story = f"The worker process (pid {worker.pid}) {report.how}"
-        story += f", because {worker.kill_reason}." if worker.kill_reason else "."
+        explanation = f"The worker process (pid {worker.pid}) {report.how}"
+        explanation += f", because {worker.kill_reason}." if worker.kill_reason else "."
         if report.last_words:
-            story += f" Its last lines on stderr:\n{report.last_words}"
+            explanation += f" Its last lines on stderr:\n{report.last_words}"
         worker.exited_cleanly = report.clean
-        failure = Failure(worker.kill_error, story)
+        failure = Failure(worker.kill_error, explanation)
         if any(peer.is_remote for peer in worker.open_peers()):
             worker.pending_exit = failure
             self._take_out_of_service(worker)
@@ -321,7 +321,7 @@ class Workers:
             self._record_death(worker, worker.pending_exit)
 
     def suspect(self, worker: Worker) -> None:
-        """A worker that has closed a socket is about to exit, or else of no use."""
+        """A worker has closed a socket. Kill it unless it exits soon, since it is of no use."""
         self.kill_after(_EXIT_GRACE, worker, "it had closed its connections")
 
     def on_node_lost(self, node: Node, failure: Failure) -> None:
@@ -347,7 +347,7 @@ class Workers:
         self._deadlines.pop(worker, None)
         lease, pool = worker.lease, self._pool_of[worker]
         verdict = Verdict(
-            failure, lease.id if lease else 0, bool(worker.kill_reason), worker.lapsed
+            failure, lease.id if lease else 0, bool(worker.kill_reason), worker.unused_lease_ids
         )
         worker.verdict = verdict
 
@@ -363,7 +363,9 @@ class Workers:
             self._scheduler.release(held)
         if lease:
             lease.demand.on_lost(worker, failure)
-        del self._pool_of[worker]  # Only now: the loss of its holds may have ended its own actor.
+        # This comes late because releasing the worker's refs may end its own actor, and ending an
+        # actor looks up its worker's pool.
+        del self._pool_of[worker]
         worker.lease = worker.spent_lease = worker.orders = worker.client = None
         for callback in self._verdict_waiters.pop(worker, ()):
             callback(verdict)
@@ -390,7 +392,7 @@ class Workers:
             if lease is None or worker.lease is lease:
                 self.kill(worker, because)
         idle_before = moment - self._config.idle_worker_killing_time_threshold_ms / 1000
-        for node_workers in list(self._unsettled):
+        for node_workers in list(self._nodes_to_tick):
             node_workers.starting = {
                 w: until for w, until in node_workers.starting.items() if until > moment
             }
@@ -401,10 +403,10 @@ class Workers:
                 or node_workers.lacking_workers
                 or len(node_workers.idle) > node_workers.most_idle
             ):
-                del self._unsettled[node_workers]
+                del self._nodes_to_tick[node_workers]
 
     def _retire_surplus(self, node_workers: NodeWorkers, idle_before: float) -> None:
-        """Each node keeps as many idle workers as it has CPUs, the most recently used."""
+        """Each node keeps its most recently used idle workers, as many as it has CPUs."""
         for worker, since in list(node_workers.idle.items())[: -node_workers.most_idle]:
             if since < idle_before and not self._supervisor.must_stay(worker):
                 self.retire(worker)

@@ -28,11 +28,11 @@ class Cache:
         self._root.mkdir(exist_ok=True)
 
     def use(self, key: str, make: Callable[[Path], object]) -> Path:
-        """The directory that `make` has filled. If `make` fails, this process exits."""
+        """Return the directory that `make` has filled. If `make` fails, this process exits."""
         entry = self._root / hashlib.sha256(key.encode()).hexdigest()[:24]
         entry.mkdir(exist_ok=True)
-        claim = os.open(entry, os.O_RDONLY)  # Never closed.
-        os.set_inheritable(claim, True)  # The worker may yet be exec'd.
+        claim = os.open(entry, os.O_RDONLY)  # It stays open, so the lock lasts until the exit.
+        os.set_inheritable(claim, True)  # The lock must survive if the worker is exec'd.
         fcntl.flock(claim, fcntl.LOCK_SH)
         os.utime(entry)
         with open(entry / "lock", "w") as lock:
@@ -40,7 +40,7 @@ class Cache:
             if not (entry / "done").exists():
                 self._evict()
                 _empty(entry)
-                # In a helper, which leaves nothing imported in the worker.
+                # A child process makes the files, so that its imports do not stay in the worker.
                 if os.waitpid(processes.fork(partial(_make, make, entry / "files")), 0)[1]:
                     _empty(entry)
                     os._exit(1)  # The reason is on our stderr, for control to pass on.

@@ -17,7 +17,7 @@ from localray.transport import discovery, network
 from localray.transport.blocking import BlockingConnection
 
 _BLOCK = 2**20
-_SILENCE = 60  # Seconds for which a server may send nothing.
+_READ_TIMEOUT = 60  # Seconds for which a server may send nothing.
 
 
 def unpack(spec: WorkerSpec, uri: str, directory: Path) -> None:
@@ -25,7 +25,7 @@ def unpack(spec: WorkerSpec, uri: str, directory: Path) -> None:
     try:
         with tempfile.TemporaryFile(dir=directory.parent) as file:
             file.writelines(_from_control(spec, uri) if is_shipped else _from_elsewhere(uri))
-            # As in Ray, since that is how code hosts wrap the archive of a repository.
+            # Code hosts wrap a repository's archive in one directory, which Ray drops too.
             drops_top = not is_shipped
             is_wheel = env_fields.suffix(uri) == ".whl"
             archives.unpack(file, directory, is_wheel=is_wheel, drops_top=drops_top)
@@ -72,7 +72,7 @@ def _open(uri: str) -> IO[bytes]:
         if login:
             secret = base64.b64encode(urllib.parse.unquote_to_bytes(login)).decode()
             request.add_unredirected_header("Authorization", f"Basic {secret}")
-        return cast(IO[bytes], urlopen(request, timeout=_SILENCE))
+        return cast(IO[bytes], urlopen(request, timeout=_READ_TIMEOUT))
     try:
         import fsspec
     except ImportError:

@@ -17,10 +17,10 @@ _CHUNK = 2**18
 
 
 class DriverProxy:
-    """It holds one chunk for each side at most, so the slower side sets the pace.
+    """The proxy holds at most one chunk for each side, so the slower side sets the pace.
 
-    When the far side ends, the driver still gets all that it said. When the driver ends, nobody
-    is left to care.
+    When the far side closes, the driver still gets all that it sent. When the driver closes, the
+    proxy closes at once and drops what is unsent.
     """
 
     def __init__(
@@ -29,7 +29,7 @@ class DriverProxy:
         self.node = endpoint.node
         self._reactor = reactor
         self._driver = driver
-        self._owed: dict[socket.socket, bytes] = {}  # To each side that is still there.
+        self._unsent: dict[socket.socket, bytes] = {}  # It has a key for each side that is open.
         address, target = network.route(access, endpoint)
         self._dial = Dial(reactor, address, access.token, target, access.patience, self._on_dialed)
         reactor.connections.add(self)
@@ -37,11 +37,11 @@ class DriverProxy:
     def close(self) -> None:
         self._reactor.connections.discard(self)
         self._dial.cancel()
-        for side in list(self._owed):
+        for side in list(self._unsent):
             self._drop(side)
         self._driver.close()
 
-    abandon = close  # A daemon does not fork.
+    abandon = close  # The daemon never forks, so no other process shares these sockets.
 
     def _on_dialed(self, far: socket.socket | OSError) -> None:
         if isinstance(far, OSError):
@@ -49,7 +49,7 @@ class DriverProxy:
             return
         for side, other in ((self._driver, far), (far, self._driver)):
             side.setblocking(False)
-            self._owed[side] = b""
+            self._unsent[side] = b""
             self._reactor.watch(side.fileno(), partial(self._on_event, side, other))
 
     def _on_event(self, side: socket.socket, other: socket.socket, events: int) -> None:
@@ -57,12 +57,12 @@ class DriverProxy:
             self._write(side)
         if events != WRITABLE:
             self._read(side, other)
-        owed = self._owed
+        unsent = self._unsent
         for one, two in ((side, other), (other, side)):
-            if one in owed:
-                wanted = (0 if owed.get(two) else READABLE) | (WRITABLE if owed[one] else 0)
+            if one in unsent:
+                wanted = (0 if unsent.get(two) else READABLE) | (WRITABLE if unsent[one] else 0)
                 self._reactor.watch_for(one.fileno(), wanted)
-        if len(owed) == 1 and not owed[self._driver]:
+        if len(unsent) == 1 and not unsent[self._driver]:
             with suppress(OSError):
                 self._driver.shutdown(socket.SHUT_WR)
 
@@ -77,20 +77,21 @@ class DriverProxy:
             self.close()
         elif not data:
             self._drop(side)
-        elif other in self._owed:
-            self._owed[other] += data
+        elif other in self._unsent:
+            self._unsent[other] += data
             self._write(other)
 
     def _write(self, side: socket.socket) -> None:
-        data = self._owed[side]
+        data = self._unsent[side]
         try:
-            self._owed[side] = data[side.send(data, wire.SEND_FLAGS) :]
+            self._unsent[side] = data[side.send(data, wire.SEND_FLAGS) :]
         except BlockingIOError:
             return
         except OSError:
-            self._owed[side] = b""  # It is gone. Reading reports that, after its last words.
+            # That side is gone. It is dropped by `_read`, once all that it sent has been read.
+            self._unsent[side] = b""
 
     def _drop(self, side: socket.socket) -> None:
-        del self._owed[side]
+        del self._unsent[side]
         self._reactor.unwatch(side.fileno())
         side.close()

@@ -28,7 +28,8 @@ def prepare(spec: WorkerSpec) -> Prepared:
         str(cache.use(f"module {uri}", partial(_unpack, spec, uri)))
         for uri in fields.get("py_modules", ())
     ]
-    if uri := fields.get("working_dir"):  # Apart from a module of that URI: tasks write here.
+    if uri := fields.get("working_dir"):
+        # Tasks write here, so this copy is separate from that of a module with the same URI.
         directory = str(cache.use(f"directory {uri}", partial(_unpack, spec, uri)))
         os.chdir(directory)
         os.environ.update({_WORKING_DIR: directory, "PWD": directory})
@@ -41,7 +42,7 @@ def prepare(spec: WorkerSpec) -> Prepared:
         commands = variables.get("PATH", os.environ.get("PATH", os.defpath))
         variables |= {"VIRTUAL_ENV": root, "PATH": f"{root}/bin{os.pathsep}{commands}"}
         python = shlex.quote(f"{root}/bin/python")
-        if "py_executable" in fields:  # Which need not be the virtual environment's.
+        if "py_executable" in fields:  # That interpreter would not see these packages by itself.
             path.append(runtime_env.site_packages(root))
     python, prefix = fields.get("py_executable", python), []
 
@@ -57,7 +58,7 @@ def prepare(spec: WorkerSpec) -> Prepared:
 
 
 def _importable(path: list[str]) -> list[str]:
-    """Any other directory is at most part of a namespace package, and hides nothing."""
+    """List the modules and regular packages. A namespace package shadows nothing, so is omitted."""
     return [
         entry.name
         for directory in path
@@ -69,7 +70,7 @@ def _importable(path: list[str]) -> list[str]:
 def _virtual_environment(
     cache: Cache, installer: str, wanted: dict[str, Any], variables: dict[str, str]
 ) -> str:
-    """Environments share one unless they differ in something that the installer reads."""
+    """Runtime environments share a virtual one if they agree in all that the installer reads."""
     text = json.dumps(wanted, sort_keys=True)
     read = [
         (name, value)
@@ -80,7 +81,7 @@ def _virtual_environment(
     return str(cache.use(key, partial(_install, installer, wanted, variables)))
 
 
-# These two run in the cache's helper, so that only it pays for the imports.
+# These two functions run in the cache's child process, so the worker does not pay for the imports.
 
 
 def _unpack(spec: WorkerSpec, uri: str, directory: Path) -> None:

@@ -36,13 +36,13 @@ class Gateway:
         serve(reactor, sockets.listen(addresses.door(self._socket)), self._take_from_control)
 
     def on_membership(self, living: list[bytes]) -> None:
-        for relay in list(self._reactor.connections):
-            if isinstance(relay, DriverProxy) and relay.node not in living:
-                relay.close()
+        for proxy in list(self._reactor.connections):
+            if isinstance(proxy, DriverProxy) and proxy.node not in living:
+                proxy.close()
 
-    def _take_from_control(self, door: socket.socket) -> None:
-        """A driver that has no node makes all its connections to control's port."""
-        if handed := sockets.take_over(door):
+    def _take_from_control(self, carrier: socket.socket) -> None:
+        """Take over a connection that a driver without a node has made to control's port."""
+        if handed := sockets.take_over(carrier):
             sock, note = handed
             endpoint = msgspec.msgpack.decode(note, type=Endpoint)
             if endpoint.host == self._access.host:
@@ -54,7 +54,7 @@ class Gateway:
         if target.node in (self._node.id, b""):
             self._deliver(sock, os.path.join(self._node.directory, os.path.basename(target.name)))
         else:
-            sock.close()  # It is for a dead node, which had this port.
+            sock.close()  # The caller wants a dead node that once had this port.
 
     def _deliver(self, sock: socket.socket, path: bytes) -> None:
         if os.path.basename(path) == addresses.STREAMS:

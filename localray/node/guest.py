@@ -1,7 +1,7 @@
 """The script with which a worker starts in an interpreter that its environment has chosen.
 
-A script, since launchers such as `uv run` take no `-c`. That interpreter's own packages come
-first, and the node's make up for what it lacks. localray itself is always the node's.
+This is a script because launchers such as `uv run` take no `-c`. That interpreter's own packages
+come first, and the node's make up for what it lacks. localray itself is always the node's.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""A node's heartbeat. On another host than control's, it also notices that it is cut off.
+"""Sends a node's heartbeats. A node on another host than control's also notices if it is cut off.
 
 Such a node ends itself once the last heartbeat that control answered is `cutoff` old. Control
 heard that heartbeat later than it was sent, and waits longer still, so by the time that it moves
@@ -17,9 +17,9 @@ from localray.transport import network
 from localray.transport.connection import Connection
 from localray.transport.reactor import Reactor
 
-_CHECK = 0.25
-_PROBE_LIFE = 3.0
-_PAUSE = 2.0  # Seconds between two checks that mean that we ourselves were stopped.
+_CHECK_PERIOD = 0.25
+_PROBE_TIMEOUT = 3.0
+_PAUSE = 2.0  # A gap of this many seconds between checks means that the daemon itself was stopped.
 
 
 class HeartbeatSender:
@@ -39,7 +39,8 @@ class HeartbeatSender:
         self._on_cut_off = on_cut_off
         self._period = max(config.health_check_period_ms, 10) / 1000
         self._cutoff = config.cutoff
-        self._answered = self._checked = now()  # The first is when that heartbeat was sent.
+        # `_answered` is when the latest answered heartbeat was sent, not when its answer came.
+        self._answered = self._checked = now()
 
     def start(self) -> None:
         self._beat()
@@ -63,14 +64,15 @@ class HeartbeatSender:
 
     def _check(self) -> None:
         moment = now()
-        if moment - self._checked > _PAUSE:  # Control may have been stopped with us. Ask it.
+        if moment - self._checked > _PAUSE:
+            # Control may have been stopped too, so leave time to ask it before giving up.
             self._answered = max(self._answered, moment - self._cutoff + _PAUSE)
         self._checked, silence = moment, moment - self._answered
         if silence > self._cutoff:
             self._on_cut_off(f"the head has not answered for {self._cutoff:g} seconds")
-        elif silence > self._period + 2 * _CHECK:
+        elif silence > self._period + 2 * _CHECK_PERIOD:
             # TCP retransmits ever more rarely. A new connection sees at once that a link is back.
             probe = network.connect(self._access, self._reactor, self._access.control)
             self._ask(probe)
-            self._reactor.call_later(_PROBE_LIFE, probe.close)
-        self._reactor.call_later(_CHECK, self._check)
+            self._reactor.call_later(_PROBE_TIMEOUT, probe.close)
+        self._reactor.call_later(_CHECK_PERIOD, self._check)

@@ -1,4 +1,4 @@
-"""A daemon's answers to surveys. See `protocol/messages/inspection.py`."""
+"""Answers control's questions about a node. See `protocol/messages/inspection.py`."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -41,18 +41,22 @@ class Inspector:
         match message:
             case m.MeasureNodes():
                 store = self._store.usage()
-                self._answer_slowly(message, lambda: [usage.measure(self._node, store)])
+                self._answer_in_background(message, lambda: [usage.measure(self._node, store)])
             case m.ListLogs():
                 held = self.output.sizes()
-                self._answer_slowly(message, lambda: self._listing(self._files.sizes() | held))
+                self._answer_in_background(
+                    message, lambda: self._listing(self._files.sizes() | held)
+                )
             case m.ReadLog(_, name, offset, lines):
                 piece = self.output.read(name, offset, lines)
-                self._answer_slowly(
+                self._answer_in_background(
                     message, lambda: [piece or self._files.read(name, offset, lines)]
                 )
             case m.ForceStacks(workers):
                 pids = {id: self._pids[id] for id in workers if id in self._pids}
-                self._answer_slowly(message, lambda: stack_dumps.force(self._directory, pids))
+                self._answer_in_background(
+                    message, lambda: stack_dumps.force(self._directory, pids)
+                )
             case m.ListPins():
                 pins = [m.Pinned(self._node.id, *pin) for pin in self._store.pins()]
                 self._control.reply(message, pins)
@@ -63,5 +67,5 @@ class Inspector:
     def _listing(self, sizes: dict[str, int]) -> list[m.LogInfo]:
         return [m.LogInfo(self._node.id, name, size) for name, size in sorted(sizes.items())]
 
-    def _answer_slowly(self, request: m.Request[R], find: Callable[[], R]) -> None:
+    def _answer_in_background(self, request: m.Request[R], find: Callable[[], R]) -> None:
         self._thread.submit(lambda: self._reactor.call_soon(self._control.reply, request, find()))

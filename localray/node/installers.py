@@ -19,7 +19,7 @@ from localray.shipping import env_fields, runtime_env
 def install(
     installer: str, wanted: Mapping[str, Any], variables: Mapping[str, str], root: Path
 ) -> None:
-    """Runs in a process of its own, whose environment it changes."""
+    """Call this in a process of its own, because it changes the environment and the directory."""
     os.environ.update(variables, PIP_DISABLE_PIP_VERSION_CHECK="1")
     os.chdir(root)
     _create(root)
@@ -45,7 +45,7 @@ def install(
 def _create(root: Path) -> None:
     venv.create(root, symlinks=True)
     ours = [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE) + site.getsitepackages()
-    # Not system_site_packages, which would skip the virtual environment that the node runs in.
+    # `system_site_packages` would not do: it skips the virtual environment that the node runs in.
     lines = [f"import site; site.addsitedir({directory!a})\n" for directory in ours]
     Path(runtime_env.site_packages(str(root)), "node.pth").write_text("".join(lines))
 
@@ -65,7 +65,7 @@ def _uv(python: str, version: str) -> str:
 
 
 def _run(*command: str) -> None:
-    """Silent unless it fails. Then the end of what it wrote becomes the task's error."""
+    """Run a command silently. If it fails, the end of its output becomes the task's error."""
     done = subprocess.run(
         command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
     )

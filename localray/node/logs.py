@@ -10,8 +10,8 @@ from collections.abc import Callable
 from localray.core.text import printable
 from localray.protocol.messages import LogPiece, Output
 
-_MOST_AT_ONCE = 2**20  # Bytes in one answer, and of one stream's output.
-_MOST_HELD = 2**24  # Of all workers' output.
+_MOST_AT_ONCE = 2**20  # The most bytes in one answer, and the most that are kept of one stream.
+_MOST_HELD = 2**24  # The most bytes that are kept of all streams together.
 _MOST_STREAMS = 2000
 
 _PID = re.compile(r".*pid=(\d+)", re.DOTALL)
@@ -20,7 +20,7 @@ _PID = re.compile(r".*pid=(\d+)", re.DOTALL)
 class _OutputTail:
     def __init__(self) -> None:
         self.data = bytearray()
-        self.start = 0  # How much has been dropped.
+        self.start = 0  # How many bytes have been dropped from the front.
 
     @property
     def end(self) -> int:
@@ -29,7 +29,8 @@ class _OutputTail:
     def append(self, data: bytes) -> None:
         self.data += data
         if (excess := len(self.data) - _MOST_AT_ONCE) > 0:
-            excess = self.data.find(b"\n", excess - 1, -1) + 1 or excess  # Whole lines, if any.
+            # Cut at the end of a line if there is one, so that the tail starts with a whole line.
+            excess = self.data.find(b"\n", excess - 1, -1) + 1 or excess
             del self.data[:excess]
             self.start += excess
 
@@ -38,10 +39,10 @@ class _OutputTail:
 
 
 class RecentOutput:
-    """On the reactor's thread."""
+    """The latest output of each worker. Only the reactor's thread may use it."""
 
     def __init__(self) -> None:
-        self._streams: dict[str, _OutputTail] = {}  # The longest silent first.
+        self._streams: dict[str, _OutputTail] = {}  # The least recently written comes first.
         self._held = 0
 
     def add(self, output: Output) -> None:
@@ -60,11 +61,11 @@ class RecentOutput:
 
     def read(self, name: str, offset: int | None, lines: int) -> LogPiece | None:
         stream = self._streams.get(name)
-        return _cut(stream.read, stream.start, stream.end, offset, lines) if stream else None
+        return _read_piece(stream.read, stream.start, stream.end, offset, lines) if stream else None
 
 
 class LogFiles:
-    """These calls may block."""
+    """Reads the log directory. That may block, so the reactor's thread must not do it."""
 
     def __init__(self, directory: bytes) -> None:
         self._directory = os.fsdecode(directory)
@@ -81,20 +82,23 @@ class LogFiles:
 
     def read(self, name: str, offset: int | None, lines: int) -> LogPiece | None:
         size = self.sizes().get(name)
-        if size is None:  # So no name leads out of the directory.
+        if size is None:  # Only listed files are read, so no name can lead out of the directory.
             return None
         try:
             with open(os.path.join(self._directory, name), "rb") as file:
-                return _cut(lambda n, at: os.pread(file.fileno(), n, at), 0, size, offset, lines)
+                return _read_piece(
+                    lambda n, at: os.pread(file.fileno(), n, at), 0, size, offset, lines
+                )
         except OSError:
             return None
 
 
-def _cut(
+def _read_piece(
     read: Callable[[int, int], bytes], start: int, end: int, offset: int | None, lines: int
 ) -> LogPiece:
     if offset is not None:
-        offset = offset if start <= offset <= end else start  # It was trimmed, or begun anew.
+        # An offset is out of range if the log has been trimmed or replaced since the last read.
+        offset = offset if start <= offset <= end else start
         data = read(min(end - offset, _MOST_AT_ONCE), offset)
         return LogPiece(data, offset + len(data))
     size = min(end - start, _MOST_AT_ONCE)

@@ -1,4 +1,4 @@
-"""Ends what dead workers had started. A process that began its own session is spared."""
+"""Kills the processes that dead workers had started, except those in a session of their own."""
 
 import os
 from collections.abc import Collection
@@ -6,11 +6,11 @@ from collections.abc import Collection
 from localray.core import system
 from localray.transport import processes
 
-WORKER_MARK = "LOCALRAY_WORKER"  # Inherited by what a worker starts.
+WORKER_MARK = "LOCALRAY_WORKER"  # Each process that a worker starts inherits this variable.
 
 
 def kill_orphans(living: Collection[str], known_pids: Collection[int]) -> None:
-    """Called by the daemon, with the marks of the living workers."""
+    """Only the daemon may call this. `living` has the WORKER_MARK of each living worker."""
     daemon = os.getpid()
     for pid in set(system.session_members(daemon)) - {daemon, *known_pids}:
         if not _is_wanted(pid, living):
@@ -24,6 +24,7 @@ def _is_wanted(pid: int, living: Collection[str]) -> bool:
         process = psutil.Process(pid)
         if any(ancestor.pid == os.getpid() for ancestor in process.parents()):
             return True
-        return process.environ().get(WORKER_MARK) in living  # One that it put in the background.
+        # A process that a living worker put in the background no longer descends from the daemon.
+        return process.environ().get(WORKER_MARK) in living
     except psutil.Error:
         return False

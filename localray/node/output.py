@@ -10,12 +10,12 @@ from localray.protocol.wire import READ_SIZE, SOURCE_MARK
 from localray.transport.reactor import Reactor
 
 _LONGEST_LINE = 2**20
-_MOST_READS = 32  # More than a pipe holds, yet a process that never stops cannot keep us.
-_PATIENCE = 1.0  # Seconds for a nested bar to follow the newline that may lead to it.
+_MOST_READS = 32  # These empty a full pipe, yet a worker that never stops cannot stall a flush.
+_NESTED_BAR_WAIT = 1.0  # Seconds to wait and see whether a newline leads to a nested progress bar.
 
 
 class Lines:
-    """The decisions, without the pipe."""
+    """Splits a worker's bytes into lines and names their source. It does no I/O."""
 
     def __init__(self, job: bytes, *, is_stderr: bool) -> None:
         self.pid = 0
@@ -33,7 +33,7 @@ class Lines:
         return self._split(data)
 
     def decide(self) -> list[Output]:
-        """No nested bar has followed."""
+        """Release the newline that was held back, since no nested progress bar has followed it."""
         data, self.undecided = self._partial + self.undecided, b""
         return self._split(data)
 
@@ -111,7 +111,7 @@ class OutputPipe:
             self._deliver(output)
         self._reads += 1
         if self.lines.undecided:
-            self._reactor.call_later(_PATIENCE, self._decide, self._reads)
+            self._reactor.call_later(_NESTED_BAR_WAIT, self._decide, self._reads)
         return bool(data)
 
     def _decide(self, reads: int) -> None:

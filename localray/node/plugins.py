@@ -72,8 +72,8 @@ class RuntimeEnvPlugin:
 
 
 def build(env: str, node_directory: bytes, context: RuntimeEnvContext) -> RuntimeEnvContext:
-    """`context` is what the built-in fields have made."""
-    with _once(node_directory, env) as record:
+    """Let the plugins change `context`, which has the result of the built-in fields."""
+    with _locked_record(node_directory, env) as record:
         if not record.read():
             helper = processes.fork(partial(_run, env, node_directory, context, record))
             if os.waitpid(helper, 0)[1]:
@@ -83,7 +83,7 @@ def build(env: str, node_directory: bytes, context: RuntimeEnvContext) -> Runtim
 
 
 @contextmanager
-def _once(directory: bytes, key: str) -> Iterator[TextIO]:
+def _locked_record(directory: bytes, key: str) -> Iterator[TextIO]:
     """A locked file that stays empty until the work for this key is done."""
     with open(
         directory + b"/env-" + hashlib.sha256(key.encode()).hexdigest().encode(), "a+"
@@ -103,7 +103,7 @@ def _run(env: str, node_directory: bytes, context: RuntimeEnvContext, record: Te
         type(plugin).validate(fields)
         uris = plugin.get_uris(fields)
         for uri in uris:
-            with _once(node_directory, f"{plugin.name} {uri}") as made:
+            with _locked_record(node_directory, f"{plugin.name} {uri}") as made:
                 if not made.read():
                     _call(plugin.create, uri, fields, context)
                     made.write(uri or "made")

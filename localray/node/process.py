@@ -17,7 +17,7 @@ _ORPHAN_DELAY = 0.1
 
 
 class DaemonProcess(Daemon):
-    """It leads the node's session, which holds its templates and workers."""
+    """This process leads the node's session, which holds its templates and workers."""
 
     def __init__(
         self,
@@ -32,7 +32,7 @@ class DaemonProcess(Daemon):
             launch, directory, lambda reactor, report: Forker(reactor, orders, descriptors, report)
         )
         self._template_pid = template_pid
-        self._hunts_orphans = False
+        self._is_orphan_search_due = False
 
     def run(self, lifeline: socket.socket | None) -> None:
         """Serve until control, the template or the lifeline is gone, then end the whole node."""
@@ -51,7 +51,7 @@ class DaemonProcess(Daemon):
 
             traceback.print_exc()  # The exit below would cut the usual report short.
         finally:
-            # Workers first: control may be about to start their actors elsewhere.
+            # Kill the workers first, since control may be about to restart their actors elsewhere.
             processes.kill_session(os.getpid(), spare_self=True)
             self._storage.remove_files()
             self._directory.remove()
@@ -74,11 +74,11 @@ class DaemonProcess(Daemon):
 
     def _on_report(self, message: Message) -> None:
         super()._on_report(message)
-        if isinstance(message, WorkerExited) and not self._hunts_orphans:
-            self._hunts_orphans = True  # Once for a whole wave of exits.
-            self._reactor.call_later(_ORPHAN_DELAY, self._hunt_orphans)
+        if isinstance(message, WorkerExited) and not self._is_orphan_search_due:
+            self._is_orphan_search_due = True  # One search serves a whole wave of exits.
+            self._reactor.call_later(_ORPHAN_DELAY, self._search_for_orphans)
 
-    def _hunt_orphans(self) -> None:
-        self._hunts_orphans = False
+    def _search_for_orphans(self) -> None:
+        self._is_orphan_search_due = False
         pids = {self._template_pid, *(w.stdout.lines.pid for w in self._workers.values())}
         self._chores.submit(kill_orphans, {id.hex() for id in self._workers}, pids)

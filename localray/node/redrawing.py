@@ -29,7 +29,7 @@ def split_undecided(data: bytes) -> tuple[bytes, bytes]:
 
 
 def latest(line: bytes) -> bytes:
-    """An unfinished line without what it has drawn over."""
+    """Drop the parts of an unfinished line that have been drawn over, or it would grow for ever."""
     bars = line[max(0, line.rstrip(b"\r").rfind(b"\r")) :].split(UP)
     return UP.join(bars[:1] + bars[1:][-1:])
 

@@ -9,7 +9,7 @@ from localray.core.clock import now
 from localray.protocol import stacks
 from localray.protocol.messages import ProcessStack, ThreadStack
 
-_PATIENCE = 2.0  # Seconds.
+_TIMEOUT = 2.0  # Seconds.
 _QUIET = 0.1  # A dump has no mark at its end, so it counts as whole once it has stopped growing.
 
 _THREAD = re.compile(r"^(?:Current t|T)(hread .*) \(most recent call first\):$", re.MULTILINE)
@@ -17,10 +17,10 @@ _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 
 
 def force(node_directory: bytes, pids: dict[bytes, int]) -> list[ProcessStack]:
-    """It blocks. A worker that is stopped, or has ended, is left out."""
+    """Signal the workers and wait for their dumps. One that is stopped or has ended is left out."""
     paths = {id: stacks.dump_path(node_directory, id) for id in pids}
     dumps = {id: "" for id, pid in pids.items() if _signal(pid, paths[id])}
-    deadline = now() + _PATIENCE
+    deadline = now() + _TIMEOUT
     while dumps and now() < deadline:
         time.sleep(_QUIET)
         before, dumps = dumps, {id: _read(paths[id]) for id in dumps}

@@ -1,7 +1,8 @@
-"""Keeps a job's workers from printing faster than its driver can show. No I/O.
+"""Keeps a job's workers from printing faster than its driver can show. It does no I/O.
 
-Now and then a question follows the output, which is answered once all before it has been shown.
-While too much is unconfirmed the pipes go unread, so `print` waits as it would for a slow terminal.
+After each quarter of a window, the throttle asks the driver to confirm that it has shown the output
+so far. While a whole window is unconfirmed, the daemon does not read the workers' pipes, so `print`
+waits as it would for a slow terminal.
 """
 
 from collections.abc import Callable
@@ -10,11 +11,13 @@ from functools import partial
 from localray.protocol.messages import Output
 
 WINDOW = 2**22  # Bytes.
-MOST = 2**26  # The pipes of workers that end must be read anyway. Past this, that is left out.
+# The pipes of workers that exit must be read even when the window is full. Past this many
+# unconfirmed bytes their lines are dropped, or memory would grow without a bound.
+MOST = 2**26
 
-_MESSAGE, _LINE = 256, 64  # About what these take up, beside their text.
+_MESSAGE_OVERHEAD, _LINE_OVERHEAD = 256, 64  # About the bytes that each takes, beside its text.
 
-Confirm = Callable[[bytes, Callable[[], None]], object]  # Takes a job, and whom to tell.
+Confirm = Callable[[bytes, Callable[[], None]], object]  # It takes a job's id and a callback.
 
 
 class Throttle:
@@ -42,7 +45,12 @@ class Throttle:
             return
         self._send(output)
         lines = output.lines
-        size = _MESSAGE + _LINE * len(lines) + sum(map(len, lines)) + len(output.unfinished)
+        size = (
+            _MESSAGE_OVERHEAD
+            + _LINE_OVERHEAD * len(lines)
+            + sum(map(len, lines))
+            + len(output.unfinished)
+        )
         self._unconfirmed += size
         self._unasked += size
         if self._unasked >= WINDOW // 4:

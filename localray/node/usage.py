@@ -1,4 +1,4 @@
-"""Measures how busy a node's host is. It takes a moment, so not on the reactor."""
+"""Measures how busy a node's host is. That blocks, so it must not run on the reactor's thread."""
 
 from collections.abc import Iterator
 
@@ -19,7 +19,7 @@ def measure(node: NodeSpec, store: StoreUsage) -> NodeUsage:
 
 
 def _gpus(devices: list[str]) -> Iterator[GpuUsage]:
-    """Those of the node's devices that really exist."""
+    """Measure those of the node's devices that nvidia-smi knows. Fake GPUs are left out."""
     import subprocess
 
     command = ["nvidia-smi", f"--query-gpu={_GPU_COLUMNS}", "--format=csv,noheader,nounits"]
@@ -37,4 +37,4 @@ def _gpus(devices: list[str]) -> Iterator[GpuUsage]:
 
 
 def _number(text: str, unit: int = 1) -> int | None:
-    return int(text) * unit if text.isdigit() else None  # Or else it is "[N/A]".
+    return int(text) * unit if text.isdigit() else None  # nvidia-smi may say "[N/A]".

@@ -1,4 +1,4 @@
-"""What runs on each host. It answers each order with a line."""
+"""The agent that runs on each host. It answers each of the launcher's orders with a line."""
 
 import json
 import os
@@ -16,7 +16,7 @@ from localray.transport import directories, discovery, tokens
 
 
 def serve(line: str) -> None:
-    """Takes the first order, which links.py has waited for."""
+    """Serve orders until stdin ends. `line` is the first, which `links.BOOT` has already read."""
     for number in (signal.SIGHUP, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     agent = _Agent()
@@ -53,7 +53,7 @@ class _Agent:
         temp_dir: str | None,
         detached: bool,
     ) -> dict[str, str]:
-        """The head if there is no address. With no token, the one in this host's own file."""
+        """Start a node, or the head if `address` is None. `token` defaults to this host's own."""
         if token:
             os.environ[tokens.VARIABLE] = token
         elif not tokens.load():

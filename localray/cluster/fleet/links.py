@@ -15,10 +15,11 @@ from typing import Any, NamedTuple
 from localray.core.clock import now
 from localray.core.version import __version__
 
-MARK = "localray-agent:"  # Starts an answer. A login script may print too.
+MARK = "localray-agent:"  # This starts each answer, because a login script may print too.
 
-# For `python -c`. Any Python 3 can say what it has, with or without localray. It is one line with
-# no backslash or exclamation mark, since it passes through a login shell that may be csh or fish.
+# Each host runs this with `python -c`. It reports the versions of Python and localray, and works
+# on any Python 3, with or without localray. It is one line with no backslash or exclamation mark,
+# since it passes through a login shell that may be csh or fish.
 BOOT = (
     "import sys, json, importlib, importlib.util; sys.path[:] = filter(None, sys.path); "
     'found = importlib.util.find_spec("localray") '
@@ -29,17 +30,17 @@ BOOT = (
     'order and importlib.import_module("localray.cluster.fleet.agent").serve(order)'
 )
 
-_PARTING = 15  # Seconds for agents to undo their work.
+_UNDO_TIMEOUT = 15  # Seconds for agents to undo their work.
 
 Answer = dict[str, Any]
 
 
 class FleetError(Exception):
-    """Has a line for each host that failed."""
+    """Its message has a line for each host that failed."""
 
 
 class Plan(NamedTuple):
-    """What all hosts are told."""
+    """The settings that are the same for all hosts."""
 
     token: str | None
     interface: str | None
@@ -50,13 +51,13 @@ class Plan(NamedTuple):
 
 
 class Link:
-    """To one host's agent, through a command that runs BOOT there."""
+    """A connection to one host's agent, through a command that runs BOOT there."""
 
     def __init__(self, host: str, command: Sequence[str], **options: Any) -> None:
         self.host = host
         self._program = os.path.basename(command[0])
         self._unread = b""
-        # Not a pipe, which could fill up, and which a shared ssh connection keeps open.
+        # Errors go to a file, as a pipe could fill up or be kept open by a shared ssh connection.
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         pipe = subprocess.PIPE
         try:
@@ -71,7 +72,7 @@ class Link:
         self._has_answered = False
 
     def send(self, order: str, **arguments: Any) -> None:
-        with suppress(BrokenPipeError):  # `receive` says why.
+        with suppress(BrokenPipeError):  # The agent is gone, and `receive` reports why.
             self._input.write(json.dumps([order, arguments]).encode() + b"\n")
 
     def receive(self, deadline: float) -> Answer:
@@ -89,7 +90,7 @@ class Link:
 
     def hang_up(self) -> None:
         self._input.close()
-        if not self._has_answered:  # It has nothing to undo, and may be stuck on its way.
+        if not self._has_answered:  # The agent has nothing to undo, and ssh or srun may be stuck.
             self._process.terminate()
 
     def close(self, deadline: float) -> None:
@@ -111,12 +112,12 @@ class Fleet:
 
     def __init__(self, timeout: float) -> None:
         self.links: list[Link] = []
-        self._timeout = timeout  # For each step, which the hosts take together.
+        self._timeout = timeout  # This applies to each step, which all hosts take together.
 
     def check(self, remedy: str) -> None:
         """Wait for every agent, and name the hosts that lack this localray and Python."""
         python = "{}.{}".format(*sys.version_info)
-        greetings = self._hear(self.links)
+        greetings = self._receive_all(self.links)
         for greeting in greetings.values():
             if "error" in greeting:
                 continue
@@ -129,7 +130,7 @@ class Fleet:
         _raise_errors(greetings)
 
     def start(self, plan: Plan, shapes: Sequence[Mapping[str, Any]]) -> Answer:
-        """Takes each host's node. Returns the cluster's `address` and `identity`."""
+        """Start a node of each shape on its host. Returns the `address` and the `identity`."""
         head, *members = self.links
         head.send("start", address=None, shape=shapes[0], **plan._asdict())
         (cluster,) = self.gather([head])
@@ -146,10 +147,10 @@ class Fleet:
             self.gather(links)
 
     def gather(self, links: Sequence[Link]) -> list[Answer]:
-        _raise_errors(answers := self._hear(links))
+        _raise_errors(answers := self._receive_all(links))
         return list(answers.values())
 
-    def _hear(self, links: Sequence[Link]) -> dict[str, Answer]:
+    def _receive_all(self, links: Sequence[Link]) -> dict[str, Answer]:
         deadline = now() + self._timeout
         return {link.host: link.receive(deadline) for link in links}
 
@@ -159,7 +160,7 @@ class Fleet:
     def __exit__(self, *_: object) -> None:
         for link in self.links:
             link.hang_up()
-        deadline = now() + _PARTING
+        deadline = now() + _UNDO_TIMEOUT
         for link in self.links:
             link.close(deadline)
 

@@ -47,7 +47,7 @@ def allocation() -> list[Share]:
 
 
 def count_gpus(id: str, details: str) -> dict[str, int]:
-    """By group of hosts. The details may be of all the jobs of an array."""
+    """Count the job's GPUs by group of hosts. `details` may cover all the jobs of an array."""
     own = "".join(
         job for job in re.split(r"(?m)^(?=JobId=)", details) if job.startswith(f"JobId={id} ")
     )
@@ -65,7 +65,7 @@ def expand_counts(text: str) -> list[int]:
 
 
 def provide_token() -> None:
-    """Each host reads it for itself, since Slurm does not encrypt a step's stdin."""
+    """Put the token where each host can read it, since Slurm does not encrypt a step's stdin."""
     tokens.load_or_create()
     if not (os.environ.get(tokens.VARIABLE) or os.path.isfile(tokens.path())):
         raise FleetError(f"Other hosts cannot read {tokens.path()}. Keep the token in a file.")
@@ -76,7 +76,7 @@ def link(share: Share) -> Link:
     command = [
         *("srun", "--job-name=localray", f"--nodelist={host}", "--nodes=1", "--ntasks=1"),
         *(f"--cpus-per-task={cpus}", "--cpu-bind=none", "--mpi=none", "--export=ALL"),
-        # A step that names none inherits the job's request, such as one for each task or 8 in all.
+        # Without --gpus, a step inherits the job's request, such as one for each task or 8 in all.
         *([f"--gpus={gpus}"] if gpus else []),
         "--overlap",  # The program may start steps of its own.
         *(sys.executable, "-c", BOOT),

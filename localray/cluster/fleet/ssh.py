@@ -34,7 +34,7 @@ class Route(msgspec.Struct):
 
 
 class Record(msgspec.Struct):
-    head: str  # As ssh knows it.
+    head: str  # The name by which ssh knows the head's host.
     address: str
     identity: str
     route: Route
@@ -69,7 +69,7 @@ def up(
 
 
 def down(record: Record, timeout: float) -> bool:
-    """Whether it was still running. Only the head is told: nodes end when it does."""
+    """Stop the head, whose nodes end with it. Returns whether the cluster was still running."""
     with Fleet(timeout) as fleet:
         fleet.links.append(head := record.route.link(record.head))
         fleet.gather([head])
