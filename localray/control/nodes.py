@@ -53,10 +53,8 @@ class Nodes:
     def tick(self) -> None:
         moment = self._clock()
         pause, self._last_tick = moment - self._last_tick, moment
-        local_timeout, remote_timeout = (
-            self._config.health_timeout,
-            self._config.cutoff + _TIME_TO_END,
-        )
+        local_timeout = self._config.health_timeout
+        remote_timeout = self._config.cutoff + _TIME_TO_END
         if pause > _PAUSE:  # Control was stopped, as in a laptop's sleep, so no node is to blame.
             self._last_heard = {node: heard + pause for node, heard in self._last_heard.items()}
             return

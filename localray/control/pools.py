@@ -22,6 +22,11 @@ class Kind(NamedTuple):
     gpus: tuple[str, ...]
     only_for: Lease | None = None  # This gives each actor a fresh process of its own.
 
+    @property
+    def class_name(self) -> str:
+        """The actor's class, or "" for the workers of tasks."""
+        return self.only_for.demand.name if self.only_for else ""
+
     def shares_template(self, other: Kind) -> bool:
         return (self.job, self.env, self.threads) == (other.job, other.env, other.threads)
 
@@ -57,11 +62,19 @@ class Pool:
     def may_start_another(self) -> bool:
         if self.is_building:
             return not self.build.workers
+        if self._count_first_loaders() >= _STARTS_AT_ONCE:
+            return False
         # Workers that wait for a template use no CPU, so they hold up only those that would too.
         delayed = sum(
             kind.shares_template(self.kind) for kind in self.node_workers.delayed.values()
         )
         return len(self.node_workers.starting) + delayed < _STARTS_AT_ONCE
+
+    def _count_first_loaders(self) -> int:
+        return sum(
+            kind.class_name == self.kind.class_name and kind.shares_template(self.kind)
+            for kind, _ in self.node_workers.first_loaders.values()
+        )
 
 
 class NodeWorkers:
@@ -72,4 +85,13 @@ class NodeWorkers:
         self.idle: dict[Worker, float] = {}  # When each became idle, with the latest last.
         self.starting: dict[Worker, float] = {}  # Until when each counts towards _STARTS_AT_ONCE.
         self.delayed: dict[Worker, Kind] = {}  # These wait for a warm template to be ready.
+        # These actors are the first to load their class, each with a time limit. The other actors
+        # of that class wait for them, or with a slow import all would start before any template.
+        self.first_loaders: dict[Worker, tuple[Kind, float]] = {}
         self.lacking_workers: dict[Pool, None] = {}
+
+    def drop_expired(self, moment: float) -> None:
+        self.starting = {w: until for w, until in self.starting.items() if until > moment}
+        self.first_loaders = {
+            w: (kind, until) for w, (kind, until) in self.first_loaders.items() if until > moment
+        }

@@ -5,6 +5,7 @@ them start with it already imported.
 """
 
 import itertools
+from collections import Counter
 
 from localray.control.records import Job, Worker
 from localray.protocol.specs import Preload
@@ -22,6 +23,7 @@ class _Family:
         self.modules: dict[str, None] = {}
         self.importers: set[bytes] = set()  # The workers that imported what `preload` lacks.
         self.preload: Preload | None = None
+        self.class_loads: Counter[str] = Counter()  # How many actors have loaded each class.
 
 
 class Warming:
@@ -32,12 +34,20 @@ class Warming:
     def on_imported(self, worker: Worker, env: str, threads: int, modules: list[str]) -> None:
         if not (modules and worker.job.driver):
             return
-        families = self._families.setdefault(worker.job, {})
-        if (family := families.get((env, threads))) is None:
-            family = families[env, threads] = _Family(next(self._family_ids))
+        family = self._family(worker.job, env, threads)
         if not set(family.preload.modules if family.preload else ()).issuperset(modules):
             family.modules |= dict.fromkeys(modules)
             family.importers.add(worker.id)
+
+    def on_class_loaded(self, job: Job, env: str, threads: int, name: str) -> None:
+        if job.driver:
+            self._family(job, env, threads).class_loads[name] += 1
+
+    def is_new_class(self, job: Job, env: str, threads: int, name: str) -> bool:
+        """Whether the imports of this actor class may yet lead to a warmer template."""
+        family = self._families.get(job, {}).get((env, threads))
+        is_known = family is not None and family.class_loads[name] >= _IMPORTERS_NEEDED
+        return not is_known and job.driver is not None and runtime_env.allows_preloading(env)
 
     def preload_for(self, job: Job, env: str, threads: int) -> Preload | None:
         family = self._families.get(job, {}).get((env, threads))
@@ -50,3 +60,9 @@ class Warming:
 
     def forget(self, job: Job) -> None:
         self._families.pop(job, None)
+
+    def _family(self, job: Job, env: str, threads: int) -> _Family:
+        families = self._families.setdefault(job, {})
+        if (env, threads) not in families:
+            families[env, threads] = _Family(next(self._family_ids))
+        return families[env, threads]

@@ -32,9 +32,7 @@ from localray.protocol.specs import WorkerSpec
 from localray.protocol.values import Failure
 from localray.shipping import runtime_env
 
-_CLASS_LOAD_TIME = (
-    3.0  # Seconds for which an actor that is loading its class still counts as starting.
-)
+_CLASS_LOAD_TIME = 3.0  # Seconds for which an actor that loads its class still counts as starting.
 _START_ATTEMPTS = 3
 _PAUSE_AFTER_FAILURE = 0.2
 # A late caller that finds its worker dead learns from these lease ids that its task never ran.
@@ -177,6 +175,10 @@ class Workers:
         else:
             pool.node_workers.starting[worker] = math.inf
         self._set_start_deadline(worker, pool)
+        family = pool.job, kind.env, kind.threads
+        if kind.only_for and self._warming.is_new_class(*family, kind.class_name):
+            until = self._clock() + self._config.worker_register_timeout_seconds
+            pool.node_workers.first_loaders[worker] = kind, until
         spec = WorkerSpec(
             id,
             pool.job.id,
@@ -188,7 +190,7 @@ class Workers:
             kind.env,
             kind.threads,
             kind.gpus,
-            self._warming.preload_for(pool.job, kind.env, kind.threads),
+            self._warming.preload_for(*family),
         )
         node.peer.send(StartWorker(spec))
 
@@ -203,6 +205,8 @@ class Workers:
         workers = [self.all[id] for id in report.workers if id in self.all]
         for worker in workers:
             pool = self._pool_of[worker]
+            if worker not in pool.starting:
+                continue  # It has overtaken this report. A new deadline would kill it at work.
             self._set_start_deadline(worker, pool)
             if pool.node_workers.starting.pop(worker, None):
                 pool.node_workers.delayed[worker] = pool.kind
@@ -216,7 +220,7 @@ class Workers:
             self._end_start(worker, pool)
             if pool.kind.only_for:
                 # An actor counts as starting until it has loaded its class and reported its
-                # imports. Otherwise a whole burst of actors would start before any template.
+                # imports, so that the workers after it may come from a warm template.
                 pool.node_workers.starting[worker] = self._clock() + _CLASS_LOAD_TIME
             self._deadlines.pop(worker, None)
             pool.started[worker] = None
@@ -232,8 +236,11 @@ class Workers:
 
     def on_imported(self, worker: Worker, modules: list[str]) -> None:
         pool = self._pool_of[worker]
-        self._warming.on_imported(worker, pool.kind.env, pool.kind.threads, modules)
-        if pool.node_workers.starting.pop(worker, None):
+        kind = pool.kind
+        self._warming.on_imported(worker, kind.env, kind.threads, modules)
+        if was_first := pool.node_workers.first_loaders.pop(worker, None):
+            self._warming.on_class_loaded(kind.job, kind.env, kind.threads, kind.class_name)
+        if pool.node_workers.starting.pop(worker, None) or was_first:
             self._start_some(pool.node_workers)
 
     def _on_failed_start(self, pool: Pool, explanation: str) -> None:
@@ -352,6 +359,7 @@ class Workers:
         worker.verdict = verdict
 
         pool.started.pop(worker, None)
+        pool.node_workers.first_loaders.pop(worker, None)
         pool.node_workers.starting.pop(worker, None)
         if worker in pool.starting:
             self._end_start(worker, pool)
@@ -393,9 +401,7 @@ class Workers:
                 self.kill(worker, because)
         idle_before = moment - self._config.idle_worker_killing_time_threshold_ms / 1000
         for node_workers in list(self._nodes_to_tick):
-            node_workers.starting = {
-                w: until for w, until in node_workers.starting.items() if until > moment
-            }
+            node_workers.drop_expired(moment)
             self._retire_surplus(node_workers, idle_before)
             self._start_some(node_workers)
             if not (

@@ -44,13 +44,8 @@ class Throttle:
             self._left_out += len(output.lines)
             return
         self._send(output)
-        lines = output.lines
-        size = (
-            _MESSAGE_OVERHEAD
-            + _LINE_OVERHEAD * len(lines)
-            + sum(map(len, lines))
-            + len(output.unfinished)
-        )
+        text = sum(map(len, output.lines)) + len(output.unfinished)
+        size = _MESSAGE_OVERHEAD + _LINE_OVERHEAD * len(output.lines) + text
         self._unconfirmed += size
         self._unasked += size
         if self._unasked >= WINDOW // 4:

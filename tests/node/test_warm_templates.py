@@ -224,6 +224,26 @@ def test_workers_wait_for_a_template_that_takes_longer_than_their_start_timeout(
     assert not capfd.readouterr().err
 
 
+def test_a_burst_of_actors_waits_for_the_first_ones_to_finish_a_slow_import(stand_in):
+    class ImportedOnLoad:
+        def __reduce__(self):
+            return importlib.import_module, ("joblib",)
+
+    @ray.remote
+    class Model:
+        library = ImportedOnLoad()
+
+        def started_cold(self):
+            return os.getpid() == self.library.IMPORTED_BY
+
+    stand_in(__init__="time.sleep(0 if IS_TEMPLATE else 5)")
+    ray.init(num_cpus=1)
+
+    actors = [Model.remote() for _ in range(12)]
+
+    assert sum(ray.get([actor.started_cold.remote() for actor in actors])) <= 5
+
+
 HANG_UNTIL_RELEASED = """
     here = pathlib.Path(__file__).parent
     while IS_TEMPLATE and not (here / "released").exists():
