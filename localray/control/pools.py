@@ -62,13 +62,14 @@ class Pool:
     def may_start_another(self) -> bool:
         if self.is_building:
             return not self.build.workers
-        if self._count_first_loaders() >= _STARTS_AT_ONCE:
+        room = _STARTS_AT_ONCE - len(self.node_workers.starting)
+        if room <= 0 or self._count_first_loaders() >= _STARTS_AT_ONCE:
             return False
         # Workers that wait for a template use no CPU, so they hold up only those that would too.
         delayed = sum(
             kind.shares_template(self.kind) for kind in self.node_workers.delayed.values()
         )
-        return len(self.node_workers.starting) + delayed < _STARTS_AT_ONCE
+        return delayed < room
 
     def _count_first_loaders(self) -> int:
         return sum(
