@@ -13,7 +13,7 @@ from typing import Any
 import cloudpickle
 
 from localray.client import formats
-from localray.client.formats import plain_arrays
+from localray.client.formats import closures, plain_arrays
 from localray.client.formats.buffers import Buffers, Part, aligned_copy
 from localray.client.refs import Entry, restore_entry
 from localray.core import exception_state
@@ -28,6 +28,9 @@ PLAIN = frozenset({type(None), bool, int, float, complex, range, str, bytes})
 
 Convert = Callable[[Any], Any]
 serializers: dict[type, tuple[Convert, Convert]] = {}
+
+# Most pickles name one of these, and every process can import them, so no check is needed.
+_RESTORERS = frozenset({restore_entry, plain_arrays.restore, closures.create, closures.fill})
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -71,7 +74,9 @@ class ValuePickler(Pickler):
         return super().reducer_override(obj)
 
     def _reduce_code(self, code: Any) -> Any:
-        is_module = type(code) is ModuleType
+        is_function, is_module = type(code) is FunctionType, type(code) is ModuleType
+        if is_function and code in _RESTORERS:
+            return NotImplemented
         if self._modules:
             if self._modules.are_in_place:
                 by_name = not is_module and super().reducer_override(code) is NotImplemented
@@ -79,6 +84,8 @@ class ValuePickler(Pickler):
             module = code.__name__ if is_module else getattr(code, "__module__", None)
             if isinstance(module, str) and (path := self._modules.prepare(module)):
                 self.paths[path] = None
+        if is_function and closures.has_no_import_path(code) and FunctionType not in serializers:
+            return closures.reduce(code, self.globals_ref)
         return super().reducer_override(code)
 
 

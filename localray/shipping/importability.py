@@ -16,6 +16,7 @@ class Importability:
     def __init__(self, job_path: list[bytes]) -> None:
         self.are_in_place = False
         self._job_path = set(job_path)
+        self._late: tuple[object, list[PathEntry]] = None, []  # With what they were found from.
         self._verdicts: dict[str, PathEntry | None] = {"__main__": None, "builtins": None}
 
     def set_shares_process(self, shares_process: bool) -> None:
@@ -24,12 +25,17 @@ class Importability:
 
     def late_entries(self) -> list[PathEntry]:
         """What was added to the import path after the job started."""
-        entries = list(map(os.fsencode, system.import_path()))
-        return [
-            (entry, self._job_path.isdisjoint(entries[index:]))
-            for index, entry in enumerate(entries)
-            if entry not in self._job_path
-        ]
+        state = system.working_directory(), *sys.path
+        known, late = self._late
+        if state != known:  # Each new closure asks, and making the paths absolute is slow.
+            entries = list(map(os.fsencode, system.import_path()))
+            late = [
+                (entry, self._job_path.isdisjoint(entries[index:]))
+                for index, entry in enumerate(entries)
+                if entry not in self._job_path
+            ]
+            self._late = state, late
+        return late
 
     def prepare(self, name: str) -> PathEntry | None:
         """Make the module's contents fit to travel. Returns a path entry that the reader needs."""

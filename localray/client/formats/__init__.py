@@ -2,6 +2,7 @@
 
 Each library has a module of its name here, which is imported with the first of its values. The
 module's `reducer_for(cls)` gives the reducer of a class, or None where pickle does well unaided.
+`plain_arrays` and `closures` are shorter ways for two very common kinds of value.
 """
 
 import copyreg
@@ -27,7 +28,11 @@ def reducer_for(cls: type) -> Reducer | None:
 def _find_reducer(cls: type) -> Reducer | None:
     packages = {str(getattr(base, "__module__", "")).partition(".")[0] for base in cls.__mro__}
     for library in sorted(packages & _LIBRARIES):
-        reducer: Reducer | None = import_module(f"{__name__}.{library}").reducer_for(cls)
+        try:
+            module = import_module(f"{__name__}.{library}")
+        except (ImportError, AttributeError):
+            continue  # The library is very old, or a test's stand-in. Its own pickling still works.
+        reducer: Reducer | None = module.reducer_for(cls)
         if reducer:
             return reducer
     return None
