@@ -49,6 +49,16 @@ def test_it_can_do_everything(lab, hosts, capfd):
     assert capfd.readouterr().out.count("hello from") == 2
 
 
+def test_it_gets_its_own_copy_of_data_that_it_may_change(lab, hosts):
+    ray.init(f"ray://{lab.address}")
+    ref = ray.put((np.zeros(MIB), np.ma.zeros(MIB)))
+    _, changed = held = ray.get(ref)  # The plain array keeps the fetched bytes in use.
+
+    changed += 1
+
+    assert (held[1].mean(), ray.get(ref)[1].mean()) == (1, 0)
+
+
 def test_it_outlives_a_node(impatient, lab, hosts):
     ray.init(lab.address)
     stored = call.options(**preferably_on(hosts[1])).remote(noise, 2)
