@@ -123,4 +123,4 @@ def _unused_bytes_of_views(array: Any) -> int:
     fields = np.frombuffer(views, np.int32, 4 * len(array), _VIEW_SIZE * array.offset)
     lengths = fields[::4]
     used = _VIEW_SIZE * len(array) + int(lengths[lengths > _LONGEST_INLINE].sum())
-    return int(views.size + sum(text.size for text in texts) - used)
+    return int(views.size + sum(text.size for text in texts if text) - used)
