@@ -16,7 +16,7 @@ from dask.local import get_async
 from dask.task_spec import Alias, DataNode, Task, TaskRef
 
 import localray
-from localray.util.pools.copying import Packed, pack_with_refs, unpack
+from localray.util.pools.copying import PackedCopy, pack_with_refs, unpack
 from localray.util.pools.job_pool import capacity
 from localray.util.pools.task_threads import TaskThreads
 
@@ -25,7 +25,7 @@ __all__ = ["disable_dask_on_ray", "enable_dask_on_ray", "ray_dask_get"]
 _TASKS_PER_CPU = 2  # One task runs while the next is being sent.
 
 
-def dask_task(packed: Packed, keys: list[Hashable], *values: Any) -> tuple[Any, None]:
+def dask_task(packed: PackedCopy, keys: list[Hashable], *values: Any) -> tuple[Any, None]:
     """The second result lets the scheduler learn of a failure without fetching the value."""
     node = unpack(packed, values[len(keys) :])
     return node(dict(zip(keys, values, strict=False))), None

@@ -6,10 +6,11 @@ import concurrent.futures
 import itertools
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from typing import Any, ParamSpec, TypeVar
 
-from localray.util.pools.job_pool import Job, JobFunction, JobPool
+from localray.util.pools.job_pool import JobPool
+from localray.util.pools.jobs import Job, JobFunction
 
 __all__ = ["Executor"]
 
@@ -59,9 +60,9 @@ class Executor(concurrent.futures.Executor):
         if self._pool.failure:
             raise self._pool.failure.with_traceback(None)
         if isinstance(fn, JobFunction):  # From `map`.
-            job = Job(fn, *args)
+            job = _FutureJob(fn, args[0], _MapFuture())
         else:
-            job = Job(JobFunction(fn, "apply"), (args, kwargs))
+            job = _FutureJob(JobFunction(fn, "apply"), (args, kwargs), Future())
         self._unfinished.add(job.future)
         job.future.add_done_callback(self._unfinished.discard)
         if not self._pool.add([job]):
@@ -93,6 +94,40 @@ class Executor(concurrent.futures.Executor):
                 future.cancel()
         if wait:
             self._pool.join()
+
+
+class _MapFuture(Future[Any]):
+    """Remembers a cancel that came while its job was in a batch, which may yet give it back."""
+
+    is_unwanted = False
+
+    def cancel(self) -> bool:
+        self.is_unwanted = True
+        return super().cancel()
+
+
+class _FutureJob(Job):
+    __slots__ = ("_was_claimed", "future")
+
+    def __init__(self, function: JobFunction, arguments: object, future: Future[Any]) -> None:
+        super().__init__(function, arguments)
+        self.future = future
+        self._was_claimed = False
+
+    def claim(self) -> bool:
+        if not self._was_claimed:
+            self._was_claimed = True
+            return self.future.set_running_or_notify_cancel()
+        if isinstance(self.future, _MapFuture) and self.future.is_unwanted:
+            self.future.set_exception(CancelledError())  # A running future cannot be cancelled.
+            return False
+        return True
+
+    def finish(self, value: Any, error: BaseException | None) -> None:
+        if error is None:
+            self.future.set_result(value)
+        else:
+            self.future.set_exception(error)
 
 
 def _unchunk(chunks: Iterator[list[R]]) -> Iterator[R]:

@@ -13,7 +13,7 @@ from joblib.parallel import AutoBatchingMixin, FallbackToBackend, ParallelBacken
 import localray
 from localray.util.joblib.arrays import StoredArrays
 from localray.util.pools import errors
-from localray.util.pools.copying import Packed, pack, pack_with_refs, unpack
+from localray.util.pools.copying import PackedCopy, pack, pack_with_refs, unpack
 from localray.util.pools.job_pool import capacity
 from localray.util.pools.task_threads import TaskThreads
 
@@ -22,7 +22,7 @@ __all__ = ["RayBackend"]
 Batch = Callable[[], list[Any]]
 
 
-def joblib_batch(batch: Packed, writable: bool, *arrays: Any) -> Packed:
+def joblib_batch(batch: PackedCopy, writable: bool, *arrays: Any) -> PackedCopy:
     given = [array.copy(order="K") for array in arrays] if writable else arrays
     return pack(errors.call_user_code(unpack(batch, given)))
 

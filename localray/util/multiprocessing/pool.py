@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
 from typing import Any, TypeVar
 
 import localray
 from localray.util.multiprocessing.results import AsyncResult, Callback, Callbacks, IMapIterator
-from localray.util.pools.job_pool import Job, JobFunction, JobPool
+from localray.util.pools.job_pool import JobPool
+from localray.util.pools.jobs import Job, JobFunction
 
 __all__ = ["AsyncResult", "IMapIterator", "Pool"]
 
@@ -75,8 +75,8 @@ class Pool:
     ) -> AsyncResult[R]:
         """As `apply`, without waiting."""
         call = () if args is None else tuple(args), {**(kwargs or {}), **(kwds or {})}
-        jobs = [Job(JobFunction(func, "apply"), call)]
-        return self._start(jobs, lambda results: results[0], callback, error_callback)
+        function = JobFunction(func, "apply")
+        return self._start(function, [call], lambda results: results[0], callback, error_callback)
 
     def map(
         self, func: Callable[[Any], R], iterable: Iterable[Any], chunksize: int | None = None
@@ -93,8 +93,8 @@ class Pool:
         error_callback: Callback | None = None,
     ) -> AsyncResult[list[R]]:
         """As `map`, without waiting."""
-        jobs = self._split(JobFunction(func, "map"), iterable, chunksize)
-        return self._start(jobs, _concatenate, callback, error_callback)
+        chunks = self._split(iterable, chunksize)
+        return self._start(JobFunction(func, "map"), chunks, _concatenate, callback, error_callback)
 
     def starmap(
         self,
@@ -116,8 +116,10 @@ class Pool:
         """As `starmap`, without waiting."""
         if callable(chunksize):  # Ray's has no chunksize, so its callbacks come one place sooner.
             chunksize, callback, error_callback = None, chunksize, error_callback or callback
-        jobs = self._split(JobFunction(func, "starmap"), iterable, chunksize)
-        return self._start(jobs, _concatenate, callback, error_callback)
+        chunks = self._split(iterable, chunksize)
+        return self._start(
+            JobFunction(func, "starmap"), chunks, _concatenate, callback, error_callback
+        )
 
     def imap(
         self, func: Callable[[Any], R], iterable: Iterable[Any], chunksize: int | None = 1
@@ -155,28 +157,27 @@ class Pool:
     def __reduce__(self) -> tuple[Any, ...]:
         raise NotImplementedError("pool objects cannot be passed between processes or pickled")
 
-    def _add(self, jobs: Iterable[Job]) -> None:
+    def _add(self, jobs: Sequence[Job] | Iterator[Job]) -> None:
         if not self._pool.add(jobs):
             raise ValueError("Pool not running: it has been closed or terminated. Make a new one.")
 
     def _start(
         self,
-        jobs: list[Job],
+        function: JobFunction,
+        chunks: Sequence[object],
         combine: Callable[[list[Any]], R],
         callback: Callback | None,
         error_callback: Callback | None,
     ) -> AsyncResult[R]:
-        futures = [job.future for job in jobs]
-        result = AsyncResult(futures, combine, self._callbacks.caller(callback, error_callback))
-        self._add(jobs)
+        result = AsyncResult(len(chunks), combine, self._callbacks.caller(callback, error_callback))
+        receive = result._receive
+        self._add([_Chunk(function, chunk, index, receive) for index, chunk in enumerate(chunks)])
         return result
 
-    def _split(
-        self, function: JobFunction, iterable: Iterable[Any], chunksize: int | None
-    ) -> list[Job]:
+    def _split(self, iterable: Iterable[Any], chunksize: int | None) -> list[Sequence[Any]]:
         items: Sequence[Any] = iterable if type(iterable) is range else list(iterable)
         size = self._chunksize(chunksize, len(items))
-        return [Job(function, items[start : start + size]) for start in range(0, len(items), size)]
+        return [items[start : start + size] for start in range(0, len(items), size)]
 
     def _stream(
         self,
@@ -197,6 +198,26 @@ class Pool:
         return given
 
 
+class _Chunk(Job):
+    """A job whose outcome is one part of an `AsyncResult` or an `IMapIterator`."""
+
+    __slots__ = ("_index", "_receive")
+
+    def __init__(
+        self,
+        function: JobFunction,
+        arguments: object,
+        index: int,
+        receive: Callable[[int, Any, BaseException | None], None],
+    ) -> None:
+        super().__init__(function, arguments)
+        self._index = index
+        self._receive = receive
+
+    def finish(self, value: Any, error: BaseException | None) -> None:
+        self._receive(self._index, value, error)
+
+
 def _concatenate(chunks: list[list[R]]) -> list[R]:
     return list(itertools.chain.from_iterable(chunks))
 
@@ -208,18 +229,23 @@ def _draw_jobs(
     size: int,
     results: IMapIterator[Any],
 ) -> Iterator[Job]:
-    """Runs on the pool's threads. An error from `items` is the last result."""
+    """Runs on the pool's feeder thread. An error from `items` is the last result."""
+    count = 0
     try:
         while chunk := list(itertools.islice(items, size)):
             if pool.failure:  # There may be no end to the items.
                 raise pool.failure
-            job = Job(function, chunk)
-            results._expect(job.future)
-            yield job
+            job = _Chunk(function, chunk, count, results._receive)
+            count += 1
+            try:
+                job.packed_arguments()  # Now, since the iterator may change an item that it reuses.
+            except BaseException as error:
+                job.finish(None, error)
+            else:
+                yield job
     except GeneratorExit:
         raise
     except BaseException as error:
-        failed: Future[Any] = Future()
-        failed.set_exception(error)
-        results._expect(failed)
-    results._expect_no_more()
+        results._receive(count, None, error)
+        count += 1
+    results._expect(count)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
-from concurrent.futures import TimeoutError as FutureTimeout
 from multiprocessing import TimeoutError
 from queue import Empty
 from typing import Any, Generic, TypeVar
@@ -20,6 +19,7 @@ R = TypeVar("R")
 
 Callback = Callable[[Any], object]
 Report = Callable[[bool, Any], None]  # Whether it succeeded, and the value or the error.
+_Outcome = tuple[int, Any, BaseException | None]  # A chunk's index, and its value or its error.
 
 
 class Callbacks:
@@ -33,8 +33,11 @@ class Callbacks:
         def report(succeeded: bool, outcome: Any) -> None:
             callback = on_success if succeeded else on_error
             if callback and not self._pool.is_terminated:
-                with self._lock:
-                    callback(outcome)
+                try:
+                    with self._lock:
+                        callback(outcome)
+                except BaseException:  # The thread has other results to deliver.
+                    logging.getLogger(__name__).exception("The callback %r failed.", callback)
 
         return report
 
@@ -42,21 +45,17 @@ class Callbacks:
 class AsyncResult(Generic[R]):
     """The result of `apply_async` or `map_async`. It is ready when all of its work has ended."""
 
-    def __init__(
-        self, parts: list[Future[Any]], combine: Callable[[list[Any]], R], report: Report
-    ) -> None:
-        self._parts = parts
+    def __init__(self, count: int, combine: Callable[[list[Any]], R], report: Report) -> None:
+        self._parts: list[Any] = [None] * count
         self._combine = combine
         self._report = report
-        self._left = len(parts)
+        self._left = count
         self._lock = locks.plain()
-        self._error: BaseException | None = None  # The first.
+        self._error: BaseException | None = None  # The first to arrive.
         self._ready = threading.Event()
-        if not parts:
+        if not count:
             self._value = combine([])
             self._ready.set()
-        for part in parts:
-            part.add_done_callback(self._on_part)
 
     def ready(self) -> bool:
         return self._ready.is_set()
@@ -77,22 +76,21 @@ class AsyncResult(Generic[R]):
             raise self._error
         return self._value
 
-    def _on_part(self, part: Future[Any]) -> None:
+    def _receive(self, index: int, value: Any, error: BaseException | None) -> None:
         with self._lock:
+            self._parts[index] = value
             if self._error is None:
-                self._error = part.exception()
+                self._error = error
             self._left -= 1
             if self._left:
                 return
-        parts, self._parts = self._parts, []  # Each refers to this result, which is a cycle.
-        try:
-            if self._error is None:
-                self._value = self._combine([part.result() for part in parts])
-                self._report(True, self._value)
-            else:
-                self._report(False, self._error)
-        finally:
-            self._ready.set()
+        parts, self._parts = self._parts, []
+        if self._error is None:
+            self._value = self._combine(parts)
+            self._report(True, self._value)
+        else:
+            self._report(False, self._error)
+        self._ready.set()
 
 
 class IMapIterator(Generic[R]):
@@ -100,13 +98,13 @@ class IMapIterator(Generic[R]):
 
     def __init__(self, *, in_order: bool) -> None:
         self._in_order = in_order
-        self._expected = 0
-        # Chunks in the order that they are to be read, and at some point how many there are.
-        self._news: WakeQueue[Future[list[R]] | int] = WakeQueue()
-        self._lock = threading.Lock()  # For what follows, which is the readers'.
+        # Chunks as they finish, and at some point how many there are.
+        self._news: WakeQueue[_Outcome | int] = WakeQueue()
+        self._lock = threading.Lock()  # Readers hold it to use the fields below.
         self._total: int | None = None
         self._taken = 0
-        self._head: Future[list[R]] | None = None
+        # Finished chunks, by their turn to be read.
+        self._unread: dict[int, tuple[list[R], BaseException | None]] = {}
         self._items: deque[R] = deque()
 
     def __iter__(self) -> IMapIterator[R]:
@@ -119,43 +117,41 @@ class IMapIterator(Generic[R]):
             raise TimeoutError(f"No result was ready in {timeout} s.")
         try:
             if not self._items:
-                if not (chunk := self._next_chunk(deadline)):
+                if not self._wait_for_chunk(deadline):
                     raise TimeoutError(f"No result was ready in {timeout} s.")
-                self._items.extend(chunk.result())
+                self._items.extend(self._take_chunk())
             return self._items.popleft()
         finally:
             self._lock.release()
 
     __next__ = next
 
-    def _next_chunk(self, deadline: float | None) -> Future[list[R]] | None:
-        def left() -> float | None:
-            return None if deadline is None else max(0, deadline - time.monotonic())
+    def _wait_for_chunk(self, deadline: float | None) -> bool:
+        while self._taken not in self._unread:
+            if self._taken == self._total:
+                raise StopIteration
+            try:
+                news = self._news.get(None if deadline is None else deadline - time.monotonic())
+            except Empty:
+                return False
+            if isinstance(news, int):
+                self._total = news
+            else:
+                index, value, error = news
+                self._unread[index if self._in_order else self._taken] = value, error
+        return True
 
-        try:
-            while self._head is None:
-                if self._taken == self._total:
-                    raise StopIteration
-                news = self._news.get(timeout=left())
-                if isinstance(news, int):
-                    self._total = news
-                else:
-                    self._head = news
-            error = self._head.exception(left())
-        except (Empty, FutureTimeout):
-            return None
-        chunk, self._head = self._head, None
+    def _take_chunk(self) -> list[R]:
+        chunk, error = self._unread.pop(self._taken)
         self._taken += 1
         if isinstance(error, StopIteration):  # It would pass for the end of the results.
             raise RuntimeError("The function raised StopIteration.") from error
+        if error is not None:
+            raise error
         return chunk
 
-    def _expect(self, chunk: Future[list[R]]) -> None:
-        self._expected += 1
-        if self._in_order:
-            self._news.put(chunk)
-        else:
-            chunk.add_done_callback(self._news.put)
+    def _receive(self, index: int, value: Any, error: BaseException | None) -> None:
+        self._news.put((index, value, error))
 
-    def _expect_no_more(self) -> None:
-        self._news.put(self._expected)
+    def _expect(self, total: int) -> None:
+        self._news.put(total)

@@ -20,20 +20,25 @@ from localray.util import engine
 
 # The pickle, its attachments and its large buffers. A pickle that has neither travels as plain
 # bytes, which is faster.
-Packed = bytes | tuple[bytes, list[object], list[pickle.PickleBuffer]]
+PackedCopy = bytes | tuple[bytes, list[object], list[pickle.PickleBuffer]]
 # Returns the ref whose value is to take an object's place, or None to have the object packed.
 RefFor = Callable[[object], Any]
 
 _ATTACHED_TYPES = (type, FunctionType, ModuleType, engine.ObjectRef, ActorHandle)
+_SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes, range})
+_SHORT_LIST = 100
 _LARGE_BUFFER = 64 * 1024
 _ATTACHMENTS, _REF_VALUES = 0, 1  # The two lists that a placeholder can point into.
 
 
-def pack(value: object) -> Packed:
+def pack(value: object) -> PackedCopy:
+    parts = value if type(value) is list and len(value) <= _SHORT_LIST else [value]
+    if _SCALARS.issuperset(map(type, parts)):
+        return pickle.dumps(value, 5)  # Making a `_Pickler` takes longer than a short job.
     return pack_with_refs(value, None)[0]
 
 
-def pack_with_refs(value: object, ref_for: RefFor | None) -> tuple[Packed, list[Any]]:
+def pack_with_refs(value: object, ref_for: RefFor | None) -> tuple[PackedCopy, list[Any]]:
     """Leave out the objects that have a ref. `unpack` needs the values of the returned refs."""
     file = io.BytesIO()
     buffers: list[pickle.PickleBuffer] = []
@@ -52,13 +57,21 @@ def pack_with_refs(value: object, ref_for: RefFor | None) -> tuple[Packed, list[
     return data if is_plain else (data, pickler.attachments, buffers), pickler.refs
 
 
-def unpack(packed: Packed, ref_values: Sequence[object] = ()) -> Any:
+def unpack(packed: PackedCopy, ref_values: Sequence[object] = ()) -> Any:
     if isinstance(packed, bytes):
         return pickle.loads(packed)
     data, attachments, buffers = packed
     unpickler = _Unpickler(io.BytesIO(data), buffers=map(_copy, buffers))
     unpickler.left_out = attachments, ref_values
     return unpickler.load()
+
+
+def size_of(packed: PackedCopy) -> int:
+    """Its bytes, not counting the attachments."""
+    if isinstance(packed, bytes):
+        return len(packed)
+    data, _, buffers = packed
+    return len(data) + sum(buffer.raw().nbytes for buffer in buffers)
 
 
 def _copy(buffer: pickle.PickleBuffer) -> Any:

@@ -1,48 +1,30 @@
 """A fixed number of actors that take jobs from one queue.
 
-Each actor has a thread here, which takes a job only when its actor is free. So no job waits behind
-a slow one while a process is idle, and one that has not started can be cancelled.
+Each actor has a thread here, which takes a job only when its actor is free, so a job that has not
+started can be cancelled. Once the jobs of a `map` have proved short, the thread takes a batch of
+them to save round trips. If that batch takes too long, the thread gives back the jobs that have not
+started. So no job waits long behind a slow one while a process is idle.
 """
 
 from __future__ import annotations
 
 import atexit
-import itertools
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future
-from queue import SimpleQueue
-from types import FunctionType
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from localray.core import locks
 from localray.exceptions import RayTaskError
 from localray.util import engine
 from localray.util.pools import errors
-from localray.util.pools.copying import pack, unpack
+from localray.util.pools.copying import pack
+from localray.util.pools.job_queue import JobQueue
+from localray.util.pools.jobs import Job
 from localray.util.pools.process import Function, PoolProcess, globals_probe
+from localray.util.pools.process_handle import ProcessHandle
 from localray.util.pools.roster import ActorState
 from localray.util.pools.supervisor import ActorSupervisor
-
-_function_numbers = itertools.count()
-
-
-class JobFunction:
-    """A function, and one of `process.CALL_STYLES` to call it. The jobs of one `map` share one."""
-
-    def __init__(self, function: Function, style: str) -> None:
-        self.callable = function
-        self.style = style
-        # A plain function is sent to each process once. Any other may change as it is called.
-        self.number = next(_function_numbers) if type(function) is FunctionType else None
-
-
-class Job:
-    def __init__(self, function: JobFunction, arguments: object) -> None:
-        self.function = function
-        self.arguments = arguments
-        self.future: Future[Any] = Future()
 
 
 def capacity(options: Mapping[str, Any]) -> int:
@@ -79,43 +61,38 @@ class JobPool:
         if initializer is not None:
             self._probe = globals_probe(initializer)
             self._initialization = engine.put((pack((initializer, tuple(initargs))), self._probe))
-        self.is_closed = self.is_terminated = False
+        self.is_terminated = False
         self.failure: BaseException | None = None  # Once set, what every job ends with.
         self.finishes_at_exit = finishes_at_exit
         self._describe_loss = describe_loss
         self._jobs_per_process = jobs_per_process
-        self._may_lack_room = bool(options)
-        self._lock = locks.reentrant()  # `close` may come from a finalizer.
-        self._sources: SimpleQueue[Iterator[Job] | None] = SimpleQueue()
-        self._source: Iterator[Job] | None = iter(())
-        self._turn = locks.plain()  # To take from `_source`, which may be the user's, and block.
+        self._may_lack_room = bool(options)  # With no options, a process needs no resources.
+        self._lock = locks.reentrant()  # No process starts once the pool has failed or finished.
+        self._queue = JobQueue(self.size)
         self._threads: list[threading.Thread] = []
 
         _pools.add(self)
         atexit.unregister(_at_exit)
         atexit.register(_at_exit)  # After the runtime's own hook, so as to run before it.
         try:
+            self._start_thread("feeder", self._queue.feed)
             for number in range(self.size):
-                name = f"localray-pool-{number}"
-                thread = threading.Thread(target=self._serve, name=name, daemon=True)
-                thread.start()
-                self._threads.append(thread)
+                self._start_thread(str(number), self._serve)
         except BaseException:
             self.terminate()
             raise
 
-    def add(self, jobs: Iterable[Job]) -> bool:
-        """Queue jobs, which are drawn as processes become free. False if it is too late."""
-        with self._lock:
-            if not self.is_closed:
-                self._sources.put(iter(jobs))
-            return not self.is_closed
+    @property
+    def is_closed(self) -> bool:
+        return self._queue.is_closed
+
+    def add(self, jobs: Sequence[Job] | Iterator[Job]) -> bool:
+        """Queue jobs, or return False if the pool is closed. An iterator is drawn as needed."""
+        return self._queue.add(jobs)
 
     def close(self) -> None:
         """Let the processes end once the queue is empty."""
-        with self._lock:
-            self.is_closed = True
-            self._sources.put(None)
+        self._queue.close()
 
     def terminate(self) -> None:
         with self._lock:
@@ -132,14 +109,19 @@ class JobPool:
             if thread is not threading.current_thread():
                 thread.join()
 
-    # On the pool's threads
+    def _start_thread(self, name: str, target: Callable[[], None]) -> None:
+        thread = threading.Thread(target=target, name=f"localray-pool-{name}", daemon=True)
+        thread.start()
+        self._threads.append(thread)
+
+    # On the threads of the processes
 
     def _serve(self) -> None:
         process = self._start_process()
-        while job := self._next_job():
-            if job.future.set_running_or_notify_cancel():
-                self._perform(job, process)
-            del job
+        while jobs := self._queue.take(self._most_jobs_for(process)):
+            self._run(jobs, process)
+            self._queue.settle(jobs)
+            del jobs  # Their arguments must not live on while this thread waits.
             if process and (process.is_dead or process.jobs_run == self._jobs_per_process):
                 process.retire()
                 process = self._start_process()
@@ -149,90 +131,43 @@ class JobPool:
         if process:
             process.retire()
 
-    def _next_job(self) -> Job | None:
-        with self._turn:
-            while self._source is not None:
-                if job := next(self._source, None):
-                    return job
-                self._source = self._sources.get()
-            return None
+    def _most_jobs_for(self, process: ProcessHandle | None) -> int | None:
+        if not (process and process.takes_batches):
+            return 1
+        return self._jobs_per_process and self._jobs_per_process - process.jobs_run
 
-    def _perform(self, job: Job, process: _Process | None) -> None:
-        error = self.failure
-        if not error:
+    def _run(self, jobs: list[Job], process: ProcessHandle | None) -> None:
+        if self.failure:
+            for job in jobs:
+                if job.claim():
+                    job.finish(None, self.failure)
+        else:
             assert process, "only a pool that has failed or finished lacks a process"
-            try:
-                result = process.run(job)
-            except RayTaskError as raised:
-                error = errors.original(raised)
-            except BaseException as raised:
-                error = (self.failure or self._describe_loss(raised)) if process.is_dead else raised
-            else:
-                job.future.set_result(result)
-                return
-        job.future.set_exception(error)
+            process.run(jobs)
 
-    def _start_process(self) -> _Process | None:
+    def _start_process(self) -> ProcessHandle | None:
         """Start a process. If that fails so would the next, so the whole pool has failed."""
         process = None
         try:
             with self._lock:
-                if self.failure or (self._source is None and self._may_lack_room):
+                if self.failure or (self._queue.is_drained and self._may_lack_room):
                     return None
                 if not engine.is_initialized():  # Starting an actor would start a new runtime.
                     raise RuntimeError("The runtime has been shut down. Make a new pool.")
-                process = _Process(self._supervisor)
-            process.start(self._initialization, self._probe)
+                process = ProcessHandle(self._supervisor, self._queue.give_back, self._loss_error)
+            process.wait_until_started(self._initialization, self._probe)
             return process
         except BaseException as raised:
-            error = raised
-            if isinstance(raised, RayTaskError):
-                error = errors.original(raised)
+            error = errors.original(raised) if isinstance(raised, RayTaskError) else raised
             with self._lock:
-                if self._source is not None:  # Otherwise nobody needed it.
-                    self.failure = self.failure or self._describe_loss(error)
+                if not self._queue.is_drained:  # Otherwise no job needed the process.
+                    self.failure = self._loss_error(error)
             if process:
                 process.retire()
             return None
 
-
-class _Process:
-    """One actor, as its thread sees it."""
-
-    def __init__(self, supervisor: ActorSupervisor) -> None:
-        self.jobs_run = 0
-        self._supervisor = supervisor
-        self._actor = supervisor.start()
-        self._probe: FunctionType | None = None
-        self._function: int | None = None  # The number of the function that it has.
-
-    @property
-    def is_dead(self) -> bool:
-        return self._actor.state is not ActorState.READY
-
-    def start(self, initialization: object, probe: FunctionType | None) -> None:
-        handle = self._actor.handle
-        self._supervisor.collect(self._actor, handle.__ray_ready__.remote())
-        if initialization and engine.get(handle.initialize.remote(initialization)):
-            self._probe = probe
-
-    def run(self, job: Job) -> Any:
-        function = job.function
-        has_function = function.number is not None and function.number == self._function
-        code = None if has_function else pack((function.callable, function.style))
-        arguments = pack(job.arguments)
-        is_plain = has_function and isinstance(arguments, bytes)
-        ref = self._actor.handle.run.remote(
-            arguments if is_plain else (code, arguments, self._probe)
-        )
-        self._function = None  # The call may fail before it gets to the function.
-        self.jobs_run += 1
-        result = self._supervisor.collect(self._actor, ref)
-        self._function = function.number
-        return unpack(result)
-
-    def retire(self) -> None:
-        self._supervisor.retire_and_wait(self._actor)
+    def _loss_error(self, cause: BaseException) -> BaseException:
+        return self.failure or self._describe_loss(cause)
 
 
 _pools: weakref.WeakSet[JobPool] = weakref.WeakSet()

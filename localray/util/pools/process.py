@@ -10,17 +10,22 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
+from time import perf_counter
 from types import FunctionType
 from typing import Any
 
-from localray.util.pools.copying import Packed, pack, unpack
+from localray.util.pools.batch_socket import ProcessEnd
+from localray.util.pools.copying import PackedCopy, pack, unpack
 from localray.util.pools.errors import call_user_code
 
 Function = Callable[..., Any]
 Globals = dict[str, Any]
-# The function if the process lacks it, the job's arguments, and a probe from `globals_probe`. They
-# travel as one argument, because Ray pickles each argument on its own.
-Request = tuple[Packed | None, Packed, FunctionType | None]
+# The function if the process lacks it, the arguments of each job, a probe from `globals_probe`, and
+# the length of the pool's list of known code. They travel as one argument, because Ray pickles each
+# argument on its own.
+Request = tuple[PackedCopy | None, list[PackedCopy], FunctionType | None, int]
+# The result that no report holds, the seconds that the jobs took, and new known code.
+Reply = tuple[PackedCopy | None, float, list[object]]
 
 # How a function is called with the arguments of one job. These avoid the builtin `map`, which would
 # mistake a StopIteration from the function for the end of the items.
@@ -50,8 +55,9 @@ class PoolProcess:
         self._function_globals: Globals = {}
         self._initializer_globals: Globals = {}
         self._shared_names: list[str] = []  # The initializer's globals that jobs must see.
+        self._socket: ProcessEnd | None = None
 
-    def initialize(self, message: tuple[Packed, FunctionType]) -> bool:
+    def initialize(self, message: tuple[PackedCopy, FunctionType]) -> bool:
         """Run the initializer, and return whether requests must bring a probe."""
         packed, probe = message
         initializer, args = unpack(packed)
@@ -65,10 +71,43 @@ class PoolProcess:
         ]
         return bool(self._shared_names)
 
-    def run(self, request: Request | bytes) -> Packed:
-        """Run one job. Plain bytes are arguments for the latest function."""
-        code, arguments, probe = (None, request, None) if isinstance(request, bytes) else request
-        request_globals = probe.__globals__ if probe else {}
+    def connect(self, address: str, token: bytes) -> bool:
+        """Open the socket that batches need. It fails if the pool is on another host."""
+        try:
+            self._socket = ProcessEnd(address, token)
+        except OSError:
+            return False
+        return True
+
+    def run(self, request: Request) -> Reply:
+        """Run one job or a batch. An error ends the batch, and is raised as the call's own."""
+        code, jobs, probe, known_code_count = request
+        run_job = functools.partial(self._run_job, code, probe.__globals__ if probe else {})
+        if self._socket:
+            self._socket.keep_known_code(known_code_count)
+        started = perf_counter()
+        result = run_job(jobs[0]) if len(jobs) == 1 else self._run_batch(run_job, jobs)
+        seconds = perf_counter() - started
+        return result, seconds, self._socket.learn_code(result) if self._socket else []
+
+    def _run_batch(
+        self, run_job: Callable[[PackedCopy], PackedCopy], jobs: list[PackedCopy]
+    ) -> PackedCopy | None:
+        """Follows the rules in `batch_socket`, and returns the result that it has not reported."""
+        if not self._socket:  # The runtime has restarted this actor.
+            return None
+        result: PackedCopy = b""
+        for arguments in jobs:
+            if not self._socket.report(result):
+                return result
+            if self._socket.is_recalled():
+                return None
+            result = run_job(arguments)
+        return result
+
+    def _run_job(
+        self, code: PackedCopy | None, request_globals: Globals, arguments: PackedCopy
+    ) -> PackedCopy:
         if code:
             self._function, self._function_globals = unpack(code), request_globals
         assert self._function
