@@ -7,6 +7,7 @@ arrays, so trimming arrays serves them all.
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -110,8 +111,9 @@ def _compacted(array: Any) -> Any:
         return rows.cast(pa.large_binary()).cast(pa.binary_view()).view(kind)
     if name in ("list_view", "large_list_view"):  # Their `nbytes` counts values that no row uses.
         return pa.concat_arrays([array])
-    if array.get_total_buffer_size() - array.nbytes <= _NEGLIGIBLE:
-        return array
+    with suppress(pa.ArrowTypeError):  # An older pyarrow cannot measure a type that holds views.
+        if array.get_total_buffer_size() - array.nbytes <= _NEGLIGIBLE:
+            return array
     if name == "dense_union":  # Concatenation would keep its children whole.
         rows = pa.py_buffer(np.arange(len(array), dtype=np.int64))  # `pa.array` imports pandas.
         return array.take(pa.Array.from_buffers(pa.int64(), len(array), [None, rows]))

@@ -46,7 +46,7 @@ def arrays_of_every_type():
         "map": pa.MapArray.from_arrays(offsets, numbers, text),
         "struct": pa.StructArray.from_arrays([views, categories, tensors], "abc", mask=nulls),
         "dense union": pa.UnionArray.from_dense(kinds, numbers, [numbers, text]),
-        "sparse union": pa.UnionArray.from_sparse(kinds, [numbers, text]),
+        "sparse union": pa.UnionArray.from_sparse(kinds, [numbers, numbers.cast("string")]),
         "run ends": pc.run_end_encode(pa.array(index // 3)),
         "extension": tensors,
     }
