@@ -38,6 +38,7 @@ class Client:
         self.on_abandon: list[Callable[[], object]] = []
         self.after_close: list[Callable[[], object]] = []
 
+        reactor.measure_lag()
         self.console = console = Console()
         self.control = control = ControlClient(reactor, connection, context)
         self.objects = objects = ObjectTable(control, console.notify)

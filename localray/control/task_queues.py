@@ -23,11 +23,11 @@ class _QueueDemand(Demand):
         super().__init__(caller, wish.needs, wish.depth, wish.name)
         self.id = wish.task_queue
         self.caller = caller
-        self.patience = wish.patience
+        self.lag = wish.lag
         self._task_queues = task_queues
 
     def on_worker_found(self, lease: Lease, worker: Worker) -> None:
-        worker.order(Leased(lease.id, self.needs, self.depth, self.patience))
+        worker.order(Leased(lease.id, self.needs, self.depth, self.lag))
         if lease.recalled_at is not None:
             worker.order(Recall(lease.id))
         self.caller.send(Granted(self.id, lease.id, worker.id, worker.endpoint))
@@ -55,10 +55,10 @@ class TaskQueues:
         if wish.task_queue not in task_queues:
             task_queues[wish.task_queue] = _QueueDemand(caller, wish, self)
         task_queue = task_queues[wish.task_queue]
-        task_queue.name, task_queue.retriable, task_queue.patience = (
+        task_queue.name, task_queue.retriable, task_queue.lag = (
             wish.name,
             wish.retriable,
-            wish.patience,
+            wish.lag,
         )
         self._scheduler.want(task_queue, wish.count)
 

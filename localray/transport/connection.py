@@ -1,12 +1,14 @@
 """A socket that carries messages on a reactor."""
 
+from __future__ import annotations
+
 import itertools
 import select
 import socket
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Any, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 import msgspec
 
@@ -18,6 +20,9 @@ from localray.protocol.messages import ClusterError, Message, Notice, Request, R
 from localray.protocol.peer import ignore
 from localray.transport import sockets
 from localray.transport.reactor import QueuedCall, Reactor
+
+if TYPE_CHECKING:
+    from localray.transport.keeping_gil import GilKeepingIO
 
 R = TypeVar("R")
 
@@ -35,7 +40,7 @@ class Connection:
 
     is_remote = False
     is_server = False  # One end at most, or each could wait for the other to read.
-    lag = 0.0  # Seconds that a few round trips take.
+    latency = 0.0  # Seconds that a few round trips take.
 
     def __init__(
         self,
@@ -79,7 +84,7 @@ class Connection:
                 atomic.append_to_both(self._unsent, frame, self._reactor.calls, note)
             else:
                 self._unsent.append(frame)
-            self._write()
+            self._write(None)
         finally:
             if self._unsent:
                 self._reactor.call_soon(self._flush)
@@ -212,7 +217,8 @@ class Connection:
 
     def _read(self) -> bool:
         try:
-            data = self._socket.recv(wire.READ_SIZE)
+            io = self._reactor.keeping_gil
+            data = io.recv(self._socket) if io else self._socket.recv(wire.READ_SIZE)
             batch = self._parser.feed(data)
         except BlockingIOError:
             return False
@@ -238,7 +244,7 @@ class Connection:
         frame = wire.encode(batch) if batch else b""
         if frame:
             self._unsent.append([frame])
-        self._write()
+        self._write(self._reactor.keeping_gil)
         if self._unsent:
             self._behind += len(frame)
             is_deaf = self.is_server and self._behind > _FAR_BEHIND
@@ -249,8 +255,8 @@ class Connection:
             self._events = events
             self.unmuter()()
 
-    def _write(self) -> None:
-        """Write what fits. It can be interrupted at any point, and called again."""
+    def _write(self, io: GilKeepingIO | None) -> None:
+        """Write what fits. Without `io`, it can be interrupted at any point and called again."""
         unsent = self._unsent
         while unsent:
             progress = unsent[0]
@@ -259,7 +265,10 @@ class Connection:
                 rest = memoryview(rest)[sum(progress[1:]) :]
             if rest:
                 try:
-                    atomic.record_result(progress, self._socket.send, rest, wire.SEND_FLAGS)
+                    if io:
+                        progress.append(io.send(self._socket, rest))
+                    else:
+                        atomic.record_result(progress, self._socket.send, rest, wire.SEND_FLAGS)
                 except BlockingIOError:
                     return
                 except OSError as error:

@@ -7,23 +7,33 @@ A turn runs the queued calls, then ready descriptors, then timers, and last what
 off with `before_sleep`: that is where many small sends become one write.
 """
 
+from __future__ import annotations
+
 import heapq
 import io
 import itertools
 import os
+import sys
 import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from typing import Any, BinaryIO, Protocol
+from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
 
 from localray.core import locks, system
 from localray.core.clock import now
 
+if TYPE_CHECKING:
+    from localray.transport.keeping_gil import GilKeepingIO
+
 QueuedCall = tuple[Callable[..., object], tuple[Any, ...]]
 
 _FINALIZER_DELAY = 0.05
+_PROBE_DELAY = 0.01  # Seconds between measurements of the lag, while there is work.
+_POLL_RESOLUTION = 0.001  # A timer can be this late on an idle machine.
+_LATE = 0.003  # A lag above this suggests that another thread holds the GIL.
 
 
 class Closable(Protocol):
@@ -40,6 +50,9 @@ class Reactor:
         self.connections: set[Closable] = set()
         self.stopped = False
         self.thread_id: int | None = None
+        self.lag = 0.0  # How many seconds late its recent turns have run, if that is measured.
+        self.keeping_gil: GilKeepingIO | None = None
+        self._needs_probe = False
         self._poller = system.new_poller()
         self.watch_for = self._poller.modify  # Takes a descriptor and the events to wake for.
         self._handlers: dict[int, Callable[[int], None]] = {}
@@ -54,13 +67,23 @@ class Reactor:
         # Closed by its last user, so that a late wake() cannot hit a reused descriptor.
         self._wake_writer: BinaryIO = open(write_end, "wb", 0, closefd=False)  # noqa: SIM115
         weakref.finalize(self._wake_writer, os.close, write_end).atexit = False
-        self.watch(read_end, lambda _: os.read(read_end, 4096))
+        self.watch(read_end, partial(self._empty_pipe, read_end))
+
+    def measure_lag(self) -> None:
+        """Call before `run`, in a process whose other threads run user code."""
+        self._needs_probe = True
 
     # From any thread
 
     def call_soon(self, function: Callable[..., object], *args: Any) -> None:
         self.calls.append((function, args))
         if self._last_sleep_woken != self._sleep_number:
+            self.wake()
+
+    def call_eventually(self, function: Callable[..., object], *args: Any) -> None:
+        """As `call_soon`, but it leaves the reactor asleep if that is about to look anyway."""
+        self.calls.append((function, args))
+        if not self.live_finalizers:
             self.wake()
 
     def run_if_idle(self, function: Callable[..., bool], *args: Any) -> bool:
@@ -117,6 +140,9 @@ class Reactor:
             self._sleep_number += 1
             events = poll(0 if calls or self._before_sleep else self._time_to_sleep(), 64)
             with self.turn:
+                if self._needs_probe and events:
+                    self._needs_probe = False
+                    self.call_later(_PROBE_DELAY, self._probe, now() + _PROBE_DELAY)
                 if calls:
                     self.run_calls()
                 for fd, mask in events:
@@ -148,6 +174,21 @@ class Reactor:
         self._wake_writer = io.BytesIO()
         self._wake_reader.close()
 
+    def _empty_pipe(self, fd: int, _: int) -> None:
+        if self.keeping_gil:
+            self.keeping_gil.empty_pipe(fd)
+        else:
+            os.read(fd, 4096)
+
+    def _probe(self, due: float) -> None:
+        self._needs_probe = True
+        self.lag = max(now() - due - _POLL_RESOLUTION, self.lag / 2)
+        if self.lag > _LATE and not self.keeping_gil and _has_gil():
+            with suppress(ImportError):  # This Python was built without ctypes.
+                from localray.transport.keeping_gil import GilKeepingIO
+
+                self.keeping_gil = GilKeepingIO()
+
     def _time_to_sleep(self) -> float | None:
         if not self._timers:
             return _FINALIZER_DELAY if self.live_finalizers else None
@@ -164,6 +205,10 @@ class Reactor:
         functions, self._before_sleep = self._before_sleep, {}
         for function in functions:
             function()
+
+
+def _has_gil() -> bool:
+    return sys.version_info < (3, 13) or sys._is_gil_enabled()
 
 
 class Finalizer:

@@ -6,6 +6,7 @@ import errno
 import os
 import socket
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from localray.core import system
 from localray.core.clock import now
@@ -17,7 +18,10 @@ from localray.transport.connection import Connection
 from localray.transport.reactor import Reactor
 from localray.transport.tcp import Address, Dial, tune
 
-_LONGEST_LAG = 0.5
+if TYPE_CHECKING:
+    from localray.transport.keeping_gil import GilKeepingIO
+
+_LONGEST_LATENCY = 0.5
 _LINK_ERRORS = (errno.ETIMEDOUT, errno.EHOSTUNREACH, errno.ENETUNREACH)
 
 
@@ -47,7 +51,7 @@ class RemoteConnection(Connection):
                 self.error = outcome
                 self.close()
             else:
-                self.lag = min(now() - started, _LONGEST_LAG)
+                self.latency = min(now() - started, _LONGEST_LATENCY)
                 self._attach(outcome)
 
         self._dial = Dial(self._reactor, address, token, target, self._patience, on_dialed)
@@ -99,9 +103,9 @@ class RemoteConnection(Connection):
         if self._is_open:
             super().abandon()
 
-    def _write(self) -> None:
+    def _write(self, io: GilKeepingIO | None) -> None:
         if self._is_open:
-            super()._write()
+            super()._write(io)
 
     def _detach(self) -> None:
         if self._is_open:

@@ -15,6 +15,8 @@ from localray.worker.output import Label
 
 _IDLE = 0.02  # Seconds that a lease outlasts its last task.
 _AWAITING = 0.5  # The same, when the caller has said that more is coming.
+_LAGS = 3  # A caller that runs late gets this many times its lag on top of those two waits.
+_LONGEST_IDLE, _LONGEST_AWAITING = 1, 60
 _SLICE = 0.05  # How long a busy lease runs before it gives way to a recall.
 _LINGER_CHECK = 0.05
 
@@ -33,13 +35,19 @@ class _Function:
         return self._loaded
 
 
+def _wait_for_caller(lag: float, *, expects_more: bool) -> float:
+    if expects_more:
+        return min(_AWAITING + _LAGS * lag, _LONGEST_AWAITING)
+    return min(_IDLE + _LAGS * lag, _LONGEST_IDLE)
+
+
 class _Lease:
-    def __init__(self, id: int, patience: float) -> None:
+    def __init__(self, id: int, lag: float) -> None:
         self.id = id
         self.channel: Channel | None = None
         self.started = now()
         self.expects_more = True
-        self.idle_until = self.started + max(_AWAITING, patience)
+        self.idle_until = self.started + _wait_for_caller(lag, expects_more=True)
         self.recalled = False
 
 
@@ -108,8 +116,8 @@ class TaskServer:
 
     def _on_order(self, order: m.Message) -> None:
         match order:
-            case m.Leased(id, needs, depth, patience):
-                self._lease, self._last_lease = _Lease(id, patience), id
+            case m.Leased(id, needs, depth, lag):
+                self._lease, self._last_lease = _Lease(id, lag), id
                 self._context.enter_lease(id, needs, depth)
             case m.Recall(id) if self._lease and self._lease.id == id:
                 self._lease.recalled = True
@@ -155,7 +163,7 @@ class TaskServer:
             if not channel.reply((done,)):
                 self._end_lease()
                 return
-        lease.idle_until = now() + (_AWAITING if run.more else _IDLE)
+        lease.idle_until = now() + _wait_for_caller(run.lag, expects_more=run.more)
 
     def _end_lease(self, *last: m.Done) -> None:
         lease, self._lease = self._lease, None

@@ -47,7 +47,8 @@ class SimulatedReactor(Reactor):
         self.live_finalizers = 0
         self.connections = set()
         self.stopped = False
-        self.thread_id = None
+        self.thread_id = self.keeping_gil = None
+        self.lag = process.kernel.random.choice([0, 0, 0, 0.005, 0.1])
         self.watch_for = ignore
         self._handlers = {}
         self._before_sleep = {}

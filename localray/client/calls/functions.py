@@ -27,7 +27,7 @@ def pack_code(serializer: Serializer, code: object, name: str) -> tuple[Payload,
 
 
 class Function:
-    __slots__ = ("serializer", "id", "definition", "size", "depth", "_keeps", "_seconds")
+    __slots__ = ("serializer", "id", "definition", "size", "_keeps", "_seconds", "_has_run")
 
     def __init__(self, serializer: Serializer, function: object, module: str, name: str) -> None:
         payload, self._keeps = pack_code(serializer, function, name)
@@ -37,7 +37,7 @@ class Function:
         self.id = int.from_bytes(digest, "little")
         self.definition = Define(self.id, printable(name), printable(module), payload)
         self.size = inline_size(payload) + sum(_blob_sizes(payload))
-        self.depth = 0  # How many of its calls one worker may be given at a time.
+        self._has_run = False
         self._seconds = _UNPROVEN
 
     def observe(self, seconds: float) -> None:
@@ -46,7 +46,11 @@ class Function:
         if seconds < estimate:
             seconds += (estimate - seconds) * _FORGETTING
         self._seconds = seconds if seconds < 1 else 1
-        self.depth = int(_WINDOW / (seconds + _OVERHEAD))
+        self._has_run = True
+
+    def depth(self, slack: float) -> int:
+        """How many of its calls one worker may be given at a time, with this much extra work."""
+        return int((_WINDOW + 2 * slack) / (self._seconds + _OVERHEAD)) if self._has_run else 0
 
 
 def _blob_sizes(payload: Payload) -> tuple[int, ...]:

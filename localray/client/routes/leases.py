@@ -31,7 +31,7 @@ from localray.transport.connection import Connection
 
 _DEADLINE = 0.02  # Seconds that a task sent ahead may wait at its worker.
 _LONG = 1.0  # The length to assume of a task that has blocked.
-_MOST_PATIENCE = 60  # Seconds that a worker may be asked to wait for a lease's first task.
+_LONGEST_SLACK = 0.03
 _MOST_FUNCTIONS, _MOST_FUNCTION_BYTES = 1000, 2**28  # That a worker keeps for one caller.
 
 
@@ -40,7 +40,6 @@ class Holder(Protocol):
 
     leases: list[Lease]
     queue: deque[Task]
-    patience: float
 
     def wake(self) -> None: ...
 
@@ -61,7 +60,6 @@ class Lease:
         self.worker = worker
         self.sent: deque[Task] = deque()  # Unanswered. Only the first can be running.
         self.promised_more = True  # The worker holds on to the lease until we say otherwise.
-        self.unused_since = now()  # 0 once a task has been answered.
         self.victim: Task | None = None  # For whose sake we had the worker killed.
         self._control = control
         self._reactor = control.reactor
@@ -88,13 +86,15 @@ class Lease:
                 worker.define(function_of(task))
         self.sent += tasks
         self.promised_more = more
-        worker.send_run(m.Run(self.id, [task.call for task in tasks], more, expires, last))
+        worker.send_run(
+            m.Run(self.id, [task.call for task in tasks], more, expires, last, self._reactor.lag)
+        )
         if last:
             self.stop_using()
 
     def send_ahead(self, tasks: list[Task]) -> None:
         connection = self.worker.connection
-        self._expires = now() + _DEADLINE + connection.lag
+        self._expires = now() + _DEADLINE + connection.latency + slack_for(self._reactor.lag)
         self.send(tasks, more=True, expires=0 if connection.is_remote else self._expires)
         if not self._timer_set:
             self._set_timer()
@@ -186,7 +186,6 @@ class WorkerConnection:
             if task := self._tasks.unfinished.get(message.id):
                 lease: Lease = task.sent_to
                 lease.sent.popleft()
-                lease.unused_since = 0
                 function_of(task).observe(_LONG if message.blocked else message.seconds)
                 self._tasks.on_done(task, message, self.worker_id)
                 if lease.promised_more or lease.task_queue.queue:
@@ -194,10 +193,7 @@ class WorkerConnection:
         elif isinstance(message, m.Progress):
             self._tasks.on_progress(message, self.worker_id)
         elif type(message) is m.LeaseEnded and message.lease in self.leases:
-            lease = self.leases.pop(message.lease)
-            if lease.unused_since and lease.sent:
-                lease.task_queue.patience = min(3 * (now() - lease.unused_since), _MOST_PATIENCE)
-            lease.take_back()
+            self.leases.pop(message.lease).take_back()
 
     def on_cut(self, notify: Callable[[str], None]) -> None:
         """Only our link to the worker is broken.
@@ -243,6 +239,11 @@ class WorkerConnection:
             return True
         never_read = self.connection.left_unread and self.last_written == task.call.id
         return never_read and not (verdict.counts and lease.id == verdict.lease)
+
+
+def slack_for(lag: float) -> float:
+    """How many seconds of work a worker needs in hand, so as not to wait for a late caller."""
+    return min(2 * lag, _LONGEST_SLACK)
 
 
 def function_of(task: Task) -> Function:

@@ -17,7 +17,7 @@ from localray.client.calls.task import FINISHED, SENT_UNRECORDED, Task
 from localray.client.calls.tasks import Tasks
 from localray.client.context import Context
 from localray.client.control import ControlClient
-from localray.client.routes.leases import Lease, WorkerConnection, function_of
+from localray.client.routes.leases import Lease, WorkerConnection, function_of, slack_for
 from localray.core import locks
 from localray.protocol import messages as m
 from localray.protocol.specs import Needs
@@ -136,7 +136,6 @@ class TaskQueue:
         self.id = id
         self.leases: list[Lease] = []  # Those that may be sent more.
         self.queue: deque[Task] = deque()
-        self.patience = 0.0  # Behind a thread that hogs the GIL, every lease would lapse unused.
         self._control = control
         self._tasks = tasks
         self._find_queue = find_queue
@@ -183,7 +182,7 @@ class TaskQueue:
     def send_now(self, task: Task) -> bool:
         for lease in () if self.queue or self._needs.placement.spread else self.leases:
             if not lease.sent and task.template.target in lease.worker.functions:
-                run = m.Run(lease.id, [task.call])
+                run = m.Run(lease.id, [task.call], lag=self._control.reactor.lag)
                 task.state, task.sent_to = SENT_UNRECORDED, lease
                 lease.worker.connection.send_now((run,), (lease.record_sent, (task,)))
                 return True
@@ -249,7 +248,7 @@ class TaskQueue:
                 self._depth,
                 first.template.name,
                 bool(first.retries),
-                self.patience,
+                self._control.reactor.lag,
             )
             self._control.send(wish)
             self._asked = wanted
@@ -265,7 +264,8 @@ class TaskQueue:
 
     def _send_ahead(self, lease: Lease) -> None:
         queue, sent = self.queue, lease.sent
-        depth = min(function_of(task).depth for task in (sent[0], sent[-1], queue[0]))
+        slack = slack_for(self._control.reactor.lag)
+        depth = min(function_of(task).depth(slack) for task in (sent[0], sent[-1], queue[0]))
         if len(sent) > depth // 2:
             return  # Refill in batches.
         # Leave a share for the other workers, and for those still to come.
@@ -274,7 +274,7 @@ class TaskQueue:
         while len(tasks) < room:
             task = queue[0]
             # One without retries stays, lest a crash of the task before it be taken for its own.
-            is_short = function_of(task).depth > len(sent) + len(tasks)
+            is_short = function_of(task).depth(slack) > len(sent) + len(tasks)
             if task.state is FINISHED or not (is_short and task.retries):
                 break
             tasks.append(queue.popleft())

@@ -14,7 +14,7 @@ class WantLeases(Message):
     depth: int
     name: str  # Of a waiting task, to explain a long wait.
     retriable: bool
-    patience: float = 0  # Seconds that the caller may need to answer a grant.
+    lag: float = 0  # How many seconds late the caller's reactor runs.
 
 
 class Withdraw(Message):
@@ -52,7 +52,7 @@ class Leased(Message):
     lease: int
     needs: Needs
     depth: int
-    patience: float = 0
+    lag: float = 0  # Of the caller.
 
 
 class Recall(Message):
