@@ -97,7 +97,7 @@ class ActorClass(Generic[T]):
         )
         entry = client.objects.create(spec.id)
         if not name:
-            client.objects.tell(CreateActor(spec))
+            client.objects.tell_of(entry, CreateActor(spec))
         elif found := client.control.ask(CreateActor(spec)):
             if options.get("get_if_exists"):
                 return weak_handle(client, found.id, found.interface)

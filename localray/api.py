@@ -119,7 +119,8 @@ def put(value: R) -> ObjectRef[R]:
         site = (
             creation_site("put object") if client.context.config.record_ref_creation_sites else ""
         )
-        client.reactor.call_soon(client.control.send, Origin(blob.id, entry.id, site, False))
+        origin = Origin(blob.id, entry.id, site, False)
+        client.reactor.call_eventually(client.control.send_unhurried, origin)
     return ref_to(entry)
 
 
@@ -133,7 +134,8 @@ def wait(
     """Wait until `num_returns` of the refs are ready, or for `timeout` seconds.
 
     Returns at most that many ready refs, and the rest. Both lists keep the given order. A
-    generator is ready when `next` would not wait.
+    generator is ready when `next` would not wait. With `fetch_local`, a large object on another
+    node is copied to this one, and is ready once it has arrived.
     """
     if not isinstance(ray_waitables, list):
         raise TypeError(f"wait() expected a list of ObjectRefs, but got {type(ray_waitables)}.")
@@ -151,7 +153,7 @@ def wait(
             f"num_returns must be from 1 to the number of refs, {len(entries)}, but got "
             f"{num_returns}."
         )
-    found = client.waiting.wait(entries, num_returns, timeout)
+    found = client.waiting.wait(entries, num_returns, timeout, fetch_local=fetch_local)
     rest = list(ray_waitables)
     ready = [rest.pop(index) for index in reversed(found)]
     return ready[::-1], rest

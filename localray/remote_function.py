@@ -158,5 +158,6 @@ class RemoteFunction(Generic[R]):
             returns=max(1, call.num_returns if call else 1),
             retries=int(opt.get(options, "max_retries", _DEFAULT_RETRIES)),
             function=function,
+            publication=function.publication,
             streams=call is not None and call.yields in opt.STREAMS,
         )

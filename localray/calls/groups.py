@@ -63,7 +63,8 @@ class PlacementGroup:
         """Whether the group is reserved within this time."""
         client, entry = connected(), self.ready()._entry
         if entry.value is None and not client.waiting.wait([entry], 1, max(0, timeout_seconds)):
-            client.control.ask(m.Sync())  # So a group that is ready counts, however short the time.
+            # A group that is ready counts, however short the timeout, unless control is slow.
+            client.control.ask_briefly(m.Sync(), timeout=0.5)
         if entry.value is _REMOVED:
             raise ValueError(f"Placement group {self.id} does not exist. It was removed.")
         if isinstance(entry.value, Failure):

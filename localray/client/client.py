@@ -21,6 +21,7 @@ from localray.client.routes.actors import Actors
 from localray.client.routes.shortcut import Shortcut
 from localray.client.routes.task_queues import TaskQueues
 from localray.client.submission import Submitter
+from localray.client.waiting.awaiting import Awaiting
 from localray.client.waiting.backlog import Backlog
 from localray.client.waiting.lending import CpuLender
 from localray.client.waiting.reading import Reader
@@ -50,10 +51,13 @@ class Client:
         self.task_queues = TaskQueues(control, tasks, context, console.notify)
         self.actors = Actors(control, objects, tasks, context)
         lender = CpuLender(control, context)
-        self.reader = Reader(control, objects, self.store, serializer, lender)
+        self.reader = Reader(control, objects, self.store, lender)
         shortcut = Shortcut(reactor, objects, self.history)
         self.waiting = Waiting(control, objects, self.reader, lender, shortcut, context)
-        objects.waiting = self.waiting
+        self.awaiting = Awaiting(
+            control, objects, self.store, self.reader, self.waiting, lender, shortcut, context
+        )
+        objects.waiting = self.awaiting
         backlog = Backlog(control, tasks, self.waiting)
         self.submitter = Submitter(control, objects, serializer, tasks, backlog, self.ids, context)
 
@@ -67,6 +71,12 @@ class Client:
 
     def start(self) -> None:
         self._thread.start()
+
+    def release_dropped(self) -> None:
+        """Let go now of the refs and arrays that were dropped. A worker does so after calls."""
+        self.store.release_dropped()
+        if self.reactor.calls:
+            self.reactor.wake()
 
     def flush(self, timeout: float) -> None:
         """Hand over our history, and wait for the job's output so far. A node may be frozen."""
@@ -84,7 +94,7 @@ class Client:
             if not self.control.on_reactor():
                 self._thread.join()
             self.console.close()
-            self.waiting.close()
+            self.awaiting.close()
         finally:
             for callback in self.after_close:
                 callback()

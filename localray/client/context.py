@@ -51,6 +51,7 @@ class Context:
         self.has_blocked = False  # During this lease.
         self.blocked_threads: set[object] = set()
         self.actor: ActorSpec | None = None
+        self.instance: object = None  # Of the actor's class, once its constructor has returned.
         self.restarts = 0
         self.exiting = False  # exit_actor() was called.
         self.on_exit_actor: Callable[[SystemExit], None] = lambda _: None

@@ -109,6 +109,13 @@ class ControlClient:
         """If control is lost there is no answer, but then everything fails anyway."""
         self.connection.request(request, on_answer, ignore)
 
+    def send_unhurried(self, message: m.Message) -> None:
+        """For news of a blob. With several nodes it is urgent, since daemons ask control."""
+        if self.is_distributed:
+            self.send(message)
+        else:
+            self.connection.send_unhurried(message)
+
     def set_living(self, nodes: list[bytes]) -> None:
         self.is_distributed |= self.living != set(nodes)
         self.living = set(nodes)

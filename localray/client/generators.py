@@ -52,7 +52,7 @@ class ObjectRefGenerator(Generic[R]):
         while (head := self._unread[0]).value is not END:
             if head.value is None:
                 self._make_room()
-                await client_of(head).waiting.until_ready_async(head)
+                await client_of(head).awaiting.until_ready(head)
             elif self._take(head):
                 return ref_to(head)
         return self._error_or(StopAsyncIteration)

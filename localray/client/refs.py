@@ -69,6 +69,7 @@ class Entry(Struct, eq=False, weakref=True):
     keeps: tuple[object, ...] = ()  # What the value contains.
     hold: Finalizer | None = None
     borrowed: bool = False  # Only control can supply its value.
+    publication: int = 0  # Control knows of it once the table has confirmed this number.
     # Any thread may add to these. It must check `value` again afterwards.
     watchers: list[Callable[[Entry], object]] = []
 

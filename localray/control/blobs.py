@@ -5,12 +5,20 @@ the reference table is resolved instead, to a replacement: the new value, or the
 """
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from localray.control.records import ClientRecord, Node
 from localray.control.references import ReferenceTable
-from localray.protocol.messages import ForgetLineage, Free, Origin, Rebuild, Whereabouts
+from localray.protocol.messages import (
+    Audit,
+    FindUnfinished,
+    ForgetLineage,
+    Free,
+    Origin,
+    Rebuild,
+    Whereabouts,
+)
 from localray.protocol.values import Failure, Value
 
 _NO_LINEAGE = (
@@ -41,15 +49,33 @@ class Blobs:
         self._references = references
         self._lineages: Counter[ClientRecord] = Counter()
 
-    def add(self, writer: ClientRecord, id: bytes, size: int) -> None:
-        self.all[id] = Blob(size, writer.node)
-        if not writer.node.alive:  # A driver outlives its node.
-            self.all[id].on_node_lost(writer.node)
-        self._references.add(id, writer, partial(self._free, id))
+    def add(self, announcer: ClientRecord, id: bytes, size: int, node: Node) -> None:
+        self.all[id] = Blob(size, node)
+        if not node.alive:  # Its announcer can outlive it.
+            self.all[id].on_node_lost(node)
+        self._references.add(id, announcer, partial(self._free, id))
+
+    def audit(self, node: Node, request: Audit, announcer: ClientRecord | None) -> None:
+        """Free those of a node's blobs that will never be announced."""
+        unknown = {id: call for id, call in request.calls.items() if id not in self.all}
+
+        def decide(unfinished: Iterable[bytes] = ()) -> None:
+            calls, in_doubt = set(unfinished), []
+            for id, call in unknown.items():
+                if call in calls:
+                    in_doubt.append(id)
+                elif id not in self.all:  # Its announcement may have come before this answer.
+                    node.peer.send(Free(id))
+            node.peer.reply(request, in_doubt)
+
+        if unknown and announcer:
+            announcer.peer.request(FindUnfinished(list(unknown.values())), decide, decide)
+        else:
+            decide()
 
     def add_copy(self, id: bytes, node: Node) -> None:
         if id not in self.all or not self.all[id].nodes:
-            node.peer.send(Free(id))  # Freed or replaced while it was being copied.
+            node.peer.send(Free(id))  # It was freed or replaced meanwhile, or not yet announced.
         elif node.alive and node not in self.all[id].nodes:
             self.all[id].nodes.append(node)
 

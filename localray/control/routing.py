@@ -77,8 +77,13 @@ class Session:
                 control.workers.on_start_delayed(message)
             case m.WorkerExited():
                 control.workers.on_exited(message)
-            case m.Locate(id):
-                node.peer.reply(message, [holder.info for holder in control.blobs.locate(id)])
+            case m.Locate(id, origin):
+                holders = control.blobs.locate(id)
+                if id not in control.blobs.all and origin in control.living and origin != node.id:
+                    holders = [control.living[origin]]
+                node.peer.reply(message, [holder.info for holder in holders])
+            case m.Audit(announcer):
+                control.blobs.audit(node, message, control.clients.get(announcer))
             case m.AddCopy(id):
                 control.blobs.add_copy(id, node)
             case m.Heartbeat():
@@ -156,6 +161,8 @@ class Session:
         control, reply = self._control, self._peer.reply
         references, blobs = control.references, control.blobs
         match message:
+            case m.AddBlob(id, size, node):
+                blobs.add(client, id, size, control.nodes.all[node])
             case m.Sync():
                 reply(message, None)
             case m.Hold(id, for_job):
@@ -183,8 +190,6 @@ class Session:
                 references.settle(client, call + sender)
             case m.SettleItems(call, sender):
                 references.settle_items(client, call, sender)
-            case m.AddBlob(id, size):
-                blobs.add(client, id, size)
             case m.Origin():
                 blobs.set_origin(client, message)
             case m.Recover(id):

@@ -56,7 +56,9 @@ class BlobSender:
             self._reactor.call_soon(self._storage.store.disconnect, self._reader)
 
     def _send(self, request: ReadBlob) -> None:
-        place = self._ask(self._storage.pin, Pin(request.id, request.size, request.may_pull))
+        place = self._ask(
+            self._storage.pin, Pin(request.id, request.size, request.may_pull, request.origin)
+        )
         if not isinstance(place, Place):
             streams.answer(self._socket, place or False)
             return

@@ -82,7 +82,9 @@ class Daemon:
         self._control = network.connect(
             launch.access, reactor, launch.access.control, self._on_order, self._on_control_closed
         )
-        self._storage = Storage(reactor, launch.access, spec, self._control, self._stop)
+        self._storage = Storage(
+            reactor, launch.access, spec, directory.path, self._control, self._stop
+        )
         self._gateway: Gateway | None = None
         self._inspector = Inspector(
             reactor, spec, self._directory.path, self._control, self._storage.store
@@ -169,7 +171,7 @@ class Daemon:
     def _on_order(self, message: Message) -> None:
         match message:
             case Free(id):
-                self._storage.store.free(id)
+                self._storage.free(id)
             case StartWorker(spec):
                 self._start_worker(spec)
             case Membership(living):

@@ -26,7 +26,7 @@ class Source:
     def __init__(self, reactor: Reactor, access: Access, node: NodeInfo) -> None:
         self._reactor = reactor
         self._access = access
-        self._node = node
+        self.node = node
         self._thread = Background("transfers")
 
     def copy(self, id: bytes, size: int, into: Arena | None, place: Place, done: Done) -> None:
@@ -77,7 +77,7 @@ class SameHostSource(Source):
 
     @cached_property
     def _arena(self) -> Arena:
-        return Arena.of_node(self._node.directory, timeout=2)  # It may be frozen.
+        return Arena.of_node(self.node.directory, timeout=2)  # It may be frozen.
 
     def _copy(self, origin: Place, size: int, into: Arena | None, place: Place) -> None:
         data = arena.view(None if origin.path else self._arena, origin, size)
@@ -107,7 +107,7 @@ class RemoteSource(Source):
     def _copy(self, id: bytes, size: int, into: Arena | None, place: Place) -> None:
         try:
             if not (self._stream or self._is_closed):
-                endpoint = self._node.endpoint(addresses.STREAMS)
+                endpoint = self.node.endpoint(addresses.STREAMS)
                 self._stream = network.open_socket(self._access, endpoint, persist=False)
             if self._is_closed or not self._stream:
                 raise ConnectionError("It has died.")

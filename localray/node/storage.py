@@ -10,7 +10,10 @@ from typing import TYPE_CHECKING
 
 from localray.core.background import Background
 from localray.core.text import byte_size, printable
+from localray.node.audits import Auditor
+from localray.node.note_reader import NoteReader
 from localray.node.transfers import Transfers
+from localray.protocol import addresses
 from localray.protocol.messages import (
     Allocate,
     DescribeStore,
@@ -18,6 +21,8 @@ from localray.protocol.messages import (
     Message,
     Pin,
     Place,
+    Reserve,
+    ReturnSlab,
     Seal,
     StopNode,
     Unpin,
@@ -41,11 +46,15 @@ class Storage:
         reactor: Reactor,
         access: Access,
         spec: NodeSpec,
+        directory: bytes,
         control: Connection,
         stop_node: Callable[[bool], None],
     ) -> None:
-        self.store = Store(spec.store_capacity, self)
+        self.store = Store(spec.store_capacity, self, self._erase_stamp)
         self.transfers = Transfers(reactor, access, control, self.store, lambda: self.arena)
+        self._auditor = Auditor(reactor, control)
+        self._notes = NoteReader(reactor, self.store, self._auditor.add)
+        self._directory = directory
         self._access = access
         self._stop_node = stop_node
         self._reactor = reactor
@@ -57,7 +66,7 @@ class Storage:
     def accept_client(self, sock: socket.socket) -> None:
         reader = Reader()
         client = network.adopt(self._access, self._reactor, sock)
-        client.on_close = partial(self.store.disconnect, reader)
+        client.on_close = partial(self._disconnect, reader)
         client.on_message = partial(self._on_message, client, reader)
 
     def hand_over_arena(self, sock: socket.socket) -> None:
@@ -74,17 +83,25 @@ class Storage:
     def close(self, timeout: float) -> None:
         self._thread.close(timeout)
         self.remove_files()
+        self._notes.close()
         vars(self).pop("arena", None)
+
+    def free(self, id: bytes) -> None:
+        if id not in self.store:
+            self._notes.catch_up()
+        self._auditor.on_freed(id)
+        self.store.free(id)
 
     def allocate(self, writer: Reader, request: Allocate, answer: Answer) -> None:
         if request.arena_failed or not self._ensure_segment():
             self.store.stop_growing()
-        self.store.allocate(writer, request.id, request.size, answer)
+        self.store.allocate(writer, request.id, request.size, answer, stamped=request.has_stamp)
 
     def pin(
         self, reader: Reader, request: Pin, answer: Callable[[Place | Failure | None], object]
     ) -> None:
-        id = request.id
+        if (id := request.id) not in self.store:
+            self._notes.catch_up()
         place = None if id in self.transfers.pulls else self.store.pin(reader, id)
         if place or not request.may_pull:
             answer(place)
@@ -96,9 +113,11 @@ class Storage:
 
         if not self._ensure_segment():
             self.store.stop_growing()
-        self.transfers.pull(id, request.size, on_pulled)
+        self.transfers.pull(id, request.size, request.origin, on_pulled)
 
     def _on_message(self, client: Connection, reader: Reader, message: Message) -> None:
+        if type(message) not in (Pin, Unpin):
+            self._notes.catch_up()  # The client's notes came first, and may have made room.
         match message:
             case Pin():
                 self.pin(reader, message, partial(client.reply, message))
@@ -108,14 +127,30 @@ class Storage:
                 self.allocate(reader, message, partial(client.reply, message))
             case Seal(id):
                 self.store.seal(id)
+            case Reserve(size):
+                client.reply(message, self.store.reserve(reader, size, self.arena.back))
+            case ReturnSlab(slab):
+                self.store.return_slab(reader, slab)
             case DescribeStore():
                 # Behind the deletions, this turn's too, so that their room counts.
                 answer = partial(self._reactor.call_soon, self._describe_to, client, message)
                 self._reactor.before_sleep(lambda: self._thread.submit(answer))
-            case JoinStore(name):
-                reader.name = name
+            case JoinStore(name, id):
+                reader.name, reader.client = name, id
+                if id:
+                    self._notes.clients[id] = reader
+                    client.reply(message, self._ensure_segment())
             case StopNode(graceful):
                 self._stop_node(graceful)
+
+    def _disconnect(self, reader: Reader) -> None:
+        self._notes.catch_up()  # Its last results may be in the slabs that it now loses.
+        self._notes.clients.pop(reader.client, None)
+        self.store.disconnect(reader)
+
+    def _erase_stamp(self, end: int, done: Callable[[], None]) -> None:
+        self.arena.erase_stamp(end)
+        self._notes.after_catching_up(done)
 
     def _describe_to(self, client: Connection, request: DescribeStore) -> None:
         client.reply(request, self.store.describe())
@@ -131,6 +166,7 @@ class Storage:
         if self._has_segment is None:
             try:
                 self._has_segment = self.arena is not None
+                self._notes.open(addresses.notes_pipe(self._directory))
             except (OSError, ValueError):
                 self._has_segment = False  # No shared memory here, so everything goes to files.
         return self._has_segment

@@ -23,11 +23,13 @@ if TYPE_CHECKING:
 
 _RETRY_DELAY = 0.02  # For control to learn what we have: that the source is gone.
 _TIMEOUT = 120
+_WORTH_ASKING = 2**22  # For a larger blob, control is asked, so that all copies share the load.
 
 
 class _Pull:
-    def __init__(self, id: bytes, size: int) -> None:
+    def __init__(self, id: bytes, size: int, origin: bytes) -> None:
         self.id = id
+        self.origin = origin  # The node in its descriptor, until that says that it has no copy.
         self.size = size
         self.failed_sources: list[bytes] = []
         self.deadline = math.inf  # From the first failure on: a long transfer is no fault.
@@ -53,12 +55,19 @@ class Transfers:
         self._sources: dict[bytes, Source] = {}
         self._writer = Reader("a transfer")
 
-    def pull(self, id: bytes, size: int, done: Callable[[Failure | None], object]) -> None:
+    def pull(
+        self, id: bytes, size: int, origin: bytes, done: Callable[[Failure | None], object]
+    ) -> None:
         """Unless `done` gets a failure, the blob is then here, or else nowhere."""
-        if id not in self.pulls:
-            self.pulls[id] = _Pull(id, size)
-            self._locate(self.pulls[id])
-        self.pulls[id].waiters.append(done)
+        if pull := self.pulls.get(id):
+            pull.waiters.append(done)
+            return
+        pull = self.pulls[id] = _Pull(id, size, origin)
+        pull.waiters.append(done)
+        if size < _WORTH_ASKING and origin in self._sources and id not in self._store:
+            self._on_located(pull, [self._sources[origin].node])
+        else:
+            self._locate(pull)
 
     def on_membership(self, living: list[bytes]) -> None:
         self.living = set(living)
@@ -66,10 +75,14 @@ class Transfers:
             self._sources.pop(id).close()
 
     def _locate(self, pull: _Pull) -> None:
-        self._control.request(Locate(pull.id), partial(self._on_located, pull), ignore)
+        self._control.request(Locate(pull.id, pull.origin), partial(self._on_located, pull), ignore)
 
     def _on_located(self, pull: _Pull, nodes: list[NodeInfo]) -> None:
         if not nodes:
+            self._finish(pull, None)
+            return
+        if self._store.revive(pull.id):
+            self._control.send(AddCopy(pull.id))
             self._finish(pull, None)
             return
 
@@ -122,6 +135,8 @@ class Transfers:
         self._store.unpin(self._writer, pull.id)
 
     def _retry(self, pull: _Pull, node: NodeInfo, error: OSError) -> None:
+        if node.id == pull.origin and isinstance(error, FileNotFoundError):
+            pull.origin = b""
         pull.failed_sources.append(node.id)
         pull.deadline = min(pull.deadline, now() + _TIMEOUT)
         if now() < pull.deadline:

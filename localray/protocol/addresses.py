@@ -21,6 +21,10 @@ def arena_socket(directory: bytes) -> bytes:
     return directory + b"/arena"
 
 
+def notes_pipe(directory: bytes) -> bytes:
+    return directory + b"/notes"
+
+
 def worker_socket(directory: bytes, worker: bytes) -> bytes:
     return directory + b"/w" + worker[:8].hex().encode()
 

@@ -20,7 +20,14 @@ class Blob(Record):
 
     id: bytes
     sizes: tuple[int, ...]  # Of the pickle, then of each of its out-of-band buffers.
-    node: bytes  # One that had a copy. Only a hint, for placing tasks near it.
+    node: bytes  # One that had a copy. It is only a hint.
+    offset: int = -1  # Where it is in that node's arena, for as long as its stamp is intact there.
+    is_announced: bool = True  # If not, the caller who receives it must tell control.
+    copies: tuple[bytes, ...] = ()  # Other nodes that have fetched it, for placing tasks.
+
+    def move_to(self, node: bytes) -> None:
+        """Forget what was known of its place. An empty `node` makes readers ask control."""
+        self.node, self.offset, self.copies = node, -1, ()
 
 
 class Packed(Record, tag=0):
@@ -56,6 +63,20 @@ def contents(value: Value | None) -> tuple[bytes, ...]:
 
 def blob_of(value: Value | None) -> Blob | None:
     return value.blob if isinstance(value, Packed) else None
+
+
+def blob_to_read(value: Value | None) -> Blob | None:
+    """As `blob_of`, but it also finds the blob of a large exception."""
+    while isinstance(value, Failure):
+        value = value.cause
+    return blob_of(value)
+
+
+def is_escrowed(value: Value) -> bool:
+    """Whether the worker that returns this value has control keep its contents for the caller."""
+    if isinstance(value, Packed) and not value.refs:
+        return value.blob is not None and value.blob.is_announced
+    return bool(contents(value))
 
 
 def inline_size(value: Value | None) -> int:

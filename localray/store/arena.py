@@ -7,15 +7,20 @@ import os
 import sys
 import weakref
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from localray.core import system
 from localray.protocol import addresses
 from localray.protocol.messages import Place
 from localray.store import copying, mappings
+from localray.store.allocator import whole_pages
 from localray.transport import sockets
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM)
+
+STAMP_SIZE = 20  # A stamp is the id of the blob that it follows.
 
 _ALIGNMENT = 64  # Enough for any vector instruction, and what Arrow asks for.
 # A large array starts just past a page boundary. Copying it to a place a little further past one
@@ -51,17 +56,17 @@ def create_segment(size: int) -> int:
         segment.close()
 
 
-def offsets(sizes: Sequence[int]) -> Iterator[int]:
-    position = 0
+def offsets(sizes: Sequence[int]) -> list[int]:
+    starts, position = [], 0
     for size in sizes:
         position += -position % (_LARGE_ALIGNMENT if size >= _LARGE else _ALIGNMENT)
-        yield position
+        starts.append(position)
         position += size
+    return starts
 
 
 def blob_size(sizes: Sequence[int]) -> int:
-    *_, last = offsets(sizes)
-    return last + sizes[-1]
+    return offsets(sizes)[-1] + sizes[-1]
 
 
 def write_all(fd: int, data: bytes | memoryview, position: int) -> None:
@@ -69,6 +74,12 @@ def write_all(fd: int, data: bytes | memoryview, position: int) -> None:
     while rest:
         written = os.pwrite(fd, rest, position)
         rest, position = rest[written:], position + written
+
+
+@lru_cache(256)
+def _array_type(size: int) -> Any:
+    """Making one takes longer than reading a blob, and ctypes keeps it only while it is in use."""
+    return ctypes.c_ubyte * size
 
 
 class Arena:
@@ -99,12 +110,35 @@ class Arena:
             else:
                 copying.copy(self.memory[position : position + len(piece)], piece, pin)
 
+    def back(self, offset: int, size: int) -> bool:
+        """Give a range its pages now, so that no write to it can fail. False if there are none."""
+        try:
+            if system.CAN_WRITE_SEGMENTS:
+                os.posix_fallocate(self._fd, offset, size)
+        except OSError as error:
+            return error.errno not in NO_ROOM
+        return True
+
+    def has_stamp(self, position: int, id: bytes) -> bool:
+        return self.memory[position : position + STAMP_SIZE] == id
+
+    def put_stamp(self, position: int, id: bytes, *, cold: bool) -> None:
+        if cold and system.CAN_WRITE_SEGMENTS:
+            write_all(self._fd, id, position)
+        else:
+            self.memory[position : position + STAMP_SIZE] = id
+
+    def erase_stamp(self, end: int) -> None:
+        # The writer may have failed before the stamp, whose page the system may then refuse.
+        with suppress(OSError):
+            self.put_stamp(end - STAMP_SIZE, bytes(STAMP_SIZE), cold=True)
+
     def block(self, offset: int, size: int) -> Any:
         """An object over these bytes that dies with the last array built on it.
 
         A memoryview would not do: arrays refer to what it views, not to the view.
         """
-        block: Any = (ctypes.c_ubyte * size).from_buffer(self.memory, offset)
+        block: Any = _array_type(whole_pages(size)).from_buffer(self.memory, offset)
         block.origin = self, offset  # For `mappings.remap`.
         return block
 

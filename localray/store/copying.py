@@ -15,7 +15,10 @@ _MOST_THREADS = 4  # More do not make memory faster.
 def copy(target: memoryview, source: bytes | memoryview, pin: object) -> None:
     """`pin` keeps the target ours. A helper holds it, as an interrupt can leave one running."""
     numpy, size = sys.modules.get("numpy"), len(source)
-    if not numpy or size < _LONG:
+    if size <= _LONG:
+        target[:] = source
+        return
+    if not numpy:
         whole = memoryview(source)
         for start in range(0, size, _LONG):  # Other threads run between the pieces.
             target[start : start + _LONG] = whole[start : start + _LONG]

@@ -19,8 +19,13 @@ _CHUNK = 2**20
 
 
 def ask(sock: socket.socket, request: Request[Any]) -> Any:
-    sock.sendall(wire.encode([request]), wire.SEND_FLAGS)
+    send_requests(sock, [request])
     return hear_answer(sock, request)
+
+
+def send_requests(sock: socket.socket, requests: Sequence[Request[Any]]) -> None:
+    """The peer answers them in order."""
+    sock.sendall(b"".join(wire.encode([request]) for request in requests), wire.SEND_FLAGS)
 
 
 def answer(sock: socket.socket, body: object) -> None:

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 R = TypeVar("R")
 
 _SPIN = 100e-6
+_UNHURRIED_DELAY = 0.005
 _FAR_BEHIND = 2**26  # Bytes queued for a peer since it last caught up.
 _EXPENDABLE = (ClusterError, Notice, TaskHistory)  # Nobody has asked for these, or waits for them.
 
@@ -57,6 +58,7 @@ class Connection:
         self._reactor = reactor
         self._parser = wire.Parser()
         self._batch: list[Message] = []
+        self._unhurried: list[Message] = []  # Invariant: it is empty unless `_batch` is.
         # Each item is a frame, followed by the size of every piece of it that was written.
         self._unsent: deque[list[Any]] = deque([[wire.OPENING]])
         self._behind = 0
@@ -71,7 +73,22 @@ class Connection:
     def send(self, message: Message) -> None:
         if not self._batch:
             self._reactor.before_sleep(self._flush)
+            if self._unhurried:
+                self._batch, self._unhurried = self._unhurried, []
         self._batch.append(message)
+
+    def send_unhurried(self, message: Message) -> None:
+        """Send it, in order, with the next message or after a moment. That spares a wake-up."""
+        if self._batch:
+            self._batch.append(message)
+            return
+        if not self._unhurried:
+            self._reactor.call_later(_UNHURRIED_DELAY, self._stop_delaying)
+        self._unhurried.append(message)
+
+    def _stop_delaying(self) -> None:
+        if self._unhurried:
+            self.send(self._unhurried.pop())
 
     def send_now(self, batch: Sequence[Message], note: QueuedCall | None) -> None:
         """Write from a thread that is inside the reactor's `run_if_idle`, which saves a wake-up.
@@ -89,8 +106,8 @@ class Connection:
             if self._unsent:
                 self._reactor.call_soon(self._flush)
 
-    def peek(self) -> tuple[Message | None, Callable[[], object]]:
-        """From inside `run_if_idle`: wait up to a millisecond for one lone message.
+    def peek(self, *, may_sleep: bool) -> tuple[Message | None, Callable[[], object]]:
+        """From inside `run_if_idle`: spin, or sleep for a millisecond, for one lone message.
 
         It stays unread. The function that comes with it reads it, and runs no Python code.
         """
@@ -98,7 +115,7 @@ class Connection:
             return None, ignore
         arrivals = select.poll()
         arrivals.register(self._socket, select.POLLIN)
-        if not (self._spinner.spin(arrivals.poll, 0) or arrivals.poll(1)):
+        if not (self._spinner.spin(arrivals.poll, 0) or arrivals.poll(int(may_sleep))):
             return None, ignore
         try:
             data = self._socket.recv(wire.READ_SIZE, socket.MSG_PEEK)
@@ -139,7 +156,7 @@ class Connection:
             self._reactor.call_soon(self.send, message)
 
     def _send_if_clear(self, message: Message, note: QueuedCall | None) -> bool:
-        if self.closed or self._reactor.calls:
+        if self.closed or self._reactor.calls or self._unhurried:
             return False
         self.send_now((message,), note)
         return True

@@ -6,23 +6,21 @@ import gc
 import traceback
 from collections.abc import Callable, Sequence
 from functools import partial
-from types import CoroutineType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from localray.client import errors
 from localray.client.client import Client
-from localray.client.waiting.reading import InputLost
-from localray.core.clock import now
 from localray.core.ids import creation_task_id
-from localray.exceptions import AsyncioActorExit
 from localray.protocol import messages as m
 from localray.protocol.values import Failure
 from localray.worker import replies
 from localray.worker.concurrency import LoopGroup, ThreadGroup
 from localray.worker.execution import Executor
 from localray.worker.mailbox import Channel, Mailbox
-from localray.worker.outlets import drain_on_loop, open_outlet
 from localray.worker.process import Process
+
+if TYPE_CHECKING:
+    from localray.worker.async_calls import AsyncCalls
 
 _LAST_CALLS = 1.0  # Seconds for the calls that an exiting actor has submitted to others.
 
@@ -44,18 +42,19 @@ class ActorServer:
         self._label = process.label
         self._order = order
         self._spec = spec = order.spec
-        self._instance: Any = None
         self._stop: SystemExit | None = None
         context.actor, context.restarts = spec, order.restarts
         context.enter_lease(order.lease, spec.needs, spec.depth)
-        context.on_exit_actor = self._request_stop
+        context.on_exit_actor = self.request_stop
 
-        self._loops: dict[str, LoopGroup] = {}
+        self._loops: dict[str, AsyncCalls] = {}
         self._threads: dict[str, ThreadGroup] = {}
         for group, limit in spec.concurrency.items():
             name = f"localray-{spec.class_name}-{group or 'default'}"
             if spec.is_async:
-                self._loops[group] = LoopGroup(name, limit)
+                from localray.worker.async_calls import AsyncCalls
+
+                self._loops[group] = AsyncCalls(client, executor, self, LoopGroup(name, limit))
             elif spec.concurrency != {"": 1}:
                 self._threads[group] = ThreadGroup(name, limit)
         process.on_end(self._halt)
@@ -73,8 +72,7 @@ class ActorServer:
                     self._on_orders(messages)
                 else:
                     serve(channel, messages)  # type: ignore[arg-type]
-            if self._client.reactor.calls:
-                self._client.reactor.wake()  # To release what the calls have dropped.
+            self._client.release_dropped()
         if self._context.exiting:
             self._mailbox.orders.send((m.ActorExiting(),))
         if not self._process.is_over:
@@ -86,17 +84,21 @@ class ActorServer:
             case "__ray_ready__":
                 return lambda: True
             case "__ray_call__":
-                return lambda fn, /, *args, **kwargs: fn(self._instance, *args, **kwargs)
+                return lambda fn, /, *args, **kwargs: fn(self._context.instance, *args, **kwargs)
             case "__ray_terminate__":
                 return self._context.exit_actor
-        method: Callable[..., Any] = getattr(self._instance, call.target)  # type: ignore[arg-type]
+        method: Callable[..., Any] = getattr(self._context.instance, call.target)  # type: ignore[arg-type]
         return method
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._stop is not None
 
     def _on_orders(self, orders: Sequence[m.Message]) -> None:
         if any(isinstance(order, m.Retire) for order in orders):
             self._stop = self._stop or SystemExit(0)
 
-    def _request_stop(self, stop: SystemExit) -> None:
+    def request_stop(self, stop: SystemExit) -> None:
         """From any thread."""
         self._stop = self._stop or stop
         self._mailbox.ring()
@@ -106,7 +108,7 @@ class ActorServer:
         for threads in self._threads.values():
             threads.close()
         for loop in self._loops.values():
-            loop.close()
+            loop.group.close()
 
     # Beginning and end
 
@@ -128,13 +130,13 @@ class ActorServer:
                 raise
             failure, _keeps = self._executor.replies.describe(name, error)
         context.main_call = None
-        if not self._client.objects.is_confirmed():
+        if not self._client.objects.may_reply():
             self._client.objects.confirm()  # Control is about to let go of the arguments.
         self._mailbox.orders.send((m.Constructed(failure),))
         if failure:
             self._mailbox.read_orders()  # Control holds what the error contains before it answers.
-        elif any("__repr__" in vars(cls) for cls in type(self._instance).__mro__[:-1]):
-            self._label.set(replies.describe(self._instance))
+        elif any("__repr__" in vars(cls) for cls in type(self._context.instance).__mro__[:-1]):
+            self._label.set(replies.describe(self._context.instance))
         return failure is None
 
     def _instantiate(self) -> None:
@@ -144,22 +146,24 @@ class ActorServer:
         args, kwargs = self._executor.unpack_arguments(
             self._spec.args, inputs, self._spec.writable_args, recover=True
         )
-        self._instance = self._executor.replies.instance = cls(*args, **kwargs)
+        self._context.instance = cls(*args, **kwargs)
 
     def _on_own_thread(self, function: Callable[[], object]) -> None:
         """What an async actor builds, such as a queue, belongs to the loop of its methods."""
         if self._loops:
-            self._loops[""].call(function)
+            self._loops[""].group.call(function)
         else:
             function()
 
     def _take_down(self) -> None:
+        for loop in self._loops.values():
+            loop.finish_replies(_LAST_CALLS)
         try:
-            if hook := getattr(self._instance, "__ray_shutdown__", None):
+            if hook := getattr(self._context.instance, "__ray_shutdown__", None):
                 self._on_own_thread(hook)
         except Exception:
             traceback.print_exc()
-        hook = self._instance = self._executor.replies.instance = None
+        hook = self._context.instance = None
         assert self._stop
         self._stop = SystemExit(self._stop.code)  # Its traceback may refer to the instance.
         gc.collect()
@@ -183,12 +187,11 @@ class ActorServer:
             group.submit(partial(self._run_on_thread, channel, call))
 
     def _pass_to_loops(self, channel: Channel, calls: Sequence[m.Call]) -> None:
-        jobs: dict[str, list[Any]] = {}
+        batches: dict[str, list[m.Call]] = {}
         for call in calls:
-            group = call.options.group if call.options else ""
-            jobs.setdefault(group, []).append(partial(self._run_on_loop, channel, call))
-        for group, batch in jobs.items():
-            self._loops[group].submit(batch)
+            batches.setdefault(call.options.group if call.options else "", []).append(call)
+        for group, batch in batches.items():
+            self._loops[group].submit(channel, batch)
 
     def _run(self, channel: Channel, call: m.Call) -> None:
         try:
@@ -199,7 +202,7 @@ class ActorServer:
                 channel.is_void = True
                 channel.reply((m.SendAgain(call.id),))
         except SystemExit as stop:
-            self._request_stop(SystemExit(stop.code))
+            self.request_stop(SystemExit(stop.code))
 
     def _run_on_thread(self, channel: Channel, call: m.Call) -> None:
         if self._stop is None:
@@ -207,41 +210,3 @@ class ActorServer:
             self._executor.running[call.id] = None
             self._run(channel, call)
             del self._executor.running[call.id]
-
-    async def _run_on_loop(self, channel: Channel, call: m.Call) -> None:
-        import asyncio
-
-        if self._stop:
-            return
-        executor, context, caller = self._executor, self._context, channel.caller
-        task, started = asyncio.current_task(), now()
-        assert task
-        context.concurrent_call.set(call)
-        executor.running[call.id] = partial(task.get_loop().call_soon_threadsafe, task.cancel)
-        options = call.options
-        outlet = open_outlet(self._client, executor.replies, channel, call) if options else None
-        try:
-            if call.id in context.cancelled:
-                raise asyncio.CancelledError
-            writable = options is not None and options.writable_args
-            args, kwargs = executor.unpack_arguments(call.args, call.inputs, writable)
-            result = self.load(call)(*args, **kwargs)
-            if type(result) is CoroutineType:
-                result = await result
-            elif outlet:
-                await drain_on_loop(result, outlet)
-        except (SystemExit, AsyncioActorExit) as stop:
-            self._request_stop(SystemExit(getattr(stop, "code", 0)))
-        except asyncio.CancelledError:
-            channel.reply((executor.cancelled(call),))
-        except InputLost:
-            channel.reply((executor.not_run(call),))
-        except BaseException as error:
-            channel.reply((executor.failed(caller, call, error, now() - started, outlet),))
-        else:
-            if outlet:
-                channel.reply((outlet.returned(now() - started),))
-            else:
-                channel.reply((executor.replies.returned(caller, call, result, now() - started),))
-        finally:
-            del executor.running[call.id]

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from localray.client import errors
 from localray.client.calls.timeouts import Alarms
 from localray.client.client import Client
+from localray.client.objects.store import Blocks
 from localray.client.waiting.reading import InputLost
 from localray.core import atomic
 from localray.core.clock import now
@@ -82,11 +83,17 @@ class Executor:
         return self.replies.returned(caller, call, result, now() - started)
 
     def unpack_arguments(
-        self, args: Payload, inputs: Sequence[Payload], writable: bool, *, recover: bool = False
+        self,
+        args: Payload,
+        inputs: Sequence[Payload],
+        writable: bool,
+        blocks: Blocks | None = None,
+        *,
+        recover: bool = False,
     ) -> tuple[Sequence[Any], dict[str, Any]]:
         """A call must not wait for a rebuild here: that may need its resources, or its actor."""
         try:
-            return self._reader.unpack_arguments(args, inputs, recover, writable)
+            return self._reader.unpack_arguments(args, inputs, blocks, recover, writable)
         except (RayError, InputLost):
             raise
         except Exception as error:
@@ -99,13 +106,14 @@ class Executor:
         error: BaseException,
         seconds: float,
         outlet: Outlet | None = None,
+        replies: Replies | None = None,
     ) -> Done:
         if isinstance(error, KeyboardInterrupt):
             error = TaskCancelledError(TaskID(call.id)).with_traceback(error.__traceback__)
         if outlet:
             done = outlet.raised(error, seconds)
         else:
-            done = self.replies.raised(caller, call, error, seconds)
+            done = (replies or self.replies).raised(caller, call, error, seconds)
         done.retry &= call.id not in self._context.cancelled
         return done
 

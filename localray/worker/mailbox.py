@@ -37,6 +37,7 @@ class Channel(BlockingConnection):
         self.functions: dict[int | str, Any] = {}
         self._lock = locks.reentrant()  # A writer that gets no thread runs inside `reply`.
         self.backlog = 0
+        self.may_wait = True  # For a moment, for room in the socket. An event loop must not.
         self._writer: Background | None = None
 
     def reply(self, batch: Sequence[Message]) -> bool:
@@ -53,7 +54,7 @@ class Channel(BlockingConnection):
                 if written == len(data):
                     return True
                 data = memoryview(data)[written:]
-                if not self._has_room_soon():
+                if not (self.may_wait and self._has_room_soon()):
                     break
             self.backlog += 1
             self._writer = self._writer or Background("replies")

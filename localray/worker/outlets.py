@@ -5,10 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Callable, Generator
-from contextlib import aclosing, closing
-from functools import partial
-from typing import Any
+from collections.abc import Callable
 
 from localray.client.client import Client
 from localray.client.refs import Entry, result_id
@@ -20,7 +17,6 @@ from localray.worker.mailbox import Channel
 from localray.worker.replies import NOTHING, Replies, check_fit, format_error
 
 _WATCH_AFTER = 0.1  # Seconds. A shorter stream is not worth a message to control.
-_TURN = 0.001  # Seconds that a generator which never awaits may keep its event loop.
 
 
 class Outlet(ABC):
@@ -64,12 +60,12 @@ class Streamed(Outlet):
         self._watch_after = now() + _WATCH_AFTER if client.context.actor else math.inf
 
     def add(self, item: object) -> None:
-        client, id, index = self._client, self._call.id, self.count + 1
-        value, keeps = client.serializer.pack(item, "a yielded value", "value")
-        if keeps or not client.objects.is_confirmed():
-            self._replies.confirm(self._channel.caller, result_id(id, index), keeps)
+        caller, id, index = self._channel.caller, self._call.id, self.count + 1
+        value, keeps = self._replies.pack(caller, self._call, item, "a yielded value")
+        if keeps or not self._client.objects.may_reply():
+            self._replies.confirm(caller, result_id(id, index), keeps)
         # At once, since the generator's next step may take long, hold the GIL or crash.
-        self._channel.reply((Yielded(id, index, value),))
+        self._replies.send(self._channel, Yielded(id, index, value))
         self.count = index
         if not self._options.backpressure and now() > self._watch_after:
             self._watch_after = math.inf
@@ -100,7 +96,7 @@ class Counted(Outlet):
     def add(self, item: object) -> None:
         if self.count == self._options.num_returns:
             raise ValueError(f"Task yielded more than num_returns={self.count} objects.")
-        value, keeps = self._client.serializer.pack(item, "a yielded value", "value")
+        value, keeps = self._replies.pack(self._channel.caller, self._call, item, "a yielded value")
         self._size += inline_size(value)
         check_fit(self.count + 1, self._size)
         self._values.append(value)
@@ -131,30 +127,3 @@ def open_outlet(client: Client, replies: Replies, channel: Channel, call: Call) 
     return (Counted if call.options.yields == "counted" else Streamed)(
         client, replies, channel, call
     )
-
-
-async def drain_on_loop(generator: Generator[Any] | AsyncGenerator[Any], outlet: Outlet) -> None:
-    """For an async actor. A cancel arrives at one of the awaits."""
-    import asyncio
-
-    loop, turn_ends = asyncio.get_running_loop(), now() + _TURN
-    items = generator if isinstance(generator, AsyncGenerator) else _as_async(generator)
-    async with aclosing(items):
-        async for item in items:
-            outlet.add(item)
-            del item
-            if 0 < outlet.room <= outlet.count:
-                answered = asyncio.Event()
-                outlet.ask_for_room(partial(loop.call_soon_threadsafe, answered.set), outlet.count)
-                await answered.wait()
-            elif now() > turn_ends:
-                await asyncio.sleep(0)
-                turn_ends = now() + _TURN
-            if not outlet.room:
-                return
-
-
-async def _as_async(generator: Generator[Any]) -> AsyncGenerator[Any]:
-    with closing(generator):
-        for item in generator:
-            yield item

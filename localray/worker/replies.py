@@ -10,12 +10,14 @@ from typing import Any
 
 from localray.client.client import Client
 from localray.client.objects.serializer import Keeps
+from localray.client.objects.store import Recipient
 from localray.client.pickling import ErrorPickler
 from localray.client.refs import Entry
 from localray.core.text import byte_size, printable
 from localray.exceptions import RayTaskError
-from localray.protocol.messages import Call, Done, Escrow
+from localray.protocol.messages import Call, Done, Escrow, Message
 from localray.protocol.values import MOST_INLINE, Failure, Payload, Value, inline_size
+from localray.worker.mailbox import Channel
 
 _OUR_FILES = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _READ_ONLY_ENDINGS = ("destination is read-only\n", "array is read-only\n")  # numpy's and Cython's.
@@ -31,23 +33,30 @@ NOTHING = pickle.dumps(None)
 
 class Replies:
     def __init__(self, client: Client) -> None:
-        self.instance: object = None  # The actor, to describe it in errors.
         self._client = client
         self._objects = client.objects
         self._serializer = client.serializer
+
+    def pack(self, caller: bytes, call: Call, value: object, what: str) -> tuple[Payload, Keeps]:
+        return self._serializer.pack(value, what, "value", (caller, call.id))
+
+    def send(self, channel: Channel, message: Message) -> None:
+        channel.reply((message,))
 
     def returned(self, caller: bytes, call: Call, result: Any, seconds: float) -> Done:
         count = call.options.num_returns if call.options else 1
         values: list[Value]
         try:
             if count == 1:
-                value, keeps = self._serializer.pack(result, "the result", "result")
+                value, keeps = self._serializer.pack(
+                    result, "the result", "result", (caller, call.id)
+                )
                 values = [value]
             else:
-                values, keeps = self._pack_several(result, count)
+                values, keeps = self._pack_several(result, count, (caller, call.id))
         except Exception as error:
             return self.raised(caller, call, error, seconds)
-        if keeps or not self._objects.is_confirmed():
+        if keeps or not self._objects.may_reply():
             self.confirm(caller, call.id, keeps)
         return Done(call.id, values, seconds)
 
@@ -68,19 +77,20 @@ class Replies:
         facts: dict[str, Any] = {"function_name": name, "pid": os.getpid()}
         facts["ip"] = self._client.context.node.ip
         if actor := self._client.context.actor:
-            shown = actor.class_name if self.instance is None else describe(self.instance)
+            instance = self._client.context.instance
+            shown = actor.class_name if instance is None else describe(instance)
             facts |= {"actor_id": actor.id.hex(), "actor_repr": shown}
         # An error that a nested task raised keeps its first cause.
         cause, keeps = self._pack_error(error.cause if isinstance(error, RayTaskError) else error)
         return Failure("RayTaskError", format_error(error), cause, facts), keeps
 
-    def _pack_several(self, result: Any, count: int) -> tuple[list[Value], Keeps]:
+    def _pack_several(self, result: Any, count: int, to: Recipient) -> tuple[list[Value], Keeps]:
         if count == 0:
             return [NOTHING], ()
         results = result if isinstance(result, Sized) else list(result)
         if len(results) != count:
             raise ValueError(f"Task returned {len(results)} objects, but num_returns={count}.")
-        packed = [self._serializer.pack(item, "a result", "result") for item in results]  # type: ignore[attr-defined]
+        packed = [self._serializer.pack(item, "a result", "result", to) for item in results]  # type: ignore[attr-defined]
         check_fit(count, sum(inline_size(value) for value, _ in packed))
         return [value for value, _ in packed], tuple(e for _, keeps in packed for e in keeps)
 
@@ -96,7 +106,7 @@ class Replies:
         """Call before a value leaves. The id is that of its call, or of a yielded item."""
         if keeps:
             self._objects.confirm(Escrow(caller, id, [entry.id for entry in keeps]))
-        elif not self._objects.is_confirmed():
+        elif not self._objects.may_reply():
             self._objects.confirm()
 
 

@@ -102,8 +102,7 @@ class TaskServer:
                     self._on_order(message)
         if (lease := self._lease) and self._is_over(lease):
             self._end_lease()
-        if self._client.reactor.calls:
-            self._client.reactor.wake()  # To release what the tasks have dropped.
+        self._client.release_dropped()
 
     def _is_over(self, lease: _Lease) -> bool:
         moment = now()

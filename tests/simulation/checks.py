@@ -193,6 +193,8 @@ class Checks:
                 usage = storage.store.usage()
                 if usage != type(usage)(0, usage.capacity, 0, 0):
                     yield f"{usage} in {process.name}"
+                if storage.store._allocator.used:
+                    yield f"a slab in {process.name}"
                 yield from ("a file" for path in kernel.files if path.startswith(storage.directory))
 
     def survivors(self):

@@ -29,6 +29,7 @@ class Kernel:
         self.processes = []
         self.listeners = {}
         self.files = {}
+        self.pipes = {}
         self.loop = getcurrent()
         self.on_write = None  # For a trace.
         self._events = []
@@ -277,6 +278,32 @@ class Socket(Descriptor):
             self._inbox += data
             self._has_ended = not data
             self.alert()
+
+
+class Pipe(Descriptor):
+    """A named pipe that any process of the host may write to. It holds only a few writes."""
+
+    def __init__(self, process):
+        super().__init__(process)
+        self._writes = []
+        self._room = self.kernel.random.choice([2, 100, 100])
+
+    def is_readable(self):
+        return bool(self._writes)
+
+    def write(self, data):
+        self.kernel.preempt()
+        if not self.kernel.process.alive:
+            raise Killed
+        if has_room := len(self._writes) < self._room:
+            self._writes.append(data)
+            self.alert()
+        self.kernel.preempt()
+        return has_room
+
+    def read(self):
+        data, self._writes = b"".join(self._writes), []
+        return data
 
 
 class Poller:

@@ -100,7 +100,7 @@ class Node(Party):
     def _on_order(self, message):
         match message:
             case m.Free(id):
-                self.storage.store.free(id)
+                self.storage.free(id)
             case m.StartWorker(spec):
                 self.workers[spec.id] = Worker(self, spec)
             case m.Membership(living):
@@ -119,15 +119,16 @@ class _Storage(Storage):
     """A store of a few pages, over a disk that never fills."""
 
     def __init__(self, node, control):
-        capacity = node.kernel.random.choice([1, 2, 8]) * PAGE
+        capacity = node.kernel.random.choice([1, 2, 8, 32, 32, 64]) * PAGE
         spec = SimpleNamespace(store_capacity=capacity, spill_root=b"")
-        super().__init__(node.reactor, node.access, spec, control, ignore)
+        super().__init__(node.reactor, node.access, spec, directory_of(node.id), control, ignore)
         self.arena = Memory(capacity)
         self.directory = directory_of(node.id)
         free = self.store._allocator.free
 
         def wipe(offset, size):  # So that whoever still reads it sees that.
-            self.arena.memory[offset : offset + size] = bytes(size)
+            # Not the stamp, so that a store which fails to erase it is found out.
+            self.arena.memory[offset : offset + size // 2] = bytes(size // 2)
             free(offset, size)
 
         self.store._allocator.free = wipe

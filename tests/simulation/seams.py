@@ -16,21 +16,23 @@ from msgspec import Struct
 from localray.client import console, current
 from localray.client.calls import functions
 from localray.client.calls.task import TRANSITIONS, Task
-from localray.client.objects import serializer
+from localray.client.objects import serializer, slabs
 from localray.client.refs import Entry
 from localray.core import clock, system
 from localray.core.background import Background
 from localray.core.spinning import Spinner
 from localray.core.wake_queue import WakeQueue
 from localray.node import sources, storage
-from localray.protocol import addresses
+from localray.protocol import addresses, wire
 from localray.protocol.peer import ignore
 from localray.shipping.importability import Importability
 from localray.store import arena
+from localray.store.allocator import PAGE
+from localray.store.notes import NotePipe
 from localray.transport import connection, remote, sockets
 from localray.transport.reactor import Reactor
 from localray.worker import actor, mailbox, replies
-from tests.simulation.kernel import Chores, Listener, Poller, Queue, Socket
+from tests.simulation.kernel import Chores, Listener, Pipe, Poller, Queue, Socket
 
 INLINE_LIMIT = 2000  # So that a value for the store is cheap.
 
@@ -59,6 +61,11 @@ class SimulatedReactor(Reactor):
     def call_soon(self, function, *args):
         self.calls.append((function, args))
         self.wake()
+        if not self.lock_holders:
+            self._kernel.preempt()
+
+    def call_eventually(self, function, *args):
+        super().call_eventually(function, *args)
         if not self.lock_holders:
             self._kernel.preempt()
 
@@ -152,13 +159,25 @@ class Memory(arena.Arena):
     def __init__(self, size):
         self.memory = memoryview(bytearray(size))
 
-    def block(self, offset, size):
-        block = super().block(offset, size)
-        _ARRAY_TYPES.add(type(block))
-        return block
+
+def _create_pipe(path):
+    kernel.pipes[path] = Pipe(kernel.process)
+    return NotePipe(path)
 
 
-_ARRAY_TYPES = set()  # They are slow to make, and ctypes keeps them only while they are in use.
+def _open_pipe(self, path):
+    self._fd = kernel.pipes[path]
+
+
+def _write_notes(self, notes):
+    data = wire.encode(notes)
+    if kernel.on_write:
+        kernel.on_write(SimpleNamespace(process=kernel.process, peer=self._fd), data)
+    return self._fd.write(data)
+
+
+def _read_notes(self):
+    return wire.Parser().feed(wire.OPENING + self._fd.read())
 
 
 class _Mapping(bytearray):
@@ -207,6 +226,10 @@ def _replacements():
         (Spinner, "spin", ignore),
         # Memory and files
         (arena.Arena, "of_node", _arena_of_node),
+        (NotePipe, "create", _create_pipe),
+        (NotePipe, "__init__", _open_pipe),
+        (NotePipe, "write", _write_notes),
+        (NotePipe, "read", _read_notes),
         (arena, "write_file", _write_file),
         (arena, "map_file", _map_file),
         (storage, "_unlink", lambda path: kernel.files.pop(path, None)),
@@ -223,6 +246,8 @@ def _replacements():
         (Entry, "__hash__", lambda entry: int.from_bytes(entry.id, "little")),
         # Thresholds, so that a small program crosses them
         (serializer, "INLINE_LIMIT", INLINE_LIMIT),
+        (slabs, "_SMALLEST_SLAB", 2 * PAGE),
+        (slabs, "_LARGEST_SLAB", 4 * PAGE),
         (functions, "_UNPROVEN", 0.0005),
     ]
     imported = [

@@ -52,7 +52,7 @@ def start_grower(node, *args):
 def an_actor_rebuilds_a_chain_of_its_own_results():
     actor = start_grower(node := other_node())
     last = actor.grow.remote(actor.grow.remote())
-    ray.wait([last])
+    ray.wait([last], fetch_local=False)
     node.exit()
 
     assert len(ray.get(last)) == 2 * seams.INLINE_LIMIT
@@ -60,7 +60,7 @@ def an_actor_rebuilds_a_chain_of_its_own_results():
 
 def a_retried_call_does_not_block_the_actor_that_must_rebuild_its_input():
     actor = start_grower(node := other_node())
-    ray.wait([first := actor.grow.remote()])
+    ray.wait([first := actor.grow.remote()], fetch_local=False)
     last = actor.grow.remote(first, 2)
     sleep(1)
     node.exit()
@@ -92,7 +92,7 @@ def a_blob_that_control_hears_of_after_its_nodes_death_is_lost():
     client, nodes = seams.kernel.process.client, seams.kernel.process.world.nodes
     next(node for node in nodes if node.id == client.context.node.id).exit()
     sleep(1)
-    entry = client.objects.new_blob(size=1)
+    entry = client.objects.announce(b"blob", 1, client.context.node.id)
 
     assert isinstance(client.control.ask(Recover(entry.id)).replacement, Failure)
 

@@ -10,11 +10,15 @@ from pathlib import Path
 
 import pytest
 
+from localray.client.objects.slabs import Slabs
 from localray.client.objects.table import ObjectTable
 from localray.client.routes.leases import Lease
 from localray.control.ledger import Ledger
 from localray.control.references import ReferenceTable
 from localray.control.workers import Workers
+from localray.node.audits import Auditor
+from localray.node.note_reader import NoteReader
+from localray.node.storage import Storage
 from localray.store.store import Store
 from localray.worker.execution import Executor
 from localray.worker.replies import Replies
@@ -57,9 +61,33 @@ BUGS = {
     ),
     "a call waits at its actor for a rebuild": (
         Executor.unpack_arguments,
-        "inputs, recover,",
-        "inputs, bool(self._context.actor),",
+        "blocks, recover,",
+        "blocks, bool(self._context.actor),",
         "hangs",
+    ),
+    "a reader trusts its first look at the stamp": (
+        Slabs.read,
+        "if arena.has_stamp(blob.offset + size, blob.id):  # Only now does it count.",
+        "if True:",
+        "changed under its reader|Unpickling|is that of|RaySystemError",
+    ),
+    "a block is reused with its stamp intact": (
+        Storage._erase_stamp,
+        "self.arena.erase_stamp(end)",
+        "pass",
+        "changed under its reader|Unpickling|is that of|RaySystemError",
+    ),
+    "a block is reused before the notes are read": (
+        NoteReader._serve_waiting,
+        "self.catch_up()",
+        "pass",
+        "changed under its reader|Unpickling|is that of|RaySystemError",
+    ),
+    "the results of lost attempts are never freed": (
+        Auditor.add,
+        "self._young.append(note.id)",
+        "pass",
+        "leaks|outlives",
     ),
     "nobody hears a worker's verdict": (
         Workers._record_death,

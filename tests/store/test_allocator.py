@@ -21,15 +21,17 @@ class Pages(RuleBasedStateMachine):
         self.blocks = {}
         self.written = set()
 
-    def first_fit(self, size, ignoring=()):
+    def best_fit(self, size, ignoring=()):
         taken = {p for s, n in self.blocks.items() if s not in ignoring for p in pages(s, n)}
         free = set(range(self.limit)) - taken
-        return next((p * PAGE for p in sorted(free) if pages(p * PAGE, size) <= free), None)
+        starts = [page for page in free if page - 1 not in free]
+        runs = [(min(set(range(page, self.limit + 1)) - free) - page, page) for page in starts]
+        return next((page * PAGE for count, page in sorted(runs) if count * PAGE >= size), None)
 
     @rule(size=sizes)
     def allocate(self, size):
         start = self.allocator.allocate(size)
-        assert start == self.first_fit(size)
+        assert start == self.best_fit(size)
         if start is not None:
             self.blocks[start] = size
 
@@ -56,7 +58,7 @@ class Pages(RuleBasedStateMachine):
     @rule(size=sizes, data=st.data())
     def foresee(self, size, data):
         freed = data.draw(st.lists(st.sampled_from(sorted(self.blocks.items())), unique=True))
-        fits = self.first_fit(size, ignoring=dict(freed)) is not None
+        fits = self.best_fit(size, ignoring=dict(freed)) is not None
         assert self.allocator.would_fit(size, freed) == fits
 
     @invariant()

@@ -7,6 +7,7 @@ from importlib.util import source_hash
 import msgspec
 
 from localray.client.objects.serializer import Keeps, Serializer
+from localray.client.objects.table import publication_of
 from localray.core.text import printable
 from localray.protocol.messages import Define
 from localray.protocol.values import Packed, Payload, inline_size
@@ -27,7 +28,16 @@ def pack_code(serializer: Serializer, code: object, name: str) -> tuple[Payload,
 
 
 class Function:
-    __slots__ = ("serializer", "id", "definition", "size", "_keeps", "_seconds", "_has_run")
+    __slots__ = (
+        "serializer",
+        "id",
+        "definition",
+        "size",
+        "publication",
+        "_keeps",
+        "_seconds",
+        "_has_run",
+    )
 
     def __init__(self, serializer: Serializer, function: object, module: str, name: str) -> None:
         payload, self._keeps = pack_code(serializer, function, name)
@@ -36,6 +46,7 @@ class Function:
         self.serializer = serializer  # It stands for the runtime that this was pickled for.
         self.id = int.from_bytes(digest, "little")
         self.definition = Define(self.id, printable(name), printable(module), payload)
+        self.publication = publication_of(self._keeps)
         self.size = inline_size(payload) + sum(_blob_sizes(payload))
         self._has_run = False
         self._seconds = _UNPROVEN

@@ -129,7 +129,7 @@ class Lineage:
 
         def on_answer(found: Whereabouts) -> None:
             if found.replacement is None:
-                blob.node = found.nodes[0]
+                blob.move_to(found.nodes[0])
             elif blob_of(entry.value) is blob:
                 entry.keeps += tuple(map(self._objects.adopt, contents(found.replacement)))
                 entry.value = found.replacement
@@ -149,7 +149,7 @@ class Lineage:
         if recipe:
             self._recipes[blob.id], recipe.blobs[blob.id] = recipe, index
             recipe.results[index] = entry
-        self._control.send(Origin(blob.id, entry.id, task.site, bool(recipe)))
+        self._control.send_unhurried(Origin(blob.id, entry.id, task.site, bool(recipe)))
 
     def _record(self, task: Task) -> Recipe:
         sources: list[Entry | tuple[Recipe, int]] = []

@@ -14,6 +14,7 @@ from localray.client.calls.functions import Function
 from localray.client.calls.generator_items import GeneratorItems
 from localray.client.context import Scope
 from localray.client.objects.serializer import Keeps
+from localray.client.objects.table import publication_of
 from localray.client.refs import Entry, result_id
 from localray.protocol.messages import Call
 from localray.protocol.specs import CallOptions, TaskLabel
@@ -53,6 +54,8 @@ TRANSITIONS = {
 class Destination(Protocol):
     """Where a call was sent: a lease, or the route to an actor."""
 
+    node: bytes
+
     def channel(self) -> tuple[Connection, bytes]:
         """The connection that its reply comes on, and the id of the worker."""
 
@@ -91,6 +94,7 @@ class CallTemplate(Struct):
     function: Function | None = None
     actor: Entry | None = None  # Keeps the actor alive until its calls are answered.
     streams: bool = False  # Its items come one by one, before its one result.
+    publication: int = 0  # Of the refs that its function contains.
     seconds: float = math.inf  # How long its last call ran.
 
 
@@ -112,6 +116,13 @@ class Task(Struct, eq=False):
     inputs_missing: int = 0  # While it is WAITING.
     sent_to: Any = None  # While it is sent: the `Destination` that has it.
     stream: GeneratorItems | None = None
+
+    def publication(self) -> int:
+        """The number that control must confirm before this call leaves. Its inputs are ready."""
+        if not (self.keeps or self.inputs):
+            return self.template.publication
+        inside = [inner for entry in self.inputs for inner in entry.keeps]
+        return max(self.template.publication, publication_of((*self.keeps, *inside)))
 
 
 class CallIds:

@@ -7,7 +7,8 @@ runs on the reactor's thread, except `wait_until_idle`.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -31,8 +32,26 @@ from localray.client.refs import Entry, result_id
 from localray.core.config import Config
 from localray.core.ids import TASK_ID_SIZE
 from localray.core.text import byte_size
-from localray.protocol.messages import AskRoom, Cancel, Done, Progress, Settle, TimeLeft, Yielded
-from localray.protocol.values import MOST_INLINE, Failure, Value, blob_of, contents, inline_size
+from localray.protocol.messages import (
+    AskRoom,
+    Cancel,
+    Done,
+    FindUnfinished,
+    Progress,
+    Settle,
+    TimeLeft,
+    Yielded,
+)
+from localray.protocol.values import (
+    MOST_INLINE,
+    Failure,
+    Value,
+    blob_of,
+    inline_size,
+    is_escrowed,
+)
+
+_MOST_COPIES_NOTED = 8
 
 
 class Tasks:
@@ -54,6 +73,8 @@ class Tasks:
         self._when_idle: list[Callable[[None], object]] = []
         control.handle(Cancel, lambda it: self.cancel(it.object, it.force, it.recursive, False))
         control.handle(AskRoom, self._on_ask_room)
+        # The answer goes through the queue, behind the calls and the blobs that wait there.
+        control.handle(FindUnfinished, partial(control.reactor.call_soon, self._find_unfinished))
         control.on_failure.append(self._fail_all)
 
     def wait_until_idle(self, timeout: float) -> None:
@@ -123,7 +144,7 @@ class Tasks:
     def _release_to_route(self, task: Task, published: bool = False) -> None:
         if task.state is not WAITING:
             return
-        if published or self._objects.is_published():
+        if published or self._objects.is_published(task.publication()):
             task.state = READY
             task.route.enqueue(task)
         else:
@@ -138,17 +159,27 @@ class Tasks:
 
     def _on_yielded(self, task: Task | None, item: Yielded, sender: bytes) -> None:
         """There is no task if it was cancelled just as it finished."""
-        entry = task.stream.on_yielded(item, sender) if task and task.stream else None
         if type(item.value) is bytes:
+            if task and task.stream:
+                task.stream.on_yielded(item, sender)
             return
-        if task and entry:
-            self.lineage.on_yielded(task, item.index, entry)
-        if contents(item.value):
-            self._settle(result_id(item.id, item.index), sender)
+        with self._receiving((item.value,), result_id(item.id, item.index), sender):
+            if task and task.stream and (entry := task.stream.on_yielded(item, sender)):
+                self.lineage.on_yielded(task, item.index, entry)
 
-    def _settle(self, id: bytes, sender: bytes) -> None:
-        """End an escrow through the queue, behind the holds that `resolve` has put there."""
-        self._reactor.call_soon(self._control.send, Settle(id, sender))
+    @contextmanager
+    def _receiving(self, values: Sequence[Value], id: bytes, sender: bytes) -> Iterator[None]:
+        """Take over from the worker what its values contain. What no entry keeps is then freed."""
+        has_escrow = any(map(is_escrowed, values))
+        blobs = filter(None, map(blob_of, values))
+        claims = [self._objects.claim(blob) for blob in blobs if not blob.is_announced]
+        yield
+        del claims
+        if has_escrow:  # Through the queue, behind the holds that `resolve` has put there.
+            self._reactor.call_soon(self._control.send, Settle(id, sender))
+
+    def _find_unfinished(self, request: FindUnfinished) -> None:
+        self._control.reply(request, [call for call in request.calls if call in self.unfinished])
 
     def _on_ask_room(self, ask: AskRoom) -> None:
         if (task := self.unfinished.get(ask.call)) and task.stream:
@@ -162,6 +193,8 @@ class Tasks:
 
     def on_done(self, task: Task, done: Done, sender: bytes) -> None:
         values = done.values
+        if task.inputs and values and self._control.is_distributed:
+            _note_copies(task.call.inputs, task.sent_to.node)
         task.sent_to = None
         task.template.seconds = math.inf if done.blocked else done.seconds
         if not values:
@@ -180,18 +213,15 @@ class Tasks:
         self._history.on_done(task, sender, done)
         if task.stream:
             task.stream.on_reply()
-        if done.retry and task.retries:
-            self.retry(task)
-        elif len(values) == len(task.results):
-            self._finish(task, values)
-        else:
-            self._finish(task, values * len(task.results))
+        with self._receiving(values, done.id, sender):
+            if done.retry and task.retries:
+                self.retry(task)
+            elif len(values) == len(task.results):
+                self._finish(task, values)
+            else:
+                self._finish(task, values * len(task.results))
         for entry in task.results if task.stop_reason is CANCELLED else ():
             self._objects.mark_read(entry)  # Whoever cancelled it expects the error.
-        for value in values:
-            if type(value) is not bytes and contents(value):
-                self._settle(done.id, sender)
-                break
 
     def on_attempt_lost(self, task: Task, worker: bytes, failure: Failure) -> None:
         """No reply will count. Usually its worker has died, perhaps while running it."""
@@ -224,7 +254,7 @@ class Tasks:
 
     def doubt_inputs(self, task: Task) -> None:
         for blob in filter(None, map(blob_of, task.call.inputs)):
-            blob.node = b""  # On no living node, so control is asked.
+            blob.move_to(b"")
 
     def has_lost_input(self, task: Task) -> bool:
         blobs = filter(None, map(blob_of, task.call.inputs))
@@ -306,3 +336,10 @@ class Tasks:
             self.fail(task, errors.cancelled(task.call.id))
         else:
             task.route.cancel(task, force, recursive)
+
+
+def _note_copies(inputs: Sequence[Value], node: bytes) -> None:
+    """A call has run on this node, which therefore has its inputs now."""
+    for blob in filter(None, map(blob_of, inputs)):
+        if node != blob.node and node not in blob.copies:
+            blob.copies = (*blob.copies, node)[-_MOST_COPIES_NOTED:]

@@ -1,182 +1,209 @@
-"""Writes and reads blobs in this node's store. The copying happens on the calling thread."""
+"""Writes and reads blobs in this node's store. The copying happens on the calling thread.
+
+`slabs.py` is the quick way. What it cannot do is asked of the daemon here.
+"""
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 from localray.client import errors
 from localray.client.context import Context
 from localray.client.control import ControlClient
+from localray.client.objects.daemon import NODE_GONE, DaemonClient
+from localray.client.objects.store import Blocks, Recipient
 from localray.client.objects.table import ObjectTable
 from localray.client.refs import Entry
+from localray.core.clock import now
 from localray.core.text import byte_size
-from localray.core.wake_queue import WakeQueue
 from localray.exceptions import OutOfDiskError
-from localray.protocol import addresses
 from localray.protocol import messages as m
 from localray.protocol.values import Blob, Failure
-from localray.transport import sockets
-from localray.transport.connection import Connection
 from localray.transport.reactor import Finalizer
 
 if TYPE_CHECKING:
-    from localray.store.arena import Arena, Part
+    from localray.client.objects.slabs import Slabs
+    from localray.store.arena import Part
 
 _WORTH_A_ROUND_TRIP = 4 * 2**20
+_DAEMON_GRACE = 2.0  # Seconds for a blob that is on this node, however short the timeout.
 
 
 class LocalStore:
     def __init__(self, control: ControlClient, objects: ObjectTable, context: Context) -> None:
         self._control = control
-        self._objects = objects
-        self._context = context
         self._reactor = control.reactor
-        control.on_membership.append(self.on_membership)
-        self._daemon: Connection | None = None
-        self._arena: Arena | None = None
+        self._objects = objects
+        self._client, self._node = context.id, context.node.id
+        self._daemon = DaemonClient(control, context)
         self._blocks: WeakValueDictionary[bytes, Any] = WeakValueDictionary()
+        self._numbers, self._id_suffix = itertools.count(), os.urandom(14)
 
-    # From calling threads
+    @cached_property
+    def _slabs(self) -> Slabs:
+        from localray.client.objects.slabs import Slabs
 
-    def write(self, parts: Sequence[Part], sizes: Sequence[int]) -> tuple[Blob, Entry]:
+        return Slabs(self._reactor, self._daemon, self._client)
+
+    def release_dropped(self) -> None:
+        if self._daemon.shared:
+            self._slabs.release_dropped()
+
+    def close(self) -> None:
+        self._daemon.close()
+
+    abandon = close
+
+    # Writing, from calling threads
+
+    def write(
+        self, parts: Sequence[Part], sizes: Sequence[int], recipient: Recipient | None
+    ) -> tuple[Blob, Entry | None]:
+        blob, entry = self.begin_write(parts, sizes, recipient)
+        if blob.offset < 0:
+            self.finish_write(blob, parts)
+        return blob, entry
+
+    def begin_write(
+        self, parts: Sequence[Part], sizes: Sequence[int], recipient: Recipient | None
+    ) -> tuple[Blob, Entry | None]:
+        """It never waits. A blob that has no offset afterwards needs `finish_write`."""
+        id = next(self._numbers).to_bytes(6, "little") + self._id_suffix
+        blob, total = Blob(id, tuple(sizes), self._node), sum(sizes)
+        # The announcement is queued first, or an audit could take the blob for a leftover.
+        entry = None if recipient else self._objects.announce(id, total, self._node)
+        if self._slabs.write(blob, parts, recipient):
+            blob.is_announced = entry is not None
+            return blob, entry
+        return blob, entry or self._objects.announce(id, total, self._node)
+
+    def finish_write(self, blob: Blob, parts: Sequence[Part]) -> None:
         from localray.store import arena
 
-        size = arena.blob_size(sizes)
+        size = arena.blob_size(blob.sizes)
         if size >= _WORTH_A_ROUND_TRIP:
-            self._objects.confirm()  # So that refs just dropped give up their warm space.
+            # Let refs that were just dropped give up their warm space, unless control is slow.
+            self._control.ask_briefly(m.Sync(), timeout=0.05)
         for arena_failed in (False, True):
-            entry = self._objects.new_blob(size)
-            place, pin = self._allocate(entry.id, size, arena_failed)
+            place, pin = self._allocate(blob.id, size + arena.STAMP_SIZE, arena_failed)
             try:
-                if place.path:
-                    arena.write_file(place.path, parts, sizes)
-                else:
-                    self._map_arena().write(place, parts, sizes, pin)
+                self._fill(place, pin, blob, parts, size)
             except OSError as error:
                 if error.errno not in arena.NO_ROOM:
                     raise
-                if not place.path:
-                    continue  # Shared memory is smaller than the store was told. Try once more.
-                break
-            self._reactor.call_soon(self._send, m.Seal(entry.id))
-            return Blob(entry.id, tuple(sizes), self._context.node.id), entry
-        del entry, pin
-        state = self._control.block(partial(self._request, m.DescribeStore()))
+            else:
+                self._reactor.call_soon(self._daemon.send, m.Seal(blob.id))
+                return
+            del pin
+            state = self._describe_store()  # By its answer, the daemon has discarded the attempt.
+            if place.path:
+                break  # Otherwise shared memory is smaller than the store was told. Try a file.
         raise OutOfDiskError(f"Cannot store {byte_size(size)}: the disk refused it. {state}")
 
-    def read(self, blob: Blob, deadline: float | None) -> list[memoryview] | None:
-        """None if no node has it. The deadline is for a blob that is on another node."""
+    def _fill(
+        self, place: m.Place, pin: object, blob: Blob, parts: Sequence[Part], size: int
+    ) -> None:
         from localray.store import arena
 
-        block = self._blocks.get(blob.id)
-        if block is None:
-            if (block := self._fetch(blob, arena.blob_size(blob.sizes), deadline)) is None:
-                return None
-            self._blocks[blob.id] = block
-        return arena.split(block, blob.sizes)
-
-    def _fetch(self, blob: Blob, size: int, deadline: float | None) -> Any:
-        from localray.store import arena
-
-        is_local = blob.node == self._context.node.id
-        pinned = self._pinned(blob.id, m.Pin(blob.id, size), None if is_local else deadline)
-        if not pinned:
-            return None
-        place, pin = pinned
         if place.path:
-            block = arena.map_file(place.path, size)
+            arena.write_file(place.path, parts, blob.sizes)
+        elif shared := self._daemon.shared:
+            shared[0].write(place, parts, blob.sizes, pin)
+            shared[0].put_stamp(place.offset + size, blob.id, cold=place.cold)
+            blob.offset = place.offset
         else:
-            block = self._map_arena().block(place.offset, size)
-        block.pin = pin  # Whatever happens to the ref, until the last view is gone.
-        return block
+            raise errors.build(self._control.failure or NODE_GONE)
 
     def _allocate(self, id: bytes, size: int, arena_failed: bool) -> Any:
+        """The place and its pin."""
+        self.release_dropped()
+        start = partial(self._request_pin, m.Allocate(id, size, arena_failed, has_stamp=True))
         try:
-            return self._pinned(id, m.Allocate(id, size, arena_failed))
+            return self._control.block(start)
         except OutOfDiskError:
             # Refs just dropped may not have given up their files yet.
             self._objects.confirm()
-            self._control.block(partial(self._request, m.DescribeStore()))
-        return self._pinned(id, m.Allocate(id, size, arena_failed))
+            self._describe_store()
+        return self._control.block(start)
 
-    def _pinned(self, id: bytes, request: m.Request[Any], deadline: float | None = None) -> Any:
-        """The place and its pin."""
-        wakeups: WakeQueue[object] = WakeQueue()
+    def _describe_store(self) -> str:
+        state: str = self._control.block(partial(self._daemon.request, m.DescribeStore()))
+        return state
 
-        def finish(answer: m.Place | Failure | None) -> None:
-            wakeups.put(self._guard(id, answer))
+    # Reading, from any thread
 
-        if self._daemon and not (self._daemon.closed or self._control.failure):
-            self._daemon.request_soon(request, finish, lambda: finish(self._on_node_gone()))
-        else:
-            self._reactor.call_soon(self._request, request, finish)
-        return self._control.wait_for(wakeups, deadline)
+    def peek(self, blobs: Sequence[Blob]) -> Blocks:
+        blocks: Blocks = {}
+        stamped = {}
+        for blob in blobs:
+            if (block := self._blocks.get(blob.id)) is not None:
+                blocks[blob.id] = block
+            elif blob.offset >= 0 and blob.node == self._node:
+                stamped[blob.id] = blob
+        if stamped:
+            self._slabs.read(list(stamped.values()), blocks)
+            for id in stamped.keys() & blocks.keys():
+                self._blocks[id] = blocks[id]
+        return blocks
 
-    def _map_arena(self) -> Arena:
-        if self._arena is None:
-            from localray.store.arena import Arena
-
-            try:
-                self._arena = Arena.of_node(self._context.node.directory)
-            except (ConnectionError, FileNotFoundError):
-                raise errors.build(self._on_node_gone()) from None
-        return self._arena
+    def load(self, blobs: Sequence[Blob], deadline: float | None) -> Blocks:
+        blocks = self.peek(blobs)
+        if rest := [blob for blob in blobs if blob.id not in blocks]:
+            if deadline is not None and all(blob.node == self._node for blob in rest):
+                deadline = max(deadline, now() + _DAEMON_GRACE)
+            blocks |= self._control.block(partial(self.load_soon, rest), deadline)
+        return blocks
 
     # From the reactor's thread
 
-    def on_membership(self) -> None:
-        if self._daemon and self._control.own_node_failure():
-            self._daemon.close()  # It may be frozen, and would never answer.
+    def load_soon(self, blobs: Sequence[Blob], done: Callable[[Blocks], object]) -> None:
+        from localray.store import arena
 
-    def _request(self, request: m.Request[Any], finish: Callable[[Any], object]) -> None:
-        if failure := self._control.failure or self._control.own_node_failure():
-            finish(failure)
-            return
-        if self._daemon is None:
+        blocks: Blocks = {}
+        wanted = {blob.id: blob for blob in blobs}
+
+        def on_pinned(id: bytes, size: int, answer: Any) -> None:
+            blocks[id] = self._open(id, size, *answer) if type(answer) is tuple else answer
+            if len(blocks) == len(wanted):
+                done(blocks)
+
+        for id, blob in wanted.items():
+            size = arena.blob_size(blob.sizes)
+            self._request_pin(m.Pin(id, size, origin=blob.node), partial(on_pinned, id, size))
+
+    def _open(self, id: bytes, size: int, place: m.Place, pin: Finalizer) -> Any:
+        from localray.store import arena
+
+        if place.path:
             try:
-                sock = sockets.connect(addresses.node_socket(self._context.node.directory))
-            except (ConnectionError, FileNotFoundError):
-                finish(self._on_node_gone())
-                return
+                block = arena.map_file(place.path, size)
             except OSError as error:
-                finish(Failure("RaySystemError", f"Cannot reach this node's store: {error}"))
-                return
-            self._daemon = Connection(self._reactor, sock)
-            role = "worker" if self._context.is_worker else "driver"
-            self._daemon.send(m.JoinStore(f"{role} {os.getpid()}"))
-        self._daemon.request(request, finish, lambda: finish(self._on_node_gone()))
+                return Failure("RaySystemError", f"Cannot read an object from its file: {error}")
+        elif shared := self._daemon.shared:
+            block = shared[0].block(place.offset, size)
+        else:
+            return NODE_GONE
+        block.pin = pin  # Whatever happens to the ref, until the last view is gone.
+        self._blocks[id] = block
+        return block
 
-    def _on_node_gone(self) -> Failure:
-        """A worker ends here, so that its task is retried rather than failed with this."""
-        self._control.on_lost()
-        return self._control.failure or _NODE_GONE
+    def _request_pin(self, request: m.Pin | m.Allocate, finish: Callable[[Any], object]) -> None:
+        """The pin is made here, so that it ends even if an interrupt takes away whoever asked."""
 
-    def _guard(self, id: bytes, answer: m.Place | Failure | None) -> object:
-        """Made here, so that the pin ends even if an interrupt has taken away whoever asked."""
-        if not isinstance(answer, m.Place):
-            return answer
-        self._reactor.live_finalizers += 1
-        return answer, Finalizer(self._reactor, self._unpin, id)
+        def on_answer(answer: m.Place | Failure | None) -> None:
+            if isinstance(answer, m.Place):
+                self._reactor.live_finalizers += 1
+                finish((answer, Finalizer(self._reactor, self._unpin, request.id)))
+            else:
+                finish(answer)
+
+        self._daemon.request(request, on_answer)
 
     def _unpin(self, id: bytes) -> None:
         self._reactor.live_finalizers -= 1
-        self._send(m.Unpin(id))
-
-    def _send(self, message: m.Message) -> None:
-        assert self._daemon, "a request came first"
-        self._daemon.send(message)
-
-    def abandon(self) -> None:
-        """The reactor drops the connection."""
-
-    def close(self) -> None:
-        self._arena = None  # Arrays that outlive the runtime keep the mapping itself.
-
-
-_NODE_GONE = Failure(
-    "LocalRayletDiedError", "This node's daemon, which kept its objects, has ended."
-)
+        self._daemon.send(m.Unpin(id))

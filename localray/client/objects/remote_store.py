@@ -4,36 +4,48 @@ from __future__ import annotations
 
 import ctypes
 import mmap
+import os
 import socket
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakValueDictionary
 
 from localray.client import errors
 from localray.client.context import Context
 from localray.client.control import ControlClient
-from localray.client.objects.local_store import LocalStore
+from localray.client.objects.store import Blocks, Recipient
 from localray.client.objects.table import ObjectTable
 from localray.client.refs import Entry
+from localray.core.background import Background
 from localray.core.clock import now
-from localray.exceptions import GetTimeoutError
+from localray.exceptions import GetTimeoutError, RayError
 from localray.protocol import addresses
 from localray.protocol.messages import ReadBlob, WriteBlob
 from localray.protocol.values import Blob, Failure
 from localray.store import arena, streams
 from localray.transport import network
 
+_MOST_REQUESTS = 64  # That are sent before an answer is read. They must fit the socket's buffer.
 
-class RemoteStore(LocalStore):
+
+class RemoteStore:
     def __init__(self, control: ControlClient, objects: ObjectTable, context: Context) -> None:
-        super().__init__(control, objects, context)
+        self._control = control
+        self._objects = objects
+        self._context = context
+        self._blocks: WeakValueDictionary[bytes, Any] = WeakValueDictionary()
         self._idle: deque[socket.socket] = deque()
         self._open: set[socket.socket] = set()
+        self._thread = Background("fetch")
+        control.on_membership.append(self._on_membership)
 
     # From calling threads
 
-    def write(self, parts: Sequence[arena.Part], sizes: Sequence[int]) -> tuple[Blob, Entry]:
+    def write(
+        self, parts: Sequence[arena.Part], sizes: Sequence[int], recipient: Recipient | None
+    ) -> tuple[Blob, Entry]:
         try:
             return self._write(parts, sizes)
         except ConnectionError:
@@ -41,11 +53,11 @@ class RemoteStore(LocalStore):
         try:
             return self._write(parts, sizes)
         except ConnectionError as error:
-            raise self._unreachable(error) from None
+            raise errors.build(self._unreachable(error)) from None
 
     def _write(self, parts: Sequence[arena.Part], sizes: Sequence[int]) -> tuple[Blob, Entry]:
         size = arena.blob_size(sizes)
-        entry = self._objects.new_blob(size)
+        entry = self._objects.announce(os.urandom(20), size, self._context.node.id)
         request = WriteBlob(entry.id, size)
         with self._stream() as stream:
             if (refusal := streams.ask(stream, request)) is True:
@@ -54,28 +66,53 @@ class RemoteStore(LocalStore):
                 return Blob(entry.id, tuple(sizes), self._context.node.id), entry
         raise errors.build(refusal)
 
-    def _fetch(self, blob: Blob, size: int, deadline: float | None) -> Any:
-        """The deadline is for the bytes to start coming. Giving up later would waste them."""
+    def peek(self, blobs: Sequence[Blob]) -> Blocks:
+        found = {blob.id: self._blocks.get(blob.id) for blob in blobs}
+        return {id: block for id, block in found.items() if block is not None}
+
+    def load(self, blobs: Sequence[Blob], deadline: float | None) -> Blocks:
+        blocks = self.peek(blobs)
+        requests = [
+            ReadBlob(blob.id, arena.blob_size(blob.sizes), origin=blob.node)
+            for blob in {blob.id: blob for blob in blobs if blob.id not in blocks}.values()
+        ]
         try:
-            with self._stream() as stream:
-                stream.settimeout(deadline and max(0.001, deadline - now()) + self._lag())
-                try:
-                    answer = streams.ask(stream, ReadBlob(blob.id, size))
-                except TimeoutError as error:
-                    if error.errno:
-                        raise
-                    message = "Get timed out: an object is still being fetched."
-                    raise GetTimeoutError(message) from None
-                stream.settimeout(None)
-                if answer is True:
-                    memory = mmap.mmap(-1, size)
-                    streams.receive(stream, memoryview(memory))
-                    return (ctypes.c_ubyte * size).from_buffer(memory)
+            for start in range(0, len(requests), _MOST_REQUESTS):
+                batch = requests[start : start + _MOST_REQUESTS]
+                with self._stream() as stream:
+                    streams.send_requests(stream, batch)
+                    blocks |= {ask.id: self._receive(stream, ask, deadline) for ask in batch}
         except ConnectionError as error:
-            raise self._unreachable(error) from None
-        if isinstance(answer, Failure):
-            raise errors.build(answer)
-        return None
+            raise errors.build(self._unreachable(error)) from None
+        return blocks
+
+    def release_dropped(self) -> None:
+        """Its blocks are copies, which pin nothing."""
+
+    def _receive(self, stream: socket.socket, request: ReadBlob, deadline: float | None) -> Any:
+        """The deadline is for the bytes to start coming. Giving up later would waste them."""
+        stream.settimeout(deadline and max(0.001, deadline - now()) + self._lag())
+        try:
+            answer = streams.hear_answer(stream, request)
+        except TimeoutError as error:
+            if error.errno:
+                raise
+            raise GetTimeoutError("Get timed out: an object is still being fetched.") from None
+        stream.settimeout(None)
+        if answer is not True:
+            return answer or None
+        memory = mmap.mmap(-1, request.size)
+        streams.receive(stream, memoryview(memory))
+        block = self._blocks[request.id] = (ctypes.c_ubyte * request.size).from_buffer(memory)
+        return block
+
+    def _load_for_reactor(self, blobs: Sequence[Blob], done: Callable[[Blocks], object]) -> None:
+        try:
+            blocks = self.load(blobs, None)
+        except (RayError, RuntimeError) as error:
+            failure = self._control.failure or Failure("RaySystemError", str(error))
+            blocks = {blob.id: failure for blob in blobs}
+        self._control.reactor.call_soon(done, blocks)
 
     def _lag(self) -> float:
         return self._context.access.patience / 20
@@ -105,18 +142,25 @@ class RemoteStore(LocalStore):
                 self._open.discard(stream)
                 stream.close()
 
-    def _unreachable(self, error: OSError) -> BaseException:
+    def _unreachable(self, error: OSError) -> Failure:
         node = self._context.node
         message = f"Cannot reach the object store of the node at {node.address}: {error}"
-        return errors.build(self._control.failure or Failure("RaySystemError", message))
+        return self._control.failure or Failure("RaySystemError", message)
 
     # From the reactor's thread
 
-    def on_membership(self) -> None:
+    def load_soon(self, blobs: Sequence[Blob], done: Callable[[Blocks], object]) -> None:
+        self._thread.submit(self._load_for_reactor, blobs, done)
+
+    def _on_membership(self) -> None:
         if self._control.own_node_failure():
-            self.close()
+            self._shut_streams()
 
     def close(self) -> None:
+        self._shut_streams()
+        self._thread.close(timeout=0)
+
+    def _shut_streams(self) -> None:
         for stream in list(self._open):
             try:
                 stream.shutdown(socket.SHUT_RDWR)  # A thread that waits on it closes it.

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 import pickle
-from collections.abc import Sequence
 from typing import Any
 
-from localray.client import culprits, pickling
+from localray.client import culprits, errors, pickling
 from localray.client.formats.buffers import Part
-from localray.client.objects.store import Store
+from localray.client.objects.store import Blocks, Recipient, Writer
 from localray.client.objects.table import ObjectTable
 from localray.client.pickling import PLAIN, PROTOCOL, ValuePickler, extend_import_path
 from localray.client.refs import Entry, ObjectRef
-from localray.protocol.values import INLINE_LIMIT, Packed, PathEntry, Payload
+from localray.protocol.values import INLINE_LIMIT, Failure, Packed, PathEntry, Payload
 from localray.shipping.importability import Importability
 
 NO_ARGUMENTS = b""
@@ -26,23 +26,31 @@ LOST = object()  # In place of a value whose blob no node has.
 
 
 class Serializer:
-    def __init__(self, objects: ObjectTable, store: Store, import_path: list[bytes]) -> None:
+    def __init__(self, objects: ObjectTable, writer: Writer, import_path: list[bytes]) -> None:
         self.modules = Importability(import_path)
         self._objects = objects
-        self._store = store
+        self._writer = writer
 
-    def pack(self, value: object, what: str, name: str) -> tuple[Payload, Keeps]:
+    def writing_to(self, writer: Writer) -> Serializer:
+        """One that stores large values in another way."""
+        twin = copy.copy(self)
+        twin._writer = writer
+        return twin
+
+    def pack(
+        self, value: object, what: str, name: str, recipient: Recipient | None = None
+    ) -> tuple[Payload, Keeps]:
         """`what` describes the value, and `name` starts a path into it, should it fail."""
         if type(value) in _SMALL or _is_small_and_plain(value):
             return pickle.dumps(value, PROTOCOL), ()
         if parts := pickling.dump_plain_arrays(value):
-            return self._place(parts, (), ())
+            return self._place(parts, (), (), recipient)
         pickler = ValuePickler(self.modules)
         try:
             pickler.dump(value)
         except Exception as error:
             raise culprits.explain(error, what, {name: value}) from error
-        return self.finish(pickler)
+        return self.finish(pickler, recipient)
 
     def pack_arguments(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], callee: str
@@ -80,12 +88,18 @@ class Serializer:
             raise culprits.explain(error, f"an argument of {callee}", parts) from error
         return *self.finish(pickler), tuple(inputs)
 
-    def finish(self, pickler: ValuePickler) -> tuple[Payload, Keeps]:
+    def finish(
+        self, pickler: ValuePickler, recipient: Recipient | None = None
+    ) -> tuple[Payload, Keeps]:
         """Share the refs that it met, and put a large value in the store."""
-        return self._place(pickler.parts, tuple(pickler.entries), tuple(pickler.paths))
+        return self._place(pickler.parts, tuple(pickler.entries), tuple(pickler.paths), recipient)
 
     def _place(
-        self, parts: list[Part], keeps: Keeps, paths: tuple[PathEntry, ...]
+        self,
+        parts: list[Part],
+        keeps: Keeps,
+        paths: tuple[PathEntry, ...],
+        recipient: Recipient | None,
     ) -> tuple[Payload, Keeps]:
         sizes = [sum(map(len, part)) for part in parts]
         if len(parts) == 1 and not (keeps or paths) and sizes[0] < INLINE_LIMIT:
@@ -96,18 +110,25 @@ class Serializer:
         if sum(sizes) < INLINE_LIMIT:
             packed.parts = tuple(map(b"".join, parts))
             return packed, keeps
-        packed.blob, entry = self._store.write(parts, sizes)
-        return packed, (*keeps, entry)
+        packed.blob, entry = self._writer.write(parts, sizes, recipient)
+        return packed, (*keeps, entry) if entry else keeps
 
-    def unpack(self, payload: Payload, deadline: float | None, writable: bool) -> Any:
-        """The value, or LOST."""
-        if isinstance(payload, bytes):
-            return pickle.loads(payload)
+
+def unpack(payload: Payload, blocks: Blocks, writable: bool) -> Any:
+    """The value, or LOST. If the payload has a blob, that must be among the blocks."""
+    if isinstance(payload, bytes):
+        return pickle.loads(payload)
+    if payload.paths:
         extend_import_path(payload.paths)
-        parts: Sequence[bytes | memoryview] | None = payload.parts
-        if payload.blob:
-            parts = self._store.read(payload.blob, deadline)
-        return pickling.loads(parts, writable=writable) if parts else LOST
+    if not (blob := payload.blob):
+        return pickling.loads(payload.parts or (), writable=writable)
+    if (block := blocks[blob.id]) is None:
+        return LOST
+    if type(block) is Failure:
+        raise errors.build(block)
+    from localray.store import arena
+
+    return pickling.loads(arena.split(block, blob.sizes), writable=writable)
 
 
 def _is_small_and_plain(value: Any) -> bool:

@@ -7,6 +7,9 @@ replying and releasing then use different connections, so acknowledgements order
 2. A caller holds a call's arguments until the reply, and the worker replies only after control
    has confirmed its own holds.
 3. What a result contains is in escrow until the caller holds it, or the attempt has failed.
+
+A blob needs none of this, because only one process announces it, and whoever else reads it goes by
+its descriptor while that process still holds it.
 """
 
 from __future__ import annotations
@@ -25,7 +28,7 @@ from localray.client.refs import Entry, Waits
 from localray.core import atomic
 from localray.protocol import messages as m
 from localray.protocol.peer import ignore
-from localray.protocol.values import Failure, Value, contents
+from localray.protocol.values import Blob, Failure, Value, contents
 from localray.transport.reactor import Finalizer
 
 _WORTH_REPORTING = ("RayTaskError", "TaskTimeoutError")  # If nobody reads them.
@@ -46,7 +49,10 @@ class ObjectTable:
         self._unread: dict[bytes, Failure] = {}
         # Each change takes a number after it is queued. A Sync confirms all numbers taken before.
         self._numbers = itertools.count(1)
-        self._publishes, self._adoptions = deque([0], maxlen=1), deque([0], maxlen=1)
+        self._latest = deque([0], maxlen=1)  # The number of the last change of any kind.
+        self._barrier = deque([0], maxlen=1)  # That of the last one for which every call waits.
+        self._last_creation = deque([0], maxlen=1)  # Control holds an actor's arguments from then.
+        self._unconfirmed_holds: WeakValueDictionary[int, Entry] = WeakValueDictionary()
         self._confirmed = 0
         self._confirming: deque[tuple[int, list[Callable[[], object]]]] = deque()
         control.handle(m.Resolve, lambda news: self._on_resolved(news.id, news.value))
@@ -61,10 +67,10 @@ class ObjectTable:
         for entry in entries:
             if entry.table is not self:
                 self.borrow(entry)
-            elif entry.hold is None:
+            elif not (entry.publication or entry.borrowed):
                 self._known[entry.id] = entry
                 self._reactor.call_soon(self._publish, entry)
-                self.mark_published()
+                entry.publication = self._number_change()
 
     def borrow(self, entry: Entry) -> Entry:
         """Our entry for another's, which in `local_mode` a global variable can lead to."""
@@ -80,12 +86,18 @@ class ObjectTable:
         entry = self._known.get(id)
         if entry is None:
             entry = self._hold_new(id, m.Hold(id))
-            self._number(self._adoptions)
+            self._unconfirmed_holds[self._number_change()] = entry
         return entry
 
     def create(self, id: bytes) -> Entry:
         """The entry for a new actor. Creating it is what makes this process its holder."""
         return self._hold_new(id, None)
+
+    def tell_of(self, entry: Entry, request: m.Request[Any]) -> None:
+        """Ask control to create something, without waiting. The calls that contain it do wait."""
+        self._control.connection.send_soon(request)
+        entry.publication = self._number_change()
+        self._last_creation.extend(self._latest)
 
     def tell(self, request: m.Request[Any]) -> None:
         """Ask control, without waiting. Calls and replies that follow do wait until it is done."""
@@ -93,12 +105,13 @@ class ObjectTable:
         self.mark_published()
 
     def mark_published(self) -> None:
-        self._number(self._publishes)
+        self._number_change()
+        self._barrier.extend(self._latest)  # In one step, so that it never moves back.
 
-    def new_blob(self, size: int) -> Entry:
-        id = os.urandom(20)
-        entry = self._hold_new(id, m.AddBlob(id, size))
-        self.mark_published()
+    def announce(self, id: bytes, size: int, node: bytes) -> Entry:
+        """The entry for a blob that this process is about to write."""
+        entry, token = self._new_held_entry(id)
+        self._reactor.call_eventually(self._hold_blob, token, m.AddBlob(id, size, node))
         return entry
 
     def hold_for_job(self, entry: Entry) -> None:
@@ -111,25 +124,39 @@ class ObjectTable:
     def mark_read(self, entry: Entry) -> None:
         self._unread.pop(entry.id, None)
 
-    def is_published(self) -> bool:
-        return self._publishes[0] <= self._confirmed
+    def is_published(self, publication: int) -> bool:
+        """Whether a call may leave whose refs have at most this number. See `publication_of`."""
+        return publication <= self._confirmed >= self._barrier[0]
 
-    def is_confirmed(self) -> bool:
-        return self._adoptions[0] <= self._confirmed >= self._publishes[0]
+    def may_reply(self) -> bool:
+        """Whether control knows of all that this worker still holds, as rule 2 requires."""
+        confirmed, holds = self._confirmed, self._unconfirmed_holds
+        if self._latest[0] <= confirmed:
+            return True
+        for reference in holds.valuerefs():
+            if (number := reference.key) > confirmed and reference():
+                return False
+            holds.pop(number, None)
+        return self._barrier[0] <= confirmed >= self._last_creation[0]
 
     def confirm(self, request: m.Request[None] | None = None) -> None:
         """Wait until control has handled all that this process has told it."""
-        number = max(self._publishes[0], self._adoptions[0])
+        number = self._latest[0]
         self._control.ask(request or m.Sync())
         self._confirmed = max(self._confirmed, number)
 
-    def _number(self, latest: deque[int]) -> None:
-        atomic.record_next(latest, self._numbers)
+    def _number_change(self) -> int:
+        atomic.record_next(self._latest, self._numbers)
+        return self._latest[0]  # Another thread's number would do too, being later.
 
-    def _hold_new(self, id: bytes, announcement: m.Message | None) -> Entry:
+    def _new_held_entry(self, id: bytes) -> tuple[Entry, int]:
         token = next(self._numbers)
         entry = Entry(id, self, borrowed=True)
         entry.hold = Finalizer(self._reactor, self._release, id, token)
+        return entry, token
+
+    def _hold_new(self, id: bytes, announcement: m.Message | None) -> Entry:
+        entry, token = self._new_held_entry(id)
         self._reactor.call_soon(self._hold, id, token, announcement)
         self._known[id] = entry
         return entry
@@ -137,7 +164,7 @@ class ObjectTable:
     # From the reactor's thread
 
     def when_published(self, callback: Callable[[], object]) -> None:
-        number = self._publishes[0]
+        number = self._latest[0]
         if not self._confirming or self._confirming[-1][0] < number:
             self._confirming.append((number, []))
             # Through the queue, since changes that have their number may still be in it.
@@ -155,7 +182,15 @@ class ObjectTable:
         for entry in entries:
             self._known[entry.id] = entry
             self._publish(entry)
-        self.mark_published()
+            entry.publication = self._number_change()
+
+    def claim(self, blob: Blob) -> Entry:
+        """Announce a result's blob, which its writer has left to us."""
+        blob.is_announced = True
+        entry, token = self._new_held_entry(blob.id)
+        self._hold_blob(token, m.AddBlob(blob.id, sum(blob.sizes), blob.node))
+        self._known[blob.id] = entry
+        return entry
 
     def resolve(self, entry: Entry, value: Value) -> None:
         if type(value) is not bytes:
@@ -169,6 +204,15 @@ class ObjectTable:
             self._control.send(m.Resolve(entry.id, value))
         if entry.watchers:
             self.tell_watchers(entry)
+
+    def watch(self, entry: Entry, watcher: Callable[[Entry], object]) -> None:
+        """Call back once the entry has a value, at once if it has one."""
+        if entry.value is not None:
+            watcher(entry)
+            return
+        entry.watchers.append(watcher)
+        if entry.borrowed:
+            self.fetch([entry])
 
     def tell_watchers(self, entry: Entry) -> None:
         watchers, entry.watchers = entry.watchers, []
@@ -211,6 +255,10 @@ class ObjectTable:
                 self._control.send(announcement)
         self._holds[id].add(token)
 
+    def _hold_blob(self, token: int, announcement: m.AddBlob) -> None:
+        self._hold(announcement.id, token, None)
+        self._control.send_unhurried(announcement)
+
     def _release(self, id: bytes, token: int) -> None:
         tokens = self._holds.get(id, set())
         if token not in tokens:
@@ -219,7 +267,7 @@ class ObjectTable:
         if not tokens:
             del self._holds[id]
             self._reactor.live_finalizers -= 1
-            self._control.send(m.Release(id))
+            self._control.send_unhurried(m.Release(id))
             self.on_released(id)
 
     def _report_if_unread(self, id: bytes) -> None:
@@ -231,6 +279,11 @@ class ObjectTable:
                 f"{failure.facts['function_name']}, whose ref was dropped unread:\n"
                 f"{failure.message}"
             )
+
+
+def publication_of(entries: Iterable[Any]) -> int:
+    """The number that control must have confirmed before bytes with these inside may leave."""
+    return max([entry.publication for entry in entries], default=0)
 
 
 def _call(function: Callable[[], object] | None, _: None = None) -> None:

@@ -82,6 +82,7 @@ class ActorRoute:
         self._tasks = tasks
         self._context = context
         self._before_sleep = control.reactor.before_sleep
+        self.node = b""
         self._actor = actor
         self._in_order = in_order
         self._is_watching = False
@@ -188,6 +189,7 @@ class ActorRoute:
 
     def _connect(self, news: m.ActorUp) -> None:
         self._worker, self._up = news.worker, news
+        self.node = news.endpoint.node
         try:
             self._connection = network.connect(
                 self._context.access, self._reactor, news.endpoint, self._on_done, self._on_closed

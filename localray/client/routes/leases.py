@@ -58,6 +58,7 @@ class Lease:
         self.id = id
         self.task_queue = task_queue
         self.worker = worker
+        self.node = worker.node
         self.sent: deque[Task] = deque()  # Unanswered. Only the first can be running.
         self.promised_more = True  # The worker holds on to the lease until we say otherwise.
         self.victim: Task | None = None  # For whose sake we had the worker killed.

@@ -27,12 +27,12 @@ class Shortcut:
         self._objects = objects
         self._history = history
 
-    def take_reply(self, entry: Entry) -> None:
+    def take_reply(self, entry: Entry, may_sleep: bool) -> None:
         """Give the entry its value, if the reply to its call comes at once."""
         reactor = self._reactor
         try:
             if system.CAN_MUTE and reactor.calls:
-                reactor.run_if_idle(self._take, entry)
+                reactor.run_if_idle(self._take, entry, may_sleep)
         except BaseException:
             reactor.wake()  # An interrupt may have left the socket muted.
             raise
@@ -40,7 +40,7 @@ class Shortcut:
             if entry.watchers and entry.value is not None:  # Another thread waits for it too.
                 reactor.call_soon(self._objects.tell_watchers, entry)
 
-    def _take(self, entry: Entry) -> bool:
+    def _take(self, entry: Entry, may_sleep: bool) -> bool:
         calls, history = self._reactor.calls, self._history
         task = calls[0][1][0] if len(calls) == 1 and calls[0][1] else None
         if type(task) is not Task or task.state is not SENT_UNRECORDED or task.results != (entry,):
@@ -50,7 +50,7 @@ class Shortcut:
         connection, worker = task.sent_to.channel()
         try:
             connection.mute()
-            done, consume = connection.peek()
+            done, consume = connection.peek(may_sleep=may_sleep)
             if type(done) is not Done or done.id != task.call.id:
                 return False
             if not done.values or type(done.values[0]) is not bytes:

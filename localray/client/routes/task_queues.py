@@ -162,8 +162,8 @@ class TaskQueue:
         placement = self._needs.placement
         sizes: Counter[bytes] = Counter()
         for blob in filter(None, map(blob_of, task.call.inputs)):
-            if blob.node in self._control.living:
-                sizes[blob.node] += sum(blob.sizes)
+            for node in filter(self._control.living.__contains__, (blob.node, *blob.copies)):
+                sizes[node] += sum(blob.sizes)
         if not sizes or placement.group or placement.node or placement.spread:
             return None
         near = msgspec.structs.replace(placement, node=sizes.most_common(1)[0][0])

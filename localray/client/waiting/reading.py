@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from localray.client import errors
-from localray.client.control import ControlClient
-from localray.client.objects.serializer import LOST, NO_ARGUMENTS, Serializer
-from localray.client.objects.store import Store
+from localray.client.control import SHUT_DOWN, ControlClient
+from localray.client.objects import serializer
+from localray.client.objects.serializer import LOST, NO_ARGUMENTS
+from localray.client.objects.store import Blocks, Store
 from localray.client.objects.table import ObjectTable
 from localray.client.refs import Entry
 from localray.client.waiting.lending import CpuLender
 from localray.exceptions import GetTimeoutError, ObjectLostError, RayError
 from localray.protocol.messages import Recover, Whereabouts
-from localray.protocol.values import Blob, Failure, Payload, Value, blob_of
+from localray.protocol.values import Blob, Failure, Packed, Payload, Value, blob_of, blob_to_read
+
+Loaded = tuple[Value, Blocks]
 
 
 class InputLost(Exception):
@@ -28,55 +32,85 @@ class Reader:
         control: ControlClient,
         objects: ObjectTable,
         store: Store,
-        serializer: Serializer,
         lender: CpuLender,
     ) -> None:
         self._control = control
         self._objects = objects
         self._store = store
-        self._serializer = serializer
         self._lender = lender
+
+    # From calling threads
+
+    def load(self, values: Iterable[Value | None], deadline: float | None = None) -> Blocks:
+        """Fetch the blobs of all these values together."""
+        blobs = [value.blob for value in values if type(value) is Packed and value.blob]
+        return self._store.load(blobs, deadline) if blobs else {}
 
     def unpack(
         self,
         payload: Payload,
+        blocks: Blocks | None = None,
         deadline: float | None = None,
         *,
         recover: bool = True,
         writable: bool = False,
     ) -> Any:
-        while (value := self._serializer.unpack(payload, deadline, writable)) is LOST:
-            if not (recover and (blob := blob_of(payload))):
+        """Unless its blob is among the blocks, and is not lost, this may wait."""
+        while True:
+            if (blob := blob_of(payload)) and not (blocks and blob.id in blocks):
+                blocks = self._store.load([blob], deadline)
+            if (value := serializer.unpack(payload, blocks or {}, writable)) is not LOST:
+                return value
+            if not (recover and blob):
                 raise InputLost
             replacement = self._recover(blob, deadline)
             if isinstance(replacement, Failure):
                 raise errors.build(replacement, self.unpack)
-            payload = replacement or payload
-        return value
+            payload, blocks = replacement or payload, None
 
     def unpack_arguments(
-        self, payload: Payload, inputs: Sequence[Payload], recover: bool, writable: bool
+        self,
+        payload: Payload,
+        inputs: Sequence[Payload],
+        blocks: Blocks | None,
+        recover: bool,
+        writable: bool,
     ) -> tuple[Sequence[Any], dict[str, Any]]:
         if payload == NO_ARGUMENTS:
             return (), {}
-        args, kwargs, slots = self.unpack(payload, writable=writable)
+        if inputs and blocks is None:
+            blocks = self.load((payload, *inputs))
+        if type(payload) is bytes:
+            args, kwargs, slots = pickle.loads(payload)
+        else:
+            args, kwargs, slots = self.unpack(payload, blocks, writable=writable)
         for slot, value in zip(slots, inputs, strict=True) if slots else ():
             holder = args if type(slot) is int else kwargs
-            holder[slot] = self.unpack(value, recover=recover, writable=writable)
+            holder[slot] = self.unpack(value, blocks, recover=recover, writable=writable)
         return args, kwargs or {}
 
-    def open(self, entry: Entry, deadline: float | None = None) -> Any:
-        """Return the entry's value, or raise its error."""
-        value = entry.value
+    def open(
+        self,
+        entry: Entry,
+        value: Value | None,
+        blocks: Blocks | None = None,
+        deadline: float | None = None,
+    ) -> Any:
+        """Return the entry's value, or raise its error. `value` is its own, or a replacement."""
         if value is None:
             raise GetTimeoutError("Get timed out: some object(s) not ready.")
         if isinstance(value, Failure):
             self._objects.mark_read(entry)
-            raise errors.build(value, self.unpack)
         try:
-            return pickle.loads(value) if type(value) is bytes else self.unpack(value, deadline)
+            if type(value) is bytes:
+                return pickle.loads(value)
+            if isinstance(value, Failure):
+                unpack_cause = partial(self.unpack, blocks=blocks, deadline=deadline)
+                raise errors.build(value, unpack_cause)
+            return self.unpack(value, blocks, deadline)
         except ObjectLostError as error:
-            error.object_ref_hex = entry.id.hex()
+            if not isinstance(entry.value, Failure):
+                error.object_ref_hex = entry.id.hex()
             raise
         except RayError:
             raise
@@ -85,17 +119,47 @@ class Reader:
 
     def _recover(self, blob: Blob, deadline: float | None) -> Value | None:
         """Wait for what replaces a lost blob. None if there is a copy after all."""
-        control, waiter = self._control, object()
-
-        def start(finish: Callable[[Any], object]) -> None:
-            control.connection.request(
-                Recover(blob.id), finish, lambda: finish(self._control.failure)
-            )
+        waiter = object()
 
         lends = self._lender.lend(waiter)
         try:
-            found: Whereabouts = self._control.block(start, deadline)
+            found: Whereabouts = self._control.block(
+                partial(self._ask_for_recovery, blob), deadline
+            )
         finally:
             if lends:
                 self._lender.take_back(waiter)
         return found.replacement
+
+    # From the reactor's thread
+
+    def _ask_for_recovery(self, blob: Blob, finish: Callable[[Whereabouts], object]) -> None:
+        def on_loss() -> None:
+            finish(Whereabouts([], self._control.failure or SHUT_DOWN))
+
+        self._control.connection.request(Recover(blob.id), finish, on_loss)
+
+    def when_readable(
+        self, value: Value, done: Callable[[Loaded], object], *, lends: bool = False
+    ) -> None:
+        """Call back with a value and blocks that `open` need not wait for. It follows rebuilds."""
+        if not (blob := blob_to_read(value)):
+            done((value, {}))
+            return
+
+        def on_loaded(blocks: Blocks) -> None:
+            if blocks[blob.id] is not None:
+                done((value, blocks))
+            elif isinstance(value, Failure):  # The error itself stands, without its details.
+                done((value, {blob.id: Failure("ObjectLostError", "")}))
+            else:
+                has_lent = lends and self._lender.lend(on_loaded)
+                finish = partial(on_recovered, has_lent)
+                self._ask_for_recovery(blob, finish)
+
+        def on_recovered(has_lent: bool, found: Whereabouts) -> None:
+            if has_lent:
+                self._lender.take_back(on_loaded)
+            self.when_readable(found.replacement or value, done, lends=lends)
+
+        self._store.load_soon([blob], on_loaded)

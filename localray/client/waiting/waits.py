@@ -1,9 +1,10 @@
-"""`get`, `wait`, futures and `await`. These run on calling threads."""
+"""`get` and `wait`, which block the calling thread."""
 
 from __future__ import annotations
 
 import pickle
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from queue import Empty
@@ -17,19 +18,20 @@ from localray.client.objects.table import ObjectTable
 from localray.client.refs import Entry
 from localray.client.routes.shortcut import Shortcut
 from localray.client.waiting.lending import CpuLender
+from localray.client.waiting.local_copies import LocalCopies
 from localray.client.waiting.reading import Reader
-from localray.core.background import Background
 from localray.core.clock import now
 from localray.core.wake_queue import WakeQueue
-from localray.exceptions import RayError
+from localray.exceptions import GetTimeoutError, RayError
 from localray.protocol.messages import Call
-from localray.protocol.values import Failure
+from localray.protocol.values import Failure, Packed
 
 if TYPE_CHECKING:
-    from concurrent.futures import Future
+    pass
 
 
 _FETCH_GRACE = 0.25  # An object that is ready on another node gets this long, whatever the timeout.
+_CONTROL_GRACE = 0.5  # Control gets this long to say that a borrowed object is ready.
 
 # Who waits, for which entries, how many of them it can do without, how long, and on which thread.
 _Wait = tuple[Call | None, Sequence[Entry], int, float | None, int]
@@ -88,16 +90,17 @@ class Waiting:
         self._lender = lender
         self._shortcut = shortcut
         self._context = context
-        self._callbacks = Background("futures")
+        self._copies = LocalCopies(control.reactor, objects, reader, context.node.id)
+        self._has_node = context.node.host == context.access.host
 
     def get_one(self, entry: Entry, timeout: float | None) -> Any:
         deadline = None if timeout is None else _fetch_deadline(timeout)
         if entry.value is None and timeout != 0:
-            self._shortcut.take_reply(entry)
+            self._shortcut.take_reply(entry, True)
         if entry.value is None:
             wakeups: WakeQueue[object] = WakeQueue()
             self._sleep((entry,), wakeups.put, wakeups, timeout)
-        return self._reader.open(entry, deadline)
+        return self._reader.open(entry, entry.value, None, deadline)
 
     def get_all(self, entries: Sequence[Entry], timeout: float | None) -> list[Any]:
         """As in Ray, a failure is raised without waiting for the other values."""
@@ -109,10 +112,10 @@ class Waiting:
                 self._sleep(pending, waiter, waiter.wakeups, timeout)
             for entry in entries if waiter.resolved < len(pending) else ():
                 if type(entry.value) is Failure:
-                    self._reader.open(entry)
+                    self._reader.open(entry, entry.value, None, deadline)
         values: list[Any] = [entry.value for entry in entries]
         if set(map(type, values)) != {bytes}:
-            return [self._reader.open(entry, deadline) for entry in entries]
+            return self._open_all(entries, values, deadline)
         try:
             return list(map(pickle.loads, values))
         except RayError:
@@ -120,8 +123,39 @@ class Waiting:
         except Exception as error:
             raise errors.unreadable(error) from None
 
-    def wait(self, entries: Sequence[Entry], needed: int, timeout: float | None) -> list[int]:
+    def _open_all(
+        self, entries: Sequence[Entry], values: list[Any], deadline: float | None
+    ) -> list[Any]:
+        is_complete = None not in values  # If it is not, nothing is worth fetching.
+        blocks, open = self._reader.load(values, deadline) if is_complete else {}, self._reader.open
+        return [open(entry, entry.value, blocks, deadline) for entry in entries]
+
+    def wait(
+        self,
+        entries: Sequence[Entry],
+        needed: int,
+        timeout: float | None,
+        fetch_local: bool = False,
+    ) -> list[int]:
         """The positions of the first `needed` entries that are ready, or of fewer in the end."""
+        if not (fetch_local and self._control.is_distributed and self._has_node):
+            return self._wait(entries, needed, timeout)
+        deadline = None if timeout is None else now() + timeout
+        awaited = self._stand_ins(entries)
+        while True:  # An entry that has just resolved may have a blob to fetch.
+            ready = self._wait(awaited, needed, timeout)
+            previous, awaited = awaited, self._stand_ins(entries)
+            ready = [index for index in ready if awaited[index] is previous[index]]
+            if deadline is not None:
+                timeout = max(0, deadline - now())
+            if len(ready) == needed or timeout == 0:
+                return ready
+
+    def _stand_ins(self, entries: Sequence[Entry]) -> list[Entry]:
+        stand_in = self._copies.stand_in
+        return [stand_in(entry) if type(entry.value) is Packed else entry for entry in entries]
+
+    def _wait(self, entries: Sequence[Entry], needed: int, timeout: float | None) -> list[int]:
         ready = _first_ready(entries, needed)
         if len(ready) == needed:
             return ready
@@ -131,26 +165,6 @@ class Waiting:
             self._sleep(tuple(pending), waiter, waiter.wakeups, timeout)
         return _first_ready(entries, needed)
 
-    def future(self, entry: Entry) -> Future[Any]:
-        from concurrent.futures import Future
-
-        future: Future[Any] = Future()
-
-        def complete() -> None:
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(self._reader.open(entry))
-                except RayError as error:
-                    future.set_exception(error)
-
-        self._when_resolved(entry, partial(self._callbacks.submit, complete))
-        return future
-
-    async def get_async(self, entry: Entry) -> Any:
-        if entry.value is None:
-            await self.until_ready_async(entry)
-        return self._reader.open(entry)
-
     def pause(self, seconds: float) -> None:
         """Sleep as if waiting for an object, so that a worker lends its CPUs meanwhile."""
         self.wait([Entry(b"", self._objects)], 1, seconds)
@@ -159,42 +173,17 @@ class Waiting:
         wakeups: WakeQueue[object] = WakeQueue()
         self._sleep((entry,), wakeups.put, wakeups, None)
 
-    async def until_ready_async(self, entry: Entry) -> None:
-        import asyncio
+    def _fetch_borrowed(self, entries: list[Entry], timeout: float | None) -> float | None:
+        """Let the objects that are ready count as ready. Returns what is left of the timeout."""
 
-        loop, resolved = asyncio.get_running_loop(), asyncio.Event()
+        def start(finish: Callable[[None], object]) -> None:
+            self._objects.fetch(entries, partial(finish, None))
 
-        def wake() -> None:
-            try:
-                loop.call_soon_threadsafe(resolved.set)
-            except RuntimeError:
-                return  # The loop has been closed.
-
-        self._when_resolved(entry, wake)
-        lends = self._context.actor is None and self._lender.lend(resolved)  # Actors keep running.
-        try:
-            self.in_progress[resolved] = self._context.current_call(), (entry,), 0, None, 0
-            await resolved.wait()
-        finally:
-            self.in_progress.pop(resolved, None)
-            if lends:
-                self._lender.take_back(resolved)
-
-    def close(self) -> None:
-        self._callbacks.close(timeout=1)
-
-    def _when_resolved(self, entry: Entry, callback: Callable[[], object]) -> None:
-        """The callback runs on the reactor's thread."""
-
-        def watch() -> None:
-            if entry.value is not None:
-                callback()
-                return
-            entry.watchers.append(lambda _: callback())
-            if entry.borrowed:
-                self._objects.fetch([entry])
-
-        self._reactor.call_soon(watch)
+        started = now()
+        with suppress(GetTimeoutError):
+            limit = None if timeout is None else started + max(timeout, _CONTROL_GRACE)
+            self._control.block(start, limit)
+        return timeout and max(0, timeout - (now() - started))
 
     def _sleep(
         self,
@@ -211,10 +200,7 @@ class Waiting:
                 if entry.value is not None:
                     watcher(entry)
             if borrowed := [entry for entry in entries if entry.borrowed]:
-                # Ready objects count as ready, however short the timeout.
-                started = now()
-                self._control.block(lambda done: self._objects.fetch(borrowed, partial(done, None)))
-                timeout = timeout and max(0, timeout - (now() - started))
+                timeout = self._fetch_borrowed(borrowed, timeout)
             if self._context.is_worker and timeout != 0 and wakeups.empty():
                 lends = self._lender.lend(wakeups)
             call, slack = self._context.current_call(), getattr(watcher, "slack", 0)

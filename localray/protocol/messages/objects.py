@@ -25,10 +25,14 @@ class Fetch(Request[None]):
 
 
 class AddBlob(Message):
-    """Client to control, before it allocates. The client becomes a holder."""
+    """Announces a blob: from its writer, or from the caller whose result it is.
+
+    The client becomes a holder. Nothing waits for this, since readers go by the blob's descriptor.
+    """
 
     id: bytes
     size: int
+    node: bytes
 
 
 class Origin(Message):

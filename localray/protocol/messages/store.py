@@ -13,10 +13,11 @@ class Place(Record, tag=2):
     cold: bool = False  # The arena has no pages there yet, and may be refused them.
 
 
-class JoinStore(Message):
-    """First, so that a full store can say who uses it."""
+class JoinStore(Request[bool]):
+    """First. The answer says whether the node has an arena, or keeps all blobs in files."""
 
-    name: str
+    name: str  # So that a full store can say who uses it.
+    client: bytes = b""  # The id that its notes will carry.
 
 
 class Allocate(Request[Place | Failure]):
@@ -25,6 +26,72 @@ class Allocate(Request[Place | Failure]):
     id: bytes
     size: int
     arena_failed: bool = False  # A second try, after shared memory ran out.
+    has_stamp: bool = False  # The size includes a stamp, which the writer puts last.
+
+
+class Slab(Record):
+    """A range of the arena that one client may fill with blobs, from the front, without asking."""
+
+    number: int
+    offset: int
+    size: int
+    is_fresh: bool  # Nothing has been written to its pages yet.
+
+
+class Reserve(Request[Slab | None]):
+    """It never causes a spill: a store that is nearly full answers None."""
+
+    size: int
+
+
+class ReturnSlab(Message):
+    """The client will write no more to this slab."""
+
+    slab: int
+
+
+class Note(Message):
+    """Client to daemon, through the pipe that `store/notes.py` explains. It has no answer."""
+
+    client: bytes
+
+
+class Written(Note):
+    """A whole blob and its stamp are at the front of what was left of this slab."""
+
+    slab: int
+    id: bytes
+    size: int
+    announcer: bytes  # The client that will tell control of it: its writer, or a call's caller.
+    call: bytes  # The call whose result it is, if it is one.
+
+
+class Using(Note):
+    """Pins blobs, under numbers of the client's choice. A pin counts if the stamp outlasts this."""
+
+    uses: list[tuple[int, bytes]]
+
+
+class StopUsing(Note):
+    """Ends those pins. A number that is unknown, or that comes twice, does no harm."""
+
+    uses: list[int]
+
+
+class Audit(Request[list[bytes]]):
+    """Daemon to control: free those of these blobs that their announcer will never announce.
+
+    The answer lists those that are still in doubt, because their calls are unfinished.
+    """
+
+    announcer: bytes
+    calls: dict[bytes, bytes]  # By blob.
+
+
+class FindUnfinished(Request[list[bytes]]):
+    """Control to a client. The answer follows every announcement that is due by then."""
+
+    calls: list[bytes]
 
 
 class Seal(Message):
@@ -39,6 +106,7 @@ class Pin(Request[Place | Failure | None]):
     id: bytes
     size: int
     may_pull: bool = True  # From another node.
+    origin: bytes = b""  # The node to try first.
 
 
 class Unpin(Message):
@@ -51,6 +119,7 @@ class ReadBlob(Request[bool | Failure]):
     id: bytes
     size: int
     may_pull: bool = True
+    origin: bytes = b""
 
 
 class WriteBlob(Request[bool | Failure]):
@@ -68,6 +137,7 @@ class Locate(Request[list[NodeInfo]]):
     """Daemon to control: the living nodes that have a blob."""
 
     id: bytes
+    origin: bytes  # It counts as one of them if the blob has not been announced yet.
 
 
 class AddCopy(Message):

@@ -1,0 +1,127 @@
+"""A client's connection to its node's daemon. All of this runs on the reactor's thread."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from localray.client.context import Context
+from localray.client.control import ControlClient
+from localray.core.background import Background
+from localray.protocol import addresses
+from localray.protocol import messages as m
+from localray.protocol.values import Failure
+from localray.transport import sockets
+from localray.transport.connection import Connection
+
+if TYPE_CHECKING:
+    from localray.store.arena import Arena
+    from localray.store.notes import NotePipe
+
+NODE_GONE = Failure(
+    "LocalRayletDiedError", "This node's daemon, which kept its objects, has ended."
+)
+
+
+class DaemonClient:
+    """It connects on the first request, since many programs never store anything large."""
+
+    def __init__(self, control: ControlClient, context: Context) -> None:
+        # Any thread may read this. It is None until we have joined, and on a node with no arena.
+        self.shared: tuple[Arena, NotePipe] | None = None
+        self._control = control
+        self._reactor = control.reactor
+        self._context = context
+        self._connection: Connection | None = None
+        self._has_joined = False
+        self._early: list[tuple[m.Request[Any], Callable[[Any], object]]] = []
+        control.on_membership.append(self._on_membership)
+
+    def request(self, request: m.Request[Any], finish: Callable[[Any], object]) -> None:
+        """`finish` gets the answer, or a Failure."""
+        if failure := self._control.failure or self._control.own_node_failure():
+            finish(failure)
+        elif self._has_joined:
+            self._ask(request, finish)
+        else:
+            self._early.append((request, finish))
+            if len(self._early) == 1:
+                self._join()
+
+    def send(self, message: m.Message) -> None:
+        assert self._connection, "a request came first"
+        self._connection.send(message)
+
+    def close(self) -> None:
+        self.shared = None  # Arrays that outlive the runtime keep the mapping itself.
+
+    def _ask(self, request: m.Request[Any], finish: Callable[[Any], object]) -> None:
+        assert self._connection
+        self._connection.request(request, finish, lambda: finish(self._on_node_gone()))
+
+    def _join(self) -> None:
+        context = self._context
+        try:
+            if self._connection is None:
+                sock = sockets.connect(addresses.node_socket(context.node.directory))
+                self._connection = Connection(self._reactor, sock, on_close=self._on_closed)
+        except OSError as error:
+            self._on_mapped(error)
+        else:
+            name = f"{'worker' if context.is_worker else 'driver'} {os.getpid()}"
+            self._ask(m.JoinStore(name, context.id), self._on_welcomed)
+
+    def _on_welcomed(self, has_arena: bool | Failure) -> None:
+        if has_arena is True:
+            thread = Background("arena")  # Getting its descriptor means waiting for the daemon.
+            thread.submit(self._map)
+            thread.close(timeout=0)
+        else:
+            self._end_joining(has_arena or None)
+
+    def _map(self) -> None:
+        """On a thread of its own."""
+        from localray.store.arena import Arena
+        from localray.store.notes import NotePipe
+
+        directory = self._context.node.directory
+        report = partial(self._reactor.call_soon, self._on_mapped)
+        try:
+            report((Arena.of_node(directory), NotePipe(addresses.notes_pipe(directory))))
+        except OSError as error:
+            report(error.with_traceback(None))
+
+    def _on_mapped(self, outcome: tuple[Arena, NotePipe] | OSError) -> None:
+        if isinstance(outcome, ConnectionError | FileNotFoundError):
+            self._end_joining(self._on_node_gone())
+        elif isinstance(outcome, OSError):
+            self._end_joining(Failure("RaySystemError", f"Cannot use this node's store: {outcome}"))
+        elif self._connection and not self._connection.closed:
+            self.shared = outcome
+            self._end_joining(None)
+
+    def _end_joining(self, failure: Failure | None) -> None:
+        """After a failure, the next request tries again."""
+        self._has_joined = failure is None
+        early, self._early = self._early, []
+        for request, finish in early:
+            if failure:
+                finish(failure)
+            else:
+                self.request(request, finish)
+
+    def _on_closed(self) -> None:
+        self.shared = None  # The daemon has taken back our slabs, and reads our notes no more.
+        if self._early:
+            self._end_joining(self._on_node_gone())
+
+    def _on_membership(self) -> None:
+        if self._connection and self._control.own_node_failure():
+            self._connection.close()  # The daemon may be frozen, and would never answer.
+
+    def _on_node_gone(self) -> Failure:
+        """A worker ends here, so that its task is retried rather than failed with this."""
+        self._control.on_lost()
+        return self._control.failure or NODE_GONE

@@ -1,0 +1,35 @@
+"""Brings large objects to this node, for `wait(fetch_local=True)`."""
+
+from functools import partial
+from weakref import WeakKeyDictionary
+
+from localray.client.objects.table import ObjectTable
+from localray.client.refs import Entry
+from localray.client.waiting.reading import Loaded, Reader
+from localray.protocol.values import Packed
+from localray.transport.reactor import Reactor
+
+
+class LocalCopies:
+    def __init__(self, reactor: Reactor, objects: ObjectTable, reader: Reader, node: bytes) -> None:
+        self._reactor = reactor
+        self._objects = objects
+        self._reader = reader
+        self._node = node
+        self._arrivals: WeakKeyDictionary[Entry, Entry] = WeakKeyDictionary()
+
+    def stand_in(self, entry: Entry) -> Entry:
+        """What to wait for: the entry, or one that resolves when its blob has been fetched."""
+        value = entry.value
+        if type(value) is not Packed or not value.blob or value.blob.node == self._node:
+            return entry
+        if (arrival := self._arrivals.get(entry)) is None:
+            arrival = Entry(entry.id, self._objects)
+            done = partial(self._on_arrived, entry, arrival)
+            self._reactor.call_soon(self._reader.when_readable, value, done)
+            self._arrivals[entry] = arrival  # Only now, or an interrupt could leave it pending.
+        return arrival
+
+    def _on_arrived(self, entry: Entry, arrival: Entry, _: Loaded) -> None:
+        """An object that cannot be fetched is ready too, since `get` would raise at once."""
+        self._objects.resolve(arrival, b"")

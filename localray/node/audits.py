@@ -1,0 +1,53 @@
+"""Finds the blobs that were written to slabs, but that control will never hear of.
+
+The caller announces a result, so nobody does if the attempt is lost or the caller dies. Rather
+than follow each way in which that can happen, the daemon asks control about every blob that has
+lasted for a second. Most are freed sooner, and cost nothing here.
+"""
+
+from functools import partial
+
+from localray.protocol.messages import Audit, Written
+from localray.protocol.peer import Peer, ignore
+from localray.transport.reactor import Reactor
+
+_PERIOD = 1.0
+
+
+class Auditor:
+    def __init__(self, reactor: Reactor, control: Peer) -> None:
+        self._reactor = reactor
+        self._control = control
+        self._unconfirmed: dict[bytes, Written] = {}
+        self._young: list[bytes] = []  # Written since the last round.
+        self._due: list[bytes] = []
+        self._is_ticking = False
+
+    def add(self, note: Written) -> None:
+        self._unconfirmed[note.id] = note
+        self._young.append(note.id)
+        self._keep_ticking()
+
+    def on_freed(self, id: bytes) -> None:
+        self._unconfirmed.pop(id, None)
+
+    def _keep_ticking(self) -> None:
+        if not self._is_ticking and (self._young or self._due):
+            self._is_ticking = True
+            self._reactor.call_later(_PERIOD, self._tick)
+
+    def _tick(self) -> None:
+        # One request for each announcer, so that one which is frozen holds up no other's blobs.
+        audits: dict[bytes, dict[bytes, bytes]] = {}
+        for note in filter(None, map(self._unconfirmed.get, self._due)):
+            audits.setdefault(note.announcer, {})[note.id] = note.call
+        for announcer, calls in audits.items():
+            self._control.request(Audit(announcer, calls), partial(self._on_answer, calls), ignore)
+        self._due, self._young, self._is_ticking = self._young, [], False
+        self._keep_ticking()
+
+    def _on_answer(self, asked: dict[bytes, bytes], in_doubt: list[bytes]) -> None:
+        for id in asked.keys() - in_doubt:
+            self._unconfirmed.pop(id, None)
+        self._due += in_doubt
+        self._keep_ticking()
