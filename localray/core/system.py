@@ -3,6 +3,7 @@
 LOCALRAY_PORTABLE=1 selects the fallbacks on Linux too, which is how they are tested.
 """
 
+import mmap
 import os
 import select
 import socket
@@ -22,6 +23,7 @@ READABLE = select.POLLIN  # epoll uses the same bits.
 WRITABLE = select.POLLOUT
 
 _PR_SET_CHILD_SUBREAPER = 36
+_MADV_POPULATE_READ = 22
 _ESTABLISHED = b"\x01"
 
 
@@ -54,6 +56,13 @@ class _PortablePoller:
 
 def new_poller() -> Poller:
     return select.epoll() if LINUX else _PortablePoller()
+
+
+def populate(memory: mmap.mmap, start: int, size: int) -> None:
+    """Map many pages of shared memory in one call. Otherwise each is mapped by its first fault."""
+    if LINUX:
+        with suppress(OSError, ValueError):  # Linux is older than 5.14, or the range is too long.
+            memory.madvise(_MADV_POPULATE_READ, start, size)
 
 
 def adopt_orphans() -> None:

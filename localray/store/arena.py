@@ -22,6 +22,7 @@ NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM)
 
 STAMP_SIZE = 20  # A stamp is the id of the blob that it follows.
 
+_STRETCH = 2**18
 _ALIGNMENT = 64  # Enough for any vector instruction, and what Arrow asks for.
 # A large array starts just past a page boundary. Copying it to a place a little further past one
 # can be three times slower, as the CPU mistakes each load for one of the stores before it.
@@ -88,7 +89,9 @@ class Arena:
     def __init__(self, fd: int) -> None:
         self._fd = fd
         weakref.finalize(self, os.close, fd)
-        self.memory = memoryview(mmap.mmap(fd, 0))
+        self._mapping = mmap.mmap(fd, 0)
+        self._mapped_in: set[int] = set()  # The stretches that this process has page tables for.
+        self.memory = memoryview(self._mapping)
 
     @classmethod
     def of_node(cls, directory: bytes, timeout: float | None = None) -> "Arena":
@@ -108,7 +111,15 @@ class Arena:
             if through_file:
                 write_all(self._fd, piece, position)
             else:
+                self._map_in(position, len(piece))
                 copying.copy(self.memory[position : position + len(piece)], piece, pin)
+
+    def _map_in(self, offset: int, size: int) -> None:
+        """A fault for each page would take eight times as long as the copy itself."""
+        first, last = offset // _STRETCH, (offset + size) // _STRETCH
+        if not self._mapped_in.issuperset(stretches := range(first, last + 1)):
+            system.populate(self._mapping, first * _STRETCH, len(stretches) * _STRETCH)
+            self._mapped_in.update(stretches)
 
     def back(self, offset: int, size: int) -> bool:
         """Give a range its pages now, so that no write to it can fail. False if there are none."""

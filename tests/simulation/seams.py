@@ -158,6 +158,7 @@ class _Dial:
 class Memory(arena.Arena):
     def __init__(self, size):
         self.memory = memoryview(bytearray(size))
+        self._map_in = ignore
 
 
 def _create_pipe(path):

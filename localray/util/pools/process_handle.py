@@ -110,7 +110,7 @@ class ProcessHandle:
         seconds = BATCH_SECONDS  # A call that fails gives no time, and then batches do not grow.
         try:
             ref = self._send(jobs)
-            if not engine.wait([ref], timeout=_RECALL_AFTER)[0]:
+            if not engine.wait([ref], timeout=_RECALL_AFTER, fetch_local=False)[0]:
                 first.function.batch_size = 1
                 socket.recall()
                 batch.catch_up()

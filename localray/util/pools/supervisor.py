@@ -176,7 +176,7 @@ def _ready(refs: list[ObjectRef[Any]], timeout: float | None) -> list[ObjectRef[
         time.sleep(timeout or 0)
         return []
     if len(refs) > 1:
-        ready, _ = engine.wait(refs, num_returns=len(refs), timeout=0)
+        ready, _ = engine.wait(refs, num_returns=len(refs), timeout=0, fetch_local=False)
         if ready or timeout == 0:
             return ready
-    return engine.wait(refs, timeout=timeout)[0]
+    return engine.wait(refs, timeout=timeout, fetch_local=False)[0]
