@@ -9,7 +9,7 @@ from typing import Any, Generic, NoReturn, TypeVar, overload
 
 from localray.calls import graphs, placement
 from localray.calls import options as opt
-from localray.calls.signature import Signature, parameters_of
+from localray.calls.signature import signature_of
 from localray.client import current
 from localray.client.calls.functions import Function
 from localray.client.calls.task import CallTemplate
@@ -27,7 +27,7 @@ R = TypeVar("R", covariant=True)
 Y = TypeVar("Y")
 
 _DEFAULT_RETRIES = 3
-_MOST_TEMPLATES = 32
+_MOST_TEMPLATES = _MOST_VARIANTS = 32
 
 
 class _Code:
@@ -40,14 +40,15 @@ class _Code:
         self.function = function
         self.name = printable(getattr(named, "__name__", type(named).__name__))
         self.module = getattr(named, "__module__", None) or ""
-        self.signature = Signature(self.name, parameters_of(function))
+        self.signature = signature_of(self.name, function)
         self._exported: Function | None = None
 
     def export(self, client: Client) -> Function:
         exported = self._exported  # Read once: in `local_mode`, other clients share this object.
         if exported is None or exported.serializer is not client.serializer:
+            run_time = client.run_times.of(self.function)
             exported = self._exported = Function(
-                client.serializer, self.function, self.module, self.name
+                client.serializer, self.function, self.module, self.name, run_time
             )
         return exported
 
@@ -63,6 +64,7 @@ class RemoteFunction(Generic[R]):
         functools.update_wrapper(self, function, updated=())
         self._code = _Code(function)
         self._options = options
+        self._variants: dict[object, RemoteFunction[R]] = {}
         self._template: CallTemplate | None = None  # The last one used.
         self._templates: dict[
             Scope, CallTemplate
@@ -100,13 +102,24 @@ class RemoteFunction(Generic[R]):
 
     def options(self, **options: Any) -> RemoteFunction[R]:
         """The same function with some options replaced, for the calls made through the result."""
+        key = opt.cache_key(options)
+        if variant := self._variants.get(key):
+            return variant
         opt.validate(options, opt.TASK, "remote functions")
         if "max_calls" in options:
             raise ValueError("max_calls cannot be set in .options(). Give it to @remote(...).")
-        variant: RemoteFunction[R] = object.__new__(RemoteFunction)
+        variant = object.__new__(RemoteFunction)
         vars(variant).update(
-            vars(self), _options={**self._options, **options}, _template=None, _templates={}
+            vars(self),
+            _options={**self._options, **options},
+            _template=None,
+            _templates={},
+            _variants={},
         )
+        if key:  # Many programs give the same options with every call.
+            if len(self._variants) >= _MOST_VARIANTS:
+                self._variants.clear()
+            self._variants[key] = variant
         return variant
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:

@@ -15,7 +15,7 @@ from localray.client.calls.task import Task
 from localray.client.current import client_of
 from localray.client.generators import ObjectRefGenerator
 from localray.client.refs import ref_to
-from localray.core import labels, resources
+from localray.core import additions, labels, resources
 from localray.core.text import check_name, check_text, suggestion
 from localray.exceptions import TaskTimeoutError
 from localray.protocol.messages import UNLIMITED
@@ -28,6 +28,9 @@ Check = Callable[[str, Any], object]
 _MOST_RETURNS = 2**24
 _DEFAULT_CALL = CallOptions()
 _BACKPRESSURE = "_generator_backpressure_num_objects"
+_IMMUTABLE = frozenset({type(None), bool, int, float, str})
+# Each use of these must reach the portability check.
+_UNPORTABLE = frozenset(name.removeprefix("the option ") for name in additions.LOCAL_ONLY)
 STREAMS = ("streaming", "dynamic")
 
 
@@ -155,6 +158,14 @@ def validate(options: Options, known: dict[str, Check], owner: str) -> None:
         if value is not None:
             known[name](name, value)
         portability.note_option(name)
+
+
+def cache_key(options: Options) -> object:
+    """Equal for options that are sure to mean the same, and None for those that may not."""
+    types = tuple(map(type, options.values()))  # 1 equals True, but only one of them is a count.
+    if _IMMUTABLE.issuperset(types) and _UNPORTABLE.isdisjoint(options):
+        return types, *options.items()
+    return None
 
 
 def get(options: Options, name: str, default: Any) -> Any:

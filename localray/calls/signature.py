@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from functools import lru_cache
+from types import FunctionType
 from typing import Any
 
 # Each parameter's name, kind and whether it has a default: plain data, so it can travel.
@@ -53,3 +55,20 @@ class Signature:
             raise TypeError(f"{error}. The signature is {self._name}{expected}.") from None
         if len(self.accepted) < _MOST_SHAPES:
             self.accepted.add(shape)
+
+
+def signature_of(name: str, function: Callable[..., Any]) -> Signature:
+    """The closures of one definition share theirs, since a program may make one for each call."""
+    if type(function) is not FunctionType or vars(function):
+        return Signature(name, parameters_of(function))
+    defaults = len(function.__defaults__ or ()), *(function.__kwdefaults__ or ())
+    known = _known_for(name, function.__code__, defaults)
+    if not known:
+        known.append(Signature(name, parameters_of(function)))
+    return known[0]
+
+
+@lru_cache(256)
+def _known_for(name: str, code: object, defaults: object) -> list[Signature]:
+    """A place for the signature. Caching by the function would keep what it encloses alive."""
+    return []

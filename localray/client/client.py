@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Callable
 from functools import partial
 
+from localray.client.calls.functions import RunTimes
 from localray.client.calls.history import History
 from localray.client.calls.task import CallIds
 from localray.client.calls.tasks import Tasks
@@ -42,10 +43,11 @@ class Client:
         reactor.measure_lag()
         self.console = console = Console()
         self.control = control = ControlClient(reactor, connection, context)
-        self.objects = objects = ObjectTable(control, console.notify)
+        self.ids = CallIds(context.job_id)
+        self.objects = objects = ObjectTable(control, self.ids.suffix, console.notify)
         self.store = self._open_store()
         self.serializer = serializer = Serializer(objects, self.store, context.job.import_path)
-        self.ids = CallIds(context.job_id)
+        self.run_times = RunTimes()
         self.history = History(control)
         self.tasks = tasks = Tasks(control, objects, self.history, self.ids, context.config)
         self.task_queues = TaskQueues(control, tasks, context, console.notify)

@@ -15,9 +15,9 @@ import cloudpickle
 from localray.client import formats
 from localray.client.formats import closures, plain_arrays
 from localray.client.formats.buffers import Buffers, Part, aligned_copy
-from localray.client.refs import Entry, restore_entry
+from localray.client.refs import Entry, ObjectRef, Table, ref_to, restore_copy, restore_entry
 from localray.core import exception_state
-from localray.protocol.values import PathEntry
+from localray.protocol.values import Packed, PathEntry, inline_size
 from localray.shipping import same_code
 from localray.shipping.importability import Importability
 
@@ -26,11 +26,15 @@ PROTOCOL = 5
 # Exact types that plain pickle, several times faster, is known to handle.
 PLAIN = frozenset({type(None), bool, int, float, complex, range, str, bytes})
 
+_LARGEST_COPIED, _MOST_COPIED = 2**12, 2**15  # Bytes of one object, and of all in one call.
+
 Convert = Callable[[Any], Any]
 serializers: dict[type, tuple[Convert, Convert]] = {}
 
 # Most pickles name one of these, and every process can import them, so no check is needed.
-_RESTORERS = frozenset({restore_entry, plain_arrays.restore, closures.create, closures.fill})
+_RESTORERS = frozenset(
+    {ref_to, restore_copy, restore_entry, plain_arrays.restore, closures.create, closures.fill}
+)
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -87,6 +91,27 @@ class ValuePickler(Pickler):
         if is_function and closures.has_no_import_path(code) and FunctionType not in serializers:
             return closures.reduce(code, self.globals_ref)
         return super().reducer_override(code)
+
+
+class ArgumentPickler(ValuePickler):
+    """Sends the refs of small objects along with their values, so control need not hear of them."""
+
+    def __init__(self, modules: Importability, table: Table) -> None:
+        super().__init__(modules)
+        self._table = table
+        self._room = _MOST_COPIED
+
+    def reducer_override(self, obj: Any) -> Any:
+        if type(obj) is ObjectRef and (entry := obj._entry).table is self._table:
+            value = entry.value
+            size = inline_size(value)
+            if 0 < size <= min(self._room, _LARGEST_COPIED):
+                self._room -= size
+                if type(value) is bytes:
+                    return restore_copy, (entry.id, value)
+                if isinstance(value, Packed) and not (value.refs or value.paths):
+                    return restore_copy, (entry.id, value.parts)
+        return super().reducer_override(obj)
 
 
 class ErrorPickler(ValuePickler):

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from localray.core.ids import OBJECT_ID_SIZE, TASK_ID_SIZE, JobID, TaskID, check_id
 from localray.core.text import printable
-from localray.protocol.values import Value
+from localray.protocol.values import Packed, Value
 from localray.transport.reactor import Finalizer
 
 if TYPE_CHECKING:
@@ -38,6 +38,7 @@ class Table(Protocol):
 
     def remember(self, entry: Entry) -> None: ...
     def adopt(self, id: bytes) -> Entry: ...
+    def adopt_copy(self, id: bytes, value: Value) -> Entry: ...
     def share(self, entries: Iterable[Entry]) -> None: ...
     def hold_for_job(self, entry: Entry) -> None: ...
     def confirm(self) -> None: ...
@@ -88,6 +89,12 @@ def result_id(call: bytes, index: int) -> bytes:
 def restore_entry(id: bytes) -> Entry:
     table = tables.current()
     return table.adopt(id) if table else Entry(id, None)
+
+
+def restore_copy(id: bytes, data: bytes | tuple[bytes, ...]) -> ObjectRef[Any]:
+    """A ref that has come with its value: a pickle, or the parts of one."""
+    table, value = tables.current(), data if isinstance(data, bytes) else Packed(data)
+    return ref_to(table.adopt_copy(id, value) if table else Entry(id, None))
 
 
 class ObjectRef(Generic[R]):

@@ -41,9 +41,12 @@ class ReferenceTable:
         self._records.setdefault(id, _Record(on_freed))
         self.hold(holder, (id,))
 
-    def publish(self, client: ClientRecord, id: bytes, value: Value | None) -> None:
+    def publish(
+        self, client: ClientRecord, id: bytes, value: Value | None, is_creator: bool = True
+    ) -> None:
         self.add(id, client)
-        self._records[id].creator = client
+        if is_creator:
+            self._records[id].creator = client
         if value is not None:
             self.resolve(id, value)
         else:

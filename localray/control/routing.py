@@ -16,6 +16,9 @@ from localray.protocol.values import Value
 
 R = TypeVar("R")
 
+# These come in bulk, so they skip the search. `_about_objects` has them first for the same reason.
+_ABOUT_MOST_OBJECTS = frozenset({m.AddBlob, m.Hold, m.Origin, m.Publish, m.Release})
+
 
 class Session:
     """One connection to control. It is a tool's until a Join message says whose it is."""
@@ -108,7 +111,9 @@ class Session:
                 self._control.actors.on_exiting(actor)
 
     def _from_client(self, client: ClientRecord, message: m.Message) -> None:
-        if not (
+        if type(message) in _ABOUT_MOST_OBJECTS:
+            self._about_objects(client, message)
+        elif not (
             self._about_tasks(client, message)
             or self._about_objects(client, message)
             or self._about_actors_and_groups(client, message)
@@ -161,16 +166,18 @@ class Session:
         control, reply = self._control, self._peer.reply
         references, blobs = control.references, control.blobs
         match message:
+            case m.Release(id):
+                references.release(client, id)
+            case m.Origin():
+                blobs.set_origin(client, message)
             case m.AddBlob(id, size, node):
                 blobs.add(client, id, size, control.nodes.all[node])
             case m.Sync():
                 reply(message, None)
             case m.Hold(id, for_job):
                 references.hold(client.job if for_job and client.job.driver else client, (id,))
-            case m.Release(id):
-                references.release(client, id)
-            case m.Publish(id, value):
-                references.publish(client, id, value)
+            case m.Publish(id, value, is_creator):
+                references.publish(client, id, value, is_creator)
             case m.Resolve(id, value):
                 (blobs.replace if id in blobs.all else references.resolve)(id, value)
             case m.Unportable():
@@ -190,8 +197,6 @@ class Session:
                 references.settle(client, call + sender)
             case m.SettleItems(call, sender):
                 references.settle_items(client, call, sender)
-            case m.Origin():
-                blobs.set_origin(client, message)
             case m.Recover(id):
                 blobs.recover(id, partial(reply, message))
             case m.FindCopies(ids):

@@ -107,6 +107,7 @@ class AsyncCalls:
             return executor.failed(channel.caller, call, cause, now() - started, None, replies)
         except BaseException as error:
             return executor.failed(channel.caller, call, error, now() - started, outlet, replies)
+        del args, kwargs  # Control need not confirm the holds of refs that are dropped by now.
         if outlet:
             return outlet.returned(now() - started)
         return replies.returned(channel.caller, call, result, now() - started)

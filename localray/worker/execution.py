@@ -80,6 +80,7 @@ class Executor:
             return self.failed(caller, call, error, now() - started)
         if cancelled and not is_task and call.id in cancelled:
             return self.cancelled(call)
+        del args, kwargs  # Control need not confirm the holds of refs that are dropped by now.
         return self.replies.returned(caller, call, result, now() - started)
 
     def unpack_arguments(

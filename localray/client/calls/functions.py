@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from importlib.util import source_hash
+from types import FunctionType
 
 import msgspec
 
@@ -16,6 +18,7 @@ _WINDOW = 0.006  # Seconds of work that may wait at a worker.
 _OVERHEAD = 12e-6  # What even an empty task takes.
 _UNPROVEN = 0.004
 _FORGETTING = 0.75
+_MOST_DEFINITIONS = 256
 
 
 def pack_code(serializer: Serializer, code: object, name: str) -> tuple[Payload, Keeps]:
@@ -27,29 +30,14 @@ def pack_code(serializer: Serializer, code: object, name: str) -> tuple[Payload,
     return payload, keeps
 
 
-class Function:
-    __slots__ = (
-        "serializer",
-        "id",
-        "definition",
-        "size",
-        "publication",
-        "_keeps",
-        "_seconds",
-        "_has_run",
-    )
+class RunTime:
+    """An estimate of how long a function's calls take."""
 
-    def __init__(self, serializer: Serializer, function: object, module: str, name: str) -> None:
-        payload, self._keeps = pack_code(serializer, function, name)
-        # By content, so that a redefined function is a new one. hashlib would load OpenSSL.
-        digest = source_hash(msgspec.msgpack.encode(payload))
-        self.serializer = serializer  # It stands for the runtime that this was pickled for.
-        self.id = int.from_bytes(digest, "little")
-        self.definition = Define(self.id, printable(name), printable(module), payload)
-        self.publication = publication_of(self._keeps)
-        self.size = inline_size(payload) + sum(_blob_sizes(payload))
-        self._has_run = False
+    __slots__ = ("_seconds", "_has_run")
+
+    def __init__(self) -> None:
         self._seconds = _UNPROVEN
+        self._has_run = False
 
     def observe(self, seconds: float) -> None:
         """One long run counts at once. Short ones must prove themselves."""
@@ -62,6 +50,36 @@ class Function:
     def depth(self, slack: float) -> int:
         """How many of its calls one worker may be given at a time, with this much extra work."""
         return int((_WINDOW + 2 * slack) / (self._seconds + _OVERHEAD)) if self._has_run else 0
+
+
+class RunTimes:
+    """The closures of one definition share an estimate, since each may be called only once."""
+
+    def __init__(self) -> None:
+        self._of_definition = lru_cache(_MOST_DEFINITIONS)(lambda code, name: RunTime())
+
+    def of(self, function: object) -> RunTime:
+        if type(function) is not FunctionType:
+            return RunTime()
+        # A decorator's wrappers all have one code, so the name tells them apart.
+        return self._of_definition(function.__code__, function.__qualname__)
+
+
+class Function:
+    __slots__ = ("serializer", "id", "definition", "size", "publication", "run_time", "_keeps")
+
+    def __init__(
+        self, serializer: Serializer, function: object, module: str, name: str, run_time: RunTime
+    ) -> None:
+        payload, self._keeps = pack_code(serializer, function, name)
+        # By content, so that a redefined function is a new one. hashlib would load OpenSSL.
+        digest = source_hash(msgspec.msgpack.encode(payload))
+        self.serializer = serializer  # It stands for the runtime that this was pickled for.
+        self.id = int.from_bytes(digest, "little")
+        self.definition = Define(self.id, printable(name), printable(module), payload)
+        self.size = inline_size(payload) + sum(_blob_sizes(payload))
+        self.publication = publication_of(self._keeps)
+        self.run_time = run_time
 
 
 def _blob_sizes(payload: Payload) -> tuple[int, ...]:

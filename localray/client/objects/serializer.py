@@ -10,7 +10,13 @@ from localray.client import culprits, errors, pickling
 from localray.client.formats.buffers import Part
 from localray.client.objects.store import Blocks, Recipient, Writer
 from localray.client.objects.table import ObjectTable
-from localray.client.pickling import PLAIN, PROTOCOL, ValuePickler, extend_import_path
+from localray.client.pickling import (
+    PLAIN,
+    PROTOCOL,
+    ArgumentPickler,
+    ValuePickler,
+    extend_import_path,
+)
 from localray.client.refs import Entry, ObjectRef
 from localray.protocol.values import INLINE_LIMIT, Failure, Packed, PathEntry, Payload
 from localray.shipping.importability import Importability
@@ -80,7 +86,7 @@ class Serializer:
             data = pickle.dumps((positional, named, slots), PROTOCOL)
             if len(data) < INLINE_LIMIT:
                 return data, (), tuple(inputs)
-        pickler = ValuePickler(self.modules)
+        pickler = ArgumentPickler(self.modules, self._objects)
         try:
             pickler.dump((positional, named, slots))
         except Exception as error:

@@ -8,6 +8,9 @@ replying and releasing then use different connections, so acknowledgements order
    has confirmed its own holds.
 3. What a result contains is in escrow until the caller holds it, or the attempt has failed.
 
+A small object whose ref is inside a call's arguments travels with it. The callee's *copy* is as
+private as the original, and whoever passes it on in another way publishes it.
+
 A blob needs none of this, because only one process announces it, and whoever else reads it goes by
 its descriptor while that process still holds it.
 """
@@ -37,7 +40,10 @@ _WORTH_REPORTING = ("RayTaskError", "TaskTimeoutError")  # If nobody reads them.
 class ObjectTable:
     waiting: Waits  # Refs reach it through their entry's table. The client sets it.
 
-    def __init__(self, control: ControlClient, notify: Callable[[str], None]) -> None:
+    def __init__(
+        self, control: ControlClient, id_suffix: bytes, notify: Callable[[str], None]
+    ) -> None:
+        self._id_suffix = id_suffix  # It is part of the id of each object that we make.
         self.notify = notify
         self.on_released: Callable[[bytes], object] = ignore
         self._control = control
@@ -61,7 +67,11 @@ class ObjectTable:
     # From any thread
 
     def remember(self, entry: Entry) -> None:
+        """Its id is about to be used by itself, perhaps in another process."""
         self._known[entry.id] = entry
+        if self._is_private_copy(entry):
+            self.share([entry])
+            self.mark_published()
 
     def share(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
@@ -87,7 +97,12 @@ class ObjectTable:
         if entry is None:
             entry = self._hold_new(id, m.Hold(id))
             self._unconfirmed_holds[self._number_change()] = entry
+        elif self._is_private_copy(entry):
+            self.share([entry])  # What contains it may travel on, and relies on our hold.
         return entry
+
+    def adopt_copy(self, id: bytes, value: Value) -> Entry:
+        return self._known.setdefault(id, Entry(id, self, value))
 
     def create(self, id: bytes) -> Entry:
         """The entry for a new actor. Creating it is what makes this process its holder."""
@@ -144,6 +159,9 @@ class ObjectTable:
         number = self._latest[0]
         self._control.ask(request or m.Sync())
         self._confirmed = max(self._confirmed, number)
+
+    def _is_private_copy(self, entry: Entry) -> bool:
+        return not (entry.borrowed or entry.publication or self._id_suffix in entry.id)
 
     def _number_change(self) -> int:
         atomic.record_next(self._latest, self._numbers)
@@ -221,7 +239,7 @@ class ObjectTable:
 
     def fetch(self, entries: Iterable[Entry], then: Callable[[], object] | None = None) -> None:
         """Ask control for the values of borrowed entries. `then` follows those that are ready."""
-        ids = []
+        ids, latest = [], self._latest[0]
         for entry in entries:
             if entry.value is None and entry not in self._fetching.setdefault(entry.id, []):
                 self._fetching[entry.id].append(entry)
@@ -229,8 +247,15 @@ class ObjectTable:
         if self._control.failure:
             self._fail_all(self._control.failure)
         if ids or then:
-            finish = partial(_call, then)
+            # Changes that are still in the queue have their numbers, but come after this request.
+            number = self._confirmed if self._reactor.calls else latest
+            finish = partial(self._on_fetched, number, then)
             self._control.connection.request(m.Fetch(ids), finish, finish)
+
+    def _on_fetched(self, number: int, then: Callable[[], object] | None, _: None = None) -> None:
+        self._confirmed = max(self._confirmed, number)
+        if then:
+            then()
 
     def _on_resolved(self, id: bytes, value: Value) -> None:
         for entry in self._fetching.pop(id, ()):
@@ -245,7 +270,9 @@ class ObjectTable:
             self.mark_read(entry)
             token = next(self._numbers)
             entry.hold = Finalizer(self._reactor, self._release, entry.id, token)
-            self._hold(entry.id, token, m.Publish(entry.id, entry.value))
+            self._hold(
+                entry.id, token, m.Publish(entry.id, entry.value, self._id_suffix in entry.id)
+            )
 
     def _hold(self, id: bytes, token: int, announcement: m.Message | None) -> None:
         if id not in self._holds:
@@ -284,8 +311,3 @@ class ObjectTable:
 def publication_of(entries: Iterable[Any]) -> int:
     """The number that control must have confirmed before bytes with these inside may leave."""
     return max([entry.publication for entry in entries], default=0)
-
-
-def _call(function: Callable[[], object] | None, _: None = None) -> None:
-    if function:
-        function()

@@ -187,7 +187,7 @@ class WorkerConnection:
             if task := self._tasks.unfinished.get(message.id):
                 lease: Lease = task.sent_to
                 lease.sent.popleft()
-                function_of(task).observe(_LONG if message.blocked else message.seconds)
+                function_of(task).run_time.observe(_LONG if message.blocked else message.seconds)
                 self._tasks.on_done(task, message, self.worker_id)
                 if lease.promised_more or lease.task_queue.queue:
                     lease.task_queue.wake()

@@ -265,7 +265,9 @@ class TaskQueue:
     def _send_ahead(self, lease: Lease) -> None:
         queue, sent = self.queue, lease.sent
         slack = slack_for(self._control.reactor.lag)
-        depth = min(function_of(task).depth(slack) for task in (sent[0], sent[-1], queue[0]))
+        depth = min(
+            function_of(task).run_time.depth(slack) for task in (sent[0], sent[-1], queue[0])
+        )
         if len(sent) > depth // 2:
             return  # Refill in batches.
         # Leave a share for the other workers, and for those still to come.
@@ -274,7 +276,7 @@ class TaskQueue:
         while len(tasks) < room:
             task = queue[0]
             # One without retries stays, lest a crash of the task before it be taken for its own.
-            is_short = function_of(task).depth(slack) > len(sent) + len(tasks)
+            is_short = function_of(task).run_time.depth(slack) > len(sent) + len(tasks)
             if task.state is FINISHED or not (is_short and task.retries):
                 break
             tasks.append(queue.popleft())

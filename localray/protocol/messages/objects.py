@@ -9,6 +9,7 @@ class Publish(Message):
 
     id: bytes
     value: Value | None  # None while its task is unfinished.
+    is_creator: bool = True  # Otherwise it has a copy, which came with a call.
 
 
 class Resolve(Message):
