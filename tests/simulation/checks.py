@@ -6,7 +6,7 @@ from functools import wraps
 from localray import exceptions as ex
 from localray.client.objects.table import ObjectTable
 from localray.core.resources import CPU, GPU, UNIT, amount_of
-from localray.protocol.values import contents
+from localray.protocol.values import blob_of, contents
 from tests.simulation import seams
 from tests.simulation.parties import RESOURCES, Node, Worker
 
@@ -66,6 +66,7 @@ class Checks:
         self._leases = {}  # Of each worker, as it sees it.
         self._recorded, self._freed = set(), set()
         self._orphaned = set()
+        self._written = {}  # The node of each blob that went to a slab, unless a program lost it.
         self._forget, self._references.forget = self._references.forget, self._on_client_gone
 
     # What programs report
@@ -89,6 +90,28 @@ class Checks:
     def on_call(self, tag, previous):
         self.on_run(tag)
         assert tag > previous or not self._is_calm, f"call {tag} came after call {previous}"
+
+    def on_written(self, note):
+        self._written[note.id] = self._world.kernel.process.client.context.node.id
+
+    def on_lost(self, blob):
+        self.excuse(LOSSES)
+        self._written.pop(blob.id, None)
+
+    def check_stored(self, process, entry):
+        """A rebuild would hide from the program that a store has dropped what it holds."""
+        blob = blob_of(entry.value)
+        if not (blob and blob.id in self._written and process.alive):
+            return
+        if blob.id in self._orphaned or not self._is_wanted(process.client):
+            return
+        for node in self._world.nodes:
+            if node.id == self._written[blob.id] and node.alive and self._world.head.alive:
+                kept = node.storage.store._blobs.get(blob.id)
+                is_unread = any(blob.id in data for data in node.storage._notes._pipe._fd.writes)
+                assert is_unread or (kept and not kept.freed), (
+                    f"{node.name} has dropped a held blob"
+                )
 
     def on_error(self, error):
         cause = error

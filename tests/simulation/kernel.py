@@ -15,6 +15,7 @@ from greenlet import getcurrent, greenlet
 
 _STEP = 1e-6  # Seconds that every step takes.
 _USUAL_LAG = 300e-6
+_LONG_PREEMPTION = 0.03
 
 
 class Killed(SystemExit):
@@ -32,6 +33,7 @@ class Kernel:
         self.pipes = {}
         self.loop = getcurrent()
         self.on_write = None  # For a trace.
+        self.on_note = None  # Called by the writer of each note, so that a fault can follow it.
         self._events = []
         self._order = itertools.count()
         self._slow_share = random.choice([0.01, 0.05, 0.2])
@@ -68,10 +70,14 @@ class Kernel:
         self.time += 1
         return None
 
-    def preempt(self):
-        """A main thread may lose the CPU here."""
-        if self.random.random() < self._preemption and getcurrent() is not self.loop:
-            self.process.sleep(self.lag())
+    def preempt(self, long_share=0):
+        """A main thread may lose the CPU here, or get a Ctrl-C."""
+        if getcurrent() is not self.loop:
+            if long_share and self.random.random() < long_share:
+                self.process.sleep(_LONG_PREEMPTION)
+            elif self.random.random() < self._preemption:
+                self.process.sleep(self.lag())
+            self.process.take_ctrl_c()
 
     def connect(self, path):
         process, listener = self.process, self.listeners.get(path)
@@ -103,6 +109,7 @@ class Process:
         self.frozen_until = 0
         self.descriptors = {}
         self.on_signal = None
+        self.ctrl_c_in = 0  # Counts down the points at which a KeyboardInterrupt could land.
         self._thread = None
         self._naps = 0
         self._is_signalled = False
@@ -159,7 +166,14 @@ class Process:
             if self._is_signalled:
                 self._is_signalled = False
                 self.on_signal()
+            self.take_ctrl_c()
         return value
+
+    def take_ctrl_c(self):
+        if self.ctrl_c_in:
+            self.ctrl_c_in -= 1
+            if not self.ctrl_c_in:
+                raise KeyboardInterrupt
 
     def sleep(self, seconds):
         self.wait(bool, seconds)
@@ -285,24 +299,24 @@ class Pipe(Descriptor):
 
     def __init__(self, process):
         super().__init__(process)
-        self._writes = []
+        self.writes = []
+        self.is_watched = True
         self._room = self.kernel.random.choice([2, 100, 100])
 
     def is_readable(self):
-        return bool(self._writes)
+        return self.is_watched and bool(self.writes)
 
     def write(self, data):
-        self.kernel.preempt()
+        self.kernel.preempt(long_share=0.1)  # What the writer has just seen may then be stale.
         if not self.kernel.process.alive:
             raise Killed
-        if has_room := len(self._writes) < self._room:
-            self._writes.append(data)
+        if has_room := len(self.writes) < self._room:
+            self.writes.append(data)
             self.alert()
-        self.kernel.preempt()
         return has_room
 
     def read(self):
-        data, self._writes = b"".join(self._writes), []
+        data, self.writes = b"".join(self.writes), []
         return data
 
 

@@ -119,7 +119,7 @@ class _Storage(Storage):
     """A store of a few pages, over a disk that never fills."""
 
     def __init__(self, node, control):
-        capacity = node.kernel.random.choice([1, 2, 8, 32, 32, 64]) * PAGE
+        capacity = node.kernel.random.choice(node.world.store_pages) * PAGE
         spec = SimpleNamespace(store_capacity=capacity, spill_root=b"")
         super().__init__(node.reactor, node.access, spec, directory_of(node.id), control, ignore)
         self.arena = Memory(capacity)

@@ -1,12 +1,14 @@
 """Random programs on the public API. Each value has a tag, so each answer is known."""
 
 import pickle
+from contextlib import suppress
 from typing import NamedTuple
 
 import localray as ray
 from localray import exceptions as ex
 from localray.protocol.messages import LoseBlob
 from localray.protocol.values import blob_of
+from localray.store.allocator import PAGE
 from localray.util import placement_group, remove_placement_group
 from localray.util.scheduling_strategies import (
     NodeAffinitySchedulingStrategy,
@@ -35,7 +37,13 @@ class Box(NamedTuple):
 
 
 def _bulk(tag):
-    return bytes([tag % 255 + 1]) * seams.INLINE_LIMIT
+    return bytes([tag % 255 + 1]) * (PAGE if tag % 5 == 0 else seams.INLINE_LIMIT)
+
+
+def _leaf(tag):
+    """A box with no refs in it."""
+    is_large = seams.kernel.random.random() < seams.kernel.process.world.large_share
+    return Box(tag, pickle.PickleBuffer(_bulk(tag)) if is_large else None, [], [])
 
 
 class Program:
@@ -84,8 +92,7 @@ class Program:
             self.boxes.append(box)
 
     def box(self, tag):
-        bulk = pickle.PickleBuffer(_bulk(tag)) if self.chance(self.world.large_share) else None
-        return Box(tag, bulk, self.some(self.claims), self.some(self.actors))
+        return _leaf(tag)._replace(claims=self.some(self.claims), actors=self.some(self.actors))
 
     def chance(self, share):
         return self.random.random() < share
@@ -103,7 +110,7 @@ class Program:
         tag = self.checks.new_tag(self._retries(3))
         if self.chance(0.3):
             return [Claim(_SHORT.options(max_retries=self._retries(3)).remote(tag), tag)]
-        return [Claim(ray.put(self.box(tag)._replace(claims=[], actors=[])), tag)]
+        return [Claim(ray.put(_leaf(tag)), tag)]
 
     # Moves
 
@@ -116,14 +123,68 @@ class Program:
             self.read(self.random.choice(self.claims))
 
     def read(self, claim):
-        self.open(ray.get(claim.ref), claim.tag)
+        self.read_all([claim])
+
+    def read_all(self, claims, timeout=None):
+        refs = [claim.ref for claim in claims]
+        try:
+            boxes = (
+                ray.get(refs, timeout=timeout) if refs[1:] else [ray.get(*refs, timeout=timeout)]
+            )
+        finally:
+            for ref in refs:
+                self.checks.check_stored(self.process, ref._entry)
+        for box, claim in zip(boxes, claims, strict=True):
+            self.open(box, claim.tag)
+
+    def get_many(self):
+        if self.claims:
+            claims = self.random.choices(self.claims, k=self.random.randint(1, 5))
+            with suppress(ex.GetTimeoutError):
+                self.read_all(claims, self.random.choice([None, None, 0, 0.002]))
+
+    def put_many(self):
+        """Only a process that has just written has a slab. It reads as it goes."""
+        for _ in range(self.random.randint(4, 12)):
+            tag = self.checks.new_tag(0)
+            self.keep(ray.put(_leaf(tag)), tag)
+            if self.chance(0.5):
+                self.process.sleep(self.random.choice([0.001, 0.01]))
+            if self.chance(0.3):
+                self.drop()
+
+    def share(self):
+        """Tasks read blobs over and over, while this program's puts make the store spill them."""
+        self.put_many()
+        claims = [claim for claim in self.claims[-4:] if claim.ref._entry.value]
+        for _ in range(2 if claims else 0):
+            tag = self.checks.new_tag(retries := self._retries(3))
+            self.keep(_REREAD.options(max_retries=retries).remote(tag, claims, _leaf(tag)), tag)
+        self.put_many()
+
+    def press_ctrl_c(self):
+        """A task gets its interrupts from `cancel`."""
+        for _ in range(0 if self.depth else 4):
+            self.process.ctrl_c_in = self.random.randint(1, 8)
+            try:
+                self.random.choice([self.put, self.put_many, self.get_many, self.wait])()
+            except KeyboardInterrupt:
+                pass
+            finally:
+                self.process.ctrl_c_in = 0
 
     def wait(self):
         refs = list({claim.ref.binary(): claim.ref for claim in self.claims}.values())
-        ray.wait(refs, timeout=self.random.choice([0, 0.01, None]))
+        count, timeout = (
+            self.random.choice([1, len(refs) or 1]),
+            self.random.choice([0, 0.01, None]),
+        )
+        ray.wait(refs, num_returns=count, timeout=timeout, fetch_local=self.chance(0.7))
 
     def drop(self):
-        for items in (self.claims, self.actors):
+        for box in self.boxes:
+            self.verify(box, box.tag)
+        for items in (self.claims, self.actors, self.boxes):
             if items and self.chance(0.7):
                 del items[self.random.randrange(len(items))]
 
@@ -155,9 +216,15 @@ class Program:
     def stream(self):
         tag = self.checks.new_tag(self._retries(3))
         items = _STREAM.options(max_retries=self._retries(3), **self._place()).remote(
-            tag, self.some(self.claims)
+            tag, self.some(self.claims), count := self.random.choice([2, 6])
         )
-        for _, ref in zip(range(self.random.randint(1, 3)), items, strict=False):
+        for _, ref in zip(range(self.random.randint(1, count + 1)), items, strict=False):
+            self.keep(ref, tag)
+
+    def split(self):
+        """The items of this generator wait in the store until it ends."""
+        tag = self.checks.new_tag(retries := self._retries(3))
+        for ref in _STREAM.options(max_retries=retries, num_returns=4).remote(tag, [], 4):
             self.keep(ref, tag)
 
     def cancel(self):
@@ -200,7 +267,7 @@ class Program:
         ref = self.claims[-1].ref
         ray.wait([ref], fetch_local=False)
         if blob := blob_of(ref._entry.value):
-            self.checks.excuse(LOSSES)
+            self.checks.on_lost(blob)
             self.process.client.control.ask(LoseBlob(blob.id))
             del self.claims[:-1]
             move()
@@ -254,6 +321,16 @@ MOVES = {
     Program.create_group: 1,
     Program.remove_group: 1,
 }
+STORE_MOVES = {
+    Program.put_many: 5,
+    Program.get_many: 5,
+    Program.share: 4,
+    Program.burst: 4,
+    Program.stream: 4,
+    Program.split: 2,
+    Program.press_ctrl_c: 3,
+    Program.wait: 2,
+}
 
 
 @watched
@@ -293,11 +370,27 @@ def short(tag):
     process.world.checks.on_run(tag)
     if seams.kernel.random.random() < 0.1:
         process.sleep(0.05)
-    return Box(tag, None, [], [])
+    return _leaf(tag)
 
 
-def stream(tag, claims):
-    for _ in range(2):
+@watched
+def reread(tag, claims, argument):
+    program = Program(_DEEPEST, claims)
+    try:
+        program.checks.on_run(tag)
+        program.verify(argument, tag)
+        del argument
+        for claim in program.random.choices(claims, k=8):
+            program.read(claim)
+            program.process.sleep(program.random.random() * 0.003)
+            program.drop()
+        return _leaf(tag)
+    finally:
+        program.end()
+
+
+def stream(tag, claims, count):
+    for _ in range(count):
         yield _item(tag, claims)
 
 
@@ -305,6 +398,8 @@ def stream(tag, claims):
 def _item(tag, claims):
     program = Program(_DEEPEST, claims)
     try:
+        if program.chance(0.5):
+            program.process.sleep(0.003)
         return program.box(tag)
     finally:
         program.end()
@@ -334,4 +429,4 @@ class Keeper:
 
 
 _TASK, _LAST_TASK = ray.remote(task), ray.remote(max_calls=1)(task)
-_SHORT, _STREAM, _KEEPER = ray.remote(short), ray.remote(stream), ray.remote(Keeper)
+_SHORT, _REREAD, _STREAM, _KEEPER = map(ray.remote, (short, reread, stream, Keeper))

@@ -26,7 +26,7 @@ from localray.node import sources, storage
 from localray.protocol import addresses, wire
 from localray.protocol.peer import ignore
 from localray.shipping.importability import Importability
-from localray.store import arena
+from localray.store import arena, store
 from localray.store.allocator import PAGE
 from localray.store.notes import NotePipe
 from localray.transport import connection, remote, sockets
@@ -51,7 +51,6 @@ class SimulatedReactor(Reactor):
         self.stopped = False
         self.thread_id = self.keeping_gil = None
         self.lag = process.kernel.random.choice([0, 0, 0, 0.005, 0.1])
-        self.watch_for = ignore
         self._handlers = {}
         self._before_sleep = {}
         self._process = process
@@ -90,6 +89,11 @@ class SimulatedReactor(Reactor):
     def watch(self, fd, handler):
         self._handlers[fd], fd.watcher = handler, self._on_readable
         if fd.is_readable():
+            fd.alert()
+
+    def watch_for(self, fd, events):
+        if isinstance(fd, Pipe):
+            fd.is_watched = bool(events)
             fd.alert()
 
     def unwatch(self, fd):
@@ -172,9 +176,12 @@ def _open_pipe(self, path):
 
 def _write_notes(self, notes):
     data = wire.encode(notes)
-    if kernel.on_write:
-        kernel.on_write(SimpleNamespace(process=kernel.process, peer=self._fd), data)
-    return self._fd.write(data)
+    if has_room := self._fd.write(data):
+        if kernel.on_write:
+            kernel.on_write(SimpleNamespace(process=kernel.process, peer=self._fd), data)
+        kernel.on_note(notes[-1])
+    kernel.preempt()
+    return has_room
 
 
 def _read_notes(self):
@@ -248,7 +255,8 @@ def _replacements():
         # Thresholds, so that a small program crosses them
         (serializer, "INLINE_LIMIT", INLINE_LIMIT),
         (slabs, "_SMALLEST_SLAB", 2 * PAGE),
-        (slabs, "_LARGEST_SLAB", 4 * PAGE),
+        (slabs, "_LARGEST_SLAB", 6 * PAGE),
+        (store, "_LARGEST_SLAB", 1 / 2),
         (functions, "_UNPROVEN", 0.0005),
     ]
     imported = [

@@ -13,6 +13,7 @@ import pytest
 from localray.client.objects.slabs import Slabs
 from localray.client.objects.table import ObjectTable
 from localray.client.routes.leases import Lease
+from localray.control.blobs import Blobs
 from localray.control.ledger import Ledger
 from localray.control.references import ReferenceTable
 from localray.control.workers import Workers
@@ -88,6 +89,18 @@ BUGS = {
         "self._young.append(note.id)",
         "pass",
         "leaks|outlives",
+    ),
+    "the audit frees the blob of an unfinished call": (
+        Blobs.audit,
+        "if call in calls:",
+        "if False:",
+        "has dropped a held blob|hangs",
+    ),
+    "a disconnect does not read the notes first": (
+        Storage._disconnect,
+        "self._notes.catch_up()",
+        "pass",
+        "has dropped a held blob|hangs",
     ),
     "nobody hears a worker's verdict": (
         Workers._record_death,

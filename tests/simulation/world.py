@@ -6,7 +6,7 @@ import re
 from localray import exceptions as ex
 from localray.core.config import Config
 from localray.protocol import wire
-from localray.protocol.messages import MemoryPressure
+from localray.protocol.messages import MemoryPressure, Written
 from tests.simulation import programs, seams
 from tests.simulation.checks import LOSSES, Checks
 from tests.simulation.kernel import Kernel
@@ -16,6 +16,7 @@ _PATIENCE = 60  # Simulated seconds, after which a wait is a hang.
 _MOST_STEPS = 100_000
 _FAULTY_STEPS = 300  # Each fault comes this soon after the last, or after the start.
 _LONG_FREEZE = 8  # Seconds. Enough for a node to be given up for dead.
+_PAST_AN_AUDIT = 2.5  # Seconds.
 
 
 class World:
@@ -35,18 +36,24 @@ class World:
         self.moves = {move: n for move, n in programs.MOVES.items() if random.random() < 0.7}
         self.moves.setdefault(programs.Program.submit, 1)
         self.large_share = random.choice([0, 0.3, 0.8])
+        self.store_pages = [1, 2, 8, 32, 32, 64]
+        if random.random() < 0.5:  # This seed is about the store.
+            self.moves |= programs.STORE_MOVES
+            self.large_share, self.store_pages = 0.9, [8, 12, 12, 24, 64]
         self.always_retries = random.random() < 0.3
         self.shares = random.choice([0, 4])
         self.shapes = [(1, 0), (1, 0), (0.5, 0.6), (1, 0) if self.shares else (2, 0)]
         self.steps = 0
         self._faults_left = random.choice([0, 0, 1, 1, 2, 3])
         self._next_fault = self._next_collection = None
+        self._note_faults_left = 0 if script else random.choice([0, 1, 3])
         self._program = script or programs.drive
         self._driver_count = 1 if script else random.choice([1, 1, 1, 2])
         if script:
             self.hosts, self._faults_left = [HEAD, random.choice([HEAD, "far"])], 0
         self._trace = trace
         self.kernel.on_write = trace and self._trace_write
+        self.kernel.on_note = self._on_note
         self.head = Head(self)
         self.checks = Checks(self)
         self.nodes = [Node(self, host) for host in self.hosts]
@@ -57,6 +64,7 @@ class World:
             self._start()
             self._run_while("hangs", self._unfinished_drivers)
             self._next_fault, self._next_collection = None, self.kernel.time + 1
+            self._note_faults_left = 0
             if self.head.alive:
                 self._run_while("leaks", self._leftovers, every=0.1)
             for driver in self.drivers:
@@ -130,10 +138,35 @@ class World:
             self._note(f"{victim.name} is short of memory")
             victim.reactor.call_soon(victim._control.send, MemoryPressure(99, 100))
         else:
-            self._note(f"{victim.name} is killed")
             if victim is self.head:
                 self.checks.excuse((ex.RaySystemError,))
-            victim.exit()
+            self._kill(victim)
+
+    def _on_note(self, note):
+        """Chance alone would seldom strike between a result's note and its reply."""
+        if type(note) is not Written:
+            return
+        self.checks.on_written(note)
+        if not (note.call and self._note_faults_left and self.random.random() < 0.2):
+            return
+        self._note_faults_left -= 1
+        writer, draw = self.kernel.process, self.random.random()
+        if draw < 0.3:
+            writer.sleep(_PAST_AN_AUDIT)
+            return
+        id = note.client if draw < 0.8 else note.announcer
+        for victim in self.kernel.processes:
+            if victim.client and victim.client.context.id == id:
+                self.checks.excuse(LOSSES)
+                self.kernel.after(
+                    self.random.choice([0, self.kernel.lag()]), None, self._kill, victim
+                )
+        if self.random.random() < 0.5:  # Otherwise the reply gets out first.
+            writer.sleep(self.kernel.lag())
+
+    def _kill(self, victim):
+        self._note(f"{victim.name} is killed")
+        victim.exit()
 
     def _freeze(self, processes, seconds):
         for process in processes:
