@@ -187,7 +187,7 @@ class World:
 
 def _brief(value):
     if isinstance(value, bytes):
-        return value[:3].hex() if len(value) in (16, 18, 20, 24, 28) else "..."
+        return (value[:1] + value[-2:]).hex() if len(value) in (16, 18, 20, 24, 28) else "..."
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_brief, value))}]"
     if hasattr(value, "__struct_fields__"):
