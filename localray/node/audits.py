@@ -1,13 +1,14 @@
-"""Finds the blobs that were written to slabs, but that control will never hear of.
+"""Finds the blobs that were written, but that control will never hear of.
 
-The caller announces a result, so nobody does if the attempt is lost or the caller dies. Rather
-than follow each way in which that can happen, the daemon asks control about every blob that has
-lasted for a second. Most are freed sooner, and cost nothing here.
+A writer may die before its announcement has left. The caller announces a result, so nobody does if
+the attempt is lost or the caller dies. Rather than follow each way in which that can happen, the
+daemon asks control about every blob that has lasted for a second. Most are freed sooner, and cost
+nothing here.
 """
 
 from functools import partial
 
-from localray.protocol.messages import Audit, Written
+from localray.protocol.messages import Audit
 from localray.protocol.peer import Peer, ignore
 from localray.transport.reactor import Reactor
 
@@ -18,14 +19,14 @@ class Auditor:
     def __init__(self, reactor: Reactor, control: Peer) -> None:
         self._reactor = reactor
         self._control = control
-        self._unconfirmed: dict[bytes, Written] = {}
+        self._unconfirmed: dict[bytes, tuple[bytes, bytes]] = {}  # Each one's announcer and call.
         self._young: list[bytes] = []  # Written since the last round.
         self._due: list[bytes] = []
         self._is_ticking = False
 
-    def add(self, note: Written) -> None:
-        self._unconfirmed[note.id] = note
-        self._young.append(note.id)
+    def add(self, id: bytes, announcer: bytes, call: bytes) -> None:
+        self._unconfirmed[id] = announcer, call
+        self._young.append(id)
         self._keep_ticking()
 
     def on_freed(self, id: bytes) -> None:
@@ -39,8 +40,9 @@ class Auditor:
     def _tick(self) -> None:
         # One request for each announcer, so that one which is frozen holds up no other's blobs.
         audits: dict[bytes, dict[bytes, bytes]] = {}
-        for note in filter(None, map(self._unconfirmed.get, self._due)):
-            audits.setdefault(note.announcer, {})[note.id] = note.call
+        for id in filter(self._unconfirmed.__contains__, self._due):
+            announcer, call = self._unconfirmed[id]
+            audits.setdefault(announcer, {})[id] = call
         for announcer, calls in audits.items():
             self._control.request(Audit(announcer, calls), partial(self._on_answer, calls), ignore)
         self._due, self._young, self._is_ticking = self._young, [], False

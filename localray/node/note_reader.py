@@ -16,7 +16,7 @@ _BATCH_SECONDS = 0.005
 
 class NoteReader:
     def __init__(
-        self, reactor: Reactor, store: Store, on_written: Callable[[Written], None]
+        self, reactor: Reactor, store: Store, on_written: Callable[[bytes, bytes, bytes], None]
     ) -> None:
         self.clients: dict[bytes, Reader] = {}
         self._reactor = reactor
@@ -61,7 +61,7 @@ class NoteReader:
         match note:
             case Written(client, slab, id, size) if writer := self.clients.get(client):
                 self._store.add_written(writer, slab, id, size)
-                self._on_written(note)
+                self._on_written(id, note.announcer, note.call)
             case Using(client, uses) if reader := self.clients.get(client):
                 for number, id in uses:
                     self._store.use(reader, number, id)

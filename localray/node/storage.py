@@ -127,6 +127,7 @@ class Storage:
                 self.allocate(reader, message, partial(client.reply, message))
             case Seal(id):
                 self.store.seal(id)
+                self._auditor.add(id, reader.client, b"")
             case Reserve(size):
                 client.reply(message, self.store.reserve(reader, size, self.arena.back))
             case ReturnSlab(slab):

@@ -86,7 +86,7 @@ BUGS = {
     ),
     "the results of lost attempts are never freed": (
         Auditor.add,
-        "self._young.append(note.id)",
+        "self._young.append(id)",
         "pass",
         "leaks|outlives",
     ),
