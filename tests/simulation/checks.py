@@ -163,6 +163,7 @@ class Checks:
         if records != self._recorded:
             freed, self._recorded = self._recorded - records, set(records)
             self._freed |= freed - self._orphaned
+            self._freed -= records  # Whoever has a copy of a small object may publish it again.
             for program in self.programs if freed else ():
                 self.check_held(program)
 
@@ -173,7 +174,9 @@ class Checks:
         entries = [claim.ref._entry for claim in program.claims]
         entries += [actor._target.entry for actor in program.actors]
         for entry in entries:
-            for id in self._freed.intersection((entry.id, *contents(entry.value))):
+            has_own_value = not entry.borrowed and entry.value and not contents(entry.value)
+            ids = () if has_own_value else (entry.id, *contents(entry.value))
+            for id in self._freed.intersection(ids):
                 raise AssertionError(f"{id.hex()} is freed, but {program.process.name} holds it")
 
     def _is_wanted(self, client):
