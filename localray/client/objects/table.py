@@ -69,7 +69,7 @@ class ObjectTable:
     def remember(self, entry: Entry) -> None:
         """Its id is about to be used by itself, perhaps in another process."""
         self._known[entry.id] = entry
-        if self._is_private_copy(entry):
+        if not (entry.borrowed or entry.publication or self._id_suffix in entry.id):  # A copy.
             self.share([entry])
             self.mark_published()
 
@@ -97,8 +97,10 @@ class ObjectTable:
         if entry is None:
             entry = self._hold_new(id, m.Hold(id))
             self._unconfirmed_holds[self._number_change()] = entry
-        elif self._is_private_copy(entry):
-            self.share([entry])  # What contains it may travel on, and relies on our hold.
+        elif entry.value is not None:
+            # Another process may have published its copy while ours is private. What contains
+            # it may travel on, and relies on our hold.
+            self.share([entry])
         return entry
 
     def adopt_copy(self, id: bytes, value: Value) -> Entry:
@@ -159,9 +161,6 @@ class ObjectTable:
         number = self._latest[0]
         self._control.ask(request or m.Sync())
         self._confirmed = max(self._confirmed, number)
-
-    def _is_private_copy(self, entry: Entry) -> bool:
-        return not (entry.borrowed or entry.publication or self._id_suffix in entry.id)
 
     def _number_change(self) -> int:
         atomic.record_next(self._latest, self._numbers)
