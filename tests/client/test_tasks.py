@@ -328,3 +328,26 @@ def test_the_first_remote_call_starts_the_runtime(tmp_path):
     )
 
     assert "False True 42" in stdout
+
+
+def test_options_that_are_given_again_are_checked_and_applied_again(runtime):
+    pair = ray.remote(lambda: (1, 2))
+
+    for _ in range(2):
+        assert ray.get(pair.options(num_returns=1).remote()) == (1, 2)
+        assert ray.get(pair.options(num_returns=2).remote()) == [1, 2]
+        with pytest.raises((TypeError, ValueError), match="num_returns"):
+            pair.options(num_returns=2.0)
+
+
+def test_the_closures_of_one_definition_keep_their_own_values_and_defaults(runtime):
+    def adder(amount):
+        return lambda number: number + amount
+
+    with_default = adder(5)
+    with_default.__defaults__ = (1,)
+
+    assert ray.get([ray.remote(adder(n)).remote(10) for n in range(50)]) == list(range(10, 60))
+    assert ray.get(ray.remote(with_default).remote()) == 6
+    with pytest.raises(TypeError, match="number"):
+        ray.remote(adder(1)).remote()
