@@ -3,6 +3,7 @@
 LOCALRAY_PORTABLE=1 selects the fallbacks on Linux too, which is how they are tested.
 """
 
+import errno
 import mmap
 import os
 import select
@@ -23,7 +24,8 @@ READABLE = select.POLLIN  # epoll uses the same bits.
 WRITABLE = select.POLLOUT
 
 _PR_SET_CHILD_SUBREAPER = 36
-_MADV_POPULATE_READ = 22
+_MADV_POPULATE_READ, _MADV_COLLAPSE = 22, 25
+HUGE_PAGE = 2**21
 _ESTABLISHED = b"\x01"
 
 
@@ -63,6 +65,17 @@ def populate(memory: mmap.mmap, start: int, size: int) -> None:
     if LINUX:
         with suppress(OSError, ValueError):  # Linux is older than 5.14, or the range is too long.
             memory.madvise(_MADV_POPULATE_READ, start, size)
+
+
+def make_huge_page(fd: int, memory: mmap.mmap, start: int) -> None:
+    """Back a stretch of shared memory with one huge page, keeping its bytes. Raises OSError.
+
+    Linux 6.1 and later do this on request, even if shared memory gets no huge pages by itself.
+    """
+    if not LINUX:
+        raise OSError(errno.ENOTSUP, "Only Linux has this.")
+    os.posix_fallocate(fd, start, 1)  # The kernel refuses a stretch that has no page at all.
+    memory.madvise(_MADV_COLLAPSE, start, HUGE_PAGE)
 
 
 def adopt_orphans() -> None:

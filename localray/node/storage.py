@@ -129,7 +129,7 @@ class Storage:
                 self.store.seal(id)
                 self._auditor.add(id, reader.client, b"")
             case Reserve(size):
-                client.reply(message, self.store.reserve(reader, size, self.arena.back))
+                client.reply(message, self.store.reserve(reader, size))
             case ReturnSlab(slab):
                 self.store.return_slab(reader, slab)
             case DescribeStore():

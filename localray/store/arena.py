@@ -91,6 +91,7 @@ class Arena:
         weakref.finalize(self, os.close, fd)
         self._mapping = mmap.mmap(fd, 0)
         self._mapped_in: set[int] = set()  # The stretches that this process has page tables for.
+        self._gets_huge_pages = True
         self.memory = memoryview(self._mapping)
 
     @classmethod
@@ -107,12 +108,30 @@ class Arena:
     ) -> None:
         # Touching a page that the system cannot supply is SIGBUS. A write is an OSError instead.
         through_file = place.cold and system.CAN_WRITE_SEGMENTS
+        if through_file and sum(sizes) >= system.HUGE_PAGE:
+            through_file = not self._use_huge_pages(place.offset, blob_size(sizes))
         for position, piece in pieces(place.offset, parts, sizes):
             if through_file:
                 write_all(self._fd, piece, position)
             else:
                 self._map_in(position, len(piece))
                 copying.copy(self.memory[position : position + len(piece)], piece, pin)
+
+    def _use_huge_pages(self, offset: int, size: int) -> bool:
+        """They are quicker to get than small ones, and every process maps one with one fault."""
+        if not self._gets_huge_pages:
+            return False
+        starts = range(offset - offset % system.HUGE_PAGE, offset + size, system.HUGE_PAGE)
+        if starts[-1] + system.HUGE_PAGE > len(self.memory):
+            return False
+        try:
+            for start in starts:
+                system.make_huge_page(self._fd, self._mapping, start)
+        except OSError as error:
+            # A page that another process is using may be free later. Anything else would recur.
+            self._gets_huge_pages = error.errno in (errno.EAGAIN, errno.EBUSY)
+            return False
+        return True
 
     def _map_in(self, offset: int, size: int) -> None:
         """A fault for each page would take eight times as long as the copy itself."""
@@ -124,10 +143,10 @@ class Arena:
     def back(self, offset: int, size: int) -> bool:
         """Give a range its pages now, so that no write to it can fail. False if there are none."""
         try:
-            if system.CAN_WRITE_SEGMENTS:
+            if system.CAN_WRITE_SEGMENTS and not self._use_huge_pages(offset, size):
                 os.posix_fallocate(self._fd, offset, size)
-        except OSError as error:
-            return error.errno not in NO_ROOM
+        except OSError:
+            return False
         return True
 
     def has_stamp(self, position: int, id: bytes) -> bool:

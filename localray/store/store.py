@@ -88,27 +88,21 @@ class Store:
         self._waiting.append((writer, id, size, stamped, answer))
         self._serve_waiting()
 
-    def reserve(self, writer: Reader, size: int, back: Callable[[int, int], bool]) -> Slab | None:
-        """`back` gives a range its pages, so that the writer cannot run out. False if it fails."""
+    def reserve(self, writer: Reader, size: int) -> Slab | None:
         allocator, size = self._allocator, whole_pages(size)
         is_tight = self._waiting or allocator.used + size > allocator.capacity * _SLABS_UP_TO
         if is_tight or size > allocator.capacity * _LARGEST_SLAB:
             return None
         if (offset := allocator.allocate(size)) is None:
             return None
-        is_fresh = not allocator.is_warm(offset, size)
-        if is_fresh and not back(offset, size):
-            allocator.free(offset, size)
-            allocator.stop_growing()
-            return None
-        allocator.mark_warm(offset, size)
         number = next(self._slab_numbers)
         writer.slabs[number] = offset, offset + size
         self._readers.add(writer)
-        return Slab(number, offset, size, is_fresh)
+        return Slab(number, offset, size, cold=not allocator.is_warm(offset, size))
 
     def add_written(self, writer: Reader, slab: int, id: bytes, size: int) -> None:
         offset, end = writer.slabs[slab]
+        self._allocator.mark_warm(offset, end - offset)  # Its writer has backed all of it.
         writer.slabs[slab] = offset + whole_pages(size), end
         blob = self._blobs[id] = self._spillable[id] = _Blob(id, size, offset, stamped=True)
         blob.sealed = True

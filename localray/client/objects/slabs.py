@@ -31,10 +31,10 @@ _TICK = 0.05
 class _OpenSlab:
     """A thread takes it out of the queue to write, so an interrupt returns it to the daemon."""
 
-    __slots__ = ("number", "next", "end", "is_fresh", "finalizer")
+    __slots__ = ("number", "next", "end", "cold", "finalizer")
 
     def __init__(self, slab: m.Slab, finalizer: Finalizer) -> None:
-        self.number, self.is_fresh = slab.number, slab.is_fresh
+        self.number, self.cold = slab.number, slab.cold
         self.next, self.end = slab.offset, slab.offset + slab.size
         self.finalizer = finalizer
 
@@ -106,8 +106,11 @@ class Slabs:
         if not ((shared := self._daemon.shared) and (slab := self._take_slab(size))):
             return False
         (arena, pipe), offset = shared, slab.next
-        arena.write(m.Place(offset, cold=slab.is_fresh), parts, blob.sizes, slab)
-        arena.put_stamp(offset + size - STAMP_SIZE, blob.id, cold=slab.is_fresh)
+        if slab.cold and not arena.back(offset, slab.end - offset):
+            return False  # The slower way finds out whether shared memory has run out.
+        slab.cold = False
+        arena.write(m.Place(offset), parts, blob.sizes, slab)
+        arena.put_stamp(offset + size - STAMP_SIZE, blob.id, cold=False)
         if not self._tell(pipe, m.Written(self._client, slab.number, blob.id, size, *recipient)):
             return False
         blob.offset, slab.next = offset, offset + whole_pages(size)

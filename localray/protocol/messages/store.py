@@ -35,7 +35,7 @@ class Slab(Record):
     number: int
     offset: int
     size: int
-    is_fresh: bool  # Nothing has been written to its pages yet.
+    cold: bool  # It may lack pages. Its writer gets all of them before the first blob.
 
 
 class Reserve(Request[Slab | None]):
