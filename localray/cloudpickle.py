@@ -7,7 +7,7 @@ from typing import IO, Any
 
 from cloudpickle import register_pickle_by_value, unregister_pickle_by_value
 
-from localray.client.pickling import Pickler
+from localray.client.objects.pickling import Pickler
 
 __all__ = [
     "CloudPickler",

@@ -8,7 +8,7 @@ from types import FunctionType, ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from localray.calls import options as opt
-from localray.client.pickling import PLAIN, PROTOCOL, Pickler
+from localray.client.objects.pickling import PLAIN, PROTOCOL, Pickler
 from localray.client.refs import Entry
 from localray.core.text import suggestion
 

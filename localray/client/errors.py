@@ -19,8 +19,8 @@ def cancelled(task: bytes) -> Failure:
     return Failure("TaskCancelledError", "", facts={"task": task})
 
 
-def timed_out(name: str, timeout: float, story: str) -> Failure:
-    message = f"{name} ran for longer than its timeout={timeout:g} seconds. {story}"
+def timed_out(name: str, timeout: float, explanation: str) -> Failure:
+    message = f"{name} ran for longer than its timeout={timeout:g} seconds. {explanation}"
     return Failure("TaskTimeoutError", message.rstrip(), facts={"function_name": name})
 
 

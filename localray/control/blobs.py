@@ -117,8 +117,8 @@ class Blobs:
         blob.is_rebuilding = True
         if isinstance(value, Failure) and value.kind.startswith(("ObjectRecon", "OwnerDied")):
             site = f" Its ref was created at: {blob.site}." if blob.site else ""
-            story = f"All copies of it are lost, because {blob.loss}. {value.message}{site}"
-            value = Failure(value.kind, story, facts={"object": blob.object})
+            explanation = f"All copies of it are lost, because {blob.loss}. {value.message}{site}"
+            value = Failure(value.kind, explanation, facts={"object": blob.object})
         self._references.resolve(id, value)
 
     def lose(self, id: bytes) -> None:

@@ -105,7 +105,7 @@ class Control:
         self.workers.renew(job)
 
     def _forget(self, client: ClientRecord, heir: Job | None = None) -> None:
-        client.gone, client.is_missed = True, heir is None
+        client.gone, client.has_lost_objects_on_ray = True, heir is None
         del self.clients[client.id]
         self.task_queues.forget(client)
         self.actors.on_owner_gone(client, heir)
@@ -141,16 +141,16 @@ class Control:
     def _on_node_lost(self, node: Node, announced: bool) -> None:
         del self.living[node.id]
         self.scheduler.on_changed(node.resource_pool)
-        story = f"Node {node.describe()} has died: {node.info.death}."
+        explanation = f"Node {node.describe()} has died: {node.info.death}."
         if not announced:
             text = (
-                f"{story} It has been marked dead because the detector has missed too many "
+                f"{explanation} It has been marked dead because the detector has missed too many "
                 "heartbeats from it."
             )
             self.errors.publish("node_removed", text, self.jobs.values())
         self.blobs.on_node_lost(node)
         self.groups.on_node_lost(node)
-        self.workers.on_node_lost(node, Failure("NodeDiedError", story))
+        self.workers.on_node_lost(node, Failure("NodeDiedError", explanation))
         self._announce(node)
 
     def _announce(self, node: Node) -> None:

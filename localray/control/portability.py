@@ -20,6 +20,6 @@ def relay(client: ClientRecord, finding: Unportable) -> None:
 def check_reads(reader: ClientRecord, creators: Iterable[ClientRecord | None]) -> None:
     """Report each of the objects' `creators` that has ended, once, to the reader's driver."""
     for creator in creators:
-        if creator and creator.is_missed:
-            creator.is_missed = False
+        if creator and creator.has_lost_objects_on_ray:
+            creator.has_lost_objects_on_ray = False
             relay(reader, _OUTLIVED)

@@ -42,7 +42,7 @@ class ClientRecord:
         self.peer = peer
         self.gone = False
         # The client has ended in a way that, on Ray, would have lost the objects that it created.
-        self.is_missed = False
+        self.has_lost_objects_on_ray = False
 
     def send(self, message: Message) -> None:
         self.peer.send(message)

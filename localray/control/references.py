@@ -76,7 +76,7 @@ class ReferenceTable:
             watcher(record.value)
 
     def creator(self, id: bytes) -> ClientRecord | None:
-        """Of a finished object."""
+        """The client that made an object, if that has a value and is not an error."""
         record = self._records.get(id)
         return record.creator if record and not isinstance(record.value, Failure | None) else None
 
@@ -88,7 +88,7 @@ class ReferenceTable:
         return self._records[id].holders
 
     def clients_holding(self, id: bytes) -> set[ClientRecord]:
-        """Directly, or through the objects that contain it."""
+        """The clients that hold it, directly or through the objects that contain it."""
         ids, clients = [id], set()
         for held in ids:
             for holder in self._records[held].holders:
@@ -145,7 +145,7 @@ class ReferenceTable:
         self.release_all(client)
 
     def _let_go(self, holds: list[tuple[Hashable, bytes]]) -> None:
-        while holds:  # Not recursion: objects can nest to any depth.
+        while holds:  # Objects can nest to any depth, which rules out recursion.
             holder, id = holds.pop()
             record = self._records[id]
             record.holders.remove(holder)

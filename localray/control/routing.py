@@ -21,7 +21,7 @@ _ABOUT_MOST_OBJECTS = frozenset({m.AddBlob, m.Hold, m.Origin, m.Publish, m.Relea
 
 
 class Session:
-    """One connection to control. It is a tool's until a Join message says whose it is."""
+    """One connection to control. Until a Join message comes, its peer counts as a tool."""
 
     def __init__(self, control: Control, peer: Peer) -> None:
         self.handle: Callable[[m.Message], None] = self._from_stranger
@@ -188,7 +188,9 @@ class Session:
                     references.watch(id, partial(_send_value, client, id))
                 reply(message, None)
             case m.Escrow() if control.workers.all[client.id].kill_reason:
-                pass  # Its caller may have settled already. Unanswered, it dies without replying.
+                # This worker is being killed, and its caller may have settled already, so the
+                # escrow would never end. With no answer, the worker dies without replying.
+                pass
             case m.Escrow(caller, call, ids):
                 if caller in control.clients:
                     references.escrow(control.clients[caller], call + client.id, ids)

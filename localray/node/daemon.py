@@ -76,7 +76,7 @@ class Daemon:
         self._config = launch.config
         self._workers: dict[bytes, _Worker] = {}
         self._throttles: WeakValueDictionary[bytes, Throttle] = WeakValueDictionary()  # By job.
-        self._chores = Background("chores")
+        self._background = Background("chores")
         self._is_cut_off = False
         self._starter = new_starter(reactor, self._on_report)
         self._control = network.connect(
@@ -103,7 +103,7 @@ class Daemon:
             if launch.node_listeners:
                 self._open_gateway(info)
             self._control.send(JoinAsNode(info))
-            self._chores.submit(self._sweep)
+            self._background.submit(self._sweep)
             HeartbeatSender(
                 reactor, launch.access, self._config, info.id, self._control, self._give_up
             ).start()
@@ -119,7 +119,7 @@ class Daemon:
             worker.stdout.close()
             worker.stderr.close()
         self._reactor.abandon()
-        self._chores.close(_LEAVING_TIMEOUT)
+        self._background.close(_LEAVING_TIMEOUT)
         self._inspector.close(_LEAVING_TIMEOUT)
         self._storage.close(_LEAVING_TIMEOUT)
         self._directory.remove()
@@ -187,8 +187,8 @@ class Daemon:
                     if worker.spec.job_id == job:
                         worker.stdout.flush()
                         worker.stderr.flush()
-                # Behind the log's writes, so those are done too.
-                self._chores.submit(self._reactor.call_soon, self._control.reply, message, None)
+                # The answer queues behind the writes to the log, so that those are done too.
+                self._background.submit(self._reactor.call_soon, self._control.reply, message, None)
             case _:
                 self._inspector.handle(message)
 
@@ -220,7 +220,7 @@ class Daemon:
                 worker.stdout.close()
                 worker.stderr.close()
                 message.last_words = "\n".join(worker.stderr.lines.recent)
-                for path in (worker.spec.socket, addresses.door(worker.spec.socket)):
+                for path in (worker.spec.socket, addresses.handover_socket(worker.spec.socket)):
                     if os.path.exists(path):
                         os.unlink(path)
         self._control.send(message)
@@ -229,11 +229,11 @@ class Daemon:
         self._control.send(output)
         self._inspector.output.add(output)
         if output.lines and self._spec.keep_logs:
-            self._chores.submit(self._append_to_log, output)
+            self._background.submit(self._append_to_log, output)
 
     def _confirm_shown(self, job: bytes, then: Callable[[], None]) -> None:
         def on_shown(_: None) -> None:
-            self._chores.submit(self._reactor.call_soon, then)  # Behind the log's writes.
+            self._background.submit(self._reactor.call_soon, then)  # Behind the log's writes.
 
         self._control.request(AwaitShown(job), on_shown, ignore)
 

@@ -33,7 +33,11 @@ class Gateway:
         self._storage = storage
         self._socket = addresses.node_socket(node.directory)
         AuthenticatingListener(reactor, listeners, access.token, access.patience, self._admit)
-        serve(reactor, sockets.listen(addresses.door(self._socket)), self._take_from_control)
+        serve(
+            reactor,
+            sockets.listen(addresses.handover_socket(self._socket)),
+            self._take_from_control,
+        )
 
     def on_membership(self, living: list[bytes]) -> None:
         for proxy in list(self._reactor.connections):

@@ -81,4 +81,4 @@ class DaemonProcess(Daemon):
     def _search_for_orphans(self) -> None:
         self._is_orphan_search_due = False
         pids = {self._template_pid, *(w.stdout.lines.pid for w in self._workers.values())}
-        self._chores.submit(kill_orphans, {id.hex() for id in self._workers}, pids)
+        self._background.submit(kill_orphans, {id.hex() for id in self._workers}, pids)

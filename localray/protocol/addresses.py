@@ -29,6 +29,6 @@ def worker_socket(directory: bytes, worker: bytes) -> bytes:
     return directory + b"/w" + worker[:8].hex().encode()
 
 
-def door(path: bytes) -> bytes:
+def handover_socket(path: bytes) -> bytes:
     """Where the owner of a socket is handed the connections that came for it from other hosts."""
     return path + b".door"

@@ -124,7 +124,7 @@ def shipped(env: str) -> list[str]:
 
 
 def needs_building(env: str) -> bool:
-    """Whether a node has more to do for it than to set variables."""
+    """Whether a node must do more for this environment than set variables."""
     return bool(parse(env).keys() - {"config", "env_vars", "excludes", HOOK})
 
 

@@ -40,7 +40,7 @@ class Connection:
     """
 
     is_remote = False
-    is_server = False  # One end at most, or each could wait for the other to read.
+    is_server = False  # Only one end may be, or each could wait for the other to read.
     latency = 0.0  # Seconds that a few round trips take.
 
     def __init__(
@@ -170,7 +170,7 @@ class Connection:
             self._requests[request.token] = (type(request), on_answer, on_loss)
 
     def reply(self, request: Request[R], body: R) -> None:
-        if request.token:  # Without one, its sender does not want to know.
+        if request.token:  # A request with no token wants no answer.
             self.send(Response(request.token, body))
 
     def drain(self) -> None:
@@ -179,19 +179,19 @@ class Connection:
             pass
 
     def hang_up(self) -> None:
-        """The peer is known to be dead: hear what has arrived, then close."""
+        """The peer is known to be dead: handle what has arrived, then close."""
         self.drain()
         self.close()
 
     def close_when_heard(self) -> None:
-        """The peer has ended, but its host has not, so all that it said will still arrive."""
+        """The peer has ended, but its host has not, so close once all that it sent has come."""
         self.hang_up()
 
     def set_patience(self, seconds: float) -> None:
-        """For how long the link under it may be down, if there is a link."""
+        """Set how long the network under it may be down. A Unix socket ignores this."""
 
     def was_cut(self) -> bool:
-        """Whether it closed because the peer could not be reached, which says nothing of that."""
+        """Whether it closed because the peer could not be reached. The peer may be alive."""
         return False
 
     def close(self) -> None:
@@ -224,7 +224,7 @@ class Connection:
 
     def _on_error(self, error: OSError) -> None:
         self.error = self.error or error.with_traceback(None)
-        self.left_unread = not self.is_remote  # A network's reset proves nothing.
+        self.left_unread = not self.is_remote  # A reset over TCP does not prove that.
 
     def _on_event(self, events: int) -> None:
         if events & WRITABLE:
@@ -264,8 +264,8 @@ class Connection:
         self._write(self._reactor.keeping_gil)
         if self._unsent:
             self._behind += len(frame)
-            is_deaf = self.is_server and self._behind > _FAR_BEHIND
-            events = WRITABLE if is_deaf else READABLE | WRITABLE
+            stops_reading = self.is_server and self._behind > _FAR_BEHIND
+            events = WRITABLE if stops_reading else READABLE | WRITABLE
         else:
             self._behind, events = 0, READABLE
         if events != self._events:
@@ -290,7 +290,7 @@ class Connection:
                     return
                 except OSError as error:
                     self._on_error(error)
-                    unsent.clear()  # The peer is gone. Reading reports that, after its last words.
+                    unsent.clear()  # The peer is gone. A read reports that, after its last data.
                     return
                 if progress[-1] < len(rest):
                     return

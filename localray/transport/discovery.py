@@ -44,7 +44,7 @@ def leave_notes(directory: bytes, access: Access, launcher: str = "") -> None:
     flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
     with open(os.open(directory + _ACCESS, flags, 0o600), "wb") as note:
         note.write(msgspec.msgpack.encode(access))
-    if launcher:  # Last: whoever finds this one can read the other.
+    if launcher:  # It is written last, so that whoever finds it can read the other note.
         with open(directory + _LAUNCHER, "w") as text:
             text.write(launcher)
 
@@ -81,7 +81,7 @@ def started_clusters() -> list[str]:
 
 
 def all_clusters() -> list[str]:
-    """Those that other programs started for themselves too."""
+    """The same addresses, and those of the runtimes that other programs have started."""
     return list({entry.address: None for entry in running()})
 
 
@@ -121,7 +121,7 @@ def parse(address: str) -> tuple[str, int]:
 
 
 def directory_at(address: str) -> bytes | None:
-    """That of the control process or node at an address, if it is this user's, on this host."""
+    """The directory of the control process or node at an address, if it is ours and here."""
     host, port = parse(address)
     path = directories.find_port(port)
     try:

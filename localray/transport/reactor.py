@@ -46,7 +46,7 @@ class Reactor:
         self.calls: deque[QueuedCall] = deque()
         self.turn = locks.plain()  # Held during a turn. Another thread takes it to read state.
         self.lock_holders: set[int] = set()  # The other threads that hold `turn`, or are about to.
-        self.live_finalizers = 0  # They cannot wake the reactor, so it checks while any exist.
+        self.live_finalizers = 0  # Finalizers cannot wake the reactor, so it polls while any exist.
         self.connections: set[Closable] = set()
         self.stopped = False
         self.thread_id: int | None = None
@@ -104,14 +104,12 @@ class Reactor:
     def wake(self) -> None:
         sleep_number = self._sleep_number
         if self.thread_id == threading.get_ident() and self.turn.locked():
-            return  # In mid-turn. It looks at the queue again before it sleeps.
+            return  # The reactor is in mid-turn, and looks at the queue again before it sleeps.
         try:
             self._wake_writer.write(b"!")
         except BrokenPipeError:
             return  # Closed.
-        self._last_sleep_woken = (
-            sleep_number  # Only now: an interrupt must not mark a wake that never was.
-        )
+        self._last_sleep_woken = sleep_number  # After the write, which an interrupt may prevent.
 
     # From the reactor's thread
 
@@ -166,7 +164,7 @@ class Reactor:
         self.abandon()
 
     def abandon(self) -> None:
-        """Safe in a forked child: unregistering anything there would deafen the parent."""
+        """Safe in a forked child, which shares the parent's poller and must unregister nothing."""
         self.stopped = True
         for connection in list(self.connections):
             connection.abandon()

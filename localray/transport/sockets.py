@@ -5,7 +5,7 @@ import os
 import socket
 
 from localray.core import system
-from localray.protocol.addresses import door
+from localray.protocol.addresses import handover_socket
 
 _HAND_OVER_TIMEOUT = 1.0
 
@@ -58,12 +58,12 @@ def receive_descriptors(sock: socket.socket, size: int, most: int) -> tuple[byte
 
 def hand_over(sock: socket.socket, path: bytes, note: bytes = b"!") -> None:
     """Pass a connection to the owner of the socket at `path`, which may take it much later."""
-    with connect(door(path)) as carrier:
+    with connect(handover_socket(path)) as carrier:
         socket.send_fds(carrier, [note], [sock.fileno()])
 
 
 def take_over(carrier: socket.socket) -> tuple[socket.socket, bytes] | None:
-    """The connection that has come through a door, and its note."""
+    """The connection that `hand_over` has passed to us, and its note."""
     with carrier:
         carrier.settimeout(_HAND_OVER_TIMEOUT)
         try:

@@ -43,7 +43,7 @@ def load_or_create() -> bytes:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
             file.write(os.urandom(32).hex() + "\n")
         try:
-            os.link(draft, path())  # Whole or not at all, and never over another start's.
+            os.link(draft, path())  # A link appears whole, and never replaces another token.
         except FileExistsError:
             pass
         finally:
@@ -57,7 +57,7 @@ def load_or_create() -> bytes:
 
 
 def remedy() -> str:
-    """For a process whose token is missing or wrong."""
+    """What to tell a process whose token is missing or wrong."""
     if os.environ.get(VARIABLE):
         return f"Set {VARIABLE} to the head's token."
     return f"Copy the head's token to {path()} (mode 600), or set {VARIABLE} to it."

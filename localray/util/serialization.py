@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import IO, Any
 
-from localray.client import culprits, pickling
+from localray.client.objects import culprits, pickling
 
 __all__ = [
     "FailureTuple",

@@ -175,7 +175,7 @@ class ActorServer:
     def _run_here(self, channel: Channel, calls: Sequence[m.Call]) -> None:
         context = self._context
         for call in calls:
-            if self._stop or channel.is_void:
+            if self._stop or channel.refuses_calls:
                 return
             context.main_call = call
             self._run(channel, call)
@@ -199,7 +199,7 @@ class ActorServer:
             if done.values or self._threads:
                 channel.reply((done,))
             else:
-                channel.is_void = True
+                channel.refuses_calls = True
                 channel.reply((m.SendAgain(call.id),))
         except SystemExit as stop:
             self.request_stop(SystemExit(stop.code))

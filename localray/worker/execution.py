@@ -148,8 +148,8 @@ class Executor:
             raise
         except BaseException as error:
             if watch and watch.is_overdue():
-                story = f"This is where it stopped:\n{format_error(error)}"
-                return self._timed_out(call, options, now() - started, story)
+                explanation = f"This is where it stopped:\n{format_error(error)}"
+                return self._timed_out(call, options, now() - started, explanation)
             return self.failed(channel.caller, call, error, now() - started, outlet)
         if watch and watch.is_overdue():
             return self._timed_out(call, options, now() - started, "")
@@ -172,7 +172,7 @@ class Executor:
         with closing(generator):
             while outlet.room:
                 if self._must_stop(call):
-                    # At its `yield`, so that it sees the same as if it had been running.
+                    # Raise at its `yield`, so that it sees what a running generator would see.
                     with suppress(StopIteration):
                         generator.throw(KeyboardInterrupt())
                     raise KeyboardInterrupt
@@ -185,7 +185,7 @@ class Executor:
                     self._wait_for_room(call, outlet, watch)
 
     def _wait_for_room(self, call: Call, outlet: Outlet, watch: Stopwatch | None) -> None:
-        """It keeps its CPUs, or a thousand calls that are read in turn would each start."""
+        """A paused generator keeps its CPUs, or a thousand that are read in turn would start."""
         wakeups: WakeQueue[None] = WakeQueue()
         self._paused[call.id] = wake = partial(wakeups.put, None)
         if watch:
@@ -197,14 +197,16 @@ class Executor:
         if watch:
             if watch.is_overdue():
                 self._overdue = call
-            watch.start()  # Even then, since it may ignore the interrupt.
+            watch.start()  # The clock runs on, since an overdue call may ignore the interrupt.
 
     def _wake_generators(self) -> None:
         for wake in list(self._paused.values()):
             wake()
 
-    def _timed_out(self, call: Call, options: CallOptions, seconds: float, story: str) -> Done:
-        failure = errors.timed_out(self._context.name_of(call), options.timeout, story)
+    def _timed_out(
+        self, call: Call, options: CallOptions, seconds: float, explanation: str
+    ) -> Done:
+        failure = errors.timed_out(self._context.name_of(call), options.timeout, explanation)
         self.replies.confirm(b"", call.id, ())
         retry = options.retry_timeouts and call.id not in self._context.cancelled
         return Done(call.id, [failure], seconds, retry)

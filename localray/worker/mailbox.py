@@ -24,7 +24,7 @@ from localray.transport import sockets
 from localray.transport.blocking import BlockingConnection
 
 _AT_ONCE = wire.SEND_FLAGS | socket.MSG_DONTWAIT
-_PATIENCE_MS = 200  # With a caller that does not read.
+_PATIENCE_MS = 200  # How long a reply waits for a caller that does not read.
 _SPIN = 150e-6
 
 
@@ -33,7 +33,7 @@ class Channel(BlockingConnection):
         super().__init__(sock)
         self.caller = b""
         self.closed = False
-        self.is_void = False  # Its caller has been told that no more of its calls will run.
+        self.refuses_calls = False  # Its caller has been told that no more of its calls will run.
         self.functions: dict[int | str, Any] = {}
         self._lock = locks.reentrant()  # A writer that gets no thread runs inside `reply`.
         self.backlog = 0
@@ -86,7 +86,7 @@ class Channel(BlockingConnection):
 
 
 class HookedChannel(Channel):
-    """Does something ahead of each reply, at no cost to the plain kind."""
+    """Calls a hook before each reply. It is a subclass, so that a plain channel pays nothing."""
 
     def __init__(self, hook: Callable[[], object], sock: socket.socket) -> None:
         super().__init__(sock)
@@ -102,17 +102,24 @@ Mail = tuple[Channel, Sequence[Message]]
 
 class Mailbox:
     def __init__(
-        self, path: bytes, control: socket.socket, on_lost: Callable[[], object], *, has_door: bool
+        self,
+        path: bytes,
+        control: socket.socket,
+        on_lost: Callable[[], object],
+        *,
+        takes_handovers: bool,
     ) -> None:
         self.orders = Channel(control)
         self.new_channel: Callable[[socket.socket], Channel] = Channel
         self._on_lost = on_lost
         self._path = path
         self._listener = sockets.listen(path)
-        self._door = sockets.listen(addresses.door(path)) if has_door else None
+        self._handover_listener = (
+            sockets.listen(addresses.handover_socket(path)) if takes_handovers else None
+        )
         self._channels = {control.fileno(): self.orders}
         self._poller = system.new_poller()
-        for sock in filter(None, (control, self._listener, self._door)):
+        for sock in filter(None, (control, self._listener, self._handover_listener)):
             self._poller.register(sock.fileno(), system.READABLE)
         self._spinner = Spinner(_SPIN)
         self._imports = ImportWatch()
@@ -175,14 +182,16 @@ class Mailbox:
 
     def close(self) -> None:
         self._poller.close()
-        for listener in filter(None, (self._listener, self._door)):
+        for listener in filter(None, (self._listener, self._handover_listener)):
             listener.close()
         for channel in self._channels.values():
             channel.close()
 
     def _accept(self, listener: int) -> None:
-        if self._door and listener == self._door.fileno():
-            handed = (carrier := sockets.accept(self._door)) and sockets.take_over(carrier)
+        if self._handover_listener and listener == self._handover_listener.fileno():
+            handed = (carrier := sockets.accept(self._handover_listener)) and sockets.take_over(
+                carrier
+            )
             sock = handed[0] if handed else None
         else:
             sock = sockets.accept(self._listener)

@@ -24,7 +24,7 @@ def run_worker(spec: WorkerSpec, process: Process | None = None) -> None:
     give_up = partial(process.exit, 1)
     access = discovery.read_access(spec.node.directory)
     orders_socket = network.open_socket(access, access.control)
-    mailbox = Mailbox(spec.socket, orders_socket, give_up, has_door=bool(access.token))
+    mailbox = Mailbox(spec.socket, orders_socket, give_up, takes_handovers=bool(access.token))
     process.on_end(mailbox.cut_off, then=mailbox.close)
     job = _read_job(spec, mailbox)
     process.prepare(job, mailbox, access)

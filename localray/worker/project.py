@@ -37,7 +37,7 @@ class _Finder:
         return _locate(name, directory, self._fetched[top])
 
     def _fetch(self, name: str, module: Module) -> project.Sources:
-        """On a socket of its own, since an import can happen in any thread or forked child."""
+        """It opens a socket of its own, since any thread or forked child may import."""
         why = "is too large to send, or could not be read"
         if module.chunk is not None:
             with network.open_socket(self._access, self._access.control) as sock:
@@ -55,7 +55,7 @@ class _Finder:
 
 
 def _is_here(name: str, module: Module) -> bool:
-    """On a shared disk. Or else installed, which beats a copy that lacks some of its files."""
+    """Whether it is on a shared disk, or installed while our copy would lack some files."""
     if os.path.exists(os.path.join(module.directory, os.fsencode(module.filename))):
         return True
     if module.is_whole:

@@ -9,9 +9,9 @@ from collections.abc import Sequence, Sized
 from typing import Any
 
 from localray.client.client import Client
+from localray.client.objects.pickling import ErrorPickler
 from localray.client.objects.serializer import Keeps
 from localray.client.objects.store import Recipient
-from localray.client.pickling import ErrorPickler
 from localray.client.refs import Entry
 from localray.core.text import byte_size, printable
 from localray.exceptions import RayTaskError

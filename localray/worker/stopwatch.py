@@ -28,7 +28,7 @@ class Stopwatch:
         self._started = 0.0
 
     def is_overdue(self) -> bool:
-        """As of the last stop."""
+        """Whether the time had run out when the clock was last stopped."""
         return self._left <= 0
 
     def start(self) -> None:

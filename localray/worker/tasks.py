@@ -169,9 +169,9 @@ class TaskServer:
         assert lease
         self._context.lease = 0
         if self._retiring:
-            self._mailbox.report_imports()  # In time for our successor.
+            self._mailbox.report_imports()  # The worker that replaces us can then start warm.
         lingers = self._retiring and self._has_own_tasks()
         ended = m.LeaseEnded(lease.id, self._retiring, lingers, lapsed=not lease.channel)
-        if lease.channel:  # First: once control knows, it may have this worker killed.
+        if lease.channel:  # The caller hears first: control may then have this worker killed.
             lease.channel.reply((*last, ended))
         self._mailbox.orders.send((ended,))

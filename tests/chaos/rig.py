@@ -194,6 +194,6 @@ class Rig:
         for driver in self.drivers:
             driver.process.send_signal(signal.SIGUSR1)  # It writes its stacks to its log.
         command = [sys.executable, "-m", "localray", "explain", "--address", self.cluster.address]
-        story = subprocess.run(command, capture_output=True, text=True, timeout=_HANG)
+        explanation = subprocess.run(command, capture_output=True, text=True, timeout=_HANG)
         logs = "\n".join(driver.log.read_text()[-2000:] for driver in self.drivers)
-        return f"A driver hangs.\n{story.stdout}{story.stderr}\n{logs}"
+        return f"A driver hangs.\n{explanation.stdout}{explanation.stderr}\n{logs}"

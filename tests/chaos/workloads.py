@@ -147,7 +147,7 @@ class Round:
             nodes.append(Known(ref, mixture(seed, size, *values)))
             if rng.random() < 0.5:  # The others live on in lineage alone.
                 self.known.append(nodes[-1])
-        ray.wait([node.ref for node in nodes], num_returns=len(nodes))
+        ray.wait([node.ref for node in nodes], num_returns=len(nodes), fetch_local=False)
 
     def spread_graph(self):
         self.graph(scheduling_strategy="SPREAD")

@@ -172,7 +172,7 @@ class Worker(Party):
     def _serve(self):
         spec, access = self._spec, self.access
         orders_socket = self.kernel.connect(_CONTROL.path)
-        mailbox = Mailbox(spec.socket, orders_socket, self._give_up, has_door=False)
+        mailbox = Mailbox(spec.socket, orders_socket, self._give_up, takes_handovers=False)
         control = network.connect(access, self.reactor, _CONTROL)
         control.send(m.JoinAsWorker(spec.id, for_orders=False))
         job = _job(spec.job_host)

@@ -119,12 +119,12 @@ class Tasks:
         if (task := self.unfinished.get(id)) is None:
             return
         if isinstance(entry.value, Failure):
-            # Not at once: a long chain would fail by deep recursion.
+            # It fails through the queue, since a long chain would otherwise recurse too deeply.
             failure = errors.input_failed(task.template.name, entry.value)
             self._reactor.call_soon(self.fail, task, failure)
             return
         if (blob := blob_of(entry.value)) and blob.node not in self._control.living:
-            # Here rather than in the worker, which would hold resources that a rebuild may need.
+            # The call waits here. In a worker it would hold resources that the rebuild may need.
             self.lineage.recover(entry, partial(self._on_input, id))
             return
         task.inputs_missing -= 1
@@ -198,7 +198,7 @@ class Tasks:
         task.sent_to = None
         task.template.seconds = math.inf if done.blocked else done.seconds
         if not values:
-            self.doubt_inputs(task)
+            self.forget_input_places(task)
             self.start_over(task)
             return
         if type(values[0]) is bytes and len(values) == 1 and not task.call.options:
@@ -224,7 +224,7 @@ class Tasks:
             self._objects.mark_read(entry)  # Whoever cancelled it expects the error.
 
     def on_attempt_lost(self, task: Task, worker: bytes, failure: Failure) -> None:
-        """No reply will count. Usually its worker has died, perhaps while running it."""
+        """This attempt will get no reply, usually because its worker has died."""
         self._control.send(Settle(task.call.id, worker))
         if task.state is FINISHED:
             return
@@ -252,7 +252,7 @@ class Tasks:
         else:
             self.hand_back(task)
 
-    def doubt_inputs(self, task: Task) -> None:
+    def forget_input_places(self, task: Task) -> None:
         for blob in filter(None, map(blob_of, task.call.inputs)):
             blob.move_to(b"")
 

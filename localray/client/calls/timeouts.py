@@ -82,5 +82,5 @@ class Watchdog:
 
 def killed(task: Task) -> Failure:
     assert task.template.options
-    story = "It did not stop when it was interrupted, so its worker was killed."
-    return errors.timed_out(task.template.name, task.template.options.timeout, story)
+    explanation = "It did not stop when it was interrupted, so its worker was killed."
+    return errors.timed_out(task.template.name, task.template.options.timeout, explanation)

@@ -6,17 +6,18 @@ import copy
 import pickle
 from typing import Any
 
-from localray.client import culprits, errors, pickling
-from localray.client.formats.buffers import Part
-from localray.client.objects.store import Blocks, Recipient, Writer
-from localray.client.objects.table import ObjectTable
-from localray.client.pickling import (
+from localray.client import errors
+from localray.client.objects import culprits, pickling
+from localray.client.objects.formats.buffers import Part
+from localray.client.objects.pickling import (
     PLAIN,
     PROTOCOL,
     ArgumentPickler,
     ValuePickler,
     extend_import_path,
 )
+from localray.client.objects.store import Blocks, Recipient, Writer
+from localray.client.objects.table import ObjectTable
 from localray.client.refs import Entry, ObjectRef
 from localray.protocol.values import INLINE_LIMIT, Failure, Packed, PathEntry, Payload
 from localray.shipping.importability import Importability

@@ -92,8 +92,9 @@ class ActorRoute:
         self._up: m.ActorUp | None = None
         self._connection: Connection | None = None
         self._down: m.ActorDown | None = None
-        # On another host an actor's last replies may come after the news of its end, which waits.
-        self._fading: Connection | None = None
+        # From another host, an actor's last replies may come after the news of its end. So its
+        # connection is read to the end, and the news is held until then.
+        self._draining: Connection | None = None
         self._held_news: list[m.ActorUp | m.ActorDown] = []
 
     def admit(self, task: Task) -> None:
@@ -147,11 +148,11 @@ class ActorRoute:
         if connection and news == self._up:
             return
         if connection and connection.is_remote and self._sent:
-            self._fading, self._connection = connection, None
+            self._draining, self._connection = connection, None
             connection.close_when_heard()
         elif connection:
             connection.hang_up()
-        if self._fading:
+        if self._draining:
             self._held_news.append(news)
             return
         if isinstance(news, m.ActorUp):
@@ -167,7 +168,7 @@ class ActorRoute:
         self._before_sleep(self._dispatch)
 
     def on_membership(self) -> None:
-        connection = self._connection or self._fading
+        connection = self._connection or self._draining
         if connection and self._up and self._up.endpoint.node not in self._control.living:
             connection.hang_up()
         self._before_sleep(self._dispatch)
@@ -177,7 +178,7 @@ class ActorRoute:
 
     def disconnect(self) -> None:
         self._is_watching, self._down = False, None
-        connection = self._connection or self._fading
+        connection = self._connection or self._draining
         self._held_news.clear()
         if connection:
             connection.close()
@@ -203,18 +204,21 @@ class ActorRoute:
             self._connection.send(m.JoinAsCaller(self._context.id))
 
     def _on_closed(self) -> None:
-        connection, self._connection, self._fading = self._connection, None, None
+        connection, self._connection, self._draining = self._connection, None, None
         held, self._held_news = self._held_news, []
         for news in held:
             self._actors.on_news(news)
         if not (connection and self._up and self._is_watching):
             return
         if not connection.was_cut():
-            # The news follows by itself. Asking ends a process that has only lost its socket.
+            # Control sends the news unasked. The request makes it kill an actor that has lost
+            # its socket but lives on.
             self._control.request(m.AskVerdict(self._worker), ignore)
             return
-        story = errors.unreachable(self._up.endpoint, connection.error)  # Others may still use it.
-        failure = Failure("ActorUnavailableError", story, facts={"actor": self._actor})
+        explanation = errors.unreachable(
+            self._up.endpoint, connection.error
+        )  # Others may still use it.
+        failure = Failure("ActorUnavailableError", explanation, facts={"actor": self._actor})
         self._lose_sent(failure, may_retry=True)
         self._is_watching = False
         if self._queue:
@@ -230,14 +234,14 @@ class ActorRoute:
     def _dispatch(self) -> None:
         queue, connection = self._queue, self._connection
         if self._down:
-            self._fail_hopeless(self._down)
+            self._fail_those_that_cannot_wait(self._down)
         if not (connection or self._sent) and (failure := self._control.own_node_failure()):
             while queue:  # With no node of our own, there may never be one for the actor.
                 self._tasks.fail(queue.popleft(), failure)
         while connection and queue and queue[0].state is not WAITING:
             task = queue.popleft()
             if task.inputs and self._tasks.has_lost_input(task):
-                # It waits here. At the actor it might block the call that rebuilds its input.
+                # The call waits here, since at the actor it might block the rebuild of its input.
                 self._tasks.start_over(task)
                 if self._in_order and not task.recipe:
                     queue.appendleft(task)
@@ -246,7 +250,7 @@ class ActorRoute:
                 self._sent[task.call.id] = task
                 connection.send(task.call)
 
-    def _fail_hopeless(self, down: m.ActorDown) -> None:
+    def _fail_those_that_cannot_wait(self, down: m.ActorDown) -> None:
         """Only a call with retries left waits for a restart."""
         for _ in range(len(self._queue)):
             task = self._queue.popleft()
@@ -266,7 +270,7 @@ class ActorRoute:
             elif done.values:
                 self._tasks.on_done(task, done, self._worker)
             else:
-                self._tasks.doubt_inputs(task)
+                self._tasks.forget_input_places(task)
                 self._tasks.hand_back(task)
         elif type(done) is m.SendAgain:
             self._send_again(done.id)
@@ -275,9 +279,9 @@ class ActorRoute:
             self._tasks.on_progress(done, self._worker)
 
     def _send_again(self, refused: bytes) -> None:
-        """None of the calls that we sent has run, so this costs them no retry."""
+        """The actor has run none of the unanswered calls, so sending them costs no retry."""
         if task := self._sent.get(refused):
-            self._tasks.doubt_inputs(task)
+            self._tasks.forget_input_places(task)
         self.disconnect()
         while self._sent:  # Last first, so that they regain their order.
             self._tasks.hand_back(self._sent.popitem()[1])

@@ -2,9 +2,9 @@
 
 Short tasks are sent ahead, so that a worker never waits for its next. Programs must not notice
 that, so each carries a deadline. A worker starts a queued task only if it has written the previous
-reply and the deadline has not passed. So once it has passed and the socket is
-drained, no task behind the first unanswered one has started or ever will. The caller takes
-those back without the worker's help, which a task that holds the GIL could not give.
+reply and the deadline has not passed. After the deadline, only the first unanswered task can be
+running, so the caller may send the others elsewhere. That needs no help from the worker, whose task
+may be holding the GIL.
 
 Across hosts there is no shared clock, and silence may mean a reply that is still under way. There
 the caller asks the worker's reactor to stop the lease, and which task is running.
@@ -202,9 +202,9 @@ class WorkerConnection:
         Control still sees its node and will report no death, so we must fail these attempts
         ourselves.
         """
-        story = errors.unreachable(self._endpoint, self.connection.error)
-        notify(story)
-        failure = Failure("WorkerCrashedError", story)
+        explanation = errors.unreachable(self._endpoint, self.connection.error)
+        notify(explanation)
+        failure = Failure("WorkerCrashedError", explanation)
         for lease in self.leases.values():
             if lease.sent:
                 self._control.send(m.KillLease(lease.id, "its caller could not reach it"))
@@ -223,12 +223,12 @@ class WorkerConnection:
                     self._control.send(m.Settle(task.call.id, self.worker_id))
                     self._tasks.hand_back(task)
                     continue
-                story = (
+                explanation = (
                     f"The worker died unexpectedly while executing this task "
                     f"({task.template.name}). {verdict.failure.message}\n"
                     "max_retries allows no further attempt."
                 )
-                failure = msgspec.structs.replace(verdict.failure, message=story)
+                failure = msgspec.structs.replace(verdict.failure, message=explanation)
                 self._tasks.on_attempt_lost(task, self.worker_id, failure)
 
     def _is_blameless(self, task: Task, lease: Lease, verdict: m.Verdict) -> bool:

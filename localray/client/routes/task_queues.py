@@ -69,7 +69,7 @@ class TaskQueues:
             return
         if task_queue:
             task_queue.leases.append(worker.add_lease(grant.lease, task_queue))
-            task_queue.dispatch()  # Before any later news: this lease has a task from now on.
+            task_queue.dispatch()  # At once, so that any later news finds the lease with a task.
         else:
             worker.send_run(m.Run(grant.lease, []))
 
@@ -176,7 +176,7 @@ class TaskQueue:
         return "RUNNING" if lease.sent[0] is task else "SUBMITTED_TO_WORKER", lease.worker.worker_id
 
     def spreads(self) -> bool:
-        """Then each task has a lease of its own, so that each is placed."""
+        """Whether each task needs a lease of its own, so that control places each afresh."""
         return self._needs.placement.spread and self._control.is_distributed
 
     def send_now(self, task: Task) -> bool:
@@ -196,7 +196,7 @@ class TaskQueue:
             lease.kill(task)
         elif task.state is not FINISHED:
 
-            def on_answer(is_running: bool) -> None:  # From afar, our own view may be behind.
+            def on_answer(is_running: bool) -> None:  # Across hosts, our own view may be old.
                 if force and is_running and task.sent_to is lease:
                     lease.kill(task)
 
@@ -275,7 +275,7 @@ class TaskQueue:
         tasks: list[Task] = []
         while len(tasks) < room:
             task = queue[0]
-            # One without retries stays, lest a crash of the task before it be taken for its own.
+            # A task without retries stays, since it could be blamed for an earlier one's crash.
             is_short = function_of(task).run_time.depth(slack) > len(sent) + len(tasks)
             if task.state is FINISHED or not (is_short and task.retries):
                 break

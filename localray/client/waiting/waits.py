@@ -38,7 +38,7 @@ _Wait = tuple[Call | None, Sequence[Entry], int, float | None, int]
 
 
 class _Waiter:
-    """Rings once enough of its entries are resolved. Telling it twice of one does no harm."""
+    """Wakes its thread once enough entries are resolved. It may be told twice of one."""
 
     __slots__ = ("pending", "slack", "wakeups")
 
@@ -54,7 +54,10 @@ class _Waiter:
 
 
 class _AllWaiter:
-    """Rings once all its entries are resolved, or one fails. Millions cost too much as a set."""
+    """Wakes its thread once all entries are resolved, or one fails.
+
+    It keeps a position in a list, since a set of millions of entries would cost too much.
+    """
 
     __slots__ = ("entries", "resolved", "wakeups")
 

@@ -7,7 +7,7 @@ import xml.dom.minidom
 import cloudpickle
 import pytest
 
-from localray.client import pickling
+from localray.client.objects import pickling
 
 counter = 0
 UNUSED = object()

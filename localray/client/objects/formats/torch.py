@@ -20,8 +20,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from localray.client.formats.buffers import Buffers, Part, Reducer
-from localray.client.formats.heap import SMALL, Heap, HeapWriter
+from localray.client.objects.formats.buffers import Buffers, Part, Reducer
+from localray.client.objects.formats.heap import SMALL, Heap, HeapWriter
 
 _MOST_COMPARED = 32  # Every pair of a group is tested for common elements.
 _MOST_WORK: Any = 1000  # For one such test, which can take exponential time.

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pickle import PickleBuffer
 from typing import Any
 
-from localray.client.formats.buffers import Part
+from localray.client.objects.formats.buffers import Part
 
 MARK = b"A"  # It starts the first part, where a pickle would start with b"\x80".
 

@@ -12,9 +12,9 @@ from typing import Any
 
 import cloudpickle
 
-from localray.client import formats
-from localray.client.formats import closures, plain_arrays
-from localray.client.formats.buffers import Buffers, Part, aligned_copy
+from localray.client.objects import formats
+from localray.client.objects.formats import closures, plain_arrays
+from localray.client.objects.formats.buffers import Buffers, Part, aligned_copy
 from localray.client.refs import Entry, ObjectRef, Table, ref_to, restore_copy, restore_entry
 from localray.core import exception_state
 from localray.protocol.values import Packed, PathEntry, inline_size
@@ -166,7 +166,7 @@ def loads(parts: Sequence[bytes | memoryview], *, writable: bool = False) -> Any
     if data[0] == plain_arrays.MARK[0]:
         return plain_arrays.load(data, buffers)
     if writable and buffers:
-        from localray.client.writable import loads_writable
+        from localray.client.objects.writable import loads_writable
 
         return loads_writable(data, buffers)
     return pickle.loads(data, buffers=buffers)

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from localray.client.formats import plain_arrays
-from localray.client.formats.buffers import ALIGNMENT, Buffers, Reducer
-from localray.client.formats.heap import SMALL, Heap, HeapWriter, address_of
+from localray.client.objects.formats import plain_arrays
+from localray.client.objects.formats.buffers import ALIGNMENT, Buffers, Reducer
+from localray.client.objects.formats.heap import SMALL, Heap, HeapWriter, address_of
 
 _HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__", "__setstate__")
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from localray.client.formats.buffers import Buffers, Reducer
-from localray.client.formats.numpy import keep_writable
+from localray.client.objects.formats.buffers import Buffers, Reducer
+from localray.client.objects.formats.numpy import keep_writable
 
 
 def reducer_for(cls: type) -> Reducer | None:

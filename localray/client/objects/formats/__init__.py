@@ -9,7 +9,7 @@ import copyreg
 from importlib import import_module
 from weakref import WeakKeyDictionary
 
-from localray.client.formats.buffers import Reducer
+from localray.client.objects.formats.buffers import Reducer
 
 _LIBRARIES = frozenset({"numpy", "pandas", "pyarrow", "torch"})
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from localray.client.formats.buffers import Buffers, Reducer
+from localray.client.objects.formats.buffers import Buffers, Reducer
 
 _NEGLIGIBLE = 512  # Unused bytes that are not worth a copy.
 _VIEW_SIZE, _LONGEST_INLINE = 16, 12  # A string view holds a short string within itself.

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from localray.client.formats.buffers import ALIGNMENT, Buffers, Part
+from localray.client.objects.formats.buffers import ALIGNMENT, Buffers, Part
 from localray.store import mappings
 
 # Below this, copying the data is quicker than taking the page faults of a new mapping.

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import NamedTuple
 
-from localray.client.pickling import can_pickle
+from localray.client.objects.pickling import can_pickle
 
 _DEEPEST = 12
 
