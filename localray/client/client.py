@@ -92,6 +92,7 @@ class Client:
 
     def close(self) -> None:
         try:
+            self.store.keep_pins_after_close()
             self.reactor.call_soon(self.reactor.stop)
             if not self.control.on_reactor():
                 self._thread.join()

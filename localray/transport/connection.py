@@ -70,6 +70,9 @@ class Connection:
         if sock:
             self._attach(sock)
 
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
     def send(self, message: Message) -> None:
         if not self._batch:
             self._reactor.before_sleep(self._flush)

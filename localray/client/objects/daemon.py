@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -53,6 +55,12 @@ class DaemonClient:
     def send(self, message: m.Message) -> None:
         assert self._connection, "a request came first"
         self._connection.send(message)
+
+    def stay_connected(self) -> None:
+        """Keep the socket open until the last view of the arena is gone, and so our pins."""
+        if self.shared and self._connection:
+            with suppress(OSError):  # No descriptor is free.
+                weakref.finalize(self.shared[0], os.close, os.dup(self._connection.fileno()))
 
     def close(self) -> None:
         self.shared = None  # Arrays that outlive the runtime keep the mapping itself.

@@ -54,6 +54,11 @@ class LocalStore:
         if self._daemon.shared:
             self._slabs.release_dropped()
 
+    def keep_pins_after_close(self) -> None:
+        if self._daemon.shared and self._blocks:
+            self._slabs.give_back_unused()
+            self._reactor.call_soon(self._daemon.stay_connected)
+
     def close(self) -> None:
         self._daemon.close()
 

@@ -156,6 +156,9 @@ class RemoteStore:
         if self._control.own_node_failure():
             self._shut_streams()
 
+    def keep_pins_after_close(self) -> None:
+        """There are none: what was read is this process's own copy."""
+
     def close(self) -> None:
         self._shut_streams()
         self._thread.close(timeout=0)

@@ -102,6 +102,10 @@ class Slabs:
         while self._ended and (shared := self._daemon.shared) and self._tell(shared[1]):
             pass
 
+    def give_back_unused(self) -> None:
+        self.release_dropped()
+        self._open.clear()
+
     def _write(self, blob: Blob, parts: Sequence[Part], size: int, recipient: Recipient) -> bool:
         if not ((shared := self._daemon.shared) and (slab := self._take_slab(size))):
             return False

@@ -36,6 +36,9 @@ class Store(Writer, Protocol):
     def release_dropped(self) -> None:
         """Unpin now what this process has stopped reading, which otherwise takes a moment."""
 
+    def keep_pins_after_close(self) -> None:
+        """Call while the reactor runs, so that the arrays in use stay intact after `close`."""
+
     def close(self) -> None: ...
 
     def abandon(self) -> None:
