@@ -1,7 +1,9 @@
 """What must hold after every step, and at rest."""
 
 from collections import Counter
+from contextlib import contextmanager
 from functools import wraps
+from inspect import iscoroutinefunction
 
 from localray import exceptions as ex
 from localray.client.objects.table import ObjectTable
@@ -36,15 +38,26 @@ def watched(function):
 
     @wraps(function)
     def run(*args):
-        try:
+        with _watching():
             return function(*args)
-        except Planned:
-            raise
-        except Exception as error:
-            seams.kernel.process.world.checks.failures.append(error)
-            raise
 
-    return run
+    @wraps(function)
+    async def run_async(*args):
+        with _watching():
+            return await function(*args)
+
+    return run_async if iscoroutinefunction(function) else run
+
+
+@contextmanager
+def _watching():
+    try:
+        yield
+    except Planned:
+        raise
+    except Exception as error:
+        seams.kernel.process.fail(error)
+        raise
 
 
 class _OnceOnly(ObjectTable):

@@ -1,6 +1,6 @@
 """An operating system's part: time, processes and sockets. It knows nothing of localray.
 
-All that happens is an event in one heap. A process's main thread is a greenlet, so code that
+All that happens is an event in one heap. Each thread of a process is a greenlet, so code that
 blocks runs as it is written.
 """
 
@@ -8,6 +8,7 @@ import heapq
 import itertools
 import socket
 from collections import deque
+from contextlib import nullcontext, suppress
 from queue import Empty
 from random import Random
 
@@ -19,7 +20,7 @@ _LONG_PREEMPTION = 0.03
 
 
 class Killed(SystemExit):
-    """Unwinds the main thread of a process that is dead."""
+    """Unwinds a thread of a process that is dead."""
 
 
 class Kernel:
@@ -71,12 +72,12 @@ class Kernel:
         return None
 
     def preempt(self, long_share=0):
-        """A main thread may lose the CPU here, or get a Ctrl-C."""
+        """A thread may lose the CPU here, and a main thread may get a Ctrl-C."""
         if getcurrent() is not self.loop:
             if long_share and self.random.random() < long_share:
-                self.process.sleep(_LONG_PREEMPTION)
+                self.process.stall(_LONG_PREEMPTION)
             elif self.random.random() < self._preemption:
-                self.process.sleep(self.lag())
+                self.process.stall(self.lag())
             self.process.take_ctrl_c()
 
     def connect(self, path):
@@ -100,6 +101,11 @@ class Kernel:
             process.unwind()
 
 
+class _Thread(greenlet):
+    naps = 0  # So that a wake-up which comes late does not end the next one.
+    while_away = nullcontext  # What to be inside while other threads run.
+
+
 class Process:
     def __init__(self, kernel, name, host):
         self.kernel = kernel
@@ -110,8 +116,7 @@ class Process:
         self.descriptors = {}
         self.on_signal = None
         self.ctrl_c_in = 0  # Counts down the points at which a KeyboardInterrupt could land.
-        self._thread = None
-        self._naps = 0
+        self._threads = []  # The main thread comes first.
         self._is_signalled = False
         kernel.processes.append(self)
 
@@ -119,8 +124,13 @@ class Process:
         function(*args)
 
     def start(self, main, delay):
-        self._thread = greenlet(main, self.kernel.loop)
-        self.kernel.after(delay, self, self._thread.switch)
+        def run():
+            with suppress(Killed):
+                main()
+
+        self._threads.append(thread := _Thread(run, self.kernel.loop))
+        self.kernel.after(delay, self, thread.switch)
+        return thread
 
     def exit(self):
         self.alive = False
@@ -129,54 +139,58 @@ class Process:
 
     def unwind(self):
         self.kernel.process = self
-        if self._thread:
-            try:
-                self._thread.throw(Killed)
-            except Killed:
-                return
+        while self._threads:
+            if thread := self._threads.pop():
+                thread.throw(Killed)
 
     def signal(self):
         self._is_signalled = True
-        self.wake()
+        self.wake(self._threads[0])
 
-    def wake(self):
-        self.kernel.after(self.kernel.lag(), self, self._end_nap, self._naps)
+    def wake(self, thread):
+        self.kernel.after(self.kernel.lag(), self, self._end_nap, thread, thread.naps)
 
     def resume(self, _=None):
-        if self._thread:
-            self._thread.switch()
+        if self._threads and self._threads[0]:
+            self._threads[0].switch()
 
-    def _end_nap(self, nap):
-        if nap == self._naps:
-            self.resume()
+    def _end_nap(self, thread, nap):
+        if thread and nap == thread.naps:
+            thread.switch()
 
-    # From its main thread
+    # From one of its threads
 
-    def wait(self, condition, timeout=None):
+    def wait(self, condition, timeout=None, is_blocked=True):
         """The condition's value, once that is true or the time is up."""
-        kernel = self.kernel
+        kernel, thread = self.kernel, getcurrent()
         deadline = None if timeout is None else kernel.time + timeout
         while not (value := condition()) and (deadline is None or kernel.time < deadline):
             if not self.alive:
                 raise Killed
-            self._naps += 1
+            assert thread is not kernel.loop, "a reactor is blocked"
+            thread.naps += 1
             if deadline is not None:
-                kernel.at(deadline, self, self._end_nap, (self._naps,))
-            kernel.loop.switch()
-            if self._is_signalled:
+                kernel.at(deadline, self, self._end_nap, (thread, thread.naps))
+            with thread.while_away(is_blocked):
+                kernel.loop.switch()
+            if self._is_signalled and thread is self._threads[0]:
                 self._is_signalled = False
                 self.on_signal()
             self.take_ctrl_c()
         return value
 
     def take_ctrl_c(self):
-        if self.ctrl_c_in:
+        if self.ctrl_c_in and getcurrent() is self._threads[0]:
             self.ctrl_c_in -= 1
             if not self.ctrl_c_in:
                 raise KeyboardInterrupt
 
     def sleep(self, seconds):
         self.wait(bool, seconds)
+
+    def stall(self, seconds):
+        """Lose the CPU, through no fault of the code."""
+        self.wait(bool, seconds, is_blocked=False)
 
 
 class Descriptor:
@@ -321,7 +335,7 @@ class Pipe(Descriptor):
 
 
 class Poller:
-    """For a main thread."""
+    """Only a main thread is woken by it."""
 
     def __init__(self, process, unit=1.0):
         self._process = process
@@ -345,39 +359,30 @@ class Poller:
 
 
 class Queue:
-    """A `WakeQueue` that a main thread waits on."""
+    """A `WakeQueue` or a `SimpleQueue`."""
 
     def __init__(self, process):
         self._process = process
         self._items = deque()
+        self._sleepers = []
 
     def put(self, item):
         self._items.append(item)
-        self._process.wake()
+        for thread in self._sleepers:
+            self._process.wake(thread)
 
     def empty(self):
         return not self._items
 
+    def wait(self, timeout):
+        """Whether an item has come in time."""
+        self._sleepers.append(thread := getcurrent())
+        try:
+            return self._process.wait(self._items.__len__, timeout)
+        finally:
+            self._sleepers.remove(thread)
+
     def get(self, timeout=None):
-        if not self._process.wait(self._items.__len__, timeout):
+        if not self.wait(timeout):
             raise Empty
         return self._items.popleft()
-
-
-class Chores:
-    """A thread that runs calls in order."""
-
-    def __init__(self, process):
-        self._process = process
-        self._calls = deque()
-
-    def submit(self, function, *args):
-        self._calls.append((function, args))
-        self._process.kernel.after(self._process.kernel.lag(), self._process, self._run_one)
-
-    def close(self, timeout):
-        """What it was given still runs."""
-
-    def _run_one(self):
-        function, args = self._calls.popleft()
-        function(*args)

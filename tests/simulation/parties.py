@@ -47,6 +47,14 @@ class Party(Process):
         function(*args)
         self.reactor.poll_for_finalizers()
 
+    def fail(self, error):
+        """For where the runtime would catch an exception."""
+        self.world.checks.failures.append(error)
+
+    def may_block_a_loop(self):
+        """An actor has no calls to hold up before it has been constructed."""
+        return self.client.context.actor and self.client.context.instance is None
+
 
 class Head(Party, ControlServer):
     """Control."""
@@ -162,8 +170,6 @@ class Worker(Party):
     def _main(self):
         try:
             self._serve()
-        except Killed:
-            return
         except ConnectionError:
             self.exit()
         else:

@@ -1,7 +1,9 @@
 """Random programs on the public API. Each value has a tag, so each answer is known."""
 
+import asyncio
 import pickle
-from contextlib import suppress
+from contextlib import closing, suppress
+from itertools import islice
 from typing import NamedTuple
 
 import localray as ray
@@ -17,7 +19,7 @@ from localray.util.scheduling_strategies import (
 from tests.simulation import seams
 from tests.simulation.checks import CANCELLED, LOSSES, Planned, watched
 
-_DEEPEST = 2
+DEEPEST = 2
 # What an actor or a bundle takes. Together they leave room for any task, so no wait is for ever.
 _SHARE = 0.25
 
@@ -34,6 +36,20 @@ class Box(NamedTuple):
     bulk: object  # If there is any, the box goes to the store, and is read in place.
     claims: list
     actors: list
+
+
+class Call(NamedTuple):
+    """What an actor is told about each call of its method `swap`."""
+
+    tag: int
+    caller: str
+    group: str
+    is_in_order: bool
+    argument: Box
+
+
+async def _value_of(ref):
+    return await ref
 
 
 def _bulk(tag):
@@ -70,7 +86,7 @@ class Program:
         except ex.RayError as error:
             self.checks.on_error(error)
 
-    def end(self):
+    def close(self):
         for box in self.boxes:
             self.verify(box, box.tag)
         self.checks.programs.pop(self, None)
@@ -196,7 +212,7 @@ class Program:
         cpus, gpus = self.random.choice(self.world.shapes)
         options = {"num_cpus": cpus, "num_gpus": gpus, "max_retries": retries, **self._place()}
         tag, inputs = self.checks.new_tag(retries), self.some(self.claims)
-        depth = _DEEPEST if gpus else self.depth + 1  # A task that waits lends only its CPUs.
+        depth = DEEPEST if gpus else self.depth + 1  # A task that waits lends only its CPUs.
         held = (self.some(self.claims), self.some(self.actors))
         task = (_LAST_TASK if self.chance(0.1) else _TASK).options(**options)
         refs = [claim.ref for claim in inputs]
@@ -214,12 +230,45 @@ class Program:
         self.claims += claims[-2:]
 
     def stream(self):
-        tag = self.checks.new_tag(self._retries(3))
-        items = _STREAM.options(max_retries=self._retries(3), **self._place()).remote(
-            tag, self.some(self.claims), count := self.random.choice([2, 6])
-        )
-        for _, ref in zip(range(self.random.randint(1, count + 1)), items, strict=False):
+        task = _STREAM.options(max_retries=self._retries(3), **self._place())
+        self._stream(task, self.some(self.claims), self._retries(3))
+
+    def _stream(self, generator, claims, retries):
+        tag, count = self.checks.new_tag(retries), self.random.choice([2, 6])
+        items = generator.remote(tag, claims, count)
+        for ref in islice(items, self.random.randint(1, count + 1)):
             self.keep(ref, tag)
+        if self.world.has_concurrency and self.chance(0.2):
+            self.checks.excuse(CANCELLED)
+            ray.cancel(items)
+
+    def await_some(self):
+        with closing(asyncio.new_event_loop()) as loop:
+            loop.run_until_complete(self.awaiting())
+
+    async def awaiting(self):
+        """Await a few refs at once, some with a timeout, and now and then a generator's."""
+        claims = (
+            self.random.choices(self.claims, k=self.random.randint(1, 3)) if self.claims else []
+        )
+        if self.chance(0.3):
+            tag = self.checks.new_tag(self._retries(3))
+            async for ref in _STREAM.options(max_retries=self._retries(3)).remote(tag, [], 2):
+                claims.append(Claim(ref, tag))
+        await asyncio.gather(*map(self._await, claims))
+
+    @watched
+    async def _await(self, claim):
+        try:
+            box = await asyncio.wait_for(
+                _value_of(claim.ref), self.random.choice([None, None, 0.001])
+            )
+        except ex.RayError as error:
+            self.checks.on_error(error)
+        except asyncio.TimeoutError:
+            return
+        else:
+            self.verify(box, claim.tag)
 
     def split(self):
         """The items of this generator wait in the store until it ends."""
@@ -241,19 +290,45 @@ class Program:
         options = {"num_cpus": share, "num_gpus": self.random.choice([0, share]), **self._place()}
         if self.groups:
             options |= {"num_cpus": 0, "num_gpus": 0}  # Or a bundle might have no room for tasks.
-        cls = _KEEPER.options(max_restarts=restarts, max_task_retries=restarts, **options)
+        cls, limits = self.random.choice(self.world.actor_kinds)
+        cls = cls.options(max_restarts=restarts, max_task_retries=restarts, **options)
         inputs = [claim.ref for claim in self.some(self.claims)] if not self.depth else []
-        self.actors.append(cls.remote(self.leaves(), *inputs))
+        self.actors.append(cls.remote(limits, self.leaves(), *inputs))
 
     def call(self):
-        if not self.actors:
-            self.create_actor()
         # A worker's calls keep their order across tasks, so one that waited could block its input.
         inputs = self.some(self.claims) if not self.depth else []
-        leaves, tag = self.leaves(), self.checks.new_tag(-1)
-        method = self.random.choice(self.actors).swap
+        self._call(self._any_actor(), self.leaves(), inputs)
+
+    def call_many(self):
+        """They have no refs to wait for, so even an async actor starts them in turn."""
+        actor = self._any_actor()
+        for _ in range(self.random.randint(3, 6)):
+            self._call(actor, [], [])
+
+    def call_and_cancel(self):
+        self.call()
+        self.process.sleep(self.random.choice([0, 0.001, 0.01, 0.1]))
+        self.checks.excuse(CANCELLED)
+        ray.cancel(self.claims[-1].ref)
+
+    def stream_from_actor(self):
+        options = {"_generator_backpressure_num_objects": self.random.choice([-1, 1])}
+        self._stream(self._any_actor().items.options(**options), self.leaves(), -1)
+
+    def _any_actor(self):
+        if not self.actors:
+            self.create_actor()
+        return self.random.choice(self.actors)
+
+    def _call(self, actor, leaves, inputs):
+        method, tag = actor.swap, self.checks.new_tag(-1)
+        if group := "side" if self.world.has_concurrency and self.chance(0.3) else "":
+            method = method.options(concurrency_group=group)
+        argument = _leaf(tag) if self.chance(0.5) else Box(tag, None, [], [])
+        call = Call(tag, self.process.name, group, not (leaves or inputs), argument)
         tags, refs = [claim.tag for claim in inputs], [claim.ref for claim in inputs]
-        self.keep(method.remote(tag, self.process.name, leaves, tags, *refs), tag)
+        self.keep(method.remote(call, leaves, tags, *refs), tag)
 
     def kill(self):
         for actor in self.some(self.actors):
@@ -320,6 +395,8 @@ MOVES = {
     Program.lose: 1,
     Program.create_group: 1,
     Program.remove_group: 1,
+    Program.stream_from_actor: 1,
+    Program.await_some: 1,
 }
 STORE_MOVES = {
     Program.put_many: 5,
@@ -331,6 +408,13 @@ STORE_MOVES = {
     Program.press_ctrl_c: 3,
     Program.wait: 2,
 }
+CONCURRENT_MOVES = {
+    Program.call: 8,
+    Program.call_many: 8,
+    Program.call_and_cancel: 4,
+    Program.stream_from_actor: 4,
+    Program.kill: 2,
+}
 
 
 @watched
@@ -340,7 +424,7 @@ def drive():
     while program.claims:
         program.attempt(program.read, program.claims.pop())
     groups = program.groups
-    program.end()
+    program.close()
     for group in groups:
         program.checks.excuse(LOSSES)
         program.attempt(remove_placement_group, group)
@@ -355,13 +439,13 @@ def task(tag, depth, held, tags, *inputs):
             program.open(box, expected)
         if program.chance(0.4):
             program.nap()
-        if depth < _DEEPEST and program.chance(0.4):
+        if depth < DEEPEST and program.chance(0.4):
             program.run(3)
         if program.chance(0.05):
             raise Planned(program.some(program.claims))
         return program.box(tag)
     finally:
-        program.end()
+        program.close()
 
 
 @watched
@@ -375,58 +459,35 @@ def short(tag):
 
 @watched
 def reread(tag, claims, argument):
-    program = Program(_DEEPEST, claims)
+    program = Program(DEEPEST, claims)
     try:
         program.checks.on_run(tag)
         program.verify(argument, tag)
         del argument
         for claim in program.random.choices(claims, k=8):
-            program.read(claim)
+            program.attempt(program.read, claim)
             program.process.sleep(program.random.random() * 0.003)
             program.drop()
         return _leaf(tag)
     finally:
-        program.end()
+        program.close()
 
 
-def stream(tag, claims, count):
+def stream(tag, claims, count, may_sleep=True):
     for _ in range(count):
-        yield _item(tag, claims)
+        yield _item(tag, claims, may_sleep)
 
 
 @watched
-def _item(tag, claims):
-    program = Program(_DEEPEST, claims)
+def _item(tag, claims, may_sleep):
+    program = Program(DEEPEST, claims)
     try:
-        if program.chance(0.5):
+        if may_sleep and program.chance(0.5):
             program.process.sleep(0.003)
         return program.box(tag)
     finally:
-        program.end()
-
-
-class Keeper:
-    """Each call leaves refs with it, and takes away those that the last call left."""
-
-    @watched
-    def __init__(self, claims, *inputs):
-        self._program = Program(_DEEPEST, claims)
-        self._latest = {}
-
-    @watched
-    def swap(self, tag, caller, claims, tags, *inputs):
-        program = self._program
-        program.checks.on_call(tag, self._latest.get(caller, 0))
-        self._latest[caller] = tag
-        for box, expected in zip(inputs, tags, strict=True):
-            program.verify(box, expected)
-        if program.chance(0.2):
-            program.nap()
-        box = program.box(tag)._replace(claims=program.claims)
-        program.claims = []
-        program.take(claims, ())
-        return box
+        program.close()
 
 
 _TASK, _LAST_TASK = ray.remote(task), ray.remote(max_calls=1)(task)
-_SHORT, _REREAD, _STREAM, _KEEPER = map(ray.remote, (short, reread, stream, Keeper))
+_SHORT, _REREAD, _STREAM = map(ray.remote, (short, reread, stream))

@@ -1,5 +1,7 @@
 """Puts the simulated kernel under the real code, at the points where that meets the system."""
 
+import asyncio
+import concurrent.futures
 import errno
 import gc
 import os
@@ -11,15 +13,15 @@ from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 from unittest.mock import patch
 
+from greenlet import getcurrent
 from msgspec import Struct
 
-from localray.client import console, current
+from localray.client import console, control, current
 from localray.client.calls import functions
 from localray.client.calls.task import TRANSITIONS, Task
 from localray.client.objects import serializer, slabs
 from localray.client.refs import Entry
-from localray.core import clock, system
-from localray.core.background import Background
+from localray.core import background, clock, system
 from localray.core.spinning import Spinner
 from localray.core.wake_queue import WakeQueue
 from localray.node import sources, storage
@@ -29,10 +31,11 @@ from localray.shipping.importability import Importability
 from localray.store import arena, store
 from localray.store.allocator import PAGE
 from localray.store.notes import NotePipe
-from localray.transport import connection, remote, sockets
+from localray.transport import connection, reactor, remote, sockets
 from localray.transport.reactor import Reactor
-from localray.worker import actor, mailbox, replies
-from tests.simulation.kernel import Chores, Listener, Pipe, Poller, Queue, Socket
+from localray.worker import actor, concurrency, mailbox, replies
+from tests.simulation.kernel import Listener, Pipe, Poller, Queue, Socket
+from tests.simulation.threads import EventLoop, Thread, wait_for_first
 
 INLINE_LIMIT = 2000  # So that a value for the store is cheap.
 
@@ -216,13 +219,30 @@ def _set_checking_state(task, name, value):
     Struct.__setattr__(task, name, value)
 
 
+def _in_this_process(function):
+    return lambda *args, **kwargs: function(kernel.process, *args, **kwargs)
+
+
 def _replacements():
+    threads = SimpleNamespace(
+        Thread=_in_this_process(Thread),
+        Lock=threading.Lock,  # No thread loses the CPU while it holds one.
+        get_ident=lambda: id(getcurrent()),
+        current_thread=getcurrent,
+    )
     polls = SimpleNamespace(POLLIN=select.POLLIN, poll=lambda: Poller(kernel.process, unit=0.001))
     imports = SimpleNamespace(count=0, news=list)
     yield from [
         (os, "urandom", lambda size: kernel.random.randbytes(size)),
         (current, "client", None),
         (Task, "__setattr__", _set_checking_state),
+        # Threads
+        *((module, "threading", threads) for module in (background, concurrency, control, reactor)),
+        *((module, "SimpleQueue", _in_this_process(Queue)) for module in (background, concurrency)),
+        (background, "_attempt", lambda call: call()),  # So that an error is not just printed.
+        (concurrent.futures, "wait", _in_this_process(wait_for_first)),
+        (asyncio, "new_event_loop", _in_this_process(EventLoop)),
+        (asyncio, "set_event_loop", ignore),
         # Sockets
         (sockets, "connect", lambda path: kernel.connect(path)),
         (sockets, "listen", lambda path: Listener(kernel.process, path)),
@@ -261,8 +281,7 @@ def _replacements():
     ]
     imported = [
         ("now", clock.now, lambda: kernel.time),
-        ("WakeQueue", WakeQueue, lambda: Queue(kernel.process)),
-        ("Background", Background, lambda name: Chores(kernel.process)),
+        ("WakeQueue", WakeQueue, _in_this_process(Queue)),
     ]
     for name, module in list(sys.modules.items()):
         # Not in core, or a module that is first imported meanwhile would keep ours for good.

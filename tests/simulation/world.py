@@ -7,7 +7,7 @@ from localray import exceptions as ex
 from localray.core.config import Config
 from localray.protocol import wire
 from localray.protocol.messages import MemoryPressure, Written
-from tests.simulation import programs, seams
+from tests.simulation import actors, programs, seams
 from tests.simulation.checks import LOSSES, Checks
 from tests.simulation.kernel import Kernel
 from tests.simulation.parties import HEAD, Driver, Head, Node, Worker
@@ -40,6 +40,10 @@ class World:
         if random.random() < 0.5:  # This seed is about the store.
             self.moves |= programs.STORE_MOVES
             self.large_share, self.store_pages = 0.9, [8, 12, 12, 24, 64]
+        self.has_concurrency = random.random() < 0.3
+        self.actor_kinds = actors.CONCURRENT if self.has_concurrency else actors.PLAIN
+        if self.has_concurrency:
+            self.moves |= programs.CONCURRENT_MOVES
         self.always_retries = random.random() < 0.3
         self.shares = random.choice([0, 4])
         self.shapes = [(1, 0), (1, 0), (0.5, 0.6), (1, 0) if self.shares else (2, 0)]
@@ -152,7 +156,7 @@ class World:
         self._note_faults_left -= 1
         writer, draw = self.kernel.process, self.random.random()
         if draw < 0.3:
-            writer.sleep(_PAST_AN_AUDIT)
+            writer.stall(_PAST_AN_AUDIT)
             return
         id = note.client if draw < 0.8 else note.announcer
         for victim in self.kernel.processes:
@@ -162,7 +166,7 @@ class World:
                     self.random.choice([0, self.kernel.lag()]), None, self._kill, victim
                 )
         if self.random.random() < 0.5:  # Otherwise the reply gets out first.
-            writer.sleep(self.kernel.lag())
+            writer.stall(self.kernel.lag())
 
     def _kill(self, victim):
         self._note(f"{victim.name} is killed")
