@@ -204,9 +204,13 @@ class Connection:
         self._reactor.connections.remove(self)
         self._detach()
         self._unsent.clear()
-        requests, self._requests = self._requests, {}
         on_close, self.on_close, self.on_message = self.on_close, ignore, ignore
         on_close()
+        self.give_up_on_answers()
+
+    def give_up_on_answers(self) -> None:
+        """Report every unanswered request as lost."""
+        requests, self._requests = self._requests, {}
         for _, _, on_loss in requests.values():
             on_loss()
 

@@ -127,7 +127,9 @@ class DaemonClient:
 
     def _on_membership(self) -> None:
         if self._connection and self._control.own_node_failure():
-            self._connection.close()  # The daemon may be frozen, and would never answer.
+            # The daemon may only be frozen. Closing would end the pins of arrays that we still use.
+            self._on_closed()
+            self._connection.give_up_on_answers()
 
     def _on_node_gone(self) -> Failure:
         """A worker ends here, so that its task is retried rather than failed with this."""
