@@ -207,16 +207,20 @@ class Program:
     def nap(self):
         self.process.sleep(self.random.choice([0.001, 0.03, 0.03, 0.6]))
 
-    def submit(self):
+    def submit(self, **options):
         retries = self._retries(self.random.choice([0, 1, 3]))
         cpus, gpus = self.random.choice(self.world.shapes)
-        options = {"num_cpus": cpus, "num_gpus": gpus, "max_retries": retries, **self._place()}
+        options |= {"num_cpus": cpus, "num_gpus": gpus, "max_retries": retries, **self._place()}
         tag, inputs = self.checks.new_tag(retries), self.some(self.claims)
         depth = DEEPEST if gpus else self.depth + 1  # A task that waits lends only its CPUs.
         held = (self.some(self.claims), self.some(self.actors))
         task = (_LAST_TASK if self.chance(0.1) else _TASK).options(**options)
         refs = [claim.ref for claim in inputs]
         self.keep(task.remote(tag, depth, held, [claim.tag for claim in inputs], *refs), tag)
+
+    def submit_with_timeout(self):
+        self.checks.excuse((ex.TaskTimeoutError, *LOSSES))  # If it is late, its worker is killed.
+        self.submit(timeout=self.random.choice([0.002, 0.02, 0.3]))
 
     def burst(self):
         """Short tasks, which are sent ahead, and now and then a long one among them."""
@@ -388,6 +392,7 @@ MOVES = {
     Program.nap: 1,
     Program.wait: 1,
     Program.burst: 1,
+    Program.submit_with_timeout: 1,
     Program.stream: 1,
     Program.cancel: 1,
     Program.create_actor: 1,

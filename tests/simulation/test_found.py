@@ -1,9 +1,18 @@
 """What random seeds have found, cut down to scripts: a seed's course shifts as the code changes."""
 
+from pickle import PickleBuffer
+
 import pytest
 
 import localray as ray
-from localray.exceptions import WorkerCrashedError
+from localray.client.objects.daemon import DaemonClient
+from localray.client.routes.actors import ActorRoute
+from localray.client.routes.leases import WorkerConnection
+from localray.control.actors import Actors
+from localray.control.blobs import Blobs
+from localray.control.routing import Session
+from localray.exceptions import ActorDiedError, WorkerCrashedError
+from localray.node.storage import Storage
 from localray.protocol.addresses import node_socket
 from localray.protocol.messages import Recover
 from localray.protocol.values import Failure
@@ -11,15 +20,21 @@ from localray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from tests.simulation import seams, world
 from tests.simulation.checks import Planned, watched
 from tests.simulation.kernel import Socket
+from tests.simulation.parties import Worker
+from tests.simulation.planting import Bug
 
 
 def sleep(seconds):
     seams.kernel.process.sleep(seconds)
 
 
-def other_node():
+def own_node():
     home = seams.kernel.process.client.context.node.id
-    return next(node for node in seams.kernel.process.world.nodes if node.id != home)
+    return next(node for node in seams.kernel.process.world.nodes if node.id == home)
+
+
+def other_node():
+    return next(node for node in seams.kernel.process.world.nodes if node is not own_node())
 
 
 def on(node):
@@ -43,6 +58,10 @@ class Grower:
 
     def grow(self, *args):
         return grow(*args)
+
+    def wrap(self, seconds):
+        sleep(seconds)
+        return [ray.put("inside")]
 
 
 def start_grower(node, *args):
@@ -89,8 +108,8 @@ def a_restarting_actor_that_is_dropped_keeps_its_arguments():
 
 
 def a_blob_that_control_hears_of_after_its_nodes_death_is_lost():
-    client, nodes = seams.kernel.process.client, seams.kernel.process.world.nodes
-    next(node for node in nodes if node.id == client.context.node.id).exit()
+    client = seams.kernel.process.client
+    own_node().exit()
     sleep(1)
     entry = client.objects.announce(b"blob", 1, client.context.node.id)
 
@@ -127,31 +146,106 @@ def so_have_those_that_were_sent_ahead():
     replies_die_with_their_host(retries=1)
 
 
-@pytest.mark.parametrize(
-    "script",
-    [
-        an_actor_rebuilds_a_chain_of_its_own_results,
-        a_retried_call_does_not_block_the_actor_that_must_rebuild_its_input,
-        a_task_that_outlives_its_store_is_retried,
-        a_restarting_actor_that_is_dropped_keeps_its_arguments,
-        a_blob_that_control_hears_of_after_its_nodes_death_is_lost,
-        a_task_whose_reply_is_lost_has_had_its_attempt,
-        so_have_those_that_were_sent_ahead,
-    ],
-)
+def an_actor_that_is_being_killed_leaves_no_escrow():
+    actor = start_grower(node := other_node())
+    ray.get(actor.__ray_ready__.remote())
+    ref = actor.wrap.remote(0.3)
+    sleep(0.1)
+    node.frozen_until = seams.kernel.time + 0.7  # The actor outlives the news of its death.
+    ray.kill(actor)
+
+    with pytest.raises(ActorDiedError):
+        ray.get(ref)
+
+
+def an_actor_call_that_is_cancelled_as_it_ends_leaves_no_escrow():
+    actor = start_grower(other_node())
+    ray.get(actor.__ray_ready__.remote())
+    for sock in seams.kernel.process.descriptors:
+        if isinstance(sock, Socket) and type(sock.peer.process) is Worker:
+            sock.peer.hold_up(10)
+    ref = actor.wrap.remote(0)
+    sleep(1)
+    ray.cancel(ref)
+
+    assert ray.wait([ref], timeout=5)[0]
+
+
+def a_blob_whose_writer_dies_before_announcing_it_is_freed():
+    ref = ray.put(grow())
+    sleep(0.002)  # On one node, an announcement waits a little longer than this.
+    seams.kernel.process.exit()
+    del ref
+
+
+def an_array_stays_intact_when_its_frozen_node_is_given_up():
+    ref = ray.put(PickleBuffer(data := b"x" * seams.INLINE_LIMIT))
+    view = ray.get(ref)
+    del ref
+    sleep(1)
+    own_node().frozen_until = seams.kernel.time + 8
+    sleep(9)
+
+    assert bytes(view) == data
+
+
+# Each script, and the bug that it was written for.
+FOUND = {
+    an_actor_rebuilds_a_chain_of_its_own_results: Bug(
+        ActorRoute.enqueue, "appendleft(task)", "append(task)", "hangs"
+    ),
+    a_retried_call_does_not_block_the_actor_that_must_rebuild_its_input: Bug(
+        ActorRoute._dispatch, "self._tasks.has_lost_input(task)", "False", "hangs"
+    ),
+    a_task_that_outlives_its_store_is_retried: Bug(
+        DaemonClient._on_node_gone, "self._control.on_lost()", "pass", "LocalRayletDiedError"
+    ),
+    a_restarting_actor_that_is_dropped_keeps_its_arguments: Bug(
+        Actors._on_unreachable, "State.RESTARTING and actor.worker", "None", "ObjectLostError"
+    ),
+    a_blob_that_control_hears_of_after_its_nodes_death_is_lost: Bug(
+        Blobs.add, "not node.alive", "False", "hangs"
+    ),
+    a_task_whose_reply_is_lost_has_had_its_attempt: Bug(
+        WorkerConnection._is_blameless,
+        "lease.id in verdict.lapsed",
+        "lease.id != verdict.lease",
+        "has run 2 times",
+    ),
+    so_have_those_that_were_sent_ahead: Bug(
+        WorkerConnection.on_verdict, "if is_all_heard:", "if True:", "has run 3 times"
+    ),
+    an_actor_that_is_being_killed_leaves_no_escrow: Bug(
+        Session._about_objects, "control.workers.all[client.id].kill_reason", "False", "an escrow"
+    ),
+    an_actor_call_that_is_cancelled_as_it_ends_leaves_no_escrow: Bug(
+        ActorRoute._on_interrupted, "on_attempt_lost(task, self._worker,", "fail(task,", "an escrow"
+    ),
+    a_blob_whose_writer_dies_before_announcing_it_is_freed: Bug(
+        Storage._on_message, 'self._auditor.add(id, reader.client, b"")', "pass", "leaks"
+    ),
+    an_array_stays_intact_when_its_frozen_node_is_given_up: Bug(
+        DaemonClient._on_membership, "give_up_on_answers()", "close()", "assert b"
+    ),
+}
+
+
+def run_seeds(script):
+    node_count = 1 if script is a_blob_whose_writer_dies_before_announcing_it_is_freed else 2
+    for seed in range(8):
+        world.run(seed, script=script, node_count=node_count)
+
+
+@pytest.mark.parametrize("script", FOUND)
 def test_it_stays_fixed(script):
-    with seams.installed():
-        for seed in range(8):
-            world.run(seed, script=script)
+    run_seeds(script)
 
 
-@pytest.mark.parametrize("seed", [21115, 27338, 27591])
-def test_an_actor_that_is_being_killed_leaves_no_escrow(seed):
-    with seams.installed():
-        world.run(seed)
+@pytest.mark.parametrize("script", FOUND)
+def test_it_fails_without_its_fix(monkeypatch, script):
+    FOUND[script].plant(monkeypatch)
 
+    with pytest.raises(Exception) as caught:
+        run_seeds(script)
 
-@pytest.mark.parametrize("seed", [83736, 98856])
-def test_an_actor_call_that_is_cancelled_as_it_ends_leaves_no_escrow(seed):
-    with seams.installed():
-        world.run(seed)
+    assert FOUND[script].symptom in repr(caught.value)

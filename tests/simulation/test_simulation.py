@@ -1,11 +1,9 @@
 """A quick, fixed set of seeds, and the proof that the simulator notices a bug."""
 
-import inspect
 import os
 import re
 import subprocess
 import sys
-import textwrap
 from pathlib import Path
 
 import pytest
@@ -13,6 +11,7 @@ import pytest
 from localray.client.objects.slabs import Slabs
 from localray.client.objects.table import ObjectTable
 from localray.client.routes.leases import Lease
+from localray.client.waiting.awaiting import Awaiting
 from localray.control.blobs import Blobs
 from localray.control.ledger import Ledger
 from localray.control.references import ReferenceTable
@@ -21,100 +20,111 @@ from localray.node.audits import Auditor
 from localray.node.note_reader import NoteReader
 from localray.node.storage import Storage
 from localray.store.store import Store
+from localray.worker.async_calls import AsyncCalls
+from localray.worker.concurrency import ThreadGroup
 from localray.worker.execution import Executor
+from localray.worker.loop_replies import LoopReplies
 from localray.worker.replies import Replies
 from localray.worker.tasks import TaskServer
-from tests.simulation import seams, world
+from tests.simulation import world
+from tests.simulation.planting import Bug
 
-# In which method, what to replace, with what, and what the simulator must then say.
 BUGS = {
-    "a task is booked on any CPU that is left": (
+    "a task is booked on any CPU that is left": Bug(
         Ledger.fits,
         "get(name, 0) < amount",
         "get(name, 0) <= 0",
         "is over-booked",
     ),
-    "a result leaves without an escrow": (Replies.confirm, "if keeps:", "if False:", "is freed"),
-    "an object is fetched once for each waiter": (
+    "a result leaves without an escrow": Bug(Replies.confirm, "if keeps:", "if False:", "is freed"),
+    "an object is fetched once for each waiter": Bug(
         ObjectTable.fetch,
         "entry not in self._fetching.setdefault(entry.id, [])",
         "self._fetching.setdefault(entry.id, []) is not None",
         "is resolved twice",
     ),
-    "a blob is freed under its reader": (
+    "a blob is freed under its reader": Bug(
         Store.free,
         "self._settle(blob)",
         "pins, blob.pins = blob.pins, 0; self._settle(blob); blob.pins = pins",
         "changed under its reader|KeyError",
     ),
-    "a worker starts a task after its deadline": (
+    "a worker starts a task after its deadline": Bug(
         TaskServer._on_run,
         "now() > run.expires",
         "False",
         "has run 2 times",
     ),
-    "a running task is taken back": (Lease._check_deadline, "keep=1", "keep=0", "has run 2 times"),
-    "a dead client keeps its refs": (
+    "a running task is taken back": Bug(
+        Lease._check_deadline, "keep=1", "keep=0", "has run 2 times"
+    ),
+    "a dead client keeps its refs": Bug(
         ReferenceTable.forget,
         "self.release_all(client)",
         "pass",
         "leaks|outlives",
     ),
-    "a call waits at its actor for a rebuild": (
+    "a call waits at its actor for a rebuild": Bug(
         Executor.unpack_arguments,
         "blocks, recover,",
         "blocks, bool(self._context.actor),",
         "hangs",
     ),
-    "a reader trusts its first look at the stamp": (
+    "a reader trusts its first look at the stamp": Bug(
         Slabs.read,
         "if arena.has_stamp(blob.offset + size, blob.id):  # Only now does it count.",
         "if True:",
         "changed under its reader|Unpickling|is that of|RaySystemError",
     ),
-    "a block is reused with its stamp intact": (
+    "a block is reused with its stamp intact": Bug(
         Storage._erase_stamp,
         "self.arena.erase_stamp(end)",
         "pass",
         "changed under its reader|Unpickling|is that of|RaySystemError",
     ),
-    "a block is reused before the notes are read": (
+    "a block is reused before the notes are read": Bug(
         NoteReader._serve_waiting,
         "self.catch_up()",
         "pass",
         "changed under its reader|Unpickling|is that of|RaySystemError",
     ),
-    "the results of lost attempts are never freed": (
+    "the results of lost attempts are never freed": Bug(
         Auditor.add,
         "self._young.append(id)",
         "pass",
         "leaks|outlives",
     ),
-    "the audit frees the blob of an unfinished call": (
+    "the audit frees the blob of an unfinished call": Bug(
         Blobs.audit,
         "if call in calls:",
         "if False:",
         "has dropped a held blob|hangs",
     ),
-    "a disconnect does not read the notes first": (
+    "a disconnect does not read the notes first": Bug(
         Storage._disconnect,
         "self._notes.catch_up()",
         "pass",
         "has dropped a held blob|hangs",
     ),
-    "nobody hears a worker's verdict": (
+    "an event loop stores a result itself": Bug(
+        LoopReplies.write, "self._store.begin_write", "self._store.write", "loop is blocked"
+    ),
+    "an event loop fetches what it awaits itself": Bug(
+        Awaiting.get_async, "if value and", "if False and", "loop is blocked"
+    ),
+    "an async call overtakes one whose arguments are being fetched": Bug(
+        AsyncCalls._fetch_arguments, "self._last_fetching.get(channel)", "None", "came after call"
+    ),
+    "a group starts a thread for every call": Bug(
+        ThreadGroup.submit, "self._limit", "1000", "a group is over-booked"
+    ),
+    "nobody hears a worker's verdict": Bug(
         Workers._record_death,
         "callback(verdict)",
         "pass",
         "hangs",
     ),
 }
-
-
-@pytest.fixture(autouse=True)
-def simulated_system():
-    with seams.installed():
-        yield
 
 
 def failure_of(seed):
@@ -125,15 +135,6 @@ def failure_of(seed):
     return ""
 
 
-def plant(monkeypatch, method, right, wrong):
-    source = textwrap.dedent(inspect.getsource(method))
-    assert source.count(right) == 1, f"{method.__qualname__} has changed, so plant this bug anew"
-    scope = {}
-    source = f"from __future__ import annotations\n{source.replace(right, wrong)}"
-    exec(source, method.__globals__, scope)
-    monkeypatch.setattr(method, "__code__", scope[method.__name__].__code__)
-
-
 @pytest.mark.parametrize("first", range(0, 400, 100))
 def test_nothing_goes_wrong(first):
     assert not list(filter(None, map(failure_of, range(first, first + 100))))
@@ -141,10 +142,9 @@ def test_nothing_goes_wrong(first):
 
 @pytest.mark.parametrize("bug", BUGS)
 def test_a_planted_bug_is_caught(monkeypatch, bug):
-    *change, symptom = BUGS[bug]
-    plant(monkeypatch, *change)
+    BUGS[bug].plant(monkeypatch)
 
-    assert any(re.search(symptom, failure_of(seed)) for seed in range(1000))
+    assert any(re.search(BUGS[bug].symptom, failure_of(seed)) for seed in range(1000))
 
 
 def test_a_seed_takes_the_same_course_in_any_process():

@@ -20,7 +20,7 @@ _PAST_AN_AUDIT = 2.5  # Seconds.
 
 
 class World:
-    def __init__(self, seed, trace, script):
+    def __init__(self, seed, trace, script, node_count):
         self.kernel = seams.kernel = Kernel(seed)
         self.random = random = self.kernel.random
         self.config = Config(
@@ -54,7 +54,7 @@ class World:
         self._program = script or programs.drive
         self._driver_count = 1 if script else random.choice([1, 1, 1, 2])
         if script:
-            self.hosts, self._faults_left = [HEAD, random.choice([HEAD, "far"])], 0
+            self.hosts, self._faults_left = [HEAD, random.choice([HEAD, "far"])][:node_count], 0
         self._trace = trace
         self.kernel.on_write = trace and self._trace_write
         self.kernel.on_note = self._on_note
@@ -201,12 +201,12 @@ def _brief(value):
     return re.sub(r"\s+", " ", f"{value:.4g}" if isinstance(value, float) else str(value))[:70]
 
 
-def run(seed, trace=None, script=None):
+def run(seed, trace=None, script=None, node_count=2):
     """Raises what went wrong. Call it inside `seams.installed()`.
 
-    A script is a driver's program. It gets two nodes, and no faults but its own.
+    A script is a driver's program. It gets one node or two, and no faults but its own.
     """
     gc.collect()
-    world = World(seed, trace, script)
+    world = World(seed, trace, script, node_count)
     world.run()
     return world.steps
