@@ -33,7 +33,7 @@ from localray.store.allocator import PAGE
 from localray.store.notes import NotePipe
 from localray.transport import connection, reactor, remote, sockets
 from localray.transport.reactor import Reactor
-from localray.worker import actor, concurrency, mailbox, replies
+from localray.worker import actor, async_calls, concurrency, mailbox, replies
 from tests.simulation.kernel import Listener, Pipe, Poller, Queue, Socket
 from tests.simulation.threads import EventLoop, Thread, wait_for_first
 
@@ -277,6 +277,7 @@ def _replacements():
         (slabs, "_SMALLEST_SLAB", 2 * PAGE),
         (slabs, "_LARGEST_SLAB", 6 * PAGE),
         (store, "_LARGEST_SLAB", 1 / 2),
+        (async_calls, "_TURN", 10e-6),
         (functions, "_UNPROVEN", 0.0005),
     ]
     imported = [
