@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from localray.store.arena import Arena
     from localray.store.notes import NotePipe
 
-NODE_GONE = Failure(
+_NODE_GONE = Failure(
     "LocalRayletDiedError", "This node's daemon, which kept its objects, has ended."
 )
 
@@ -65,9 +65,14 @@ class DaemonClient:
     def close(self) -> None:
         self.shared = None  # Arrays that outlive the runtime keep the mapping itself.
 
+    def on_node_gone(self) -> Failure:
+        """From any thread. A worker ends here, so that its task is retried rather than failed."""
+        self._control.on_lost()
+        return self._control.failure or _NODE_GONE
+
     def _ask(self, request: m.Request[Any], finish: Callable[[Any], object]) -> None:
         assert self._connection
-        self._connection.request(request, finish, lambda: finish(self._on_node_gone()))
+        self._connection.request(request, finish, lambda: finish(self.on_node_gone()))
 
     def _join(self) -> None:
         context = self._context
@@ -103,7 +108,7 @@ class DaemonClient:
 
     def _on_mapped(self, outcome: tuple[Arena, NotePipe] | OSError) -> None:
         if isinstance(outcome, ConnectionError | FileNotFoundError):
-            self._end_joining(self._on_node_gone())
+            self._end_joining(self.on_node_gone())
         elif isinstance(outcome, OSError):
             self._end_joining(Failure("RaySystemError", f"Cannot use this node's store: {outcome}"))
         elif self._connection and not self._connection.closed:
@@ -123,15 +128,10 @@ class DaemonClient:
     def _on_closed(self) -> None:
         self.shared = None  # The daemon has taken back our slabs, and reads our notes no more.
         if self._early:
-            self._end_joining(self._on_node_gone())
+            self._end_joining(self.on_node_gone())
 
     def _on_membership(self) -> None:
         if self._connection and self._control.own_node_failure():
             # The daemon may only be frozen. Closing would end the pins of arrays that we still use.
             self._on_closed()
             self._connection.give_up_on_answers()
-
-    def _on_node_gone(self) -> Failure:
-        """A worker ends here, so that its task is retried rather than failed with this."""
-        self._control.on_lost()
-        return self._control.failure or NODE_GONE

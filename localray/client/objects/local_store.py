@@ -15,7 +15,7 @@ from weakref import WeakValueDictionary
 from localray.client import errors
 from localray.client.context import Context
 from localray.client.control import ControlClient
-from localray.client.objects.daemon import NODE_GONE, DaemonClient
+from localray.client.objects.daemon import DaemonClient
 from localray.client.objects.store import Blocks, Recipient
 from localray.client.objects.table import ObjectTable
 from localray.client.refs import Entry
@@ -122,7 +122,7 @@ class LocalStore:
             shared[0].put_stamp(place.offset + size, blob.id, cold=place.cold)
             blob.offset = place.offset
         else:
-            raise errors.build(self._control.failure or NODE_GONE)
+            raise errors.build(self._daemon.on_node_gone())
 
     def _allocate(self, id: bytes, size: int, arena_failed: bool) -> Any:
         """The place and its pin."""
@@ -192,7 +192,7 @@ class LocalStore:
         elif shared := self._daemon.shared:
             block = shared[0].block(place.offset, size)
         else:
-            return NODE_GONE
+            return self._daemon.on_node_gone()
         block.pin = pin  # Whatever happens to the ref, until the last view is gone.
         self._blocks[id] = block
         return block
