@@ -49,7 +49,7 @@ class Context:
         self.lease = 0
         self.needs = Needs((), env)
         self.has_blocked = False  # During this lease.
-        self.blocked_threads: set[object] = set()
+        self.blocked_threads: set[int] = set()
         self.actor: ActorSpec | None = None
         self.instance: object = None  # Of the actor's class, once its constructor has returned.
         self.restarts = 0

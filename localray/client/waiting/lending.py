@@ -22,13 +22,14 @@ class CpuLender:
         context.has_blocked = True
         if context.actor and not amount_of(CPU, context.needs.resources):
             return False
-        self._reactor.call_soon(self._set_blocked, context.lease, waiter, True)
+        self._reactor.call_soon(self._set_blocked, context.lease, id(waiter), True)
         return True
 
     def take_back(self, waiter: object) -> None:
-        self._reactor.call_soon(self._set_blocked, self._context.lease, waiter, False)
+        self._reactor.call_soon(self._set_blocked, self._context.lease, id(waiter), False)
 
-    def _set_blocked(self, lease: int, waiter: object, blocked: bool) -> None:
+    def _set_blocked(self, lease: int, waiter: int, blocked: bool) -> None:
+        """Only the waiter's id is kept, since one whose lease ends first stays until the next."""
         waiters = self._context.blocked_threads
         if lease == self._context.lease and blocked != (waiter in waiters):
             waiters ^= {waiter}
