@@ -129,6 +129,8 @@ class AsyncCalls:
         try:
             if rest is not None:
                 blocks |= await rest
+                if (own := blob_of(call.args)) and blocks[own.id] is None:
+                    blocks |= await self._client.awaiting.recover(call.args, own)
             if previous is not None:
                 await asyncio.shield(previous)
         finally:

@@ -18,7 +18,7 @@ from localray.client.waiting.reading import Loaded, Reader
 from localray.client.waiting.waits import Waiting
 from localray.core.background import Background
 from localray.exceptions import RayError
-from localray.protocol.values import Blob, blob_to_read
+from localray.protocol.values import Blob, Failure, Payload, blob_to_read
 
 if TYPE_CHECKING:
     import asyncio
@@ -112,6 +112,11 @@ class Awaiting:
         blocks = self._store.peek(blobs)
         rest = [blob for blob in blobs if blob.id not in blocks]
         return blocks, self._from_reactor(partial(self._store.load_soon, rest)) if rest else None
+
+    async def recover(self, payload: Payload, blob: Blob) -> Blocks:
+        """For a lost blob that no task can make again: its error, or a copy after all."""
+        found, blocks = await self._from_reactor(partial(self._reader.when_readable, payload))
+        return {blob.id: found} if isinstance(found, Failure) else dict(blocks)
 
     def _from_reactor(
         self, start: Callable[[Callable[[Any], object]], object]
