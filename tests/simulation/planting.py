@@ -12,6 +12,7 @@ class Bug(NamedTuple):
     right: str
     wrong: str
     symptom: str
+    also: "Bug | None" = None  # Its other half, if it takes two changes.
 
     def plant(self, monkeypatch):
         method, source = self.method, textwrap.dedent(inspect.getsource(self.method))
@@ -20,3 +21,5 @@ class Bug(NamedTuple):
         source = f"from __future__ import annotations\n{source.replace(self.right, self.wrong)}"
         exec(source, method.__globals__, scope)
         monkeypatch.setattr(method, "__code__", scope[method.__name__].__code__)
+        if self.also:
+            self.also.plant(monkeypatch)

@@ -8,6 +8,7 @@ import os
 import select
 import sys
 import threading
+import warnings
 from collections import deque
 from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
@@ -16,7 +17,7 @@ from unittest.mock import patch
 from greenlet import getcurrent
 from msgspec import Struct
 
-from localray.client import console, control, current
+from localray.client import console, control, current, portability
 from localray.client.calls import functions
 from localray.client.calls.task import TRANSITIONS, Task
 from localray.client.objects import serializer, slabs
@@ -266,6 +267,7 @@ def _replacements():
         # What belongs to the one real process
         (actor, "gc", SimpleNamespace(collect=ignore)),
         (mailbox, "ImportWatch", lambda: imports),
+        (portability, "_report", ignore),
         (console.Console, "notify", ignore),
         (Importability, "prepare", ignore),
         (Importability, "late_entries", lambda self: []),
@@ -298,6 +300,8 @@ def installed():
     with ExitStack() as stack:
         for owner, name, replacement in list(_replacements()):
             stack.enter_context(patch.object(owner, name, replacement))
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", "coroutine 'LoopGroup.call")  # Its process was killed.
         gc.collect()
         gc.freeze()
         gc.disable()

@@ -1,22 +1,27 @@
 """What random seeds have found, cut down to scripts: a seed's course shifts as the code changes."""
 
+import asyncio
+from contextlib import closing
 from pickle import PickleBuffer
 
 import pytest
 
 import localray as ray
 from localray.client.objects.daemon import DaemonClient
+from localray.client.objects.local_store import LocalStore
 from localray.client.routes.actors import ActorRoute
 from localray.client.routes.leases import WorkerConnection
+from localray.client.waiting.lending import CpuLender
 from localray.control.actors import Actors
 from localray.control.blobs import Blobs
 from localray.control.routing import Session
-from localray.exceptions import ActorDiedError, WorkerCrashedError
+from localray.exceptions import ActorDiedError, ObjectReconstructionFailedError, WorkerCrashedError
 from localray.node.storage import Storage
 from localray.protocol.addresses import node_socket
 from localray.protocol.messages import Recover
 from localray.protocol.values import Failure
 from localray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from localray.worker.async_calls import AsyncCalls
 from tests.simulation import seams, world
 from tests.simulation.checks import Planned, watched
 from tests.simulation.kernel import Socket
@@ -54,7 +59,7 @@ class SlowToLoad:
 class Grower:
     @watched
     def __init__(self, pause=None, refs=()):
-        assert all(ray.get(ref) == "argument" for ref in refs)
+        assert all(ray.get(ref) == grow() for ref in refs)
 
     def grow(self, *args):
         return grow(*args)
@@ -99,7 +104,7 @@ def a_task_that_outlives_its_store_is_retried():
 
 
 def a_restarting_actor_that_is_dropped_keeps_its_arguments():
-    actor = start_grower(other_node(), SlowToLoad(), [ray.put("argument")])
+    actor = start_grower(other_node(), SlowToLoad(), [ray.put(grow())])
     ray.get(actor.__ray_ready__.remote())
     ray.kill(actor, no_restart=False)
     sleep(0.5)
@@ -189,16 +194,65 @@ def an_array_stays_intact_when_its_frozen_node_is_given_up():
     assert bytes(view) == data
 
 
+def a_task_whose_daemon_ends_just_before_it_writes_is_retried():
+    node = other_node()
+
+    def hang_up():
+        for sock in list(node.descriptors):
+            if isinstance(sock, Socket) and type(sock.peer.process) is Worker:
+                sock.close()
+
+    def allocate_and_end(*args):
+        del node.storage.allocate
+        node.storage.allocate(*args)
+        seams.kernel.after(0, node, hang_up)
+        seams.kernel.after(1, node, node.exit)
+
+    node.storage.allocate = allocate_and_end
+
+    assert len(ray.get(ray.remote(max_retries=-1, **on(node))(grow).remote())) == seams.INLINE_LIMIT
+
+
+class Listener:
+    async def hear(self, data):
+        return len(data)
+
+
+def an_event_loop_does_not_wait_for_news_of_lost_arguments():
+    actor = ray.remote(**on(other_node()))(Listener).remote()
+    ray.get(actor.hear.remote(b""))
+    ref = actor.hear.remote(grow())
+    own_node().exit()
+
+    with pytest.raises(ObjectReconstructionFailedError, match="All copies of it are lost"):
+        ray.get(ref)
+
+
+def await_a_child():
+    with closing(asyncio.new_event_loop()) as loop:
+        ref = ray.remote(sleep).remote(0.1)
+        ray.put([ref])  # So that control has a record of it.
+        loop.run_until_complete(asyncio.ensure_future(ref, loop=loop))
+
+
+def an_idle_worker_does_not_hold_what_its_last_task_awaited():
+    ray.get(ray.remote(await_a_child).remote())
+
+
 # Each script, and the bug that it was written for.
 FOUND = {
     an_actor_rebuilds_a_chain_of_its_own_results: Bug(
-        ActorRoute.enqueue, "appendleft(task)", "append(task)", "hangs"
+        ActorRoute.admit,
+        " and not task.recipe",
+        "",
+        "hangs",
+        also=Bug(ActorRoute.enqueue, "if task.recipe:", "if False:", ""),
     ),
     a_retried_call_does_not_block_the_actor_that_must_rebuild_its_input: Bug(
         ActorRoute._dispatch, "self._tasks.has_lost_input(task)", "False", "hangs"
     ),
     a_task_that_outlives_its_store_is_retried: Bug(
-        DaemonClient._on_node_gone, "self._control.on_lost()", "pass", "LocalRayletDiedError"
+        DaemonClient.on_node_gone, "self._control.on_lost()", "pass", "LocalRayletDiedError"
     ),
     a_restarting_actor_that_is_dropped_keeps_its_arguments: Bug(
         Actors._on_unreachable, "State.RESTARTING and actor.worker", "None", "ObjectLostError"
@@ -227,12 +281,28 @@ FOUND = {
     an_array_stays_intact_when_its_frozen_node_is_given_up: Bug(
         DaemonClient._on_membership, "give_up_on_answers()", "close()", "assert b"
     ),
+    a_task_whose_daemon_ends_just_before_it_writes_is_retried: Bug(
+        LocalStore._fill,
+        "self._daemon.on_node_gone()",
+        "Failure('LocalRayletDiedError', '')",
+        "LocalRayletDiedError",
+    ),
+    an_event_loop_does_not_wait_for_news_of_lost_arguments: Bug(
+        AsyncCalls._fetch_arguments, "blocks[own.id] is None", "False", "loop is blocked"
+    ),
+    an_idle_worker_does_not_hold_what_its_last_task_awaited: Bug(
+        CpuLender.lend,
+        "id(waiter)",
+        "waiter",
+        "leaks",
+        also=Bug(CpuLender.take_back, "id(waiter)", "waiter", ""),
+    ),
 }
 
 
 def run_seeds(script):
     node_count = 1 if script is a_blob_whose_writer_dies_before_announcing_it_is_freed else 2
-    for seed in range(8):
+    for seed in range(16):
         world.run(seed, script=script, node_count=node_count)
 
 

@@ -147,6 +147,12 @@ def test_a_planted_bug_is_caught(monkeypatch, bug):
     assert any(re.search(BUGS[bug].symptom, failure_of(seed)) for seed in range(1000))
 
 
+def test_a_seed_does_not_depend_on_those_before_it():
+    steps = {seed: world.run(seed) for seed in range(30)}
+
+    assert {seed: world.run(seed) for seed in reversed(steps)} == steps
+
+
 def test_a_seed_takes_the_same_course_in_any_process():
     def trace(seed):
         lines = []
