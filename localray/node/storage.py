@@ -124,7 +124,9 @@ class Storage:
             case Unpin(id):
                 self.store.unpin(reader, id)
             case Allocate():
-                self.allocate(reader, message, partial(client.reply, message))
+                # It waits for the blocks that this turn frees, whose pages are warm.
+                answer = partial(client.reply, message)
+                self._notes.after_catching_up(partial(self.allocate, reader, message, answer))
             case Seal(id):
                 self.store.seal(id)
                 self._auditor.add(id, reader.client, b"")
@@ -134,8 +136,8 @@ class Storage:
                 self.store.return_slab(reader, slab)
             case DescribeStore():
                 # Behind the deletions, this turn's too, so that their room counts.
-                answer = partial(self._reactor.call_soon, self._describe_to, client, message)
-                self._reactor.before_sleep(lambda: self._thread.submit(answer))
+                describe = partial(self._reactor.call_soon, self._describe_to, client, message)
+                self._notes.after_catching_up(lambda: self._thread.submit(describe))
             case JoinStore(name, id):
                 reader.name, reader.client = name, id
                 if id:

@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 from localray.client.client import Client
 from localray.client.objects.local_store import LocalStore
@@ -14,9 +15,11 @@ from localray.client.refs import Entry
 from localray.core.background import Background
 from localray.protocol.messages import Message
 from localray.protocol.values import Blob
-from localray.store.arena import Part
 from localray.worker.mailbox import Channel
 from localray.worker.replies import Replies
+
+if TYPE_CHECKING:
+    from localray.store.arena import Part
 
 Step = Callable[[], object]
 

@@ -13,7 +13,8 @@ from tests.support import PATIENCE, run_driver, start_driver, wait_until
 CAPPED = """
 import resource, sys
 import localray as ray
-from localray.client import backlog, streams
+from localray.client.calls import generator_items
+from localray.client.waiting import backlog
 
 resource.setrlimit(resource.RLIMIT_DATA, (600 * 2**20,) * 2)
 ray.init("local", num_cpus=1)
@@ -180,7 +181,7 @@ def test_an_endless_generator_waits_for_its_reader(run_capped):
     stdout, stderr = run_capped("""
         import itertools, time
 
-        streams._MOST_UNREAD_BYTES = 2**20
+        generator_items._MOST_UNREAD_BYTES = 2**20
 
         @ray.remote
         def count():

@@ -49,7 +49,7 @@ class RunTime:
 
     def depth(self, slack: float) -> int:
         """How many of its calls one worker may be given at a time, with this much extra work."""
-        return int((_WINDOW + 2 * slack) / (self._seconds + _OVERHEAD)) if self._has_run else 0
+        return int((_WINDOW + slack) / (self._seconds + _OVERHEAD)) if self._has_run else 0
 
 
 class RunTimes:

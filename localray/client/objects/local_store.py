@@ -48,7 +48,11 @@ class LocalStore:
     def _slabs(self) -> Slabs:
         from localray.client.objects.slabs import Slabs
 
-        return Slabs(self._reactor, self._daemon, self._client)
+        # Two threads may both come here, and the uses of two instances would share numbers.
+        slabs: Slabs = vars(self).setdefault(
+            "_slabs", Slabs(self._reactor, self._daemon, self._client)
+        )
+        return slabs
 
     def release_dropped(self) -> None:
         if self._daemon.shared:

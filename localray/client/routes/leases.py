@@ -31,7 +31,7 @@ from localray.transport.connection import Connection
 
 _DEADLINE = 0.02  # Seconds that a task sent ahead may wait at its worker.
 _LONG = 1.0  # The length to assume of a task that has blocked.
-_LONGEST_SLACK = 0.03
+_LONGEST_SLACK = 0.06
 _MOST_FUNCTIONS, _MOST_FUNCTION_BYTES = 1000, 2**28  # That a worker keeps for one caller.
 
 
@@ -244,7 +244,7 @@ class WorkerConnection:
 
 def slack_for(lag: float) -> float:
     """How many seconds of work a worker needs in hand, so as not to wait for a late caller."""
-    return min(2 * lag, _LONGEST_SLACK)
+    return min(4 * lag, _LONGEST_SLACK)
 
 
 def function_of(task: Task) -> Function:
