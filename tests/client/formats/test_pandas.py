@@ -57,6 +57,14 @@ def test_a_task_assigns_into_every_kind_of_column(size):
 
 
 @every_size
+def test_every_other_row_of_a_frame_arrives_writable(size):
+    frame = frame_of_every_kind(size)[::2]
+    expected = frame.iloc[[1, *range(1, len(frame))]].set_axis(frame.index)
+
+    assert ray.get(copy_second_row_to_first.remote(frame)).equals(expected)
+
+
+@every_size
 def test_a_series_of_a_read_only_array_is_writable_and_an_array_beside_it_is_not(size):
     array = ray.get(ray.put(np.zeros(size)))
     ref = ray.put((pd.Series(array[:], copy=False), array))

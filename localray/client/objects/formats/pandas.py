@@ -11,6 +11,8 @@ from localray.client.objects.formats.numpy import keep_writable
 
 
 def reducer_for(cls: type) -> Reducer | None:
+    if issubclass(cls, pd._libs.internals.Block):
+        return _reduce_block
     return _mark_columns if issubclass(cls, pd.DataFrame | pd.Series) else None
 
 
@@ -20,6 +22,11 @@ def _mark_columns(frame: Any, buffers: Buffers) -> Any:
         for array in _arrays_behind(block.values):
             keep_writable(array, buffers)
     return NotImplemented
+
+
+def _reduce_block(block: Any, buffers: Buffers) -> Any:
+    """pandas 3.1's `__reduce_ex__` would replace a strided array with a copy that has no mark."""
+    return block.__reduce__()
 
 
 def _arrays_behind(values: object) -> Iterator[Any]:
