@@ -13,6 +13,7 @@ from localray.client.objects.local_store import LocalStore
 from localray.client.objects.store import Recipient
 from localray.client.refs import Entry
 from localray.core.background import Background
+from localray.core.clock import now
 from localray.protocol.messages import Message
 from localray.protocol.values import Blob
 from localray.worker.mailbox import Channel
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
     from localray.store.arena import Part
 
 Step = Callable[[], object]
+
+_SNAPSHOT_RATE = 1e9  # Bytes a second, into memory that is yet to be touched.
+_LONG_SNAPSHOT = 0.004  # Seconds.
 
 
 class LoopReplies(Replies):
@@ -42,6 +46,11 @@ class LoopReplies(Replies):
         self, parts: Sequence[Part], sizes: Sequence[int], recipient: Recipient | None
     ) -> tuple[Blob, Entry | None]:
         blob, entry = self._store.begin_write(parts, sizes, recipient)
+        if blob.offset < 0 and (copying := sum(sizes) / _SNAPSHOT_RATE) > _LONG_SNAPSHOT:
+            # A snapshot would hold up the loop too, so the daemon gets as long as that would take.
+            if self._store.try_finish_write(blob, parts, now() + copying):
+                return blob, entry
+            blob, entry = self._store.begin_write(parts, sizes, recipient)
         if blob.offset < 0:
             # Other calls run meanwhile, and may change the arrays that this one has returned.
             snapshot = [[bytes(piece) for piece in part] for part in parts]

@@ -1,6 +1,7 @@
 """While control or the daemon stands still, timeouts hold and event loops run."""
 
 import asyncio
+import tracemalloc
 from contextlib import contextmanager
 
 import numpy as np
@@ -162,6 +163,30 @@ def test_an_async_actor_goes_on_while_a_result_is_stored_as_it_was_returned(runt
 
     assert not get(numbers).any()
     assert [np.size(get(item)) for item in items] == [LARGE, 1]
+
+
+def test_an_async_actor_makes_no_copy_of_a_large_result_while_the_daemon_answers(runtime):
+    @ray.remote
+    class Traced:
+        async def start(self):
+            from localray.worker import loop_replies
+
+            loop_replies._SNAPSHOT_RATE = 8 * LARGE / PATIENCE  # However busy the machine is.
+            self.numbers = np.arange(LARGE)
+            ray.put(self.numbers)  # It imports what storing needs.
+            tracemalloc.start()
+
+        async def read(self):
+            return self.numbers
+
+        async def peak(self):
+            return tracemalloc.get_traced_memory()[1]
+
+    actor = Traced.remote()
+    get(actor.start.remote())
+
+    assert np.array_equal(get(actor.read.remote()), np.arange(LARGE))
+    assert get(actor.peak.remote()) < 4 * LARGE
 
 
 def test_an_async_actor_goes_on_while_control_confirms_a_result(runtime):

@@ -21,7 +21,7 @@ from localray.client.objects.table import ObjectTable
 from localray.client.refs import Entry
 from localray.core.clock import now
 from localray.core.text import byte_size
-from localray.exceptions import OutOfDiskError
+from localray.exceptions import OutOfDiskError, RayError
 from localray.protocol import messages as m
 from localray.protocol.values import Blob, Failure
 from localray.transport.reactor import Finalizer
@@ -113,6 +113,23 @@ class LocalStore:
             if place.path:
                 break  # Otherwise shared memory is smaller than the store was told. Try a file.
         raise OutOfDiskError(f"Cannot store {byte_size(size)}: the disk refused it. {state}")
+
+    def try_finish_write(self, blob: Blob, parts: Sequence[Part], deadline: float) -> bool:
+        """False unless the arena has room by the deadline. The blob's id is then of no more use."""
+        from localray.store import arena
+
+        self.release_dropped()
+        size = arena.blob_size(blob.sizes)
+        request = m.Allocate(blob.id, size + arena.STAMP_SIZE, False, has_stamp=True)
+        try:
+            place, pin = self._control.block(partial(self._request_pin, request), deadline)
+            if place.path:
+                return False
+            self._fill(place, pin, blob, parts, size)
+        except (RayError, OSError):  # `finish_write` either overcomes it or reports it.
+            return False
+        self._reactor.call_soon(self._daemon.send, m.Seal(blob.id))
+        return True
 
     def _fill(
         self, place: m.Place, pin: object, blob: Blob, parts: Sequence[Part], size: int
