@@ -94,7 +94,7 @@ def test_other_arrays_keep_their_class_and_may_be_changed(size):
         for copy in (ray.get(ref), *round_trips(array)):
             assert (type(copy), copy.dtype) == (type(array), array.dtype), name
             assert np.array_equal(np.asarray(copy), np.asarray(array)), name
-            assert np.array_equal(np.ma.getmask(copy), np.ma.getmask(array)), name
+            assert np.array_equal(np.ma.getmaskarray(copy), np.ma.getmaskarray(array)), name
             assert copy.flags.fnc == array.flags.fnc, name
 
 
@@ -148,3 +148,11 @@ def test_a_library_is_imported_only_for_its_own_values(tmp_path):
     )
 
     assert stdout.splitlines() == ["[]", "['numpy']"]
+
+
+def test_a_masked_array_that_had_no_mask_arrives_with_one_to_assign_into():
+    array = ray.get(ray.put(np.ma.array(np.arange(9.0))))
+
+    array.mask[3] = True
+
+    assert array.count() == 8

@@ -99,7 +99,9 @@ def _reduce_masked(array: Any, buffers: Buffers) -> Any:
 
 
 def _restore_masked(cls: Any, data: Any, mask: Any, fill_value: Any) -> Any:
-    array = cls.__new__(cls, data, mask=np.ma.nomask if mask is None else mask, dtype=data.dtype)
+    if mask is None:  # numpy's own pickling gives a full mask, and programs assign into it.
+        mask = np.ma.make_mask_none(data.shape, data.dtype)
+    array = cls.__new__(cls, data, mask=mask, dtype=data.dtype)
     if fill_value is not None:
         array.fill_value = fill_value
     return array
