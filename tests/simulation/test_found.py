@@ -1,4 +1,4 @@
-"""What random seeds have found, cut down to scripts: a seed's course shifts as the code changes."""
+"""What random seeds have found or seldom meet, as scripts: a seed's course shifts with the code."""
 
 import asyncio
 from contextlib import closing
@@ -239,6 +239,20 @@ def an_idle_worker_does_not_hold_what_its_last_task_awaited():
     ray.get(ray.remote(await_a_child).remote())
 
 
+def grow_and_die():
+    for _ in range(3):  # Until it has a slab.
+        yield grow(b"", 0.5)
+    yield grow()
+    seams.kernel.after(0, None, seams.kernel.process.exit)
+    sleep(1)
+
+
+def a_result_survives_a_writer_whose_last_note_is_unread():
+    refs = list(ray.remote(max_retries=0)(grow_and_die).remote())
+
+    assert ray.get(refs[3]) == grow()
+
+
 # Each script, and the bug that it was written for.
 FOUND = {
     an_actor_rebuilds_a_chain_of_its_own_results: Bug(
@@ -286,6 +300,9 @@ FOUND = {
         "self._daemon.on_node_gone()",
         "Failure('LocalRayletDiedError', '')",
         "LocalRayletDiedError",
+    ),
+    a_result_survives_a_writer_whose_last_note_is_unread: Bug(
+        Storage._disconnect, "self._notes.catch_up()", "pass", "hangs"
     ),
     an_event_loop_does_not_wait_for_news_of_lost_arguments: Bug(
         AsyncCalls._fetch_arguments, "blocks[own.id] is None", "False", "loop is blocked"

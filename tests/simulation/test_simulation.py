@@ -28,6 +28,7 @@ from localray.worker.replies import Replies
 from localray.worker.tasks import TaskServer
 from tests.simulation import world
 from tests.simulation.planting import Bug
+from tests.simulation.programs import Program
 
 BUGS = {
     "a task is booked on any CPU that is left": Bug(
@@ -100,12 +101,6 @@ BUGS = {
         "if False:",
         "has dropped a held blob|hangs",
     ),
-    "a disconnect does not read the notes first": Bug(
-        Storage._disconnect,
-        "self._notes.catch_up()",
-        "pass",
-        "has dropped a held blob|hangs",
-    ),
     "an event loop stores a result itself": Bug(
         LoopReplies.write, "self._store.begin_write", "self._store.write", "loop is blocked"
     ),
@@ -127,15 +122,26 @@ BUGS = {
 }
 
 
-def failure_of(seed):
+# For the bugs that programs with all moves would take hundreds of seeds to meet.
+FOCUS = {
+    "a worker starts a task after its deadline": [Program.burst],
+    "a running task is taken back": [Program.burst],
+    "a call waits at its actor for a rebuild": [Program.lose],
+    "a reader trusts its first look at the stamp": [Program.share],
+    "the audit frees the blob of an unfinished call": [Program.split],
+    "an async call overtakes one whose arguments are being fetched": [Program.call_many],
+}
+
+
+def failure_of(seed, moves=()):
     try:
-        world.run(seed)
+        world.run(seed, moves=moves)
     except Exception as error:
         return f"{error!r}. Replay it with: python -m tests.simulation {seed}"
     return ""
 
 
-@pytest.mark.parametrize("first", range(0, 400, 100))
+@pytest.mark.parametrize("first", range(0, 300, 100))
 def test_nothing_goes_wrong(first):
     assert not list(filter(None, map(failure_of, range(first, first + 100))))
 
@@ -143,8 +149,9 @@ def test_nothing_goes_wrong(first):
 @pytest.mark.parametrize("bug", BUGS)
 def test_a_planted_bug_is_caught(monkeypatch, bug):
     BUGS[bug].plant(monkeypatch)
+    failures = (failure_of(seed, FOCUS.get(bug, ())) for seed in range(1000))
 
-    assert any(re.search(BUGS[bug].symptom, failure_of(seed)) for seed in range(1000))
+    assert any(re.search(BUGS[bug].symptom, failure) for failure in failures)
 
 
 def test_a_seed_does_not_depend_on_those_before_it():

@@ -20,7 +20,7 @@ _PAST_AN_AUDIT = 2.5  # Seconds.
 
 
 class World:
-    def __init__(self, seed, trace, script, node_count):
+    def __init__(self, seed, trace, script, node_count, moves):
         self.kernel = seams.kernel = Kernel(seed)
         self.random = random = self.kernel.random
         self.config = Config(
@@ -44,6 +44,7 @@ class World:
         self.actor_kinds = actors.CONCURRENT if self.has_concurrency else actors.PLAIN
         if self.has_concurrency:
             self.moves |= programs.CONCURRENT_MOVES
+        self.moves = dict.fromkeys(moves, 1) or self.moves
         self.always_retries = random.random() < 0.3
         self.shares = random.choice([0, 4])
         self.shapes = [(1, 0), (1, 0), (0.5, 0.6), (1, 0) if self.shares else (2, 0)]
@@ -201,12 +202,13 @@ def _brief(value):
     return re.sub(r"\s+", " ", f"{value:.4g}" if isinstance(value, float) else str(value))[:70]
 
 
-def run(seed, trace=None, script=None, node_count=2):
+def run(seed, trace=None, script=None, node_count=2, moves=()):
     """Raises what went wrong. Call it inside `seams.installed()`.
 
     A script is a driver's program. It gets one node or two, and no faults but its own.
+    If `moves` are given, random programs make no others.
     """
     gc.collect()
-    world = World(seed, trace, script, node_count)
+    world = World(seed, trace, script, node_count, moves)
     world.run()
     return world.steps
