@@ -102,7 +102,10 @@ BUGS = {
         "has dropped a held blob|hangs",
     ),
     "an event loop stores a result itself": Bug(
-        LoopReplies.write, "self._store.begin_write", "self._store.write", "loop is blocked"
+        LoopReplies.write,
+        "if blob.offset < 0:",
+        "if blob.offset < 0 and self._store.finish_write(blob, parts):",
+        "loop is blocked",
     ),
     "an event loop fetches what it awaits itself": Bug(
         Awaiting.get_async, "if value and", "if False and", "loop is blocked"

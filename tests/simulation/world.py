@@ -4,6 +4,7 @@ import gc
 import re
 
 from localray import exceptions as ex
+from localray.client import current
 from localray.core.config import Config
 from localray.protocol import wire
 from localray.protocol.messages import MemoryPressure, Written
@@ -208,7 +209,9 @@ def run(seed, trace=None, script=None, node_count=2, moves=()):
     A script is a driver's program. It gets one node or two, and no faults but its own.
     If `moves` are given, random programs make no others.
     """
+    seams.kernel = current.client = None
     gc.collect()
+    gc.freeze()  # Or whatever outlives its seed would slow down every later collection.
     world = World(seed, trace, script, node_count, moves)
     world.run()
     return world.steps
