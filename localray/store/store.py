@@ -269,21 +269,26 @@ class Store:
 
     def _settle(self, blob: _Blob) -> None:
         """Let go of whatever this blob no longer needs."""
-        if blob.pins or blob.busy:
+        if blob.busy:
             return
         unwanted = blob.freed or not blob.sealed
+        is_leaving_arena = (unwanted or blob.on_disk) and not blob.pins
+        is_withdrawn = blob.freed and blob.sealed  # Before the seal, its writer may yet stamp it.
+        # A freed blob loses its stamp even while it is pinned, so that it gains no new reader.
+        if blob.stamped and blob.offset is not None and (is_leaving_arena or is_withdrawn):
+            blob.stamped = False
+            self._set_busy(blob)
+            self._erase_stamp(blob.offset + blob.size, partial(self._end_busy, blob))
+            return
+        if blob.pins:
+            return
         if blob.offset is not None:
-            if not (unwanted or blob.on_disk):
-                self._spillable[blob.id] = blob
-            elif blob.stamped:
-                blob.stamped = False
-                self._set_busy(blob)
-                self._erase_stamp(blob.offset + blob.size, partial(self._end_busy, blob))
-                return
-            else:
+            if is_leaving_arena:
                 self._allocator.free(blob.offset, blob.size)
                 self._spillable.pop(blob.id, None)
                 blob.offset = None
+            else:
+                self._spillable[blob.id] = blob
         if unwanted:
             del self._blobs[blob.id]
             if blob.on_disk:

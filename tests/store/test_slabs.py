@@ -143,3 +143,19 @@ def test_making_room_looks_at_as_few_blobs_in_a_large_store_as_in_a_small_one():
     spills = []
     assert blobs_examined(10) == blobs_examined(5000) == 1
     assert len(spills) == 2
+
+
+def test_a_freed_blob_loses_its_stamp_at_once_and_its_block_with_its_last_reader():
+    erasures, reader = [], Reader()
+    store = Store(64 * PAGE, None, lambda end, done: erasures.append((end, done)))
+    slab = store.reserve(reader, 2 * PAGE)
+    store.add_written(reader, slab.number, b"blob", 100)
+    store.use(reader, 1, b"blob")
+
+    store.free(b"blob")
+
+    ((end, done),) = erasures
+    done()
+    assert end == slab.offset + 100 and b"blob" in store
+    store.stop_using(reader, 1)
+    assert b"blob" not in store
