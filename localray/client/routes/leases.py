@@ -95,7 +95,9 @@ class Lease:
 
     def send_ahead(self, tasks: list[Task]) -> None:
         connection = self.worker.connection
-        self._expires = now() + _DEADLINE + connection.latency + slack_for(self._reactor.lag)
+        wait = _DEADLINE + connection.latency + slack_for(self._reactor.lag)
+        # When the lag falls, the deadline must not, or we would take back tasks that may yet start.
+        self._expires = max(self._expires, now() + wait)
         self.send(tasks, more=True, expires=0 if connection.is_remote else self._expires)
         if not self._timer_set:
             self._set_timer()
