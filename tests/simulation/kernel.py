@@ -64,7 +64,8 @@ class Kernel:
             self.time = max(self.time, moment) + _STEP
             self.process = process
             if process:
-                process.run(function, args)
+                with suppress(Killed):  # A worker's reactor may end it in the middle of a turn.
+                    process.run(function, args)
             else:
                 function(*args)
             return process
