@@ -78,6 +78,15 @@ def make_huge_page(fd: int, memory: mmap.mmap, start: int) -> None:
     memory.madvise(_MADV_COLLAPSE, start, HUGE_PAGE)
 
 
+def keep_freed_memory() -> None:
+    """Make glibc keep up to 32 MiB that was freed, or each task would fault its arrays in anew.
+
+    glibc raises its thresholds when it frees a large mapping, unless the user has set them.
+    """
+    with suppress(MemoryError):
+        bytes(2**24)  # Its pages are never touched.
+
+
 def adopt_orphans() -> None:
     """Become the parent of orphaned descendants. A container's first process may never reap."""
     if LINUX:

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from localray.client import current
 from localray.client.client import Client
+from localray.core import system
 from localray.protocol import stacks
 from localray.protocol.peer import ignore
 from localray.protocol.specs import Access, JobSpec, WorkerSpec
@@ -63,6 +64,7 @@ class OwnProcess:
     def __init__(self, spec: WorkerSpec) -> None:
         self.label: Label = PipeLabel()
         self._env = spec.env
+        system.keep_freed_memory()
         self._measurement: Measurement | None = None
         stacks.dump_on_signal(stacks.dump_path(spec.node.directory, spec.id))
 
