@@ -80,7 +80,7 @@ class BlobSender:
             if into and error.errno in arena.NO_ROOM:
                 self._reactor.call_soon(store.stop_growing)  # So a second try gets a file.
             raise
-        self._reactor.call_soon(store.seal, request.id)
+        self._reactor.call_soon(self._storage.seal, request.id, request.announcer)
         self._reactor.call_soon(store.unpin, self._reader, request.id)
         streams.answer(self._socket, True)
 

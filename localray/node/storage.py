@@ -86,6 +86,10 @@ class Storage:
         self._notes.close()
         vars(self).pop("arena", None)
 
+    def seal(self, id: bytes, announcer: bytes) -> None:
+        self.store.seal(id)
+        self._auditor.add(id, announcer, b"")
+
     def free(self, id: bytes) -> None:
         if id not in self.store:
             self._notes.catch_up()
@@ -128,8 +132,7 @@ class Storage:
                 answer = partial(client.reply, message)
                 self._notes.after_catching_up(partial(self.allocate, reader, message, answer))
             case Seal(id):
-                self.store.seal(id)
-                self._auditor.add(id, reader.client, b"")
+                self.seal(id, reader.client)
             case Reserve(size):
                 client.reply(message, self.store.reserve(reader, size))
             case ReturnSlab(slab):

@@ -33,6 +33,7 @@ QueuedCall = tuple[Callable[..., object], tuple[Any, ...]]
 _FINALIZER_DELAY = 0.05
 _PROBE_DELAY = 0.01  # Seconds between measurements of the lag, while there is work.
 _POLL_RESOLUTION = 0.001  # A timer can be this late on an idle machine.
+_PUNCTUAL = 0.0005
 _LATE = 0.003  # A lag above this suggests that another thread holds the GIL.
 
 
@@ -181,7 +182,9 @@ class Reactor:
     def _probe(self, due: float) -> None:
         self._needs_probe = True
         self.lag = max(now() - due - _POLL_RESOLUTION, self.lag / 2)
-        if self.lag > _LATE and not self.keeping_gil and _has_gil():
+        if self.lag < _PUNCTUAL:
+            self.keeping_gil = None  # Threads that take short turns do better if it is released.
+        elif self.lag > _LATE and not self.keeping_gil and _has_gil():
             with suppress(ImportError):  # This Python was built without ctypes.
                 from localray.transport.keeping_gil import GilKeepingIO
 

@@ -54,7 +54,8 @@ class SimulatedReactor(Reactor):
         self.connections = set()
         self.stopped = False
         self.thread_id = self.keeping_gil = None
-        self.lag = process.kernel.random.choice([0, 0, 0, 0.005, 0.1])
+        self._lags = process.kernel.random.choice([[0], [0], [0, 0.005], [0, 0.1]])
+        self.lag = 0
         self._handlers = {}
         self._before_sleep = {}
         self._process = process
@@ -118,6 +119,7 @@ class SimulatedReactor(Reactor):
         if self.lock_holders:
             self._kernel.after(0.0005, self._process, self._take_turn, ready, timer, args)
             return
+        self.lag = self._kernel.random.choice(self._lags)
         with self.turn:
             if self.calls:
                 self.run_calls()

@@ -33,23 +33,23 @@ def pack_code(serializer: Serializer, code: object, name: str) -> tuple[Payload,
 class RunTime:
     """An estimate of how long a function's calls take."""
 
-    __slots__ = ("_seconds", "_has_run")
+    __slots__ = ("seconds", "_has_run")
 
     def __init__(self) -> None:
-        self._seconds = _UNPROVEN
+        self.seconds = _UNPROVEN
         self._has_run = False
 
     def observe(self, seconds: float) -> None:
         """One long run counts at once. Short ones must prove themselves."""
-        estimate = self._seconds
+        estimate = self.seconds
         if seconds < estimate:
             seconds += (estimate - seconds) * _FORGETTING
-        self._seconds = seconds if seconds < 1 else 1
+        self.seconds = seconds if seconds < 1 else 1
         self._has_run = True
 
     def depth(self, slack: float) -> int:
         """How many of its calls one worker may be given at a time, with this much extra work."""
-        return int((_WINDOW + slack) / (self._seconds + _OVERHEAD)) if self._has_run else 0
+        return int((_WINDOW + slack) / (self.seconds + _OVERHEAD)) if self._has_run else 0
 
 
 class RunTimes:

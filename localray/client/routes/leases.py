@@ -93,12 +93,12 @@ class Lease:
         if last:
             self.stop_using()
 
-    def send_ahead(self, tasks: list[Task]) -> None:
+    def send_ahead(self, tasks: list[Task], *, more: bool) -> None:
         connection = self.worker.connection
         wait = _DEADLINE + connection.latency + slack_for(self._reactor.lag)
         # When the lag falls, the deadline must not, or we would take back tasks that may yet start.
         self._expires = max(self._expires, now() + wait)
-        self.send(tasks, more=True, expires=0 if connection.is_remote else self._expires)
+        self.send(tasks, more=more, expires=0 if connection.is_remote else self._expires)
         if not self._timer_set:
             self._set_timer()
 

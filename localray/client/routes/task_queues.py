@@ -25,6 +25,7 @@ from localray.protocol.values import Failure, blob_of
 from localray.transport import network
 
 _MOST_ASKED = 8  # Leases asked for at a time. Each grant makes room to ask for another.
+_HANDFUL, _TRIVIAL = 16, 300e-6  # So few tasks, of so few seconds in all, go to one worker.
 
 
 class TaskQueues:
@@ -231,7 +232,11 @@ class TaskQueue:
             self._control.send(m.Withdraw(self.id))
         for lease in self.leases[:]:
             if not lease.sent and self._has_next():
+                takes_all = len(self.leases) < len(queue) <= _HANDFUL and self._is_trivial()
                 lease.send([queue.popleft()], more=bool(queue), last=self.spreads())
+                if takes_all:
+                    lease.send_ahead(list(queue), more=False)
+                    queue.clear()
         for lease in self.leases:
             if self._has_next():
                 self._send_ahead(lease)
@@ -262,6 +267,15 @@ class TaskQueue:
             queue.popleft()
         return bool(queue)
 
+    def _is_trivial(self) -> bool:
+        """Whether one worker would finish the whole queue sooner than others could be woken."""
+        seconds = 0.0
+        for task in self.queue:
+            if task.state is FINISHED or not task.retries:
+                return False
+            seconds += function_of(task).run_time.seconds
+        return seconds < _TRIVIAL and not self.spreads()
+
     def _send_ahead(self, lease: Lease) -> None:
         queue, sent = self.queue, lease.sent
         slack = slack_for(self._control.reactor.lag)
@@ -281,4 +295,4 @@ class TaskQueue:
                 break
             tasks.append(queue.popleft())
         if tasks:
-            lease.send_ahead(tasks)
+            lease.send_ahead(tasks, more=True)

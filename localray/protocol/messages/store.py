@@ -127,6 +127,7 @@ class WriteBlob(Request[bool | Failure]):
 
     id: bytes
     size: int
+    announcer: bytes
 
 
 class DescribeStore(Request[str]):
