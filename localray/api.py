@@ -12,8 +12,8 @@ from localray.calls.handles import ActorHandle, weak_handle
 from localray.calls.interface import METHOD_OPTIONS
 from localray.client import current
 from localray.client.client import Client
-from localray.client.current import client_of
 from localray.client.generators import ObjectRefGenerator
+from localray.client.owners import client_of
 from localray.client.refs import Entry, ObjectRef, creation_site, ref_to
 from localray.core.ids import TASK_ID_SIZE
 from localray.core.text import check_name
@@ -153,7 +153,7 @@ def wait(
             f"num_returns must be from 1 to the number of refs, {len(entries)}, but got "
             f"{num_returns}."
         )
-    found = client.waiting.wait(entries, num_returns, timeout, fetch_local=fetch_local)
+    found = client.waiting.wait(entries, num_returns, timeout, fetch_local)
     rest = list(ray_waitables)
     ready = [rest.pop(index) for index in reversed(found)]
     return ready[::-1], rest

@@ -12,7 +12,7 @@ from localray.calls.interface import Interface
 from localray.client import refs
 from localray.client.calls.task import CallTemplate
 from localray.client.client import Client
-from localray.client.current import client_of
+from localray.client.owners import client_of
 from localray.client.refs import Entry, ObjectRef, ref_to
 from localray.core.ids import ActorID
 from localray.core.text import suggestion

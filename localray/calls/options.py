@@ -12,8 +12,8 @@ import cloudpickle
 from localray.calls import placement
 from localray.client import portability
 from localray.client.calls.task import Task
-from localray.client.current import client_of
 from localray.client.generators import ObjectRefGenerator
+from localray.client.owners import client_of
 from localray.client.refs import ref_to
 from localray.core import additions, labels, resources
 from localray.core.text import check_name, check_text, suggestion

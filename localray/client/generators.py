@@ -6,7 +6,7 @@ from collections import deque
 from typing import Any, Generic, NoReturn, TypeVar
 
 from localray.client.calls.generator_items import END, GeneratorItems
-from localray.client.current import client_of
+from localray.client.owners import client_of
 from localray.client.refs import Entry, ObjectRef, ref_to
 from localray.protocol.values import Failure
 from localray.transport.reactor import Finalizer

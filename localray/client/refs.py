@@ -45,7 +45,7 @@ class Table(Protocol):
 
 
 class Tables:
-    """Finds the tables that can be used now. There are none until `current.py` is imported."""
+    """Finds the tables that can be used now. `owners.py` supplies the one that finds any."""
 
     def current(self) -> Table | None:
         return None

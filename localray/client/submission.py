@@ -85,5 +85,5 @@ class Submitter:
             if self._control.is_distributed and any(map(blob_of, values)):
                 return False  # The reactor must choose a node that is near those blobs.
             task.call.inputs = values
-        is_clear = not self._reactor.calls and self._objects.is_published(task.publication())
+        is_clear = not self._reactor.calls and self._objects.may_send(task)
         return is_clear and task.route.send_now(task)

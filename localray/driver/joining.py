@@ -62,7 +62,7 @@ def join(access: Access, sock: socket.socket, wishes: Wishes, timeout: float) ->
         control.on_message = early.append
 
         # Imported only now, while a new cluster's own interpreter is starting.
-        from localray.client import portability
+        from localray.client import owners, portability
         from localray.client.client import Client
         from localray.client.context import Context
 
@@ -79,6 +79,7 @@ def join(access: Access, sock: socket.socket, wishes: Wishes, timeout: float) ->
         control.set_patience(access.patience)
         context = Context(id, welcome.job_id, job, welcome.node, access, welcome.config, job.env)
         client = Client(reactor, control, context)
+        owners.connect_refs()
         portability.listen(client)
         client.control.set_living(welcome.living)
         for message in early:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from localray.client.current import client_of
+from localray.client.owners import client_of
 from localray.client.refs import ObjectRef
 from localray.experimental import internal_kv
 from localray.protocol.messages import FindCopies

@@ -8,7 +8,7 @@ import msgspec
 
 from localray.actor import ActorHandle
 from localray.client import portability
-from localray.client.current import client_of
+from localray.client.owners import client_of
 from localray.client.refs import ObjectRef
 from localray.cluster_utils import Node
 from localray.driver.session import running

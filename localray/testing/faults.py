@@ -10,7 +10,7 @@ from typing import Any
 from localray.actor import ActorHandle
 from localray.client import portability
 from localray.client.client import Client
-from localray.client.current import client_of
+from localray.client.owners import client_of
 from localray.client.refs import ObjectRef
 from localray.cluster.admin import Admin
 from localray.core.text import byte_size

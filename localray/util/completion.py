@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from localray.api import get
-from localray.client.current import client_of
+from localray.client.owners import client_of
 from localray.client.refs import Entry, ObjectRef, ref_to
 from localray.client.waiting.completions import Completions
 

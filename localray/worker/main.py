@@ -5,7 +5,7 @@ from functools import partial
 
 import msgspec
 
-from localray.client import current
+from localray.client import current, owners
 from localray.client.client import Client
 from localray.client.context import Context
 from localray.protocol.messages import BecomeActor, JoinAsWorker, KeyValueGet, Message, Response
@@ -72,6 +72,7 @@ def _join(spec: WorkerSpec, access: Access, job: JobSpec) -> Client:
     control.send(JoinAsWorker(spec.id, for_orders=False))
     context = Context(spec.id, spec.job_id, job, spec.node, access, spec.config, spec.env)
     context.is_worker, context.gpus = True, spec.gpus
+    owners.connect_refs()
     return Client(reactor, control, context)
 
 

@@ -35,7 +35,7 @@ class _Function:
         return self._loaded
 
 
-def _wait_for_caller(lag: float, *, expects_more: bool) -> float:
+def _wait_for_caller(lag: float, expects_more: bool) -> float:
     if expects_more:
         return min(_AWAITING + _LAGS * lag, _LONGEST_AWAITING)
     return min(_IDLE + _LAGS * lag, _LONGEST_IDLE)
@@ -162,7 +162,7 @@ class TaskServer:
             if not channel.reply((done,)):
                 self._end_lease()
                 return
-        lease.idle_until = now() + _wait_for_caller(run.lag, expects_more=run.more)
+        lease.idle_until = now() + _wait_for_caller(run.lag, run.more)
 
     def _end_lease(self, *last: m.Done) -> None:
         lease, self._lease = self._lease, None

@@ -17,7 +17,7 @@ from unittest.mock import patch
 from greenlet import getcurrent
 from msgspec import Struct
 
-from localray.client import console, control, current, portability
+from localray.client import console, control, current, owners, portability
 from localray.client.calls import functions
 from localray.client.calls.task import TRANSITIONS, Task
 from localray.client.objects import serializer, slabs
@@ -299,6 +299,7 @@ def _replacements():
 @contextmanager
 def installed():
     """The collector is off meanwhile, since it would run finalizers at moments of its own."""
+    owners.connect_refs()
     with ExitStack() as stack:
         for owner, name, replacement in list(_replacements()):
             stack.enter_context(patch.object(owner, name, replacement))

@@ -290,7 +290,7 @@ FOUND = {
         ActorRoute._on_interrupted, "on_attempt_lost(task, self._worker,", "fail(task,", "an escrow"
     ),
     a_blob_whose_writer_dies_before_announcing_it_is_freed: Bug(
-        Storage._on_message, 'self._auditor.add(id, reader.client, b"")', "pass", "leaks"
+        Storage.seal, 'self._auditor.add(id, announcer, b"")', "pass", "leaks"
     ),
     an_array_stays_intact_when_its_frozen_node_is_given_up: Bug(
         DaemonClient._on_membership, "give_up_on_answers()", "close()", "assert b"

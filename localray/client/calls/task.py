@@ -119,8 +119,6 @@ class Task(Struct, eq=False):
 
     def publication(self) -> int:
         """The number that control must confirm before this call leaves. Its inputs are ready."""
-        if not (self.keeps or self.inputs):
-            return self.template.publication
         inside = [inner for entry in self.inputs for inner in entry.keeps]
         return max(self.template.publication, publication_of((*self.keeps, *inside)))
 
@@ -131,9 +129,10 @@ class CallIds:
     def __init__(self, job: bytes) -> None:
         self.numbers = itertools.count(int.from_bytes(os.urandom(7), "little"))
         self.suffix = os.urandom(12) + job
+        self._object_suffix = result_id(self.suffix, 0)
 
     def for_call(self) -> bytes:
         return next(self.numbers).to_bytes(8, "little") + self.suffix
 
     def for_object(self) -> bytes:
-        return result_id(self.for_call(), 0)
+        return next(self.numbers).to_bytes(8, "little") + self._object_suffix

@@ -7,8 +7,7 @@ runs on the reactor's thread, except `wait_until_idle`.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -144,7 +143,7 @@ class Tasks:
     def _release_to_route(self, task: Task, published: bool = False) -> None:
         if task.state is not WAITING:
             return
-        if published or self._objects.is_published(task.publication()):
+        if published or self._objects.may_send(task):
             task.state = READY
             task.route.enqueue(task)
         else:
@@ -163,20 +162,28 @@ class Tasks:
             if task and task.stream:
                 task.stream.on_yielded(item, sender)
             return
-        with self._receiving((item.value,), result_id(item.id, item.index), sender):
-            if task and task.stream and (entry := task.stream.on_yielded(item, sender)):
-                self.lineage.on_yielded(task, item.index, entry)
+        has_escrow, _claims = self._claim((item.value,))
+        if task and task.stream and (entry := task.stream.on_yielded(item, sender)):
+            self.lineage.on_yielded(task, item.index, entry)
+        if has_escrow:
+            self._settle(result_id(item.id, item.index), sender)
 
-    @contextmanager
-    def _receiving(self, values: Sequence[Value], id: bytes, sender: bytes) -> Iterator[None]:
-        """Take over from the worker what its values contain. What no entry keeps is then freed."""
-        has_escrow = any(map(is_escrowed, values))
-        blobs = filter(None, map(blob_of, values))
-        claims = [self._objects.claim(blob) for blob in blobs if not blob.is_announced]
-        yield
-        del claims
-        if has_escrow:  # Through the queue, behind the holds that `resolve` has put there.
-            self._reactor.call_soon(self._control.send, Settle(id, sender))
+    def _claim(self, values: Sequence[Value]) -> tuple[bool, list[Entry]]:
+        """Whether a worker's values have an escrow, and entries for the blobs that it left to us.
+
+        Keep those until the values are resolved. A blob that no entry has taken is then freed.
+        """
+        has_escrow, claims = False, []
+        for value in values:
+            if type(value) is not bytes:
+                has_escrow |= is_escrowed(value)
+                if (blob := blob_of(value)) and not blob.is_announced:
+                    claims.append(self._objects.claim(blob))
+        return has_escrow, claims
+
+    def _settle(self, id: bytes, sender: bytes) -> None:
+        """End an escrow through the queue, behind the holds that `resolve` has put there."""
+        self._reactor.call_soon(self._control.send, Settle(id, sender))
 
     def _find_unfinished(self, request: FindUnfinished) -> None:
         self._control.reply(request, [call for call in request.calls if call in self.unfinished])
@@ -213,13 +220,15 @@ class Tasks:
         self._history.on_done(task, sender, done)
         if task.stream:
             task.stream.on_reply()
-        with self._receiving(values, done.id, sender):
-            if done.retry and task.retries:
-                self.retry(task)
-            elif len(values) == len(task.results):
-                self._finish(task, values)
-            else:
-                self._finish(task, values * len(task.results))
+        has_escrow, _claims = self._claim(values)
+        if done.retry and task.retries:
+            self.retry(task)
+        elif len(values) == len(task.results):
+            self._finish(task, values)
+        else:
+            self._finish(task, values * len(task.results))
+        if has_escrow:
+            self._settle(done.id, sender)
         for entry in task.results if task.stop_reason is CANCELLED else ():
             self._objects.mark_read(entry)  # Whoever cancelled it expects the error.
 

@@ -22,7 +22,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
 from localray.client import refs
@@ -35,6 +35,11 @@ from localray.protocol.values import Blob, Failure, Value, contents
 from localray.transport.reactor import Finalizer
 
 _WORTH_REPORTING = ("RayTaskError", "TaskTimeoutError")  # If nobody reads them.
+
+
+class Publishable(Protocol):
+    def publication(self) -> int:
+        """The highest of the numbers that its refs were published under."""
 
 
 class ObjectTable:
@@ -141,9 +146,10 @@ class ObjectTable:
     def mark_read(self, entry: Entry) -> None:
         self._unread.pop(entry.id, None)
 
-    def is_published(self, publication: int) -> bool:
-        """Whether a call may leave whose refs have at most this number. See `publication_of`."""
-        return publication <= self._confirmed >= self._barrier[0]
+    def may_send(self, call: Publishable) -> bool:
+        """Whether control knows of all the refs that a call contains, as rule 1 requires."""
+        confirmed = self._confirmed
+        return self._latest[0] <= confirmed or call.publication() <= confirmed >= self._barrier[0]
 
     def may_reply(self) -> bool:
         """Whether control knows of all that this worker still holds, as rule 2 requires."""

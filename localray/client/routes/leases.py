@@ -88,7 +88,7 @@ class Lease:
         self.sent += tasks
         self.promised_more = more
         worker.send_run(
-            m.Run(self.id, [task.call for task in tasks], more, expires, last, self._reactor.lag)
+            m.Run(self.id, [task.call for task in tasks], self._reactor.lag, more, expires, last)
         )
         if last:
             self.stop_using()

@@ -139,6 +139,7 @@ class TaskQueue:
         self.queue: deque[Task] = deque()
         self._control = control
         self._tasks = tasks
+        self._reactor = control.reactor
         self._find_queue = find_queue
         self._before_sleep = control.reactor.before_sleep
         self._needs = needs
@@ -183,7 +184,7 @@ class TaskQueue:
     def send_now(self, task: Task) -> bool:
         for lease in () if self.queue or self._needs.placement.spread else self.leases:
             if not lease.sent and task.template.target in lease.worker.functions:
-                run = m.Run(lease.id, [task.call], lag=self._control.reactor.lag)
+                run = m.Run(lease.id, [task.call], self._reactor.lag)
                 task.state, task.sent_to = SENT_UNRECORDED, lease
                 lease.worker.connection.send_now((run,), (lease.record_sent, (task,)))
                 return True
@@ -253,7 +254,7 @@ class TaskQueue:
                 self._depth,
                 first.template.name,
                 bool(first.retries),
-                self._control.reactor.lag,
+                self._reactor.lag,
             )
             self._control.send(wish)
             self._asked = wanted
@@ -278,7 +279,7 @@ class TaskQueue:
 
     def _send_ahead(self, lease: Lease) -> None:
         queue, sent = self.queue, lease.sent
-        slack = slack_for(self._control.reactor.lag)
+        slack = slack_for(self._reactor.lag)
         depth = min(
             function_of(task).run_time.depth(slack) for task in (sent[0], sent[-1], queue[0])
         )

@@ -78,7 +78,7 @@ class Reader:
     ) -> tuple[Sequence[Any], dict[str, Any]]:
         if payload == NO_ARGUMENTS:
             return (), {}
-        if inputs and blocks is None:
+        if inputs and blocks is None and Packed in map(type, inputs):
             blocks = self.load((payload, *inputs))
         if type(payload) is bytes:
             args, kwargs, slots = pickle.loads(payload)
@@ -86,7 +86,10 @@ class Reader:
             args, kwargs, slots = self.unpack(payload, blocks, writable=writable)
         for slot, value in zip(slots, inputs, strict=True) if slots else ():
             holder = args if type(slot) is int else kwargs
-            holder[slot] = self.unpack(value, blocks, recover=recover, writable=writable)
+            if type(value) is bytes:
+                holder[slot] = pickle.loads(value)
+            else:
+                holder[slot] = self.unpack(value, blocks, recover=recover, writable=writable)
         return args, kwargs or {}
 
     def open(
@@ -97,14 +100,13 @@ class Reader:
         deadline: float | None = None,
     ) -> Any:
         """Return the entry's value, or raise its error. `value` is its own, or a replacement."""
-        if value is None:
-            raise GetTimeoutError("Get timed out: some object(s) not ready.")
-        if isinstance(value, Failure):
-            self._objects.mark_read(entry)
         try:
             if type(value) is bytes:
                 return pickle.loads(value)
+            if value is None:
+                raise GetTimeoutError("Get timed out: some object(s) not ready.")
             if isinstance(value, Failure):
+                self._objects.mark_read(entry)
                 unpack_cause = partial(self.unpack, blocks=blocks, deadline=deadline)
                 raise errors.build(value, unpack_cause)
             return self.unpack(value, blocks, deadline)

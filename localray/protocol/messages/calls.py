@@ -42,10 +42,10 @@ class Run(Message):
 
     lease: int
     calls: list[Call]
+    lag: float = 0  # How many seconds late the caller's reactor runs.
     more: bool = False  # Whether the caller has further tasks waiting.
     expires: float = 0  # If set, no call here may start later than this.
     last: bool = False  # End the lease after these, so that the next task is placed afresh.
-    lag: float = 0  # How many seconds late the caller's reactor runs.
 
 
 class Done(Message):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from localray.client import portability
-from localray.client.current import client_of
+from localray.client.owners import client_of
 from localray.client.refs import ObjectRef
 from localray.core.ids import TASK_ID_SIZE
 from localray.protocol.values import Failure, blob_of
