@@ -58,16 +58,22 @@ def create_segment(size: int) -> int:
 
 
 def offsets(sizes: Sequence[int]) -> list[int]:
+    return _layout(tuple(sizes))[0]
+
+
+@lru_cache(16)
+def _layout(sizes: tuple[int, ...]) -> tuple[list[int], int]:
+    """Where each part starts, and where the last ends. One write or read asks several times."""
     starts, position = [], 0
     for size in sizes:
         position += -position % (_LARGE_ALIGNMENT if size >= _LARGE else _ALIGNMENT)
         starts.append(position)
         position += size
-    return starts
+    return starts, position
 
 
 def blob_size(sizes: Sequence[int]) -> int:
-    return offsets(sizes)[-1] + sizes[-1]
+    return _layout(tuple(sizes))[1]
 
 
 def write_all(fd: int, data: bytes | memoryview, position: int) -> None:
@@ -108,13 +114,15 @@ class Arena:
     ) -> None:
         # Touching a page that the system cannot supply is SIGBUS. A write is an OSError instead.
         through_file = place.cold and system.CAN_WRITE_SEGMENTS
-        if through_file and sum(sizes) >= system.HUGE_PAGE:
-            through_file = not self._use_huge_pages(place.offset, blob_size(sizes))
+        size = blob_size(sizes)
+        if through_file and size >= system.HUGE_PAGE:
+            through_file = not self._use_huge_pages(place.offset, size)
+        if not through_file:
+            self._map_in(place.offset, size)
         for position, piece in pieces(place.offset, parts, sizes):
             if through_file:
                 write_all(self._fd, piece, position)
             else:
-                self._map_in(position, len(piece))
                 copying.copy(self.memory[position : position + len(piece)], piece, pin)
 
     def _use_huge_pages(self, offset: int, size: int) -> bool:

@@ -6,7 +6,10 @@ interval of 5 ms. With these, a reactor pays that once for each turn, however mu
 
 import ctypes
 import os
+import select
 import socket
+from collections.abc import Collection
+from struct import Struct
 
 from localray.protocol import wire
 
@@ -17,6 +20,9 @@ _recv, _send, _read = _libc.recv, _libc.send, _libc.read
 _recv.argtypes = _send.argtypes = (ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t, ctypes.c_int)
 _read.argtypes = _recv.argtypes[:3]
 _recv.restype = _send.restype = _read.restype = ctypes.c_ssize_t
+_poll = _libc.poll
+_poll.argtypes = (ctypes.c_void_p, ctypes.c_ulong, ctypes.c_int)
+_POLL_ENTRY = Struct("ihh")  # A descriptor, the events that are wanted, and those that have come.
 _DONT_WAIT = int(socket.MSG_DONTWAIT)
 _SEND_FLAGS = _DONT_WAIT | int(wire.SEND_FLAGS)
 
@@ -35,6 +41,13 @@ class GilKeepingIO:
     def send(self, sock: socket.socket, data: bytes | memoryview) -> int:
         piece = bytes(data[:_MOST_AT_ONCE])
         return _checked(_send(sock.fileno(), piece, len(piece), _SEND_FLAGS))
+
+    def readable(self, fds: Collection[int]) -> list[int]:
+        packed = b"".join([_POLL_ENTRY.pack(fd, select.POLLIN, 0) for fd in fds])
+        entries = ctypes.create_string_buffer(packed, len(packed))
+        if _poll(entries, len(fds), 0) <= 0:
+            return []
+        return [fd for fd, _, came in _POLL_ENTRY.iter_unpack(entries.raw) if came & select.POLLIN]
 
     def empty_pipe(self, fd: int) -> None:
         _read(fd, self._buffer, _MOST_AT_ONCE)

@@ -33,7 +33,9 @@ QueuedCall = tuple[Callable[..., object], tuple[Any, ...]]
 _FINALIZER_DELAY = 0.05
 _PROBE_DELAY = 0.01  # Seconds between measurements of the lag, while there is work.
 _POLL_RESOLUTION = 0.001  # A timer can be this late on an idle machine.
-_PUNCTUAL = 0.0005
+_LAG_DECAY = 0.95  # For each measurement. The lag stays near the worst of the recent ones.
+_ON_TIME_TO_FORGET = 5  # After this many measurements in a row with no delay, the lag is 0.
+_MOST_POLLED_AGAIN = 256
 _LATE = 0.003  # A lag above this suggests that another thread holds the GIL.
 
 
@@ -54,6 +56,7 @@ class Reactor:
         self.lag = 0.0  # How many seconds late its recent turns have run, if that is measured.
         self.keeping_gil: GilKeepingIO | None = None
         self._needs_probe = False
+        self._times_on_time = 0
         self._poller = system.new_poller()
         self.watch_for = self._poller.modify  # Takes a descriptor and the events to wake for.
         self._handlers: dict[int, Callable[[int], None]] = {}
@@ -142,6 +145,10 @@ class Reactor:
                 if self._needs_probe and events:
                     self._needs_probe = False
                     self.call_later(_PROBE_DELAY, self._probe, now() + _PROBE_DELAY)
+                if self.keeping_gil and len(handlers) <= _MOST_POLLED_AGAIN:
+                    # What came while we waited for the GIL would otherwise wait as long again.
+                    late = dict.fromkeys(self.keeping_gil.readable(handlers), system.READABLE)
+                    events = list((late | dict(events)).items())
                 if calls:
                     self.run_calls()
                 for fd, mask in events:
@@ -181,9 +188,12 @@ class Reactor:
 
     def _probe(self, due: float) -> None:
         self._needs_probe = True
-        self.lag = max(now() - due - _POLL_RESOLUTION, self.lag / 2)
-        if self.lag < _PUNCTUAL:
-            self.keeping_gil = None  # Threads that take short turns do better if it is released.
+        delay = now() - due - _POLL_RESOLUTION
+        self._times_on_time = 0 if delay > _POLL_RESOLUTION else self._times_on_time + 1
+        self.lag = max(delay, self.lag * _LAG_DECAY)
+        if self._times_on_time >= _ON_TIME_TO_FORGET:
+            # Threads that take short turns do better if the GIL is released.
+            self.lag, self.keeping_gil = 0.0, None
         elif self.lag > _LATE and not self.keeping_gil and _has_gil():
             with suppress(ImportError):  # This Python was built without ctypes.
                 from localray.transport.keeping_gil import GilKeepingIO

@@ -19,8 +19,10 @@ def test_it_sends_and_receives_as_a_socket_does():
     with near, far:
         with pytest.raises(BlockingIOError):
             io.recv(far)
+        assert io.readable([near.fileno(), far.fileno()]) == []
         while len(received) < len(data):
             count = io.send(near, memoryview(data)[len(received) :])
+            assert io.readable([near.fileno(), far.fileno()]) == [far.fileno()]
             piece = io.recv(far)
             assert len(piece) == count
             received += piece

@@ -173,8 +173,9 @@ class LocalStore:
                 stamped[blob.id] = blob
         if stamped:
             self._slabs.read(list(stamped.values()), blocks)
-            for id in stamped.keys() & blocks.keys():
-                self._blocks[id] = blocks[id]
+            for id in stamped:
+                if id in blocks:
+                    self._blocks[id] = blocks[id]
         return blocks
 
     def load(self, blobs: Sequence[Blob], deadline: float | None) -> Blocks:

@@ -130,8 +130,10 @@ class Slabs:
         return slab
 
     def _is_low(self, size: int) -> bool:
-        room = sum([slab.end - slab.next for slab in self._open.copy()])
-        return room < max(size, self._slab_size // 2)
+        missing = max(size, self._slab_size // 2)
+        for slab in self._open.copy():
+            missing -= slab.end - slab.next
+        return missing > 0
 
     def _tell(self, pipe: NotePipe, *notes: m.Note) -> bool:
         """Ended uses go along. They are forgotten only afterwards, so an interrupt loses none."""
@@ -171,9 +173,11 @@ class Slabs:
             and (self._uses or self._last_write or self._open)
         ):
             self._is_ticking = True
+            self._reactor.live_finalizers += 1  # Slabs have one, and a `put` need wake nobody.
             self._reactor.call_later(_TICK, self._tick)
 
     def _tick(self) -> None:
+        self._reactor.live_finalizers -= 1
         self.release_dropped()
         if now() > self._last_write + _KEPT_UNUSED:
             self._open.clear()
