@@ -12,6 +12,7 @@ from __future__ import annotations
 import heapq
 import io
 import itertools
+import math
 import os
 import sys
 import threading
@@ -45,6 +46,8 @@ class Closable(Protocol):
 
 
 class Reactor:
+    _turn_is_late_at = math.inf
+
     def __init__(self) -> None:
         self.calls: deque[QueuedCall] = deque()
         self.turn = locks.plain()  # Held during a turn. Another thread takes it to read state.
@@ -57,6 +60,7 @@ class Reactor:
         self.keeping_gil: GilKeepingIO | None = None
         self._needs_probe = False
         self._times_on_time = 0
+        self._longest_turn = math.inf  # After so many seconds, a turn starts to keep the GIL.
         self._poller = system.new_poller()
         self.watch_for = self._poller.modify  # Takes a descriptor and the events to wake for.
         self._handlers: dict[int, Callable[[int], None]] = {}
@@ -75,7 +79,7 @@ class Reactor:
 
     def measure_lag(self) -> None:
         """Call before `run`, in a process whose other threads run user code."""
-        self._needs_probe = True
+        self._needs_probe, self._longest_turn = True, _LATE
 
     # From any thread
 
@@ -142,6 +146,7 @@ class Reactor:
             self._sleep_number += 1
             events = poll(0 if calls or self._before_sleep else self._time_to_sleep(), 64)
             with self.turn:
+                self._turn_is_late_at = late_at = now() + self._longest_turn
                 if self._needs_probe and events:
                     self._needs_probe = False
                     self.call_later(_PROBE_DELAY, self._probe, now() + _PROBE_DELAY)
@@ -154,6 +159,8 @@ class Reactor:
                 for fd, mask in events:
                     if fd in handlers:  # An earlier handler may have closed it.
                         handlers[fd](mask)
+                        if now() > late_at:
+                            self._keep_gil()
                 if timers and timers[0][0] <= now():
                     self._run_timers()
                 while self._before_sleep:
@@ -194,8 +201,14 @@ class Reactor:
         if self._times_on_time >= _ON_TIME_TO_FORGET:
             # Threads that take short turns do better if the GIL is released.
             self.lag, self.keeping_gil = 0.0, None
-        elif self.lag > _LATE and not self.keeping_gil and _has_gil():
-            with suppress(ImportError):  # This Python was built without ctypes.
+        elif delay > _LATE:
+            self._keep_gil()
+
+    def _keep_gil(self) -> None:
+        """A late turn calls this too, or it would wait for the GIL again at each of its sockets."""
+        self._times_on_time = 0
+        if not self.keeping_gil and _has_gil():
+            with suppress(ImportError, OSError):  # There is no ctypes, or no descriptor to load it.
                 from localray.transport.keeping_gil import GilKeepingIO
 
                 self.keeping_gil = GilKeepingIO()
@@ -216,6 +229,8 @@ class Reactor:
         functions, self._before_sleep = self._before_sleep, {}
         for function in functions:
             function()
+            if now() > self._turn_is_late_at:
+                self._keep_gil()
 
 
 def _has_gil() -> bool:

@@ -2,6 +2,8 @@
 
 import socket
 import sys
+import time
+from contextlib import closing
 
 import pytest
 
@@ -10,6 +12,7 @@ from localray.client import current
 from localray.core.clock import now
 from localray.protocol.peer import ignore
 from localray.transport.keeping_gil import GilKeepingIO
+from localray.transport.reactor import Reactor
 from tests.support import PATIENCE
 
 
@@ -47,3 +50,23 @@ def test_a_reactor_that_runs_late_keeps_the_gil_and_loses_nothing(runtime):
 
     assert io
     assert ray.get(refs)[-101:] == [b"abab", *(bytes([number]) * 40_000 for number in range(100))]
+
+
+@pytest.mark.skipif(not getattr(sys, "_is_gil_enabled", lambda: True)(), reason="needs a GIL")
+def test_a_turn_that_is_held_up_at_one_socket_keeps_the_gil_at_the_next():
+    was_keeping = []
+
+    def on_readable(_):
+        was_keeping.append(bool(reactor.keeping_gil))
+        time.sleep(0.005)  # As long as a computing thread keeps the GIL.
+        reactor.stop()
+
+    near, far = socket.socketpair()
+    with near, far, closing(Reactor()) as reactor:
+        reactor.measure_lag()
+        for sock in (near, far):
+            sock.send(b"!")
+            reactor.watch(sock.fileno(), on_readable)
+        reactor.run()
+
+    assert was_keeping == [False, True]
