@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from localray.cli.errors import brief_errors
+from localray.core import text
 from localray.util.state import source
 from localray.util.state.query import Row
 
@@ -62,15 +63,15 @@ def show(format: str, data: object, for_people: Callable[[], str]) -> None:
         except ImportError:
             raise click.ClickException("YAML needs PyYAML. Install it, or use json.") from None
     else:
-        click.echo("\n".join(map(_harmless, for_people().split("\n"))))
+        # Names come from programs, and must not drive the terminal.
+        click.echo("\n".join(map(text.harmless, for_people().expandtabs().split("\n"))))
 
 
 def table(rows: Sequence[Row]) -> str:
     """The first row's keys are the columns."""
-    lines = [[column.upper() for column in rows[0]]]
-    lines += [[_harmless(cell(row[column])) for column in rows[0]] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    headings = [column.upper() for column in rows[0]]
+    cells = [[cell(row[column]) for column in rows[0]] for row in rows]
+    return "\n".join(text.table([headings, *cells]))
 
 
 def cell(value: Any) -> str:
@@ -79,10 +80,3 @@ def cell(value: Any) -> str:
     if isinstance(value, list):
         return "[" + ", ".join(map(cell, value)) + "]"
     return "-" if value is None or value == "" else str(value)
-
-
-def _harmless(line: str) -> str:
-    """Names come from programs, and must not drive the terminal."""
-    if line.isprintable():
-        return line
-    return "".join(c if c.isprintable() or c == "\t" else repr(c)[1:-1] for c in line)

@@ -1,6 +1,6 @@
 """Small helpers for messages that people read."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 _LONGEST_TEXT = 1_000_000
 
@@ -8,6 +8,32 @@ _LONGEST_TEXT = 1_000_000
 def printable(text: str) -> str:
     """Escape lone surrogates, which UTF-8, and so the wire, cannot carry."""
     return text.encode("utf-8", "backslashreplace").decode()
+
+
+def harmless(text: str) -> str:
+    """Escape what a terminal would act on, line ends included."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def screen_width(text: str) -> int:
+    """The columns that harmless text fills: two for most Asian letters, and none for an accent."""
+    from unicodedata import category, east_asian_width
+
+    spacing = (c for c in text if category(c) not in ("Mn", "Me"))
+    return sum(2 if east_asian_width(c) in ("W", "F") else 1 for c in spacing)
+
+
+def table(rows: Iterable[Sequence[str]]) -> list[str]:
+    """A harmless line for each row, with the cells of a column below one another."""
+    cells = [[harmless(cell) for cell in row] for row in rows]
+    widths = [max(map(screen_width, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(_pad, row, widths)).rstrip() for row in cells]
+
+
+def _pad(cell: str, width: int) -> str:
+    return cell + " " * (width - screen_width(cell))
 
 
 def byte_size(size: float) -> str:
