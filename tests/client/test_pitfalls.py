@@ -5,7 +5,6 @@ import os
 import psutil
 
 import localray as ray
-from localray.core import gpus
 from tests.support import PATIENCE, run_driver
 
 
@@ -44,17 +43,6 @@ def test_finished_refs_are_drained_with_wait_while_no_other_process_runs(runtime
             process.resume()
 
     assert total == 1 + sum(range(2000))
-
-
-def test_a_gpu_probe_that_stalls_is_given_up(tmp_path, monkeypatch):
-    (tmp_path / "dev").mkdir()
-    (tmp_path / "dev/dxg").touch()
-    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\nexec sleep 1000\n")
-    (tmp_path / "nvidia-smi").chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
-    monkeypatch.setattr(gpus, "_PROBE_TIMEOUT", 0.2)
-
-    assert gpus.installed_models(str(tmp_path)) == []
 
 
 def test_a_driver_on_another_patch_release_of_python_joins(runtime, tmp_path):

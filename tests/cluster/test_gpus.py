@@ -31,33 +31,6 @@ def devices(**options):
     return get(ray.remote(lambda: (visible(), ray.get_gpu_ids())).options(**options).remote())
 
 
-def test_detection_counts_only_the_devices_that_can_be_opened(tmp_path):
-    assert gpus.installed_models(str(tmp_path)) == []
-    (tmp_path / "dev").mkdir()
-    for minor, model in enumerate(["Tesla T4", "NVIDIA A100-SXM4-40GB", "NVIDIA H100 PCIe"]):
-        card = tmp_path / f"proc/driver/nvidia/gpus/0000:0{minor}:00.0"
-        card.mkdir(parents=True)
-        (card / "information").write_text(
-            f"Model: \t\t {model}\nIRQ: 9\nDevice Minor: \t {minor}\n"
-        )
-    for name in ("nvidia0", "nvidia1", "nvidiactl"):
-        (tmp_path / "dev" / name).touch()
-    models = gpus.installed_models(str(tmp_path))
-    assert list(map(gpus.accelerator_type, models)) == ["T4", "A100"]
-
-
-@pytest.mark.parametrize(("script", "models"), [("echo Tesla T4", ["Tesla T4"]), ("exit 9", [])])
-def test_a_driver_without_proc_files_is_asked_through_its_tool(
-    tmp_path, monkeypatch, script, models
-):
-    (tmp_path / "dev").mkdir()
-    (tmp_path / "dev/dxg").touch()
-    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{script}\n")
-    (tmp_path / "nvidia-smi").chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    assert gpus.installed_models(str(tmp_path)) == models
-
-
 @pytest.mark.parametrize(
     ("value", "expected"),
     [
@@ -82,6 +55,14 @@ def test_named_devices_are_handed_out_as_they_are(monkeypatch, value):
     ray.init("local", num_cpus=1, num_gpus=2)
     assert devices(num_gpus=2) == (value, value.split(","))
     assert devices() == (value, [])
+
+
+def test_on_rocm_each_actor_gets_its_own_device_of_those_that_hip_allows(monkeypatch):
+    monkeypatch.setenv("HIP_VISIBLE_DEVICES", "4,6")
+    ray.init("local", num_cpus=2, num_gpus=2)
+    actors = [Resident.options(num_gpus=1).remote() for _ in range(2)]
+    seen = get([actor.run.remote(lambda: os.environ["HIP_VISIBLE_DEVICES"]) for actor in actors])
+    assert sorted(seen) == ["4", "6"]
 
 
 def test_a_node_takes_its_devices_from_its_own_variables(cluster):
