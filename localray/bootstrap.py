@@ -26,6 +26,7 @@ def main() -> None:
     role, *descriptors = sys.argv[1:]
     del sys.argv[1:]
     signal.pthread_sigmask(signal.SIG_SETMASK, ())  # The launching thread's mask is inherited.
+    processes.make_stderr_lossy()
     roles: dict[str, Callable[..., None]] = {
         "dashboard": _dashboard,
         "head": _head,

@@ -103,7 +103,7 @@ def shutdown_node(address: str, *, graceful: bool = True) -> None:
     """End the node at `NodeManagerAddress:NodeManagerPort`, in good order or as if it crashed."""
     try:
         if directory := discovery.directory_at(address):
-            sock = sockets.connect(addresses.node_socket(directory))
+            sock = sockets.connect_patiently(addresses.node_socket(directory))
         else:
             access = discovery.stranger(address)
             access.control.path = addresses.node_socket(b"")

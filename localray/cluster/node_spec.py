@@ -1,6 +1,7 @@
 """Turns the arguments that describe a node into its specification, with the defaults."""
 
 import os
+import sys
 from collections.abc import Mapping
 from numbers import Real
 
@@ -28,6 +29,7 @@ def node_spec(
     resources: dict[str, float] | None,
     labels: dict[str, str] | None,
     spill_root: bytes | None,
+    memory_limit: int | None = None,
     is_head: bool = True,
     ip: str = LOCAL_IP,
     environment: Mapping[str, str] = os.environ,
@@ -48,13 +50,13 @@ def node_spec(
     ):
         raise TypeError(f"labels must be a dict of strings, but got {labels!r}.")
 
-    total = system.usable_memory()
+    total = min(system.usable_memory(), memory_limit or sys.maxsize)
     store = _store_capacity(object_store_memory, total)
     models = gpus.installed_models() if num_gpus != 0 else []
     devices = gpus.choose(None if num_gpus is None else int(num_gpus), len(models), environment)
     id, labels = NodeID.from_random(), dict(labels or {})
     labels[NODE_ID] = id.hex()
-    if devices and models:
+    if devices and models and models[0]:
         labels.setdefault(ACCELERATOR_TYPE, gpus.accelerator_type(models[0]))
     amounts = {
         res.CPU: system.usable_cpus() if num_cpus is None else num_cpus,

@@ -6,6 +6,7 @@ LOCALRAY_PORTABLE=1 selects the fallbacks on Linux too, which is how they are te
 import errno
 import mmap
 import os
+import resource
 import select
 import socket
 import struct
@@ -170,12 +171,16 @@ def undelivered(sock: socket.socket) -> int:
 
 
 def raise_descriptor_limit() -> None:
-    import resource
-
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 10_240 if hard == resource.RLIM_INFINITY else hard  # The most that macOS grants.
     if 0 <= soft < wanted:
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def address_space() -> int | None:
+    """The bytes that this process may map, if `ulimit -v` limits them."""
+    soft = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return None if soft == resource.RLIM_INFINITY else soft
 
 
 def fill_standard_streams() -> None:

@@ -128,7 +128,7 @@ class Daemon:
         from localray.node.gateway import Gateway
 
         access, listeners = self._launch.access, self._launch.node_listeners
-        self._gateway = Gateway(self._reactor, access, info, self._storage, listeners)
+        self._gateway = Gateway(self._reactor, access, info, self._storage, listeners, ignore)
 
     def _on_control_closed(self) -> None:
         if self._control.was_cut():

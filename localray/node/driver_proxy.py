@@ -9,7 +9,7 @@ from functools import partial
 from localray.core.system import READABLE, WRITABLE
 from localray.protocol import wire
 from localray.protocol.specs import Access, Endpoint
-from localray.transport import network
+from localray.transport import network, sockets
 from localray.transport.reactor import Reactor
 from localray.transport.tcp import Dial
 
@@ -31,17 +31,29 @@ class DriverProxy:
         self._driver = driver
         self._unsent: dict[socket.socket, bytes] = {}  # It has a key for each side that is open.
         address, target = network.route(access, endpoint)
-        self._dial = Dial(reactor, address, access.token, target, access.patience, self._on_dialed)
+        self._new_dial = partial(
+            Dial, reactor, address, access.token, target, access.patience, self._on_dialed
+        )
+        self._dial: Dial | None = None
         reactor.connections.add(self)
+        self._start_dialing()
 
     def close(self) -> None:
         self._reactor.connections.discard(self)
-        self._dial.cancel()
+        if self._dial:
+            self._dial.cancel()
         for side in list(self._unsent):
             self._drop(side)
         self._driver.close()
 
     abandon = close  # The daemon never forks, so no other process shares these sockets.
+
+    def _start_dialing(self) -> None:
+        try:
+            if self in self._reactor.connections:
+                self._dial = self._new_dial()
+        except OSError:  # No descriptor is free. If we closed, the driver would blame its peer.
+            self._reactor.call_later(sockets.RETRY_DELAY, self._start_dialing)
 
     def _on_dialed(self, far: socket.socket | OSError) -> None:
         if isinstance(far, OSError):

@@ -2,7 +2,7 @@
 
 import os
 import socket
-from contextlib import suppress
+from collections.abc import Callable
 
 import msgspec
 
@@ -14,6 +14,7 @@ from localray.protocol.handshake import Target
 from localray.protocol.specs import Access, Endpoint, NodeInfo
 from localray.transport import sockets
 from localray.transport.connection import serve
+from localray.transport.handover import Handover
 from localray.transport.reactor import Reactor
 from localray.transport.tcp import AuthenticatingListener
 
@@ -26,33 +27,32 @@ class Gateway:
         node: NodeInfo,
         storage: Storage,
         listeners: tuple[int, ...],
+        on_shortage: Callable[[OSError], object],
     ) -> None:
         self._reactor = reactor
         self._access = access
         self._node = node
         self._storage = storage
         self._socket = addresses.node_socket(node.directory)
-        AuthenticatingListener(reactor, listeners, access.token, access.patience, self._admit)
-        serve(
-            reactor,
-            sockets.listen(addresses.handover_socket(self._socket)),
-            self._take_from_control,
+        AuthenticatingListener(
+            reactor, listeners, access.token, access.patience, self._admit, on_shortage
         )
+        door = sockets.listen(addresses.handover_socket(self._socket))
+        serve(reactor, door, self._take_from_control, on_shortage, sockets.accept_handed_over)
 
     def on_membership(self, living: list[bytes]) -> None:
         for proxy in list(self._reactor.connections):
             if isinstance(proxy, DriverProxy) and proxy.node not in living:
                 proxy.close()
 
-    def _take_from_control(self, carrier: socket.socket) -> None:
+    def _take_from_control(self, handed: tuple[socket.socket, bytes]) -> None:
         """Take over a connection that a driver without a node has made to control's port."""
-        if handed := sockets.take_over(carrier):
-            sock, note = handed
-            endpoint = msgspec.msgpack.decode(note, type=Endpoint)
-            if endpoint.host == self._access.host:
-                self._deliver(sock, endpoint.path)
-            else:
-                DriverProxy(self._reactor, self._access, sock, endpoint)
+        sock, note = handed
+        endpoint = msgspec.msgpack.decode(note, type=Endpoint)
+        if endpoint.host == self._access.host:
+            self._deliver(sock, endpoint.path)
+        else:
+            DriverProxy(self._reactor, self._access, sock, endpoint)
 
     def _admit(self, sock: socket.socket, target: Target) -> None:
         if target.node in (self._node.id, b""):
@@ -66,5 +66,4 @@ class Gateway:
         elif path == self._socket:
             self._storage.accept_client(sock)
         else:
-            with sock, suppress(OSError, ValueError):  # The caller sees that the worker is gone.
-                sockets.hand_over(sock, path)
+            Handover(self._reactor, sock, path)

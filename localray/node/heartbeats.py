@@ -71,8 +71,14 @@ class HeartbeatSender:
         if silence > self._cutoff:
             self._on_cut_off(f"the head has not answered for {self._cutoff:g} seconds")
         elif silence > self._period + 2 * _CHECK_PERIOD:
-            # TCP retransmits ever more rarely. A new connection sees at once that a link is back.
-            probe = network.connect(self._access, self._reactor, self._access.control)
-            self._ask(probe)
-            self._reactor.call_later(_PROBE_TIMEOUT, probe.close)
+            self._probe()
         self._reactor.call_later(_CHECK_PERIOD, self._check)
+
+    def _probe(self) -> None:
+        """TCP retransmits ever more rarely. A new connection sees at once that a link is back."""
+        try:
+            probe = network.connect(self._access, self._reactor, self._access.control)
+        except OSError:
+            return  # No descriptor is free, so the first connection has to do.
+        self._ask(probe)
+        self._reactor.call_later(_PROBE_TIMEOUT, probe.close)

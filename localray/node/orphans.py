@@ -21,10 +21,9 @@ def _is_wanted(pid: int, living: Collection[str]) -> bool:
     import psutil
 
     try:
-        process = psutil.Process(pid)
-        if any(ancestor.pid == os.getpid() for ancestor in process.parents()):
+        if os.getpid() in processes.ancestors(pid):
             return True
         # A process that a living worker put in the background no longer descends from the daemon.
-        return process.environ().get(WORKER_MARK) in living
+        return psutil.Process(pid).environ().get(WORKER_MARK) in living
     except psutil.Error:
         return False

@@ -33,6 +33,7 @@ class DaemonProcess(Daemon):
         )
         self._template_pid = template_pid
         self._is_orphan_search_due = False
+        self._is_low_on_memory = False
 
     def run(self, lifeline: socket.socket | None) -> None:
         """Serve until control, the template or the lifeline is gone, then end the whole node."""
@@ -66,9 +67,11 @@ class DaemonProcess(Daemon):
         self._stop(graceful=True)
 
     def _watch_memory(self) -> None:
-        if self._workers:
+        # Control holds retries back while the reports come, so they outlast the last worker.
+        if self._workers or self._is_low_on_memory:
             used, limit = system.memory_use()
-            if used > limit * self._config.memory_usage_threshold:
+            self._is_low_on_memory = used > limit * self._config.memory_usage_threshold
+            if self._is_low_on_memory:
                 self._control.send(MemoryPressure(used, limit))
         self._reactor.call_later(self._config.memory_monitor_refresh_ms / 1000, self._watch_memory)
 

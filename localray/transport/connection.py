@@ -42,6 +42,8 @@ class Connection:
     is_remote = False
     is_server = False  # Only one end may be, or each could wait for the other to read.
     latency = 0.0  # Seconds that a few round trips take.
+    # If it is set, it gets the exceptions from handling this connection, and the reactor lives on.
+    on_fault: Callable[[Exception], object] | None = None
 
     def __init__(
         self,
@@ -237,7 +239,15 @@ class Connection:
         if events & WRITABLE:
             self._flush()
         if events != WRITABLE:
-            self._read()
+            try:
+                self._read()
+            except Exception as error:
+                self._on_exception(error)
+
+    def _on_exception(self, error: Exception) -> None:
+        if self.on_fault is None:
+            raise error
+        self.on_fault(error)
 
     def _read(self) -> bool:
         try:
@@ -265,7 +275,11 @@ class Connection:
             return
         if self._behind > _FAR_BEHIND:
             batch = [message for message in batch if type(message) not in _EXPENDABLE]
-        frame = wire.encode(batch) if batch else b""
+        try:
+            frame = wire.encode(batch) if batch else b""
+        except Exception as error:
+            self._on_exception(error)
+            return
         if frame:
             self._unsent.append([frame])
         self._write(self._reactor.keeping_gil)
@@ -315,10 +329,31 @@ def _answer_type(request: Any) -> Any:
 
 
 def serve(
-    reactor: Reactor, listener: socket.socket, on_accept: Callable[[socket.socket], object]
+    reactor: Reactor,
+    listener: socket.socket,
+    on_accept: Callable[[Any], object],
+    on_shortage: Callable[[OSError], object] = ignore,
+    accept: Callable[[socket.socket], object] = sockets.accept,
 ) -> None:
-    def accept(_: int) -> None:
-        if sock := sockets.accept(listener):
-            on_accept(sock)
+    """Accept connections. Without descriptors for them it pauses, and they wait in the backlog.
 
-    reactor.watch(listener.fileno(), accept)
+    `on_shortage` is told when such a pause begins, and not again until somebody was accepted.
+    """
+    fd, is_short = listener.fileno(), False
+
+    def on_readable(_: int) -> None:
+        nonlocal is_short
+        try:
+            accepted = accept(listener)
+        except OSError as error:
+            reactor.unwatch(fd)
+            reactor.call_later(sockets.RETRY_DELAY, reactor.watch, fd, on_readable)
+            if not is_short:
+                is_short = True
+                on_shortage(error)
+        else:
+            is_short = False
+            if accepted:
+                on_accept(accepted)
+
+    reactor.watch(fd, on_readable)

@@ -130,8 +130,10 @@ def _lock(path: bytes, operation: int) -> int | None:
         opened = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     except FileNotFoundError:
         return None
-    lock = fcntl.fcntl(opened, fcntl.F_DUPFD_CLOEXEC, 3)  # Never a standard stream's number.
-    os.close(opened)
+    try:
+        lock = fcntl.fcntl(opened, fcntl.F_DUPFD_CLOEXEC, 3)  # Never a standard stream's number.
+    finally:
+        os.close(opened)
     try:
         fcntl.flock(lock, operation)
         if os.path.samestat(os.fstat(lock), os.lstat(path)):

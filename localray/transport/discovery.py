@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from localray.core import system
 from localray.protocol import addresses
-from localray.transport import directories
+from localray.transport import directories, processes
 
 if TYPE_CHECKING:
     from localray.protocol.specs import Access
@@ -87,10 +87,8 @@ def all_clusters() -> list[str]:
 
 def own_clusters() -> list[str]:
     """The addresses of those that this process or an ancestor started, nearest and newest first."""
-    import psutil
-
     entries = running()
-    family = [str(process.pid) for process in (psutil.Process(), *psutil.Process().parents())]
+    family = map(str, (os.getpid(), *processes.ancestors(os.getpid())))
     return [entry.address for pid in family for entry in entries if entry.launcher == pid]
 
 

@@ -16,6 +16,7 @@ from localray.protocol.specs import Access, Endpoint
 from localray.transport import sockets
 from localray.transport.connection import Connection
 from localray.transport.reactor import Reactor
+from localray.transport.unopened import BusyConnection
 
 if TYPE_CHECKING:
     from localray.protocol.handshake import Target
@@ -29,12 +30,19 @@ def connect(
     on_message: Callable[[Message], object] = ignore,
     on_close: Callable[[], object] = ignore,
 ) -> Connection:
-    """Never blocks. If the peer is gone, the connection closes soon."""
+    """Never blocks. If the peer is gone, the connection closes soon.
+
+    Raises OSError if the fault is this process's own, such as a lack of descriptors.
+    """
     if endpoint.host == access.host:
         try:
             sock = sockets.connect(endpoint.path)
         except (ConnectionError, FileNotFoundError):
             sock = sockets.already_closed()
+        except BlockingIOError:
+            busy = BusyConnection(reactor, None, on_message, on_close)
+            busy.open_later(endpoint.path)
+            return busy
         return Connection(reactor, sock, on_message, on_close)
 
     from localray.transport.remote import RemoteConnection
@@ -48,7 +56,7 @@ def connect(
 def open_socket(access: Access, endpoint: Endpoint, *, persist: bool = True) -> socket.socket:
     """Waits, and raises OSError. With `persist`, it waits out a link that is down."""
     if endpoint.host == access.host:
-        return sockets.connect(endpoint.path)
+        return sockets.connect_patiently(endpoint.path)
 
     from localray.transport import tcp
 

@@ -1,12 +1,16 @@
 """Starting interpreters, and ending whole sessions of processes."""
 
+import io
 import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
-from localray.core import system
+from localray.core import shortages, system
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
 
 _PATH_VARIABLE = "LOCALRAY_IMPORT_PATH"
 _BOOT = (
@@ -37,10 +41,37 @@ def run_and_exit(function: Callable[[], object]) -> NoReturn:
     try:
         function()
         status = 0
-    except BaseException:
+    except BaseException as error:
         sys.excepthook(*sys.exc_info())
+        if cause := shortages.cause(error):
+            print(f"{cause}.", file=sys.stderr, flush=True)
     finally:
         os._exit(status)
+
+
+class _LossyFile(io.FileIO):
+    def write(self, data: "ReadableBuffer", /) -> int:
+        try:
+            return super().write(data)
+        except OSError:
+            return memoryview(data).nbytes
+
+
+def make_stderr_lossy() -> None:
+    """Our stderr is a log. If its disk is full, reporting one fault must not raise another."""
+    raw = _LossyFile(2, "w", closefd=False)
+    sys.stderr = io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)
+
+
+def ancestors(pid: int) -> Iterator[int]:
+    """The pids of a process's parent and so on, up to the first that this user may not inspect."""
+    import psutil
+
+    try:
+        while pid := psutil.Process(pid).ppid():
+            yield pid
+    except psutil.Error:  # It has ended, or /proc is mounted with hidepid.
+        return
 
 
 def reap() -> Iterator[tuple[int, int]]:

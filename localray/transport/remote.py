@@ -6,7 +6,6 @@ import errno
 import os
 import socket
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from localray.core import system
 from localray.core.clock import now
@@ -14,19 +13,16 @@ from localray.protocol.handshake import Target
 from localray.protocol.messages import Message
 from localray.protocol.peer import ignore
 from localray.protocol.specs import LONGEST_SILENCE
-from localray.transport.connection import Connection
 from localray.transport.reactor import Reactor
 from localray.transport.tcp import Address, Dial, tune
-
-if TYPE_CHECKING:
-    from localray.transport.keeping_gil import GilKeepingIO
+from localray.transport.unopened import UnopenedConnection
 
 _LONGEST_LATENCY = 0.5
 _LINK_ERRORS = (errno.ETIMEDOUT, errno.EHOSTUNREACH, errno.ENETUNREACH)
 
 
-class RemoteConnection(Connection):
-    """Without a socket it waits for `dial`. What is sent meanwhile is kept."""
+class RemoteConnection(UnopenedConnection):
+    """Without a socket it waits for `dial`."""
 
     is_remote = True
 
@@ -40,10 +36,10 @@ class RemoteConnection(Connection):
     ) -> None:
         self._patience = patience
         self._dial: Dial | None = None
-        self._is_open = False
         super().__init__(reactor, sock, on_message, on_close)
 
     def dial(self, address: Address, token: bytes, target: Target) -> None:
+        """Raises OSError if this process has no descriptor for it."""
         started = now()
 
         def on_dialed(outcome: socket.socket | OSError) -> None:
@@ -54,7 +50,11 @@ class RemoteConnection(Connection):
                 self.latency = min(now() - started, _LONGEST_LATENCY)
                 self._attach(outcome)
 
-        self._dial = Dial(self._reactor, address, token, target, self._patience, on_dialed)
+        try:
+            self._dial = Dial(self._reactor, address, token, target, self._patience, on_dialed)
+        except OSError:
+            self._reactor.connections.remove(self)
+            raise
 
     def set_patience(self, seconds: float) -> None:
         self._patience = seconds
@@ -71,7 +71,6 @@ class RemoteConnection(Connection):
             self.close()
 
     def _attach(self, sock: socket.socket) -> None:
-        self._is_open = True
         super()._attach(sock)
         self._reactor.call_later(self._patience, self._check_silence)
 
@@ -85,30 +84,7 @@ class RemoteConnection(Connection):
         else:
             self._reactor.call_later(self._patience, self._check_silence)
 
-    # Until it is open, there is no socket to act on.
-
-    def mute(self) -> None:
-        if self._is_open:
-            super().mute()
-
-    def unmuter(self) -> Callable[[], object]:
-        return super().unmuter() if self._is_open else ignore
-
-    def drain(self) -> None:
-        if self._is_open:
-            super().drain()
-
-    def abandon(self) -> None:
-        self.closed = True
-        if self._is_open:
-            super().abandon()
-
-    def _write(self, io: GilKeepingIO | None) -> None:
-        if self._is_open:
-            super()._write(io)
-
     def _detach(self) -> None:
-        if self._is_open:
-            super()._detach()
-        elif self._dial:
+        super()._detach()
+        if self._dial and not self._is_open:
             self._dial.cancel()

@@ -3,19 +3,30 @@
 import errno
 import os
 import socket
+import time
 
-from localray.core import system
-from localray.protocol.addresses import handover_socket
+from localray.core import shortages, system
+from localray.core.clock import now
+from localray.transport import directories
 
+RETRY_DELAY = 0.05  # Seconds between attempts, while descriptors or a backlog have run out.
+
+_LONGEST_BUSY = 30
 _HAND_OVER_TIMEOUT = 1.0
 
 
+def new(family: socket.AddressFamily = socket.AF_UNIX) -> socket.socket:
+    """A socket that does not block."""
+    sock = shortages.with_descriptors(lambda: socket.socket(family))
+    sock.setblocking(False)
+    return sock
+
+
 def listen(path: bytes) -> socket.socket:
-    listener = _new_socket()
+    listener = new()
     try:
         listener.bind(path)
         listener.listen(4096)  # A busy actor accepts nobody until its call returns.
-        listener.setblocking(False)
     except BaseException:
         listener.close()
         raise
@@ -23,47 +34,70 @@ def listen(path: bytes) -> socket.socket:
 
 
 def accept(listener: socket.socket) -> socket.socket | None:
+    """Raises OSError only in a shortage. The connection then waits, so pause before a retry."""
     try:
-        return listener.accept()[0]
+        return shortages.with_descriptors(listener.accept)[0]
     except OSError as error:
-        if error.errno != errno.EMFILE:
-            return None  # The connection broke while it waited.
-        system.raise_descriptor_limit()
-        return listener.accept()[0]
+        if error.errno in (*shortages.NO_DESCRIPTORS, errno.ENOMEM, errno.ENOBUFS):
+            raise
+        return None  # The connection broke while it waited.
 
 
 def connect(path: bytes) -> socket.socket:
-    sock = _new_socket()
+    """Never waits, though the socket that it returns does. A full backlog is BlockingIOError."""
+    sock = new()
     try:
         sock.connect(path)
-    except BaseException:
+        sock.setblocking(True)
+    except BaseException as error:
         sock.close()
+        if isinstance(error, ConnectionRefusedError) and _may_be_busy(path):
+            raise BlockingIOError(errno.EAGAIN, "Too many connections are waiting") from None
         raise
     return sock
 
 
+def connect_patiently(path: bytes) -> socket.socket:
+    """As `connect`, but it waits for a while for room in the backlog."""
+    deadline = now() + _LONGEST_BUSY
+    while True:
+        try:
+            return connect(path)
+        except BlockingIOError:
+            if now() > deadline:
+                raise TimeoutError(
+                    f"{os.fsdecode(path)} has accepted no connection for {_LONGEST_BUSY} seconds."
+                ) from None
+        time.sleep(RETRY_DELAY)
+
+
 def already_closed() -> socket.socket:
     """A socket whose peer is gone."""
-    sock, peer = socket.socketpair()
+    sock, peer = shortages.with_descriptors(socket.socketpair)
     peer.close()
     return sock
 
 
 def receive_descriptors(sock: socket.socket, size: int, most: int) -> tuple[bytes, list[int]]:
-    data, descriptors, _, _ = socket.recv_fds(sock, size, most)
+    """Raises OSError if this process had no room for them. They are then lost."""
+    data, descriptors, flags, _ = socket.recv_fds(sock, size, most)
+    if flags & socket.MSG_CTRUNC:
+        for descriptor in descriptors:
+            os.close(descriptor)
+        raise shortages.no_descriptors()
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
     return data, descriptors
 
 
-def hand_over(sock: socket.socket, path: bytes, note: bytes = b"!") -> None:
-    """Pass a connection to the owner of the socket at `path`, which may take it much later."""
-    with connect(handover_socket(path)) as carrier:
-        socket.send_fds(carrier, [note], [sock.fileno()])
+def accept_handed_over(listener: socket.socket) -> tuple[socket.socket, bytes] | None:
+    """As `accept`, for a connection that `handover.py` has passed to us. It comes with a note."""
+    with new():  # This keeps a descriptor free for the connection, which would be lost otherwise.
+        carrier = accept(listener)
+    return take_over(carrier) if carrier else None
 
 
 def take_over(carrier: socket.socket) -> tuple[socket.socket, bytes] | None:
-    """The connection that `hand_over` has passed to us, and its note."""
     with carrier:
         carrier.settimeout(_HAND_OVER_TIMEOUT)
         try:
@@ -73,13 +107,16 @@ def take_over(carrier: socket.socket) -> tuple[socket.socket, bytes] | None:
     return (socket.socket(fileno=descriptors[0]), note) if descriptors else None
 
 
-def _new_socket() -> socket.socket:
-    try:
-        sock = socket.socket(socket.AF_UNIX)
-    except OSError as error:
-        if error.errno != errno.EMFILE:
-            raise
-        system.raise_descriptor_limit()
-        sock = socket.socket(socket.AF_UNIX)
-    sock.setblocking(True)  # Whatever socket.setdefaulttimeout() says.
-    return sock
+def hand_over(sock: socket.socket, path: bytes, note: bytes = b"!") -> None:
+    """Pass a connection to the owner of the socket at `path`, which may take it much later."""
+    with connect(path + b".door") as carrier:
+        socket.send_fds(carrier, [note], [sock.fileno()])
+
+
+def _may_be_busy(path: bytes) -> bool:
+    """macOS refuses a connection to a full backlog, just as it does one to a dead process.
+
+    The difference shows soon: a daemon deletes a dead worker's socket, and a dead daemon or control
+    no longer locks its directory.
+    """
+    return not system.LINUX and directories.is_in_use(os.path.dirname(path))

@@ -14,6 +14,8 @@ from localray.core.clock import now
 from localray.exceptions import AuthenticationError
 from localray.protocol import wire
 from localray.protocol.handshake import Handshake, Target
+from localray.protocol.peer import ignore
+from localray.transport import sockets
 from localray.transport.connection import serve
 from localray.transport.reactor import Reactor
 
@@ -136,6 +138,8 @@ class Dial:
         self._deadline = now() + patience
         self._done: Callable[[socket.socket | OSError], object] | None = done
         self._greeting: _Greeting | None = None
+        # A lack of descriptors is raised here, or it would later look like a link that is down.
+        sockets.new().close()
         reactor.before_sleep(self._try)
 
     def cancel(self) -> None:
@@ -172,6 +176,7 @@ class AuthenticatingListener:
         token: bytes,
         patience: float,
         admit: Callable[[socket.socket, Target], object],
+        on_shortage: Callable[[OSError], object] = ignore,
     ) -> None:
         self._reactor = reactor
         self._token = token
@@ -181,7 +186,7 @@ class AuthenticatingListener:
         for fd in listeners:
             listener = socket.socket(fileno=fd)
             listener.setblocking(False)
-            serve(reactor, listener, self._greet)
+            serve(reactor, listener, self._greet, on_shortage)
 
     def _greet(self, sock: socket.socket) -> None:
         handshake = Handshake(self._token)
@@ -200,13 +205,15 @@ class AuthenticatingListener:
     def _on_greeted(self, handshake: Handshake, outcome: socket.socket | OSError) -> None:
         del self._strangers[handshake]
         if isinstance(outcome, socket.socket):
-            self._admit(outcome, handshake.target)
+            try:
+                self._admit(outcome, handshake.target)
+            except OSError:  # The connection has taken the last descriptor, and more were needed.
+                outcome.close()
 
 
 def _start_connecting(address: Address, patience: float) -> socket.socket:
-    sock = socket.socket(_family(address[0]))
+    sock = sockets.new(_family(address[0]))
     try:
-        sock.setblocking(False)
         tune(sock, patience)
         if (code := sock.connect_ex(address)) not in (0, errno.EINPROGRESS):
             raise OSError(code, os.strerror(code))
