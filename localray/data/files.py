@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 import urllib.parse
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,11 +14,16 @@ from typing import Any, Protocol
 import pyarrow as pa
 import pyarrow.fs
 
+from localray.data import http
 from localray.data.blocks import Block
 from localray.data.compute import Compute
 from localray.data.sources import Read
 
 Path = str | os.PathLike[str]
+
+_URL_STARTS = ("http://", "https://")
+# What a key may contain, but a URI may not. A valid escape such as %20 keeps its meaning.
+_UNESCAPED = re.compile(r"[^-\w.~/:?@!$&'()*+,;=%]|%(?![0-9A-Fa-f]{2})", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -69,7 +75,8 @@ class FileReader:
         return reads, math.ceil(num_blocks / sum(map(self.format.pieces, self.files)))
 
     def _constants(self, file: File) -> dict[str, str]:
-        directories = file.path.split("/")[:-1] if self.partitioned else []
+        path = file.path.partition("?")[0] if file.path.startswith(_URL_STARTS) else file.path
+        directories = path.split("/")[:-1] if self.partitioned else []
         pairs = (name.split("=") for name in directories if name.count("=") == 1)
         constants = {key: urllib.parse.unquote(value) for key, value in pairs if key}
         return {**constants, "path": file.path} if self.include_paths else constants
@@ -103,7 +110,7 @@ def find(
                 and not _is_hidden(each.path.removeprefix(path))
             ]
         elif info.is_file:
-            files.append(File(within, path, info.size))
+            files.append(File(within, path, info.size or 0))  # A web server may not tell.
         elif not ignore_missing:
             hint = " Patterns are not expanded: pass sorted(glob.glob(...))." if "*" in path else ""
             raise FileNotFoundError(f"There is no file or directory {path}.{hint}")
@@ -126,8 +133,12 @@ def _locate(path: str, system: Any) -> tuple[pa.fs.FileSystem, str]:
         return system or pa.fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(inner))
     if system is not None:
         return system, inner
+    if path.startswith(_URL_STARTS):
+        return http.file_system(), path
+    host, slash, key = inner.partition("/")
+    key = _UNESCAPED.sub(lambda match: urllib.parse.quote(match[0]), key)
     try:
-        system, inner = pa.fs.FileSystem.from_uri(path)
+        system, inner = pa.fs.FileSystem.from_uri(f"{scheme}://{host}{slash}{key}")
     except pa.ArrowInvalid as error:
         raise ValueError(
             f"pyarrow cannot open {path} ({error}). Pass an fsspec file system as filesystem."
