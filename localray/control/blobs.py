@@ -4,8 +4,7 @@ A lost blob is never remade under its id, since a second run may give other byte
 the reference table is resolved instead, to a replacement: the new value, or the error.
 """
 
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 
 from localray.control.records import ClientRecord, Node
@@ -28,31 +27,38 @@ _NO_LINEAGE = (
 
 
 class Blob:
-    def __init__(self, size: int, node: Node) -> None:
+    def __init__(self, id: bytes, size: int) -> None:
+        self.id = id
         self.size = size
-        self.nodes = [node]  # Invariant: all are alive.
+        self.nodes: list[Node] = []
         self.loss = ""  # How the last copy went.
         self.object = b""
         self.site = ""  # Where its ref was made, if that was recorded.
         self.rebuilder: ClientRecord | None = None
         self.is_rebuilding = False
 
-    def on_node_lost(self, node: Node) -> None:
-        if node in self.nodes:
-            self.nodes.remove(node)
-            self.loss = f"node {node.describe()} died"
+
+class _Lineage:
+    """The blobs that one client can rebuild."""
+
+    def __init__(self) -> None:
+        self.blobs: dict[bytes, Blob] = {}
+        self.newly_lost: dict[bytes, None] = {}  # The client hears of these with its next order.
 
 
 class Blobs:
     def __init__(self, references: ReferenceTable) -> None:
         self.all: dict[bytes, Blob] = {}
         self._references = references
-        self._lineages: Counter[ClientRecord] = Counter()
+        self._stored: dict[Node, dict[bytes, Blob]] = {}  # Invariant: it mirrors `Blob.nodes`.
+        self._lineages: dict[ClientRecord, _Lineage] = {}
 
     def add(self, announcer: ClientRecord, id: bytes, size: int, node: Node) -> None:
-        self.all[id] = Blob(size, node)
-        if not node.alive:  # Its announcer can outlive it.
-            self.all[id].on_node_lost(node)
+        blob = self.all[id] = Blob(id, size)
+        if node.alive:
+            self._add_node(blob, node)
+        else:  # Its announcer can outlive it.
+            blob.loss = _death_of(node)
         self._references.add(id, announcer, partial(self._free, id))
 
     def audit(self, node: Node, request: Audit, announcer: ClientRecord | None) -> None:
@@ -76,8 +82,13 @@ class Blobs:
     def add_copy(self, id: bytes, node: Node) -> None:
         if id not in self.all or not self.all[id].nodes:
             node.peer.send(Free(id))  # It was freed or replaced meanwhile, or not yet announced.
-        elif node.alive and node not in self.all[id].nodes:
-            self.all[id].nodes.append(node)
+        elif node.alive and id not in self._stored.get(node, ()):
+            self._add_node(self.all[id], node)
+
+    def drop_copy(self, id: bytes, node: Node) -> None:
+        """A node was asked for a blob, and does not have it."""
+        if blob := self._stored.get(node, {}).pop(id, None):
+            self._lose_copy(blob, node, f"the store of node {node.describe()} no longer has it")
 
     def set_origin(self, client: ClientRecord, origin: Origin) -> None:
         blob = self.all.get(origin.blob)
@@ -85,36 +96,55 @@ class Blobs:
             blob.object, blob.site = origin.object, origin.site
         if origin.can_rebuild and blob:
             blob.rebuilder = client
-            self._lineages[client] += 1
+            if client not in self._lineages:
+                self._lineages[client] = _Lineage()
+            self._lineages[client].blobs[blob.id] = blob
+            self._note_if_lost(blob)
         elif origin.can_rebuild:
             client.send(ForgetLineage(origin.blob))
 
     def holds_lineage(self, client: ClientRecord | None) -> bool:
         return client in self._lineages
 
+    def rebuilder(self, id: bytes) -> bytes:
+        """The id of the client that can make this blob again, or else nothing."""
+        blob = self.all.get(id)
+        return blob.rebuilder.id if blob and blob.rebuilder else b""
+
+    def weigh(self, id: bytes) -> int:
+        """The bytes that a hold on this object keeps alive."""
+        sizes = self._references.sizes_within(id)
+        return sum(sizes.values()) + sum(self.all[id].size for id in sizes if id in self.all)
+
     def locate(self, id: bytes) -> list[Node]:
         return [node for node in self.all[id].nodes if node.alive] if id in self.all else []
 
-    def recover(self, id: bytes, answer: Callable[[Whereabouts], object]) -> None:
+    def recover(
+        self, id: bytes, answer: Callable[[Whereabouts], object], asker: Hashable = None
+    ) -> None:
+        """There is no answer once the reference table has released all that `asker` holds."""
         if nodes := self.locate(id):
             answer(Whereabouts([node.id for node in nodes]))
             return
         blob = self.all.get(id)
         if blob and not blob.is_rebuilding:
             blob.is_rebuilding = True
-            if blob.rebuilder and not blob.rebuilder.gone:
-                blob.rebuilder.send(Rebuild(id))
+            if blob.rebuilder and (lineage := self._lineages.get(blob.rebuilder)):
+                lost, lineage.newly_lost = list(lineage.newly_lost), {}
+                blob.rebuilder.send(Rebuild(id, lost))
             elif blob.rebuilder:
                 self._give_up_with_owner(id)
             else:
                 self.replace(id, Failure("ObjectReconstructionFailedError", _NO_LINEAGE))
-        self._references.watch(id, lambda value: answer(Whereabouts([], value)))
+        self._references.watch(id, lambda value: answer(Whereabouts([], value)), asker)
 
     def replace(self, id: bytes, value: Value) -> None:
         blob = self.all[id]
         if blob.nodes:
             return
         blob.is_rebuilding = True
+        if blob.rebuilder and (lineage := self._lineages.get(blob.rebuilder)):
+            lineage.newly_lost.pop(id, None)
         if isinstance(value, Failure) and value.kind.startswith(("ObjectRecon", "OwnerDied")):
             site = f" Its ref was created at: {blob.site}." if blob.site else ""
             explanation = f"All copies of it are lost, because {blob.loss}. {value.message}{site}"
@@ -122,20 +152,33 @@ class Blobs:
         self._references.resolve(id, value)
 
     def lose(self, id: bytes) -> None:
-        if blob := self.all.get(id):
-            for node in blob.nodes:
-                node.peer.send(Free(id))
-            blob.nodes, blob.loss = [], "a test deleted them"
+        for node in self.locate(id):
+            node.peer.send(Free(id))
+            self._lose_copy(self._stored[node].pop(id), node, "a test deleted them")
 
     def on_node_lost(self, node: Node) -> None:
-        for blob in self.all.values():
-            blob.on_node_lost(node)
+        loss = _death_of(node)
+        for blob in self._stored.pop(node, {}).values():
+            self._lose_copy(blob, node, loss)
 
     def forget(self, client: ClientRecord) -> None:
-        if self._lineages.pop(client, 0):
-            for id, blob in list(self.all.items()):
-                if blob.rebuilder is client and blob.is_rebuilding and id in self.all:
+        if lineage := self._lineages.pop(client, None):
+            for id, blob in lineage.blobs.items():
+                if blob.is_rebuilding and id in self.all:
                     self._give_up_with_owner(id)
+
+    def _add_node(self, blob: Blob, node: Node) -> None:
+        blob.nodes.append(node)
+        self._stored.setdefault(node, {})[blob.id] = blob
+
+    def _lose_copy(self, blob: Blob, node: Node, how: str) -> None:
+        blob.nodes.remove(node)
+        blob.loss = how
+        self._note_if_lost(blob)
+
+    def _note_if_lost(self, blob: Blob) -> None:
+        if not blob.nodes and blob.rebuilder and (lineage := self._lineages.get(blob.rebuilder)):
+            lineage.newly_lost[blob.id] = None
 
     def _give_up_with_owner(self, id: bytes) -> None:
         reason = "The process that submitted its task, and knew how to run it again, has ended."
@@ -145,9 +188,14 @@ class Blobs:
         blob = self.all.pop(id)
         for node in blob.nodes:
             node.peer.send(Free(id))
-        if blob.rebuilder in self._lineages:
-            assert blob.rebuilder
+            del self._stored[node][id]
+        if blob.rebuilder and (lineage := self._lineages.get(blob.rebuilder)):
             blob.rebuilder.send(ForgetLineage(id))
-            self._lineages[blob.rebuilder] -= 1
-            if not self._lineages[blob.rebuilder]:
+            del lineage.blobs[id]
+            lineage.newly_lost.pop(id, None)
+            if not lineage.blobs:
                 del self._lineages[blob.rebuilder]
+
+
+def _death_of(node: Node) -> str:
+    return f"node {node.describe()} died"

@@ -10,27 +10,37 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 
 from localray.control.records import ClientRecord
+from localray.control.shared_values import Kept, SharedValues, size_of
+from localray.core.ids import TASK_ID_SIZE
 from localray.protocol.values import Failure, Value, contents
+
+Watcher = Callable[[Value], object]
+
+_FREED = "It was freed, or it belongs to a runtime that has been shut down."
 
 
 class _Record:
-    __slots__ = ("holders", "value", "creator", "submitter", "watchers", "on_freed")
+    __slots__ = ("holders", "value", "is_error", "creator", "submitter", "watchers", "on_freed")
 
     def __init__(self, on_freed: Callable[[], object] | None) -> None:
         self.holders: set[Hashable] = set()
-        self.value: Value | None = None
+        self.value: Kept | None = None
+        self.is_error = False
         self.creator: ClientRecord | None = None
         self.submitter: ClientRecord | None = None  # While the value is pending.
-        self.watchers: list[Callable[[Value], object]] = []
+        self.watchers: dict[Hashable, list[Watcher]] = {}  # By their owners.
         self.on_freed = on_freed
 
 
 class ReferenceTable:
-    def __init__(self) -> None:
+    def __init__(self, values: SharedValues | None = None) -> None:
+        self._values = values or SharedValues()
         self._records: dict[bytes, _Record] = {}
         self._holdings: dict[Hashable, dict[bytes, None]] = {}
+        self._watched: dict[Hashable, set[bytes]] = {}
         self._pending: dict[ClientRecord, dict[bytes, None]] = {}
-        self._escrows: dict[ClientRecord, Counter[bytes]] = {}
+        # By caller, and then by call. An attempt's key begins with the id of its call.
+        self._escrows: dict[ClientRecord, dict[bytes, Counter[bytes]]] = {}
 
     def __len__(self) -> int:
         return len(self._records)
@@ -57,28 +67,28 @@ class ReferenceTable:
         record = self._records.get(id)
         if record is None or record.value is not None:
             return
-        record.value = value
+        record.value, record.is_error = self._values.keep(value), type(value) is Failure
         self.hold(id, contents(value))
         self._end_pending(id, record)
-        watchers, record.watchers = record.watchers, []
-        for watcher in watchers:
-            watcher(value)
+        if record.watchers:
+            self._tell_watchers(id, record, value)
 
-    def watch(self, id: bytes, watcher: Callable[[Value], object]) -> None:
-        """Call back with the object's value, at once if there is one."""
+    def watch(self, id: bytes, watcher: Watcher, owner: Hashable = None) -> None:
+        """Call back with the object's value or its loss, unless `release_all(owner)` is first."""
         record = self._records.get(id)
         if record is None:
-            reason = "It was freed, or it belongs to a runtime that has been shut down."
-            watcher(Failure("ObjectLostError", reason, facts={"object": id}))
+            watcher(_freed(id))
         elif record.value is None:
-            record.watchers.append(watcher)
+            record.watchers.setdefault(owner, []).append(watcher)
+            self._watched.setdefault(owner, set()).add(id)
         else:
-            watcher(record.value)
+            watcher(self._values.read(id, record.value))
 
     def creator(self, id: bytes) -> ClientRecord | None:
         """The client that made an object, if that has a value and is not an error."""
         record = self._records.get(id)
-        return record.creator if record and not isinstance(record.value, Failure | None) else None
+        is_readable = record and record.value is not None and not record.is_error
+        return record.creator if record and is_readable else None
 
     def submitter(self, id: bytes) -> ClientRecord | None:
         record = self._records.get(id)
@@ -89,14 +99,24 @@ class ReferenceTable:
 
     def clients_holding(self, id: bytes) -> set[ClientRecord]:
         """The clients that hold it, directly or through the objects that contain it."""
-        ids, clients = [id], set()
+        ids, seen, clients = [id], {id}, set()
         for held in ids:
             for holder in self._records[held].holders:
                 if isinstance(holder, ClientRecord):
                     clients.add(holder)
-                elif isinstance(holder, bytes) and holder not in ids:
+                elif isinstance(holder, bytes) and holder not in seen:
+                    seen.add(holder)
                     ids.append(holder)
         return clients
+
+    def sizes_within(self, id: bytes) -> dict[bytes, int]:
+        """The bytes that control keeps for an object, and for each thing that is inside it."""
+        unvisited, sizes = [id], {}
+        while unvisited:
+            if (id := unvisited.pop()) not in sizes and (record := self._records.get(id)):
+                sizes[id] = size_of(record.value)
+                unvisited += self._holdings.get(id, ())
+        return sizes
 
     def hold(self, holder: Hashable, ids: Iterable[bytes]) -> None:
         for id in ids:
@@ -113,26 +133,28 @@ class ReferenceTable:
             self._let_go([(holder, id)])
 
     def release_all(self, holder: Hashable) -> None:
+        for id in self._watched.pop(holder, ()):
+            del self._records[id].watchers[holder]
         self._let_go([(holder, id) for id in self._holdings.pop(holder, ())])
 
     def escrow(self, caller: ClientRecord, attempt: bytes, ids: Iterable[bytes]) -> None:
         """Keep what a result contains while the result is on its way to the caller."""
-        self._escrows.setdefault(caller, Counter())[attempt] += 1
+        calls = self._escrows.setdefault(caller, {})
+        calls.setdefault(attempt[:TASK_ID_SIZE], Counter())[attempt] += 1
         self.hold((caller, attempt), ids)
 
     def settle(self, caller: ClientRecord, attempt: bytes) -> None:
-        escrows = self._escrows.get(caller, Counter())
-        escrows[attempt] -= 1  # A retry on the same worker may have overtaken this.
-        if escrows[attempt] <= 0:
-            del escrows[attempt]
-            self.release_all((caller, attempt))
+        attempts = self._escrows.get(caller, {}).get(attempt[:TASK_ID_SIZE])
+        if attempts and attempt in attempts:
+            attempts[attempt] -= 1  # A retry on the same worker may have overtaken this.
+            if not attempts[attempt]:
+                self._end_escrow(caller, attempt)
 
     def settle_items(self, caller: ClientRecord, call: bytes, worker: bytes) -> None:
         """Each item of a generator has an escrow, whose key has the item's id in it."""
-        escrows = self._escrows.get(caller, Counter())
-        for key in [key for key in escrows if key.startswith(call) and key.endswith(worker)]:
-            del escrows[key]
-            self.release_all((caller, key))
+        for attempt in list(self._escrows.get(caller, {}).get(call, ())):
+            if attempt.endswith(worker):
+                self._end_escrow(caller, attempt)
 
     def forget(self, client: ClientRecord) -> None:
         """A dead process holds nothing, and will never resolve what it left pending."""
@@ -140,9 +162,17 @@ class ReferenceTable:
         for id in list(self._pending.get(client, ())):
             self.resolve(id, Failure("OwnerDiedError", reason, facts={"object": id}))
         self._pending.pop(client, None)
-        for attempt in self._escrows.pop(client, ()):
-            self.release_all((client, attempt))
+        for attempts in self._escrows.pop(client, {}).values():
+            for attempt in attempts:
+                self.release_all((client, attempt))
         self.release_all(client)
+
+    def _end_escrow(self, caller: ClientRecord, attempt: bytes) -> None:
+        calls, call = self._escrows[caller], attempt[:TASK_ID_SIZE]
+        del calls[call][attempt]
+        if not calls[call]:
+            del calls[call]
+        self.release_all((caller, attempt))
 
     def _let_go(self, holds: list[tuple[Hashable, bytes]]) -> None:
         while holds:  # Objects can nest to any depth, which rules out recursion.
@@ -153,6 +183,10 @@ class ReferenceTable:
                 del self._records[id]
                 self._end_pending(id, record)
                 holds += [(id, inner) for inner in self._holdings.pop(id, ())]
+                if record.value is not None:
+                    self._values.drop(record.value)
+                if record.watchers:
+                    self._tell_watchers(id, record, _freed(id))
                 if record.on_freed:
                     record.on_freed()
 
@@ -161,7 +195,24 @@ class ReferenceTable:
             del self._pending[record.submitter][id]
             record.submitter = None
 
+    def _tell_watchers(self, id: bytes, record: _Record, value: Value) -> None:
+        by_owner, record.watchers = record.watchers, {}
+        for owner in by_owner:
+            self._watched[owner].remove(id)
+            if not self._watched[owner]:
+                del self._watched[owner]
+        for watchers in by_owner.values():
+            for watcher in watchers:
+                watcher(value)
+
     def check_invariants(self) -> None:
+        records = self._records.items()
         holds = {(holder, id) for holder, ids in self._holdings.items() for id in ids}
-        assert holds == {(h, id) for id, record in self._records.items() for h in record.holders}
+        assert holds == {(holder, id) for id, record in records for holder in record.holders}
         assert all(record.holders for record in self._records.values()), "an unheld record lives"
+        watches = {(owner, id) for owner, ids in self._watched.items() for id in ids}
+        assert watches == {(owner, id) for id, record in records for owner in record.watchers}
+
+
+def _freed(id: bytes) -> Failure:
+    return Failure("ObjectLostError", _FREED, facts={"object": id})

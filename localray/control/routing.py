@@ -185,7 +185,7 @@ class Session:
             case m.Fetch(ids):
                 portability.check_reads(client, map(references.creator, ids))
                 for id in ids:
-                    references.watch(id, partial(_send_value, client, id))
+                    references.watch(id, partial(_send_value, client, id), client)
                 reply(message, None)
             case m.Escrow() if control.workers.all[client.id].kill_reason:
                 # This worker is being killed, and its caller may have settled already, so the
@@ -200,7 +200,11 @@ class Session:
             case m.SettleItems(call, sender):
                 references.settle_items(client, call, sender)
             case m.Recover(id):
-                blobs.recover(id, partial(reply, message))
+                blobs.recover(id, partial(reply, message), client)
+            case m.FindRebuilds(id):
+                self._relay(message, blobs.rebuilder(id), if_gone=[])
+            case m.Weigh(id):
+                reply(message, blobs.weigh(id))
             case m.FindCopies(ids):
                 reply(message, [[node.id for node in blobs.locate(id)] for id in ids])
             case m.HoldPackage(uri):

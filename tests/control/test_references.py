@@ -66,7 +66,8 @@ class Holds(RuleBasedStateMachine):
         del self.pending[id]
         self.inside[id] = set(refs) & alive
         self.references.resolve(id, value := Packed((), refs=refs))
-        assert self.heard[id] == ([value] if id in alive else [])
+        (heard,) = self.heard[id]
+        assert heard == value if id in alive else heard.kind == "ObjectLostError"
 
     @has_things
     @rule(client=clients, choice=choices)

@@ -10,15 +10,19 @@ import msgspec
 
 from localray.client.objects.serializer import Keeps, Serializer
 from localray.client.objects.table import publication_of
+from localray.core.ids import OBJECT_ID_SIZE
 from localray.core.text import printable
 from localray.protocol.messages import Define
-from localray.protocol.values import Packed, Payload, inline_size
+from localray.protocol.values import Packed, Payload, Value, blob_of, inline_size
 
 _WINDOW = 0.006  # Seconds of work that may wait at a worker.
 _OVERHEAD = 12e-6  # What even an empty task takes.
 _UNPROVEN = 0.004
 _FORGETTING = 0.75
 _MOST_DEFINITIONS = 256
+# A worker that keeps a function keeps the objects that it has captured, so they add to its size.
+# That has a cap, or a few functions that share one huge object would be forgotten at every call.
+_MOST_CAPTURED = 2**23
 
 
 def pack_code(serializer: Serializer, code: object, name: str) -> tuple[Payload, Keeps]:
@@ -66,21 +70,31 @@ class RunTimes:
 
 
 class Function:
-    __slots__ = ("serializer", "id", "definition", "size", "publication", "run_time", "_keeps")
-
     def __init__(
         self, serializer: Serializer, function: object, module: str, name: str, run_time: RunTime
     ) -> None:
-        payload, self._keeps = pack_code(serializer, function, name)
+        payload, self.keeps = pack_code(serializer, function, name)
         # By content, so that a redefined function is a new one. hashlib would load OpenSSL.
         digest = source_hash(msgspec.msgpack.encode(payload))
         self.serializer = serializer  # It stands for the runtime that this was pickled for.
         self.id = int.from_bytes(digest, "little")
         self.definition = Define(self.id, printable(name), printable(module), payload)
-        self.size = inline_size(payload) + sum(_blob_sizes(payload))
-        self.publication = publication_of(self._keeps)
+        self.size = _size_of(payload) + min(_captured_size(self.keeps), _MOST_CAPTURED)
+        self.publication = publication_of(self.keeps)
         self.run_time = run_time
 
 
-def _blob_sizes(payload: Payload) -> tuple[int, ...]:
-    return payload.blob.sizes if isinstance(payload, Packed) and payload.blob else ()
+def _size_of(value: Value) -> int:
+    blob = blob_of(value)
+    return sum(blob.sizes) if blob else inline_size(value)
+
+
+def _captured_size(keeps: Keeps) -> int:
+    """An object that has no value here yet, or that contains refs, may be of any size."""
+    values = [entry.value for entry in keeps if len(entry.id) == OBJECT_ID_SIZE]
+    return sum(
+        _MOST_CAPTURED
+        if value is None or (type(value) is Packed and value.refs)
+        else _size_of(value)
+        for value in values
+    )

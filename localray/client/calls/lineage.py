@@ -1,7 +1,7 @@
-"""Remembers how stored results were made, and makes them again when control asks.
+"""Makes lost results again when control asks, from the recipes of their tasks.
 
-A recipe keeps its task's specification and the inputs that nothing could remake. For the other
-inputs it keeps only their recipes, so lineage never holds a value that can be recomputed.
+Each run costs its task a retry. So whenever a task runs again, all lost results that descend from
+it are rebuilt with it. One by one, each would run it anew, since its results are freed in between.
 
 A generator's items are its results. The attempt that is under way remakes those that it has yet
 to pass. For the others there is a replay: a call of its own, which may run beside the original.
@@ -11,7 +11,6 @@ All of this runs on the reactor's thread.
 
 from __future__ import annotations
 
-import itertools
 import time
 import weakref
 from collections.abc import Callable, Iterable
@@ -20,32 +19,20 @@ from typing import NamedTuple
 import msgspec
 
 from localray.client.calls.generator_items import GeneratorItems, Replay
+from localray.client.calls.recipes import Recipe, Recipes
 from localray.client.calls.task import CallIds, Task
 from localray.client.control import ControlClient
 from localray.client.objects.table import ObjectTable
 from localray.client.refs import Entry, result_id
 from localray.core.config import Config
-from localray.protocol.messages import ForgetLineage, Origin, Rebuild, Recover, Resolve, Whereabouts
-from localray.protocol.values import Failure, blob_of, contents, inline_size
-from localray.transport.reactor import Finalizer
+from localray.protocol import messages as m
+from localray.protocol.values import Failure, blob_of, contents
 
-_OVERHEAD = 500  # Bytes that a recipe takes besides its arguments.
 _NO_RETRIES = "Its task has been run as often as max_retries allows."
-_EVICTED = "The record of its task was dropped, to stay within max_lineage_bytes."
-
-
-class Recipe:
-    def __init__(self, task: Task, sources: list[Entry | tuple[Recipe, int]]) -> None:
-        self.task: Task | None = task  # A model to copy, with no inputs or results.
-        self.sources = sources
-        self.id = task.call.id
-        self.returns = task.template.returns
-        self.is_generator = task.template.streams
-        # Those of its latest runs, by position.
-        self.results: weakref.WeakValueDictionary[int, Entry] = weakref.WeakValueDictionary()
-        self.streams: weakref.WeakSet[GeneratorItems] = weakref.WeakSet()
-        self.blobs: dict[bytes, int] = {}  # Those that control still knows, and their positions.
-        self.finalizer: Finalizer | None = None
+_EVICTED = (
+    "The record of its task was dropped, to stay within max_lineage_bytes. That also counts the "
+    "arguments that only such records keep."
+)
 
 
 class _Run(NamedTuple):
@@ -64,17 +51,18 @@ class Lineage:
         admit: Callable[[Task], None],
     ) -> None:
         self._control = control
-        self._reactor = control.reactor
         self._objects = objects
         self._ids = ids
         self._config = config
         self._admit = admit
-        self._recipes: dict[bytes, Recipe] = {}  # By blob.
-        self._sizes: dict[int, tuple[weakref.ref[Recipe], int]] = {}  # Oldest first.
-        self._size = 0
-        self._numbers = itertools.count()
-        control.handle(Rebuild, lambda order: self._rebuild(order.blob))
-        control.handle(ForgetLineage, lambda order: self._forget(order.blob))
+        self._recipes = Recipes(control, objects, config.max_lineage_bytes)
+        self._lost: set[bytes] = set()  # Blobs, for as long as control knows them.
+        self._replaced: set[bytes] = set()  # Those of the lost whose replacement has been sent.
+        # Those whose lost descendants have been looked for since the latest loss.
+        self._searched: weakref.WeakSet[Recipe] = weakref.WeakSet()
+        control.handle(m.Rebuild, self._on_order)
+        control.handle(m.ForgetLineage, lambda order: self._forget(order.blob))
+        control.handle(m.FindRebuilds, lambda ask: control.reply(ask, self._groups_needed(ask)))
 
     def on_finished(self, task: Task) -> None:
         """Call while the task still has its inputs."""
@@ -96,38 +84,22 @@ class Lineage:
         if task.stream and task.stream.is_dynamic:
             task.recipe = None  # Nobody has seen its items, so none needs to be made again.
         elif task.recipe and task.stream:
-            self._want(task.recipe, task.stream, task.recipe.blobs.values())
+            self._want(task.recipe, task.stream, task.recipe.blobs)
 
     def kept(self) -> list[tuple[Task, tuple[Entry, ...]]]:
         """Each task that could be run again, and the inputs that are kept for that."""
-        recipes = (reference() for reference, _ in self._sizes.values())
         return [
             (recipe.task, tuple(source for source in recipe.sources if isinstance(source, Entry)))
-            for recipe in recipes
-            if recipe and recipe.task
+            for recipe in self._recipes
+            if recipe.task
         ]
-
-    def _forget(self, blob: bytes) -> None:
-        if recipe := self._recipes.pop(blob, None):
-            del recipe.blobs[blob]
-
-    def _rebuild(self, blob: bytes) -> None:
-        recipe = self._recipes[blob]
-        index = recipe.blobs[blob]
-        latest = recipe.results.get(index)
-        runs: list[_Run] = []
-        if latest is None or blob in contents(latest.value) or isinstance(latest.value, Failure):
-            latest = self._remake(recipe, index, runs)
-        self._replace_with(latest, blob, even_by_failure=True)
-        for run in runs:  # It grows as we go: chains are too deep for recursion.
-            self._start(run, tuple(self._supply(source, runs) for source in run.recipe.sources))
 
     def recover(self, entry: Entry, then: Callable[[Entry], object]) -> None:
         """For an entry whose blob was on a dead node: find a copy, or take its replacement."""
         blob = blob_of(entry.value)
         assert blob
 
-        def on_answer(found: Whereabouts) -> None:
+        def on_answer(found: m.Whereabouts) -> None:
             if found.replacement is None:
                 blob.move_to(found.nodes[0])
             elif blob_of(entry.value) is blob:
@@ -135,53 +107,65 @@ class Lineage:
                 entry.value = found.replacement
             then(entry)
 
-        self._control.request(Recover(blob.id), on_answer)
+        self._control.request(m.Recover(blob.id), on_answer)
 
     def _recipe_for(self, task: Task) -> Recipe | None:
         recipe: Recipe | None = task.recipe
         if recipe is None and task.template.retries and self._config.lineage_pinning_enabled:
-            return self._record(task)
+            return self._recipes.record(task)
         return recipe
 
     def _register(self, task: Task, recipe: Recipe | None, index: int, entry: Entry) -> None:
         blob = blob_of(entry.value)
         assert blob
         if recipe:
-            self._recipes[blob.id], recipe.blobs[blob.id] = recipe, index
+            self._recipes.add_blob(blob.id, recipe, index)
             recipe.results[index] = entry
-        self._control.send_unhurried(Origin(blob.id, entry.id, task.site, bool(recipe)))
+        self._control.send_unhurried(m.Origin(blob.id, entry.id, task.site, bool(recipe)))
 
-    def _record(self, task: Task) -> Recipe:
-        sources: list[Entry | tuple[Recipe, int]] = []
-        size = _OVERHEAD + inline_size(task.call.args)
-        for entry in task.inputs:
-            blob = blob_of(entry.value)
-            if blob and (parent := self._recipes.get(blob.id)):
-                sources.append((parent, parent.blobs[blob.id]))
+    def _forget(self, blob: bytes) -> None:
+        self._recipes.forget_blob(blob)
+        self._lost.discard(blob)
+        self._replaced.discard(blob)
+
+    # Rebuilding
+
+    def _on_order(self, order: m.Rebuild) -> None:
+        self._lost.update((order.blob, *order.newly_lost))
+        if order.newly_lost:
+            self._searched.clear()
+        if order.blob in self._replaced:
+            return  # The order has crossed its answer.
+        runs: list[_Run] = []
+        self._replace_with(self._successor(order.blob, runs), order.blob, even_by_failure=True)
+        for run in runs:  # It grows as we go: chains are too deep for recursion.
+            if run.recipe.can_run():
+                self._rebuild_descendants(run.recipe, runs)
+                self._start(run, [self._supply(source, runs) for source in run.recipe.sources])
             else:
-                sources.append(entry)
-                size += inline_size(entry.value)
-        call = msgspec.structs.replace(task.call, inputs=())
-        model = msgspec.structs.replace(task, call=call, inputs=(), results=[], stream=None)
-        recipe = Recipe(model, sources)
-        if task.stream:
-            recipe.streams.add(task.stream)
-        else:
-            recipe.results.update(enumerate(task.results))
+                self._give_up(run)
 
-        number = next(self._numbers)
-        recipe.finalizer = Finalizer(self._reactor, self._discount, number)
-        self._sizes[number] = (weakref.ref(recipe), size)
-        self._size += size
-        while self._size > self._config.max_lineage_bytes:
-            oldest = next(iter(self._sizes))
-            if evicted := self._sizes[oldest][0]():
-                evicted.task, evicted.sources = None, []
-            self._discount(oldest)
-        return recipe
+    def _successor(self, blob: bytes, runs: list[_Run]) -> Entry:
+        """An entry that has a value in place of a lost blob, or that a run will fill."""
+        recipe, index = self._recipes.by_blob[blob]
+        latest = recipe.results.get(index)
+        if latest is None or blob in contents(latest.value) or isinstance(latest.value, Failure):
+            return self._remake(recipe, index, runs)
+        return latest
 
-    def _discount(self, number: int) -> None:
-        self._size -= self._sizes.pop(number, (None, 0))[1]
+    def _rebuild_descendants(self, ancestor: Recipe, runs: list[_Run]) -> None:
+        """Nobody has asked for these yet, so a failure is not final: an order may try again."""
+        recipes = [ancestor]
+        for recipe in recipes:
+            if recipe not in self._searched and recipe.can_run():
+                self._searched.add(recipe)
+                recipes += recipe.children()
+                for blobs in recipe.blobs.values():
+                    for blob in filter(self._is_missing, blobs):
+                        self._successor(blob, runs)
+
+    def _is_missing(self, blob: bytes) -> bool:
+        return blob in self._lost and blob not in self._replaced
 
     def _supply(self, source: Entry | tuple[Recipe, int], runs: list[_Run]) -> Entry:
         if isinstance(source, Entry):
@@ -195,36 +179,40 @@ class Lineage:
             results = list(self._expect(recipe, range(recipe.returns)).values())
             runs.append(_Run(recipe, results))
             return results[index]
-        if stream := next((stream for stream in recipe.streams if stream.will_pass(index)), None):
-            self._want(recipe, stream, [index])
-        else:
-            stream = Replay(self._control, self._objects, self._ids.for_call())
-            recipe.streams.add(stream)
-            self._want(recipe, stream, [index, *recipe.blobs.values()])
-            runs.append(_Run(recipe, [Entry(result_id(stream.call, 0), self._objects)], stream))
-        return stream.wanted[index]
+        recipe.streams = [reference for reference in recipe.streams if reference()]
+        for reference in recipe.streams:
+            if (stream := reference()) and stream.will_pass(index):
+                self._want(recipe, stream, [index])
+                return stream.wanted[index]
+        replay = Replay(self._control, self._objects, self._ids.for_call())
+        recipe.streams.append(weakref.ref(replay))
+        self._want(recipe, replay, [index, *recipe.blobs])
+        runs.append(_Run(recipe, [Entry(result_id(replay.call, 0), self._objects)], replay))
+        return replay.wanted[index]
 
     def _want(self, recipe: Recipe, stream: GeneratorItems, indices: Iterable[int]) -> None:
-        stream.wanted |= self._expect(recipe, set(indices) - stream.wanted.keys())
+        stream.wanted |= self._expect(recipe, [i for i in indices if i not in stream.wanted])
 
     def _expect(self, recipe: Recipe, indices: Iterable[int]) -> dict[int, Entry]:
         results = {index: Entry(result_id(recipe.id, index), self._objects) for index in indices}
         recipe.results.update(results)
-        for blob, index in recipe.blobs.items():
-            if index in results:
-                self._replace_with(results[index], blob, even_by_failure=False)
+        for index, entry in results.items():
+            for blob in recipe.blobs.get(index, ()):
+                self._replace_with(entry, blob, even_by_failure=False)
         return results
 
-    def _start(self, run: _Run, inputs: tuple[Entry, ...]) -> None:
+    def _give_up(self, run: _Run) -> None:
+        reason = _NO_RETRIES if run.recipe.task else _EVICTED
+        failure = Failure("ObjectReconstructionFailedError", reason)
+        for entry in run.results:
+            self._objects.resolve(entry, failure)
+        if run.replay:
+            run.replay.end(failure)
+
+    def _start(self, run: _Run, inputs: list[Entry]) -> None:
         recipe, results, replay = run
         model = recipe.task
-        if model is None or not model.retries:
-            failure = Failure("ObjectReconstructionFailedError", _NO_RETRIES if model else _EVICTED)
-            for entry in results:
-                self._objects.resolve(entry, failure)
-            if replay:
-                replay.end(failure)
-            return
+        assert model
         model.retries -= model.retries > 0
         call = msgspec.structs.replace(model.call)
         if replay and call.options:
@@ -237,7 +225,7 @@ class Lineage:
             template=model.template,
             route=model.template.route,
             results=tuple(results),
-            inputs=inputs,
+            inputs=tuple(inputs),
             keeps=model.keeps,
             retries=model.retries,
             parent=None,
@@ -254,11 +242,37 @@ class Lineage:
 
         def send(entry: Entry) -> None:
             assert entry.value is not None
-            if blob in self._recipes and (even_by_failure or not isinstance(entry.value, Failure)):
+            is_wanted = blob in self._recipes.by_blob and blob not in self._replaced
+            if is_wanted and (even_by_failure or not isinstance(entry.value, Failure)):
                 self._objects.mark_read(entry)
-                self._control.send(Resolve(blob, entry.value))
+                self._control.send(m.Resolve(blob, entry.value))
+                if blob in self._lost:
+                    self._replaced.add(blob)
 
         if entry.value is None:
             entry.watchers.append(send)
         else:
             send(entry)
+
+    def _groups_needed(self, ask: m.FindRebuilds) -> list[str]:
+        """The concurrency groups of an actor in which calls must run to replace a lost blob."""
+        unvisited = [self._recipes.by_blob[ask.blob]] if self._is_missing(ask.blob) else []
+        seen: set[Recipe] = set()
+        groups: dict[str, None] = {}
+        while unvisited:
+            recipe = unvisited.pop()[0]
+            if recipe in seen or not recipe.task:
+                continue
+            seen.add(recipe)
+            template = recipe.task.template
+            if template.actor and template.actor.id == ask.actor:
+                groups[template.options.group if template.options else ""] = None
+            for source in recipe.sources:
+                if not isinstance(source, Entry) and self._is_awaited(*source):
+                    unvisited.append(source)
+        return list(groups)
+
+    def _is_awaited(self, recipe: Recipe, index: int) -> bool:
+        if (entry := recipe.results.get(index)) is None:
+            return False  # A run that needed it would be holding it.
+        return entry.value is None or any(map(self._is_missing, contents(entry.value)))

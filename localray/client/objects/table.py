@@ -64,6 +64,7 @@ class ObjectTable:
         self._barrier = deque([0], maxlen=1)  # That of the last one for which every call waits.
         self._last_creation = deque([0], maxlen=1)  # Control holds an actor's arguments from then.
         self._unconfirmed_holds: WeakValueDictionary[int, Entry] = WeakValueDictionary()
+        self._hindrance = 0  # The hold that last kept a reply back. It spares the next a search.
         self._confirmed = 0
         self._confirming: deque[tuple[int, list[Callable[[], object]]]] = deque()
         control.handle(m.Resolve, lambda news: self._on_resolved(news.id, news.value))
@@ -156,8 +157,11 @@ class ObjectTable:
         confirmed, holds = self._confirmed, self._unconfirmed_holds
         if self._latest[0] <= confirmed:
             return True
+        if self._hindrance > confirmed and self._hindrance in holds:
+            return False
         for reference in holds.valuerefs():
             if (number := reference.key) > confirmed and reference():
+                self._hindrance = number
                 return False
             holds.pop(number, None)
         return self._barrier[0] <= confirmed >= self._last_creation[0]
@@ -214,6 +218,15 @@ class ObjectTable:
         self._hold_blob(token, m.AddBlob(blob.id, sum(blob.sizes), blob.node))
         self._known[blob.id] = entry
         return entry
+
+    def twin_of(self, entry: Entry) -> Entry:
+        """A second stake in the same thing, which outlasts the first. It has no `keeps` yet."""
+        if entry.hold is None:
+            return Entry(entry.id, self, entry.value)
+        twin, token = self._new_held_entry(entry.id)
+        twin.value = entry.value
+        self._hold(entry.id, token, m.Hold(entry.id))
+        return twin
 
     def resolve(self, entry: Entry, value: Value) -> None:
         if type(value) is not bytes:

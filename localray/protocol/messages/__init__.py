@@ -126,9 +126,11 @@ from localray.protocol.messages.objects import (
     Escrow,
     Fetch,
     FindCopies,
+    FindRebuilds,
     ForgetLineage,
     Hold,
     LoseBlob,
+    NoCopy,
     Origin,
     Publish,
     Rebuild,
@@ -137,6 +139,7 @@ from localray.protocol.messages.objects import (
     Resolve,
     Settle,
     Sync,
+    Weigh,
     Whereabouts,
 )
 from localray.protocol.messages.packages import HoldPackage, ReadPackage, WritePackage

@@ -66,6 +66,29 @@ class Rebuild(Message):
     """Control to the client that can. It answers with a Resolve for the blob's id."""
 
     blob: bytes
+    newly_lost: list[bytes]  # Those that it can rebuild, and that were lost since its last order.
+
+
+class FindRebuilds(Request[list[str]]):
+    """Actor to control, and on to the client that is rebuilding a blob for which it waits.
+
+    The answer names the actor's concurrency groups in which calls must run for that.
+    """
+
+    blob: bytes
+    actor: bytes
+
+
+class NoCopy(Message):
+    """Daemon to control, when it was asked for a blob that it does not have."""
+
+    id: bytes
+
+
+class Weigh(Request[int]):
+    """Client to control: how many bytes a hold on this object keeps alive."""
+
+    id: bytes
 
 
 class ForgetLineage(Message):
