@@ -81,6 +81,7 @@ class ObjectRefGenerator(Generic[R]):
         self._unreported.clear()
         self._unread = deque([Entry(b"", self._outcome.table, END)])
         self._finalizer = None
+        self._reactor.wake()  # A finalizer wakes nobody, and another thread may be in `next`.
 
     def throw(self, value: BaseException | type[BaseException], *rest: Any) -> NoReturn:
         """Close it, and raise the exception here. The call does not see it."""

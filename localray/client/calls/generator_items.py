@@ -81,6 +81,8 @@ class GeneratorItems:
         """The call is about to be sent again. Returns whether it had yielded anything."""
         if self._sender:
             self.on_worker_lost(self._sender)
+        for ask in self._asks[:]:  # The last attempt may live on, paused, behind a broken link.
+            self._answer(ask, 0)
         if not self._position:
             return False
         self._position = 0
@@ -110,7 +112,7 @@ class GeneratorItems:
         objects, self._is_closed = self._objects, True
         if cancelled and isinstance(value, Failure):
             self._discard_unread()  # As in Ray, the reader's next ref is the error.
-        objects.resolve(self.unread[-1], END)
+        self._end_reading()
         while self.wanted:
             entry = self.wanted.popitem()[1]
             objects.resolve(entry, value if isinstance(value, Failure) else _FEWER)
@@ -121,6 +123,7 @@ class GeneratorItems:
         """Nobody can read it any more. As in Ray, the generator runs on to its end."""
         self._has_reader = False
         self._discard_unread()
+        self._end_reading()  # Another thread may have been waiting when the reader was closed.
         self.grant_room()
 
     def on_ask(self, ask: AskRoom) -> None:
@@ -135,10 +138,17 @@ class GeneratorItems:
         for ask in self._asks[:]:
             room = 0 if self._is_closed and not self.wanted else self._room(ask.yielded)
             if room == 0 or room > ask.yielded:
-                self._asks.remove(ask)
-                self._reactor.live_finalizers -= 1
-                self._control.reply(ask, room)
+                self._answer(ask, room)
         self.is_held_up = any(ask.yielded < UNLIMITED for ask in self._asks)
+
+    def _answer(self, ask: AskRoom, room: int) -> None:
+        self._asks.remove(ask)
+        self._reactor.live_finalizers -= 1
+        self._control.reply(ask, room)
+
+    def _end_reading(self) -> None:
+        if self.unread[-1].value is None:
+            self._objects.resolve(self.unread[-1], END)
 
     def _room(self, yielded: int) -> int:
         """How many items the generator may yield in all, or 0 if it should stop."""
