@@ -53,7 +53,9 @@ class RayError(Exception):
 class RayTaskError(RayError):
     """A task or an actor method raised `cause`.
 
-    What `get` raises is also an instance of the cause's class, with the cause's attributes.
+    What `get` raises is also an instance of the cause's class, with the cause's attributes. If
+    that class would end the caller's loop or asyncio task in silence, as StopIteration would, it
+    is a RuntimeError instead.
     """
 
     # Set on the class so that they hide any read-only property of the cause's class.
@@ -86,6 +88,9 @@ class RayTaskError(RayError):
     def as_instanceof_cause(self) -> RayTaskError:
         """This error as an instance of its cause's class too, where Python allows that."""
         cause = self.cause
+        if _steers_control_flow(type(cause)):
+            message = f"{self.function_name} raised {type(cause).__name__}."
+            return exception_state.rebuild(_task_error_class(RuntimeError), (message,), vars(self))
         if isinstance(self, type(cause)):
             return self
         own = {name: vars(self)[name] for name in ("cause", "function_name", "traceback_str")}
@@ -100,12 +105,28 @@ class RayTaskError(RayError):
 
     def __str__(self) -> str:
         frames = self.traceback_str.removeprefix("Traceback (most recent call last):\n")
-        return f"{self._summary}\n{frames.rstrip()}"
+        text = f"{self._summary}\n{frames.rstrip()}"
+        if _steers_control_flow(type(self.cause)):
+            text += "\nTo handle this exception, catch RayTaskError and look at its `cause`."
+        return text
 
     def __reduce__(self) -> tuple[Any, ...]:
-        is_dual = isinstance(self, type(self.cause))
+        is_dual = isinstance(self, (type(self.cause), RuntimeError))
         arguments = self.function_name, self.traceback_str, self.cause, self._summary, is_dual
         return _restore_task_error, arguments
+
+
+# A loop or an asyncio task that meets one of these ends without a word. They are given by name,
+# since asyncio is slow to import.
+_CONTROL_FLOW = {
+    "asyncio.exceptions.CancelledError",
+    "builtins.StopAsyncIteration",
+    "builtins.StopIteration",
+}
+
+
+def _steers_control_flow(cls: type[BaseException]) -> bool:
+    return any(f"{base.__module__}.{base.__name__}" in _CONTROL_FLOW for base in cls.__mro__)
 
 
 @lru_cache(maxsize=256)

@@ -194,7 +194,7 @@ def test_unusual_errors_are_reported_and_the_task_is_not_run_again(runtime, gate
         gate.arrive()
         raise kind()
 
-    kinds = [Abort, StopIteration, GeneratorExit, asyncio.TimeoutError, RecursionError]
+    kinds = [Abort, GeneratorExit, asyncio.TimeoutError, RecursionError]
 
     assert [type(error_of(call.remote(abort, kind), kind).cause) for kind in kinds] == kinds
     assert len(gate.arrivals()) == len(kinds)

@@ -24,10 +24,14 @@ def call_user_code(function: Callable[..., R], /, *args: Any) -> R:
 
 
 def original(error: RayTaskError) -> BaseException:
-    """What the user's code raised."""
+    """What the user's code raised, unless that would end the caller's loop in silence."""
     from multiprocessing.pool import RemoteTraceback  # type: ignore[attr-defined]
 
     cause: BaseException = error.cause.args[0] if type(error.cause) is _WrappedExit else error.cause
     traceback = RemoteTraceback(f'\n"""\n{error}\n"""')
     object.__setattr__(cause, "__cause__", traceback)  # Its class may be a frozen dataclass.
-    return cause
+    if not isinstance(cause, StopIteration | StopAsyncIteration):
+        return cause
+    replacement = RuntimeError(f"The function raised {type(cause).__name__}.")
+    replacement.__cause__ = cause
+    return replacement
