@@ -36,7 +36,8 @@ def _internal_kv_put(
 ) -> bool:
     """Returns whether the key existed already."""
     space, data = _space(namespace), _bytes("value", value)
-    return connected().control.ask(KeyValuePut(space, _bytes("key", key), data, bool(overwrite)))
+    request = KeyValuePut(space, _bytes("key", key), data, bool(overwrite))
+    return bool(connected().control.ask(request))
 
 
 def _internal_kv_del(

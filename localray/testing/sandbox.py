@@ -17,7 +17,7 @@ from localray.exceptions import RayError
 from localray.protocol.addresses import LOCAL_IP, control_socket
 from localray.protocol.messages import FlushOutput
 from localray.testing.waiting import wait_until
-from localray.transport import directories
+from localray.transport import directories, processes
 from localray.util.state.report import status_report
 
 _MARK = "LOCALRAY_SANDBOX"  # Inherited by every process that starts in one.
@@ -98,11 +98,11 @@ class Sandbox:
 
     def _orphans(self) -> list[psutil.Process]:
         """Our own descendants are spared: a longer-lived fixture or a library may own them."""
-        us, found = psutil.Process(), []
+        us, found = os.getpid(), []
         for process in psutil.process_iter():
             try:
                 is_marked = process.environ().get(_MARK) == self.path
-                if is_marked and us not in (process, *process.parents()):
+                if is_marked and us not in (process.pid, *processes.ancestors(process.pid)):
                     found.append(process)
             except (psutil.Error, OSError):
                 continue  # It has ended, or is another user's.

@@ -31,7 +31,9 @@ else:
         return lazy_attribute(__name__, name, _SOURCES, _MODULES)
 
 
-_MODULES = "actor_pool dask joblib multiprocessing pdb queue scheduling_strategies state"
+_MODULES = (
+    "accelerators actor_pool dask joblib multiprocessing pdb queue scheduling_strategies state"
+)
 _SOURCES = {
     "localray.util.actor_pool": "ActorPool",
     "localray.util.completion": "as_completed map_unordered",
