@@ -18,14 +18,14 @@ from localray.data.sources import Reader, Span, Stored
 from localray.data.steps import Step
 from localray.data.workers import Actors, Call, Tasks, Work
 from localray.exceptions import RayError
+from localray.util.pools.runtime_watch import RuntimeWatch
 
 _STORE_SHARE = 0.5  # Of the object store, for the results in all windows together.
 
 
 def capacity() -> Mapping[str, float]:
     """The resources that this process's tasks can use. Starts the runtime, if there is none."""
-    if not localray.is_initialized():
-        localray.init()
+    RuntimeWatch().check_alive()
     total = localray.cluster_resources()
     group = localray.util.get_current_placement_group()
     if (
@@ -65,6 +65,7 @@ def execute(source: Stored | Reader, steps: tuple[Step, ...]) -> Generator[Span,
 
 
 def _stream(stage: Stage, work: Iterable[Work], budget: float) -> Generator[Span, None, None]:
+    runtime = RuntimeWatch()
     runner = Actors(stage) if stage.pool else Tasks(stage)
     calls: deque[Call] = deque()
     largest = 1  # Of the results so far, in bytes.
@@ -80,6 +81,7 @@ def _stream(stage: Stage, work: Iterable[Work], budget: float) -> Generator[Span
 
     try:
         for piece in work:
+            runtime.check_connected()
             calls.append(runner.submit(piece))
             while calls and (is_full() or localray.wait([calls[0].size], timeout=0)[0]):
                 yield oldest()

@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 import traceback
+import weakref
 from collections.abc import Callable
 from functools import partial
 from queue import SimpleQueue
@@ -114,7 +115,7 @@ class ThreadWorker(Owner):
         self._spec = spec
         self._report = report
         self._client: Client | None = None
-        self._threads: list[threading.Thread] = []
+        self._threads: set[weakref.ref[threading.Thread]] = set()  # Those that end with it.
         self._endings: SimpleQueue[WorkerExited] = SimpleQueue()
         self._on_end: list[Callable[[], object]] = []
         self._after_end: list[Callable[[], object]] = []
@@ -162,11 +163,11 @@ class ThreadWorker(Owner):
         super().adopt(thread)
         if thread.name.startswith(_OURS):
             thread.run = partial(self._run_quietly, thread)  # type: ignore[method-assign]
-            self._threads.append(thread)
+            self._threads.add(weakref.ref(thread, self._threads.discard))
 
     def client_of_thread(self, drivers: Client | None) -> Client | None:
         """A thread of the program's, such as a shared pool's, can outlive its worker."""
-        is_orphan = self.is_over and threading.current_thread() not in self._threads
+        is_orphan = self.is_over and weakref.ref(threading.current_thread()) not in self._threads
         return (is_orphan and drivers) or self._client
 
     def end(self, how: str, *, clean: bool = False) -> None:
@@ -202,11 +203,14 @@ class ThreadWorker(Owner):
         self._stop_user_code()
         self._wind_up()
         self._report(ending)
-        while thread := next(filter(threading.Thread.is_alive, self._threads), None):
-            thread.join(_INSIST)
+        while threads := self._living_threads():
+            threads[0].join(_INSIST)
             self._stop_user_code()
         while self._after_end:  # Only now, or a thread could write to a descriptor that is reused.
-            self._after_end.pop()()
+            _attempt(self._after_end.pop())
+
+    def _living_threads(self) -> list[threading.Thread]:
+        return [thread for ref in self._threads.copy() if (thread := ref()) and thread.is_alive()]
 
     def _wind_up(self) -> None:
         while True:
@@ -214,13 +218,20 @@ class ThreadWorker(Owner):
                 callback = self._on_end.pop(0)
             except IndexError:
                 return
-            callback()
+            _attempt(callback)
 
     def _stop_user_code(self) -> None:
         """Ours ends by itself. An exception in it could strike a lock that others need."""
-        for thread in filter(threading.Thread.is_alive, self._threads):
+        for thread in self._living_threads():
             if _is_in_user_code(sys._current_frames().get(thread.ident or 0)):
                 _raise_in(thread.ident, SystemExit)
+
+
+def _attempt(step: Callable[[], object]) -> None:
+    try:
+        step()
+    except Exception:
+        traceback.print_exc()  # The worker's end must still be reported, or its callers would wait.
 
 
 def _is_in_user_code(frame: FrameType | None) -> bool:

@@ -9,7 +9,11 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from localray.core.clock import now
-from localray.experimental.internal_kv import _internal_kv_list, _internal_kv_put
+from localray.experimental.internal_kv import (
+    _internal_kv_initialized,
+    _internal_kv_list,
+    _internal_kv_put,
+)
 
 T = TypeVar("T")
 
@@ -43,7 +47,7 @@ class Gate:
     def pass_through(self) -> None:
         """Arrive, then stay until the gate is open."""
         _internal_kv_put(_ARRIVAL + os.urandom(16).hex(), "1", namespace=self._space)
-        wait_until(lambda: self._keys(_OPEN), timeout=math.inf)
+        wait_until(self._is_open, timeout=math.inf)
 
     def wait_for_arrivals(self, count: int = 1, timeout: float = PATIENCE) -> None:
         """Wait until `pass_through` has been called this often in all. Each retry counts."""
@@ -53,6 +57,11 @@ class Gate:
     def open(self) -> None:
         """Let all through, now and later."""
         _internal_kv_put(_OPEN, "1", namespace=self._space)
+
+    def _is_open(self) -> bool:
+        if not _internal_kv_initialized():  # A look at the keys would start a new runtime.
+            raise RuntimeError("shutdown() was called before the gate was opened.")
+        return bool(self._keys(_OPEN))
 
     def _keys(self, prefix: str) -> list[bytes]:
         return _internal_kv_list(prefix, namespace=self._space)

@@ -72,6 +72,7 @@ def _yield_as_ready(
             ref = ref_to(completions.take())
             yield ref if yield_refs else get(ref)
             del ref
+            client.control.check_can_block()  # After shutdown(), a call would start a runtime.
             completions.add(draw(1))
     finally:
         completions.close()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import itertools
+import logging
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError, Future
@@ -99,7 +100,9 @@ class Executor(concurrent.futures.Executor):
 class _MapFuture(Future[Any]):
     """Remembers a cancel that came while its job was in a batch, which may yet give it back."""
 
-    is_unwanted = False
+    def __init__(self) -> None:
+        super().__init__()
+        self.is_unwanted = False
 
     def cancel(self) -> bool:
         self.is_unwanted = True
@@ -119,15 +122,17 @@ class _FutureJob(Job):
             self._was_claimed = True
             return self.future.set_running_or_notify_cancel()
         if isinstance(self.future, _MapFuture) and self.future.is_unwanted:
-            self.future.set_exception(CancelledError())  # A running future cannot be cancelled.
-            return False
-        return True
+            self.finish(None, CancelledError())  # A running future cannot be cancelled.
+        return not self.future.done()
 
-    def finish(self, value: Any, error: BaseException | None) -> None:
-        if error is None:
-            self.future.set_result(value)
-        else:
-            self.future.set_exception(error)
+    def _deliver(self, value: Any, error: BaseException | None) -> None:
+        try:
+            if error is None:
+                self.future.set_result(value)
+            else:
+                self.future.set_exception(error)
+        except BaseException:  # A future logs a callback's Exception, but not its sys.exit().
+            logging.getLogger(__name__).exception("A callback of %r failed.", self.future)
 
 
 def _unchunk(chunks: Iterator[list[R]]) -> Iterator[R]:

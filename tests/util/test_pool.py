@@ -75,7 +75,7 @@ def test_a_failure_costs_only_its_own_job():
             pool.map(lambda x: 1 / x, [1, 0])
         assert type(raised.value) is ZeroDivisionError
         assert "1 / x" in str(raised.value.__cause__)
-        with pytest.raises(StopIteration):
+        with pytest.raises(RuntimeError, match="StopIteration"):
             pool.map(stop, [1])
         with pytest.raises(RuntimeError, match="StopIteration"):
             list(pool.imap(stop, [1]))
@@ -148,7 +148,7 @@ def test_a_pool_does_not_bring_back_a_runtime_that_was_shut_down():
     pool.apply(pid)
     ray.shutdown()
 
-    with pytest.raises(ValueError, match="shutdown"):
+    with pytest.raises(ray.exceptions.RaySystemError, match="shutdown"):
         pool.apply(pid)
     pool.terminate()
     pool.join()

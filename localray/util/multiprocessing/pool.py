@@ -8,7 +8,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import localray
-from localray.util.multiprocessing.results import AsyncResult, Callback, Callbacks, IMapIterator
+from localray.util.multiprocessing.results import (
+    AsyncResult,
+    Callback,
+    Callbacks,
+    IMapInlet,
+    IMapIterator,
+)
 from localray.util.pools.job_pool import JobPool
 from localray.util.pools.jobs import Job, JobFunction
 
@@ -125,13 +131,13 @@ class Pool:
         self, func: Callable[[Any], R], iterable: Iterable[Any], chunksize: int | None = 1
     ) -> IMapIterator[R]:
         """As `map`, but items are drawn as processes become free, and results come one by one."""
-        return self._stream(func, iterable, chunksize, IMapIterator(in_order=True))
+        return self._stream(func, iterable, chunksize, in_order=True)
 
     def imap_unordered(
         self, func: Callable[[Any], R], iterable: Iterable[Any], chunksize: int | None = 1
     ) -> IMapIterator[R]:
         """As `imap`, with the results in the order that they finish."""
-        return self._stream(func, iterable, chunksize, IMapIterator(in_order=False))
+        return self._stream(func, iterable, chunksize, in_order=False)
 
     def close(self) -> None:
         """Take no more work, and end the processes once they are done."""
@@ -184,10 +190,13 @@ class Pool:
         func: Callable[[Any], R],
         iterable: Iterable[Any],
         chunksize: int | None,
-        results: IMapIterator[R],
+        *,
+        in_order: bool,
     ) -> IMapIterator[R]:
+        results: IMapIterator[R] = IMapIterator()
         size = self._chunksize(chunksize, len(iterable) if isinstance(iterable, Sequence) else 1)
-        self._add(_draw_jobs(self._pool, JobFunction(func, "map"), iter(iterable), size, results))
+        function, inlet = JobFunction(func, "map"), IMapInlet(results, in_order=in_order)
+        self._add(_draw_jobs(self._pool, function, iter(iterable), size, inlet))
         return results
 
     def _chunksize(self, given: int | None, count: int) -> int:
@@ -214,7 +223,7 @@ class _Chunk(Job):
         self._index = index
         self._receive = receive
 
-    def finish(self, value: Any, error: BaseException | None) -> None:
+    def _deliver(self, value: Any, error: BaseException | None) -> None:
         self._receive(self._index, value, error)
 
 
@@ -227,7 +236,7 @@ def _draw_jobs(
     function: JobFunction,
     items: Iterator[Any],
     size: int,
-    results: IMapIterator[Any],
+    inlet: IMapInlet,
 ) -> Iterator[Job]:
     """Runs on the pool's feeder thread. An error from `items` is the last result."""
     count = 0
@@ -235,7 +244,7 @@ def _draw_jobs(
         while chunk := list(itertools.islice(items, size)):
             if pool.failure:  # There may be no end to the items.
                 raise pool.failure
-            job = _Chunk(function, chunk, count, results._receive)
+            job = _Chunk(function, chunk, count, inlet.receive)
             count += 1
             try:
                 job.packed_arguments()  # Now, since the iterator may change an item that it reuses.
@@ -243,9 +252,7 @@ def _draw_jobs(
                 job.finish(None, error)
             else:
                 yield job
-    except GeneratorExit:
-        raise
     except BaseException as error:
-        results._receive(count, None, error)
+        inlet.receive(count, None, error)
         count += 1
-    results._expect(count)
+    inlet.expect(count)

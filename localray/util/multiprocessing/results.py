@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import logging
-import threading
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable
 from multiprocessing import TimeoutError
-from queue import Empty
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from localray.core import locks
-from localray.core.wake_queue import WakeQueue
 from localray.util.pools.job_pool import JobPool
+from localray.util.pools.waiters import Waiters
 
 R = TypeVar("R")
 
 Callback = Callable[[Any], object]
 Report = Callable[[bool, Any], None]  # Whether it succeeded, and the value or the error.
-_Outcome = tuple[int, Any, BaseException | None]  # A chunk's index, and its value or its error.
 
 
 class Callbacks:
@@ -52,13 +50,13 @@ class AsyncResult(Generic[R]):
         self._left = count
         self._lock = locks.plain()
         self._error: BaseException | None = None  # The first to arrive.
-        self._ready = threading.Event()
+        self._is_ready = not count
+        self._waiters = Waiters()
         if not count:
             self._value = combine([])
-            self._ready.set()
 
     def ready(self) -> bool:
-        return self._ready.is_set()
+        return self._is_ready
 
     def successful(self) -> bool:
         if not self.ready():
@@ -66,11 +64,13 @@ class AsyncResult(Generic[R]):
         return self._error is None
 
     def wait(self, timeout: float | None = None) -> None:
-        self._ready.wait(timeout)
+        if not self._is_ready:
+            self._waiters.wait_for(self.ready, _deadline(timeout))
 
     def get(self, timeout: float | None = None) -> R:
         """The value, or the function's error, or else `multiprocessing.TimeoutError`."""
-        if not self._ready.wait(timeout):
+        self.wait(timeout)
+        if not self._is_ready:
             raise TimeoutError(f"The result was not ready in {timeout} s.")
         if self._error is not None:
             raise self._error
@@ -90,68 +90,82 @@ class AsyncResult(Generic[R]):
             self._report(True, self._value)
         else:
             self._report(False, self._error)
-        self._ready.set()
+        self._is_ready = True
+        self._waiters.wake()
+
+
+class _Failure(NamedTuple):
+    error: BaseException
 
 
 class IMapIterator(Generic[R]):
     """The results of `imap` or `imap_unordered`. After an error it goes on to the next chunk."""
 
-    def __init__(self, *, in_order: bool) -> None:
-        self._in_order = in_order
-        # Chunks as they finish, and at some point how many there are.
-        self._news: WakeQueue[_Outcome | int] = WakeQueue()
-        self._lock = threading.Lock()  # Readers hold it to use the fields below.
-        self._total: int | None = None
-        self._taken = 0
-        # Finished chunks, by their turn to be read.
-        self._unread: dict[int, tuple[list[R], BaseException | None]] = {}
-        self._items: deque[R] = deque()
+    def __init__(self) -> None:
+        # Readers take no lock and change nothing else, so Ctrl-C cannot leave the iterator stuck.
+        self._items: deque[R | _Failure] = deque()
+        self._is_complete = False  # No more items will come.
+        self._waiters = Waiters()
 
     def __iter__(self) -> IMapIterator[R]:
         return self
 
     def next(self, timeout: float | None = None) -> R:
         """The next result, or else `multiprocessing.TimeoutError`."""
-        deadline = None if timeout is None else time.monotonic() + timeout
-        if not self._lock.acquire(timeout=-1 if timeout is None else max(0, timeout)):
-            raise TimeoutError(f"No result was ready in {timeout} s.")
-        try:
-            if not self._items:
-                if not self._wait_for_chunk(deadline):
-                    raise TimeoutError(f"No result was ready in {timeout} s.")
-                self._items.extend(self._take_chunk())
-            return self._items.popleft()
-        finally:
-            self._lock.release()
+        deadline = _deadline(timeout)
+        while True:
+            was_complete = self._is_complete
+            try:
+                item = self._items.popleft()
+                break
+            except IndexError:
+                pass
+            if was_complete:
+                raise StopIteration
+            if not self._waiters.wait_for(lambda: self._items or self._is_complete, deadline):
+                raise TimeoutError(f"No result was ready in {timeout} s.")
+        if not isinstance(item, _Failure):
+            return item
+        if isinstance(item.error, StopIteration):  # Even from pickling, it would pass for the end.
+            raise RuntimeError("A chunk failed with StopIteration.") from item.error
+        raise item.error
 
     __next__ = next
 
-    def _wait_for_chunk(self, deadline: float | None) -> bool:
-        while self._taken not in self._unread:
-            if self._taken == self._total:
-                raise StopIteration
-            try:
-                news = self._news.get(None if deadline is None else deadline - time.monotonic())
-            except Empty:
-                return False
-            if isinstance(news, int):
-                self._total = news
-            else:
-                index, value, error = news
-                self._unread[index if self._in_order else self._taken] = value, error
-        return True
 
-    def _take_chunk(self) -> list[R]:
-        chunk, error = self._unread.pop(self._taken)
-        self._taken += 1
-        if isinstance(error, StopIteration):  # It would pass for the end of the results.
-            raise RuntimeError("The function raised StopIteration.") from error
-        if error is not None:
-            raise error
-        return chunk
+class IMapInlet:
+    """Where the pool's threads hand in an `IMapIterator`'s chunks, until it is dropped."""
 
-    def _receive(self, index: int, value: Any, error: BaseException | None) -> None:
-        self._news.put((index, value, error))
+    def __init__(self, iterator: IMapIterator[Any], *, in_order: bool) -> None:
+        self._iterator = weakref.ref(iterator)
+        self._in_order = in_order
+        self._lock = locks.plain()
+        self._early: dict[int, list[Any]] = {}  # Chunks that have finished before their turn.
+        self._passed_on = 0
+        self._total: int | None = None
 
-    def _expect(self, total: int) -> None:
-        self._news.put(total)
+    def receive(self, index: int, chunk: Any, error: BaseException | None) -> None:
+        with self._lock:
+            turn = index if self._in_order else self._passed_on
+            self._early[turn] = chunk if error is None else [_Failure(error)]
+            self._pass_on()
+
+    def expect(self, total: int) -> None:
+        with self._lock:
+            self._total = total
+            self._pass_on()
+
+    def _pass_on(self) -> None:
+        if (iterator := self._iterator()) is None:
+            self._early.clear()
+            return
+        while self._passed_on in self._early:
+            iterator._items.extend(self._early.pop(self._passed_on))
+            self._passed_on += 1
+        iterator._is_complete = self._passed_on == self._total
+        if iterator._items or iterator._is_complete:
+            iterator._waiters.wake()
+
+
+def _deadline(timeout: float | None) -> float | None:
+    return None if timeout is None else time.monotonic() + timeout

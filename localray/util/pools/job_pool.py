@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from localray.core import locks
-from localray.exceptions import RayTaskError
+from localray.exceptions import RayError, RayTaskError
 from localray.util import engine
 from localray.util.pools import errors
 from localray.util.pools.copying import pack
@@ -105,8 +105,9 @@ class JobPool:
         self._supervisor.kill_all()
 
     def join(self) -> None:
-        for thread in self._threads:
-            if thread is not threading.current_thread():
+        """From a callback it returns at once, since the other threads may wait for this one."""
+        if threading.current_thread() not in self._threads:
+            for thread in self._threads:
                 thread.join()
 
     def _start_thread(self, name: str, target: Callable[[], None]) -> None:
@@ -119,7 +120,11 @@ class JobPool:
     def _serve(self) -> None:
         process = self._start_process()
         while jobs := self._queue.take(self._most_jobs_for(process)):
-            self._run(jobs, process)
+            try:
+                self._run(jobs, process)
+            except BaseException as error:  # Such as a lack of memory. The jobs must still end.
+                self._fail(error)
+                self._run(jobs, process)
             self._queue.settle(jobs)
             del jobs  # Their arguments must not live on while this thread waits.
             if process and (process.is_dead or process.jobs_run == self._jobs_per_process):
@@ -152,22 +157,29 @@ class JobPool:
             with self._lock:
                 if self.failure or (self._queue.is_drained and self._may_lack_room):
                     return None
-                if not engine.is_initialized():  # Starting an actor would start a new runtime.
-                    raise RuntimeError("The runtime has been shut down. Make a new pool.")
-                process = ProcessHandle(self._supervisor, self._queue.give_back, self._loss_error)
+                process = ProcessHandle(self._supervisor, self._queue.give_back, self._job_error)
             process.wait_until_started(self._initialization, self._probe)
             return process
         except BaseException as raised:
             error = errors.original(raised) if isinstance(raised, RayTaskError) else raised
-            with self._lock:
-                if not self._queue.is_drained:  # Otherwise no job needed the process.
-                    self.failure = self._loss_error(error)
+            if not self._queue.is_drained:  # Otherwise no job needed the process.
+                self._fail(error)
             if process:
                 process.retire()
             return None
 
-    def _loss_error(self, cause: BaseException) -> BaseException:
-        return self.failure or self._describe_loss(cause)
+    def _job_error(self, cause: BaseException, is_process_lost: bool) -> BaseException:
+        """The error of a job whose call failed, though its function did not raise."""
+        if isinstance(cause, RayError | ValueError):  # A ref that is stale raises ValueError.
+            try:
+                self._supervisor.check_runtime()
+            except RayError as error:
+                self._fail(error)
+        return self.failure or (self._describe_loss(cause) if is_process_lost else cause)
+
+    def _fail(self, cause: BaseException) -> None:
+        with self._lock:
+            self.failure = self.failure or self._describe_loss(cause)
 
 
 _pools: weakref.WeakSet[JobPool] = weakref.WeakSet()

@@ -36,13 +36,14 @@ class JobFunction:
 
 
 class Job(ABC):
-    __slots__ = ("_arguments", "_packed", "function", "size")
+    __slots__ = ("_arguments", "_is_open", "_packed", "function", "size")
 
     def __init__(self, function: JobFunction, arguments: object) -> None:
         self.function = function
         self.size = 0  # Of the arguments in bytes, once they are packed.
         self._arguments = arguments
         self._packed: PackedCopy | None = None
+        self._is_open = True
 
     def packed_arguments(self) -> PackedCopy:
         """The arguments as they were at the first call of this method."""
@@ -55,6 +56,14 @@ class Job(ABC):
         """Whether it is still wanted. The pool asks each time that it is about to send the job."""
         return True
 
-    @abstractmethod
     def finish(self, value: Any, error: BaseException | None) -> None:
-        """Take the outcome, on one of the pool's threads. It must not raise."""
+        """Give it its outcome, on one of the pool's threads. Only the first outcome counts."""
+        try:
+            del self._is_open  # Of two threads, only one can do this.
+        except AttributeError:
+            return
+        self._deliver(value, error)
+
+    @abstractmethod
+    def _deliver(self, value: Any, error: BaseException | None) -> None:
+        """Pass the outcome on to the user. It must not raise."""

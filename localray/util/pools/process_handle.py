@@ -19,19 +19,19 @@ _RECALL_AFTER = 2.5 * BATCH_SECONDS  # The longest that a job waits behind a slo
 
 
 class ProcessHandle:
-    """`give_back` takes jobs that did not start. `describe_loss` words the death of the process."""
+    """`give_back` takes jobs that did not start. `job_error` is that of `JobPool`."""
 
     def __init__(
         self,
         supervisor: ActorSupervisor,
         give_back: Callable[[Sequence[Job]], None],
-        describe_loss: Callable[[BaseException], BaseException],
+        job_error: Callable[[BaseException, bool], BaseException],
     ) -> None:
         self.jobs_run = 0
         self.takes_batches = True  # Until it turns out to be on another host.
         self._supervisor = supervisor
         self._give_back = give_back
-        self._describe_loss = describe_loss
+        self._job_error = job_error
         self._actor = supervisor.start()
         self._probe: FunctionType | None = None
         self._function_number: int | None = None  # Of the function that the process has.
@@ -152,7 +152,7 @@ class ProcessHandle:
     def _as_job_error(self, error: BaseException) -> BaseException:
         if isinstance(error, RayTaskError):
             return errors.original(error)
-        return self._describe_loss(error) if self.is_dead else error
+        return self._job_error(error, self.is_dead)
 
 
 class _Batch:

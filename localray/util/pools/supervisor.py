@@ -9,6 +9,8 @@
 The supervisor has no thread. An owner with one thread records each call in the roster, loops over
 `wait`, and passes the answers to `collect`. An owner with a thread for each actor calls `collect`
 and `retire_and_wait` from those threads, and leaves `wait` and the roster alone.
+
+Once the runtime has ended, `start` and `wait` raise RaySystemError. Actors can still be ended.
 """
 
 from __future__ import annotations
@@ -21,12 +23,15 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from localray.core import locks
-from localray.exceptions import RayActorError, RayError, RayTaskError
+from localray.exceptions import RayActorError, RayError, RaySystemError, RayTaskError
 from localray.util import engine
 from localray.util.engine import ObjectRef
 from localray.util.pools.roster import ActorRoster, ActorState, PooledActor
+from localray.util.pools.runtime_watch import RuntimeWatch
 
 R = TypeVar("R")
+
+_CHECK_INTERVAL = 1.0  # Seconds between two questions to control while nothing answers.
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,8 @@ class ActorSupervisor:
     def __init__(self, actor_class: Any) -> None:
         self.roster = ActorRoster()
         self._actor_class = actor_class
+        self._runtime = RuntimeWatch()
+        self._next_check = time.monotonic() + _CHECK_INTERVAL
         self._lock = locks.reentrant()  # For the roster. A finalizer may kill the actors.
         self._on_end: dict[PooledActor, Callable[[], object]] = {}
         self._retiring: dict[PooledActor, tuple[Retirement, float]] = {}  # With a deadline each.
@@ -50,6 +57,10 @@ class ActorSupervisor:
     @property
     def retiring_count(self) -> int:
         return len(self._retiring)
+
+    def check_runtime(self) -> None:
+        """Raise RaySystemError if the runtime has ended. It tells that from one actor's death."""
+        self._runtime.check_alive()
 
     # Starting
 
@@ -62,6 +73,7 @@ class ActorSupervisor:
         """Start an actor. `on_end` gives back what was set aside for it, such as a group."""
         actor_class = self._actor_class.options(**options) if options else self._actor_class
         with self._lock:
+            self._runtime.check_connected()
             actor = self.roster.add(actor_class.remote(*args), ActorState.STARTING)
             if on_end:
                 self._on_end[actor] = on_end
@@ -90,7 +102,7 @@ class ActorSupervisor:
             left = max(0, deadline - time.monotonic())
             timeout = left if timeout is None else min(timeout, left)
         answers = []
-        for ref in _ready([*self.roster.calls, *wake_for], timeout):
+        for ref in self._ready([*self.roster.calls, *wake_for], timeout):
             if (actor := self.roster.calls.get(ref)) in self._retiring:
                 self._on_retiring_answer(actor, ref)
             elif actor:
@@ -127,13 +139,14 @@ class ActorSupervisor:
 
     def retire_and_wait(self, actor: PooledActor) -> None:
         """Let an actor finish its calls and run its exit hooks, and wait for its end."""
-        with suppress(RayError):  # The call ends with the news of the actor's death.
+        # The call ends with the news of the actor's death, unless shutdown() makes its ref stale.
+        with suppress(RayError, ValueError):
             engine.get(actor.handle.__ray_terminate__.remote())
         self._remove(actor)
 
     def kill(self, actor: PooledActor) -> None:
-        if engine.is_initialized():
-            with suppress(RayError):  # It belonged to an earlier runtime, and ended with that.
+        if self._runtime.is_connected:
+            with suppress(RayError):  # The runtime has died, and the actor with it.
                 engine.kill(actor.handle)
         self._remove(actor)
 
@@ -143,6 +156,23 @@ class ActorSupervisor:
             actors = self.roster.in_state(state) if state else list(self.roster.actors)
         for actor in actors:
             self.kill(actor)
+
+    def _ready(self, refs: list[ObjectRef[Any]], timeout: float | None) -> list[ObjectRef[Any]]:
+        """As `_all_ready`, but it does not outwait the runtime, as a group's ref might."""
+        if timeout is None:
+            timeout = math.inf if refs else 0
+        deadline = time.monotonic() + timeout
+        while True:
+            try:
+                ready = _all_ready(refs, max(0, min(deadline, self._next_check) - time.monotonic()))
+            except ValueError:  # After shutdown(), the refs are stale.
+                self._runtime.check_connected()
+                raise
+            if not ready and time.monotonic() >= self._next_check:
+                self.check_runtime()
+                self._next_check = time.monotonic() + _CHECK_INTERVAL
+            if ready or time.monotonic() >= deadline:
+                return ready
 
     def _on_retiring_answer(self, actor: PooledActor, ref: ObjectRef[Any]) -> None:
         self.roster.remove_call(ref)
@@ -166,14 +196,15 @@ class ActorSupervisor:
             self._retiring.pop(actor, None)
             on_end = self._on_end.pop(actor, None)
         # A runtime that has ended holds nothing, and a call to it would start a new one.
-        if on_end and engine.is_initialized():
-            on_end()
+        if on_end and self._runtime.is_connected:
+            with suppress(RaySystemError):
+                on_end()
 
 
-def _ready(refs: list[ObjectRef[Any]], timeout: float | None) -> list[ObjectRef[Any]]:
+def _all_ready(refs: list[ObjectRef[Any]], timeout: float) -> list[ObjectRef[Any]]:
     """All the refs that are ready, so that a quick actor cannot starve the rest, or the next."""
     if not refs:
-        time.sleep(timeout or 0)
+        time.sleep(timeout)
         return []
     if len(refs) > 1:
         ready, _ = engine.wait(refs, num_returns=len(refs), timeout=0, fetch_local=False)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from localray.core import locks
 from localray.util import engine
+from localray.util.pools.runtime_watch import RuntimeWatch
 
 R = TypeVar("R")
 
@@ -17,6 +18,7 @@ class TaskThreads:
     """Its threads wait in `get`, which lends a worker's CPUs, so use in a task cannot deadlock."""
 
     def __init__(self, size: int, name: str) -> None:
+        self._runtime = RuntimeWatch()
         self._threads = ThreadPoolExecutor(size, f"localray-{name}")
         self._lock = locks.plain()
         self._awaited: set[engine.ObjectRef[Any]] = set()
@@ -26,7 +28,7 @@ class TaskThreads:
         """Run a function that starts a task and waits for it with `get`."""
         with self._lock:
             if not self._is_stopped:
-                return self._threads.submit(function, *args)
+                return self._threads.submit(self._run, function, *args)
         too_late: Future[R] = Future()
         too_late.cancel()
         return too_late
@@ -51,3 +53,7 @@ class TaskThreads:
         for ref in awaited:
             with suppress(ValueError):  # The runtime has been shut down.
                 engine.cancel(ref)
+
+    def _run(self, function: Callable[..., R], /, *args: Any) -> R:
+        self._runtime.check_connected()
+        return function(*args)
