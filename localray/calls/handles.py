@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from typing import Any, Generic, NoReturn, TypeVar
 
 from localray.calls import graphs
@@ -29,11 +28,22 @@ class _Target:
         self.entry = entry
         self.encoded = encoded
         self.interface = interfaces.decode(encoded)
-        self.pending: list[weakref.ref[Entry]] = []
+        self.pending: set[Entry] = set()  # The first result of each unfinished call.
 
-    def check_room(self) -> None:
+    def count_call(self, result: Entry) -> None:
+        # The watcher comes first, or an interrupt could leave a call counted for ever.
+        result.watchers.append(self.pending.discard)
+        try:
+            self.pending.add(result)
+        finally:
+            if result.value is not None:
+                self.pending.discard(result)
+
+    def check_room(self, client: Client) -> None:
         limit = self.interface.max_pending_calls
-        self.pending = [call for call in self.pending if (e := call()) and e.value is None]
+        if len(self.pending) >= limit and not client.control.on_reactor():
+            # The caller can see a result a moment before the reactor has told its watchers.
+            client.control.block(lambda finish: finish(None))
         if len(self.pending) >= limit:
             raise PendingCallsLimitExceeded(
                 f"{self.interface.cls.name} already has {limit} unfinished calls from this handle, "
@@ -116,9 +126,9 @@ class ActorMethod:
         client = client_of(target.entry)
         template = self._template or self._make_template(client)
         if target.interface.max_pending_calls > 0:
-            target.check_room()
+            target.check_room(client)
             task = client.submitter.submit(template, args, kwargs)
-            target.pending.append(weakref.ref(task.results[0]))
+            target.count_call(task.results[0])
         else:
             task = client.submitter.submit(template, args, kwargs)
         if template.options is None:

@@ -18,12 +18,14 @@ from localray.client.objects.local_store import LocalStore
 from localray.client.objects.serializer import Serializer
 from localray.client.objects.store import Store
 from localray.client.objects.table import ObjectTable
+from localray.client.refs import Waits
 from localray.client.routes.actors import Actors
 from localray.client.routes.shortcut import Shortcut
 from localray.client.routes.task_queues import TaskQueues
 from localray.client.submission import Submitter
 from localray.client.waiting.awaiting import Awaiting
 from localray.client.waiting.backlog import Backlog
+from localray.client.waiting.futures import Futures
 from localray.client.waiting.lending import CpuLender
 from localray.client.waiting.reading import Reader
 from localray.client.waiting.waits import Waiting
@@ -59,7 +61,8 @@ class Client:
         self.awaiting = Awaiting(
             control, objects, self.store, self.reader, self.waiting, lender, shortcut, context
         )
-        objects.waiting = self.awaiting
+        self.futures = Futures(reactor, objects, self.reader)
+        objects.waiting = Waits(self.futures.new, self.awaiting.get_async)
         backlog = Backlog(control, tasks, self.waiting)
         self.submitter = Submitter(control, objects, serializer, tasks, backlog, self.ids, context)
 
@@ -97,7 +100,7 @@ class Client:
             if not self.control.on_reactor():
                 self._thread.join()
             self.console.close()
-            self.awaiting.close()
+            self.futures.close()
         finally:
             for callback in self.after_close:
                 callback()

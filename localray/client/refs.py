@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Awaitable, Callable, Generator, Iterable
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar
 
 from msgspec import Struct
 
@@ -24,11 +24,11 @@ if TYPE_CHECKING:
 R = TypeVar("R", covariant=True)
 
 
-class Waits(Protocol):
+class Waits(NamedTuple):
     """How a ref waits for its value."""
 
-    def future(self, entry: Entry) -> Future[Any]: ...
-    def get_async(self, entry: Entry) -> Awaitable[Any]: ...
+    future: Callable[[Entry], Future[Any]]
+    get_async: Callable[[Entry], Awaitable[Any]]
 
 
 class Table(Protocol):

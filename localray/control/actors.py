@@ -80,6 +80,8 @@ class Actor(Demand):
 
     def status(self) -> ActorUp | ActorDown | None:
         """The message that tells a caller the actor's state, or None while it is pending."""
+        if self.state is State.RESTARTING and not self.was_constructed:
+            return None  # No call has reached it yet, so all can wait as for a first start.
         if self.failure:
             return ActorDown(self.spec.id, self.failure, self.state is State.RESTARTING)
         if self.state is State.ALIVE and self.worker:
@@ -255,8 +257,8 @@ class Actors:
 
     def _set_state(self, actor: Actor, state: State) -> None:
         actor.state = state
-        status = actor.status()
-        assert status
+        if not (status := actor.status()):
+            return
         actor.watchers = {watcher: None for watcher in actor.watchers if not watcher.gone}
         for watcher in actor.watchers:
             watcher.send(status)

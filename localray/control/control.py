@@ -8,6 +8,7 @@ from localray.control import delays
 from localray.control.actors import Actors
 from localray.control.blobs import Blobs
 from localray.control.groups import Groups
+from localray.control.history import History
 from localray.control.nodes import Nodes
 from localray.control.packages import Packages
 from localray.control.placement import Placer
@@ -15,7 +16,7 @@ from localray.control.polls import Polls
 from localray.control.records import ClientRecord, Job, Node, Worker
 from localray.control.references import ReferenceTable
 from localray.control.scheduler import Scheduler
-from localray.control.services import ErrorChannel, History, KeyValueStore
+from localray.control.services import ErrorChannel, KeyValueStore
 from localray.control.stalls import Stalls
 from localray.control.task_queues import TaskQueues
 from localray.control.workers import Workers

@@ -132,7 +132,7 @@ class Session:
                 if lease and lease.id == lease_id:
                     control.scheduler.set_blocked(lease, blocked)
             case m.TaskHistory():
-                control.history.add(message)
+                control.history.add(client.job.id, message)
             case m.AskVerdict(id):
                 if worker := control.workers.all.get(id):
                     control.workers.suspect(worker)
@@ -142,6 +142,9 @@ class Session:
                     submitter.send(message)
             case m.Interrupt():
                 self._relay(message, message.worker, if_gone=False)
+            case m.ForgetCancels(id):
+                if actor := control.clients.get(id):
+                    actor.send(message)
             case m.Reclaim():
                 self._relay(message, message.worker, if_gone=b"")
             case m.AskRoom():

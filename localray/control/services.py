@@ -1,14 +1,11 @@
-"""Control's small services: the key-value store, the error channel and the task history."""
+"""Control's small services: the key-value store and the error channel."""
 
 import time
-from collections import deque
 from collections.abc import Iterable
 
 from localray.control.records import Job
 from localray.protocol import messages as m
 from localray.protocol.peer import Peer
-
-_TASKS_KEPT = 100_000
 
 
 class KeyValueStore:
@@ -46,24 +43,3 @@ class ErrorChannel:
             subscriber.send(m.ClusterError(type, text, time.time()))
         for job in jobs:
             job.notify(text)
-
-
-class History:
-    """Keeps callers' batches undecoded, so that only a tool that asks for them pays to decode."""
-
-    def __init__(self) -> None:
-        self._batches: deque[m.TaskHistory] = deque()
-        self._count = 0
-        self.added = 0  # How many batches were ever added, including those since dropped.
-
-    def add(self, batch: m.TaskHistory) -> None:
-        self._batches.append(batch)
-        self._count += batch.count
-        self.added += 1
-        while self._count - self._batches[0].count >= _TASKS_KEPT:
-            self._count -= self._batches.popleft().count
-
-    def since(self, seen: int) -> list[bytes]:
-        """The records of the batches that are still kept, but for the first `seen` ever added."""
-        forgotten = self.added - len(self._batches)
-        return [batch.records for batch in list(self._batches)[max(0, seen - forgotten) :]]

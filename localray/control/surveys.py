@@ -67,10 +67,10 @@ class Surveys:
         answer = partial(_reply_joined, asker, request)
         self._polls.ask(self._clients(ids), request, _CLIENT_TIMEOUT, answer)
 
-    def _collect_tasks(self, seen: int, answer: Callable[[list[bytes]], object]) -> None:
+    def _collect_tasks(self, seen: int, answer: Callable[[list[m.TaskHistory]], object]) -> None:
         """Each client first sends the rest of its history, then answers with what is unfinished."""
 
-        def done(unfinished: list[list[bytes]]) -> None:
+        def done(unfinished: list[list[m.TaskHistory]]) -> None:
             answer([*chain.from_iterable(unfinished), *self._control.history.since(seen)])
 
         clients = self._clients(self._control.clients)

@@ -1,5 +1,6 @@
 """Threads for work that must stay off the reactor."""
 
+import sys
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -42,6 +43,5 @@ def _attempt(call: Callable[[], object]) -> None:
     try:
         call()
     except Exception:
-        import traceback
-
-        traceback.print_exc()  # Nobody awaits the call, and those behind it must run.
+        # Nobody awaits the call, and those behind it must run. This hook needs no import.
+        sys.__excepthook__(*sys.exc_info())

@@ -6,9 +6,8 @@ from collections import deque
 from dataclasses import dataclass
 from functools import cached_property
 
-import msgspec
-
 from localray.core.clock import now
+from localray.protocol import history
 from localray.protocol.messages import FollowTasks, Inspect
 from localray.protocol.specs import TaskRecord
 from localray.util.state import live, spans
@@ -16,6 +15,7 @@ from localray.util.state.query import Row
 from localray.util.state.source import Ask
 
 KEPT = 100_000
+_BYTES_KEPT = 2**25
 
 # A caller with a long queue works hard to list it. So rest in proportion.
 _REST = 10
@@ -44,7 +44,9 @@ class History:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._ended: deque[TaskRecord] = deque(maxlen=KEPT)
+        self._ended: deque[TaskRecord] = deque()
+        self._sizes: deque[int] = deque()  # Of each of those, when it was encoded.
+        self._bytes = 0
         self._seen = 0
         self._latest: Snapshot | None = None
         self._stale_at = 0.0
@@ -62,10 +64,11 @@ class History:
         moment = time.time()
         # An attempt that ends while control is asking around is reported both ways, in this order.
         unfinished: dict[tuple[bytes, int], TaskRecord] = {}
-        for batch in batches:
-            for record in msgspec.msgpack.decode(batch, type=list[TaskRecord]):
+        for batch, records in zip(batches, history.unpack(batches), strict=True):
+            size = (len(batch.records) + sum(map(len, batch.envs.values()))) // max(1, batch.count)
+            for record in records:
                 if record.ended:
-                    self._ended.append(record)
+                    self._keep(record, size)
                     unfinished.pop((record.id, record.attempt), None)
                 else:
                     unfinished[record.id, record.attempt] = record
@@ -75,3 +78,11 @@ class History:
         return Snapshot(
             list(self._ended), list(unfinished.values()), workers, actors, pending, moment
         )
+
+    def _keep(self, record: TaskRecord, size: int) -> None:
+        self._ended.append(record)
+        self._sizes.append(size)
+        self._bytes += size
+        while len(self._ended) > KEPT or self._bytes > _BYTES_KEPT:
+            self._ended.popleft()
+            self._bytes -= self._sizes.popleft()

@@ -210,7 +210,10 @@ class TaskRecord(Record):
     parent: bytes
     submitted: float
     worker: bytes = b""
-    ended: float = 0
+    ended: float = 0  # When its caller heard of its end.
+    # These three are the worker's own account, so an attempt with no reply lacks them.
+    started: float = 0
     seconds: float = 0
+    thread: int = 0
     failure: Failure | None = None
     exit_reason: str = ""  # Of its worker, if that exited right after.

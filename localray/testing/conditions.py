@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-import msgspec
-
 from localray.actor import ActorHandle
 from localray.client import portability
 from localray.client.owners import client_of
 from localray.client.refs import ObjectRef
 from localray.cluster_utils import Node
 from localray.driver.session import running
+from localray.protocol import history
 from localray.protocol import messages as m
-from localray.protocol.specs import TaskRecord
 from localray.testing.waiting import PATIENCE, wait_until
 
 
@@ -73,8 +71,8 @@ def _worker_of_call(ref: ObjectRef[Any]) -> str | None:
                 lambda finish: finish(client.history.describe(client.tasks.unfinished.values()))
             )
         ]
-    for batch in batches:
-        for record in msgspec.msgpack.decode(batch, type=list[TaskRecord]):
+    for records in history.unpack(batches):
+        for record in records:
             if record.id == id and not record.ended:
                 return record.worker.hex() if record.state == "RUNNING" else None
     raise ValueError(

@@ -22,6 +22,8 @@ class BlockingConnection:
         try:
             data = self.socket.recv(wire.READ_SIZE)
             return self._parser.feed(data) if data else None
+        except BlockingIOError:
+            return []  # Its owner has made the socket non-blocking, and was woken for nothing.
         except OSError:
             return None
 

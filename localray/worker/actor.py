@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import gc
+import threading
+import time
 import traceback
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -54,9 +56,10 @@ class ActorServer:
             if spec.is_async:
                 from localray.worker.async_calls import AsyncCalls
 
-                self._loops[group] = AsyncCalls(client, executor, self, LoopGroup(name, limit))
+                loop = LoopGroup(name, limit, self._on_crash)
+                self._loops[group] = AsyncCalls(client, executor, self, loop)
             elif spec.concurrency != {"": 1}:
-                self._threads[group] = ThreadGroup(name, limit)
+                self._threads[group] = ThreadGroup(name, limit, self._on_crash)
         process.on_end(self._halt)
 
     def serve(self, orders: Sequence[m.Message]) -> None:
@@ -175,16 +178,30 @@ class ActorServer:
     def _run_here(self, channel: Channel, calls: Sequence[m.Call]) -> None:
         context = self._context
         for call in calls:
-            if self._stop or channel.refuses_calls:
+            if self._stop:
                 return
+            if channel.refused_groups:
+                if isinstance(call, m.Resume):
+                    channel.refused_groups.clear()
+                continue
             context.main_call = call
-            self._run(channel, call)
+            done = self._run(channel, call)
+            if done and done.values:
+                channel.reply((done,))
+            elif done:
+                _refuse(channel, call, "")
             context.main_call = None
 
-    def _pass_to_threads(self, channel: Channel, calls: Sequence[m.Call]) -> None:
+    def _pass_to_threads(self, channel: Channel, calls: Sequence[m.Call | m.Resume]) -> None:
         for call in calls:
-            group = self._threads[call.options.group if call.options else ""]
-            group.submit(partial(self._run_on_thread, channel, call))
+            if isinstance(call, m.Resume):
+                self._threads[call.group].submit(partial(channel.refused_groups.remove, call.group))
+                continue
+            group = call.options.group if call.options else ""
+            try:
+                self._threads[group].submit(partial(self._run_on_thread, channel, call, group))
+            except RuntimeError as error:  # The group has no thread, and none can be started.
+                channel.reply((self._executor.failed(channel.caller, call, error, 0),))
 
     def _pass_to_loops(self, channel: Channel, calls: Sequence[m.Call]) -> None:
         batches: dict[str, list[m.Call]] = {}
@@ -193,20 +210,41 @@ class ActorServer:
         for group, batch in batches.items():
             self._loops[group].submit(channel, batch)
 
-    def _run(self, channel: Channel, call: m.Call) -> None:
+    def _run(self, channel: Channel, call: m.Call) -> m.Done | None:
+        """None if the actor is to exit instead of replying."""
+        started = time.time()
         try:
             done = self._executor.run(channel, call, self)
-            if done.values or self._threads:
-                channel.reply((done,))
-            else:
-                channel.refuses_calls = True
-                channel.reply((m.SendAgain(call.id),))
         except SystemExit as stop:
             self.request_stop(SystemExit(stop.code))
+            return None
+        done.started = started
+        if cancelled := self._context.cancelled:
+            cancelled.pop(call.id, None)
+        return done
 
-    def _run_on_thread(self, channel: Channel, call: m.Call) -> None:
+    def _run_on_thread(self, channel: Channel, call: m.Call, group: str) -> None:
+        if self._stop or group in channel.refused_groups:
+            return
+        self._context.concurrent_call.set(call)
+        self._executor.running[call.id] = None
+        done = self._run(channel, call)
+        # Not after the reply, or a retry, which has the same id, could start on another thread.
+        del self._executor.running[call.id]
+        if done and (done.values or self._spec.concurrency[group] > 1):
+            done.thread = threading.get_ident()
+            channel.reply((done,))
+        elif done:
+            _refuse(channel, call, group)
+
+    def _on_crash(self, error: BaseException) -> None:
+        """One of our threads has failed outside user code, so some call may never be answered."""
         if self._stop is None:
-            self._context.concurrent_call.set(call)
-            self._executor.running[call.id] = None
-            self._run(channel, call)
-            del self._executor.running[call.id]
+            traceback.print_exception(error)
+            self.request_stop(SystemExit(1))
+
+
+def _refuse(channel: Channel, call: m.Call, group: str) -> None:
+    """The call cannot run yet, and those behind it must not overtake it."""
+    channel.refused_groups.add(group)
+    channel.reply((m.SendAgain(call.id, group),))

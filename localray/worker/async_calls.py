@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import threading
+import time
 from collections.abc import AsyncGenerator, Generator, Sequence
 from contextlib import aclosing, closing, suppress
 from functools import partial
@@ -19,7 +21,7 @@ from localray.protocol.values import blob_of
 from localray.worker.concurrency import LoopGroup
 from localray.worker.execution import Executor, Target
 from localray.worker.loop_replies import LoopReplies
-from localray.worker.mailbox import Channel
+from localray.worker.mailbox import Channel, current_channel
 from localray.worker.outlets import Outlet, open_outlet
 
 _TURN = 0.001  # Seconds that a generator which never awaits may keep its event loop.
@@ -62,9 +64,12 @@ class AsyncCalls:
         executor, replies, task = self._executor, self._replies, asyncio.current_task()
         assert task
         self._context.concurrent_call.set(call)
-        executor.running[call.id] = partial(task.get_loop().call_soon_threadsafe, task.cancel)
+        current_channel.set(channel)
+        stop = partial(task.get_loop().call_soon_threadsafe, task.cancel)
+        executor.running[call.id], started = stop, time.time()
         try:
             if done := await self._run(channel, call):
+                done.started, done.thread = started, threading.get_ident()
                 replies.send(channel, done)
             if replies.steps:
                 await replies.finish()
@@ -75,7 +80,9 @@ class AsyncCalls:
             with suppress(asyncio.CancelledError):
                 await replies.finish()
         finally:
-            del executor.running[call.id]
+            if executor.running.get(call.id) is stop:  # A retry with the same id may have begun.
+                del executor.running[call.id]
+                self._context.cancelled.pop(call.id, None)
 
     async def _run(self, channel: Channel, call: Call) -> Done | None:
         """None if the actor is to exit instead of replying."""

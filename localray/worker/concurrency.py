@@ -12,32 +12,34 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import asyncio
 
+OnCrash = Callable[[BaseException], object]  # Gets what a job has raised.
+
 
 class ThreadGroup:
     """Starts a thread only when all others are busy, so a huge limit costs nothing."""
 
-    def __init__(self, name: str, limit: int) -> None:
+    def __init__(self, name: str, limit: int, on_crash: OnCrash) -> None:
         self._name = name
         self._limit = limit
+        self._on_crash = on_crash
         self._threads = 0
         self._unfinished = 0
         self._lock = threading.Lock()
         self._jobs: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
 
     def submit(self, job: Callable[[], object]) -> None:
-        with self._lock:
-            self._unfinished += 1
-            needed = min(self._unfinished, self._limit)
-        self._jobs.put(job)
-        if self._threads < needed:
+        """Raises RuntimeError if there is no thread and the system allows none."""
+        if self._threads <= self._unfinished and self._threads < self._limit:
             name = f"{self._name}-{self._threads}"
             try:
                 threading.Thread(target=self._work, name=name, daemon=True).start()
+                self._threads += 1
             except RuntimeError:
-                if not self._threads:
+                if not self._threads:  # Otherwise those that we have will get to it.
                     raise
-                return  # At the system's limit. The threads that we have will get to it.
-            self._threads += 1
+        with self._lock:
+            self._unfinished += 1
+        self._jobs.put(job)
 
     def close(self) -> None:
         self._jobs.put(None)
@@ -49,18 +51,21 @@ class ThreadGroup:
                 del job
                 with self._lock:
                     self._unfinished -= 1
+        except Exception as error:
+            self._on_crash(error)
         finally:
             self.close()  # Tells the next thread.
 
 
 class LoopGroup:
-    def __init__(self, name: str, limit: int) -> None:
+    def __init__(self, name: str, limit: int, on_crash: OnCrash) -> None:
         import asyncio
         from concurrent.futures import Future
 
         self._ended: Future[Any] = Future()
         self.loop = asyncio.new_event_loop()
         self._limit = limit
+        self._on_crash = on_crash
         self._waiting: deque[Callable[[], Coroutine[Any, Any, None]]] = deque()
         self._tasks: set[asyncio.Task[None]] = set()  # A loop refers to its tasks only weakly.
         self._is_closed = False
@@ -128,5 +133,7 @@ class LoopGroup:
 
     def _on_done(self, task: asyncio.Task[None]) -> None:
         self._tasks.remove(task)
+        if not task.cancelled() and (error := task.exception()):
+            self._on_crash(error)
         if self._waiting:
             self._start()

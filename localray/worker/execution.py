@@ -17,7 +17,7 @@ from localray.core.clock import now
 from localray.core.ids import TaskID
 from localray.core.wake_queue import WakeQueue
 from localray.exceptions import RayError, TaskCancelledError
-from localray.protocol.messages import Call, Done, Interrupt
+from localray.protocol.messages import Call, Done, ForgetCancels, Interrupt
 from localray.protocol.specs import CallOptions
 from localray.protocol.values import Payload
 from localray.worker.mailbox import Channel
@@ -26,7 +26,8 @@ from localray.worker.process import Process
 from localray.worker.replies import Replies, format_error
 from localray.worker.stopwatch import Stopwatch
 
-_CANCELS_KEPT = 10_000
+_MOST_CANCELS = 1_000_000  # That an actor keeps for calls which it has yet to answer.
+_TASK_CANCELS_KEPT = 10_000  # Far more than are ever sent ahead to one worker.
 # A signal that comes just before a blocking system call does not interrupt it.
 _SIGNALS, _SIGNAL_INTERVAL = 20, 0.05
 _EXHAUSTED = object()
@@ -51,6 +52,7 @@ class Executor:
         self._paused: dict[bytes, Callable[[], object]] = {}  # Generators, and how to wake each.
         control = client.control
         control.handle(Interrupt, lambda ask: control.reply(ask, self._on_interrupt(ask)))
+        control.handle(ForgetCancels, self._forget_cancels)
         process.on_interrupt(self._on_signal)
         process.on_end(self._wake_generators)
 
@@ -224,13 +226,13 @@ class Executor:
             self._signal(call, _SIGNALS)
 
     def _on_interrupt(self, request: Interrupt) -> bool:
-        """On the reactor's thread. Returns whether the call is running."""
+        """On the reactor's thread. Returns whether the caller must wait for a reply."""
         # Record the cancel before reading `main_call`. A starting call sets `main_call` before it
         # checks for a cancel, so one of the two always sees the other.
         context = self._context
         is_new = request.call not in context.cancelled
         context.cancelled[request.call] = None
-        if len(context.cancelled) > _CANCELS_KEPT:
+        if context.actor is None and len(context.cancelled) > _TASK_CANCELS_KEPT:
             del context.cancelled[next(iter(context.cancelled))]
         if request.recursive:
             self._client.tasks.cancel_children(request.call)
@@ -242,7 +244,18 @@ class Executor:
             return True
         if stop := self.running.get(request.call):
             stop()
-        return request.call in self.running
+        if request.call in self.running:
+            return True
+        if is_new and len(context.cancelled) > _MOST_CANCELS:
+            # Dropping an older cancel would break a promise, so this one is not made.
+            context.cancelled.pop(request.call, None)
+            return True
+        return False
+
+    def _forget_cancels(self, news: ForgetCancels) -> None:
+        """An actor forgets a cancel as it replies. This ends those that came after the reply."""
+        for call in news.calls:
+            self._context.cancelled.pop(call, None)
 
     def _signal(self, call: Call, tries: int) -> None:
         if tries and self._context.main_call is call:

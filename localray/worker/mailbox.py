@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any
 
 from localray.core import locks, system
@@ -23,17 +24,19 @@ from localray.shipping.preloading import ImportWatch
 from localray.transport import sockets
 from localray.transport.blocking import BlockingConnection
 
-_AT_ONCE = wire.SEND_FLAGS | socket.MSG_DONTWAIT
 _PATIENCE_MS = 200  # How long a reply waits for a caller that does not read.
 _SPIN = 150e-6
 
 
 class Channel(BlockingConnection):
+    """A caller's is made non-blocking, since macOS ignores MSG_DONTWAIT when it sends."""
+
     def __init__(self, sock: socket.socket) -> None:
         super().__init__(sock)
         self.caller = b""
         self.closed = False
-        self.refuses_calls = False  # Its caller has been told that no more of its calls will run.
+        self.refused_groups: set[str] = set()  # Their calls are dropped: see `SendAgain`.
+        self.on_close: set[Callable[[], object]] = set()  # Any thread may change it.
         self.functions: dict[int | str, Any] = {}
         self._lock = locks.reentrant()  # A writer that gets no thread runs inside `reply`.
         self.backlog = 0
@@ -46,7 +49,7 @@ class Channel(BlockingConnection):
         with self._lock:
             while not self.backlog:
                 try:
-                    written = self.socket.send(data, _AT_ONCE)
+                    written = self.socket.send(data, wire.SEND_FLAGS)
                 except BlockingIOError:
                     written = 0
                 except OSError:
@@ -54,7 +57,7 @@ class Channel(BlockingConnection):
                 if written == len(data):
                     return True
                 data = memoryview(data)[written:]
-                if not (self.may_wait and self._has_room_soon()):
+                if not (self.may_wait and self._has_room_within(_PATIENCE_MS)):
                     break
             self.backlog += 1
             self._writer = self._writer or Background("replies")
@@ -73,14 +76,23 @@ class Channel(BlockingConnection):
     def close(self) -> None:
         self.closed = True
         self.socket.close()
+        for callback in self.on_close.copy():
+            callback()
 
-    def _has_room_soon(self) -> bool:
+    def _has_room_within(self, milliseconds: int) -> bool:
         poll = select.poll()
         poll.register(self.socket, select.POLLOUT)
-        return bool(poll.poll(_PATIENCE_MS))
+        return bool(poll.poll(milliseconds))
 
     def _write_backlog(self, data: bytes) -> None:
-        self._write(data)
+        """It ends when the caller has read it all, or has gone."""
+        rest = memoryview(data)
+        with suppress(OSError, ValueError):  # A closed socket cannot be polled.
+            while rest:
+                try:
+                    rest = rest[self.socket.send(rest, wire.SEND_FLAGS) :]
+                except BlockingIOError:
+                    self._has_room_within(_PATIENCE_MS)
         with self._lock:
             self.backlog -= 1
 
@@ -98,6 +110,9 @@ class HookedChannel(Channel):
 
 
 Mail = tuple[Channel, Sequence[Message]]
+
+# In a method of an async actor, the channel on which its call came.
+current_channel: ContextVar[Channel] = ContextVar("channel")
 
 
 class Mailbox:
@@ -197,4 +212,5 @@ class Mailbox:
             sock = sockets.accept(self._listener)
         if sock:
             self._channels[sock.fileno()] = self.new_channel(sock)
+            sock.setblocking(False)
             self._poller.register(sock.fileno(), system.READABLE)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from typing import Any
 from weakref import WeakValueDictionary
@@ -147,8 +148,9 @@ class TaskServer:
             if name != self._label.name:
                 self._label.set(name)
             context.function = function.names
+            started = time.time()
             done = self._executor.run(channel, call, function)
-            context.main_call = None
+            done.started, context.main_call = started, None
 
             function.calls += 1
             if options and 0 < options.max_calls <= function.calls:

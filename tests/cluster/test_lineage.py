@@ -142,8 +142,9 @@ def own_lost_result(cluster, actor_class):
     return actor, ref
 
 
-def test_an_actor_rebuilds_the_input_of_its_own_call_and_keeps_the_order(cluster):
-    actor, ref = own_lost_result(cluster, ray.remote(Maker))
+@pytest.mark.parametrize("groups", [{}, {"other": 1}], ids=["plain", "with groups"])
+def test_an_actor_rebuilds_the_input_of_its_own_call_and_keeps_the_order(cluster, groups):
+    actor, ref = own_lost_result(cluster, ray.remote(concurrency_groups=groups)(Maker))
     calls = [actor.note.remote(value) for value in ([1], ref, [2], ref, [3])]
     assert get(calls[-1]) == [1, 7, 2, 7, 3]
 

@@ -249,17 +249,18 @@ class Socket(Descriptor):
     def __init__(self, process):
         super().__init__(process)
         self._inbox = bytearray()
-        self._has_ended = self._is_reset = self._blocks = False
+        self._has_ended = self._is_reset = self._blocks = self._has_own_thread = False
         self._last_arrival = 0
 
     def setblocking(self, blocks):
         self._blocks = blocks
+        self._has_own_thread |= blocks  # A reactor's socket never blocks.
 
     def is_readable(self):
         return not self.closed and bool(self._inbox or self._has_ended or not self.peer)
 
     def send(self, data, flags=0):
-        if self._blocks:
+        if self._has_own_thread:
             self.kernel.preempt()
         if self.closed or not self.peer or (self.peer.closed and self.family == socket.AF_UNIX):
             raise BrokenPipeError

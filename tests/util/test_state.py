@@ -11,6 +11,7 @@ import pytest
 
 import localray as ray
 from localray.cluster_utils import Cluster
+from localray.protocol import history
 from localray.protocol.specs import TaskLabel, TaskRecord
 from localray.util import state
 from localray.util.state.tasks import attempts
@@ -110,7 +111,7 @@ def test_each_attempt_is_a_row(runtime, gate):
 def test_an_attempt_that_is_reported_twice_counts_as_ended(order):
     running = TaskRecord(b"id", TaskLabel("f", "f"), "RUNNING", 0, b"", 1.0)
     ended = msgspec.structs.replace(running, state="FINISHED", ended=2.0)
-    batches = [msgspec.msgpack.encode([record]) for record in (running, ended)]
+    batches = [history.pack([msgspec.structs.replace(record)]) for record in (running, ended)]
 
     assert attempts(batches[::order]) == [ended]
 

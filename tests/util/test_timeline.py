@@ -9,6 +9,7 @@ from collections import defaultdict
 import pytest
 
 import localray as ray
+from localray.client import current
 from localray.cluster_utils import Cluster
 
 
@@ -77,6 +78,24 @@ def test_a_concurrent_actor_gets_a_thread_for_each_call_at_once(runtime, gate):
 
     assert [name.split()[0] for name in names(events, "thread_name").values()] == ["Porter"] * 3
     assert_none_overlap(events)
+
+
+def test_a_call_is_drawn_when_it_ran_however_late_its_caller_hears(runtime, gate):
+    @ray.remote
+    def tell_time():
+        gate.pass_through()
+        return time.time()
+
+    ref = tell_time.remote()
+    gate.wait_for_arrivals()
+    with current.client.reactor.turn:
+        gate.open()
+        time.sleep(0.5)
+    ran = ray.get(ref) * 1e6
+
+    (event,) = slices(ray.timeline())
+
+    assert event["ts"] < ran < event["ts"] + event["dur"] + 1000
 
 
 def test_crashed_and_running_attempts_are_there(runtime, gate):

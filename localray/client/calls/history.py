@@ -6,10 +6,9 @@ import time
 from collections.abc import Callable, Iterable
 from functools import partial
 
-import msgspec
-
 from localray.client.calls.task import WAITING, Task
 from localray.client.control import ControlClient
+from localray.protocol import history
 from localray.protocol.messages import Done, TaskHistory
 from localray.protocol.specs import TaskLabel, TaskRecord
 from localray.protocol.values import INPUT_FAILED, Failure
@@ -55,22 +54,23 @@ class History:
             record.failure = Failure(failure.kind, message, facts=failure.facts)
             record.ended = time.time()
             if done:
-                record.seconds, record.exit_reason = done.seconds, done.exit_reason
+                record.started, record.seconds = done.started, done.seconds
+                record.thread, record.exit_reason = done.thread, done.exit_reason
             self._add(record)
 
-    def describe(self, unfinished: Iterable[Task]) -> bytes:
+    def describe(self, unfinished: Iterable[Task]) -> TaskHistory:
         records = (
             _describe(task, *task.route.status(task))
             if task.state is not WAITING
             else _describe(task, "PENDING_ARGS_AVAIL", b"")
             for task in unfinished
         )
-        return msgspec.msgpack.encode([record for record in records if record])
+        return history.pack([record for record in records if record])
 
     def flush(self) -> None:
         if self._ended:
             records, self._ended = self._ended, []
-            self._control.send(TaskHistory(msgspec.msgpack.encode(records), len(records)))
+            self._control.send(history.pack(records))
 
     def _add(self, record: TaskRecord) -> None:
         ended = self._ended
@@ -92,7 +92,9 @@ def _success(task: Task, label: TaskLabel, worker: bytes, done: Done) -> TaskRec
         task.submitted,
         worker,
         ended,
+        done.started,
         done.seconds,
+        done.thread,
     )
 
 

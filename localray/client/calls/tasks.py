@@ -69,6 +69,8 @@ class Tasks:
         self._objects = objects
         self._history = history
         self._watchdog = timeouts.Watchdog(control.reactor)
+        self._children: dict[bytes, dict[bytes, Task]] = {}  # Unfinished, by their parent's id.
+        self._dependents: dict[Entry, dict[bytes, int]] = {}  # How often each call takes an input.
         self._when_idle: list[Callable[[None], object]] = []
         control.handle(Cancel, lambda it: self.cancel(it.object, it.force, it.recursive, False))
         control.handle(AskRoom, self._on_ask_room)
@@ -88,11 +90,15 @@ class Tasks:
     def record_sent(self, task: Task) -> None:
         """Catch up with a call that a calling thread has sent."""
         self.unfinished[task.call.id] = task
+        if task.parent:
+            self._children.setdefault(task.parent.id, {})[task.call.id] = task
         task.state = SENT
         task.sent_to.channel()[0].unmuter()()  # An interrupt may have left it muted.
 
     def admit(self, task: Task) -> None:
         self.unfinished[task.call.id] = task
+        if task.parent:
+            self._children.setdefault(task.parent.id, {})[task.call.id] = task
         if self._control.failure:
             self.fail(task, self._control.failure)
             return
@@ -104,14 +110,31 @@ class Tasks:
 
     def _await_inputs(self, task: Task) -> None:
         task.inputs_missing = len(task.inputs)
-        on_input = partial(self._on_input, task.call.id)  # An input may outlast the task.
+        id = task.call.id
         for entry in task.inputs:
-            if entry.value is None:
-                entry.watchers.append(on_input)
+            if entry.value is not None:
+                self._on_input(id, entry)
+            elif dependents := self._dependents.get(entry):
+                dependents[id] = dependents.get(id, 0) + 1
             else:
-                on_input(entry)
+                self._dependents[entry] = {id: 1}
+                entry.watchers.append(self._on_resolved)
         if task.inputs_missing:
             self._objects.fetch(entry for entry in task.inputs if entry.borrowed)
+
+    def _on_resolved(self, entry: Entry) -> None:
+        for id, times in self._dependents.pop(entry, {}).items():
+            for _ in range(times):
+                self._on_input(id, entry)
+
+    def _stop_awaiting_inputs(self, task: Task) -> None:
+        """An input may stay pending for ever, so it must keep nothing of a call that gave up."""
+        for entry in task.inputs:
+            if (dependents := self._dependents.get(entry)) and entry.value is None:
+                dependents.pop(task.call.id, None)
+                if not dependents:
+                    del self._dependents[entry]
+                    entry.watchers.remove(self._on_resolved)
 
     def _on_input(self, id: bytes, entry: Entry) -> None:
         self._objects.mark_read(entry)
@@ -213,6 +236,8 @@ class Tasks:
             self._history.on_success(task, sender, done)
             task.state, task.inputs, task.keeps = FINISHED, (), ()
             del self.unfinished[done.id]
+            if task.parent:
+                self._forget_child(task, task.parent.id)
             self._objects.resolve(task.results[0], values[0])
             if self._when_idle:
                 self._tell_if_idle()
@@ -301,8 +326,12 @@ class Tasks:
             self.fail(task, failure)
 
     def _finish(self, task: Task, values: list[Value]) -> None:
+        if task.state is WAITING:
+            self._stop_awaiting_inputs(task)
         task.state = FINISHED
         del self.unfinished[task.call.id]
+        if task.parent:
+            self._forget_child(task, task.parent.id)
         if task.call.options:
             self._watchdog.forget(task)
         if stream := task.stream:
@@ -317,6 +346,12 @@ class Tasks:
             self.lineage.on_finished(task)
         task.inputs = task.keeps = ()  # A route's queue may still hold the task for a while.
         self._tell_if_idle()
+
+    def _forget_child(self, task: Task, parent: bytes) -> None:
+        siblings = self._children[parent]
+        del siblings[task.call.id]
+        if not siblings:
+            del self._children[parent]
 
     def _tell_if_idle(self) -> None:
         while self._when_idle and not self.unfinished:
@@ -335,9 +370,8 @@ class Tasks:
             self._control.send(Cancel(object_id, force, recursive))
 
     def cancel_children(self, parent: bytes) -> None:
-        for task in list(self.unfinished.values()):
-            if task.parent and task.parent.id == parent:
-                self._cancel(task, force=False, recursive=True)
+        for task in list(self._children.get(parent, {}).values()):
+            self._cancel(task, force=False, recursive=True)
 
     def _cancel(self, task: Task, force: bool, recursive: bool) -> None:
         task.stop_reason = CANCELLED

@@ -13,7 +13,15 @@ from weakref import WeakValueDictionary
 import msgspec
 
 from localray.client import errors
-from localray.client.calls.task import FINISHED, READY, SENT, SENT_UNRECORDED, WAITING, Task
+from localray.client.calls.task import (
+    CANCELLED,
+    FINISHED,
+    READY,
+    SENT,
+    SENT_UNRECORDED,
+    WAITING,
+    Task,
+)
 from localray.client.calls.tasks import Tasks
 from localray.client.context import Context
 from localray.client.control import ControlClient
@@ -88,10 +96,12 @@ class ActorRoute:
         self._is_watching = False
         self._queue: deque[Task] = deque()  # If `in_order`, calls wait here for their inputs too.
         self._sent: dict[bytes, Task] = {}
+        self._answered_cancels: list[bytes] = []  # The actor may forget these.
         self._worker = b""
         self._up: m.ActorUp | None = None
         self._connection: Connection | None = None
         self._down: m.ActorDown | None = None
+        self._must_sift = False  # The queue may hold a call that cannot wait while it is down.
         # From another host, an actor's last replies may come after the news of its end. So its
         # connection is read to the end, and the news is held until then.
         self._draining: Connection | None = None
@@ -103,6 +113,7 @@ class ActorRoute:
         if self._in_order and not task.recipe:
             self._queue.append(task)
         if self._connection is None:
+            self._note_if_doomed(task)
             self._before_sleep(self._dispatch)
 
     def enqueue(self, task: Task, *, again: bool = False) -> None:
@@ -115,6 +126,8 @@ class ActorRoute:
             self._queue.insert(len(rebuilds), task)
         elif not self._in_order:
             self._queue.append(task)
+        if self._connection is None:
+            self._note_if_doomed(task)
         self._before_sleep(self._dispatch)
 
     def send_now(self, task: Task) -> bool:
@@ -161,7 +174,7 @@ class ActorRoute:
         else:
             facts = {"actor": self._actor}
             news.failure = msgspec.structs.replace(news.failure, facts=facts)
-            self._down = news
+            self._down, self._must_sift = news, True
             if not news.restarting:
                 del self._actors.watched[self._actor]  # There will be no more news.
             self._lose_sent(news.failure, may_retry=news.restarting)
@@ -233,7 +246,7 @@ class ActorRoute:
 
     def _dispatch(self) -> None:
         queue, connection = self._queue, self._connection
-        if self._down:
+        if self._down and self._must_sift:
             self._fail_those_that_cannot_wait(self._down)
         if not (connection or self._sent) and (failure := self._control.own_node_failure()):
             while queue:  # With no node of our own, there may never be one for the actor.
@@ -250,11 +263,15 @@ class ActorRoute:
                 self._sent[task.call.id] = task
                 connection.send(task.call)
 
+    def _note_if_doomed(self, task: Task) -> None:
+        if self._down and not _can_wait(task, self._down):
+            self._must_sift = True
+
     def _fail_those_that_cannot_wait(self, down: m.ActorDown) -> None:
-        """Only a call with retries left waits for a restart."""
+        self._must_sift = False
         for _ in range(len(self._queue)):
             task = self._queue.popleft()
-            if down.restarting and task.template.retries and task.state is not FINISHED:
+            if _can_wait(task, down):
                 self._queue.append(task)
             else:
                 self._tasks.fail(task, down.failure)
@@ -265,7 +282,11 @@ class ActorRoute:
 
     def _on_done(self, done: m.Message) -> None:
         if type(done) is m.Done:
-            if not (task := self._sent.pop(done.id, None)):  # It was cancelled as it finished.
+            task = self._sent.pop(done.id, None)
+            if not task or task.stop_reason is CANCELLED:
+                self._answered_cancels.append(done.id)
+                self._before_sleep(self._end_cancels)
+            if not task:  # It was cancelled before its turn, or as it finished.
                 self._control.send(m.Settle(done.id, self._worker))
             elif done.values:
                 self._tasks.on_done(task, done, self._worker)
@@ -273,20 +294,24 @@ class ActorRoute:
                 self._tasks.forget_input_places(task)
                 self._tasks.hand_back(task)
         elif type(done) is m.SendAgain:
-            self._send_again(done.id)
+            self._send_again(done)
         else:
             assert isinstance(done, m.Progress)
             self._tasks.on_progress(done, self._worker)
 
-    def _send_again(self, refused: bytes) -> None:
-        """The actor has run none of the unanswered calls, so sending them costs no retry."""
-        if task := self._sent.get(refused):
+    def _send_again(self, refusal: m.SendAgain) -> None:
+        """The actor has run none of the group's unanswered calls, so resending costs no retry."""
+        if task := self._sent.get(refusal.id):
             self._tasks.forget_input_places(task)
-        self.disconnect()
-        while self._sent:  # Last first, so that they regain their order.
-            self._tasks.hand_back(self._sent.popitem()[1])
-        if self._queue and not self._is_watching:
-            self._watch()
+        for task in reversed(list(self._sent.values())):  # Last first, to regain their order.
+            if (task.call.options.group if task.call.options else "") == refusal.group:
+                self._tasks.hand_back(self._sent.pop(task.call.id))
+        if self._connection:
+            self._connection.send(m.Resume(refusal.group))
+
+    def _end_cancels(self) -> None:
+        calls, self._answered_cancels = self._answered_cancels, []
+        self._control.send(m.ForgetCancels(self._worker, calls))
 
     def _on_interrupted(self, task: Task, is_running: bool) -> None:
         """A call that is not running never will, so there is no need to wait for its turn."""
@@ -294,3 +319,8 @@ class ActorRoute:
             del self._sent[task.call.id]
             # It may have just finished, and we may hang up before its reply has been read.
             self._tasks.on_attempt_lost(task, self._worker, errors.cancelled(task.call.id))
+
+
+def _can_wait(task: Task, down: m.ActorDown) -> bool:
+    """Only a call that has retries waits for a restart."""
+    return down.restarting and bool(task.template.retries) and task.state is not FINISHED

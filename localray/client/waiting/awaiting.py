@@ -1,4 +1,4 @@
-"""`await` and futures: waits that hold up no thread, and so no event loop."""
+"""`await`: waits that hold up no thread, and so no event loop."""
 
 from __future__ import annotations
 
@@ -14,15 +14,12 @@ from localray.client.objects.table import ObjectTable
 from localray.client.refs import Entry
 from localray.client.routes.shortcut import Shortcut
 from localray.client.waiting.lending import CpuLender
-from localray.client.waiting.reading import Loaded, Reader
+from localray.client.waiting.reading import Reader
 from localray.client.waiting.waits import Waiting
-from localray.core.background import Background
-from localray.exceptions import RayError
 from localray.protocol.values import Blob, Failure, Payload, blob_to_read
 
 if TYPE_CHECKING:
     import asyncio
-    from concurrent.futures import Future
 
 _Outcomes = list[tuple["asyncio.Future[Any]", object]]
 
@@ -47,33 +44,8 @@ class Awaiting:
         self._lender = lender
         self._shortcut = shortcut
         self._context = context
-        self._callbacks = Background("futures")
         self._due: dict[asyncio.AbstractEventLoop, _Outcomes] = {}
         control.on_failure.append(lambda _: self._wake_loops())
-
-    def close(self) -> None:
-        self._callbacks.close(timeout=1)
-
-    # From any thread
-
-    def future(self, entry: Entry) -> Future[Any]:
-        from concurrent.futures import Future
-
-        future: Future[Any] = Future()
-
-        def complete(loaded: Loaded) -> None:
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(self._reader.open(entry, *loaded))
-                except RayError as error:
-                    future.set_exception(error)
-
-        def on_resolved(_: Entry) -> None:
-            assert entry.value is not None
-            self._reader.when_readable(entry.value, lambda it: self._callbacks.submit(complete, it))
-
-        self._reactor.call_soon(self._objects.watch, entry, on_resolved)
-        return future
 
     # From an event loop
 

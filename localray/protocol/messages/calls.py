@@ -57,15 +57,34 @@ class Done(Message):
     retry: bool = False  # The exception is one that `retry_exceptions` names.
     blocked: bool = False  # It waited for other calls, so none should be sent behind its like.
     exit_reason: str = ""  # Why the worker exits after this call, if it does.
+    started: float = 0  # Seconds since the epoch, by the worker's clock.
+    thread: int = 0  # Which thread of a concurrent actor ran it.
 
 
 class SendAgain(Message):
     """Actor to caller, in place of Done: an input of this call is lost, and calls keep their order.
 
-    So neither it nor any later one on this connection will run. They need a new connection.
+    So the actor drops it, and this connection's later calls of its group, until `Resume` comes.
     """
 
     id: bytes
+    group: str
+
+
+class Resume(Message):
+    """Caller to actor, once it has taken back the calls that a `SendAgain` refused."""
+
+    group: str
+
+
+class ForgetCancels(Message):
+    """Caller to control, and on to an actor: these cancelled calls have been answered.
+
+    It takes the way that `Interrupt` took, so that it cannot overtake one.
+    """
+
+    worker: bytes
+    calls: list[bytes]
 
 
 class Progress(Message):

@@ -104,7 +104,10 @@ class Cancel(Message):
 
 
 class Interrupt(Request[bool]):
-    """Caller to control, and on to the worker. Answers whether the call is running."""
+    """Caller to control, and on to the worker. Answers whether the call is running.
+
+    An actor that says no promises never to run it.
+    """
 
     worker: bytes
     call: bytes

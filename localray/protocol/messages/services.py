@@ -77,18 +77,19 @@ class Inspect(Request[list[dict[str, Any]]]):
     kind: str
 
 
-class ListTasks(Request[list[bytes]]):
-    """To control, which asks each client in turn. Each item is an encoded list of TaskRecords."""
-
-
-class FollowTasks(Request[tuple[int, list[bytes]]]):
-    """ListTasks without the first `seen` batches of history. The answer has the next `seen`."""
-
-    seen: int
-
-
 class TaskHistory(Message):
-    """Client to control, now and then: an encoded list of the TaskRecords of ended attempts."""
+    """Client to control, now and then: its ended attempts. `protocol/history.py` encodes them."""
 
     records: bytes
     count: int
+    envs: dict[str, str]  # The runtime environments that the records name, by their digests.
+
+
+class ListTasks(Request[list[TaskHistory]]):
+    """To control, which adds what each client has unfinished to the history that it keeps."""
+
+
+class FollowTasks(Request[tuple[int, list[TaskHistory]]]):
+    """ListTasks without the first `seen` batches of history. The answer has the next `seen`."""
+
+    seen: int

@@ -1,8 +1,7 @@
 """When each attempt ran, and where: what the trace and the dashboard's timeline both draw.
 
-A worker measures how long a call took, and its caller notes when the reply came. Replies can come
-late and in a bunch. So where a worker runs one call at a time, each is moved back until it ends no
-later than the next one starts.
+A worker's reply says when a call started, how long it took and which thread ran it. An attempt
+that crashed or still runs has no reply, so it is taken to have started as soon as it could.
 """
 
 from collections import defaultdict
@@ -51,33 +50,43 @@ def tracks(
         actor = known_actors.get(calls[-1].label.actor.hex(), {})
         name = actor.get("class_name", "worker")
         title = f"{name} pid={worker['pid']}" if worker["pid"] else f"{name} {id.hex()[:8]}"
-        calls.sort(key=lambda record: record.ended or moment)
+        calls.sort(key=lambda record: _end(record, moment))
         if actor.get("is_concurrent"):
-            rows = _side_by_side([_span(call, call.submitted, moment) for call in calls])
+            rows = _by_thread(calls, moment)
         else:
             rows = [_in_turn(calls, moment - (worker.get("leased_seconds") or moment), moment)]
         yield from (Track(title, worker, spans) for spans in rows)
 
 
+def _end(record: TaskRecord, moment: float) -> float:
+    return record.started + record.seconds if record.started else record.ended or moment
+
+
 def _span(record: TaskRecord, earliest: float, moment: float) -> Span:
-    """No worker has measured a call that crashed or still runs. It began as soon as it could."""
-    end = record.ended or moment
-    start = end - record.seconds if record.seconds else max(record.submitted, earliest)
-    end_us = int(end * MICROSECONDS)
-    return Span(min(int(start * MICROSECONDS), end_us - 1), end_us, record)
+    start = int((record.started or max(record.submitted, earliest)) * MICROSECONDS)
+    end = int(_end(record, moment) * MICROSECONDS)
+    return Span(min(start, end - 1), end, record)
 
 
 def _in_turn(calls: list[TaskRecord], leased: float, moment: float) -> list[Span]:
     spans, free = [], 0.0
     for call in calls:
         spans.append(_span(call, free if call.ended else max(free, leased), moment))
-        free = call.ended or moment
+        free = _end(call, moment)
     limit = spans[-1].end
-    for span in reversed(spans):
+    for span in reversed(spans):  # Rounding, or a clock that was set back, can make two overlap.
         if (late := span.end - limit) > 0:
             span.start, span.end = span.start - late, limit
         limit = span.start
     return spans
+
+
+def _by_thread(calls: list[TaskRecord], moment: float) -> list[list[Span]]:
+    """The thread of an event loop needs a row for each call that it ran at once."""
+    threads: defaultdict[int, list[Span]] = defaultdict(list)
+    for call in calls:
+        threads[call.thread].append(_span(call, call.submitted, moment))
+    return [row for spans in threads.values() for row in _side_by_side(spans)]
 
 
 def _side_by_side(spans: list[Span]) -> list[list[Span]]:

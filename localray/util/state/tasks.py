@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 
-import msgspec
-
 from localray.client import errors
 from localray.core import resources
 from localray.core.ids import JOB_ID_SIZE, creation_task_id
-from localray.protocol.messages import Inspect, ListTasks
+from localray.protocol import history
+from localray.protocol.messages import Inspect, ListTasks, TaskHistory
 from localray.protocol.specs import TaskRecord
 from localray.protocol.values import INPUT_FAILED, Failure
 from localray.util.state.query import Row
@@ -41,11 +40,11 @@ def tasks(ask: Ask) -> Iterator[Row]:
         yield _call(record, workers.get(record.worker.hex(), {}))
 
 
-def attempts(batches: list[bytes]) -> list[TaskRecord]:
+def attempts(batches: list[TaskHistory]) -> list[TaskRecord]:
     """An attempt that ends while control is asking around is reported both ways."""
     latest: dict[tuple[bytes, int], TaskRecord] = {}
-    for batch in batches:
-        for record in msgspec.msgpack.decode(batch, type=list[TaskRecord]):
+    for records in history.unpack(batches):
+        for record in records:
             key = (record.id, record.attempt)
             if record.ended or key not in latest:
                 latest[key] = record
@@ -72,8 +71,10 @@ def _call(record: TaskRecord, worker: Row) -> Row:
         "placement_group_id": needs and (needs.placement.group.hex() or None),
         "runtime_env_info": needs and {"serialized_runtime_env": needs.env},
         "creation_time_ms": _milliseconds(record.submitted),
-        "start_time_ms": _milliseconds(record.seconds and record.ended - record.seconds),
-        "end_time_ms": _milliseconds(record.ended),
+        "start_time_ms": _milliseconds(record.started),
+        "end_time_ms": _milliseconds(
+            record.started + record.seconds if record.started else record.ended
+        ),
         **error_columns(record.failure, record.exit_reason),
     }
 
