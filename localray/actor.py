@@ -170,9 +170,9 @@ class ActorClass(Generic[T]):
         options, cls = self._options, self._class.interface
         limit = int(opt.get(options, "max_concurrency", _ASYNC_CONCURRENCY if cls.is_async else 1))
         groups = {name: int(n) for name, n in opt.get(options, "concurrency_groups", {}).items()}
-        is_concurrent = cls.is_async or limit > 1 or bool(groups)
+        is_concurrent = cls.is_async or limit > 1
         out_of_order = opt.get(options, "allow_out_of_order_execution", is_concurrent)
-        if not out_of_order and (cls.is_async or limit > 1):
+        if not out_of_order and is_concurrent:
             raise ValueError(
                 "An async or threaded actor cannot have allow_out_of_order_execution=False, "
                 "since its calls overlap. Leave that option out."

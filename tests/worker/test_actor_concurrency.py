@@ -289,6 +289,17 @@ def test_a_call_can_overtake_one_that_waits_for_its_argument(gate, cls, options)
     assert ray.get(slow) == "slow"
 
 
+def test_each_group_keeps_its_order_and_holds_up_no_other(gate):
+    actor = Sync.options(concurrency_groups={"io": 1}).remote()
+    echo_in_io = actor.echo.options(concurrency_group="io")
+    slow, behind = echo_in_io.remote(after.remote(gate, "slow")), echo_in_io.remote("behind")
+
+    assert ray.get(actor.echo.remote("quick")) == "quick"
+    assert is_pending(behind)
+    gate.open()
+    assert ray.get([slow, behind]) == ["slow", "behind"]
+
+
 @both_kinds
 def test_a_concurrent_actor_cannot_promise_order(cls):
     with pytest.raises(ValueError, match="allow_out_of_order_execution"):

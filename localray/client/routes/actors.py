@@ -5,9 +5,9 @@ All of this runs on the reactor's thread, except `Actors.route` and `ActorRoute.
 
 from __future__ import annotations
 
-from collections import deque
+from collections import defaultdict, deque
 from functools import partial
-from itertools import takewhile
+from itertools import chain, takewhile
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -94,7 +94,8 @@ class ActorRoute:
         self._actor = actor
         self._in_order = in_order
         self._is_watching = False
-        self._queue: deque[Task] = deque()  # If `in_order`, calls wait here for their inputs too.
+        # Each concurrency group has its own order. If `in_order`, calls wait here for inputs too.
+        self._queues: defaultdict[str, deque[Task]] = defaultdict(deque, {"": deque()})
         self._sent: dict[bytes, Task] = {}
         self._answered_cancels: list[bytes] = []  # The actor may forget these.
         self._worker = b""
@@ -111,7 +112,7 @@ class ActorRoute:
         if not self._is_watching:
             self._watch()
         if self._in_order and not task.recipe:
-            self._queue.append(task)
+            self._queues[_group_of(task)].append(task)
         if self._connection is None:
             self._note_if_doomed(task)
             self._before_sleep(self._dispatch)
@@ -120,18 +121,18 @@ class ActorRoute:
         if not self._is_watching:  # The connection failed while this call waited for its inputs.
             self._watch()
         if task.recipe:  # Rebuilds go first: an earlier call may be waiting for one.
-            self._queue.appendleft(task)
+            self._queues[_group_of(task)].appendleft(task)
         elif again:
-            rebuilds = list(takewhile(lambda queued: queued.recipe, self._queue))
-            self._queue.insert(len(rebuilds), task)
+            queue = self._queues[_group_of(task)]
+            queue.insert(len(list(takewhile(lambda queued: queued.recipe, queue))), task)
         elif not self._in_order:
-            self._queue.append(task)
+            self._queues[_group_of(task)].append(task)
         if self._connection is None:
             self._note_if_doomed(task)
         self._before_sleep(self._dispatch)
 
     def send_now(self, task: Task) -> bool:
-        if self._queue or self._connection is None:
+        if any(self._queues.values()) or self._connection is None:
             return False
         task.state, task.sent_to = SENT_UNRECORDED, self
         self._connection.send_now((task.call,), (self._record_sent, (task,)))
@@ -150,7 +151,8 @@ class ActorRoute:
     def status(self, task: Task) -> tuple[str, bytes]:
         if task.state is READY:
             return "PENDING_NODE_ASSIGNMENT", b""
-        is_running = not self._in_order or next(iter(self._sent)) == task.call.id
+        is_serial = self._in_order and len(self._queues) == 1
+        is_running = not is_serial or next(iter(self._sent)) == task.call.id
         return "RUNNING" if is_running else "SUBMITTED_TO_WORKER", self._worker
 
     def skip_finished(self) -> None:
@@ -187,7 +189,9 @@ class ActorRoute:
         self._before_sleep(self._dispatch)
 
     def is_idle(self) -> bool:
-        return not self._sent and all(task.state is FINISHED for task in self._queue)
+        return not self._sent and all(
+            task.state is FINISHED for task in chain(*self._queues.values())
+        )
 
     def disconnect(self) -> None:
         self._is_watching, self._down = False, None
@@ -211,8 +215,7 @@ class ActorRoute:
         except OSError as error:
             self._is_watching = False  # So that the next call tries again.
             failure = Failure("RaySystemError", f"Cannot reach the actor: {error}")
-            while self._queue:
-                self._tasks.fail(self._queue.popleft(), failure)
+            self._fail_queued(failure)
         else:
             self._connection.send(m.JoinAsCaller(self._context.id))
 
@@ -234,7 +237,7 @@ class ActorRoute:
         failure = Failure("ActorUnavailableError", explanation, facts={"actor": self._actor})
         self._lose_sent(failure, may_retry=True)
         self._is_watching = False
-        if self._queue:
+        if any(self._queues.values()):
             self._watch()
 
     def _lose_sent(self, failure: Failure, *, may_retry: bool) -> None:
@@ -245,13 +248,17 @@ class ActorRoute:
             self._tasks.on_attempt_lost(task, self._worker, failure)
 
     def _dispatch(self) -> None:
-        queue, connection = self._queue, self._connection
+        if connection := self._connection:
+            for queue in self._queues.values():
+                self._send_ready(queue, connection)
+            return
         if self._down and self._must_sift:
             self._fail_those_that_cannot_wait(self._down)
-        if not (connection or self._sent) and (failure := self._control.own_node_failure()):
-            while queue:  # With no node of our own, there may never be one for the actor.
-                self._tasks.fail(queue.popleft(), failure)
-        while connection and queue and queue[0].state is not WAITING:
+        if not self._sent and (failure := self._control.own_node_failure()):
+            self._fail_queued(failure)  # With no node of our own, there may never be one for it.
+
+    def _send_ready(self, queue: deque[Task], connection: Connection) -> None:
+        while queue and queue[0].state is not WAITING:
             task = queue.popleft()
             if task.inputs and self._tasks.has_lost_input(task):
                 # The call waits here, since at the actor it might block the rebuild of its input.
@@ -269,12 +276,18 @@ class ActorRoute:
 
     def _fail_those_that_cannot_wait(self, down: m.ActorDown) -> None:
         self._must_sift = False
-        for _ in range(len(self._queue)):
-            task = self._queue.popleft()
-            if _can_wait(task, down):
-                self._queue.append(task)
-            else:
-                self._tasks.fail(task, down.failure)
+        for queue in self._queues.values():
+            for _ in range(len(queue)):
+                task = queue.popleft()
+                if _can_wait(task, down):
+                    queue.append(task)
+                else:
+                    self._tasks.fail(task, down.failure)
+
+    def _fail_queued(self, failure: Failure) -> None:
+        for queue in self._queues.values():
+            while queue:
+                self._tasks.fail(queue.popleft(), failure)
 
     def _record_sent(self, task: Task) -> None:
         self._tasks.record_sent(task)
@@ -304,7 +317,7 @@ class ActorRoute:
         if task := self._sent.get(refusal.id):
             self._tasks.forget_input_places(task)
         for task in reversed(list(self._sent.values())):  # Last first, to regain their order.
-            if (task.call.options.group if task.call.options else "") == refusal.group:
+            if _group_of(task) == refusal.group:
                 self._tasks.hand_back(self._sent.pop(task.call.id))
         if self._connection:
             self._connection.send(m.Resume(refusal.group))
@@ -324,3 +337,7 @@ class ActorRoute:
 def _can_wait(task: Task, down: m.ActorDown) -> bool:
     """Only a call that has retries waits for a restart."""
     return down.restarting and bool(task.template.retries) and task.state is not FINISHED
+
+
+def _group_of(task: Task) -> str:
+    return task.call.options.group if task.call.options else ""

@@ -41,13 +41,13 @@ class Waits:
             self._add(activity)
 
     def _add(self, activity: m.Activity) -> None:
-        first_unready: dict[bytes, bytes] = {}
+        first_unready: dict[tuple[bytes, str], bytes] = {}
         for call in activity.submitted:
             self._calls[call.id] = activity.client, call
-            if call.actor in first_unready:
-                self._held_back[call.id] = first_unready[call.actor]
+            if (call.actor, call.group) in first_unready:
+                self._held_back[call.id] = first_unready[call.actor, call.group]
             elif call.in_order and call.missing:
-                first_unready[call.actor] = call.id
+                first_unready[call.actor, call.group] = call.id
         for wait in activity.waits:
             self._waits.setdefault(wait.call or activity.client, []).append(wait)
 
