@@ -28,6 +28,7 @@ from localray.client.waiting.backlog import Backlog
 from localray.client.waiting.futures import Futures
 from localray.client.waiting.lending import CpuLender
 from localray.client.waiting.reading import Reader
+from localray.client.waiting.recoveries import Recoveries
 from localray.client.waiting.waits import Waiting
 from localray.protocol import messages as m
 from localray.protocol.values import Failure
@@ -55,7 +56,7 @@ class Client:
         self.task_queues = TaskQueues(control, tasks, context, console.notify)
         self.actors = Actors(control, objects, tasks, context)
         lender = CpuLender(control, context)
-        self.reader = Reader(control, objects, self.store, lender)
+        self.reader = Reader(control, objects, self.store, lender, Recoveries(control, context))
         shortcut = Shortcut(reactor, objects, self.history)
         self.waiting = Waiting(control, objects, self.reader, lender, shortcut, context)
         self.awaiting = Awaiting(

@@ -56,8 +56,10 @@ class Awaiting:
             await (self.until_ready(entry) if entry.value is None else _give_way())
         value, blocks = entry.value, None
         if value and (blob := blob_to_read(value)) and not (blocks := self._store.peek([blob])):
-            start = partial(self._reader.when_readable, value, lends=self._context.actor is None)
-            value, blocks = await self._from_reactor(start)
+            with self._reader.recoveries.waiter(blocks_thread=False) as waiter:
+                lends = self._context.actor is None
+                start = partial(self._reader.when_readable, value, lends=lends, waiter=waiter)
+                value, blocks = await self._from_reactor(start)
         return self._reader.open(entry, value, blocks)
 
     async def until_ready(self, entry: Entry) -> None:

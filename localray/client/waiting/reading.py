@@ -8,15 +8,16 @@ from functools import partial
 from typing import Any
 
 from localray.client import errors
-from localray.client.control import SHUT_DOWN, ControlClient
+from localray.client.control import ControlClient
 from localray.client.objects import serializer
 from localray.client.objects.serializer import LOST, NO_ARGUMENTS
 from localray.client.objects.store import Blocks, Store
 from localray.client.objects.table import ObjectTable
 from localray.client.refs import Entry
 from localray.client.waiting.lending import CpuLender
+from localray.client.waiting.recoveries import Recoveries, Waiter
 from localray.exceptions import GetTimeoutError, ObjectLostError, RayError
-from localray.protocol.messages import Recover, Whereabouts
+from localray.protocol.messages import Whereabouts
 from localray.protocol.values import Blob, Failure, Packed, Payload, Value, blob_of, blob_to_read
 
 Loaded = tuple[Value, Blocks]
@@ -33,7 +34,9 @@ class Reader:
         objects: ObjectTable,
         store: Store,
         lender: CpuLender,
+        recoveries: Recoveries,
     ) -> None:
+        self.recoveries = recoveries
         self._control = control
         self._objects = objects
         self._store = store
@@ -121,28 +124,25 @@ class Reader:
 
     def _recover(self, blob: Blob, deadline: float | None) -> Value | None:
         """Wait for what replaces a lost blob. None if there is a copy after all."""
-        waiter = object()
-
-        lends = self._lender.lend(waiter)
-        try:
-            found: Whereabouts = self._control.block(
-                partial(self._ask_for_recovery, blob), deadline
-            )
-        finally:
-            if lends:
-                self._lender.take_back(waiter)
+        with self.recoveries.waiter(blocks_thread=True) as waiter:
+            lends = self._lender.lend(waiter)
+            try:
+                start = partial(self.recoveries.wait, blob.id, waiter)
+                found: Whereabouts = self._control.block(start, deadline)
+            finally:
+                if lends:
+                    self._lender.take_back(waiter)
         return found.replacement
 
     # From the reactor's thread
 
-    def _ask_for_recovery(self, blob: Blob, finish: Callable[[Whereabouts], object]) -> None:
-        def on_loss() -> None:
-            finish(Whereabouts([], self._control.failure or SHUT_DOWN))
-
-        self._control.connection.request(Recover(blob.id), finish, on_loss)
-
     def when_readable(
-        self, value: Value, done: Callable[[Loaded], object], *, lends: bool = False
+        self,
+        value: Value,
+        done: Callable[[Loaded], object],
+        *,
+        lends: bool = False,
+        waiter: Waiter | None = None,
     ) -> None:
         """Call back with a value and blocks that `open` need not wait for. It follows rebuilds."""
         if not (blob := blob_to_read(value)):
@@ -157,11 +157,11 @@ class Reader:
             else:
                 has_lent = lends and self._lender.lend(on_loaded)
                 finish = partial(on_recovered, has_lent)
-                self._ask_for_recovery(blob, finish)
+                self.recoveries.wait(blob.id, waiter or Waiter(), finish)
 
         def on_recovered(has_lent: bool, found: Whereabouts) -> None:
             if has_lent:
                 self._lender.take_back(on_loaded)
-            self.when_readable(found.replacement or value, done, lends=lends)
+            self.when_readable(found.replacement or value, done, lends=lends, waiter=waiter)
 
         self._store.load_soon([blob], on_loaded)

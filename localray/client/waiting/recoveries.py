@@ -1,0 +1,153 @@
+"""Waits for what replaces lost blobs, and ends the waits that stand in the way of their rebuild.
+
+An actor's result is rebuilt by another call to that actor. If the actor's own calls fill it while
+they wait for that result, the rebuild never starts. So one of those waits fails. The object itself
+does not: it is rebuilt as soon as the actor has room.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from localray.client.context import Context
+from localray.client.control import SHUT_DOWN, ControlClient
+from localray.protocol.messages import Call, FindRebuilds, Recover, Whereabouts
+from localray.protocol.values import Failure
+
+# Seconds between looks for a deadlock. The first waits too, so that the reply of a rebuild which
+# has just run here reaches its caller before the question does.
+_LOOK_INTERVAL = 0.5
+
+_ABANDONED = Failure("ObjectLostError", "Nobody waits for it any more.")
+
+
+class Waiter:
+    """One `get` or `await`. It may wait for several replacements, one after another."""
+
+    def __init__(self, call: Call | None = None, stops_loop: bool = False) -> None:
+        self.call = call  # The call of this actor that stands still meanwhile.
+        self.stops_loop = stops_loop  # So do all others on its event loop.
+        self.blob = b""
+        self.is_over = False
+
+
+class _Recovery:
+    def __init__(self) -> None:
+        self.waiters: dict[Waiter, Callable[[Whereabouts], object]] = {}
+        self.groups: list[str] = []  # Those of this actor that its rebuild needs.
+        self.is_looking = False
+
+
+class Recoveries:
+    def __init__(self, control: ControlClient, context: Context) -> None:
+        self._control = control
+        self._reactor = control.reactor
+        self._context = context
+        self._main_thread = threading.get_ident()  # Of a worker, which builds its client there.
+        self._under_way: dict[bytes, _Recovery] = {}  # By blob. Control is asked once for each.
+
+    # From calling threads
+
+    @contextmanager
+    def waiter(self, *, blocks_thread: bool) -> Iterator[Waiter]:
+        """Nothing of the wait outlasts this, even if it times out or is cancelled."""
+        context, waiter = self._context, Waiter()
+        if context.actor:
+            is_main = threading.get_ident() == self._main_thread
+            is_on_loop = context.actor.is_async and _is_on_a_loop()
+            # A thread that a call has started may wait while the call gets on with something else.
+            if is_main or is_on_loop or not context.actor.is_async:
+                fallback = context.main_call if is_main or is_on_loop else None
+                waiter = Waiter(context.concurrent_call.get(fallback), is_on_loop and blocks_thread)
+        try:
+            yield waiter
+        finally:
+            # Set this before reading `blob`. The reactor does the reverse, so one sees the other.
+            waiter.is_over = True
+            if waiter.blob:
+                self._reactor.call_soon(self._end, waiter, _ABANDONED)
+
+    # From the reactor's thread
+
+    def wait(self, blob: bytes, waiter: Waiter, finish: Callable[[Whereabouts], object]) -> None:
+        waiter.blob, is_new = blob, blob not in self._under_way
+        if waiter.is_over:
+            finish(Whereabouts([], _ABANDONED))
+            return
+        recovery = self._under_way.setdefault(blob, _Recovery())
+        recovery.waiters[waiter] = finish
+        if waiter.call and not recovery.is_looking:
+            recovery.is_looking = True
+            self._reactor.call_later(_LOOK_INTERVAL, self._look, blob, recovery)
+        if is_new:
+            on_answer = partial(self._on_answer, blob)
+            self._control.connection.request(Recover(blob), on_answer, partial(self._on_loss, blob))
+
+    def _on_answer(self, blob: bytes, found: Whereabouts) -> None:
+        recovery = self._under_way.pop(blob)
+        waiters, recovery.waiters = recovery.waiters, {}
+        for finish in waiters.values():
+            finish(found)
+
+    def _on_loss(self, blob: bytes) -> None:
+        self._on_answer(blob, Whereabouts([], self._control.failure or SHUT_DOWN))
+
+    def _end(self, waiter: Waiter, failure: Failure) -> None:
+        if (recovery := self._under_way.get(waiter.blob)) and waiter in recovery.waiters:
+            recovery.waiters.pop(waiter)(Whereabouts([], failure))
+
+    def _look(self, blob: bytes, recovery: _Recovery) -> None:
+        actor = self._context.actor
+        recovery.is_looking = any(waiter.call for waiter in recovery.waiters)
+        if actor and recovery.is_looking:
+            on_answer = partial(self._break_deadlock, blob, recovery)
+            self._control.request(FindRebuilds(blob, actor.id), on_answer)
+
+    def _break_deadlock(self, blob: bytes, recovery: _Recovery, groups: list[str]) -> None:
+        recovery.groups = groups
+        for group in groups:
+            own = [waiter for waiter in recovery.waiters if self._takes_room(waiter, group)]
+            if own and self._is_stuck(group):
+                self._end(own[-1], self._explain())
+        self._reactor.call_later(_LOOK_INTERVAL, self._look, blob, recovery)
+
+    def _takes_room(self, waiter: Waiter, group: str) -> bool:
+        context, call = self._context, waiter.call
+        if call is None or not (call is context.main_call or call.id in context.concurrent_calls):
+            return False  # An asyncio task may outlast the call that started it.
+        is_constructor = context.instance is None
+        return is_constructor or group == (call.options.group if call.options else "")
+
+    def _is_stuck(self, group: str) -> bool:
+        """Whether the group is full of calls that wait for rebuilds which need it."""
+        waiters = [
+            waiter
+            for recovery in self._under_way.values()
+            if group in recovery.groups
+            for waiter in recovery.waiters
+            if self._takes_room(waiter, group)
+        ]
+        if self._context.instance is None or any(waiter.stops_loop for waiter in waiters):
+            return True
+        assert self._context.actor
+        calls = {waiter.call.id for waiter in waiters if waiter.call}
+        return len(calls) >= self._context.actor.concurrency[group]
+
+    def _explain(self) -> Failure:
+        assert self._context.actor
+        return Failure(
+            "ObjectReconstructionFailedError",
+            "All copies of it are lost. To make it again, this actor "
+            f"({self._context.actor.class_name}) must run an earlier call once more, which it "
+            "cannot while it waits here. Pass the ref as an argument of its own, so that the "
+            "caller waits for it, or give the actor a higher max_concurrency. An async actor must "
+            "also use await instead of get().",
+        )
+
+
+def _is_on_a_loop() -> bool:
+    return sys.modules["asyncio"]._get_running_loop() is not None
