@@ -125,8 +125,10 @@ class Client:
         self.console.when_shown(self.reactor.call_soon, self.control.reply, request, None)
 
     def _answer_survey(self, request: m.Message) -> None:
-        from localray.client.introspection import Introspection
-
+        try:
+            from localray.client.introspection import Introspection
+        except OSError:
+            return  # No descriptor is free for the import. Control's poll goes on without us.
         parts = self.control, self.context, self.tasks, self.history, self.waiting
         Introspection(*parts).answer(request)
 

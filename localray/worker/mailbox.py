@@ -14,7 +14,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
-from localray.core import locks, system
+from localray.core import locks, shortages, system
 from localray.core.background import Background
 from localray.core.clock import now
 from localray.core.spinning import Spinner
@@ -126,6 +126,8 @@ class Mailbox:
     ) -> None:
         self.orders = Channel(control)
         self.new_channel: Callable[[socket.socket], Channel] = Channel
+        self.is_full = False  # The last new caller found no descriptor free.
+        self._paused: list[int] = []  # Listeners that are left alone for a moment.
         self._on_lost = on_lost
         self._path = path
         self._listener = sockets.listen(path)
@@ -145,7 +147,11 @@ class Mailbox:
             self.report_imports()
         mail: list[Mail] = []
         poll = self._poller.poll
-        for fd, _ in self._spinner.spin(poll, 0, 64) or poll(timeout, 64):
+        if self._paused:
+            events = self._poll_without_paused(timeout)
+        else:
+            events = self._spinner.spin(poll, 0, 64) or poll(timeout, 64)
+        for fd, _ in events:
             channel = self._channels.get(fd)
             if channel is None:
                 self._accept(fd)
@@ -176,8 +182,12 @@ class Mailbox:
 
     def ring(self) -> None:
         """From another thread: make `receive` return."""
-        with suppress(ConnectionError, FileNotFoundError):  # It has been cut off.
+        try:
             sockets.connect(self._path).close()
+        except (BlockingIOError, ConnectionError, FileNotFoundError):
+            return  # Other connections wake it, or it has been cut off.
+        except OSError:
+            self._on_lost()  # It rings only to end, and has no descriptor to do that gently.
 
     def has_backlog(self) -> bool:
         return any(channel.backlog for channel in self._channels.values())
@@ -203,14 +213,33 @@ class Mailbox:
             channel.close()
 
     def _accept(self, listener: int) -> None:
-        if self._handover_listener and listener == self._handover_listener.fileno():
-            handed = (carrier := sockets.accept(self._handover_listener)) and sockets.take_over(
-                carrier
-            )
-            sock = handed[0] if handed else None
-        else:
-            sock = sockets.accept(self._listener)
+        try:
+            if self._handover_listener and listener == self._handover_listener.fileno():
+                handed = sockets.accept_handed_over(self._handover_listener)
+                sock = handed[0] if handed else None
+            else:
+                sock = sockets.accept(self._listener)
+        except OSError as error:
+            self._pause(listener, error)
+            return
+        self.is_full = False
         if sock:
             self._channels[sock.fileno()] = self.new_channel(sock)
             sock.setblocking(False)
             self._poller.register(sock.fileno(), system.READABLE)
+
+    def _pause(self, listener: int, error: OSError) -> None:
+        """The new caller waits in the backlog, while those that are connected are served."""
+        self._poller.unregister(listener)
+        self._paused.append(listener)
+        if not self.is_full:
+            self.is_full = True
+            cause = shortages.explain(error)
+            print(f"This worker cannot accept a new caller. {cause}.", file=sys.stderr)
+
+    def _poll_without_paused(self, timeout: float | None) -> list[tuple[int, int]]:
+        delay = sockets.RETRY_DELAY if timeout is None else min(timeout, sockets.RETRY_DELAY)
+        events: list[tuple[int, int]] = self._poller.poll(delay, 64)
+        while self._paused:
+            self._poller.register(self._paused.pop(), system.READABLE)
+        return events

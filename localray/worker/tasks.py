@@ -101,7 +101,10 @@ class TaskServer:
                     channel.functions.clear()
                 else:
                     self._on_order(message)
-        if (lease := self._lease) and self._is_over(lease):
+        if self._mailbox.is_full and self._lease:
+            self._retiring = True  # Earlier tasks have left files open, and none will close them.
+            self._end_lease()
+        elif (lease := self._lease) and self._is_over(lease):
             self._end_lease()
         self._client.release_dropped()
 
