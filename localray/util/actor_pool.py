@@ -137,8 +137,14 @@ class ActorPool:
         self._start_waiting()
 
     def _collect(self, ref: ObjectRef[Any]) -> Any:
+        """Ctrl-C while a large value is being read leaves it to be collected again."""
+        try:
+            value = engine.get(ref)
+        except Exception:
+            self._drop(ref)
+            raise
         self._drop(ref)
-        return engine.get(ref)
+        return value
 
     def _drop(self, ref: ObjectRef[Any]) -> None:
         del self._started[ref]

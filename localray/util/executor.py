@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError, Future
 from typing import Any, ParamSpec, TypeVar
 
+from localray.core.futures import new_future
 from localray.util.pools.job_pool import JobPool
 from localray.util.pools.jobs import Job, JobFunction
 
@@ -63,7 +64,7 @@ class Executor(concurrent.futures.Executor):
         if isinstance(fn, JobFunction):  # From `map`.
             job = _FutureJob(fn, args[0], _MapFuture())
         else:
-            job = _FutureJob(JobFunction(fn, "apply"), (args, kwargs), Future())
+            job = _FutureJob(JobFunction(fn, "apply"), (args, kwargs), new_future())
         self._unfinished.add(job.future)
         job.future.add_done_callback(self._unfinished.discard)
         if not self._pool.add([job]):
@@ -102,6 +103,7 @@ class _MapFuture(Future[Any]):
 
     def __init__(self) -> None:
         super().__init__()
+        self._condition = new_future()._condition  # Ctrl-C cannot leave this one locked.
         self.is_unwanted = False
 
     def cancel(self) -> bool:
