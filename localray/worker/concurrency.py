@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import asyncio
 
+LoopJob = Callable[[], Coroutine[Any, Any, None]]  # Once started, it lets no cancel escape.
 OnCrash = Callable[[BaseException], object]  # Gets what a job has raised.
 
 
@@ -66,12 +67,12 @@ class LoopGroup:
         self.loop = asyncio.new_event_loop()
         self._limit = limit
         self._on_crash = on_crash
-        self._waiting: deque[Callable[[], Coroutine[Any, Any, None]]] = deque()
-        self._tasks: set[asyncio.Task[None]] = set()  # A loop refers to its tasks only weakly.
+        self._waiting: deque[LoopJob] = deque()
+        self._tasks: dict[asyncio.Task[None], LoopJob] = {}  # A loop refers to tasks only weakly.
         self._is_closed = False
         threading.Thread(target=self._run, name=name, daemon=True).start()
 
-    def submit(self, jobs: list[Callable[[], Coroutine[Any, Any, None]]]) -> None:
+    def submit(self, jobs: list[LoopJob]) -> None:
         self.loop.call_soon_threadsafe(self._start, jobs)
 
     def call(self, function: Callable[[], Any]) -> Any:
@@ -124,16 +125,19 @@ class LoopGroup:
         with suppress(SystemExit):  # From a task of the user's. The actor's calls must go on.
             self.loop.run_forever()
 
-    def _start(self, jobs: Iterable[Callable[[], Coroutine[Any, Any, None]]] = ()) -> None:
+    def _start(self, jobs: Iterable[LoopJob] = ()) -> None:
         tasks, waiting = self._tasks, self._waiting
         waiting += jobs
         while waiting and len(tasks) < self._limit and not self._is_closed:
-            tasks.add(task := self.loop.create_task(waiting.popleft()()))
+            job = waiting.popleft()
+            tasks[task := self.loop.create_task(job())] = job
             task.add_done_callback(self._on_done)
 
     def _on_done(self, task: asyncio.Task[None]) -> None:
-        self._tasks.remove(task)
-        if not task.cancelled() and (error := task.exception()):
+        job = self._tasks.pop(task)
+        if task.cancelled():  # User code has cancelled all of the loop's tasks before this began.
+            self._start([job])
+        elif error := task.exception():
             self._on_crash(error)
         if self._waiting:
             self._start()

@@ -114,6 +114,24 @@ def test_an_actor_whose_thread_fails_outside_user_code_ends_and_says_why(capfd, 
     wait_until(lambda: "no room for a reply" in capfd.readouterr().err, "the cause is shown")
 
 
+def test_calls_are_answered_when_a_method_cancels_every_task_of_its_loop(gate):
+    @ray.remote
+    class Sweeper(Account):
+        async def sweep(self):
+            for task in asyncio.all_tasks() - {asyncio.current_task()}:
+                task.cancel()
+
+    sweeper = Sweeper.remote()
+    sweeper.hold.remote(gate)  # It blocks the loop, so that the next calls start together.
+    gate.wait_for_arrivals()
+    refs = [sweeper.sweep.remote(), *(sweeper.pay.remote() for _ in range(5))]
+    ray.nodes()
+    gate.open()
+
+    ray.get(refs, timeout=PATIENCE)
+    assert ray.get(sweeper.count.remote()) == 5
+
+
 def test_a_call_waits_through_the_crash_of_a_first_constructor(gate):
     @ray.remote(max_restarts=2)
     class Shaky(Account):
