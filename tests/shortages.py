@@ -1,4 +1,4 @@
-"""Takes descriptors away from a process, and gives them back."""
+"""Makes processes run short of descriptors or of shared memory."""
 
 import itertools
 import os
@@ -34,6 +34,15 @@ def pin_soft_limit(monkeypatch, directory):
     """In this process, and in the runtimes that it starts, the soft limit acts as a hard one."""
     monkeypatch.setattr("resource.setrlimit", lambda *_: None)
     run_at_start(monkeypatch, directory, "import resource; resource.setrlimit = lambda *_: None")
+
+
+def use_dev_shm(monkeypatch, directory):
+    """New runtimes find a glibc with no memfd_create, so a test can limit their shared memory."""
+    source = (
+        "import ctypes; find = ctypes.CDLL.__getitem__\n"
+        "ctypes.CDLL.__getitem__ = lambda lib, name: find(lib, name.replace('memfd', 'missing'))"
+    )
+    run_at_start(monkeypatch, directory, source)
 
 
 def run_at_start(monkeypatch, directory, source):

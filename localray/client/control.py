@@ -21,6 +21,8 @@ from localray.transport.reactor import Reactor
 R = TypeVar("R")
 M = TypeVar("M", bound=m.Message)
 
+_NO_ANSWER = object()
+
 SHUT_DOWN = Failure("RaySystemError", "shutdown() was called while this was unfinished.")
 _CONTROL_LOST = Failure(
     "RaySystemError",
@@ -61,14 +63,19 @@ class ControlClient:
         answer: R = self.wait_for(answers, None)
         return answer
 
-    def ask_briefly(self, request: m.Request[Any], timeout: float) -> None:
-        """Wait for the answer, the end of the timeout or the loss of control."""
+    def ask_briefly(self, request: m.Request[Any], timeout: float) -> bool:
+        """Wait for the answer, but no longer than the timeout. Returns whether it came."""
+        return self.ask_within(request, timeout, default=_NO_ANSWER) is not _NO_ANSWER
 
-        def start(finish: Callable[[None], object]) -> None:
-            self.connection.request(request, finish, lambda: finish(None))
-            self.reactor.call_later(timeout, finish, None)
+    def ask_within(self, request: m.Request[R], timeout: float, default: R) -> R:
+        """The answer, or `default` after the timeout or the loss of control."""
 
-        self.block(start)
+        def start(finish: Callable[[R], object]) -> None:
+            self.connection.request(request, finish, lambda: finish(default))
+            self.reactor.call_later(timeout, finish, default)
+
+        answer: R = self.block(start)
+        return answer
 
     def block(
         self, start: Callable[[Callable[[Any], object]], object], deadline: float | None = None

@@ -7,14 +7,13 @@ environment, working directory and import path, so a fork is used only while tho
 from __future__ import annotations
 
 import os
-import signal
 import socket
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from localray.core import system
+from localray.core import shortages, system
 from localray.transport import processes
 
 if TYPE_CHECKING:
@@ -26,20 +25,30 @@ _TIMEOUT = 30
 
 def serve(launcher: socket.socket, run_node: Callable[[Launch], object]) -> None:
     """Run the fork server in this process, until the launcher closes the socket."""
-    from localray.protocol.messages import Launch, WorkerStarted
+    from localray.protocol.messages import Launch, WorkerExited, WorkerStarted
     from localray.transport.blocking import BlockingConnection
 
     def become_node(launch: Launch) -> None:
         launcher.close()
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         os.setsid()
         run_node(launch)
 
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel then reaps the nodes that exit.
+    def fork_or_refuse(child: Callable[[], object], launch: Launch) -> int:
+        try:
+            return processes.fork(child)
+        except OSError as error:
+            connection.send([WorkerExited(launch.node.id, f"{shortages.explain(error)}.")])
+            return 0
+
+    def fork_node(launch: Launch) -> None:
+        """This process exits at once, so control adopts the node, and learns how it ends."""
+        if pid := fork_or_refuse(partial(become_node, launch), launch):
+            connection.send([WorkerStarted(launch.node.id, pid)])
+
     connection = BlockingConnection(launcher)
     while isinstance(launch := connection.receive(), Launch):
-        pid = processes.fork(partial(become_node, launch))
-        connection.send([WorkerStarted(launch.node.id, pid)])
+        if pid := fork_or_refuse(partial(fork_node, launch), launch):
+            os.waitpid(pid, 0)
 
 
 class ForkedNode:
@@ -73,17 +82,20 @@ class NodeForkServer:
     def fork(self, launch: Launch) -> ForkedNode:
         import psutil
 
-        from localray.protocol.messages import WorkerStarted
+        from localray.protocol.messages import WorkerExited, WorkerStarted
         from localray.transport.blocking import BlockingConnection
 
         self._connection = self._connection or BlockingConnection(self.socket)
         self.socket.settimeout(_TIMEOUT)
         self._connection.send([launch])
-        while isinstance(started := self._connection.receive(), WorkerStarted):
-            if started.worker == launch.node.id:  # An interrupt may have left an older answer.
-                with suppress(psutil.Error):
-                    return ForkedNode(started.pid)
-                break
+        while isinstance(answer := self._connection.receive(), WorkerStarted | WorkerExited):
+            if answer.worker != launch.node.id:
+                continue  # An interrupt has left an older answer.
+            if isinstance(answer, WorkerExited):
+                raise ChildProcessError(answer.how)
+            with suppress(psutil.Error):
+                return ForkedNode(answer.pid)
+            break
         raise ChildProcessError("Its daemon has exited.")
 
     def close(self) -> None:

@@ -1,5 +1,6 @@
 """Turns the arguments that describe a node into its specification, with the defaults."""
 
+import math
 import os
 import sys
 from collections.abc import Mapping
@@ -16,6 +17,7 @@ from localray.protocol.specs import NodeSpec
 from localray.transport import directories
 
 _STORE_SHARE = 0.3  # By default, the object store may take this share of the machine's memory.
+_ADDRESS_SHARE = 1 / 8  # And this share of `ulimit -v`, since each process maps all of it.
 _SMALLEST_STORE = 2**20
 
 
@@ -77,9 +79,14 @@ def node_spec(
 
 
 def _store_capacity(wanted: float | None, memory: int) -> int:
+    address_space = system.address_space() or math.inf
     if wanted is None:
-        shared = system.free_shared_memory()
-        return int(min(memory * _STORE_SHARE, memory if shared is None else shared * 0.95))
+        return int(min(memory * _STORE_SHARE, address_space * _ADDRESS_SHARE))
+    if memory >= wanted >= address_space:
+        raise ValueError(
+            f"object_store_memory is {wanted:,}, but each process maps the whole store, and "
+            f"`ulimit -v` allows it {address_space:,} bytes. Ask for less, or raise that limit."
+        )
     if not _SMALLEST_STORE <= wanted <= memory:
         raise ValueError(
             f"object_store_memory is in bytes, and must be from {_SMALLEST_STORE:,} to this "

@@ -25,6 +25,7 @@ READABLE = select.POLLIN  # epoll uses the same bits.
 WRITABLE = select.POLLOUT
 
 _PR_SET_CHILD_SUBREAPER = 36
+_MFD_CLOEXEC = 1
 _MADV_POPULATE_READ, _MADV_COLLAPSE = 22, 25
 HUGE_PAGE = 2**21
 _ESTABLISHED = b"\x01"
@@ -256,27 +257,20 @@ def memory_use(root: str = "/") -> tuple[int, int]:
     return max(uses, key=lambda use: use[0] / max(1, use[1]))
 
 
-def nvidia_models(root: str = "/") -> list[str]:
-    """A container sees all of its host's GPUs in /proc, but only its own in /dev."""
-    directory = f"{root}/proc/driver/nvidia/gpus"
-    models = []
-    for bus in sorted(os.listdir(directory)) if LINUX and os.path.isdir(directory) else ():
-        lines = (line.partition(":") for line in _read(f"{directory}/{bus}/information", "\n"))
-        facts = {key: value.strip() for key, _, value in lines}
-        if os.path.exists(f"{root}/dev/nvidia{facts.get('Device Minor')}"):
-            models.append(facts.get("Model", ""))
-    return models
+def create_memory_file(name: str) -> int:
+    """A descriptor of shared memory that belongs to no mounted file system. Raises OSError.
 
+    It calls libc, because a Python that was built for an old glibc lacks `os.memfd_create`.
+    """
+    import ctypes
 
-def free_shared_memory() -> int | None:
-    """The bytes that shared memory has room for, where it has a limit of its own."""
-    if not LINUX:
-        return None
-    try:
-        stats = os.statvfs("/dev/shm")
-    except OSError:
-        return 0
-    return stats.f_bavail * stats.f_frsize if stats.f_blocks else None
+    create = getattr(ctypes.CDLL(None, use_errno=True), "memfd_create", None)
+    if not (LINUX and create):
+        raise OSError(errno.ENOSYS, "Only Linux has this, with glibc 2.27 or later.")
+    fd: int = create(name.encode(), _MFD_CLOEXEC)
+    if fd < 0:
+        raise OSError(number := ctypes.get_errno(), os.strerror(number))
+    return fd
 
 
 def _cgroups(root: str, controller: str) -> Iterator[str]:

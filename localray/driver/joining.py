@@ -84,10 +84,10 @@ def join(access: Access, sock: socket.socket, wishes: Wishes, timeout: float) ->
         client.control.set_living(welcome.living)
         for message in early:
             control.on_message(message)
+        client.start()
     except BaseException:
         reactor.abandon()
         raise
-    client.start()
     if shipment:
         shipment.deliver(client)
     return client

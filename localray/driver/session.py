@@ -5,14 +5,15 @@ from __future__ import annotations
 import atexit
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from localray.client import current
 from localray.cluster.launch import Head
-from localray.core import real_ray, system
+from localray.core import real_ray, shortages, system
 from localray.core.text import check_name
-from localray.driver import arguments, tools
+from localray.driver import arguments, leaving, tools
 from localray.driver.context import RayContext
 from localray.driver.shipping import Shipment
 from localray.driver.wishes import Wishes
@@ -27,8 +28,6 @@ if TYPE_CHECKING:
     from localray.client.logging_config import LoggingConfig
 
 LOCAL_MODE = "LOCALRAY_LOCAL_MODE"
-
-_FLUSH_TIMEOUT = 5
 
 
 def init(
@@ -120,10 +119,12 @@ def init(
         if address == "local":
             arguments.check_private_ip(_node_ip_address)
             places = (object_spilling_directory, _temp_dir)
-            client = _start(job, _system_config, shape, *places, in_threads=bool(local_mode))
+            with _explaining_shortages():
+                client = _start(job, _system_config, shape, *places, in_threads=bool(local_mode))
         else:
             arguments.refuse_node_options(address, {**shape, "_system_config": _system_config})
-            client = _join(job, address)
+            with _explaining_shortages():
+                client = _join(job, address)
         try:
             tools.offer_terminal(client)
             if merger:
@@ -167,7 +168,7 @@ def shutdown(*, wait_for_processes: bool = False) -> None:
         try:
             if not client.control.failure:
                 client.collect_coverage()
-                client.flush(_FLUSH_TIMEOUT)
+                leaving.await_output(client)
         finally:
             current.client = None
             client.close()
@@ -207,6 +208,16 @@ def _resolve(address: str | None) -> tuple[str, bool]:
     return (started[0], True) if started else ("local", False)
 
 
+@contextmanager
+def _explaining_shortages() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if cause := shortages.cause(error, directories.socket_root()):
+            raise RaySystemError(f"localray failed to start. {cause}.") from None
+        raise
+
+
 def _join(job: Wishes, address: str) -> Client:
     from localray.core.config import load_config
     from localray.driver.joining import join
@@ -239,7 +250,7 @@ def _start(
         # On one node a lost object is a lost driver, so lineage would only take up memory.
         config = load_config(settings, lineage_pinning_enabled=False)
         cluster.found(config, node_spec(config, **shape, spill_root=spill))
-        sock = sockets.connect(cluster.access.control.path)
+        sock = sockets.connect_patiently(cluster.access.control.path)
         client = join(cluster.access, sock, job, config.raylet_start_wait_time_s)
     except BaseException as error:
         last_words = cluster.stop(force=True)

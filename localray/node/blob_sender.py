@@ -8,6 +8,7 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
+from localray.core import shortages
 from localray.protocol.messages import Allocate, Pin, Place, ReadBlob, WriteBlob
 from localray.protocol.specs import LONGEST_SILENCE
 from localray.protocol.values import Failure
@@ -77,8 +78,8 @@ class BlobSender:
         try:
             streams.receive_into_store(self._socket, into, place, request.size)
         except OSError as error:
-            if into and error.errno in arena.NO_ROOM:
-                self._reactor.call_soon(store.stop_growing)  # So a second try gets a file.
+            if into and error.errno in shortages.NO_ROOM:
+                self._reactor.call_soon(self._storage.stop_growing)  # A second try gets a file.
             raise
         self._reactor.call_soon(self._storage.seal, request.id, request.announcer)
         self._reactor.call_soon(store.unpin, self._reader, request.id)

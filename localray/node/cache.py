@@ -13,11 +13,13 @@ import hashlib
 import os
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from localray.transport import processes
+from localray.core import shortages
+from localray.transport import directories, processes
 
 UNUSED_KEPT = 10
 
@@ -30,10 +32,11 @@ class Cache:
     def use(self, key: str, make: Callable[[Path], object]) -> Path:
         """Return the directory that `make` has filled. If `make` fails, this process exits."""
         entry = self._root / hashlib.sha256(key.encode()).hexdigest()[:24]
-        entry.mkdir(exist_ok=True)
-        claim = os.open(entry, os.O_RDONLY)  # It stays open, so the lock lasts until the exit.
+        claim = None  # It stays open, so the lock lasts until the exit.
+        while claim is None:  # Another worker may evict the entry until we have its lock.
+            entry.mkdir(exist_ok=True)
+            claim = directories.lock(bytes(entry), fcntl.LOCK_SH)
         os.set_inheritable(claim, True)  # The lock must survive if the worker is exec'd.
-        fcntl.flock(claim, fcntl.LOCK_SH)
         os.utime(entry)
         with open(entry / "lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -48,18 +51,22 @@ class Cache:
         return entry / "files"
 
     def _evict(self) -> None:
-        filled = [entry for entry in self._root.iterdir() if (entry / "files").exists()]
         unused = 0
-        for entry in sorted(filled, key=os.path.getmtime, reverse=True):
-            claim = os.open(entry, os.O_RDONLY)
-            try:
-                fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if (unused := unused + 1) > UNUSED_KEPT:
+        for entry in newest_first(self._root.iterdir()):
+            if claim := directories.lock(bytes(entry), fcntl.LOCK_EX | fcntl.LOCK_NB):
+                if not (entry / "done").exists() or (unused := unused + 1) > UNUSED_KEPT:
                     _empty(entry)
-            except BlockingIOError:
-                continue
-            finally:
+                    shutil.rmtree(entry, ignore_errors=True)
                 os.close(claim)
+
+
+def newest_first(paths: Iterable[Path]) -> list[Path]:
+    """Those that another worker deletes meanwhile are left out."""
+    times = {}
+    for path in paths:
+        with suppress(FileNotFoundError):
+            times[path] = path.stat().st_mtime_ns
+    return sorted(times, key=times.__getitem__, reverse=True)
 
 
 def _empty(entry: Path) -> None:
@@ -72,5 +79,6 @@ def _make(make: Callable[[Path], object], directory: Path) -> None:
         directory.mkdir()
         make(directory)
     except (OSError, ValueError) as error:
-        print(error, file=sys.stderr, flush=True)  # A traceback would crowd out the cause.
+        # A traceback would crowd out the cause.
+        print(shortages.cause(error, bytes(directory)) or error, file=sys.stderr, flush=True)
         os._exit(1)

@@ -6,17 +6,20 @@ import os
 import socket
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 from weakref import WeakValueDictionary
 
-from localray.core import gpus
+from localray.core import gpus, shortages
 from localray.core.background import Background
 from localray.core.text import printable
 from localray.node.heartbeats import HeartbeatSender
 from localray.node.inspector import Inspector
+from localray.node.logs import append_to_log
 from localray.node.output import Lines, OutputPipe
 from localray.node.storage import Storage
 from localray.node.throttle import Throttle
+from localray.node.troubles import Troubles
 from localray.protocol import addresses
 from localray.protocol.messages import (
     AwaitShown,
@@ -85,9 +88,12 @@ class Daemon:
         self._storage = Storage(
             reactor, launch.access, spec, directory.path, self._control, self._stop
         )
+        self._troubles = Troubles(reactor, self._control, addresses.address(spec.ip, self._port))
+        self._storage.on_trouble = self._troubles.report
+        self._storage.check_reserve = shortages.check_reserve
         self._gateway: Gateway | None = None
         self._inspector = Inspector(
-            reactor, spec, self._directory.path, self._control, self._storage.store
+            reactor, spec, directory.path, self._control, self._storage.store, self._troubles
         )
 
     def serve(self) -> None:
@@ -97,8 +103,8 @@ class Daemon:
             sockets.listen(addresses.node_socket(path)) as clients,
             sockets.listen(addresses.arena_socket(path)) as mappers,
         ):
-            serve(reactor, clients, self._storage.accept_client)
-            serve(reactor, mappers, self._storage.hand_over_arena)
+            serve(reactor, clients, self._storage.accept_client, self._on_accepting_paused)
+            serve(reactor, mappers, self._storage.hand_over_arena, self._on_accepting_paused)
             info = self._describe()
             if launch.node_listeners:
                 self._open_gateway(info)
@@ -107,7 +113,13 @@ class Daemon:
             HeartbeatSender(
                 reactor, launch.access, self._config, info.id, self._control, self._give_up
             ).start()
-            reactor.run()
+            try:
+                reactor.run()
+            except Exception as error:
+                # The books of the store or of the workers may be wrong now. Control can recover
+                # from the loss of a node, but nothing could from a block that two blobs share.
+                self._troubles.report_last(error)
+                raise
 
     def stop(self) -> None:
         """From any thread."""
@@ -128,7 +140,12 @@ class Daemon:
         from localray.node.gateway import Gateway
 
         access, listeners = self._launch.access, self._launch.node_listeners
-        self._gateway = Gateway(self._reactor, access, info, self._storage, listeners, ignore)
+        self._gateway = Gateway(
+            self._reactor, access, info, self._storage, listeners, self._on_accepting_paused
+        )
+
+    def _on_accepting_paused(self, error: OSError) -> None:
+        self._troubles.report("makes new connections wait", f"{shortages.explain(error)}.")
 
     def _on_control_closed(self) -> None:
         if self._control.was_cut():
@@ -151,7 +168,8 @@ class Daemon:
         self._reactor.stop()
 
     def _sweep(self) -> None:
-        directories.sweep(directories.socket_root(), self._spec.spill_root)
+        with self._troubles.surviving("could not delete the files of ended processes"):
+            directories.sweep(directories.socket_root(), self._spec.spill_root)
 
     def _describe(self) -> NodeInfo:
         return NodeInfo(
@@ -163,7 +181,7 @@ class Daemon:
             directory=self._directory.path,
             resources=self._spec.resources,
             gpus=self._spec.gpus,
-            gpus_are_named=gpus.VISIBLE in os.environ,
+            gpus_are_named=bool(gpus.limiting_variable(os.environ)),
             labels=self._spec.labels,
             host=self._launch.access.host,
         )
@@ -200,8 +218,10 @@ class Daemon:
             for is_stderr in (False, True):
                 lines = Lines(spec.job_id, is_stderr=is_stderr)
                 pipes.append(OutputPipe(self._reactor, lines, throttle))
+            shortages.check_reserve(pipes[-1].write_end)
         except OSError as error:
-            self._control.send(WorkerExited(spec.id, f"could not be started: {error}"))
+            why = shortages.explain(error)
+            self._control.send(WorkerExited(spec.id, f"could not be started by its daemon. {why}"))
             for pipe in pipes:
                 pipe.close()
                 os.close(pipe.write_end)
@@ -221,7 +241,7 @@ class Daemon:
                 worker.stderr.close()
                 message.last_words = "\n".join(worker.stderr.lines.recent)
                 for path in (worker.spec.socket, addresses.handover_socket(worker.spec.socket)):
-                    if os.path.exists(path):
+                    with suppress(OSError):
                         os.unlink(path)
         self._control.send(message)
 
@@ -238,8 +258,11 @@ class Daemon:
         self._control.request(AwaitShown(job), on_shown, ignore)
 
     def _append_to_log(self, output: Output) -> None:
-        with open(self._spec.log_directory + b"/workers.log", "a", encoding="utf-8") as log:
-            log.writelines(f"({output.source}) {line}\n" for line in output.lines)
+        try:
+            append_to_log(self._spec.log_directory, output)
+        except OSError as error:
+            why = shortages.explain(error, self._spec.log_directory)
+            self._troubles.report("leaves workers' output out of its log for now", f"{why}.")
 
 
 def _claim_directory(launch: Launch) -> tuple[int, directories.Directory]:

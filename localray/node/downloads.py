@@ -3,12 +3,14 @@
 import base64
 import hashlib
 import itertools
+import os
 import tempfile
 import urllib.parse
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, cast
 
+from localray.core import shortages
 from localray.core.text import byte_size
 from localray.protocol.messages import ReadPackage, Response
 from localray.protocol.specs import WorkerSpec
@@ -22,6 +24,8 @@ _READ_TIMEOUT = 60  # Seconds for which a server may send nothing.
 
 def unpack(spec: WorkerSpec, uri: str, directory: Path) -> None:
     is_shipped = uri.startswith(env_fields.SHIPPED)
+    if not is_shipped:
+        _avoid_system_proxies()
     try:
         with tempfile.TemporaryFile(dir=directory.parent) as file:
             file.writelines(_from_control(spec, uri) if is_shipped else _from_elsewhere(uri))
@@ -30,7 +34,17 @@ def unpack(spec: WorkerSpec, uri: str, directory: Path) -> None:
             is_wheel = env_fields.suffix(uri) == ".whl"
             archives.unpack(file, directory, is_wheel=is_wheel, drops_top=drops_top)
     except Exception as error:  # Each storage library has exceptions of its own.
-        raise ValueError(f"Cannot use {env_fields.without_secrets(uri)}: {error}.") from None
+        why = shortages.explain(error, str(directory))
+        raise ValueError(f"Cannot use {env_fields.without_secrets(uri)}: {why}.") from None
+
+
+def _avoid_system_proxies() -> None:
+    """This process is a fork, in which it is unsafe to ask macOS for its proxy settings.
+
+    urllib, and the storage libraries that rely on it, ask only if no variable names any.
+    """
+    if not any(name.lower().endswith("_proxy") and os.environ[name] for name in os.environ):
+        os.environ["no_proxy"] = "*"
 
 
 def _from_control(spec: WorkerSpec, uri: str) -> Iterator[bytes]:

@@ -11,10 +11,12 @@ import os
 import socket
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 
 from msgspec.structs import replace
 
+from localray.core import shortages
 from localray.core.clock import now
 from localray.protocol import messages as m
 from localray.protocol.specs import WorkerSpec
@@ -24,6 +26,7 @@ from localray.transport.reactor import Reactor
 
 _KEEP_WARM = 30.0  # The least number of seconds by which a warm template outlasts its last worker.
 _CHECK_PERIOD = 1.0
+_MOST_IDLE_FAMILIES = 256  # Those without a template are kept only to remember what was unsafe.
 
 
 class _Template:
@@ -31,6 +34,7 @@ class _Template:
 
     def __init__(self, descriptors: socket.socket, base: _Template | None) -> None:
         self.descriptors = descriptors  # This socket carries two for each process to be forked.
+        descriptors.setblocking(False)  # A template that is frozen must not hold up the daemon.
         self.base = base
         self.is_ready = base is None
         self.module_count = 0
@@ -76,6 +80,7 @@ class Forker:
         on_report = partial(self._on_worker_report, self._plain)
         self._plain.connection = Connection(reactor, orders, on_report, reactor.stop)
         self._families: dict[int, _Family] = {}
+        self._idle_families: dict[int, _Family] = {}  # The least recently used comes first.
 
     def start(self, spec: WorkerSpec, streams: list[int]) -> None:
         """Takes over `streams`, the worker's stdout and stderr."""
@@ -83,8 +88,9 @@ class Forker:
             self._fork(self._plain, spec, streams)
             return
         id, timeout = spec.preload.family, spec.config.worker_register_timeout_seconds
-        family = self._families.setdefault(id, _Family(id, timeout))
+        family = self._families.get(id) or self._idle_families.pop(id, _Family(id, timeout))
         template = self._template_for(family, spec)
+        self._file(family)
         if template.is_ready or family.is_stuck:
             self._fork(template.nearest_ready(), spec, streams)
         else:
@@ -104,8 +110,11 @@ class Forker:
     def _fork(self, template: _Template, spec: WorkerSpec, streams: list[int]) -> None:
         try:
             socket.send_fds(template.descriptors, [b"!"], streams)
+        except BlockingIOError:
+            self._report(m.WorkerExited(spec.id, "could not be started: its template is stuck"))
         except OSError as error:
-            self._report(m.WorkerExited(spec.id, f"could not be started: {error}"))
+            why = shortages.explain(error)
+            self._report(m.WorkerExited(spec.id, f"could not be started by its daemon. {why}"))
         else:
             template.pids[spec.id], spec.preload = 0, None
             template.connection.send(m.StartWorker(spec))
@@ -128,6 +137,17 @@ class Forker:
 
     # Warm templates
 
+    def _file(self, family: _Family) -> None:
+        """Put a family in the table that suits it, now that it has gained or lost a template."""
+        if family.templates:
+            self._families[family.id] = family
+            return
+        self._families.pop(family.id, None)
+        if family.safe_count < sys.maxsize:
+            self._idle_families[family.id] = family
+            if len(self._idle_families) > _MOST_IDLE_FAMILIES:
+                del self._idle_families[next(iter(self._idle_families))]
+
     def _template_for(self, family: _Family, spec: WorkerSpec) -> _Template:
         assert spec.preload
         modules = spec.preload.modules[: family.safe_count]
@@ -145,9 +165,13 @@ class Forker:
         return template
 
     def _start_warm(self, family: _Family, base: _Template, spec: WorkerSpec) -> _Template:
-        (orders, their_orders), (descriptors, theirs) = socket.socketpair(), socket.socketpair()
-        with their_orders, theirs:
-            socket.send_fds(base.descriptors, [b"!"], [their_orders.fileno(), theirs.fileno()])
+        with ExitStack() as ours, ExitStack() as theirs:
+            orders, their_orders = _socket_pair(ours, theirs)
+            descriptors, their_descriptors = _socket_pair(ours, theirs)
+            shortages.check_reserve(descriptors.fileno())
+            passed = [their_orders.fileno(), their_descriptors.fileno()]
+            socket.send_fds(base.descriptors, [b"!"], passed)
+            ours.pop_all()
         base.connection.send(m.StartTemplate(spec))
         if base.is_ready:
             family.progress_at = now()
@@ -201,8 +225,7 @@ class Forker:
         if not template.is_ready and family.safe_count >= template.module_count:
             # It crashed without naming a module, so any import beyond its base's may be at fault.
             family.safe_count = template.base.module_count
-        if not family.templates and family.safe_count == sys.maxsize:
-            del self._families[family.id]
+        self._file(family)
         self._restart_waiting(template)
         for id, pid in template.pids.items():  # No process is left to report these workers' exits.
             if pid:
@@ -225,6 +248,11 @@ def _describe_stuck_import(family: _Family) -> str:
         "by itself, and may get stuck in the same way. Check that module and the disk that holds "
         "it. If they are only slow, raise the setting worker_register_timeout_seconds."
     )
+
+
+def _socket_pair(ours: ExitStack, theirs: ExitStack) -> tuple[socket.socket, socket.socket]:
+    near, far = socket.socketpair()
+    return ours.enter_context(near), theirs.enter_context(far)
 
 
 def _close_all(descriptors: list[int]) -> None:

@@ -6,6 +6,7 @@ from typing import TypeVar
 from localray.core.background import Background
 from localray.node import stack_dumps, usage
 from localray.node.logs import LogFiles, RecentOutput
+from localray.node.troubles import Troubles
 from localray.protocol import messages as m
 from localray.protocol.peer import Peer
 from localray.protocol.specs import NodeSpec
@@ -14,10 +15,18 @@ from localray.transport.reactor import Reactor
 
 R = TypeVar("R")
 
+_FAILED = "could not answer a question about itself"
+
 
 class Inspector:
     def __init__(
-        self, reactor: Reactor, node: NodeSpec, directory: bytes, control: Peer, store: Store
+        self,
+        reactor: Reactor,
+        node: NodeSpec,
+        directory: bytes,
+        control: Peer,
+        store: Store,
+        troubles: Troubles,
     ) -> None:
         self.output = RecentOutput()
         self._files = LogFiles(node.log_directory)
@@ -25,6 +34,7 @@ class Inspector:
         self._node = node
         self._control = control
         self._store = store
+        self._troubles = troubles
         self._thread = Background("inspector")
         self._directory = directory
         self._pids: dict[bytes, int] = {}
@@ -38,6 +48,14 @@ class Inspector:
                 stack_dumps.forget(self._directory, id)
 
     def handle(self, message: m.Message) -> None:
+        """Control stops waiting for an answer after a while, so a failure need not send one."""
+        with self._troubles.surviving(_FAILED):
+            self._handle(message)
+
+    def close(self, timeout: float) -> None:
+        self._thread.close(timeout)
+
+    def _handle(self, message: m.Message) -> None:
         match message:
             case m.MeasureNodes():
                 store = self._store.usage()
@@ -61,11 +79,16 @@ class Inspector:
                 pins = [m.Pinned(self._node.id, *pin) for pin in self._store.pins()]
                 self._control.reply(message, pins)
 
-    def close(self, timeout: float) -> None:
-        self._thread.close(timeout)
-
     def _listing(self, sizes: dict[str, int]) -> list[m.LogInfo]:
         return [m.LogInfo(self._node.id, name, size) for name, size in sorted(sizes.items())]
 
-    def _answer_in_background(self, request: m.Request[R], find: Callable[[], R]) -> None:
-        self._thread.submit(lambda: self._reactor.call_soon(self._control.reply, request, find()))
+    def _answer_in_background(
+        self, request: m.Request[list[R]], find: Callable[[], list[R]]
+    ) -> None:
+        def answer() -> None:
+            found = []
+            with self._troubles.surviving(_FAILED):
+                found = find()
+            self._reactor.call_soon(self._control.reply, request, found)
+
+        self._thread.submit(answer)

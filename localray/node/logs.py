@@ -13,6 +13,7 @@ from localray.protocol.messages import LogPiece, Output
 _MOST_AT_ONCE = 2**20  # The most bytes in one answer, and the most that are kept of one stream.
 _MOST_HELD = 2**24  # The most bytes that are kept of all streams together.
 _MOST_STREAMS = 2000
+_LARGEST_FILE = 2**29  # At this size workers.log becomes workers.log.1, which replaces the last.
 
 _PID = re.compile(r".*pid=(\d+)", re.DOTALL)
 
@@ -62,6 +63,18 @@ class RecentOutput:
     def read(self, name: str, offset: int | None, lines: int) -> LogPiece | None:
         stream = self._streams.get(name)
         return _read_piece(stream.read, stream.start, stream.end, offset, lines) if stream else None
+
+
+def append_to_log(directory: bytes, output: Output) -> None:
+    """This may block, so the reactor's thread must not do it."""
+    path = directory + b"/workers.log"
+    if not os.path.isdir(directory):  # Somebody has deleted the logs, perhaps to make room.
+        os.makedirs(directory, 0o700, exist_ok=True)
+    with open(path, "a", encoding="utf-8") as log:
+        log.writelines(f"({output.source}) {line}\n" for line in output.lines)
+        is_full = log.tell() >= _LARGEST_FILE
+    if is_full:
+        os.replace(path, path + b".1")
 
 
 class LogFiles:

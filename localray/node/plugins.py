@@ -17,10 +17,15 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any, TextIO
 
+from localray.core import hints
+from localray.node.cache import newest_first
 from localray.shipping import runtime_env
 from localray.transport import processes
+
+_MOST_RECORDS = 1000
 
 
 class RuntimeEnvContext:
@@ -75,11 +80,18 @@ def build(env: str, node_directory: bytes, context: RuntimeEnvContext) -> Runtim
     """Let the plugins change `context`, which has the result of the built-in fields."""
     with _locked_record(node_directory, env) as record:
         if not record.read():
+            _forget_old_records(node_directory)
             helper = processes.fork(partial(_run, env, node_directory, context, record))
             if os.waitpid(helper, 0)[1]:
                 os._exit(1)  # The helper's traceback is on our stderr, for control to pass on.
         record.seek(0)
         return RuntimeEnvContext(**json.load(record))
+
+
+def _forget_old_records(directory: bytes) -> None:
+    """If one of them is needed again after all, the plugins run again."""
+    for path in newest_first(Path(os.fsdecode(directory)).glob("env-*"))[_MOST_RECORDS:]:
+        path.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -89,6 +101,7 @@ def _locked_record(directory: bytes, key: str) -> Iterator[TextIO]:
         directory + b"/env-" + hashlib.sha256(key.encode()).hexdigest().encode(), "a+"
     ) as file:
         fcntl.flock(file, fcntl.LOCK_EX)
+        os.utime(file.fileno())
         file.seek(0)
         yield file
 
@@ -125,7 +138,7 @@ def _configured() -> list[RuntimeEnvPlugin]:
 
 
 def _call(method: Callable[..., Any], *args: object) -> None:
-    if len(inspect.signature(method).parameters) > len(args):
+    if len(hints.signature(method).parameters) > len(args):
         args = (*args, logging.getLogger("localray.plugins"))
     if inspect.iscoroutine(result := method(*args)):
         import asyncio

@@ -69,10 +69,11 @@ class DaemonProcess(Daemon):
     def _watch_memory(self) -> None:
         # Control holds retries back while the reports come, so they outlast the last worker.
         if self._workers or self._is_low_on_memory:
-            used, limit = system.memory_use()
-            self._is_low_on_memory = used > limit * self._config.memory_usage_threshold
-            if self._is_low_on_memory:
-                self._control.send(MemoryPressure(used, limit))
+            with self._troubles.surviving("could not measure its memory"):
+                used, limit = system.memory_use()
+                self._is_low_on_memory = used > limit * self._config.memory_usage_threshold
+                if self._is_low_on_memory:
+                    self._control.send(MemoryPressure(used, limit))
         self._reactor.call_later(self._config.memory_monitor_refresh_ms / 1000, self._watch_memory)
 
     def _on_report(self, message: Message) -> None:
@@ -84,4 +85,8 @@ class DaemonProcess(Daemon):
     def _search_for_orphans(self) -> None:
         self._is_orphan_search_due = False
         pids = {self._template_pid, *(w.stdout.lines.pid for w in self._workers.values())}
-        self._background.submit(kill_orphans, {id.hex() for id in self._workers}, pids)
+        self._background.submit(self._kill_orphans, {id.hex() for id in self._workers}, pids)
+
+    def _kill_orphans(self, living: set[str], known_pids: set[int]) -> None:
+        with self._troubles.surviving("could not end the processes that dead workers have left"):
+            kill_orphans(living, known_pids)

@@ -17,7 +17,7 @@ from localray.store.arena import Arena
 from localray.transport import network
 from localray.transport.reactor import Reactor
 
-Done = Callable[[OSError | None], object]  # Called on the reactor, once nothing writes any more.
+Done = Callable[[Exception | None], object]  # Called on the reactor, once nothing writes any more.
 
 
 class Source:
@@ -40,7 +40,7 @@ class Source:
         def attempt() -> None:
             try:
                 work()
-            except OSError as error:
+            except Exception as error:
                 self._reactor.call_soon(done, error.with_traceback(None))
             else:
                 self._reactor.call_soon(done, None)
@@ -64,7 +64,7 @@ class SameHostSource(Source):
             else:
                 done(FileNotFoundError("It has no copy."))
 
-        def on_copied(error: OSError | None) -> None:
+        def on_copied(error: Exception | None) -> None:
             self._connection.send(Unpin(id))
             done(error)
 

@@ -36,7 +36,7 @@ def force(node_directory: bytes, pids: dict[bytes, int]) -> list[ProcessStack]:
 def forget(node_directory: bytes, worker: bytes) -> None:
     try:
         os.unlink(stacks.dump_path(node_directory, worker))
-    except FileNotFoundError:
+    except OSError:
         return
 
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import socket
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
+from localray.core import shortages
 from localray.core.background import Background
+from localray.core.clock import now
 from localray.core.text import byte_size, printable
 from localray.node.audits import Auditor
 from localray.node.note_reader import NoteReader
@@ -27,6 +30,7 @@ from localray.protocol.messages import (
     StopNode,
     Unpin,
 )
+from localray.protocol.peer import ignore
 from localray.protocol.specs import Access, NodeSpec
 from localray.protocol.values import Failure
 from localray.store.store import Answer, Reader, Store
@@ -38,6 +42,8 @@ if TYPE_CHECKING:
     from localray.store.arena import Arena
 
 _DISK_RESERVE = 2**20  # Left free, for the logs that will say what happened.
+_PASSING = (*shortages.NO_DESCRIPTORS, errno.ENOSPC)
+_GROWTH_PAUSE = 2.0  # Seconds after a refusal, before the system is asked for more pages again.
 
 
 class Storage:
@@ -51,7 +57,11 @@ class Storage:
         stop_node: Callable[[bool], None],
     ) -> None:
         self.store = Store(spec.store_capacity, self, self._erase_stamp)
-        self.transfers = Transfers(reactor, access, control, self.store, lambda: self.arena)
+        self.transfers = Transfers(
+            reactor, access, control, self.store, lambda: self.arena, self.stop_growing
+        )
+        self.on_trouble: Callable[[str, str], object] = ignore  # It is told what and why.
+        self.check_reserve: Callable[[int], object] = ignore  # It may refuse a client's socket.
         self._auditor = Auditor(reactor, control)
         self._notes = NoteReader(reactor, self.store, self._auditor.add)
         self._directory = directory
@@ -61,7 +71,9 @@ class Storage:
         self._spec = spec
         self._thread = Background("spill")
         self._spill_directory: directories.Directory | None = None
+        self._disk_error = ""  # Why the spill directory cannot be used, if it cannot.
         self._has_segment: bool | None = None
+        self._refused_at: float | None = None  # When the system last refused the arena pages.
 
     def accept_client(self, sock: socket.socket) -> None:
         reader = Reader()
@@ -97,9 +109,15 @@ class Storage:
         self.store.free(id)
 
     def allocate(self, writer: Reader, request: Allocate, answer: Answer) -> None:
-        if request.arena_failed or not self._ensure_segment():
-            self.store.stop_growing()
+        if request.arena_failed:
+            self.stop_growing()
+        self._prepare_arena()
         self.store.allocate(writer, request.id, request.size, answer, stamped=request.has_stamp)
+
+    def stop_growing(self) -> None:
+        """The system has refused the arena more pages, so for a while it does with what it has."""
+        self._refused_at = now()
+        self.store.stop_growing()
 
     def pin(
         self, reader: Reader, request: Pin, answer: Callable[[Place | Failure | None], object]
@@ -115,8 +133,7 @@ class Storage:
             if not reader.gone:
                 answer(failure or self.store.pin(reader, id))
 
-        if not self._ensure_segment():
-            self.store.stop_growing()
+        self._prepare_arena()
         self.transfers.pull(id, request.size, request.origin, on_pulled)
 
     def _on_message(self, client: Connection, reader: Reader, message: Message) -> None:
@@ -144,14 +161,25 @@ class Storage:
             case JoinStore(name, id):
                 reader.name, reader.client = name, id
                 if id:
-                    self._notes.clients[id] = reader
-                    client.reply(message, self._ensure_segment())
+                    client.reply(message, self._admit(client, reader))
             case StopNode(graceful):
                 self._stop_node(graceful)
 
+    def _admit(self, client: Connection, reader: Reader) -> bool | Failure:
+        """A client that is refused hangs up, and tries again with its next request."""
+        try:
+            self.check_reserve(client.fileno())
+            has_segment = self._ensure_segment()
+        except (OSError, ImportError) as error:
+            why = shortages.explain(error, self._directory)
+            return Failure("RaySystemError", f"This node's daemon cannot open its store. {why}.")
+        self._notes.clients[reader.client] = reader
+        return has_segment
+
     def _disconnect(self, reader: Reader) -> None:
         self._notes.catch_up()  # Its last results may be in the slabs that it now loses.
-        self._notes.clients.pop(reader.client, None)
+        if self._notes.clients.get(reader.client) is reader:  # Not so if it was refused.
+            del self._notes.clients[reader.client]
         self.store.disconnect(reader)
 
     def _erase_stamp(self, end: int, done: Callable[[], None]) -> None:
@@ -164,34 +192,66 @@ class Storage:
     @cached_property
     def arena(self) -> Arena:
         """Made on first use: many programs never store anything large."""
-        from localray.store.arena import Arena, create_segment
+        from localray.store.arena import Arena
+        from localray.store.segments import create_segment
 
         return Arena(create_segment(self._spec.store_capacity))
 
+    def _prepare_arena(self) -> None:
+        """Let the store use as much of the arena as there is."""
+        try:
+            has_segment = self._ensure_segment()
+        except (OSError, ImportError):
+            has_segment = False
+        if not has_segment:
+            self.stop_growing()
+        elif self._refused_at is not None and now() > self._refused_at + _GROWTH_PAUSE:
+            self.store.grow_again()
+
     def _ensure_segment(self) -> bool:
+        """Clients rely on the answer for good, so a shortage that may pass is raised instead."""
         if self._has_segment is None:
             try:
-                self._has_segment = self.arena is not None
+                _ = self.arena
                 self._notes.open(addresses.notes_pipe(self._directory))
-            except (OSError, ValueError):
-                self._has_segment = False  # No shared memory here, so everything goes to files.
+            except Exception as error:
+                if isinstance(error, ImportError) or getattr(error, "errno", None) in _PASSING:
+                    raise
+                what = "has no shared memory, so it keeps all objects in files, which is slower"
+                self.on_trouble(what, f"{shortages.explain(error)}.")
+                self._has_segment = False
+            else:
+                self._has_segment = True
         return self._has_segment
 
     # What the store needs of a disk
 
     def room(self) -> int:
         try:
-            if self._spill_directory is None:
-                name = str(int.from_bytes(os.urandom(8), "little"))
-                self._spill_directory = directories.claim(self._spec.spill_root, name)
-            status = os.statvfs(self._spill_directory.path)
-        except OSError:
+            status = os.statvfs(self._ensure_spill_directory().path)
+        except OSError as error:
+            self._disk_error = shortages.explain(error)
             return 0
+        self._disk_error = ""
         return max(0, status.f_bavail * status.f_frsize - _DISK_RESERVE)
 
     def describe(self) -> str:
-        root = printable(os.fsdecode(self._spec.spill_root))
-        return f"the disk of {root} has {byte_size(self.room())} free"
+        root, room = printable(os.fsdecode(self._spec.spill_root)), self.room()
+        if self._disk_error:
+            return f"it cannot spill to {root} ({self._disk_error})"
+        return f"the disk of {root} has {byte_size(room)} free"
+
+    def _ensure_spill_directory(self) -> directories.Directory:
+        """It is made on first use, and again if somebody has tidied it away."""
+        old = self._spill_directory
+        if old is None or not os.path.isdir(old.path):
+            os.makedirs(self._spec.spill_root, exist_ok=True)
+            name = str(int.from_bytes(os.urandom(8), "little"))
+            self._spill_directory = new = directories.claim(self._spec.spill_root, name)
+            if old:
+                old.remove()
+            return new
+        return old
 
     def path(self, id: bytes) -> bytes:
         assert self._spill_directory, "room() comes before any file"
@@ -209,17 +269,19 @@ class Storage:
     def _write(self, path: bytes, offset: int, size: int, done: Callable[[bool], None]) -> None:
         from localray.store.arena import write_file
 
+        succeeded = False
         try:
             write_file(path, [[self.arena.memory[offset : offset + size]]], [size])
         except OSError:
-            _unlink(path)
-            self._reactor.call_soon(done, False)
+            _unlink(path)  # The writer who waits for the room then meets the same error itself.
         else:
-            self._reactor.call_soon(done, True)
+            succeeded = True
+        finally:
+            self._reactor.call_soon(done, succeeded)
 
 
 def _unlink(path: bytes) -> None:
     try:
         os.unlink(path)
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return

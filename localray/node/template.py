@@ -11,9 +11,10 @@ import signal
 import socket
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
-from localray.core import gpus, system
+from localray.core import gpus, shortages, system
 from localray.node import guest
 from localray.node.orphans import WORKER_MARK
 from localray.protocol import wire
@@ -56,7 +57,8 @@ class Template:
         gc.freeze()
         while self._serve():
             if when_idle and self._workers and not select.select(self._sockets(), [], [], _IDLE)[0]:
-                when_idle()
+                with suppress(OSError, ImportError, MemoryError):  # Each worker then imports it.
+                    when_idle()
                 when_idle = None
                 gc.freeze()
         signal.set_wakeup_fd(-1)  # A worker's exit would otherwise write to a closed socket.
@@ -82,11 +84,13 @@ class Template:
         return orders is not None
 
     def _start(self, spec: WorkerSpec) -> None:
-        _, streams = sockets.receive_descriptors(self._descriptors, 1, 2)
+        streams: list[int] = []
         try:
+            _, streams = sockets.receive_descriptors(self._descriptors, 1, 2)
             pid = processes.fork(partial(self._become_worker, spec, streams))
         except OSError as error:
-            self._daemon.send([WorkerExited(spec.id, f"could not be started: {error}")])
+            why = shortages.explain(error)
+            self._daemon.send([WorkerExited(spec.id, f"could not be forked. {why}")])
         else:
             self._pids[spec.id], self._workers[pid] = pid, spec.id
             self._daemon.send([WorkerStarted(spec.id, pid)])
@@ -94,12 +98,11 @@ class Template:
             os.close(stream)
 
     def _start_template(self, spec: WorkerSpec) -> None:
-        _, descriptors = sockets.receive_descriptors(self._descriptors, 1, 2)
-        with socket.socket(fileno=descriptors[0]) as a, socket.socket(fileno=descriptors[1]) as b:
-            try:
+        # After a failure, the daemon sees the sockets close, and forks from this template instead.
+        with suppress(OSError):
+            _, (first, second) = sockets.receive_descriptors(self._descriptors, 1, 2)
+            with socket.socket(fileno=first) as a, socket.socket(fileno=second) as b:
                 processes.fork(partial(self._become_warm_template, spec, a, b))
-            except OSError:
-                return  # The daemon sees the sockets close, and forks from this template instead.
 
     def _become_warm_template(
         self, spec: WorkerSpec, daemon: socket.socket, descriptors: socket.socket
@@ -187,8 +190,12 @@ def _exec_worker(spec: WorkerSpec, launcher: str) -> None:
     path = spec.socket + b".spec"
     with open(path, "w+b") as file:
         os.unlink(path)
-        file.write(wire.OPENING + wire.encode([StartWorker(spec)]))
-        file.seek(0)
+        try:
+            file.write(wire.OPENING + wire.encode([StartWorker(spec)]))
+            file.seek(0)
+        except OSError as error:
+            print(f"{shortages.explain(error, spec.node.directory)}.", file=sys.stderr)
+            os._exit(1)
         os.set_inheritable(file.fileno(), True)
         if launcher:
             command, environment = _guest_interpreter(launcher, file.fileno())

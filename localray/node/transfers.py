@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
+from localray.core import shortages
 from localray.core.clock import now
 from localray.protocol.messages import AddCopy, Locate, Place
 from localray.protocol.peer import ignore
@@ -44,6 +45,7 @@ class Transfers:
         control: Connection,
         store: Store,
         arena: Callable[[], Arena],
+        stop_growing: Callable[[], None],
     ) -> None:
         self.pulls: dict[bytes, _Pull] = {}
         self._reactor = reactor
@@ -51,6 +53,7 @@ class Transfers:
         self._control = control
         self._store = store
         self._arena = arena
+        self._stop_growing = stop_growing
         self.living: set[bytes] = set()
         self._sources: dict[bytes, Source] = {}
         self._writer = Reader("a transfer")
@@ -103,7 +106,7 @@ class Transfers:
         done = partial(self._on_copied, pull, node, place)
         try:
             source = self._source(node)
-        except OSError as error:
+        except (OSError, ImportError) as error:
             done(error)
         else:
             source.copy(pull.id, pull.size, None if place.path else self._arena(), place, done)
@@ -118,19 +121,22 @@ class Transfers:
             self._sources[node.id] = kind(self._reactor, self._access, node)
         return self._sources[node.id]
 
-    def _on_copied(self, pull: _Pull, node: NodeInfo, place: Place, error: OSError | None) -> None:
-        from localray.store.arena import NO_ROOM
-
+    def _on_copied(
+        self, pull: _Pull, node: NodeInfo, place: Place, error: Exception | None
+    ) -> None:
         if error is None:
             self._store.seal(pull.id)
             self._control.send(AddCopy(pull.id))
             self._finish(pull, None)
-        elif error.errno in NO_ROOM and place.path:
+        elif not isinstance(error, OSError) or error.errno in shortages.NO_DESCRIPTORS:
+            message = f"This node's daemon cannot copy an object. {shortages.explain(error)}."
+            self._finish(pull, Failure("RaySystemError", message))
+        elif error.errno in shortages.NO_ROOM and place.path:
             message = f"Cannot copy an object to this node. {self._store.describe()}"
             self._finish(pull, Failure("OutOfDiskError", message))
         else:
-            if error.errno in NO_ROOM:
-                self._store.stop_growing()
+            if error.errno in shortages.NO_ROOM:
+                self._stop_growing()
             self._retry(pull, node, error)
         self._store.unpin(self._writer, pull.id)
 

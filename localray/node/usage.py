@@ -2,33 +2,29 @@
 
 from collections.abc import Iterator
 
-from localray.core import system
+from localray.core import gpus, system
 from localray.protocol.messages import GpuUsage, NodeUsage, StoreUsage
 from localray.protocol.specs import NodeSpec
 
 _SAMPLE = 0.1  # Seconds over which the processors are watched.
 _PROBE_TIMEOUT = 3
-_GPU_COLUMNS = "index,uuid,utilization.gpu,memory.used,memory.total,name"
+_GPU_COLUMNS = ("index", "uuid", "utilization.gpu", "memory.used", "memory.total", "name")
 
 
 def measure(node: NodeSpec, store: StoreUsage) -> NodeUsage:
     import psutil
 
-    gpus = list(_gpus(node.gpus)) if node.gpus else []
-    return NodeUsage(node.id, psutil.cpu_percent(_SAMPLE), *system.memory_use(), gpus, store)
+    devices = list(_gpus(node.gpus)) if node.gpus else []
+    return NodeUsage(node.id, psutil.cpu_percent(_SAMPLE), *system.memory_use(), devices, store)
 
 
 def _gpus(devices: list[str]) -> Iterator[GpuUsage]:
     """Measure those of the node's devices that nvidia-smi knows. Fake GPUs are left out."""
-    import subprocess
-
-    command = ["nvidia-smi", f"--query-gpu={_GPU_COLUMNS}", "--format=csv,noheader,nounits"]
     try:
-        answer = subprocess.run(command, capture_output=True, timeout=_PROBE_TIMEOUT, check=True)
-    except (OSError, subprocess.SubprocessError):
+        rows = gpus.nvidia_smi(*_GPU_COLUMNS, timeout=_PROBE_TIMEOUT)
+    except OSError:
         return
-    rows = [line.split(", ", 5) for line in answer.stdout.decode(errors="replace").splitlines()]
-    for index, uuid, percent, used, total, name in (row for row in rows if len(row) == 6):
+    for index, uuid, percent, used, total, name in rows:
         for id in devices:
             if id == index or uuid.startswith(id):  # CUDA accepts the start of a UUID.
                 yield GpuUsage(

@@ -41,11 +41,12 @@ class Allocator:
     """
 
     def __init__(self, capacity: int) -> None:
-        self.capacity = capacity // PAGE * PAGE
+        self.capacity = self._full_capacity = capacity // PAGE * PAGE
         self.used = 0
         self._free = _Ranges()
         self._by_size: list[tuple[int, int]] = []  # The size and start of each free range.
         self._warm = _Ranges()
+        self._withheld = _Ranges()  # Free, but beyond the capacity while that is reduced.
         self._add_free(0, self.capacity)
 
     def allocate(self, size: int) -> int | None:
@@ -90,8 +91,16 @@ class Allocator:
             for start, end in ranges:
                 self._add_free(start, end)
 
+    def grow_again(self) -> None:
+        self.capacity = self._full_capacity
+        ranges, self._withheld.pairs = self._withheld.pairs, []
+        for start, end in ranges:
+            self._add_free(start, end)
+
     def _add_free(self, start: int, end: int) -> None:
-        end = min(end, self.capacity)
+        if end > max(start, self.capacity):
+            self._withheld.add(max(start, self.capacity), end)
+            end = self.capacity
         if start < end:
             (start, end), replaced = self._free.add(start, end)
             for old_start, old_end in replaced:

@@ -4,21 +4,19 @@ import ctypes
 import errno
 import mmap
 import os
-import sys
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from localray.core import system
+from localray.core import shortages, system
+from localray.core.text import byte_size
 from localray.protocol import addresses
 from localray.protocol.messages import Place
 from localray.store import copying, mappings
 from localray.store.allocator import whole_pages
 from localray.transport import sockets
-
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM)
 
 STAMP_SIZE = 20  # A stamp is the id of the blob that it follows.
 
@@ -29,32 +27,6 @@ _ALIGNMENT = 64  # Enough for any vector instruction, and what Arrow asks for.
 _LARGE, _LARGE_ALIGNMENT = 2**22, 4096
 
 Part = Sequence[bytes | memoryview]  # The pieces of one buffer, to be laid end to end.
-
-
-def create_segment(size: int) -> int:
-    """Return the descriptor of a new, sparse segment that has no name left.
-
-    So the kernel frees it when the last user ends, however that happens.
-    """
-    from multiprocessing import resource_tracker, shared_memory
-
-    name = f"localray-{os.urandom(8).hex()}"  # macOS allows 30 characters.
-    if sys.version_info >= (3, 13):
-        segment = shared_memory.SharedMemory(name, create=True, size=size, track=False)
-        segment.unlink()
-    else:
-        # The tracker would be one more process, for a name that is about to go.
-        usual = resource_tracker.register, resource_tracker.unregister
-        resource_tracker.register = resource_tracker.unregister = lambda name, rtype: None
-        try:
-            segment = shared_memory.SharedMemory(name, create=True, size=size)
-            segment.unlink()
-        finally:  # In `local_mode`, this is the program's own process.
-            resource_tracker.register, resource_tracker.unregister = usual
-    try:
-        return os.dup(segment._fd)  # type: ignore[attr-defined]
-    finally:
-        segment.close()
 
 
 def offsets(sizes: Sequence[int]) -> list[int]:
@@ -89,20 +61,42 @@ def _array_type(size: int) -> Any:
     return ctypes.c_ubyte * size
 
 
+class CannotMap(Exception):
+    """This process may not map a whole arena."""
+
+
+def _map_whole(fd: int) -> mmap.mmap:
+    size = os.fstat(fd).st_size  # macOS refuses the length 0 for shared memory.
+    try:
+        return mmap.mmap(fd, size)
+    except OSError as error:
+        if error.errno != errno.ENOMEM:
+            raise
+        raise CannotMap(
+            f"Its {byte_size(size)} cannot be mapped. {shortages.explain(error)}, or give init() a "
+            "smaller object_store_memory"
+        ) from None
+
+
 class Arena:
     """One process's mapping of a node's arena. It lasts as long as any view of it does."""
 
     def __init__(self, fd: int) -> None:
+        """Takes over `fd`."""
         self._fd = fd
-        weakref.finalize(self, os.close, fd)
-        self._mapping = mmap.mmap(fd, 0)
+        close = weakref.finalize(self, os.close, fd)
+        try:
+            self._mapping = _map_whole(fd)
+        except BaseException:
+            close()
+            raise
         self._mapped_in: set[int] = set()  # The stretches that this process has page tables for.
         self._gets_huge_pages = True
         self.memory = memoryview(self._mapping)
 
     @classmethod
     def of_node(cls, directory: bytes, timeout: float | None = None) -> "Arena":
-        with sockets.connect(addresses.arena_socket(directory)) as sock:
+        with sockets.connect_patiently(addresses.arena_socket(directory)) as sock:
             sock.settimeout(timeout)
             _, descriptors = sockets.receive_descriptors(sock, 1, 1)
         if not descriptors:

@@ -14,6 +14,7 @@ import os
 import select
 import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 
 from localray.protocol import wire
 from localray.protocol.messages import Message, Note
@@ -34,7 +35,8 @@ class NotePipe:
 
     @classmethod
     def create(cls, path: bytes) -> "NotePipe":
-        os.mkfifo(path, 0o600)
+        with suppress(FileExistsError):  # An earlier attempt had no descriptor to open it.
+            os.mkfifo(path, 0o600)
         return cls(path)
 
     def fileno(self) -> int:

@@ -114,6 +114,10 @@ class Store:
     def stop_growing(self) -> None:
         self._allocator.stop_growing()
 
+    def grow_again(self) -> None:
+        if not self._waiting:  # One of those may be a second try, which must not fail again.
+            self._allocator.grow_again()
+
     def seal(self, id: bytes) -> None:
         blob = self._blobs[id]
         blob.sealed = True

@@ -59,8 +59,8 @@ def claim(root: bytes, name: str) -> Directory:
     while True:
         os.mkdir(path, 0o700)
         # Until we hold the lock, a sweep can take the directory for a leftover.
-        if lock := _lock(path, fcntl.LOCK_EX):
-            return Directory(path, lock)
+        if held := lock(path, fcntl.LOCK_EX):
+            return Directory(path, held)
 
 
 def claim_port(port: int | None = None) -> tuple[int, Directory]:
@@ -97,9 +97,9 @@ def claimed(root: bytes) -> Iterator[tuple[int, bytes]]:
 
 
 def is_in_use(path: bytes) -> bool:
-    if lock := _lock(path, fcntl.LOCK_SH | fcntl.LOCK_NB):
-        os.close(lock)
-    return lock is None and os.path.exists(path)
+    if held := lock(path, fcntl.LOCK_SH | fcntl.LOCK_NB):
+        os.close(held)
+    return held is None and os.path.exists(path)
 
 
 def wait_until_free(path: bytes, timeout: float) -> None:
@@ -112,8 +112,8 @@ def sweep(*roots: bytes) -> None:
     """Delete this user's directories whose process has ended."""
     for root in set(roots):
         for _, path in claimed(root):
-            if lock := _lock(path, fcntl.LOCK_SH | fcntl.LOCK_NB):
-                Directory(path, lock).remove()
+            if held := lock(path, fcntl.LOCK_SH | fcntl.LOCK_NB):
+                Directory(path, held).remove()
 
 
 def _is_ours(path: bytes) -> bool:
@@ -124,23 +124,26 @@ def _is_ours(path: bytes) -> bool:
     return status.st_uid == os.getuid() and status.st_mode & 0o170777 == 0o040700
 
 
-def _lock(path: bytes, operation: int) -> int | None:
-    """Only an owner locks exclusively, so those who merely look never mislead each other."""
+def lock(path: bytes, operation: int) -> int | None:
+    """A descriptor that holds the lock, or None if that is taken or the directory is gone.
+
+    Only an owner locks exclusively, so those who merely look never mislead each other.
+    """
     try:
         opened = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     except FileNotFoundError:
         return None
     try:
-        lock = fcntl.fcntl(opened, fcntl.F_DUPFD_CLOEXEC, 3)  # Never a standard stream's number.
+        held = fcntl.fcntl(opened, fcntl.F_DUPFD_CLOEXEC, 3)  # Never a standard stream's number.
     finally:
         os.close(opened)
     try:
-        fcntl.flock(lock, operation)
-        if os.path.samestat(os.fstat(lock), os.lstat(path)):
-            return lock
+        fcntl.flock(held, operation)
+        if os.path.samestat(os.fstat(held), os.lstat(path)):
+            return held
     except (BlockingIOError, FileNotFoundError):
         pass
-    os.close(lock)
+    os.close(held)
     return None
 
 

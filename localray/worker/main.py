@@ -8,6 +8,7 @@ import msgspec
 from localray.client import current, owners
 from localray.client.client import Client
 from localray.client.context import Context
+from localray.core import shortages
 from localray.protocol.messages import BecomeActor, JoinAsWorker, KeyValueGet, Message, Response
 from localray.protocol.specs import JOBS, Access, JobSpec, WorkerSpec
 from localray.transport import discovery, network
@@ -36,7 +37,7 @@ def run_worker(spec: WorkerSpec, process: Process | None = None) -> None:
     try:
         client.start()
     except RuntimeError as error:  # At the process limit. Control knows what to do.
-        print(f"A new worker gave up: {error}.", file=sys.stderr)
+        print(f"A new worker gave up. {shortages.explain(error)}.", file=sys.stderr)
         return give_up()
     process.enter(client)
     mailbox.orders.send((JoinAsWorker(spec.id, for_orders=True),))

@@ -110,7 +110,7 @@ class OwnProcess:
     def run_exit_hooks(self) -> None:
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.alarm(EXIT_TIMEOUT)
-        atexit._run_exitfuncs()
+        atexit._run_exitfuncs()  # There is no public way, short of Python's slow teardown.
         if self._measurement:
             self._measurement.report()
 

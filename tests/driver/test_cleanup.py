@@ -49,7 +49,7 @@ def spill_files(temp):
 
 def mapped_segments(pid):
     lines = Path(f"/proc/{pid}/maps").read_text().splitlines()
-    return {line.split()[5] for line in lines if "/dev/shm/" in line}
+    return {line.split()[5] for line in lines if "/memfd:localray" in line or "/dev/shm/" in line}
 
 
 def remains(check):

@@ -17,7 +17,7 @@ class Pages(RuleBasedStateMachine):
     @initialize(count=st.integers(0, 24), spare=st.sampled_from([0, 1]))
     def start(self, count, spare):
         self.allocator = Allocator(count * PAGE + spare)
-        self.limit = count
+        self.limit = self.count = count
         self.blocks = {}
         self.written = set()
 
@@ -53,6 +53,11 @@ class Pages(RuleBasedStateMachine):
     def stop_growing(self):
         self.allocator.stop_growing()
         self.limit = min(set(range(self.limit + 1)) - self.written | {self.limit})
+
+    @rule()
+    def grow_again(self):
+        self.allocator.grow_again()
+        self.limit = self.count
 
     @precondition(lambda self: self.blocks)
     @rule(size=sizes, data=st.data())

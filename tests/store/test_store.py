@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 
 import numpy as np
 import psutil
@@ -14,6 +13,7 @@ import pytest
 
 import localray as ray
 from localray.exceptions import OutOfDiskError, RayError
+from tests.shortages import use_dev_shm
 from tests.support import PATIENCE, run_driver, wait_for_exit, wait_until
 
 MIB = 2**20
@@ -269,7 +269,8 @@ def test_a_disk_that_has_room_but_refuses_files_loses_nothing(tmp_path):
     [("size=8m", None), ("size=8m", 64 * MIB), ("ro", 64 * MIB), ("ro,size=4k", None)],
     ids=["small", "smaller-than-the-store", "unusable", "none"],
 )
-def test_scarce_shared_memory_falls_back_to_disk(tmp_path, shm, store):
+def test_scarce_shared_memory_falls_back_to_disk(tmp_path, monkeypatch, shm, store):
+    use_dev_shm(monkeypatch, tmp_path)
     source = f"""
         ray.init(num_cpus=2, object_store_memory={store})
         sizes = [1, 2, 12, 3, 3, 3, 12, 1]
@@ -282,22 +283,14 @@ def test_scarce_shared_memory_falls_back_to_disk(tmp_path, shm, store):
     assert run_with_mounts(tmp_path, {"/dev/shm": shm}, source) == "True\n"
 
 
-def test_the_store_has_no_name_that_a_logout_could_remove(tmp_path):
+def test_the_store_has_no_name_that_a_logout_could_remove(tmp_path, monkeypatch):
+    use_dev_shm(monkeypatch, tmp_path)
     source = """
         ray.init(num_cpus=1)
         ref = ray.put(block(1))
         print(os.listdir("/dev/shm"), ray.get(check.remote(ref, 1)))
     """
     assert run_with_mounts(tmp_path, {"/dev/shm": "size=64m"}, source) == "[] True\n"
-
-
-def test_the_segments_first_name_is_short_enough_for_macos(spilled):
-    array = ray.get(ray.put(block(1, 0.123)))
-
-    maps = Path("/proc/self/maps").read_text().splitlines()
-    names = {line.split()[5].removeprefix("/dev/shm") for line in maps if "shm/localray" in line}
-    assert names and max(map(len, names)) <= 30
-    assert is_block(array, 1, 0.123)  # macOS rounds a segment's length up to whole pages.
 
 
 def test_a_worker_that_used_the_store_exits_without_harm(spilled):

@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 from localray.client.context import Context
 from localray.client.control import ControlClient
+from localray.core import shortages
 from localray.core.background import Background
 from localray.protocol import addresses
 from localray.protocol import messages as m
+from localray.protocol.peer import ignore
 from localray.protocol.values import Failure
 from localray.transport import sockets
 from localray.transport.connection import Connection
@@ -40,6 +42,7 @@ class DaemonClient:
         self._has_joined = False
         self._early: list[tuple[m.Request[Any], Callable[[Any], object]]] = []
         control.on_membership.append(self._on_membership)
+        control.on_failure.append(self._on_failure)
 
     def request(self, request: m.Request[Any], finish: Callable[[Any], object]) -> None:
         """`finish` gets the answer, or a Failure."""
@@ -80,37 +83,44 @@ class DaemonClient:
             if self._connection is None:
                 sock = sockets.connect(addresses.node_socket(context.node.directory))
                 self._connection = Connection(self._reactor, sock, on_close=self._on_closed)
+        except BlockingIOError:
+            self._reactor.call_later(sockets.RETRY_DELAY, self._join_if_wanted)
         except OSError as error:
             self._on_mapped(error)
         else:
             name = f"{'worker' if context.is_worker else 'driver'} {os.getpid()}"
             self._ask(m.JoinStore(name, context.id), self._on_welcomed)
 
+    def _join_if_wanted(self) -> None:
+        if self._early:
+            self._join()
+
     def _on_welcomed(self, has_arena: bool | Failure) -> None:
         if has_arena is True:
             thread = Background("arena")  # Getting its descriptor means waiting for the daemon.
             thread.submit(self._map)
             thread.close(timeout=0)
-        else:
-            self._end_joining(has_arena or None)
+            return
+        if has_arena and self._connection:
+            # A daemon that has refused us needs its descriptor back.
+            refused, self._connection = self._connection, None
+            refused.on_close = ignore
+            refused.close()
+        self._end_joining(has_arena or None)
 
     def _map(self) -> None:
         """On a thread of its own."""
-        from localray.store.arena import Arena
-        from localray.store.notes import NotePipe
-
-        directory = self._context.node.directory
-        report = partial(self._reactor.call_soon, self._on_mapped)
+        open_shared = partial(_open_shared, self._context.node.directory)
         try:
-            report((Arena.of_node(directory), NotePipe(addresses.notes_pipe(directory))))
-        except OSError as error:
-            report(error.with_traceback(None))
+            self._reactor.call_soon(self._on_mapped, shortages.with_descriptors(open_shared))
+        except Exception as error:
+            self._reactor.call_soon(self._on_mapped, error.with_traceback(None))
 
-    def _on_mapped(self, outcome: tuple[Arena, NotePipe] | OSError) -> None:
+    def _on_mapped(self, outcome: tuple[Arena, NotePipe] | Exception) -> None:
         if isinstance(outcome, ConnectionError | FileNotFoundError):
             self._end_joining(self.on_node_gone())
-        elif isinstance(outcome, OSError):
-            self._end_joining(Failure("RaySystemError", f"Cannot use this node's store: {outcome}"))
+        elif isinstance(outcome, Exception):
+            self._end_joining(unusable(outcome))
         elif self._connection and not self._connection.closed:
             self.shared = outcome
             self._end_joining(None)
@@ -130,8 +140,23 @@ class DaemonClient:
         if self._early:
             self._end_joining(self.on_node_gone())
 
+    def _on_failure(self, failure: Failure) -> None:
+        if self._early:
+            self._end_joining(failure)
+
     def _on_membership(self) -> None:
         if self._connection and self._control.own_node_failure():
             # The daemon may only be frozen. Closing would end the pins of arrays that we still use.
             self._on_closed()
             self._connection.give_up_on_answers()
+
+
+def unusable(error: Exception) -> Failure:
+    return Failure("RaySystemError", f"Cannot use this node's store. {shortages.explain(error)}.")
+
+
+def _open_shared(directory: bytes) -> tuple[Arena, NotePipe]:
+    from localray.store.arena import Arena
+    from localray.store.notes import NotePipe
+
+    return Arena.of_node(directory), NotePipe(addresses.notes_pipe(directory))

@@ -15,10 +15,11 @@ from weakref import WeakValueDictionary
 from localray.client import errors
 from localray.client.context import Context
 from localray.client.control import ControlClient
-from localray.client.objects.daemon import DaemonClient
+from localray.client.objects.daemon import DaemonClient, unusable
 from localray.client.objects.store import Blocks, Recipient
 from localray.client.objects.table import ObjectTable
 from localray.client.refs import Entry
+from localray.core import shortages
 from localray.core.clock import now
 from localray.core.text import byte_size
 from localray.exceptions import OutOfDiskError, RayError
@@ -54,6 +55,14 @@ class LocalStore:
         )
         return slabs
 
+    def _load_code(self) -> Failure | None:
+        """The store's modules are imported on first use, which takes a descriptor."""
+        try:
+            shortages.with_descriptors(lambda: self._slabs)
+        except (OSError, ImportError, MemoryError) as error:
+            return unusable(error)
+        return None
+
     def release_dropped(self) -> None:
         if self._daemon.shared:
             self._slabs.release_dropped()
@@ -82,6 +91,8 @@ class LocalStore:
         self, parts: Sequence[Part], sizes: Sequence[int], recipient: Recipient | None
     ) -> tuple[Blob, Entry | None]:
         """It never waits. A blob that has no offset afterwards needs `finish_write`."""
+        if not self._daemon.shared and (failure := self._load_code()):
+            raise errors.build(failure)
         id = next(self._numbers).to_bytes(6, "little") + self._id_suffix
         blob, total = Blob(id, tuple(sizes), self._node), sum(sizes)
         # The announcement is queued first, or an audit could take the blob for a leftover.
@@ -103,8 +114,9 @@ class LocalStore:
             try:
                 self._fill(place, pin, blob, parts, size)
             except OSError as error:
-                if error.errno not in arena.NO_ROOM:
-                    raise
+                if error.errno not in shortages.NO_ROOM:
+                    raise errors.build(unusable(error)) from None
+                reason = error.strerror
             else:
                 self._reactor.call_soon(self._daemon.send, m.Seal(blob.id))
                 return
@@ -112,7 +124,9 @@ class LocalStore:
             state = self._describe_store()  # By its answer, the daemon has discarded the attempt.
             if place.path:
                 break  # Otherwise shared memory is smaller than the store was told. Try a file.
-        raise OutOfDiskError(f"Cannot store {byte_size(size)}: the disk refused it. {state}")
+        raise OutOfDiskError(
+            f"Cannot store {byte_size(size)}: the disk refused it ({reason}). {state}"
+        )
 
     def try_finish_write(self, blob: Blob, parts: Sequence[Part], deadline: float) -> bool:
         """False unless the arena has room by the deadline. The blob's id is then of no more use."""
@@ -137,7 +151,7 @@ class LocalStore:
         from localray.store import arena
 
         if place.path:
-            arena.write_file(place.path, parts, blob.sizes)
+            shortages.with_descriptors(partial(arena.write_file, place.path, parts, blob.sizes))
         elif shared := self._daemon.shared:
             shared[0].write(place, parts, blob.sizes, pin)
             shared[0].put_stamp(place.offset + size, blob.id, cold=place.cold)
@@ -169,7 +183,7 @@ class LocalStore:
         for blob in blobs:
             if (block := self._blocks.get(blob.id)) is not None:
                 blocks[blob.id] = block
-            elif blob.offset >= 0 and blob.node == self._node:
+            elif blob.offset >= 0 and blob.node == self._node and self._daemon.shared:
                 stamped[blob.id] = blob
         if stamped:
             self._slabs.read(list(stamped.values()), blocks)
@@ -189,6 +203,9 @@ class LocalStore:
     # From the reactor's thread
 
     def load_soon(self, blobs: Sequence[Blob], done: Callable[[Blocks], object]) -> None:
+        if failure := self._load_code():
+            done({blob.id: failure for blob in blobs})
+            return
         from localray.store import arena
 
         blocks: Blocks = {}
@@ -208,9 +225,10 @@ class LocalStore:
 
         if place.path:
             try:
-                block = arena.map_file(place.path, size)
-            except OSError as error:
-                return Failure("RaySystemError", f"Cannot read an object from its file: {error}")
+                block = shortages.with_descriptors(partial(arena.map_file, place.path, size))
+            except (OSError, MemoryError) as error:
+                why = shortages.explain(error)
+                return Failure("RaySystemError", f"Cannot read an object from its file. {why}.")
         elif shared := self._daemon.shared:
             block = shared[0].block(place.offset, size)
         else:

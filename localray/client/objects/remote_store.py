@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import errno
 import mmap
 import os
 import socket
@@ -18,9 +19,10 @@ from localray.client.control import ControlClient
 from localray.client.objects.store import Blocks, Recipient
 from localray.client.objects.table import ObjectTable
 from localray.client.refs import Entry
+from localray.core import shortages
 from localray.core.background import Background
 from localray.core.clock import now
-from localray.exceptions import GetTimeoutError, RayError
+from localray.exceptions import GetTimeoutError, RaySystemError
 from localray.protocol import addresses
 from localray.protocol.messages import ReadBlob, WriteBlob
 from localray.protocol.values import Blob, Failure
@@ -109,8 +111,8 @@ class RemoteStore:
     def _load_for_reactor(self, blobs: Sequence[Blob], done: Callable[[Blocks], object]) -> None:
         try:
             blocks = self.load(blobs, None)
-        except (RayError, RuntimeError) as error:
-            failure = self._control.failure or Failure("RaySystemError", str(error))
+        except Exception as error:
+            failure = self._control.failure or Failure("RaySystemError", shortages.explain(error))
             blocks = {blob.id: failure for blob in blobs}
         self._control.reactor.call_soon(done, blocks)
 
@@ -136,6 +138,8 @@ class RemoteStore:
         except GetTimeoutError:
             raise
         except OSError as error:
+            if error.errno in (*shortages.NO_DESCRIPTORS, errno.ENOMEM):
+                raise RaySystemError(f"Cannot move an object. {shortages.cause(error)}.") from None
             raise ConnectionError(error) from None
         finally:
             if stream:

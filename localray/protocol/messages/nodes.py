@@ -147,7 +147,7 @@ class AwaitShown(Request[None]):
 
 
 class Notice(Message):
-    """Control to driver: something that the user should know."""
+    """Control to driver, or daemon to control for all drivers: what the user should know."""
 
     text: str
 

@@ -13,8 +13,11 @@ class Place(Record, tag=2):
     cold: bool = False  # The arena has no pages there yet, and may be refused them.
 
 
-class JoinStore(Request[bool]):
-    """First. The answer says whether the node has an arena, or keeps all blobs in files."""
+class JoinStore(Request[bool | Failure]):
+    """First. The answer says whether the node has an arena, or keeps all blobs in files.
+
+    After a failure the client hangs up, and may try again.
+    """
 
     name: str  # So that a full store can say who uses it.
     client: bytes = b""  # The id that its notes will carry.

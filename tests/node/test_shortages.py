@@ -1,0 +1,240 @@
+"""Running out of something fails one request, with the true cause, and only while it lasts."""
+
+import os
+import shutil
+
+import psutil
+import pytest
+
+import localray as ray
+from localray.exceptions import RayError, RaySystemError
+from tests.cluster.conftest import cluster  # noqa: F401
+from tests.cluster.support import finish, on, start
+from tests.shortages import daemon_pid, descriptors_left, pin_soft_limit, use_dev_shm
+from tests.store.test_store import run_with_mounts
+from tests.support import PATIENCE, run_driver
+
+MIB = 2**20
+LARGE = bytes(200_000)
+
+
+@ray.remote(num_cpus=0)
+class Helper:
+    def call(self, function, *args):
+        return function(*args)
+
+
+def get(refs):
+    return ray.get(refs, timeout=PATIENCE)
+
+
+@pytest.fixture
+def hard_limits(monkeypatch, tmp_path):
+    pin_soft_limit(monkeypatch, tmp_path)
+
+
+# Descriptors
+
+
+def test_a_daemon_with_few_descriptors_refuses_workers_and_clients_until_it_has_more(hard_limits):
+    ray.init("local", num_cpus=1)
+    old = Helper.remote()
+    pid = get(old.call.remote(os.getpid))
+
+    with descriptors_left(daemon_pid(), 4) as limit:
+        cause = f"process {daemon_pid()} may have {limit}.*ulimit -n"
+        with pytest.raises(RayError, match=cause):
+            get(Helper.remote().call.remote(os.getpid))
+        with pytest.raises(RaySystemError, match=cause):
+            ray.put(LARGE)
+        with pytest.raises(RayError, match=cause):
+            get(old.call.remote(bytes, len(LARGE)))
+
+    assert get(Helper.remote().call.remote(len, ray.put(LARGE))) == len(LARGE)
+    assert get([old.call.remote(bytes, len(LARGE)), old.call.remote(os.getpid)]) == [LARGE, pid]
+
+
+def test_a_template_with_no_descriptor_fails_one_start(hard_limits):
+    ray.init("local", num_cpus=1)
+    get(Helper.remote().call.remote(os.getpid))
+    (template,) = psutil.Process(daemon_pid()).children()
+
+    with descriptors_left(template.pid), pytest.raises(RayError, match="ulimit -n"):
+        get(Helper.remote().call.remote(os.getpid))
+
+    assert get(Helper.remote().call.remote(os.getppid)) == template.pid
+
+
+def test_a_caller_with_no_descriptor_harms_no_worker(hard_limits):
+    ray.init("local", num_cpus=1)
+    helper, other = Helper.remote(), Helper.remote()
+    pid = get(other.call.remote(lambda handle: ray.get(handle.call.remote(os.getpid)), helper))
+    task = ray.remote(max_retries=0)(lambda: os.getpid())
+    workers = psutil.Process(pid).parent().children()
+
+    with descriptors_left(os.getpid()):
+        for call in (lambda: helper.call.remote(os.getpid), task.remote):
+            with pytest.raises(RaySystemError, match="ulimit -n"):
+                get(call())
+
+    assert get(helper.call.remote(os.getpid)) == pid
+    assert get(task.remote()) in [worker.pid for worker in workers]
+
+
+@pytest.mark.parametrize("left", [0, 1, 2, 3])
+def test_a_driver_that_first_uses_the_store_with_few_descriptors_can_try_again(tmp_path, left):
+    source = f"""
+        import os, resource
+        import localray as ray
+
+        ray.init(num_cpus=1)
+        ref = ray.remote(lambda: bytes(200_000)).remote()
+        ray.wait([ref], fetch_local=False)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        hoard = []
+        try:
+            while True:
+                hoard.append(os.dup(0))
+        except OSError:
+            for _ in range({left}):
+                os.close(hoard.pop())
+
+        for action in (lambda: ray.get(ref), lambda: ray.put(bytes(200_000))):
+            try:
+                action()
+            except ray.exceptions.RaySystemError as error:
+                print("may have 64" in str(error) or error)
+        for fd in hoard:
+            os.close(fd)
+        print(ray.get(ref) == ray.get(ray.put(bytes(200_000))))
+    """
+    assert run_driver(tmp_path, source) == ("True\n" * 3, "")
+
+
+def test_a_daemon_with_no_descriptor_fails_one_copy(hard_limits, cluster):  # noqa: F811
+    (node,) = start(cluster, {"num_cpus": 1})
+    get(ray.put(LARGE))
+    finish(ref := ray.remote(lambda: bytes(200_000)).options(**on(node)).remote())
+
+    with descriptors_left(daemon_pid()), pytest.raises(RaySystemError, match="ulimit -n"):
+        get(ref)
+
+    assert get(ref) == LARGE
+
+
+def test_init_with_no_descriptor_names_the_limit(hard_limits):
+    ray.init("local", num_cpus=1)
+    ray.shutdown()
+
+    with descriptors_left(os.getpid(), 2), pytest.raises(RaySystemError, match="ulimit -n"):
+        ray.init("local", num_cpus=1)
+
+    ray.init("local", num_cpus=1)
+
+
+# Address space
+
+
+def test_the_store_respects_a_limit_on_address_space(tmp_path):
+    source = """
+        import mmap, resource
+        import localray as ray
+
+        GIB = 2**30
+        resource.setrlimit(resource.RLIMIT_AS, (GIB, resource.RLIM_INFINITY))
+        try:
+            ray.init(object_store_memory=GIB)
+        except ValueError as error:
+            print("ulimit -v" in str(error))
+        ray.init(num_cpus=1)
+        print(ray.cluster_resources()["object_store_memory"] == GIB / 8)
+        ref = ray.remote(lambda: bytes(200_000)).remote()
+        ray.wait([ref], fetch_local=False)
+
+        hoard = []
+        try:
+            while True:
+                hoard.append(mmap.mmap(-1, 2**25))
+        except OSError:
+            hoard.pop()
+        try:
+            ray.get(ref)
+        except ray.exceptions.RaySystemError as error:
+            print("may have 1 GiB of address space" in str(error) or error)
+        hoard.clear()
+        print(len(ray.get(ref)))
+    """
+    assert run_driver(tmp_path, source) == ("True\nTrue\nTrue\n200000\n", "")
+
+
+# Disks
+
+
+def test_init_on_a_full_temp_disk_names_it(tmp_path):
+    source = """
+        os.environ["RAY_TMPDIR"] = "/mnt"
+        with open("/mnt/filler", "wb", 0) as filler:
+            filler.write(bytes(MIB))
+        try:
+            ray.init(num_cpus=1)
+        except ray.exceptions.RaySystemError as error:
+            print("No space left on device for /mnt" in str(error) or error, os.listdir("/mnt"))
+        os.unlink("/mnt/filler")
+        ray.init(num_cpus=1)
+    """
+    assert run_with_mounts(tmp_path, {"/mnt": "size=64k"}, source) == "True ['filler']\n"
+
+
+def test_spilling_goes_on_after_its_directory_was_deleted(tmp_path):
+    ray.init("local", object_store_memory=MIB, object_spilling_directory=tmp_path / "spill")
+    for _ in range(2):
+        refs = [ray.put(bytes([number]) * 600_000) for number in range(4)]
+        assert [data[0] for data in get(refs)] == [0, 1, 2, 3]
+        shutil.rmtree(tmp_path / "spill")
+
+
+def test_a_spill_directory_that_cannot_be_made_is_not_called_full(tmp_path):
+    ray.init("local", object_store_memory=MIB, object_spilling_directory=tmp_path / "spill")
+    (tmp_path / "spill").rmdir()
+    (tmp_path / "spill").touch()
+
+    with pytest.raises(RayError, match=f"cannot spill to {tmp_path}/spill .*File exists"):
+        ray.put(bytes(2 * MIB))
+
+    (tmp_path / "spill").unlink()
+    assert len(get(ray.put(bytes(2 * MIB)))) == 2 * MIB
+
+
+# Shared memory
+
+
+def test_dockers_small_shared_memory_is_left_to_others(tmp_path):
+    source = """
+        ray.init(num_cpus=1, object_spilling_directory="spill")
+        refs = [ray.put(block(number, 4)) for number in range(4)]
+        assert all(ray.get([check.remote(ref, n, 4) for n, ref in enumerate(refs)]))
+        status = os.statvfs("/dev/shm")
+        print(status.f_bfree == status.f_blocks, os.listdir("spill"))
+    """
+    assert run_with_mounts(tmp_path, {"/dev/shm": "size=8m"}, source) == "True []\n"
+
+
+def test_the_store_grows_again_once_shared_memory_has_room(tmp_path, monkeypatch):
+    use_dev_shm(monkeypatch, tmp_path)
+    source = """
+        import glob, time
+        ray.init(num_cpus=1, object_store_memory=32 * MIB, object_spilling_directory="spill")
+
+        def goes_to_a_file():
+            before = set(glob.glob("spill/*/*"))
+            assert is_block(ray.get(ref := ray.put(block(1, 6))), 1, 6)
+            return bool(set(glob.glob("spill/*/*")) - before)
+
+        with open("/dev/shm/filler", "wb") as filler:
+            filler.write(bytes(15 * MIB))
+        print(goes_to_a_file())
+        os.unlink("/dev/shm/filler")
+        while goes_to_a_file():
+            time.sleep(0.2)
+    """
+    assert run_with_mounts(tmp_path, {"/dev/shm": "size=16m"}, source) == "True\n"
