@@ -1,16 +1,20 @@
-"""What ends the wait of a generator's reader."""
+"""What ends the wait of a generator, or of its reader."""
 
 import asyncio
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import psutil
 import pytest
 
 import localray as ray
 from localray.client import current
+from localray.client.calls.generator_items import GeneratorItems
 from localray.exceptions import RaySystemError
+from localray.protocol.messages import AskRoom
+from localray.protocol.specs import CallOptions
 from tests.support import PATIENCE, wait_for_exit, wait_until
 
 
@@ -47,6 +51,15 @@ def test_closing_a_stream_ends_the_loops_that_wait_for_it(runtime, gate):
         finally:
             gate.open()
     assert ray.get(streams[0].completed(), timeout=PATIENCE) is None
+
+
+def test_a_retry_stops_the_paused_attempt_before_it():
+    control = Mock(reactor=Mock(live_finalizers=0))
+    items = GeneratorItems(control, Mock(), bytes(24), CallOptions(backpressure=1))
+    items.on_ask(ask := AskRoom(b"caller", items.call, yielded=1))
+    control.reply.assert_not_called()
+    items.rewind()
+    control.reply.assert_called_once_with(ask, 0)
 
 
 @pytest.mark.init(num_cpus=3, include_dashboard=False)

@@ -22,6 +22,7 @@ from localray.protocol.values import blob_of, inline_size
 from localray.transport.reactor import Finalizer
 
 _OVERHEAD, _INPUT_OVERHEAD = 3000, 120  # Bytes that a recipe takes besides its arguments.
+_WORTH_A_TWIN = 2000  # Bytes. What is smaller, and holds nothing, counts at once for each recipe.
 
 
 class Recipe:
@@ -104,25 +105,29 @@ class Recipes:
             origin[0].dependents[account] = None
             account.listed_in.append(origin[0].dependents)
             return origin
-        if not entry.keeps and (size := inline_size(entry.value)) < _OVERHEAD:
-            account.size += size  # A twin would cost about as much.
+        if not entry.keeps and (size := inline_size(entry.value)) < _WORTH_A_TWIN:
+            account.size += size
             return entry
         account.retained += self._retention.retain(account, [entry])
         twin: Entry = account.retained[-1].twin
         return twin
 
     def _model_of(self, task: Task, account: _Account) -> Task:
-        retained = self._retention.retain(account, task.keeps, task.call.args)
-        account.retained += retained
-        template = task.template
-        if template.function:
-            account.retained += self._retention.retain(account, [template.function])
+        template, function, keeps = task.template, task.template.function, task.keeps
+        if keeps:
+            retained = self._retention.retain(account, keeps, task.call.args)
+            account.retained += retained
+            keeps = tuple(item.twin for item in retained)
+        if function and (function.keeps or function.size >= _WORTH_A_TWIN):
+            account.retained += self._retention.retain(account, [function])
             template = replace(template, function=account.retained[-1].twin)
+        elif function:
+            account.size += function.size
         return replace(
             task,
             call=replace(task.call, inputs=()),
             template=template,
-            keeps=tuple(item.twin for item in retained),
+            keeps=keeps,
             inputs=(),
             results=(),
             parent=None,
