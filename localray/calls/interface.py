@@ -7,10 +7,9 @@ import pickle
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-import cloudpickle
-
 from localray.calls.options import Options
 from localray.calls.signature import ANYTHING, Parameters, Signature, parameters_of
+from localray.client.objects import pickling
 from localray.core.text import printable
 
 METHOD_OPTIONS = "__localray_options__"  # Where `@method` leaves its options on a function.
@@ -57,8 +56,7 @@ class ClassInterface:
 
     @cached_property
     def encoded(self) -> bytes:
-        encoded: bytes = cloudpickle.dumps((self.name, self.methods, self.is_async))
-        return encoded
+        return pickling.dumps((self.name, self.methods, self.is_async))
 
 
 class Interface(NamedTuple):

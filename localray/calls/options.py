@@ -7,12 +7,11 @@ from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
-import cloudpickle
-
 from localray.calls import placement
 from localray.client import portability
 from localray.client.calls.task import Task
 from localray.client.generators import ObjectRefGenerator
+from localray.client.objects import pickling
 from localray.client.owners import client_of
 from localray.client.refs import ref_to
 from localray.core import additions, labels, resources
@@ -187,7 +186,7 @@ def call_options(name: str, options: Options, *, is_generator: bool) -> CallOpti
         num_returns=1 if returns in STREAMS else int(returns),
         # A process keeps the GPU memory that a task has taken, so as in Ray it ends with the task.
         max_calls=int(get(options, "max_calls", bool(options.get("num_gpus")))),
-        retry_exceptions=cloudpickle.dumps(classes) if classes else b"",
+        retry_exceptions=pickling.dumps(classes) if classes else b"",
         group=get(options, "concurrency_group", ""),
         timeout=float(get(options, "timeout", 0)),
         retry_timeouts=issubclass(TaskTimeoutError, classes),

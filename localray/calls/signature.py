@@ -8,6 +8,8 @@ from functools import lru_cache
 from types import FunctionType
 from typing import Any
 
+from localray.core import hints
+
 # Each parameter's name, kind and whether it has a default: plain data, so it can travel.
 Parameters = tuple[tuple[str, int, bool], ...]
 
@@ -22,7 +24,7 @@ _MOST_SHAPES = 256
 def parameters_of(function: Callable[..., Any], *, drop_self: bool = False) -> Parameters:
     try:
         # A decorator may supply arguments itself, so what it wraps is no guide.
-        found = list(inspect.signature(function, follow_wrapped=False).parameters.values())
+        found = list(hints.signature(function, follow_wrapped=False).parameters.values())
     except (TypeError, ValueError):
         return ANYTHING  # Some built-in functions do not say.
     if drop_self and found and found[0].kind <= _Parameter.POSITIONAL_OR_KEYWORD:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
+import io
 import marshal
 import os
 import pickle
 import sys
+import typing
 from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
@@ -16,7 +19,7 @@ from localray.client.objects import formats
 from localray.client.objects.formats import closures, plain_arrays
 from localray.client.objects.formats.buffers import Buffers, Part, aligned_copy
 from localray.client.refs import Entry, ObjectRef, Table, ref_to, restore_copy, restore_entry
-from localray.core import exception_state
+from localray.core import classes, exception_state
 from localray.protocol.values import Packed, PathEntry, inline_size
 from localray.shipping import same_code
 from localray.shipping.importability import Importability
@@ -33,12 +36,13 @@ serializers: dict[type, tuple[Convert, Convert]] = {}
 
 # Most pickles name one of these, and every process can import them, so no check is needed.
 _RESTORERS = frozenset(
-    {ref_to, restore_copy, restore_entry, plain_arrays.restore, closures.create, closures.fill}
+    {ref_to, restore_copy, restore_entry, plain_arrays.restore}
+    | {closures.create, closures.fill, classes.create, classes.fill}
 )
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Honours the registered serializers, and keeps code whole."""
+    """Honours the registered serializers, and keeps code and classes whole."""
 
     def reducer_override(self, obj: Any) -> Any:
         if pair := serializers.get(type(obj)):
@@ -46,7 +50,19 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if type(obj) is CodeType:
             # Newer cloudpickles drop the file name, which tracebacks and debuggers need.
             return marshal.loads, (marshal.dumps(obj),)
-        return super().reducer_override(obj)
+        if obj is dataclasses.MISSING:  # A copy of it would pass for a field's default.
+            return getattr, (dataclasses, "MISSING")
+        if sys.version_info >= (3, 14) and type(obj) is typing.ForwardRef:
+            return typing.ForwardRef, (obj.__forward_arg__,)  # It holds whole namespaces.
+        try:
+            reduction = super().reducer_override(obj)
+        except Exception:
+            if type(obj) is not FunctionType:
+                raise
+            return closures.reduce(obj, self.globals_ref)  # An annotation cannot be evaluated.
+        if reduction is not NotImplemented and len(reduction) > 2 and isinstance(obj, type):
+            return classes.reduce(obj, reduction)
+        return reduction
 
 
 class ValuePickler(Pickler):
@@ -147,6 +163,13 @@ def can_pickle(value: object) -> bool:
     except Exception:
         return False
     return True
+
+
+def dumps(value: object) -> bytes:
+    """A pickle that stands alone, for a value that holds no refs."""
+    file = io.BytesIO()
+    Pickler(file, PROTOCOL).dump(value)
+    return file.getvalue()
 
 
 def dump_plain_arrays(value: object) -> list[Part] | None:

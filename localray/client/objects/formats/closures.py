@@ -13,6 +13,8 @@ from functools import lru_cache
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
+from localray.core import hints
+
 _MODULE_FACTS = ("__package__", "__name__", "__path__", "__file__")  # Relative imports need them.
 _GLOBAL_OPERATIONS = ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL")
 
@@ -44,7 +46,7 @@ def reduce(function: FunctionType, namespaces: dict[int, Namespace]) -> tuple[An
     ]
     attributes = (
         *(function.__name__, function.__qualname__, function.__module__, function.__doc__),
-        *(function.__defaults__, function.__kwdefaults__, function.__annotations__),
+        *(function.__defaults__, function.__kwdefaults__, hints.of(function)),
     )
     # In two steps, since a function may refer to itself.
     state = attributes, vars(function).copy(), used, cells, submodules
