@@ -4,7 +4,8 @@ So whoever has a call's result can count on its lines, however the worker ends l
 side is `merging.py`.
 
 coverage.py's public way to its data opens a database and searches the source tree, which no call
-could wait for. So this takes the data from its collector.
+could wait for. So this takes the data from its collector, whose names are private. If a version
+lacks one, the worker says so and serves its calls unmeasured.
 """
 
 from __future__ import annotations
@@ -28,7 +29,7 @@ def start(settings: str) -> Measurement | None:
     try:
         import coverage
     except ImportError:
-        print("This worker's lines are not counted: it lacks coverage.py.", file=sys.stderr)
+        _apologize("it lacks coverage.py.")
         return None
     root, options = json.loads(settings)
     here = system.working_directory()
@@ -37,15 +38,22 @@ def start(settings: str) -> Measurement | None:
             os.chdir(root)  # What relative paths and patterns start from.
         measurer = coverage.Coverage(data_file=None, config_file=False)
         for name, value in options.items():
-            measurer.set_option(name, value)
+            if value:  # This host's version may lack an option that the driver leaves unset.
+                measurer.set_option(name, value)
         measurer.set_option("run:disable_warnings", ["already-imported"])
         measurer.start()
-    except coverage.CoverageException as error:
-        print(f"This worker's lines are not counted: {error}", file=sys.stderr)
+        return Measurement(measurer._collector)
+    except Exception as error:
+        _apologize(f"coverage.py {coverage.__version__} raised {error!r}")
+        if current := coverage.Coverage.current():
+            current.stop()
         return None
     finally:
         os.chdir(here)
-    return Measurement(measurer._collector)
+
+
+def _apologize(reason: str) -> None:
+    print(f"This worker's lines are not counted: {reason}", file=sys.stderr)
 
 
 class Measurement:
@@ -65,19 +73,26 @@ class Measurement:
         client.control.handle(ReportCoverage, lambda ask: thread.submit(self._answer, client, ask))
 
     def report(self) -> None:
-        if not self._client or self._client.control.failure:
+        if not (client := self._client) or client.control.failure:
             return
         with self._lock:
-            size = sum(map(len, list(self._collector.data.values())))
-            if size != self._size:
-                self._size, self._news = size, Covered([], [])
-                self._collector.flush_data()
-                if self._news.lines or self._news.arcs:
-                    self._client.control.ask_briefly(self._news, _PATIENCE)
+            news = self._news = Covered([], [])
+            try:
+                size = sum(map(len, list(self._collector.data.values())))
+                if size != self._size:
+                    self._size = size
+                    self._collector.flush_data()
+            except Exception as error:  # The reply that waits behind this report must still go.
+                self._client = None
+                _apologize(f"coverage.py raised {error!r}")
+            if news.lines or news.arcs:
+                client.control.ask_briefly(news, _PATIENCE)
 
     def _answer(self, client: Client, request: ReportCoverage) -> None:
-        self.report()
-        client.reactor.call_soon(client.control.reply, request, [])
+        try:
+            self.report()
+        finally:
+            client.reactor.call_soon(client.control.reply, request, [])
 
     # What a collector needs of its data file
 

@@ -29,13 +29,13 @@ class Terminal:
         self._changed = threading.Condition()
         self._waiting: dict[tuple[bytes, int], Prompt] = {}  # By debugger, oldest first.
         self._holder: tuple[bytes, int] | None = None
-        self._alive: dict[bytes, bool] = {}
+        self._alive: set[bytes] = set()  # Of the workers that have prompted.
         client.after_close.insert(0, partial(self._thread.close, 2 * _TURN))
 
     def on_prompt(self, prompt: Prompt) -> None:
         """On the reactor's thread."""
         if (worker := prompt.worker) not in self._alive:
-            self._alive[worker] = True
+            self._alive.add(worker)
             on_exit = partial(self._on_exit, worker)
             self._client.control.connection.request(AwaitExit(worker), on_exit, ignore)
         with self._changed:
@@ -44,7 +44,7 @@ class Terminal:
         self._thread.submit(self._serve_one)
 
     def _on_exit(self, worker: bytes, _: None) -> None:
-        self._alive[worker] = False
+        self._alive.discard(worker)
 
     def _serve_one(self) -> None:
         with self._changed:
@@ -65,7 +65,7 @@ class Terminal:
         if prompt.is_last:
             _show(prompt.text)
             return None
-        if not self._alive[prompt.worker]:
+        if prompt.worker not in self._alive:
             return None
         if (fd := _keyboard()) is None:
             place = prompt.text.rpartition("\n")[0]
@@ -80,7 +80,7 @@ class Terminal:
         while not select.select([fd], [], [], _GLANCE)[0]:
             if (
                 self._client.control.failure
-                or not self._alive[prompt.worker]
+                or prompt.worker not in self._alive
                 or key in self._waiting
             ):
                 _show(f"\n{prompt.title} was ended or interrupted.\n")

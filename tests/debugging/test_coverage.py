@@ -123,3 +123,32 @@ def test_without_coverage_no_process_loads_anything_for_debugging(tmp_path):
         """
 
     assert run_driver(tmp_path, source)[0] == "(None, []) (None, [])\n"
+
+
+# Each hides one of coverage.py's private names from localray: in the driver, or else in workers.
+VANISHINGS = {
+    "driver": "del coverage.files.relative_directory",
+    "start": "patch_workers('del coverage.collector.Collector.use_data')",
+    "report": "patch_workers('del coverage.collector.Collector.flush_data')",
+}
+
+
+@pytest.mark.parametrize("vanishing", VANISHINGS.values(), ids=VANISHINGS)
+def test_a_coverage_that_lacks_a_private_name_is_reported_and_calls_still_work(tmp_path, vanishing):
+    source = f"""
+        import os, pathlib, coverage, localray as ray
+
+        def patch_workers(line):
+            pathlib.Path("sitecustomize.py").write_text("import coverage; " + line)
+            os.environ["PYTHONPATH"] = os.getcwd()
+
+        coverage.Coverage(data_file=None).start()
+        {vanishing}
+        ray.init(num_cpus=1)
+        print([ray.get(ray.remote(lambda x: -x).remote(x)) for x in (1, 2)])
+        """
+
+    output, errors = run_driver(tmp_path, source)
+
+    assert output == "[-1, -2]\n"
+    assert "lines are not counted" in errors and "has no attribute" in errors
