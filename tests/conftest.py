@@ -9,6 +9,7 @@ import pytest
 import localray as ray
 from localray.core import real_ray, system
 from tests import leaks
+from tests.missing import pytest_terminal_summary  # noqa: F401
 from tests.support import Gate
 
 _DYING = 5  # Seconds for processes that were killed to be gone.

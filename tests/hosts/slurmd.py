@@ -28,7 +28,7 @@ ProctrackType=proctrack/linuxproc
 TaskProlog={directory}/prolog
 MailProg=/bin/true
 GresTypes=gpu
-NodeName=DEFAULT Gres=gpu:2
+NodeName=DEFAULT Gres=gpu:2 RealMemory=4096
 {nodes}
 PartitionName=all Nodes=ALL Default=YES
 """
@@ -40,9 +40,9 @@ for name in RAY_TMPDIR {mark}; do echo "export $name={root}/$SLURMD_NODENAME"; d
 
 def start_slurm(lab, directory, cpus):
     """Takes the CPUs of each host by name. Returns a login host, and those hosts."""
-    need_namespaces()
     if not all(shutil.which(name, path=_PATH) for name in ("munged", "slurmctld", "slurmd")):
         raise SkipTest("needs Slurm")
+    need_namespaces()
     login, hosts = lab.host("login"), [lab.host(name) for name in cpus]
     nodes = "\n".join(f"NodeName={h.name} NodeAddr={h.ip} CPUs={cpus[h.name]}" for h in hosts)
     facts = {"login": login, "directory": directory, "root": lab.root}

@@ -32,9 +32,9 @@ UserKnownHostsFile {directory}/known_hosts
 
 class Ssh:
     def __init__(self, directory):
-        need_namespaces()
         if not (SSHD and shutil.which("ssh")):
             raise SkipTest("needs OpenSSH")
+        need_namespaces()
         self._directory = directory
         self._config = directory / "config"
         self.command = f"ssh -F {self._config}"
