@@ -52,17 +52,20 @@ class Recoveries:
 
     # From calling threads
 
+    def new_waiter(self, *, blocks_thread: bool) -> Waiter:
+        context = self._context
+        if context.actor is None:
+            return Waiter()
+        is_on_loop = context.actor.is_async and _is_on_a_loop()
+        if is_on_loop or threading.get_ident() == self._main_thread:
+            return Waiter(context.current_call(), stops_loop=is_on_loop and blocks_thread)
+        # A thread that a call has started may wait while the call gets on with something else.
+        return Waiter(None if context.actor.is_async else context.concurrent_call.get(None))
+
     @contextmanager
     def waiter(self, *, blocks_thread: bool) -> Iterator[Waiter]:
         """Nothing of the wait outlasts this, even if it times out or is cancelled."""
-        context, waiter = self._context, Waiter()
-        if context.actor:
-            is_main = threading.get_ident() == self._main_thread
-            is_on_loop = context.actor.is_async and _is_on_a_loop()
-            # A thread that a call has started may wait while the call gets on with something else.
-            if is_main or is_on_loop or not context.actor.is_async:
-                fallback = context.main_call if is_main or is_on_loop else None
-                waiter = Waiter(context.concurrent_call.get(fallback), is_on_loop and blocks_thread)
+        waiter = self.new_waiter(blocks_thread=blocks_thread)
         try:
             yield waiter
         finally:
