@@ -204,6 +204,8 @@ class ThreadWorker(Owner):
         self._wind_up()
         self._report(ending)
         while threads := self._living_threads():
+            for closer in self.closers.copy():
+                _attempt(closer() or ignore)
             threads[0].join(_INSIST)
             self._stop_user_code()
         while self._after_end:  # Only now, or a thread could write to a descriptor that is reused.

@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -235,3 +236,34 @@ def test_ctrl_c_while_an_actor_pool_reads_a_result_keeps_it(runtime, gate):
     with pytest.raises(KeyboardInterrupt):
         pool.get_next()
     assert (pool.get_next(), pool.has_next()) == ("result", False)
+
+
+@pytest.mark.init(local_mode=True)
+def test_in_local_mode_a_killed_actors_pool_and_waits_end_with_it(runtime):
+    @ray.remote
+    class Owner:
+        def __init__(self):
+            self.pool = Pool(1)
+
+        def work(self, shared):
+            shared.put(self.pool.apply(abs, [-1]))
+            shared.get()
+            return shared.get()
+
+    def count_getters():
+        return ray.get(shared.actor.__ray_call__.remote(lambda actor: len(actor._getters)))
+
+    shared, owner = Queue(), Owner.remote()
+    owner.work.remote(shared)
+    wait_until(count_getters, "the actor waits")
+
+    ray.kill(owner)
+    shared.put("item")
+
+    assert shared.get_nowait() == "item"
+    wait_until(
+        lambda: (
+            not any(thread.name.startswith("localray-pool") for thread in threading.enumerate())
+        ),
+        "the pool's threads have ended",
+    )

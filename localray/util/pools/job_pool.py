@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from localray.core import locks
+from localray.core.owners import close_with_worker
 from localray.exceptions import RayError, RayTaskError
 from localray.util import engine
 from localray.util.pools import errors
@@ -72,6 +73,7 @@ class JobPool:
         self._threads: list[threading.Thread] = []
 
         _pools.add(self)
+        close_with_worker(self.close)
         atexit.unregister(_at_exit)
         atexit.register(_at_exit)  # After the runtime's own hook, so as to run before it.
         try:
