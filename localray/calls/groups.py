@@ -6,8 +6,8 @@ import os
 import pickle
 from typing import Any
 
+from localray.calls import group_waits
 from localray.client import current, errors
-from localray.client.client import Client
 from localray.client.refs import Entry, ObjectRef, ref_to
 from localray.core import labels, resources
 from localray.core.ids import JOB_ID_SIZE, PlacementGroupID
@@ -21,7 +21,6 @@ from localray.protocol.values import Failure
 Bundle = dict[str, float]
 
 _STRATEGIES = ("PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD")
-_REMOVED = Failure("TaskPlacementGroupRemoved", "The placement group has been removed.")
 
 
 class PlacementGroup:
@@ -57,28 +56,21 @@ class PlacementGroup:
         client, first, self._first_answer = connected(), self._first_answer, None
         if first and first[1] is client.control.living:
             return ref_to(first[0])
-        return ref_to(self._ask(client, m.AwaitGroup(self.id.binary())))
+        return ref_to(group_waits.of(client).new_entry(self.id.binary(), pickle.dumps(self)))
 
     def wait(self, timeout_seconds: float = 30) -> bool:
         """Whether the group is reserved within this time."""
-        client, entry = connected(), self.ready()._entry
+        client = connected()
+        entry = group_waits.of(client).any_entry(self.id.binary()) or self.ready()._entry
+        self._first_answer = None
         if entry.value is None and not client.waiting.wait([entry], 1, max(0, timeout_seconds)):
             # A group that is ready counts, however short the timeout, unless control is slow.
             client.control.ask_briefly(m.Sync(), timeout=0.5)
-        if entry.value is _REMOVED:
+        if entry.value is group_waits.REMOVED:
             raise ValueError(f"Placement group {self.id} does not exist. It was removed.")
         if isinstance(entry.value, Failure):
             raise errors.build(entry.value)
         return entry.value is not None
-
-    def _ask(self, client: Client, request: m.Request[bool]) -> Entry:
-        entry, value = Entry(client.ids.for_object(), client.objects), pickle.dumps(self)
-
-        def settle(is_ready: bool = False) -> None:
-            client.objects.resolve(entry, value if is_ready else client.control.failure or _REMOVED)
-
-        client.control.connection.request_soon(request, settle, settle)
-        return entry
 
     def __reduce__(self) -> tuple[Any, ...]:
         self._first_answer = None  # Whoever gets the copy may remove the group.
@@ -110,6 +102,7 @@ def placement_group(
     """Ask for a group, and return at once. It is reserved as soon as all its bundles fit.
 
     It lasts until it is removed or its job ends, or with `lifetime="detached"` only the former.
+    One that a detached actor makes lasts as long as that actor's process.
     """
     if topology_strategy is not None:
         raise ValueError("topology_strategy is not supported. Use bundle_label_selector.")
@@ -134,10 +127,8 @@ def placement_group(
     spec = GroupSpec(id, amounts, rules, strategy, name or "", lifetime == "detached")
     group = _restore(id, _bundles(spec))
     if not name:  # Nothing can go wrong, so there is no need to wait.
-        group._first_answer = (
-            group._ask(client, m.CreateGroup(spec, when_ready=True)),
-            client.control.living,
-        )
+        entry = group_waits.of(client).create(spec, pickle.dumps(group))
+        group._first_answer = entry, client.control.living
         client.objects.mark_published()
     elif not client.control.ask(m.CreateGroup(spec)):
         raise RaySystemError(

@@ -5,18 +5,22 @@ PENDING ──▶ ALIVE ◀──▶ RESTARTING        and from any of them to D
 
 from __future__ import annotations
 
-from collections import OrderedDict
 from collections.abc import Callable
 from enum import Enum
 from functools import partial
 
+import msgspec
+
+from localray.control.blobs import Blobs
+from localray.control.recent import Recent, footprint
 from localray.control.records import ENDED_KEPT, ClientRecord, Demand, Job, Lease, Worker
 from localray.control.references import ReferenceTable
 from localray.control.scheduler import Scheduler
 from localray.control.workers import Workers
-from localray.protocol.messages import ActorDown, ActorUp, BecomeActor, NamedActor
+from localray.core.resources import CPU
+from localray.protocol.messages import ActorDown, ActorUp, BecomeActor, NamedActor, Whereabouts
 from localray.protocol.specs import ActorSpec
-from localray.protocol.values import Failure, Value, contents
+from localray.protocol.values import Failure, Value, blob_to_read, contents
 from localray.shipping import runtime_env
 
 _EXIT_TIMEOUT = 30  # Seconds for destructors and exit hooks.
@@ -32,10 +36,15 @@ class Actor(Demand):
     def __init__(self, actors: Actors, spec: ActorSpec, owner: ClientRecord) -> None:
         super().__init__(owner, spec.needs, spec.depth, spec.class_name)
         self.spec = spec
+        self.is_detached = spec.detached
         self.state = State.PENDING
         # The actor dies with its owner. A detached actor has none.
         self.owner: ClientRecord | Job | None = None
         self.inputs: dict[bytes, Value] = {}
+        # The blobs that its constructor reads, and how many of them are being made again.
+        self.blobs: set[bytes] = set()
+        self.blobs_awaited = 0
+        self.is_set_back = False  # Its worker is being killed before the constructor has begun.
         self.worker: Worker | None = None
         self.last_worker: Worker | None = None
         self.was_constructed = False
@@ -45,6 +54,7 @@ class Actor(Demand):
         self.exit_reason = ""  # Once this is set, the actor is not restarted when its worker exits.
         self.unreachable = False  # No handle to the actor is left.
         self.watchers: dict[ClientRecord, None] = {}
+        self._input_count = len(set(spec.inputs))
         self._actors = actors
 
     def on_worker_found(self, lease: Lease, worker: Worker) -> None:
@@ -59,7 +69,7 @@ class Actor(Demand):
         self._actors.end(self, failure)
 
     def on_forfeited(self, failure: Failure) -> None:
-        self._actors.scheduler.want(self, 1)  # The actor had not started, so no restart is spent.
+        self._actors.start(self)  # The actor had not started, so no restart is spent.
 
     def on_evicted(self, because: str) -> None:
         failure = self.death_error(f"{because}.")
@@ -71,7 +81,7 @@ class Actor(Demand):
         return self.state is not State.DEAD
 
     def has_inputs(self) -> bool:
-        return len(self.inputs) == len(set(self.spec.inputs))
+        return len(self.inputs) == self._input_count
 
     def can_restart(self) -> bool:
         return (
@@ -101,21 +111,26 @@ class Actor(Demand):
 
 
 class Actors:
-    def __init__(self, scheduler: Scheduler, workers: Workers, references: ReferenceTable) -> None:
-        self.scheduler = scheduler
+    def __init__(
+        self, scheduler: Scheduler, workers: Workers, references: ReferenceTable, blobs: Blobs
+    ) -> None:
+        self._scheduler = scheduler
+        self._blobs = blobs
         self._workers = workers
         self._references = references
         # A dead actor stays in `_actors` while there are handles to it. It then moves to
-        # `_recently_dead`, so that the state API and late callers can still learn why it died.
+        # `recently_dead`, so that the state API and late callers can still learn why it died.
         self._actors: dict[bytes, Actor] = {}
-        self._recently_dead: OrderedDict[bytes, Actor] = OrderedDict()
+        self.recently_dead: Recent[bytes, Actor] = Recent(ENDED_KEPT)
         self._named: dict[tuple[str, str], Actor] = {}
         self._owned: dict[ClientRecord | Job, dict[Actor, None]] = {}
+        self._watched: dict[ClientRecord, set[Actor]] = {}
 
     def create(self, creator: ClientRecord, spec: ActorSpec) -> NamedActor | None:
         if spec.name and (existing := self.find(spec.namespace, spec.name)):
             return existing
         actor = self._actors[spec.id] = Actor(self, spec, creator)
+        actor.job.actors += 1
         if spec.name:
             self._named[spec.namespace, spec.name] = actor
         self._references.add(spec.id, creator, partial(self._on_unreachable, actor))
@@ -127,17 +142,52 @@ class Actors:
         else:
             self._set_owner(actor, creator)
         for id in dict.fromkeys(spec.inputs):
-            self._references.watch(id, partial(self._on_input, actor, id))
+            self._references.watch(id, partial(self._on_input, actor, id), actor)
         if not spec.inputs:
-            self.scheduler.want(actor, 1)
+            self.start(actor)
         return None
+
+    def start(self, actor: Actor) -> None:
+        """Ask for the actor's resources once its constructor's arguments exist.
+
+        If one of those is lost, the task that makes it again may need the very same resources.
+        """
+        actor.blobs_awaited += 1
+        for value in (actor.spec.cls, actor.spec.args, *actor.inputs.values()):
+            self._await_blob(actor, value)
+        self._on_blob_found(actor, Whereabouts([]))
+
+    def _await_blob(self, actor: Actor, value: Value | None) -> None:
+        if (blob := blob_to_read(value)) and blob.id in self._blobs.all:
+            actor.blobs.add(blob.id)
+            actor.blobs_awaited += 1
+            self._blobs.recover(blob.id, partial(self._on_blob_found, actor), actor)
+
+    def _on_blob_found(self, actor: Actor, found: Whereabouts) -> None:
+        if actor.is_living():
+            self._await_blob(actor, found.replacement)  # That may have been lost in its turn.
+            actor.blobs_awaited -= 1
+            if not actor.blobs_awaited:
+                self._scheduler.want(actor, 1)
+
+    def on_blob_awaited(self, actor: Actor, blob: bytes) -> None:
+        """The actor's worker waits for a lost blob. If its constructor needs that, start over."""
+        lends_all = all(name == CPU for name, _ in actor.needs.resources)
+        if (
+            actor.worker
+            and actor.state is not State.ALIVE
+            and blob in actor.blobs
+            and not lends_all
+        ):
+            actor.is_set_back = True
+            self._workers.kill(actor.worker, "an argument of its constructor had to be made again")
 
     def find(self, namespace: str, name: str) -> NamedActor | None:
         actor = self._named.get((namespace, name))
         return NamedActor(actor.spec.id, actor.spec.interface) if actor else None
 
     def known(self) -> list[Actor]:
-        return [*self._recently_dead.values(), *self._actors.values()]
+        return [*self.recently_dead.values(), *self._actors.values()]
 
     def names(self) -> list[tuple[str, str]]:
         return list(self._named)
@@ -146,13 +196,19 @@ class Actors:
         actor = self._actors.get(id)
         if actor and wanted:
             actor.watchers[client] = None
+            self._watched.setdefault(client, set()).add(actor)
             if status := actor.status():
                 client.send(status)
         elif actor:
             actor.watchers.pop(client, None)
+            self._watched.get(client, set()).discard(actor)
         elif wanted:
-            dead = self._recently_dead.get(id)
+            dead = self.recently_dead.get(id)
             client.send((dead and dead.status()) or ActorDown(id, _UNKNOWN, restarting=False))
+
+    def forget_watcher(self, client: ClientRecord) -> None:
+        for actor in self._watched.pop(client, ()):
+            del actor.watchers[client]
 
     def kill(self, id: bytes, no_restart: bool, done: Callable[[], object]) -> None:
         actor = self._actors.get(id)
@@ -160,12 +216,12 @@ class Actors:
             self.end(actor, actor.death_error("it was killed by `ray.kill`."))
         if actor and actor.worker:
             self._workers.kill(actor.worker, "`ray.kill` was called")
-            self._workers.when_dead(actor.worker.id, lambda _: done())
+            self._workers.when_dead(actor.worker.id, actor, lambda _: done())
         else:
             done()
 
     def on_constructed(self, actor: Actor, error: Failure | None) -> None:
-        if actor.state is State.DEAD:
+        if actor.state is State.DEAD or actor.is_set_back:
             return
         if error:
             # The last handle releases the refs in the error. With no handle left, they would leak.
@@ -190,6 +246,10 @@ class Actors:
         actor.worker = None
         if actor.state is State.DEAD:
             return
+        if actor.is_set_back:  # No restart is spent.
+            actor.is_set_back = False
+            self.start(actor)
+            return
         if not actor.can_restart():
             because = actor.exit_reason or f"its worker process has died. {failure.message}"
             is_memory = failure.kind == "OutOfMemoryError"
@@ -198,7 +258,7 @@ class Actors:
         actor.restarts += 1
         actor.failure = Failure("ActorUnavailableError", f"It is restarting. {failure.message}")
         self._set_state(actor, State.RESTARTING)
-        self.scheduler.want(actor, 1)
+        self.start(actor)
 
     def on_owner_gone(self, owner: ClientRecord | Job, heir: Job | None = None) -> None:
         for actor in list(self._owned.get(owner, ())):
@@ -215,7 +275,7 @@ class Actors:
         self._set_state(actor, State.DEAD)
         self._free_name(actor)
         self._set_owner(actor, None)
-        self.scheduler.withdraw(actor)
+        self._scheduler.withdraw(actor)
         for lease in [lease for lease in actor.leases if not lease.worker]:
             self._workers.cancel(lease)
         if actor.worker and gently:
@@ -225,13 +285,20 @@ class Actors:
             self._workers.kill(actor.worker, "its actor was ended")
         self._references.release_all(actor)
         self._references.release_all((actor, "detached"))
+        # This is a copy, because an order that has the spec may not have been written yet.
+        actor.spec = msgspec.structs.replace(actor.spec, cls=b"", args=b"", interface=b"")
+        actor.inputs.clear()
+        actor.blobs.clear()
         if actor.unreachable:
             self._record_death(actor)
+        actor.job.actors -= 1
+        actor.job.on_left(actor.job)
 
     def _on_input(self, actor: Actor, id: bytes, value: Value) -> None:
-        actor.inputs[id] = value
-        if actor.state is State.PENDING and actor.has_inputs():
-            self.scheduler.want(actor, 1)
+        if actor.state is State.PENDING:
+            actor.inputs[id] = value
+            if actor.has_inputs():
+                self.start(actor)
 
     def _on_unreachable(self, actor: Actor) -> None:
         """The last handle is gone. Each call holds one until it is answered, so no call is lost."""
@@ -248,18 +315,18 @@ class Actors:
 
     def _record_death(self, actor: Actor) -> None:
         if self._actors.pop(actor.spec.id, None):
-            actor.spec.cls = actor.spec.args = actor.spec.interface = b""
-            actor.inputs.clear()
+            for watcher in actor.watchers:
+                self._watched[watcher].remove(actor)
             actor.watchers.clear()
-            self._recently_dead[actor.spec.id] = actor
-            if len(self._recently_dead) > ENDED_KEPT:
-                self._recently_dead.popitem(last=False)
+            size = footprint(
+                actor.spec, actor.failure, actor.last_worker and actor.last_worker.verdict
+            )
+            self.recently_dead.add(actor.spec.id, actor, size, actor.job)
 
     def _set_state(self, actor: Actor, state: State) -> None:
         actor.state = state
         if not (status := actor.status()):
             return
-        actor.watchers = {watcher: None for watcher in actor.watchers if not watcher.gone}
         for watcher in actor.watchers:
             watcher.send(status)
 

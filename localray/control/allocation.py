@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from localray.control.actors import Actor
 from localray.control.control import Control
+from localray.control.queues import Queue
 from localray.control.records import ResourcePool
-from localray.control.scheduler import Queue
 from localray.core.resources import GPU, Amounts
 from localray.protocol.messages import ActorFacts, Allocation, Holder, Shortage
 

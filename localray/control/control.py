@@ -1,14 +1,16 @@
 """Control's state machines, and the events that concern several of them. No I/O, no clock."""
 
+import math
 from collections.abc import Callable
-
-import msgspec
+from functools import partial
 
 from localray.control import delays
 from localray.control.actors import Actors
 from localray.control.blobs import Blobs
 from localray.control.groups import Groups
 from localray.control.history import History
+from localray.control.jobs import Jobs
+from localray.control.memory import MemoryGuard
 from localray.control.nodes import Nodes
 from localray.control.packages import Packages
 from localray.control.placement import Placer
@@ -17,41 +19,57 @@ from localray.control.records import ClientRecord, Job, Node, Worker
 from localray.control.references import ReferenceTable
 from localray.control.scheduler import Scheduler
 from localray.control.services import ErrorChannel, KeyValueStore
+from localray.control.shared_values import File, SharedValues
 from localray.control.stalls import Stalls
 from localray.control.task_queues import TaskQueues
 from localray.control.workers import Workers
 from localray.core.clock import Clock
 from localray.core.config import Config
-from localray.core.ids import JobID
 from localray.protocol import messages as m
 from localray.protocol.peer import Peer
-from localray.protocol.specs import JOBS, Endpoint
+from localray.protocol.specs import Endpoint
 from localray.protocol.values import Failure
+
+_SHORTAGE_REPEATS = 30  # Seconds without a shortage, after which the next is worth a notice.
 
 
 class Control:
-    def __init__(self, config: Config, clock: Clock, facts: tuple[str, Endpoint]) -> None:
+    def __init__(
+        self, config: Config, clock: Clock, facts: tuple[str, Endpoint], file: File | None = None
+    ) -> None:
         self.config = config
         self.facts = m.ClusterFacts(*facts, config)
         self.delays = delays.parse(config.testing_asio_delay_us)
-        self.jobs: dict[bytes, Job] = {}
         self.clients: dict[bytes, ClientRecord] = {}
         self.key_values = KeyValueStore()
+        self.jobs = Jobs(self.key_values, self._on_job_over, self._on_job_forgotten)
         self.errors = ErrorChannel()
         self.history = History()
-        self.references = ReferenceTable()
+        self.references = ReferenceTable(SharedValues(file, partial(self.tell_everyone, "disk")))
         self.blobs = Blobs(self.references)
         self.packages = Packages(self.references)
-        self.nodes = Nodes(config, clock, self._on_node_lost)
+        self.nodes = Nodes(config, clock, self._on_node_lost, self._on_node_forgotten)
         self.scheduler = Scheduler(Placer(), clock)
         self.stalls = Stalls(self.scheduler, config, clock)
         self.workers = Workers(self.scheduler, config, clock, self)
         self.task_queues = TaskQueues(self.scheduler, self.workers)
-        self.actors = Actors(self.scheduler, self.workers, self.references)
+        self.actors = Actors(self.scheduler, self.workers, self.references, self.blobs)
         self.groups = Groups(self.scheduler, self.workers, clock)
+        self.memory = MemoryGuard(self.scheduler, self.workers, config, clock)
         self.polls = Polls(clock)
         self.living = self.scheduler.placer.nodes
-        self.on_first_node: list[Callable[[], object]] = []
+        self.on_first_node: dict[Peer, Callable[[], object]] = {}
+        self.timers = (
+            self.nodes.tick,
+            self.scheduler.tick,
+            self.workers.tick,
+            self.task_queues.tick,
+            self.groups.tick,
+            self.memory.tick,
+            self.polls.tick,
+            self.stalls.check,
+        )
+        self._clock = clock
 
     def schedule(self) -> None:
         """Call after each batch of events."""
@@ -60,20 +78,38 @@ class Control:
 
     def tick(self) -> None:
         """Call a few times a second."""
-        for part in (
-            self.nodes,
-            self.scheduler,
-            self.workers,
-            self.task_queues,
-            self.groups,
-            self.polls,
-        ):
-            part.tick()
-        self.stalls.check()
+        for timer in self.timers:
+            timer()
 
     def check_invariants(self) -> None:
         self.scheduler.check_invariants()
+        self.workers.check_invariants()
         self.references.check_invariants()
+        for client in self.clients.values():
+            is_there = client.id in self.workers.all or client.job.driver is client.peer
+            assert is_there, "a client has outlived its process"
+
+    def tell_everyone(self, type: str, text: str) -> None:
+        self.errors.publish(type, text, self.jobs.active.values())
+
+    def on_cannot_accept(self, cause: str) -> None:
+        """New processes cannot join until the server has descriptors again."""
+        text = f"the cluster's control process cannot accept new connections. {cause}"
+        if self._clock() - self.workers.shortage[1] > _SHORTAGE_REPEATS:
+            self.tell_everyone(
+                "control_shortage", f"New workers, actors and drivers wait, because {text}."
+            )
+        self.workers.shortage = text, math.inf
+
+    def on_accepted(self) -> None:
+        text, until = self.workers.shortage
+        self.workers.shortage = text, min(until, self._clock())
+
+    def forget_peer(self, peer: Peer) -> None:
+        """Drop what any connection may leave behind, even one that never joined."""
+        self.on_first_node.pop(peer, None)
+        self.errors.subscribers.pop(peer, None)
+        self.nodes.waiters.forget(peer)
 
     # Clients and jobs
 
@@ -82,12 +118,10 @@ class Control:
         hosts = (hello.job.host, self.facts.control.host)
         nodes = (self.living or self.nodes.all).values()
         node = min(nodes, key=lambda node: [node.info.host != host for host in hosts])
-        id = JobID.from_int(len(self.jobs) + 1).binary()
-        job = self.jobs[id] = Job(id, hello, peer, node)
-        self.key_values.put(JOBS, id, msgspec.msgpack.encode(job.spec), overwrite=True)
+        job = self.jobs.add(hello, peer, node)
         driver = self.clients[hello.id] = ClientRecord(hello.id, job, node, peer)
-        peer.reply(hello, m.Welcome(id, node.info, self.config, list(self.living), hosts[1]))
-        if len(self.jobs) == 1 and self.config.prestart_worker_first_driver and node.alive:
+        peer.reply(hello, m.Welcome(job.id, node.info, self.config, list(self.living), hosts[1]))
+        if job.number == 1 and self.config.prestart_worker_first_driver and node.alive:
             self.workers.prestart(node, job)
         return driver
 
@@ -101,14 +135,30 @@ class Control:
         job.driver = None
         self._forget(driver)
         self.actors.on_owner_gone(job)
-        self.groups.on_job_ended(job)
+        self.groups.on_keeper_gone(job)
         self.references.release_all(job)
         self.workers.renew(job)
+        job.on_left(job)
+
+    def _on_job_over(self, job: Job) -> None:
+        """Drop what the job's workers have given it since it ended."""
+        self.groups.on_keeper_gone(job)
+        self.references.release_all(job)
+        job.nodes.clear()
+
+    def _on_job_forgotten(self, job: Job) -> None:
+        self.workers.dead.forget(job)
+        self.actors.recently_dead.forget(job)
+        self.groups.removed.forget(job)
+        self.history.forget(job.id)
 
     def _forget(self, client: ClientRecord, heir: Job | None = None) -> None:
         client.gone, client.has_lost_objects_on_ray = True, heir is None
         del self.clients[client.id]
         self.task_queues.forget(client)
+        self.workers.verdict_waiters.forget(client)
+        self.groups.waiters.forget(client)
+        self.actors.forget_watcher(client)
         self.actors.on_owner_gone(client, heir)
         self.blobs.forget(client)
         self.references.forget(client)
@@ -120,6 +170,7 @@ class Control:
             # Retiring a pooled worker is our idea, so the actors that it made must not suffer.
             inherits = retired and worker.job.driver
             self._forget(worker.client, heir=worker.job if inherits else None)
+        self.groups.on_keeper_gone(worker)
 
     def must_stay(self, worker: Worker) -> bool:
         return self.blobs.holds_lineage(worker.client)
@@ -132,27 +183,28 @@ class Control:
     def add_node(self, node: Node) -> None:
         self.living[node.id] = node
         self.nodes.add(node)
-        self.scheduler.on_changed(node.resource_pool)
+        self.scheduler.on_node_changed(node)
         self.groups.on_node_added()
         self._announce(node)
         node.peer.send(m.Membership(list(self.living)))
         while self.on_first_node:
-            self.on_first_node.pop()()
+            self.on_first_node.popitem()[1]()
 
-    def _on_node_lost(self, node: Node, announced: bool) -> None:
+    def _on_node_lost(self, node: Node, noticed: str) -> None:
         del self.living[node.id]
-        self.scheduler.on_changed(node.resource_pool)
+        self.scheduler.on_node_changed(node)
         explanation = f"Node {node.describe()} has died: {node.info.death}."
-        if not announced:
-            text = (
-                f"{explanation} It has been marked dead because the detector has missed too many "
-                "heartbeats from it."
-            )
-            self.errors.publish("node_removed", text, self.jobs.values())
+        if noticed:
+            self.tell_everyone("node_removed", f"{explanation} {noticed}")
+        for job in self.jobs.active.values():
+            job.nodes.discard(node.id)
         self.blobs.on_node_lost(node)
         self.groups.on_node_lost(node)
         self.workers.on_node_lost(node, Failure("NodeDiedError", explanation))
         self._announce(node)
+
+    def _on_node_forgotten(self, node: Node) -> None:
+        self.scheduler.placer.forget(node)
 
     def _announce(self, node: Node) -> None:
         news = m.NodeNews(node.id, node.alive)

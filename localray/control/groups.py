@@ -3,14 +3,24 @@
 PENDING ──▶ CREATED ◀──▶ RESCHEDULING        and from any of them to REMOVED
 """
 
-from collections import Counter, OrderedDict
 from collections.abc import Callable
 from functools import partial
 
 from localray.control import bundle_placement
 from localray.control.ledger import Ledger, Shares
-from localray.control.records import ENDED_KEPT, Demand, Group, Job, Node, ResourcePool
+from localray.control.pending_groups import PendingGroups
+from localray.control.recent import Recent, footprint
+from localray.control.records import (
+    ENDED_KEPT,
+    ClientRecord,
+    Group,
+    Job,
+    Node,
+    ResourcePool,
+    Worker,
+)
 from localray.control.scheduler import Scheduler
+from localray.control.waiters import Waiters
 from localray.control.workers import Workers
 from localray.core import resources
 from localray.core.clock import Clock
@@ -19,6 +29,7 @@ from localray.protocol.specs import GroupSpec
 from localray.protocol.values import Failure
 
 _EXPLAIN_AFTER = 3.0  # Seconds before the driver is told that a group is infeasible.
+_REVIEWED_AT_ONCE = 8  # Pending groups whose state is brought up to date at each tick.
 _SHORTEST_LATENCY = 1e-6  # A latency of zero would mean that the group has not been placed yet.
 
 
@@ -29,38 +40,39 @@ class Groups:
         self._clock = clock
         self._nodes = scheduler.placer.nodes
         self._groups = scheduler.placer.groups
-        self._pending: dict[Group, None] = {}  # Oldest first.
+        self._pending = PendingGroups(self._nodes)
         self._named: dict[tuple[str, str], Group] = {}
-        self._removed: OrderedDict[bytes, GroupStatus] = OrderedDict()
-        # The job of these groups has ended, so each is removed once its creator ends too.
-        self._orphans: dict[Group, None] = {}
-        # Freed resources rarely help an infeasible group, so those are tried again only after a
-        # tick or a change of nodes. Trying them on every release would slow scheduling down.
-        self._retries_infeasible = False
+        self._kept_by: dict[Job | Worker, dict[Group, None]] = {}
+        self._round = 0  # How often `schedule` has had reason to look for room.
+        self._unreviewed: list[Group] = []
+        self.removed: Recent[bytes, GroupStatus] = Recent(ENDED_KEPT)
+        self.waiters: Waiters[Group, Callable[[bool], object]] = Waiters()
 
-    def create(self, spec: GroupSpec, job: Job, creator: Demand | None) -> bool:
+    def create(self, spec: GroupSpec, job: Job, creator: Worker | None) -> bool:
         name = (job.spec.namespace, spec.name)
         if name in self._named:
             return False
-        group = self._groups[spec.id] = Group(spec, job, creator, self._clock())
+        group = self._groups[spec.id] = Group(spec, job, self._clock())
         if spec.name:
             self._named[name] = group
-        if job.driver is None and not spec.detached:
-            self._orphans[group] = None
-        if self._pending:
-            self.schedule()  # Older groups come first.
-        self._pending[group] = None
-        self._attempt(group)
+        for keeper in () if spec.detached else _keepers(job, creator):
+            group.keepers.add(keeper)
+            self._kept_by.setdefault(keeper, {})[group] = None
+        self.schedule()  # Older groups come first.
+        if not self._attempt(group):
+            self._add_pending(group)
         return True
 
     def find(self, job: Job, name: str) -> GroupSpec | None:
         group = self._named.get((job.spec.namespace, name))
         return group.spec if group else None
 
-    def when_ready(self, id: bytes, callback: Callable[[bool], object]) -> None:
+    def when_ready(
+        self, id: bytes, asker: ClientRecord, callback: Callable[[bool], object]
+    ) -> None:
         group = self._groups.get(id)
-        if group in self._pending:
-            self._groups[id].waiters.append(callback)
+        if group and group.state != "CREATED":
+            self.waiters.add(group, asker, callback)
         else:
             callback(group is not None)
 
@@ -68,71 +80,79 @@ class Groups:
         if only in self._groups:
             return [_status(self._groups[only])]
         if only:
-            return [self._removed[only]] if only in self._removed else []
-        return [*self._removed.values(), *map(_status, self._groups.values())]
+            return list(filter(None, [self.removed.get(only)]))
+        return [*self.removed.values(), *map(_status, self._groups.values())]
 
     def remove(self, id: bytes) -> None:
         group = self._groups.pop(id, None)
         if group is None:
             return
-        self._pending.pop(group, None)
-        self._orphans.pop(group, None)
-        self._scheduler.claims.pop(group, None)
+        self._scheduler.freed |= self._pending.discard(group)  # It may have had a claim.
+        for keeper in group.keepers:
+            del self._kept_by[keeper][group]
         self._named.pop((group.job.spec.namespace, group.spec.name), None)
         bundles, group.bundles = group.bundles, [None] * len(group.bundles)
         group.state = group.scheduling_state = "REMOVED"
-        self._removed[id] = _status(group)
-        if len(self._removed) > ENDED_KEPT:
-            self._removed.popitem(last=False)
+        self.removed.add(id, _status(group), footprint(group.spec), group.job)
         for bundle in filter(None, bundles):
             self._evict(bundle)
-        self._scheduler.changed = True
+        self._scheduler.on_group_changed(id)
         self._tell_waiters(group, False)
 
     def on_node_added(self) -> None:
-        self._retries_infeasible = True
+        self._pending.on_node_added()
+        self._unreviewed.clear()
 
     def on_node_lost(self, node: Node) -> None:
         """Only the lost bundles are placed again."""
-        self._retries_infeasible = True
-        for group in self._groups.values():
-            if any(bundle and bundle.node is node for bundle in group.bundles):
-                group.bundles = [b if b and b.node is not node else None for b in group.bundles]
+        for id in dict.fromkeys(bundle.group for bundle in node.bundles):
+            if group := self._groups.get(id):
+                self._pending.discard(group)
+                for index, bundle in enumerate(group.bundles):
+                    if bundle and bundle.node is node:
+                        group.bundles[index] = None
+                        del node.bundles[bundle]
                 group.state, group.asked_at, group.explained = "RESCHEDULING", self._clock(), False
-                self._pending[group] = None
+                group.scheduling_state = "NO_RESOURCES"
+                self._add_pending(group)
+        self._unreviewed.clear()
 
-    def on_job_ended(self, job: Job) -> None:
-        groups = self._groups.values()
-        self._orphans |= {g: None for g in groups if g.job is job and not g.spec.detached}
-        self._remove_orphans()
+    def on_keeper_gone(self, keeper: Job | Worker) -> None:
+        for group in self._kept_by.pop(keeper, ()):
+            group.keepers.remove(keeper)
+            if not group.keepers:
+                self.remove(group.spec.id)
 
     def schedule(self) -> None:
+        """Place the groups that fit, and clear the way for those that only tasks keep waiting."""
         if not self._scheduler.freed:
             return
+        self._round += 1
+        for group, plan in self._pending.placeable():
+            group.attempts += 1
+            self._place(group, plan)
         self._scheduler.freed = False
-        skips_infeasible, self._retries_infeasible = not self._retries_infeasible, False
-        failed: dict[object, str] = {}  # An equal group would fail for the same reason.
-        for group in list(self._pending):
-            if skips_infeasible and group.scheduling_state == "INFEASIBLE":
-                continue
-            spec = group.spec
-            shape = group if any(group.bundles) else (spec.strategy, *spec.bundles, *spec.labels)
-            if shape in failed:
-                group.scheduling_state = failed[shape]
-            elif not self._attempt(group):
-                failed[shape] = group.scheduling_state
+        self._scheduler.claims = self._pending.claims()
+        if self._scheduler.claims:
+            self._scheduler.recall_all()
 
     def tick(self) -> None:
-        self._retries_infeasible = True
-        self._remove_orphans()
-        for group in self._pending:
+        """`schedule` skips most groups, so find out for a few at a time why they still wait."""
+        self.schedule()
+        self._unreviewed = self._unreviewed or self._pending.all()[::-1]
+        for _ in range(min(len(self._unreviewed), _REVIEWED_AT_ONCE)):
+            group = self._unreviewed.pop()
+            if group not in self._pending:
+                continue
+            if group.tried_in_round != self._round and self._attempt(group):
+                continue
             if not group.explained and self._clock() - group.asked_at > _EXPLAIN_AFTER:
                 group.explained = group.scheduling_state == "INFEASIBLE"
                 if group.explained:
                     group.job.notify(self.explain(group))
 
     def pending(self) -> list[Group]:
-        return list(self._pending)
+        return self._pending.all()
 
     def explain(self, group: Group) -> str:
         spec = group.spec
@@ -149,38 +169,35 @@ class Groups:
             f"{spec.strategy} and is waiting, because {why}."
         )
 
+    def _add_pending(self, group: Group) -> None:
+        self._pending.add(group)
+        self._scheduler.freed = True  # So that `schedule` considers it.
+
     def _attempt(self, group: Group) -> bool:
         group.attempts += 1
-        placed = [bundle.node if bundle else None for bundle in group.bundles]
-        nodes = self._nodes.values()
-        found = bundle_placement.plan(group.spec, placed, nodes, "nothing")
-        if found is None:
-            after_tasks = bundle_placement.plan(group.spec, placed, nodes, "tasks")
-            feasible = after_tasks or bundle_placement.plan(group.spec, placed, nodes, "everything")
-            group.scheduling_state = "NO_RESOURCES" if feasible else "INFEASIBLE"
-            if after_tasks:
-                self._claim(group, after_tasks)
-            return False
-        self._scheduler.claims.pop(group, None)
+        group.tried_in_round = self._round
+        if found := self._pending.plan(group, "nothing"):
+            self._place(group, found)
+        elif self._pending.plan(group, "everything") or self._pending.plan(group, "tasks"):
+            group.scheduling_state = "NO_RESOURCES"
+        else:
+            group.scheduling_state = "INFEASIBLE"
+        return bool(found)
+
+    def _place(self, group: Group, found: bundle_placement.Plan) -> None:
+        self._pending.discard(group)
         for index, node in found.items():
             amounts = group.spec.bundles[index]
             shares = node.resource_pool.ledger.take(amounts, lasting=True)
-            bundle = group.bundles[index] = ResourcePool(node, Ledger(amounts, shares))
+            bundle = group.bundles[index] = ResourcePool(
+                node, Ledger(amounts, shares), group.spec.id
+            )
             node.bundles[bundle] = shares
             self._scheduler.on_changed(node.resource_pool)
         group.state, group.scheduling_state = "CREATED", "FINISHED"
         group.latency = group.latency or max(self._clock() - group.asked_at, _SHORTEST_LATENCY)
-        del self._pending[group]
+        self._scheduler.on_group_changed(group.spec.id)
         self._tell_waiters(group, True)
-        return True
-
-    def _claim(self, group: Group, plan: bundle_placement.Plan) -> None:
-        """Recall the tasks that are in a group's way, and keep new ones from taking their place."""
-        wanted: dict[ResourcePool, Counter[str]] = {}
-        for index, node in plan.items():
-            wanted.setdefault(node.resource_pool, Counter()).update(dict(group.spec.bundles[index]))
-        self._scheduler.claims[group] = {pool: tuple(n.items()) for pool, n in wanted.items()}
-        self._scheduler.recall_all()
 
     def _evict(self, bundle: ResourcePool) -> None:
         """End the work in a bundle. The node gets the resources back once its workers are gone."""
@@ -214,14 +231,19 @@ class Groups:
         )
         self._scheduler.on_changed(bundle.node.resource_pool)
 
-    def _remove_orphans(self) -> None:
-        for group in [g for g in self._orphans if not (g.creator and g.creator.is_living())]:
-            self.remove(group.spec.id)
-
     def _tell_waiters(self, group: Group, is_ready: bool) -> None:
-        waiters, group.waiters = group.waiters, []
-        for waiter in waiters:
+        for waiter in self.waiters.pop(group):
             waiter(is_ready)
+
+
+def _keepers(job: Job, creator: Worker | None) -> list[Job | Worker]:
+    """As in Ray, a group lasts as long as its job, and as the process of the actor that made it.
+
+    For a detached actor only its process counts, so each of its lives has groups of its own.
+    """
+    if not (creator and creator.lease and creator.lease.demand.is_actor):
+        return [job]
+    return [job, creator] if job.driver and not creator.lease.demand.is_detached else [creator]
 
 
 def _status(group: Group) -> GroupStatus:

@@ -4,10 +4,12 @@ import itertools
 from collections.abc import Callable
 from functools import lru_cache, partial
 
+import msgspec
+
 from localray.control.records import Demand, Group, Node, ResourcePool
 from localray.control.vacancies import Changes, Rank, Vacancies
 from localray.core import labels, resources
-from localray.core.resources import CPU, Amounts
+from localray.core.resources import CPU, GPU, Amounts
 from localray.protocol.specs import Needs, Placement
 from localray.protocol.values import Failure
 
@@ -21,6 +23,10 @@ class Placer:
         self.changes = Changes()  # It covers the nodes' own resource pools, and no bundles.
         self._turns = itertools.count(1)
         self._vacancies_by_kind = lru_cache(_KINDS_KEPT)(self._new_vacancies)
+
+    def forget(self, node: Node) -> None:
+        del self.changes.latest[node.resource_pool]
+        self._vacancies_by_kind.cache_clear()  # Some may not have seen the node die yet.
 
     def allowed(self, needs: Needs) -> list[ResourcePool]:
         """The resource pools that could meet these needs if they were empty."""
@@ -58,10 +64,28 @@ class Placer:
         node = self.nodes.get(needs.placement.node)
         return node.resource_pool if node and _suits(needs, node.resource_pool) else None
 
-    def is_feasible(self, demand: Demand) -> bool:
-        if (resource_pools := self.pinned_to(demand.needs)) is None:
-            return self._vacancies(demand).allows_any()
+    def in_effect(self, needs: Needs) -> Placement:
+        """The placement, but one that softly insists on a node that cannot do only wishes."""
+        if needs.placement.insistence == "soft" and not self.preferred(needs):
+            return msgspec.structs.replace(needs.placement, insistence="wish")
+        return needs.placement
+
+    def thriftier_than(self, bundle: ResourcePool, needs: Needs) -> list[ResourcePool]:
+        """The allowed bundles in which these needs would stand in the way of less."""
+        if not (waste := _waste(needs.resources, bundle)) > (False, 0):
+            return []
+        return [other for other in self.allowed(needs) if _waste(needs.resources, other) < waste]
+
+    def is_feasible(self, needs: Needs, is_actor: bool) -> bool:
+        if (resource_pools := self.pinned_to(needs)) is None:
+            return self._vacancies(needs, is_actor).allows_any()
         return bool(resource_pools)
+
+    def has_room_after_tasks(self, needs: Needs) -> bool:
+        """Whether an allowed resource pool has room, or will have once its tasks have ended."""
+        if (resource_pools := self.pinned_to(needs)) is None:
+            return bool(self._vacancies(needs, None).best(lambda _: True))
+        return any(_rank_after_tasks(needs.resources, pool) for pool in resource_pools)
 
     def refusal(self, demand: Demand) -> Failure | None:
         """Why no resource pool will ever be allowed for this demand, if that is certain."""
@@ -81,17 +105,20 @@ class Placer:
         return None
 
     def choose(
-        self, demand: Demand, is_usable: Callable[[ResourcePool], bool]
+        self,
+        needs: Needs,
+        is_actor: bool,
+        home: Node | None,
+        is_usable: Callable[[ResourcePool], bool],
     ) -> ResourcePool | None:
-        """The best of the allowed resource pools that have room."""
-        needs, home = demand.needs, demand.asker.node
+        """The best of the allowed resource pools that have room. `home` is the asker's node."""
         resource_pools = self.pinned_to(needs)
         if resource_pools is None:
-            if not (best := self._vacancies(demand).best(is_usable)):
+            if not (best := self._vacancies(needs, is_actor).best(is_usable)):
                 return None
             # `best` is ranked for all demands of this kind. Only the preferred node and the asker's
             # own node can rank higher for this particular demand.
-            special = (self.preferred(needs), home.resource_pool)
+            special = (self.preferred(needs), home.resource_pool if home else None)
             resource_pools = [
                 best,
                 *(p for p in special if p and p is not best and self.allows(needs, p)),
@@ -99,8 +126,7 @@ class Placer:
         ranks = {
             resource_pool: rank
             for resource_pool in resource_pools
-            if (rank := _rank(needs, demand.is_actor, resource_pool, home))
-            and is_usable(resource_pool)
+            if (rank := _rank(needs, is_actor, resource_pool, home)) and is_usable(resource_pool)
         }
         return min(ranks, key=ranks.__getitem__, default=None)
 
@@ -108,16 +134,26 @@ class Placer:
         if demand.needs.placement.spread:
             resource_pool.last_turn = next(self._turns)
 
-    def _vacancies(self, demand: Demand) -> Vacancies:
-        placement, amounts = demand.needs.placement, demand.needs.resources
+    def _vacancies(self, needs: Needs, is_actor: bool | None) -> Vacancies:
+        """With None for `is_actor`, a pool counts as vacant if only tasks fill it."""
+        placement = needs.placement
         rules = placement.labels, placement.preferred_labels
-        return self._vacancies_by_kind(amounts, demand.is_actor, placement.spread, *rules)
+        return self._vacancies_by_kind(needs.resources, is_actor, placement.spread, *rules)
 
     def _new_vacancies(
-        self, amounts: Amounts, is_actor: bool, spread: bool, hard: labels.Rules, soft: labels.Rules
+        self,
+        amounts: Amounts,
+        is_actor: bool | None,
+        spread: bool,
+        hard: labels.Rules,
+        soft: labels.Rules,
     ) -> Vacancies:
         needs = Needs(amounts, "", Placement(spread=spread, labels=hard, preferred_labels=soft))
-        return Vacancies(self.changes, partial(_suits, needs), partial(_rank, needs, is_actor))
+        if is_actor is None:
+            rank = partial(_rank_after_tasks, amounts)
+        else:
+            rank = partial(_rank, needs, is_actor)
+        return Vacancies(self.changes, partial(_suits, needs), rank)
 
 
 def _suits(needs: Needs, resource_pool: ResourcePool) -> bool:
@@ -127,18 +163,34 @@ def _suits(needs: Needs, resource_pool: ResourcePool) -> bool:
     )
 
 
+def _waste(amounts: Amounts, bundle: ResourcePool) -> tuple[bool, int]:
+    """What a bundle has beyond the resources asked for: whether GPUs, and how many kinds in all."""
+    unasked = bundle.ledger.total.keys() - dict(amounts) if amounts else set()
+    return GPU in unasked, len(unasked)
+
+
+def _rank_after_tasks(amounts: Amounts, resource_pool: ResourcePool) -> Rank | None:
+    ledger = resource_pool.ledger
+    fits = ledger.would_fit_after_tasks(amounts) or ledger.fits_with_owed_cpus(amounts)
+    return (0,) if fits else None
+
+
 def _rank(
     needs: Needs, is_actor: bool, resource_pool: ResourcePool, home: Node | None = None
 ) -> Rank | None:
-    """Rank a resource pool, or return None if it has no room. `home` is the asker's node."""
+    """Rank a resource pool, or return None if it has no room."""
     placement, node, ledger = needs.placement, resource_pool.node, resource_pool.ledger
+    if node.is_short_of_memory:
+        return None
     fits = ledger.fits(needs.resources)
     if not fits and (is_actor or not ledger.fits_with_owed_cpus(needs.resources)):
         return None
     rules = placement.preferred_labels
     first = not fits, bool(rules) and not labels.matches(rules, node.info.labels)
     if placement.group:
-        return first
+        # The plainest and smallest bundle goes first, since the others are meant for other work.
+        sizes = (ledger.total[name] for name, _ in needs.resources)
+        return *first, *_waste(needs.resources, resource_pool), *sizes
     if placement.spread:
         return *first, resource_pool.last_turn, node.number
     if is_actor and not needs.resources:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from localray.control.records import Job, Lease, Node, Worker
@@ -27,6 +29,11 @@ class Kind(NamedTuple):
         """The actor's class, or "" for the workers of tasks."""
         return self.only_for.demand.name if self.only_for else ""
 
+    @property
+    def line(self) -> tuple[Job, str, int, str]:
+        """Pools that agree in this are held up by the same things, so they start in turn."""
+        return self.job, self.env, self.threads, self.class_name
+
     def shares_template(self, other: Kind) -> bool:
         return (self.job, self.env, self.threads) == (other.job, other.env, other.threads)
 
@@ -48,7 +55,7 @@ class Pool:
         self.job = kind.job
         self.build = build
         self.node_workers = node_workers
-        self.waiting: dict[Lease, None] = {}
+        self.waiting: OrderedDict[Lease, None] = OrderedDict()
         self.starting: dict[Worker, None] = {}
         self.started: dict[Worker, None] = {}
         self.idle: dict[Worker, None] = {}  # The most recently used comes last.
@@ -89,7 +96,34 @@ class NodeWorkers:
         # These actors are the first to load their class, each with a time limit. The other actors
         # of that class wait for them, or with a slow import all would start before any template.
         self.first_loaders: dict[Worker, tuple[Kind, float]] = {}
-        self.lacking_workers: dict[Pool, None] = {}
+        self.lacking_workers: OrderedDict[Hashable, OrderedDict[Pool, None]] = OrderedDict()
+
+    def add_lacking(self, pool: Pool) -> None:
+        self.lacking_workers.setdefault(pool.kind.line, OrderedDict())[pool] = None
+
+    def remove_lacking(self, pool: Pool) -> None:
+        if line := self.lacking_workers.get(pool.kind.line):
+            line.pop(pool, None)
+            if not line:
+                del self.lacking_workers[pool.kind.line]
+
+    def next_to_start(self, moment: float) -> Pool | None:
+        """A pool that lacks a worker and may start one now. The lines take turns."""
+        found, sated = None, []
+        for line in self.lacking_workers.values():
+            for pool in line:
+                if len(pool.starting) >= len(pool.waiting):
+                    sated.append(pool)
+                elif pool.paused_until <= moment:
+                    found = pool if pool.may_start_another() else None
+                    break
+            if found or len(self.starting) >= _STARTS_AT_ONCE:
+                break
+        for pool in sated:
+            self.remove_lacking(pool)
+        if found:
+            self.lacking_workers.move_to_end(found.kind.line)
+        return found
 
     def drop_expired(self, moment: float) -> None:
         self.starting = {w: until for w, until in self.starting.items() if until > moment}

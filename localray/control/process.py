@@ -5,14 +5,19 @@ from __future__ import annotations
 import os
 import signal
 import socket
+import time
 
+from localray.control.recent import Recent
 from localray.control.server import ControlServer
 from localray.core import system
 from localray.core.clock import now
 from localray.protocol.messages import Launch
+from localray.protocol.specs import NodeInfo
 from localray.transport import directories, processes
 
 _REAP_TIMEOUT = 5
+_EXIT_DELAY = 0.1  # Seconds, at most, between a killed process closing its sockets and its end.
+_SPARE_DESCRIPTORS = 4
 
 
 class ControlProcess(ControlServer):
@@ -20,6 +25,10 @@ class ControlProcess(ControlServer):
         super().__init__(launch)
         self._directory = directory
         self._node_pid: int | None = node_pid  # The daemon's pid is also its session's id.
+        self._exits: Recent[int, int] = Recent(100)  # The status of each child, by its pid.
+        self._control.nodes.describe_exit = self._describe_exit
+        # Cleaning up needs descriptors too, and must work when connections have taken them all.
+        self._spares = [os.open(os.devnull, os.O_RDONLY) for _ in range(_SPARE_DESCRIPTORS)]
 
     def run(self, listener: socket.socket, lifeline: socket.socket) -> None:
         reactor = self._reactor
@@ -36,15 +45,42 @@ class ControlProcess(ControlServer):
             self._clean_up()
 
     def _reap(self) -> None:
-        for pid, _ in processes.reap():
-            if pid == self._node_pid:
-                self._node_pid = None  # Once it is reaped, another process may get that pid.
-                processes.kill_session(pid)
-                directories.sweep(directories.socket_root(), self._launch.node.spill_root)
-                if not self._control.nodes.all:
-                    self._reactor.stop()  # The daemon crashed as it started. The launcher says so.
+        for pid, status in processes.reap():
+            self._on_reaped(pid, status)
+
+    def _on_reaped(self, pid: int, status: int) -> None:
+        self._exits.add(pid, status, size=0)
+        if pid == self._node_pid:
+            self._node_pid = None  # Once it is reaped, another process may get that pid.
+            self._free_spares()
+            processes.kill_session(pid)
+            directories.sweep(directories.socket_root(), self._launch.node.spill_root)
+            if not self._control.nodes.all:
+                self._reactor.stop()  # The daemon crashed as it started. The launcher says so.
+
+    def _describe_exit(self, node: NodeInfo) -> str:
+        """Only a parent learns how a process has ended. This may wait a moment for that."""
+        deadline = now() + _EXIT_DELAY
+        while node.host == self._access.host:
+            if (status := self._exits.get(node.pid)) is not None:
+                return processes.describe_exit(status)
+            try:
+                pid, status = os.waitpid(node.pid, os.WNOHANG)
+            except ChildProcessError:
+                break
+            if pid:
+                self._on_reaped(pid, status)
+            elif now() > deadline:
+                break
+            time.sleep(0.001)
+        return ""
+
+    def _free_spares(self) -> None:
+        while self._spares:
+            os.close(self._spares.pop())
 
     def _clean_up(self) -> None:
+        self._free_spares()
         for node in self._control.nodes.all.values():
             if node.info.host != self._access.host:
                 continue  # A node on another host ends itself when control's socket closes.

@@ -12,20 +12,31 @@ from localray.protocol.peer import Peer
 from localray.protocol.specs import GroupSpec, Needs, NodeInfo
 from localray.protocol.values import Failure
 
-# Control remembers this many dead actors, and as many dead workers and removed groups.
-# An actor and its worker take about 3 kB.
-ENDED_KEPT = 2_000
+ENDED_KEPT = 2_000  # Control remembers this many dead actors, dead workers and removed groups.
 
 
 class Job:
-    def __init__(self, id: bytes, hello: JoinAsDriver, driver: Peer, node: Node) -> None:
+    def __init__(
+        self,
+        id: bytes,
+        number: int,
+        hello: JoinAsDriver,
+        driver: Peer,
+        node: Node,
+        on_left: Callable[[Job], None],
+    ) -> None:
         self.id = id
+        self.number = number
         self.spec = hello.job
         self.driver: Peer | None = driver
         self.driver_id = hello.id
         self.node = node
         self.wants_output = hello.wants_output
         self.generation = 0  # A worker of an earlier generation takes no more tasks.
+        self.workers: dict[Worker, None] = {}
+        self.actors = 0  # How many are not dead.
+        self.nodes: set[bytes] = set()  # Those that have started a worker for it.
+        self.on_left = on_left  # Call it when the driver, a worker or an actor has gone.
 
     def notify(self, text: str) -> None:
         if self.driver:
@@ -51,11 +62,13 @@ class ClientRecord:
 class ResourcePool:
     """Where leases are booked: a node's own resources, or a bundle reserved out of them."""
 
-    def __init__(self, node: Node, ledger: Ledger) -> None:
+    def __init__(self, node: Node, ledger: Ledger, group: bytes = b"") -> None:
         self.node = node
+        self.group = group
         self.ledger = ledger
         self.leases: dict[Lease, None] = {}
         self.recallable: dict[Lease, None] = {}  # The leases for tasks that are not yet recalled.
+        self.recalled: dict[Lease, float] = {}  # The others, and when each was recalled.
         self.last_turn = 0  # SPREAD gives work to the pool whose last turn is the oldest.
         self.on_empty: Callable[[], None] | None = None
 
@@ -74,6 +87,7 @@ class Node:
             self, Ledger(info.resources, dict.fromkeys(info.gpus, UNIT))
         )
         self.bundles: dict[ResourcePool, Shares] = {}
+        self.is_short_of_memory = False  # While this is set, it is given no new work.
 
     @property
     def alive(self) -> bool:
@@ -84,10 +98,11 @@ class Node:
 
 
 class Group:
-    def __init__(self, spec: GroupSpec, job: Job, creator: Demand | None, moment: float) -> None:
+    def __init__(self, spec: GroupSpec, job: Job, moment: float) -> None:
         self.spec = spec
         self.job = job
-        self.creator = creator  # If the creator outlives the job, so does the group.
+        # The group is removed when the last of these has ended. A detached group has none.
+        self.keepers: set[Job | Worker] = set()
         self.bundles: list[ResourcePool | None] = [None] * len(spec.bundles)
         self.state = "PENDING"
         self.scheduling_state = "QUEUED"
@@ -95,7 +110,7 @@ class Group:
         self.asked_at = moment
         self.latency = 0.0
         self.explained = False
-        self.waiters: list[Callable[[bool], object]] = []
+        self.tried_in_round = 0
 
 
 class Worker:
@@ -133,6 +148,7 @@ class Demand(ABC):
     """A request for workers, which comes from a caller's task queue or from an actor."""
 
     is_actor = False
+    is_detached = False
 
     def __init__(self, asker: ClientRecord, needs: Needs, depth: int, name: str) -> None:
         self.job = asker.job
@@ -163,9 +179,8 @@ class Demand(ABC):
         """The bundle that held this actor has been removed."""
         raise NotImplementedError
 
-    def is_living(self) -> bool:
-        """Whether it is an actor that is not dead."""
-        return False
+    def on_shrunk(self) -> None:  # noqa: B027
+        """It has stopped waiting, or has one lease fewer."""
 
 
 class Lease:

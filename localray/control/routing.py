@@ -5,7 +5,7 @@ from copy import copy
 from functools import partial
 from typing import TypeVar
 
-from localray.control import inspection, memory, portability
+from localray.control import inspection, portability
 from localray.control.actors import Actor
 from localray.control.control import Control
 from localray.control.records import ClientRecord, Node, Worker
@@ -25,39 +25,54 @@ class Session:
 
     def __init__(self, control: Control, peer: Peer) -> None:
         self.handle: Callable[[m.Message], None] = self._from_stranger
-        self.end: Callable[[], object] = ignore
+        self._on_end: Callable[[], object] = ignore
+        self._on_dismissed: Callable[[str], object] = ignore
         self._control = control
-        self._peer = peer
+        self.peer = peer
+
+    def end(self) -> None:
+        self._control.forget_peer(self.peer)
+        self._on_end()
+
+    def stop_listening(self) -> None:
+        self.handle = ignore
+
+    def dismiss(self, because: str) -> None:
+        """Control can no longer serve this peer, which must not be left waiting."""
+        self._on_dismissed(because)
+        self.peer.close()
 
     def _from_stranger(self, message: m.Message) -> None:
-        control, peer = self._control, self._peer
+        control, peer = self._control, self.peer
         match message:
             case m.JoinAsWorker(id, for_orders):
                 self._join_worker(control.workers.all.get(id), for_orders)
             case m.JoinAsDriver() if not control.nodes.all:
-                control.on_first_node.append(partial(self._from_stranger, message))
+                control.on_first_node[peer] = partial(self._from_stranger, message)
             case m.JoinAsDriver() if not peer.closed:
                 driver = control.add_driver(peer, message)
                 self.handle = partial(self._from_client, driver)
-                self.end = partial(control.end_job, driver)
+                self._on_end = partial(control.end_job, driver)
             case m.JoinAsNode(info):
-                node = Node(info, peer, len(control.nodes.all))
+                node = Node(info, peer, next(control.nodes.numbers))
                 self.handle = partial(self._from_node, node)
-                self.end = partial(control.nodes.end, node, "its daemon ended", announced=False)
+                self._on_end = partial(control.nodes.on_hung_up, node)
+                self._on_dismissed = partial(control.nodes.end, node)
                 control.add_node(node)
             case _:
                 self._from_anyone(message)
 
     def _join_worker(self, worker: Worker | None, for_orders: bool) -> None:
         if worker is None or worker.pending_exit:
-            self._peer.close()  # It, or its node, was given up for dead.
+            self.peer.close()  # It, or its node, was given up for dead.
             return
-        self.end = partial(self._control.workers.on_hung_up, worker)
+        self._on_end = partial(self._control.workers.on_hung_up, worker)
+        self._on_dismissed = partial(self._control.workers.kill, worker)
         if for_orders:
-            worker.orders = self._peer
+            worker.orders = self.peer
             self.handle = partial(self._from_worker, worker)
         else:
-            worker.client = ClientRecord(worker.id, worker.job, worker.node, self._peer)
+            worker.client = ClientRecord(worker.id, worker.job, worker.node, self.peer)
             self.handle = partial(self._from_client, worker.client)
             self._control.add_worker_client(worker.client)
         self._control.workers.on_joined(worker)
@@ -66,14 +81,16 @@ class Session:
         control = self._control
         match message:
             case m.Output(job_id):
-                job = control.jobs[job_id]
-                if node.info.host != job.spec.host:
-                    message.source += f", ip={node.info.ip}"
-                if job.driver and job.wants_output:
+                job = control.jobs.active.get(job_id)
+                if job and job.driver and job.wants_output:
+                    if node.info.host != job.spec.host:
+                        message.source += f", ip={node.info.ip}"
                     job.driver.send(message)
             case m.AwaitShown(job_id):
-                job = control.jobs[job_id]
-                self._relay(message, job.driver_id if job.wants_output else b"", if_gone=None)
+                job = control.jobs.active.get(job_id)
+                self._relay(message, job.driver_id if job and job.wants_output else b"", None)
+            case m.Notice(text):
+                control.tell_everyone("node_error", text)
             case m.WorkerStarted(id, pid) if id in control.workers.all:
                 control.workers.all[id].pid = pid
             case m.StartDelayed():
@@ -89,14 +106,14 @@ class Session:
                 control.blobs.audit(node, message, control.clients.get(announcer))
             case m.AddCopy(id):
                 control.blobs.add_copy(id, node)
+            case m.NoCopy(id):
+                control.blobs.drop_copy(id, node)
             case m.Heartbeat():
                 self._from_anyone(message)
             case m.MemoryPressure():
-                memory.relieve(
-                    control.workers, node, message, control.config.memory_usage_threshold
-                )
+                control.memory.on_pressure(node, message)
             case m.Leaving():
-                control.nodes.end(node, "it was asked to stop", announced=True)
+                control.nodes.end(node, "it was asked to stop")
 
     def _from_worker(self, worker: Worker, message: m.Message) -> None:
         actor = worker.lease.demand if worker.lease else None
@@ -121,7 +138,7 @@ class Session:
             self._from_anyone(message)
 
     def _about_tasks(self, client: ClientRecord, message: m.Message) -> bool:
-        control, reply = self._control, self._peer.reply
+        control, reply = self._control, self.peer.reply
         match message:
             case m.WantLeases():
                 control.task_queues.want(client, message)
@@ -136,7 +153,7 @@ class Session:
             case m.AskVerdict(id):
                 if worker := control.workers.all.get(id):
                     control.workers.suspect(worker)
-                control.workers.when_dead(id, partial(reply, message))
+                control.workers.when_dead(id, client, partial(reply, message))
             case m.Cancel(id):
                 if submitter := control.references.submitter(id):
                     submitter.send(message)
@@ -154,7 +171,7 @@ class Session:
             case m.Covered():
                 self._relay(message, client.job.driver_id, if_gone=None)
             case m.AwaitExit(id):
-                control.workers.when_dead(id, lambda _: reply(message, None))
+                control.workers.when_dead(id, client, lambda _: reply(message, None))
             case m.KillLease(lease_id, because):
                 if (lease := control.task_queues.find_lease(client, lease_id)) and lease.worker:
                     control.workers.kill(lease.worker, because)
@@ -166,7 +183,7 @@ class Session:
         return True
 
     def _about_objects(self, client: ClientRecord, message: m.Message) -> bool:
-        control, reply = self._control, self._peer.reply
+        control, reply = self._control, self.peer.reply
         references, blobs = control.references, control.blobs
         match message:
             case m.Release(id):
@@ -174,7 +191,7 @@ class Session:
             case m.Origin():
                 blobs.set_origin(client, message)
             case m.AddBlob(id, size, node):
-                blobs.add(client, id, size, control.nodes.all[node])
+                blobs.add(client, id, size, control.nodes.find(node))
             case m.Sync():
                 reply(message, None)
             case m.Hold(id, for_job):
@@ -203,7 +220,7 @@ class Session:
             case m.SettleItems(call, sender):
                 references.settle_items(client, call, sender)
             case m.Recover(id):
-                blobs.recover(id, partial(reply, message), client)
+                self._recover(client, id, partial(reply, message))
             case m.FindRebuilds(id):
                 self._relay(message, blobs.rebuilder(id), if_gone=[])
             case m.Weigh(id):
@@ -222,8 +239,25 @@ class Session:
                 return False
         return True
 
+    def _recover(
+        self, client: ClientRecord, blob: bytes, answer: Callable[[m.Whereabouts], object]
+    ) -> None:
+        worker, is_answered = self._control.workers.all.get(client.id), False
+        actor = worker.lease.demand if worker and worker.lease else None
+
+        def on_found(whereabouts: m.Whereabouts) -> None:
+            nonlocal is_answered
+            is_answered = True
+            # An actor that is set back will run its constructor in another worker.
+            if not (isinstance(actor, Actor) and worker and worker.kill_reason):
+                answer(whereabouts)
+
+        self._control.blobs.recover(blob, on_found, client)
+        if isinstance(actor, Actor) and not is_answered:
+            self._control.actors.on_blob_awaited(actor, blob)
+
     def _about_actors_and_groups(self, client: ClientRecord, message: m.Message) -> bool:
-        actors, groups, reply = self._control.actors, self._control.groups, self._peer.reply
+        actors, groups, reply = self._control.actors, self._control.groups, self.peer.reply
         match message:
             case m.CreateActor(spec):
                 reply(message, actors.create(client, spec))
@@ -237,14 +271,13 @@ class Session:
                 actors.kill(id, no_restart, partial(reply, message, None))
             case m.CreateGroup(spec, when_ready):
                 worker = self._control.workers.all.get(client.id)
-                keeper = worker.lease.demand if worker and worker.lease else None
-                is_new = groups.create(spec, client.job, keeper)
+                is_new = groups.create(spec, client.job, worker)
                 if when_ready:
-                    groups.when_ready(spec.id, partial(reply, message))
+                    groups.when_ready(spec.id, client, partial(reply, message))
                 else:
                     reply(message, is_new)
             case m.AwaitGroup(id):
-                groups.when_ready(id, partial(reply, message))
+                groups.when_ready(id, client, partial(reply, message))
             case m.RemoveGroup(id):
                 groups.remove(id)
                 reply(message, None)
@@ -255,7 +288,7 @@ class Session:
         return True
 
     def _from_anyone(self, message: m.Message) -> None:
-        control, reply, store = self._control, self._peer.reply, self._control.key_values
+        control, reply, store = self._control, self.peer.reply, self._control.key_values
         match message:
             case m.KeyValueGet(namespace, key):
                 reply(message, store.get(namespace, key))
@@ -275,26 +308,26 @@ class Session:
                 nodes = enumerate(control.nodes.all.values())
                 reply(message, [_status(node, is_head=not index) for index, node in nodes])
             case m.AwaitNode(id, dead):
-                control.nodes.when(id, dead, partial(reply, message))
+                control.nodes.when(id, dead, self.peer, partial(reply, message))
             case m.StopNodes(ids, reason):
                 for node in filter(None, map(control.nodes.all.get, ids)):
-                    control.nodes.end(node, reason, announced=True)
+                    control.nodes.end(node, reason)
                 reply(message, None)
             case m.ListGroups(only):
                 reply(message, control.groups.statuses(only))
             case m.Inspect(kind):
                 reply(message, inspection.rows(control, kind))
             case m.SubscribeToErrors():
-                control.errors.subscribe(self._peer)
+                control.errors.subscribers[self.peer] = None
                 reply(message, None)
             case m.SetDelay(kind, seconds):
                 control.delays[kind] = seconds
                 reply(message, None)
             case _:
-                Surveys(control).handle(self._peer, message)
+                Surveys(control).handle(self.peer, message)
 
     def _relay(self, request: m.Request[R], to: bytes, if_gone: R) -> None:
-        answer = partial(self._peer.reply, request)
+        answer = partial(self.peer.reply, request)
         if client := self._control.clients.get(to):
             client.peer.request(copy(request), answer, partial(answer, if_gone))
         else:

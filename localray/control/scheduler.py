@@ -1,20 +1,22 @@
 """Decides who gets which resources, and whose leases to ask back.
 
-Demands wait in one queue per shape, so the cost of an event follows the number of different
-shapes and not the number of tasks or nodes. Deeper queues go first: children finish before new
-parents start, which keeps the number of processes near the nesting depth.
+The cost of an event follows the number of lanes (see `queues.py`), and not the number of tasks,
+amounts or nodes. Deeper queues go first: children finish before new parents start, which keeps the
+number of processes near the nesting depth.
 """
 
-from collections import OrderedDict
-from collections.abc import Callable, Hashable
+import heapq
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from localray.control.placement import Placer
-from localray.control.records import Demand, Group, Lease, ResourcePool
+from localray.control.queues import NO_GROUP, Queue, QueueLane, Queues
+from localray.control.records import Demand, Lease, Node, ResourcePool
 from localray.control.vacancies import Changes
 from localray.core.clock import Clock
 from localray.core.resources import CPU, Amounts, amount_of
 from localray.protocol.messages import Recall
+from localray.protocol.values import Failure
 
 # A large demand would starve while small ones take each CPU as it falls free. So once it has
 # waited this many seconds, a resource pool is reserved for it.
@@ -25,64 +27,68 @@ _LONGEST_RESERVATION = 0.5
 WAIT_FOR_PREFERRED = 0.03
 
 
-class Queue:
-    def __init__(self, demand: Demand, moment: float) -> None:
-        self.depth = demand.depth
-        self.is_for_actors = demand.is_actor
-        self.needs = demand.needs
-        self.resources = demand.needs.resources
-        self.demands: OrderedDict[Demand, None] = OrderedDict()  # The demands take turns.
-        self.created_at = moment
-        self.since = moment  # When the queue was last served, or else created.
-        # The last recall for this queue covered the changes up to this number, and skipped the
-        # leases of this demand. Without these, each recall would look at every node again.
-        self.recalled_until = 0
-        self.spared: Demand | None = None
-
-
 class Scheduler:
     def __init__(self, placer: Placer, clock: Clock) -> None:
         self.placer = placer
-        self.changed = False  # Something has happened since the last `schedule`.
         self.freed = False  # Resources have come back or been added, so a pending group may fit.
         # While this is set, the server must schedule again after WAIT_FOR_PREFERRED.
         self.awaits_preferred_node = False
         # These resources are reserved for groups that only wait for running tasks to end.
-        self.claims: dict[Group, dict[ResourcePool, Amounts]] = {}
+        self.claims: dict[ResourcePool, list[Amounts]] = {}
+        self._serving: Queue | None = None  # If `schedule` raises, this is the likely cause.
         self._clock = clock
-        self._queues: dict[Hashable, Queue] = {}
+        self._queues = Queues()
+        # Each group's bundles are scheduled apart, and so are the nodes, which count as NO_GROUP.
+        self._changed: dict[bytes, None] = {}
+        self._held_back: dict[bytes, None] = {}  # Something there waits only for time to pass.
+        self._doubtful: dict[Queue, None] = {}  # It may be that these can never be served.
         # This covers only the nodes' own resource pools, and only those with a lease to recall.
         self._recallable = Changes()
 
     def on_changed(self, resource_pool: ResourcePool) -> None:
-        """Call this when a node joins or dies, resources come back, or a bundle takes some."""
-        self.changed = self.freed = True
+        """Call this when resources come back, or a bundle takes some."""
+        self._changed[resource_pool.group] = None
+        self.freed |= not resource_pool.is_bundle
         self._note_change(resource_pool)
 
+    def on_node_changed(self, node: Node) -> None:
+        """The node has joined or died."""
+        self.on_changed(node.resource_pool)
+        self._queues.on_nodes_changed()
+        for lane in self._queues.lanes(NO_GROUP):
+            if lane.placement.node == node.id:
+                lane.recalled_until = 0
+                self._doubtful |= dict.fromkeys(lane)
+
+    def on_group_changed(self, group: bytes) -> None:
+        """The group has been placed or removed."""
+        for lane in self._queues.lanes(group):
+            self._changed[group] = None
+            self._doubtful |= dict.fromkeys(lane)
+
     def want(self, demand: Demand, count: int) -> None:
-        key = _shape(demand)
-        if key not in self._queues:
-            self._queues[key] = Queue(demand, self._clock())
-        self._queues[key].demands[demand] = None
+        placement = self.placer.in_effect(demand.needs)
+        new_queue = self._queues.add(demand, placement, self._clock())
+        if new_queue and (placement.group or placement.insistence == "hard"):
+            self._doubtful[new_queue] = None
         demand.wanted += count
-        self.changed = True
+        self._changed[placement.group] = None
 
     def withdraw(self, demand: Demand) -> None:
-        if not demand.wanted:
-            return
-        demand.wanted = 0
-        key = _shape(demand)
-        del self._queues[key].demands[demand]
-        if not self._queues[key].demands:
-            del self._queues[key]
+        if demand.wanted:
+            demand.wanted = 0
+            self._queues.remove(demand)
+            demand.on_shrunk()
 
     def release(self, lease: Lease) -> None:
         resource_pool = lease.resource_pool
         self.set_blocked(lease, False)
         del resource_pool.leases[lease], lease.demand.leases[lease]
         self._stop_recalling(lease)
+        resource_pool.recalled.pop(lease, None)
         resource_pool.ledger.give_back(lease.held, lease.gpus, lasting=lease.demand.is_actor)
         self.on_changed(resource_pool)
+        lease.demand.on_shrunk()
         if resource_pool.on_empty and not resource_pool.leases:
             resource_pool.on_empty()
 
@@ -100,74 +106,155 @@ class Scheduler:
     def recall(self, lease: Lease) -> None:
         if lease.recalled_at is not None:
             return
-        lease.recalled_at = self._clock()
+        lease.recalled_at = lease.resource_pool.recalled[lease] = self._clock()
         self._stop_recalling(lease)
         if lease.worker:
             lease.worker.order(Recall(lease.id))
 
+    def recall_all(self) -> None:
+        """Recall every lease for tasks, except those inside bundles."""
+        for lease in [lease for pool in self._recallable.latest for lease in pool.recallable]:
+            self.recall(lease)
+
     def tick(self) -> None:
-        # Reservations and waits for a preferred node expire without any event.
-        self.changed |= bool(self._queues)
+        # Reservations and waits for a better place expire without any event.
+        self._changed |= self._held_back
+        self._held_back.clear()
 
     def schedule(self, on_grant: Callable[[Lease], None]) -> None:
         """Grant all that fits, and recall what stands in the way of the rest."""
-        while self.changed:
-            self.changed = self.awaits_preferred_node = False
-            unserved: list[Queue] = []
-            for queue in sorted(self._queues.values(), key=lambda q: (-q.depth, q.since)):
-                while queue.demands and (pool := self._find_resource_pool(queue, unserved)):
-                    on_grant(self._grant(queue, pool))
-                if queue.demands and not self.placer.is_feasible(next(iter(queue.demands))):
-                    self._refuse_if_impossible(queue)
-                if queue.demands:
-                    unserved.append(queue)
-            for queue in unserved:
-                self._recall_for(queue)
+        while self._changed:
+            self._refuse_impossible()
+            groups, self._changed = self._changed, {}
+            try:
+                for group in groups:
+                    self._serve(group, on_grant)
+            except Exception:
+                self._held_back |= groups  # The next tick tries again.
+                raise
+        self._serving = None
+
+    def refuse_culprit(self, explanation: str) -> None:
+        """`schedule` has raised. Refuse what it was serving, or that would stop it every time."""
+        queue, self._serving = self._serving, None
+        while queue and queue.demands:
+            self.withdraw(demand := queue.first)
+            demand.on_refused(Failure("RaySystemError", f"It cannot be scheduled. {explanation}"))
+        self.tick()
 
     def waiting(self) -> list[Queue]:
-        return list(self._queues.values())
+        return self._queues.all()
 
-    def _refuse_if_impossible(self, queue: Queue) -> None:
+    def _refuse_impossible(self) -> None:
         """The demands in a queue are alike, so either all of them are refused or none is."""
-        while queue.demands and (
-            failure := self.placer.refusal(demand := next(iter(queue.demands)))
-        ):
-            self.withdraw(demand)
-            demand.on_refused(failure)
+        while self._doubtful:
+            queue = self._serving = self._doubtful.popitem()[0]
+            if not queue.demands or self.placer.is_feasible(queue.needs, queue.first.is_actor):
+                continue
+            while queue.demands and (failure := self.placer.refusal(demand := queue.first)):
+                self.withdraw(demand)
+                demand.on_refused(failure)
+
+    # Granting
+
+    def _serve(self, group: bytes, on_grant: Callable[[Lease], None]) -> None:
+        if group == NO_GROUP:
+            self.awaits_preferred_node = False
+        if not (lanes := self._queues.lanes(group)):
+            return
+        ahead: list[Queue] = []  # These have been passed over, and may reserve what they need.
+        candidates = [self._candidates(lane, ahead) for lane in lanes]
+        for queue in candidates[0] if len(lanes) == 1 else heapq.merge(*candidates, key=_turn):
+            self._serving = queue
+            while queue.demands and (pool := self._find_resource_pool(queue, ahead)):
+                on_grant(self._grant(queue, pool))
+            if queue.demands:
+                ahead.append(queue)
+        self._serving = None
+        for lane in filter(None, lanes):
+            if group or self.placer.is_feasible(lane.needs(lane.floor), lane.is_for_actors):
+                self._recall_for(lane)
+            else:
+                self._queues.set_aside(lane)
+
+    def _candidates(self, lane: QueueLane, ahead: list[Queue]) -> Iterator[Queue]:
+        """The queues of a lane that are worth a try, oldest first.
+
+        Those are the ones that running tasks alone keep waiting, until one of them is passed over,
+        and from then on only those that have room.
+        """
+        if len(lane) == 1:
+            yield from list(lane)
+            return
+        placer, passed_over = self.placer, None
+
+        def is_worth_trying(amounts: Amounts) -> bool:
+            if passed_over is None:
+                return placer.has_room_after_tasks(lane.needs(amounts))
+            is_usable = partial(self._is_usable, amounts, ahead, self._clock())
+            return bool(placer.choose(lane.needs(amounts), lane.is_for_actors, None, is_usable))
+
+        while queue := lane.find(is_worth_trying, after=passed_over):
+            grants = queue.grants
+            yield queue
+            if queue.demands and queue.grants == grants:  # Otherwise it has gone to the back.
+                passed_over = queue
 
     def _find_resource_pool(self, queue: Queue, ahead: list[Queue]) -> ResourcePool | None:
-        moment = self._clock()
+        moment, demand = self._clock(), queue.first
         is_usable = partial(self._is_usable, queue.resources, ahead, moment)
-        resource_pool = self.placer.choose(next(iter(queue.demands)), is_usable)
-        is_new = moment - queue.created_at < WAIT_FOR_PREFERRED
-        if resource_pool and queue.needs.placement.node and is_new:
-            preferred = self.placer.preferred(queue.needs)
-            others = (lease.demand for lease in preferred.leases) if preferred else ()
-            may_end_soon = (not (other.is_actor or other in queue.demands) for other in others)
-            if resource_pool is not preferred and any(may_end_soon):
-                self.awaits_preferred_node = True
-                return None
-        return resource_pool
+        found = self.placer.choose(queue.needs, demand.is_actor, demand.asker.node, is_usable)
+        if found and self._awaits_better_than(found, queue, moment - queue.created_at):
+            self._held_back[found.group] = None
+            return None
+        return found
+
+    def _awaits_better_than(self, found: ResourcePool, queue: Queue, waited: float) -> bool:
+        """Whether a better place may only look full, because of leases that a recall will end."""
+        if found.is_bundle:
+            # An actor keeps its bundle for good, and may so shut out the one that it was meant for.
+            return (
+                queue.lane.is_for_actors
+                and waited < _LONGEST_RESERVATION
+                and any(
+                    bundle.ledger.would_fit_after_tasks(queue.resources)
+                    for bundle in self.placer.thriftier_than(found, queue.needs)
+                )
+            )
+        if not queue.needs.placement.node or waited >= WAIT_FOR_PREFERRED:
+            return False
+        preferred = self.placer.preferred(queue.needs)
+        if preferred is None or preferred is found:
+            return False
+        others = (lease.demand for lease in (*preferred.recallable, *preferred.recalled))
+        may_end_soon = any(other not in queue.demands for other in others)
+        self.awaits_preferred_node |= may_end_soon
+        return may_end_soon
 
     def _is_usable(
         self, amounts: Amounts, ahead: list[Queue], moment: float, resource_pool: ResourcePool
     ) -> bool:
         """Whether the resource pool is free of reservations by groups and by starving queues."""
-        claims = [claim[resource_pool] for claim in self.claims.values() if resource_pool in claim]
+        if not resource_pool.recalled:
+            return True
+        claims = list(self.claims.get(resource_pool, ()))
         for queue in ahead:
             is_starving = moment - queue.since > _STARVING_AFTER
             if is_starving and self.placer.allows(queue.needs, resource_pool):
                 claims.append(queue.resources)
-        return not any(_is_reserved(resource_pool, claim, amounts, moment) for claim in claims)
+        if any(_is_reserved(resource_pool, claim, amounts, moment) for claim in claims):
+            self._held_back[resource_pool.group] = None
+            return False
+        return True
 
     def _grant(self, queue: Queue, resource_pool: ResourcePool) -> Lease:
-        demand = next(iter(queue.demands))
+        demand = queue.first
         if demand.wanted == 1:
             self.withdraw(demand)
         else:
             demand.wanted -= 1
             queue.demands.move_to_end(demand)
-        queue.since = self._clock()
+        self._queues.on_served(queue, self._clock())
         gpus = resource_pool.ledger.take(queue.resources, lasting=demand.is_actor)
         lease = Lease(demand, resource_pool, gpus, queue.since)
         resource_pool.leases[lease] = demand.leases[lease] = None
@@ -177,24 +264,24 @@ class Scheduler:
         self._note_change(resource_pool)
         return lease
 
-    def recall_all(self) -> None:
-        """Recall every lease for tasks, except those inside bundles."""
-        for lease in [lease for pool in self._recallable.latest for lease in pool.recallable]:
-            self.recall(lease)
+    # Recalling
 
-    def _recall_for(self, queue: Queue) -> None:
-        # Taking a lease from a demand only to give it back would be a waste.
-        only_demand = next(iter(queue.demands)) if len(queue.demands) == 1 else None
-        if (resource_pools := self.placer.pinned_to(queue.needs)) is None:
-            seen = queue.recalled_until if queue.spared in (None, only_demand) else 0
-            changed = self._recallable.since(seen)
-            resource_pools = [pool for pool in changed if self.placer.allows(queue.needs, pool)]
-            queue.recalled_until, queue.spared = self._recallable.count, only_demand
+    def _recall_for(self, lane: QueueLane) -> None:
+        needs = lane.needs(lane.floor)
+        if (resource_pools := self.placer.pinned_to(needs)) is None:
+            changed = self._recallable.since(lane.recalled_until)
+            resource_pools = [pool for pool in changed if self.placer.allows(needs, pool)]
+            lane.recalled_until = self._recallable.count
         for pool in resource_pools:
-            if pool.recallable and pool.ledger.would_fit_after_tasks(queue.resources):
-                for lease in list(pool.recallable):
-                    if lease.demand is not only_demand:
-                        self.recall(lease)
+            fits = pool.ledger.would_fit_after_tasks
+            if not (pool.recallable and (queue := lane.find(fits))):
+                continue
+            # Taking a lease from a demand only to give it back would be a waste.
+            is_alone = len(queue.demands) == 1 and not lane.find(fits, after=queue)
+            lane.spares_leases |= is_alone
+            for lease in list(pool.recallable):
+                if not (is_alone and lease.demand is queue.first):
+                    self.recall(lease)
 
     def _note_change(self, resource_pool: ResourcePool) -> None:
         if not resource_pool.is_bundle:
@@ -220,14 +307,12 @@ class Scheduler:
                 assert left == resource_pool.ledger.available, "a resource is miscounted"
             assert bool(node.resource_pool.recallable) == (
                 node.resource_pool in self._recallable.latest
-            )
-        for queue in self._queues.values():
-            assert queue.demands, "an empty queue was kept"
-            assert all(demand.wanted > 0 for demand in queue.demands)
+            ), "a lease cannot be recalled"
+        self._queues.check_invariants()
 
 
-def _shape(demand: Demand) -> Hashable:
-    return demand.is_actor, demand.depth, demand.needs.resources, demand.needs.placement
+def _turn(queue: Queue) -> tuple[int, float]:
+    return -queue.lane.depth, queue.since
 
 
 def _is_reserved(
@@ -238,9 +323,6 @@ def _is_reserved(
     short = {name for name, amount in claim if ledger.available.get(name, 0) < amount}
     if short.isdisjoint(dict(wanted)) or not ledger.would_fit_after_tasks(claim):
         return False
-    recalls = [
-        lease.recalled_at
-        for lease in resource_pool.leases
-        if lease.recalled_at is not None and not lease.blocked
-    ]
-    return bool(recalls) and moment - min(recalls) < _LONGEST_RESERVATION
+    recalls = (at for lease, at in resource_pool.recalled.items() if not lease.blocked)
+    earliest = next(recalls, None)
+    return earliest is not None and moment - earliest < _LONGEST_RESERVATION

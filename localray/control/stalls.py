@@ -1,16 +1,19 @@
 """Tells the driver about demands that would still wait if every running task finished."""
 
 from collections import Counter
+from collections.abc import Hashable, Iterator
 
-from localray.control.records import Demand, Job, ResourcePool
-from localray.control.scheduler import Queue, Scheduler
+from localray.control.queues import Queue
+from localray.control.records import Demand, ResourcePool
+from localray.control.scheduler import Scheduler
 from localray.core import labels, resources
 from localray.core.clock import Clock
 from localray.core.config import Config
-from localray.protocol.specs import Needs
 from localray.protocol.values import Failure
 
 _EXPLAIN_AFTER = 1.5  # Seconds. A shorter wait may only be for a node to join or an actor to exit.
+# A check does this much work, and the next goes on from there. A demand counts as 1.
+_WORK_AT_ONCE, _WORK_OF_A_QUEUE = 200, 10
 
 
 class Stalls:
@@ -19,31 +22,62 @@ class Stalls:
         self._placer = scheduler.placer
         self._fail_infeasible = config.enable_infeasible_task_early_exit
         self._clock = clock
-        self._explained: set[tuple[Job, Needs]] = set()  # Each stall is explained only once.
+        self._explained: set[Hashable] = set()  # Each stall is explained only once.
+        self._sweep: Iterator[int] = iter(())
 
     def check(self) -> None:
-        stalled = set()
+        if not self._go_on():
+            self._sweep = self._visit_all()
+            self._go_on()
+
+    def _go_on(self) -> bool:
+        """Returns whether the sweep had any work left."""
+        done = 0
+        for work in self._sweep:
+            if (done := done + work) >= _WORK_AT_ONCE:
+                break
+        return bool(done)
+
+    def _visit_all(self) -> Iterator[int]:
+        """Yields the work that it has done. Anything may change before it is resumed."""
+        stalled: set[Hashable] = set()
         for queue in self._scheduler.waiting():
-            if self._clock() - queue.since < _EXPLAIN_AFTER:
-                continue
-            resource_pools = self._placer.allowed(queue.needs)
-            if not resource_pools and queue.needs.placement.group:
-                continue  # `Groups` explains why the group is pending.
-            reason = self.reason(queue)
-            for demand in list(queue.demands) if reason else ():
-                kind = "actor" if demand.is_actor else "task"
-                request = f"The {kind} {demand.name} needs {resources.describe(queue.resources)}"
-                deadlock = _held_by_submitter(demand, resource_pools)
-                if deadlock or (not resource_pools and self._fail_infeasible):
-                    self._scheduler.withdraw(demand)
-                    error = f"{kind.title()}UnschedulableError"
-                    demand.on_refused(Failure(error, f"{request}, but {deadlock or reason}"))
-                    continue
-                key = (demand.job, queue.needs)
-                if key not in self._explained and key not in stalled:
-                    demand.job.notify(f"{request} and is waiting, because {reason}")
-                stalled.add(key)
+            for index, demand in enumerate(list(queue.demands)):
+                # What was found holds for a while, and finding it costs more than the rest.
+                if index % _WORK_AT_ONCE == 0:
+                    yield _WORK_OF_A_QUEUE
+                    if not self._is_stalled(queue):
+                        break
+                if demand in queue.demands:
+                    self._explain(queue, demand, stalled)
+                yield 1
         self._explained = stalled
+
+    def _is_stalled(self, queue: Queue) -> bool:
+        if not queue.demands or self._clock() - queue.since < _EXPLAIN_AFTER:
+            return False
+        if resource_pools := self._placer.allowed(queue.needs):
+            return all(_lacking(queue, resource_pool) for resource_pool in resource_pools)
+        return not queue.needs.placement.group  # `Groups` explains why a group is pending.
+
+    def _explain(self, queue: Queue, demand: Demand, stalled: set[Hashable]) -> None:
+        kind = "actor" if demand.is_actor else "task"
+        request = f"The {kind} {demand.name} needs {resources.describe(queue.resources)}"
+        hopeless = _held_by_submitter(demand, self._placer.pinned_to(queue.needs) or [])
+        if self._fail_infeasible and not self._placer.is_feasible(queue.needs, demand.is_actor):
+            hopeless = self.reason(queue)
+        if hopeless:
+            self._scheduler.withdraw(demand)
+            error = f"{kind.title()}UnschedulableError"
+            demand.on_refused(Failure(error, f"{request}, but {hopeless}"))
+            return
+        # One notice stands for all the amounts that a function or a class asks for.
+        stall = demand.job.id, queue.lane.key, demand.name
+        if stall not in self._explained and stall not in stalled:
+            if not (reason := self.reason(queue)):
+                return
+            demand.job.notify(f"{request} and is waiting, because {reason}")
+        stalled.add(stall)
 
     def reason(self, queue: Queue) -> str:
         """Say why the queue is stalled, or return "" if it only waits for running tasks."""
@@ -87,6 +121,21 @@ def _held_by_submitter(demand: Demand, resource_pools: list[ResourcePool]) -> st
     return ""
 
 
+def _lacking(queue: Queue, resource_pool: ResourcePool) -> set[str]:
+    """The resources that the pool would still lack if all its running tasks finished."""
+    ledger = resource_pool.ledger
+    tasks = [*resource_pool.recallable, *resource_pool.recalled]
+    held = ledger.lasting.copy()
+    for lease in tasks:
+        if lease.blocked:
+            held.update(dict(lease.held))
+    lacking = {name for name, amount in queue.resources if held[name] + amount > ledger.total[name]}
+    gpus = tuple(item for item in queue.resources if item[0] == resources.GPU)
+    if lacking or ledger.fits(gpus) or any(lease.gpus and not lease.blocked for lease in tasks):
+        return lacking
+    return {resources.GPU}  # Enough is free in total, but it is spread over several devices.
+
+
 def _held_for_good(queue: Queue, resource_pools: list[ResourcePool]) -> str:
     """Name the actors, bundles and blocked tasks in the way, if they block every pool."""
     holders: Counter[str] = Counter()
@@ -101,15 +150,7 @@ def _held_for_good(queue: Queue, resource_pools: list[ResourcePool]) -> str:
             lasting += [
                 ("placement group bundle", b.ledger.total) for b in resource_pool.node.bundles
             ]
-        missing = {
-            name
-            for name, amount in queue.resources
-            if sum(held.get(name, 0) for _, held in lasting) + amount
-            > resource_pool.ledger.total[name]
-        }
-        if not missing and len(lasting) >= len(resource_pool.leases):
-            # Enough GPU may be free in total, but spread over several devices.
-            missing = set() if resource_pool.ledger.fits(queue.resources) else {resources.GPU}
+        missing = _lacking(queue, resource_pool)
         if not missing:
             return ""
         short |= missing

@@ -51,11 +51,15 @@ class Surveys:
             case m.FollowTasks(seen):
                 history = self._control.history
                 self._collect_tasks(seen, lambda new: asker.reply(message, (history.added, new)))
-            case m.FlushOutput():
-                # The asker has a timeout of its own, so this poll needs none.
-                self._polls.ask(
-                    self._nodes(), message, math.inf, lambda _: asker.reply(message, None)
-                )
+            case m.FlushOutput(job):
+                known = self._control.jobs.get(job)
+                used = [
+                    node.peer
+                    for id, node in self._control.living.items()
+                    if not known or id in known.nodes
+                ]
+                # This poll needs no timeout: the asker has its own, and a silent node soon dies.
+                self._polls.ask(used, message, math.inf, lambda _: asker.reply(message, None))
             case m.DescribeAllocation():
                 asker.reply(message, allocation.describe(self._control))
 

@@ -15,7 +15,6 @@ from localray.protocol.messages import (
 from localray.protocol.values import Failure
 
 _ORPHAN_GRACE = 0.1  # Seconds for an idle worker to end a dead caller's lease by itself.
-_SWEPT_AT_ONCE = 200
 
 
 class _QueueDemand(Demand):
@@ -42,13 +41,16 @@ class _QueueDemand(Demand):
         self._task_queues.withdraw(self.caller, self.id)
         self.caller.send(Refused(self.id, failure))
 
+    def on_shrunk(self) -> None:
+        self._task_queues.maybe_unused[self] = None
+
 
 class TaskQueues:
     def __init__(self, scheduler: Scheduler, workers: Workers) -> None:
         self._scheduler = scheduler
         self._workers = workers
         self._task_queues: dict[ClientRecord, dict[int, _QueueDemand]] = {}
-        self._unswept: list[ClientRecord] = []
+        self.maybe_unused: dict[_QueueDemand, None] = {}
 
     def want(self, caller: ClientRecord, wish: WantLeases) -> None:
         task_queues = self._task_queues.setdefault(caller, {})
@@ -69,11 +71,8 @@ class TaskQueues:
                 self._workers.cancel(lease)
 
     def find_lease(self, caller: ClientRecord, id: int) -> Lease | None:
-        task_queues = self._task_queues.get(caller, {}).values()
-        return next(
-            (lease for task_queue in task_queues for lease in task_queue.leases if lease.id == id),
-            None,
-        )
+        lease = self._workers.leases.get(id)
+        return lease if lease and lease.demand.asker is caller else None
 
     def forget(self, caller: ClientRecord) -> None:
         """The caller is gone, so nobody wants the results of its running tasks."""
@@ -87,15 +86,8 @@ class TaskQueues:
         self._task_queues.pop(caller, None)
 
     def tick(self) -> None:
-        """Drop the task queues that are out of use, of a few callers at a time."""
-        self._unswept = self._unswept or list(self._task_queues)
-        for caller in [self._unswept.pop() for _ in self._unswept[:_SWEPT_AT_ONCE]]:
-            task_queues = self._task_queues.get(caller, {})
-            for task_queue in [
-                task_queue
-                for task_queue in task_queues.values()
-                if not (task_queue.wanted or task_queue.leases)
-            ]:
-                del task_queues[task_queue.id]
-            if not task_queues:
-                self._task_queues.pop(caller, None)
+        """Drop the task queues that have gone out of use."""
+        while self.maybe_unused:
+            task_queue = self.maybe_unused.popitem()[0]
+            if not (task_queue.wanted or task_queue.leases):
+                self._task_queues.get(task_queue.caller, {}).pop(task_queue.id, None)

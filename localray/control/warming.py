@@ -7,11 +7,14 @@ them start with it already imported.
 import itertools
 from collections import Counter
 
+from localray.control.recent import Recent, footprint
 from localray.control.records import Job, Worker
 from localray.protocol.specs import Preload
 from localray.shipping import runtime_env
 
 _IMPORTERS_NEEDED = 2
+# What is forgotten beyond these limits is only learned again.
+_FAMILIES_KEPT = _CLASSES_KEPT = 1000
 
 
 class _Family:
@@ -28,7 +31,7 @@ class _Family:
 
 class Warming:
     def __init__(self) -> None:
-        self._families: dict[Job, dict[tuple[str, int], _Family]] = {}
+        self._families: Recent[tuple[Job, str, int], _Family] = Recent(_FAMILIES_KEPT)
         self._family_ids = itertools.count(1)
 
     def on_imported(self, worker: Worker, env: str, threads: int, modules: list[str]) -> None:
@@ -41,16 +44,19 @@ class Warming:
 
     def on_class_loaded(self, job: Job, env: str, threads: int, name: str) -> None:
         if job.driver:
-            self._family(job, env, threads).class_loads[name] += 1
+            class_loads = self._family(job, env, threads).class_loads
+            if len(class_loads) >= _CLASSES_KEPT:
+                class_loads.clear()
+            class_loads[name] += 1
 
     def is_new_class(self, job: Job, env: str, threads: int, name: str) -> bool:
         """Whether the imports of this actor class may yet lead to a warmer template."""
-        family = self._families.get(job, {}).get((env, threads))
+        family = self._families.get((job, env, threads))
         is_known = family is not None and family.class_loads[name] >= _IMPORTERS_NEEDED
         return not is_known and job.driver is not None and runtime_env.allows_preloading(env)
 
     def preload_for(self, job: Job, env: str, threads: int) -> Preload | None:
-        family = self._families.get(job, {}).get((env, threads))
+        family = self._families.get((job, env, threads))
         if family is None or not runtime_env.allows_preloading(env):
             return None
         if len(family.importers) >= _IMPORTERS_NEEDED:
@@ -59,10 +65,10 @@ class Warming:
         return family.preload
 
     def forget(self, job: Job) -> None:
-        self._families.pop(job, None)
+        self._families.forget(job)
 
     def _family(self, job: Job, env: str, threads: int) -> _Family:
-        families = self._families.setdefault(job, {})
-        if (env, threads) not in families:
-            families[env, threads] = _Family(next(self._family_ids))
-        return families[env, threads]
+        if (family := self._families.get((job, env, threads))) is None:
+            family = _Family(next(self._family_ids))
+            self._families.add((job, env, threads), family, footprint(env), job)
+        return family

@@ -5,14 +5,15 @@ from __future__ import annotations
 import itertools
 import math
 import os
-from collections import OrderedDict
 from collections.abc import Callable
 from typing import Protocol
 from weakref import WeakValueDictionary
 
 from localray.control.pools import Build, Kind, NodeWorkers, Pool
+from localray.control.recent import Recent, footprint
 from localray.control.records import ENDED_KEPT, Job, Lease, Node, Worker
 from localray.control.scheduler import Scheduler
+from localray.control.waiters import Waiters
 from localray.control.warming import Warming
 from localray.core.clock import Clock
 from localray.core.config import Config
@@ -55,7 +56,10 @@ class Workers:
         supervisor: Supervisor,
     ) -> None:
         self.all: dict[bytes, Worker] = {}
-        self.dead: OrderedDict[bytes, Worker] = OrderedDict()
+        self.dead: Recent[bytes, Worker] = Recent(ENDED_KEPT)
+        self.leases: dict[int, Lease] = {}  # Those that a worker has now.
+        # Why control last could not accept a connection, and until when.
+        self.shortage = "", -math.inf
         self._scheduler = scheduler
         self._config = config
         self._clock = clock
@@ -69,7 +73,7 @@ class Workers:
         # `tick` visits only these nodes, which may have workers to start or retire as time passes.
         self._nodes_to_tick: dict[NodeWorkers, None] = {}
         self._deadlines: dict[Worker, tuple[float, Lease | None, str]] = {}
-        self._verdict_waiters: dict[Worker, list[Callable[[Verdict], object]]] = {}
+        self.verdict_waiters: Waiters[Worker, Callable[[Verdict], object]] = Waiters()
 
     # Leases
 
@@ -87,7 +91,7 @@ class Workers:
         else:
             pool.waiting[lease] = None
             self._pool_of[lease] = pool
-            pool.node_workers.lacking_workers[pool] = None
+            pool.node_workers.add_lacking(pool)
             self._start_some(pool.node_workers)
 
     def prestart(self, node: Node, job: Job) -> None:
@@ -123,6 +127,7 @@ class Workers:
         if lease is None or lease.id != ended.lease:
             return
         worker.lease = None
+        del self.leases[lease.id]
         if ended.lapsed:
             worker.unused_lease_ids = (*worker.unused_lease_ids, lease.id)[-_UNUSED_IDS_KEPT:]
         if lease.gpus and ended.retiring and not ended.lingering:
@@ -134,6 +139,7 @@ class Workers:
     def _assign(self, lease: Lease, worker: Worker) -> None:
         lease.worker, worker.lease = worker, lease
         lease.id = next(self._lease_ids)
+        self.leases[lease.id] = lease
         lease.demand.on_worker_found(lease, worker)
 
     def _offer(self, worker: Worker) -> None:
@@ -155,21 +161,15 @@ class Workers:
 
     def _start_some(self, node_workers: NodeWorkers) -> None:
         self._nodes_to_tick[node_workers] = None
-        for pool in list(node_workers.lacking_workers):
-            if pool.paused_until > self._clock():
-                continue
-            while len(pool.starting) < len(pool.waiting):
-                if not pool.may_start_another():
-                    break
-                self._start(pool)
-            else:
-                del node_workers.lacking_workers[pool]
+        while pool := node_workers.next_to_start(self._clock()):
+            self._start(pool)
 
     def _start(self, pool: Pool) -> None:
         kind, node, id = pool.kind, pool.node, os.urandom(WorkerID.size())
         worker = Worker(id, node, pool.job, addresses.worker_socket(node.info.directory, id))
         self.all[id], self._pool_of[worker] = worker, pool
-        pool.starting[worker] = None
+        pool.starting[worker] = pool.job.workers[worker] = None
+        pool.job.nodes.add(node.id)
         if pool.is_building:
             pool.build.workers.add(worker)
         else:
@@ -246,7 +246,7 @@ class Workers:
     def _on_failed_start(self, pool: Pool, explanation: str) -> None:
         pool.failures += 1
         pool.paused_until = self._clock() + _PAUSE_AFTER_FAILURE * min(pool.failures, 10)
-        pool.node_workers.lacking_workers[pool] = None
+        pool.node_workers.add_lacking(pool)
         working = [worker.lease for worker in pool.started if worker.lease]
         # The cause may be a limit on processes, so let the waiting leases share existing workers.
         for lease in working:
@@ -272,7 +272,7 @@ class Workers:
         """Replace the job's task workers as they fall idle."""
         job.generation += 1
         self._warming.forget(job)
-        for worker in [worker for worker in self.all.values() if worker.job is job]:
+        for worker in list(job.workers):
             if worker in self._pool_of[worker].idle:
                 self.retire(worker)
             elif worker.lease and not worker.lease.demand.is_actor:
@@ -297,12 +297,13 @@ class Workers:
         pool.idle.pop(worker, None)
         pool.node_workers.idle.pop(worker, None)
 
-    def when_dead(self, id: bytes, callback: Callable[[Verdict], object]) -> None:
+    def when_dead(self, id: bytes, asker: object, callback: Callable[[Verdict], object]) -> None:
         if worker := self.all.get(id):
-            self._verdict_waiters.setdefault(worker, []).append(callback)
+            self.verdict_waiters.add(worker, asker, callback)
         else:
             forgotten = Verdict(Failure("WorkerCrashedError", "The worker died long ago."), 0)
-            callback((id in self.dead and self.dead[id].verdict) or forgotten)
+            dead = self.dead.get(id)
+            callback((dead and dead.verdict) or forgotten)
 
     def on_exited(self, report: WorkerExited) -> None:
         if not (worker := self.all.get(report.worker)):
@@ -348,15 +349,14 @@ class Workers:
         worker.pending_exit = None
         for peer in worker.open_peers():
             peer.hang_up()
-        self.dead[worker.id] = self.all.pop(worker.id)
-        if len(self.dead) > ENDED_KEPT:
-            self.dead.popitem(last=False)
+        self.dead.add(worker.id, self.all.pop(worker.id), footprint(failure), worker.job)
         self._deadlines.pop(worker, None)
         lease, pool = worker.lease, self._pool_of[worker]
         verdict = Verdict(
             failure, lease.id if lease else 0, bool(worker.kill_reason), worker.unused_lease_ids
         )
         worker.verdict = verdict
+        self.leases.pop(verdict.lease, None)
 
         pool.started.pop(worker, None)
         pool.node_workers.first_loaders.pop(worker, None)
@@ -375,14 +375,16 @@ class Workers:
         # actor looks up its worker's pool.
         del self._pool_of[worker]
         worker.lease = worker.spent_lease = worker.orders = worker.client = None
-        for callback in self._verdict_waiters.pop(worker, ()):
+        for callback in self.verdict_waiters.pop(worker):
             callback(verdict)
+        del worker.job.workers[worker]
+        worker.job.on_left(worker.job)
         self._start_some(pool.node_workers)
 
     def _discard_if_empty(self, pool: Pool) -> None:
         if not (pool.waiting or pool.starting or pool.started):
             self._pools.pop(pool.kind, None)
-            pool.node_workers.lacking_workers.pop(pool, None)
+            pool.node_workers.remove_lacking(pool)
 
     def tick(self) -> None:
         moment = self._clock()
@@ -392,11 +394,7 @@ class Workers:
             del self._deadlines[worker]
             pool = self._pool_of[worker]
             if worker in pool.starting and not (pool.is_building or worker.kill_reason):
-                text = (
-                    f"Worker {worker.pid} is being killed, because {because}. The process is still "
-                    "alive, probably it's hanging during start."
-                )
-                self._supervisor.report("worker_start_timeout", text, worker.job)
+                because = self._report_slow_start(worker, because)
             if lease is None or worker.lease is lease:
                 self.kill(worker, because)
         idle_before = moment - self._config.idle_worker_killing_time_threshold_ms / 1000
@@ -410,6 +408,28 @@ class Workers:
                 or len(node_workers.idle) > node_workers.most_idle
             ):
                 del self._nodes_to_tick[node_workers]
+
+    def _report_slow_start(self, worker: Worker, because: str) -> str:
+        """Returns the reason to kill the worker, with its cause if that is known."""
+        shortage, until = self.shortage
+        if self._clock() - until < self._config.worker_register_timeout_seconds + _EXIT_GRACE:
+            return f"{because}: {shortage}"
+        text = (
+            f"Worker {worker.pid} is being killed, because {because}. The process is still "
+            "alive, probably it's hanging during start."
+        )
+        self._supervisor.report("worker_start_timeout", text, worker.job)
+        return because
+
+    def check_invariants(self) -> None:
+        for node in self._scheduler.placer.nodes.values():
+            for resource_pool in (node.resource_pool, *node.bundles):
+                for lease in resource_pool.leases:
+                    is_served = (
+                        lease.worker.id in self.all if lease.worker else lease in self._pool_of
+                    )
+                    assert is_served, "a lease has no worker, and waits for none"
+        assert all(worker in self._pool_of for worker in self.all.values()), "a worker has no pool"
 
     def _retire_surplus(self, node_workers: NodeWorkers, idle_before: float) -> None:
         """Each node keeps its most recently used idle workers, as many as it has CPUs."""

@@ -35,9 +35,9 @@ def death_of(node):
 
 
 ENDS = {
-    "killed": (lambda node: node.kill(), "daemon ended"),
-    "daemon killed": (lambda node: os.kill(node.pid, signal.SIGKILL), "daemon ended"),
-    "crashed": (lambda node: shutdown_node(address_of(node), graceful=False), "daemon ended"),
+    "killed": (lambda node: node.kill(), "was killed"),
+    "daemon killed": (lambda node: os.kill(node.pid, signal.SIGKILL), "was killed"),
+    "crashed": (lambda node: shutdown_node(address_of(node), graceful=False), "was killed"),
     "drained": (lambda node: drain_nodes(node.address, [node.node_id]), "drained"),
     "stopped": (lambda node: shutdown_node(address_of(node)), "asked to stop"),
     "terminated": (lambda node: os.kill(node.pid, signal.SIGTERM), "asked to stop"),
@@ -245,7 +245,7 @@ def test_a_task_that_holds_the_gil_is_not_a_dead_node(cluster):
 def test_the_memory_monitor_ends_a_task_and_says_why(cluster, gate, retries):
     used, limit = system.memory_use()
     threshold = used / limit / 1000  # So far below that other programs cannot end the pressure.
-    (node,) = start(cluster, {}, memory_usage_threshold=threshold, memory_monitor_refresh_ms=100)
+    (node,) = start(cluster, {}, memory_usage_threshold=threshold, memory_monitor_refresh_ms=10)
     with pytest.raises(exceptions.OutOfMemoryError, match="memory_usage_threshold"):
         get(held_at.options(max_retries=retries).remote(gate))
     assert len(gate.arrivals()) <= retries + 1

@@ -83,8 +83,9 @@ class TaskQueues:
             worker for worker in self._workers.values() if worker.node not in self._control.living
         ]:
             worker.connection.hang_up()  # A frozen worker's socket stays open.
-        for task_queue in list(self._by_id.values()):
-            task_queue.wake()
+        if self._control.own_node_failure():
+            for task_queue in list(self._by_id.values()):
+                task_queue.wake()
 
     def _connect(self, grant: m.Granted) -> WorkerConnection:
         worker = WorkerConnection(self._control, self._tasks, grant.worker, grant.endpoint)

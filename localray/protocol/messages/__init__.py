@@ -148,6 +148,7 @@ from localray.protocol.messages.packages import HoldPackage, ReadPackage, WriteP
 from localray.protocol.messages.services import (
     AwaitNode,
     ClusterError,
+    Dismissed,
     FollowTasks,
     Inspect,
     KeyValueDelete,

@@ -5,6 +5,7 @@ from typing import Any
 from localray.protocol.messages.base import Message, Request
 from localray.protocol.messages.nodes import NodeStatus
 from localray.protocol.specs import NodeInfo
+from localray.protocol.values import Failure
 
 
 class ListNodes(Request[list[NodeStatus]]):
@@ -12,7 +13,10 @@ class ListNodes(Request[list[NodeStatus]]):
 
 
 class AwaitNode(Request[NodeInfo]):
-    """Answered once the node has joined, or if `dead`, once it is known to be dead."""
+    """Answered once the node has joined, or if `dead`, once it is known to be dead.
+
+    A connection waits for one node at a time: its next such request replaces this one.
+    """
 
     node: bytes
     dead: bool = False
@@ -29,13 +33,19 @@ class StopCluster(Message):
     """The connection closes when control has cleaned up."""
 
 
+class Dismissed(Message):
+    """Control to a client or a tool, just before it closes the connection: the reason."""
+
+    text: str
+
+
 class KeyValueGet(Request[bytes | None]):
     namespace: bytes
     key: bytes
 
 
-class KeyValuePut(Request[bool]):
-    """The answer says whether the key existed."""
+class KeyValuePut(Request[bool | Failure]):
+    """The answer says whether the key existed, or that the store is full."""
 
     namespace: bytes
     key: bytes
