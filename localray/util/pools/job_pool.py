@@ -123,6 +123,8 @@ class JobPool:
         process = self._start_process()
         while jobs := self._queue.take(self._most_jobs_for(process)):
             try:
+                if not engine.is_initialized():  # On Ray, a call would start a new runtime.
+                    self._supervisor.check_runtime()
                 self._run(jobs, process)
             except BaseException as error:  # Such as a lack of memory. The jobs must still end.
                 self._fail(error)

@@ -139,9 +139,10 @@ class ActorSupervisor:
 
     def retire_and_wait(self, actor: PooledActor) -> None:
         """Let an actor finish its calls and run its exit hooks, and wait for its end."""
-        # The call ends with the news of the actor's death, unless shutdown() makes its ref stale.
-        with suppress(RayError, ValueError):
-            engine.get(actor.handle.__ray_terminate__.remote())
+        if self._runtime.is_connected:
+            # The call ends with the news of the actor's death, unless shutdown() makes it stale.
+            with suppress(RayError, ValueError):
+                engine.get(actor.handle.__ray_terminate__.remote())
         self._remove(actor)
 
     def kill(self, actor: PooledActor) -> None:
