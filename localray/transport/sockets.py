@@ -27,8 +27,10 @@ def listen(path: bytes) -> socket.socket:
     try:
         listener.bind(path)
         listener.listen(4096)  # A busy actor accepts nobody until its call returns.
-    except BaseException:
+    except BaseException as error:
         listener.close()
+        if isinstance(error, OSError) and error.errno in shortages.NO_ROOM:
+            error.filename = path
         raise
     return listener
 
