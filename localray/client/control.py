@@ -48,6 +48,7 @@ class ControlClient:
 
         connection.on_message, connection.on_close = self._on_message, self._on_closed
         self.handle(m.Membership, lambda news: self.set_living(news.nodes))
+        self.handle(m.Dismissed, self._on_dismissed)
         self.handle(m.NodeNews, lambda news: self.set_living(news.applied_to(self.living)))
 
     def handle(self, kind: type[M], handler: Callable[[M], object]) -> None:
@@ -150,6 +151,9 @@ class ControlClient:
     def _on_message(self, message: m.Message) -> None:
         if handler := self._handlers.get(type(message)):
             handler(message)
+
+    def _on_dismissed(self, news: m.Dismissed) -> None:
+        self.fail(Failure("RaySystemError", f"{news.text} Call shutdown(), then init() again."))
 
     def _on_closed(self) -> None:
         if self.connection.was_cut():

@@ -59,7 +59,9 @@ class Admin:
             if (batch := self._connection.read()) is None:
                 raise ConnectionError(f"The cluster at {self.address} has ended.")
             self._unread += batch
-        return self._unread.popleft()
+        if isinstance(message := self._unread.popleft(), m.Dismissed):
+            raise ConnectionError(message.text)
+        return message
 
     def await_node(self, id: bytes, timeout: float, is_running: Callable[[], bool]) -> NodeInfo:
         """Wait for a new node to join, for as long as its process runs."""

@@ -11,7 +11,7 @@ from localray.core import system
 from localray.core.ids import WorkerID
 from localray.core.text import printable
 from localray.driver.wishes import Wishes
-from localray.protocol.messages import JoinAsDriver, Message, Welcome
+from localray.protocol.messages import Dismissed, JoinAsDriver, Message, Welcome
 from localray.protocol.specs import Access, JobSpec
 from localray.protocol.wire import ProtocolError
 from localray.shipping import runtime_env
@@ -69,6 +69,9 @@ def join(access: Access, sock: socket.socket, wishes: Wishes, timeout: float) ->
         id = os.urandom(WorkerID.size())
         welcome = _greet(reactor, control, JoinAsDriver(id, job, wishes.wants_output), timeout)
         if welcome is None:
+            for message in early:
+                if isinstance(message, Dismissed):
+                    raise ConnectionError(message.text)
             why = "ended" if control.closed else f"did not answer within {timeout:g} seconds"
             is_mismatch = isinstance(control.error, ProtocolError)
             raise ConnectionError(

@@ -22,6 +22,7 @@ from localray.protocol.messages import (
     DescribeStore,
     JoinStore,
     Message,
+    NoCopy,
     Pin,
     Place,
     Reserve,
@@ -64,6 +65,7 @@ class Storage:
         self.check_reserve: Callable[[int], object] = ignore  # It may refuse a client's socket.
         self._auditor = Auditor(reactor, control)
         self._notes = NoteReader(reactor, self.store, self._auditor.add)
+        self._control = control
         self._directory = directory
         self._access = access
         self._stop_node = stop_node
@@ -124,7 +126,9 @@ class Storage:
     ) -> None:
         if (id := request.id) not in self.store:
             self._notes.catch_up()
-        place = None if id in self.transfers.pulls else self.store.pin(reader, id)
+        place = None if id in self.transfers.pulls else self._pin_if_intact(reader, id)
+        if not (place or request.may_pull):
+            self._control.send(NoCopy(id))  # Or control would go on sending readers here.
         if place or not request.may_pull:
             answer(place)
             return
@@ -135,6 +139,16 @@ class Storage:
 
         self._prepare_arena()
         self.transfers.pull(id, request.size, request.origin, on_pulled)
+
+    def _pin_if_intact(self, reader: Reader, id: bytes) -> Place | None:
+        """A blob whose file somebody has deleted is dropped, so that it is fetched or rebuilt."""
+        place = self.store.pin(reader, id)
+        if place and place.path and self._spill_directory and _is_missing(place.path):
+            self.store.unpin(reader, id)
+            self.free(id)
+            self._control.send(NoCopy(id))
+            return None
+        return place
 
     def _on_message(self, client: Connection, reader: Reader, message: Message) -> None:
         if type(message) not in (Pin, Unpin):
@@ -278,6 +292,14 @@ class Storage:
             succeeded = True
         finally:
             self._reactor.call_soon(done, succeeded)
+
+
+def _is_missing(path: bytes) -> bool:
+    try:
+        os.stat(path)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)  # Any other error is for the reader to report.
+    return False
 
 
 def _unlink(path: bytes) -> None:

@@ -96,10 +96,8 @@ def accept_handed_over(listener: socket.socket) -> tuple[socket.socket, bytes] |
     """As `accept`, for a connection that `handover.py` has passed to us. It comes with a note."""
     with new():  # This keeps a descriptor free for the connection, which would be lost otherwise.
         carrier = accept(listener)
-    return take_over(carrier) if carrier else None
-
-
-def take_over(carrier: socket.socket) -> tuple[socket.socket, bytes] | None:
+    if carrier is None:
+        return None
     with carrier:
         carrier.settimeout(_HAND_OVER_TIMEOUT)
         try:
@@ -107,12 +105,6 @@ def take_over(carrier: socket.socket) -> tuple[socket.socket, bytes] | None:
         except OSError:
             return None
     return (socket.socket(fileno=descriptors[0]), note) if descriptors else None
-
-
-def hand_over(sock: socket.socket, path: bytes, note: bytes = b"!") -> None:
-    """Pass a connection to the owner of the socket at `path`, which may take it much later."""
-    with connect(path + b".door") as carrier:
-        socket.send_fds(carrier, [note], [sock.fileno()])
 
 
 def _may_be_busy(path: bytes) -> bool:

@@ -7,12 +7,14 @@ import psutil
 import pytest
 
 import localray as ray
+from localray.client import current
 from localray.exceptions import RayError, RaySystemError
+from localray.protocol.messages import ListLogs
 from tests.cluster.conftest import cluster  # noqa: F401
 from tests.cluster.support import finish, on, start
-from tests.shortages import daemon_pid, descriptors_left, pin_soft_limit, use_dev_shm
+from tests.shortages import daemon_pid, descriptors_left, pin_soft_limit, run_at_start, use_dev_shm
 from tests.store.test_store import run_with_mounts
-from tests.support import PATIENCE, run_driver
+from tests.support import PATIENCE, run_driver, wait_until
 
 MIB = 2**20
 LARGE = bytes(200_000)
@@ -31,6 +33,17 @@ def get(refs):
 @pytest.fixture
 def hard_limits(monkeypatch, tmp_path):
     pin_soft_limit(monkeypatch, tmp_path)
+
+
+@pytest.fixture
+def await_notice(capfd):
+    seen = []
+
+    def has_come(text):
+        seen.append(capfd.readouterr().err)
+        return text in "".join(seen) and "".join(seen)
+
+    return lambda text: wait_until(lambda: has_come(text), f"the driver is told {text!r}")
 
 
 # Descriptors
@@ -52,6 +65,18 @@ def test_a_daemon_with_few_descriptors_refuses_workers_and_clients_until_it_has_
 
     assert get(Helper.remote().call.remote(len, ray.put(LARGE))) == len(LARGE)
     assert get([old.call.remote(bytes, len(LARGE)), old.call.remote(os.getpid)]) == [LARGE, pid]
+
+
+def test_a_daemon_with_no_descriptor_says_so_and_accepts_later(hard_limits, await_notice):
+    ray.init("local", num_cpus=1)
+    helper = Helper.remote()
+    get(helper.call.remote(os.getpid))
+
+    with descriptors_left(daemon_pid()) as limit:
+        waiting = helper.call.remote(bytes, len(LARGE))
+        assert f"may have {limit}" in await_notice("makes new connections wait")
+
+    assert get(waiting) == LARGE
 
 
 def test_a_template_with_no_descriptor_fails_one_start(hard_limits):
@@ -170,6 +195,31 @@ def test_the_store_respects_a_limit_on_address_space(tmp_path):
 # Disks
 
 
+def test_a_full_log_disk_loses_no_output_and_logging_resumes(tmp_path):
+    source = """
+        import contextlib, glob, io, time
+
+        @ray.remote
+        def talk(text, lines):
+            for _ in range(lines):
+                print(text)
+
+        shown, notices = io.StringIO(), io.StringIO()
+        with contextlib.redirect_stdout(shown), contextlib.redirect_stderr(notices):
+            ray.init(num_cpus=1, _temp_dir="disk")
+            ray.get(talk.remote("x" * 1000, 6000))
+            while shown.getvalue().count("x\\n") < 6000 or not notices.getvalue():
+                time.sleep(0.01)
+            (log,) = glob.glob("disk/*/logs/workers.log")
+            os.unlink(log)
+            ray.get(talk.remote("again", 1))
+            ray.shutdown()
+        assert f"No space left on device for {os.path.abspath('disk')}" in notices.getvalue()
+        print(notices.getvalue().count("\\n"), open(log).read().endswith("again\\n"))
+    """
+    assert run_with_mounts(tmp_path, {"disk": "size=1m"}, source) == "1 True\n"
+
+
 def test_init_on_a_full_temp_disk_names_it(tmp_path):
     source = """
         os.environ["RAY_TMPDIR"] = "/mnt"
@@ -191,6 +241,35 @@ def test_spilling_goes_on_after_its_directory_was_deleted(tmp_path):
         refs = [ray.put(bytes([number]) * 600_000) for number in range(4)]
         assert [data[0] for data in get(refs)] == [0, 1, 2, 3]
         shutil.rmtree(tmp_path / "spill")
+
+
+@pytest.mark.parametrize("reader", ["its own node", "another node"])
+def test_a_result_whose_file_was_deleted_is_rebuilt(cluster, tmp_path, reader):  # noqa: F811
+    spill = tmp_path / "spill"
+    shape = {"num_cpus": 1, "object_store_memory": MIB}
+    (node,) = start(cluster, shape, object_spilling_directory=str(spill))
+    finish(ref := ray.remote(lambda: bytes(2 * MIB)).remote())
+
+    shutil.rmtree(spill)
+
+    if reader == "its own node":
+        assert get(ray.remote(lambda data: len(data)).options(**on(node)).remote(ref)) == 2 * MIB
+    else:
+        assert len(get(ref)) == 2 * MIB
+
+
+def test_a_socket_that_a_full_disk_refuses_is_named(tmp_path):
+    source = """
+        from localray.core import shortages
+        from localray.transport import sockets
+
+        try:
+            sockets.listen(b"disk/socket")
+        except OSError as error:
+            print(shortages.cause(error))
+    """
+    output = run_with_mounts(tmp_path, {"disk": "nr_inodes=1"}, source)
+    assert output.startswith("No space left on device for disk/socket.")
 
 
 def test_a_spill_directory_that_cannot_be_made_is_not_called_full(tmp_path):
@@ -238,3 +317,45 @@ def test_the_store_grows_again_once_shared_memory_has_room(tmp_path, monkeypatch
             time.sleep(0.2)
     """
     assert run_with_mounts(tmp_path, {"/dev/shm": "size=16m"}, source) == "True\n"
+
+
+def test_a_node_with_no_shared_memory_says_why(tmp_path, monkeypatch):
+    use_dev_shm(monkeypatch, tmp_path)
+    source = """
+        import sys
+        sys.stderr = sys.stdout
+        ray.init(num_cpus=1)
+        assert ray.get(check.remote(ray.put(block(1)), 1))
+    """
+    output = run_with_mounts(tmp_path, {"/dev/shm": "ro"}, source)
+    assert "keeps all objects in files" in output and "Read-only file system" in output
+
+
+# Bugs
+
+
+def plant(monkeypatch, directory, module, name):
+    source = f"import localray.{module} as victim\nvictim.{name} = lambda *_, **__: 1 / 0"
+    run_at_start(monkeypatch, directory, source)
+
+
+def test_a_bug_in_answering_a_question_is_reported_and_survived(
+    monkeypatch, tmp_path, await_notice
+):
+    plant(monkeypatch, tmp_path, "node.logs", "LogFiles.sizes")
+    ray.init("local", num_cpus=1)
+
+    assert current.client.control.ask(ListLogs()) == []
+
+    assert "could not answer" in await_notice("ZeroDivisionError")
+    assert get(ray.put(LARGE)) == LARGE
+
+
+def test_a_bug_in_the_store_ends_the_node_and_says_so(monkeypatch, tmp_path, await_notice):
+    plant(monkeypatch, tmp_path, "store.store", "Store.allocate")
+    ray.init("local", num_cpus=1)
+
+    with pytest.raises(RayError):
+        ray.put(LARGE)
+
+    assert "has to end. localray has a bug" in await_notice("ZeroDivisionError")
