@@ -127,7 +127,7 @@ def test_work_that_is_resumed_after_shutdown_starts_no_runtime(runtime):
         assert not ray.is_initialized()
 
 
-def test_a_callback_that_exits_or_waits_for_its_executor_stops_no_other_call(runtime, gate, caplog):
+def test_a_callback_that_exits_or_waits_for_its_executor_stops_no_other_call(runtime, gate, capfd):
     with Executor(2) as executor:
         held = [executor.submit(gate.pass_through) for _ in range(2)]
         for future in held:
@@ -138,7 +138,7 @@ def test_a_callback_that_exits_or_waits_for_its_executor_stops_no_other_call(run
         gate.open()
 
         assert [future.result(PATIENCE) for future in later] == [0, 1, 2, 3]
-    assert caplog.text.count("SystemExit") == 2
+    assert capfd.readouterr().err.count("SystemExit") == 2
 
 
 def test_an_error_on_a_pools_own_thread_reaches_those_who_wait(runtime, monkeypatch):
