@@ -9,9 +9,10 @@ import click
 from localray.core.text import suggestion
 from localray.tune.errors import TuneError
 from localray.tune.progress import drawing
-from localray.tune.progress.overview import Layout, cell, lookup, metric_names, summarise
+from localray.tune.progress.overview import Layout, cell, metric_names, summarise
 from localray.tune.progress.page import render_page
 from localray.tune.progress.reporters import say
+from localray.tune.ranking import last_reported
 from localray.tune.storage.reading import read_experiment, read_results
 
 
@@ -38,18 +39,24 @@ def show(
     """Print the trials of the experiment in DIR, best first. It may still be running."""
     try:
         experiment = read_experiment(directory, unpickle=False)
-    except (TuneError, OSError, ImportError) as error:
+    except (TuneError, OSError, ImportError, ValueError) as error:
         raise click.ClickException(str(error)) from None
     trials = experiment.trials
     reported = metric_names(trials)
-    if metric and reported and all(lookup(t.last_result, metric) is None for t in trials):
+    if metric and reported and all(last_reported(trial, metric) is None for trial in trials):
         raise click.ClickException(f"No trial reported {metric!r}. {suggestion(metric, reported)}")
     if metric in (None, experiment.metric):  # Its mode says nothing about another metric.
         metric, mode = experiment.metric, mode or experiment.mode
     if metric is None and (mode is None or len(reported) == 1):
         metric = next(iter(reported), None)
 
-    layout = Layout(max_rows=limit, max_width=30, inferred_metrics=4, best_first=True)
+    layout = Layout(
+        max_rows=limit,
+        max_width=30,
+        inferred_metrics=4,
+        best_first=True,
+        names_fixed_parameters=True,
+    )
     say(drawing.as_text(summarise(trials, None, metric, mode, layout), cell(experiment.name)))
     if reported and not (metric and mode):
         click.echo("To rank the trials, pass --metric and --mode.", err=True)

@@ -22,6 +22,13 @@ def flatten(nested: Mapping[Any, Any], delimiter: str = "/") -> dict[str, Any]:
     return flat
 
 
+def lookup(nested: Mapping[str, Any], name: str) -> Any:
+    """The value that `flatten` would call `name`, or None."""
+    if name in nested:
+        return nested[name]
+    return flatten(nested).get(name) if "/" in name else None
+
+
 def without_config(result: Mapping[str, Any]) -> dict[str, Any]:
     metrics = dict(result)
     metrics.pop("config", None)

@@ -11,7 +11,7 @@ from rich.console import Console
 
 from localray import tune
 from localray.tune.progress import CLIReporter, ProgressCallback, ProgressReporter
-from localray.tune.progress.drawing import as_rich
+from localray.tune.progress.drawing import as_rich, as_text
 from localray.tune.progress.overview import Layout, summarise
 from localray.tune.trial import Trial
 from tests.tune.simulation import saved_and_loaded
@@ -54,6 +54,14 @@ def test_a_table_has_the_parameters_the_metrics_and_the_best_trial(capsys):
         ["t_d", "RUNNING", r"<img src=x>[red]\x1b[2J\n"],
         ["Best: t_c with loss=0.333333 at lr=0.3"],
     ]
+
+
+def test_columns_line_up_after_letters_of_double_width():
+    trials = [trial("a", "RUNNING", 1, word="学習率"), trial("b", "RUNNING", 2, word="abcdef")]
+
+    _, _, wide, narrow = as_text(summarise(trials, 2, None, None, Layout()), "exp").splitlines()
+
+    assert "学習率  1" in wide and "abcdef  2" in narrow
 
 
 def test_a_result_is_shown_with_the_config_that_gave_it():

@@ -62,6 +62,45 @@ def test_trials_are_printed_best_first(experiment):
     assert "Did you mean 'loss'?" in show(experiment, "--metric", "los").stderr
 
 
+@pytest.mark.parametrize("epochs", [[5, 10, 22], [7, 12, 22]])
+def test_a_metric_that_is_not_in_every_result_ranks_alike_everywhere(fit, tmp_path, capsys, epochs):
+    def train(config):
+        for epoch in range(1, config["epochs"] + 1):
+            validation = {} if epoch % 5 else {"val_acc": 0.5 + epoch / 50}
+            tune.report({"loss": 1 / epoch, **validation})
+
+    reporter = tune.CLIReporter(metric="val_acc", mode="max")
+    space = {"epochs": tune.grid_search(epochs)}
+    results = fit(train, space, progress_reporter=reporter, verbose=1)
+    console = capsys.readouterr().out
+    run = show(tmp_path / "exp", "--metric", "val_acc", "--mode", "max", "--html", tmp_path / "p")
+
+    best = results.get_best_result("val_acc", "max")
+    line = f"Best: train_{best.metrics['trial_id']} with val_acc=0.9 at epochs=22"
+    page = Page((tmp_path / "p").read_text())
+    assert line in console and line in run.stdout and line in page.text
+    assert column(run, "val_acc") == ["0.9", "0.7", "0.6"]
+    assert page.tags.count("circle") == 2 * len(epochs)
+
+
+def test_fixed_parameters_and_a_crash_of_the_best_trial_are_shown(fit, tmp_path):
+    def train(config):
+        tune.report({"score": config["net"]["width"]})
+        assert config["net"]["width"] != 2
+
+    space = {"net": {"width": tune.grid_search([1, 2, math.inf]), "depth": 3}, "tag": HOSTILE}
+    results = fit(train, space, metric="score", mode="max")
+    run = show(tmp_path / "exp", "--html", tmp_path / "page.html")
+
+    assert results.get_best_result().metrics["score"] == 2
+    assert "with score=2 at net/width=2, but it crashed after iteration 1" in run.stdout
+    assert f"Fixed: net/depth=3, tag={HOSTILE}\n" in run.stdout
+    page = Page((tmp_path / "page.html").read_text())
+    start = page.text.index("Fixed parameters")
+    assert page.text[start + 2 : start + 6] == ["net/depth", "3", "tag", HOSTILE]
+    assert any("but it crashed" in text for text in page.text)
+
+
 def test_the_page_is_self_contained_and_config_text_stays_text(experiment, tmp_path):
     assert show(experiment, "--html", tmp_path / "page.html").exit_code == 0
 
@@ -105,6 +144,11 @@ def test_an_axis_suits_its_values(xs, labels):
     drawn = chart([Series("", [(x, 1e9)]) for x in xs], "x", "y", lines=False)
 
     assert labels <= set(Page(drawn).text)
+
+
+@pytest.mark.parametrize(("ys", "name"), [([1, 0.01, 1e-4], "y (log scale)"), ([3, 2, 1], "y")])
+def test_the_upright_axis_says_whether_it_is_logarithmic(ys, name):
+    assert name in Page(chart([Series("", list(enumerate(ys)))], "x", "y", lines=True)).text
 
 
 def test_the_example_finds_a_good_model(tmp_path):

@@ -15,6 +15,7 @@ from localray.tune.progress.reporters import (
     is_notebook,
     say,
 )
+from localray.tune.ranking import last_reported
 
 if TYPE_CHECKING:
     from localray.tune.trial import Trial
@@ -60,7 +61,8 @@ class ProgressCallback(Callback):
     ) -> None:
         if self._verbose >= 2:
             step = result.get("training_iteration")
-            say(f"Trial {overview.cell(trial)} reported result {step}: {self._numbers(trial)}")
+            numbers = self._numbers(trial, overview.numbers_in(result))
+            say(f"Trial {overview.cell(trial)} reported result {step}: {numbers}")
 
     def on_trial_complete(
         self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
@@ -68,9 +70,10 @@ class ProgressCallback(Callback):
         if self._verbose and self._in_log:
             steps = trial.last_result.get("training_iteration", 0)
             parameters = overview.describe_parameters(trial)
+            numbers = self._numbers(trial, overview.metric_names([trial]))
             say(
-                f"Trial {overview.cell(trial)} finished at iteration {steps}: "
-                f"{self._numbers(trial)}" + (f" at {parameters}" if parameters else "")
+                f"Trial {overview.cell(trial)} finished at iteration {steps}: {numbers}"
+                + (f" at {parameters}" if parameters else "")
             )
 
     def on_trial_error(
@@ -85,7 +88,7 @@ class ProgressCallback(Callback):
             if self._path:
                 say(f"Results are in {overview.cell(self._path)}")
 
-    def _numbers(self, trial: Trial) -> str:
-        names = sorted(overview.metric_names([trial]), key=lambda name: name != self._metric)[:5]
-        values = ((name, overview.lookup(trial.last_result, name)) for name in names)
+    def _numbers(self, trial: Trial, names: list[str]) -> str:
+        first = sorted(names, key=lambda name: name != self._metric)[:5]
+        values = ((name, last_reported(trial, name)) for name in first)
         return overview.describe(values) or "no metrics"

@@ -10,7 +10,7 @@ from typing import Any
 
 from localray.tune.progress.overview import cell
 
-_LEFT, _RIGHT, _TOP, _BOTTOM = 62, 18, 12, 44  # Margins around the plot, for the axes.
+_LEFT, _RIGHT, _TOP, _BOTTOM = 76, 18, 12, 44  # Margins around the plot, for the axes.
 _MOST_LABELS = 8
 
 
@@ -99,8 +99,10 @@ def chart(series: Sequence[Series], x_name: str, y_name: str, *, lines: bool) ->
     for place, label in x_axis.ticks():
         parts.append(f'<path class="grid" d="M{across(place)} {_TOP}V{bottom}"/>')
         parts.append(_text(label, across(place), bottom + 16, 'text-anchor="middle"'))
-    caption = cell(x_name, 40) + (" (log scale)" if x_axis.is_log else "")
-    parts.append(_text(caption, across(0.5), height - 6, 'text-anchor="middle" class="name"'))
+    name = 'text-anchor="middle" class="name"'
+    parts.append(_text(_caption(x_name, 40, x_axis.is_log), across(0.5), height - 6, name))
+    upright = f'{name} transform="translate(13 {down(0.5)}) rotate(-90)"'
+    parts.append(_text(_caption(y_name, 20, y_axis.is_log), 0, 0, upright))
     for one in series:
         spots = [(across(x_axis.place(x)), down(y_axis.place(y))) for x, y in one.points]
         marks = f'<circle cx="{spots[-1][0]}" cy="{spots[-1][1]}" r="{2.5 if lines else 4}"/>'
@@ -112,6 +114,10 @@ def chart(series: Sequence[Series], x_name: str, y_name: str, *, lines: bool) ->
         f'<svg viewBox="0 0 {width} {height}" role="img" aria-label="{title}">'
         f"{''.join(parts)}</svg>"
     )
+
+
+def _caption(name: str, room: int, is_log: bool) -> str:
+    return cell(name, room) + (" (log scale)" if is_log else "")
 
 
 def _text(text: str, x: object, y: object, attributes: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from html import escape
 from typing import TYPE_CHECKING
 
+from localray.core import text
 from localray.tune.progress.overview import Overview, cell
 
 if TYPE_CHECKING:
@@ -18,9 +19,7 @@ _STYLES = {"RUNNING": "cyan", "ERROR": "red", "PAUSED": "yellow", "TERMINATED": 
 
 
 def as_text(overview: Overview, title: str) -> str:
-    table = [overview.headings, *overview.rows] if overview.rows else []
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+    lines = text.table([overview.headings, *overview.rows]) if overview.rows else []
     closing = [overview.best] if overview.best else []
     return "\n".join([f"{title}: {overview.headline}", *lines, *overview.notes, *closing])
 
@@ -64,13 +63,13 @@ def _fit(overview: Overview, rows: list[list[str]], room: int) -> dict[int, int]
     """The widths of the columns that fit whole: a number that is cut short would mislead."""
     widths: dict[int, int] = {}
     for column in overview.precedence:
-        heading = min(len(overview.headings[column]), _SHORTEST_FOLDED_HEADING)
-        width = max([heading, *(len(row[column]) for row in rows)])
+        heading = min(text.screen_width(overview.headings[column]), _SHORTEST_FOLDED_HEADING)
+        width = max([heading, *(text.screen_width(row[column]) for row in rows)])
         if width <= room or not widths:
             widths[column] = width
             room -= width + _GAP
     for column in widths:  # What is left over unfolds headings.
-        lacking = len(overview.headings[column]) - widths[column]
+        lacking = text.screen_width(overview.headings[column]) - widths[column]
         if 0 < lacking <= room + _GAP:
             widths[column] += lacking
             room -= lacking

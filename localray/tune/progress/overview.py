@@ -10,8 +10,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from localray.tune.nested import flatten
+from localray.core.text import harmless
+from localray.tune.nested import flatten, lookup
 from localray.tune.objective import as_float
+from localray.tune.ranking import Ranking, last_reported
 
 if TYPE_CHECKING:
     from localray.tune.trial import Trial
@@ -38,6 +40,7 @@ class Layout:
     max_width: int = 20
     inferred_metrics: int = 3
     best_first: bool = False
+    names_fixed_parameters: bool = False
 
 
 @dataclass
@@ -58,45 +61,51 @@ class Overview:
         return f"{count} trials finished ({self.status})"
 
 
-def lookup(nested: Mapping[str, Any], name: str) -> Any:
-    """The value that `flatten` would call `name`, or None."""
-    if name in nested:
-        return nested[name]
-    return flatten(nested).get(name) if "/" in name else None
-
-
 def cell(value: Any, width: int | None = None) -> str:
     """Short, on one line, and with nothing in it that a terminal would act on."""
     if value is None:
         return ""
     if isinstance(value, float):
         return f"{value:.6g}"
-    text = str(value)
-    if not text.isprintable():
-        text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    text = harmless(str(value))
     if width is None or len(text) <= width or isinstance(value, int):
         return text
     return text[: max(width - 3, 1)] + "..."
-
-
-def score(trial: Trial, metric: str | None, mode: str | None) -> float:
-    """Higher is better, and a trial with no usable value is worst."""
-    value = as_float(lookup(trial.last_result, metric)) if metric and mode else None
-    if value is None or math.isnan(value):
-        return -math.inf
-    return value if mode == "max" else -value
 
 
 def parameter_names(trials: Iterable[Trial]) -> list[str]:
     return list(dict.fromkeys(name for trial in trials for name in trial.evaluated_params))
 
 
+def fixed_parameters(trials: Sequence[Trial]) -> dict[str, Any]:
+    """The values in the config that the search did not choose, and that every trial has."""
+    varied = parameter_names(trials)
+    first, *others = [flatten(trial.config) for trial in trials] or [{}]
+    return {
+        str(name): value
+        for name, value in first.items()
+        if not any(f"{name}/".startswith(f"{each}/") for each in varied)
+        and all(name in other and _is_same(other[name], value) for other in others)
+    }
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    """By their text, because arrays and many other objects cannot be compared."""
+    return one is other or repr(one) == repr(other)
+
+
+def numbers_in(result: Mapping[str, Any]) -> list[str]:
+    """The names of the numbers that the trainable itself put in a result."""
+    own = {key: item for key, item in result.items() if key not in _ADDED_BY_TUNE}
+    return [str(name) for name, item in flatten(own).items() if as_float(item) is not None]
+
+
 def metric_names(trials: Iterable[Trial]) -> list[str]:
-    """The numbers that the trainable itself reported."""
+    """The numbers that the trainable itself has reported, in any result."""
     names: dict[str, None] = {}
     for trial in trials:
-        own = {key: item for key, item in trial.last_result.items() if key not in _ADDED_BY_TUNE}
-        names |= {str(k): None for k, item in flatten(own).items() if as_float(item) is not None}
+        names |= dict.fromkeys(numbers_in(trial.last_result))
+        names |= {str(name): None for name in trial.metric_analysis if name not in _ADDED_BY_TUNE}
     return list(names)
 
 
@@ -107,7 +116,7 @@ def parameter(trial: Trial, name: str) -> Any:
 
 
 def describe(values: Iterable[tuple[str, Any]]) -> str:
-    return ", ".join(f"{cell(name)}={cell(value, 40) or None}" for name, value in values)
+    return ", ".join(f"{cell(name)}={cell(value, 40) or repr(value)}" for name, value in values)
 
 
 def describe_parameters(trial: Trial) -> str:
@@ -121,7 +130,8 @@ def summarise(
     if total is not None:
         total = max(total, len(trials))
         counts["PENDING"] += total - len(trials)
-    shown = _choose_rows(trials, metric, mode, layout)
+    ranking = Ranking(metric, mode) if metric and mode else None
+    shown = _choose_rows(trials, ranking, layout)
     parameters = layout.parameter_columns
     if parameters is None:
         parameters = {name: name for name in parameter_names(shown)}
@@ -134,7 +144,7 @@ def summarise(
         finished=counts["TERMINATED"] + counts["ERROR"],
         total=total,
         status=", ".join(f"{counts[s]} {s.lower()}" for s in _STATUSES if counts[s]) or "none yet",
-        best=_describe_best(trials, metric, mode),
+        best=_describe_best(trials, ranking) if ranking else None,
         headings=["trial", "status", *map(cell, [*parameters.values(), *metrics.values()])],
         rows=[
             [cell(trial), trial.status]
@@ -147,13 +157,17 @@ def summarise(
     )
     if 0 < len(shown) < len(trials):
         overview.notes.append(f"... and {len(trials) - len(shown)} more")
+    if layout.names_fixed_parameters and (fixed := fixed_parameters(trials)):
+        overview.notes.append(f"Fixed: {describe(fixed.items())}")
     failed = (trial for trial in trials if trial.status == "ERROR")
     overview.notes += map(describe_failure, itertools.islice(failed, layout.max_errors))
     return overview
 
 
 def _metric_cell(trial: Trial, name: str, width: int) -> str:
-    value = lookup(trial.last_result, name)
+    value = lookup(trial.last_result, name)  # As it was reported, such as True in place of 1.
+    if value is None:
+        value = last_reported(trial, name)
     is_clock = name == "time_total_s" and isinstance(value, float)
     return f"{value:.2f}" if is_clock else cell(value, width)
 
@@ -171,23 +185,25 @@ def describe_failure(trial: Trial) -> str:
     return f"{cell(trial)} failed{reason}"
 
 
-def _choose_rows(
-    trials: Sequence[Trial], metric: str | None, mode: str | None, layout: Layout
-) -> list[Trial]:
+def _choose_rows(trials: Sequence[Trial], ranking: Ranking | None, layout: Layout) -> list[Trial]:
     room = len(trials) if layout.max_rows is None else layout.max_rows
 
     def precedence(index: int) -> tuple[int, float]:
         urgency = 0 if layout.best_first else _STATUSES.index(trials[index].status)
-        return urgency, -score(trials[index], metric, mode)
+        merit = ranking.merit(trials[index]) if ranking else None
+        return urgency, math.inf if merit is None else -merit
 
     chosen = heapq.nsmallest(room, range(len(trials)), key=precedence)
     return [trials[index] for index in (chosen if layout.best_first else sorted(chosen))]
 
 
-def _describe_best(trials: Sequence[Trial], metric: str | None, mode: str | None) -> str | None:
-    best = max(trials, key=lambda trial: score(trial, metric, mode), default=None)
-    if best is None or metric is None or score(best, metric, mode) == -math.inf:
+def _describe_best(trials: Sequence[Trial], ranking: Ranking) -> str | None:
+    if (best := ranking.best(trials)) is None:
         return None
-    value = describe([(metric, lookup(best.last_result, metric))])
-    parameters = describe_parameters(best)
-    return f"Best: {cell(best)} with {value}" + (f" at {parameters}" if parameters else "")
+    value = describe([(ranking.metric, last_reported(best, ranking.metric))])
+    text = f"Best: {cell(best)} with {value}"
+    if parameters := describe_parameters(best):
+        text += f" at {parameters}"
+    if best.status == "ERROR":
+        text += f", but it crashed after iteration {best.last_result.get('training_iteration')}"
+    return text

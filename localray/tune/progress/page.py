@@ -7,16 +7,18 @@ from collections.abc import Callable, Iterable, Sequence
 from html import escape
 from typing import TYPE_CHECKING, Any
 
+from localray.tune.nested import lookup
 from localray.tune.progress.charts import Series, chart, is_plottable
 from localray.tune.progress.drawing import html_table
 from localray.tune.progress.overview import (
     Overview,
     cell,
     describe_parameters,
-    lookup,
+    fixed_parameters,
     parameter,
     parameter_names,
 )
+from localray.tune.ranking import last_reported
 
 if TYPE_CHECKING:
     from localray.tune.trial import Trial
@@ -45,6 +47,7 @@ svg .name { fill: var(--ink); font-size: 13px; } .grid { stroke: var(--rule); }
 table { border-collapse: collapse; width: 100%; font-size: 13px; white-space: nowrap;
   font-variant-numeric: tabular-nums; }
 th, td { padding: .3rem .6rem; text-align: left; border-bottom: 1px solid var(--rule); }
+.fixed { width: auto; }
 """
 
 History = Callable[["Trial"], Iterable[dict[str, Any]]]
@@ -59,6 +62,7 @@ def render_page(name: str, overview: Overview, metric: str | None, history: Hist
         best = overview.trials[0] if overview.best else None
         body += _learning_curves(overview.trials, metric, best, history)
         body += _parameter_charts(overview.trials, metric, best)
+    body += _fixed_table(overview.trials)
     body += ["<h2>Trials</h2>", f'<div class="scroll">{html_table(overview)}</div>']
     body += map(_remark, overview.notes)
     return (
@@ -74,6 +78,15 @@ def render_page(name: str, overview: Overview, metric: str | None, history: Hist
 
 def _remark(text: str) -> str:
     return f'<p class="dim">{escape(text)}</p>'
+
+
+def _fixed_table(trials: Sequence[Trial]) -> list[str]:
+    rows = "".join(
+        f"<tr><th>{escape(cell(name))}</th><td>{escape(cell(str(value), 200))}</td></tr>"
+        for name, value in fixed_parameters(trials).items()
+    )
+    table = f'<div class="scroll"><table class="fixed">{rows}</table></div>'
+    return ["<h2>Fixed parameters</h2>", table] if rows else []
 
 
 def _series(trial: Trial, points: Sequence[tuple[Any, float]], best: Trial | None) -> Series:
@@ -112,7 +125,7 @@ def _curve(results: Iterable[dict[str, Any]], metric: str) -> list[tuple[Any, fl
 
 
 def _parameter_charts(trials: Sequence[Trial], metric: str, best: Trial | None) -> list[str]:
-    values = [(trial, lookup(trial.last_result, metric)) for trial in reversed(trials)]
+    values = [(trial, last_reported(trial, metric)) for trial in reversed(trials)]
     scored = [(trial, value) for trial, value in values if is_plottable(value)]
     panels = []
     for name in parameter_names(trial for trial, _ in reversed(scored)):
