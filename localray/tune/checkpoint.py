@@ -9,17 +9,28 @@ from collections.abc import Iterator
 from typing import Any
 
 from localray.tune import files
-from localray.tune.checks import check_no_filesystem
+from localray.tune.storage.location import Location
+from localray.tune.storage.uris import check_filesystem
 
 _METADATA = ".metadata.json"
 
 
 class Checkpoint:
-    """Refers to a directory, local or at a URI. Reporting it copies it to the trial's storage."""
+    """Refers to a directory: local, at a URI, or within a `filesystem` of pyarrow or fsspec.
 
-    def __init__(self, path: str | os.PathLike[str], filesystem: None = None) -> None:
-        check_no_filesystem(filesystem, "filesystem")
-        self.path = files.resolve(path)
+    Reporting it copies it to the trial's storage.
+    """
+
+    filesystem: Any = None  # Stored pickles may lack it.
+
+    def __init__(self, path: str | os.PathLike[str], filesystem: Any = None) -> None:
+        check_filesystem(filesystem, "filesystem")
+        self.path = Location.of(path, filesystem).path
+        self.filesystem = filesystem
+
+    @property
+    def _location(self) -> Location:
+        return Location.of(self.path, self.filesystem)
 
     @classmethod
     def from_directory(cls, path: str | os.PathLike[str]) -> Checkpoint:
@@ -29,14 +40,14 @@ class Checkpoint:
     def to_directory(self, path: str | os.PathLike[str] | None = None) -> str:
         """Copy the content to `path`, or to a new temporary directory, and return that."""
         target = files.temporary_directory() if path is None else os.fspath(path)
-        if files.resolve(target) != self.path:
-            files.download(self.path, target)
+        if Location.of(target) != self._location:
+            self._location.download_directory(target)
         return target
 
     @contextlib.contextmanager
     def as_directory(self) -> Iterator[str]:
         """A local directory with the content, to be read but not changed."""
-        if not files.is_uri(self.path):
+        if not self._location.is_remote:
             yield self.path
             return
         with files.scratch_directory() as directory:
@@ -45,13 +56,13 @@ class Checkpoint:
     def get_metadata(self) -> dict[str, Any]:
         """What `set_metadata` has stored, or an empty dict."""
         try:
-            return dict(json.loads(files.read(f"{self.path}/{_METADATA}")))
+            return dict(json.loads((self._location / _METADATA).read()))
         except FileNotFoundError:
             return {}
 
     def set_metadata(self, metadata: dict[str, Any]) -> None:
         """Store a dict as JSON in the checkpoint's directory, in place of any earlier one."""
-        files.write(f"{self.path}/{_METADATA}", json.dumps(metadata).encode())
+        (self._location / _METADATA).write(json.dumps(metadata).encode())
 
     def update_metadata(self, metadata: dict[str, Any]) -> None:
         """Add these keys to the stored metadata."""

@@ -44,11 +44,3 @@ def check_count(name: str, value: Any, *, at_least: int) -> None:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{name} must be an integer, but got {value!r}.")
     check_number(name, value, at_least=at_least)
-
-
-def check_no_filesystem(filesystem: object, name: str = "storage_filesystem") -> None:
-    if filesystem is not None:
-        raise NotImplementedError(
-            f"{name} is not supported. Give the path as a URI, such as 's3://bucket/runs', which "
-            "goes through fsspec."
-        )

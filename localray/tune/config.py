@@ -9,14 +9,9 @@ from dataclasses import dataclass, field
 from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from localray.tune.checks import (
-    check_count,
-    check_metric,
-    check_mode,
-    check_no_filesystem,
-    check_type,
-)
+from localray.tune.checks import check_count, check_metric, check_mode, check_type
 from localray.tune.retention import CheckpointConfig as CheckpointConfig
+from localray.tune.storage.uris import check_filesystem
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -129,7 +124,7 @@ class RunConfig:
             self.callbacks = list(self.callbacks)
         if self.storage_path is not None:
             self.storage_path = os.fspath(self.storage_path)
-        check_no_filesystem(self.storage_filesystem)
+        check_filesystem(self.storage_filesystem)
         if self.sync_config is not None:
             raise NotImplementedError(
                 "sync_config is not supported. Trials write straight to storage_path."

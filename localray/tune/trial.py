@@ -12,6 +12,7 @@ from localray.tune.nested import flatten, without_config
 from localray.tune.objective import as_float
 from localray.tune.resources import PlacementGroupFactory
 from localray.tune.retention import CheckpointConfig, SavedCheckpoint
+from localray.tune.storage.location import Location
 from localray.tune.trainable.shelf import checkpoint_index
 
 if TYPE_CHECKING:
@@ -74,11 +75,15 @@ class Trial:
     @property
     def path(self) -> str:
         """The trial's directory in storage."""
-        return f"{self._storage().experiment_path}/{self.relative_logdir}"
+        return self._location.path
+
+    @property
+    def _location(self) -> Location:
+        return self._storage().location / self.relative_logdir
 
     @property
     def local_path(self) -> str:
-        """Where the driver writes the trial's logs. It is `path`, unless that is a URI."""
+        """Where the driver writes the trial's logs. It is `path`, unless that is remote."""
         return f"{self._storage().experiment_driver_staging_path}/{self.relative_logdir}"
 
     @property
@@ -88,14 +93,15 @@ class Trial:
 
     @property
     def error_file(self) -> str | None:
-        return f"{self.path}/error.txt" if self.error_text else None
+        return (self._location / "error.txt").path if self.error_text else None
 
     @property
     def has_reported_at_least_once(self) -> bool:
         return bool(self.last_result)
 
     def locate(self, saved: SavedCheckpoint) -> Checkpoint:
-        return Checkpoint(f"{self.path}/{saved.name}")
+        location = self._location / saved.name
+        return Checkpoint(location.path, location.filesystem)
 
     def has_checkpoint(self) -> bool:
         return bool(self.saved_checkpoints)

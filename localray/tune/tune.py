@@ -29,7 +29,6 @@ from localray.tune.trial import Trial
 _USE_STORAGE_PATH = "To choose where results go, pass storage_path, which may be a URI."
 _UNSUPPORTED = {
     "local_dir": _USE_STORAGE_PATH,
-    "storage_filesystem": _USE_STORAGE_PATH,
     "sync_config": _USE_STORAGE_PATH,
     "export_formats": "Write the exported model into a checkpoint.",
     "chdir_to_trial_dir": "To keep the driver's directory, set RAY_CHDIR_TO_TRIAL_DIR=0.",
@@ -55,6 +54,7 @@ def run(
     resources_per_trial: Any = None,
     num_samples: int = 1,
     storage_path: str | os.PathLike[str] | None = None,
+    storage_filesystem: Any = None,
     search_alg: Any = None,
     scheduler: Any = None,
     checkpoint_config: CheckpointConfig | dict[str, Any] | None = None,
@@ -95,6 +95,7 @@ def run(
         resources_per_trial=resources_per_trial,
         num_samples=num_samples,
         storage_path=storage_path,
+        storage_filesystem=storage_filesystem,
         checkpoint_config=checkpoint_config,
         trial_name_creator=trial_name_creator,
         trial_dirname_creator=trial_dirname_creator,
@@ -130,6 +131,7 @@ def run(
         RunConfig(
             name=experiment.name,
             storage_path=experiment.storage_path,
+            storage_filesystem=experiment.storage_filesystem,
             failure_config=FailureConfig(experiment.max_failures, fail_fast),
             checkpoint_config=checkpoints,
             verbose=verbose,
@@ -198,5 +200,5 @@ def _resumption(
     if kind != "AUTO" or suffix not in _RESUME_SUFFIXES:
         choices = [f"AUTO+{suffix}".rstrip("+") for suffix in _RESUME_SUFFIXES]
         raise ValueError(f"resume must be a bool or one of {choices}, but got {resume!r}.")
-    exists = snapshot_names(experiment.claim_storage().experiment_path)
+    exists = snapshot_names(experiment.claim_storage().location)
     return (config or _RESUME_SUFFIXES[suffix]) if exists else None

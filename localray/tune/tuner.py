@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from localray.tune import files
 from localray.tune.analysis.experiment_analysis import ExperimentAnalysis
 from localray.tune.analysis.result_grid import ResultGrid
-from localray.tune.checks import check_no_filesystem, check_type
+from localray.tune.checks import check_type
 from localray.tune.config import ResumeConfig, ResumeType, RunConfig, TuneConfig
 from localray.tune.execution.running import Run
+from localray.tune.storage.location import Location
 from localray.tune.storage.reading import read_experiment, snapshot_names
 from localray.tune.storage.settings import SavedSettings
 from localray.tune.trainable.registry import look_up
@@ -38,14 +38,13 @@ class Tuner:
         check_type("param_space", {} if param_space is None else param_space, dict)
         check_type("tune_config", self._tune_config, TuneConfig)
         check_type("run_config", self._run_config, RunConfig)
-        self._restore: tuple[str, ResumeConfig] | None = None
+        self._restore: tuple[Location, ResumeConfig] | None = None
         self._results: ResultGrid | None = None
 
     @classmethod
-    def can_restore(cls, path: str | os.PathLike[str], storage_filesystem: None = None) -> bool:
+    def can_restore(cls, path: str | os.PathLike[str], storage_filesystem: Any = None) -> bool:
         """Whether the directory holds an experiment. `restore` says if that is unusable."""
-        check_no_filesystem(storage_filesystem)
-        return bool(snapshot_names(files.resolve(path)))
+        return bool(snapshot_names(Location.of(path, storage_filesystem)))
 
     @classmethod
     def restore(
@@ -56,7 +55,7 @@ class Tuner:
         resume_errored: bool = False,
         restart_errored: bool = False,
         param_space: dict[str, Any] | None = None,
-        storage_filesystem: None = None,
+        storage_filesystem: Any = None,
         *,
         _resume_config: ResumeConfig | None = None,
     ) -> Tuner:
@@ -64,11 +63,11 @@ class Tuner:
 
         `param_space` is needed only for objects that cannot be stored, such as ObjectRefs.
         """
-        check_no_filesystem(storage_filesystem)
+        directory = Location.of(path, storage_filesystem)
         if resume_errored and restart_errored:
             raise ValueError("Choose one of resume_errored and restart_errored.")
         tuner = cls(trainable, param_space=param_space)
-        stored = read_experiment(path, unpickle=False)
+        stored = read_experiment(directory, unpickle=False)
         saved = SavedSettings(stored)
         if (name := look_up(trainable)[0]) != saved.trainable_name:
             raise ValueError(
@@ -85,7 +84,7 @@ class Tuner:
             unfinished=ResumeType.RESUME if resume_unfinished else ResumeType.SKIP,
             errored=ResumeType.RESUME if resume_errored else errored,
         )
-        tuner._restore = stored.path, choices
+        tuner._restore = directory, choices
         return tuner
 
     def fit(self) -> ResultGrid:
@@ -102,16 +101,19 @@ class Tuner:
         if self._results is not None:
             return self._results
         if self._restore:
-            return ResultGrid(ExperimentAnalysis(self._restore[0]))
+            directory, _ = self._restore
+            return ResultGrid(
+                ExperimentAnalysis(directory.path, storage_filesystem=directory.filesystem)
+            )
         raise RuntimeError("There are no results yet. Call fit(), or use Tuner.restore().")
 
-    def _restored_run(self, path: str, choices: ResumeConfig) -> Run:
-        saved = SavedSettings(read_experiment(path, unpickle=self._param_space is None))
+    def _restored_run(self, directory: Location, choices: ResumeConfig) -> Run:
+        saved = SavedSettings(read_experiment(directory, unpickle=self._param_space is None))
         return Run(
             self._trainable,
             saved.param_space() if self._param_space is None else self._param_space,
             saved.tune_config(),
-            saved.run_config(*os.path.split(path)),
+            saved.run_config(directory),
             choices,
             saved.first_checkpoint,
         )

@@ -127,8 +127,8 @@ def test_a_generator_that_delegates_to_a_stream_can_be_closed_and_thrown_into(ru
         lambda filesystem: tune.ExperimentAnalysis("path", storage_filesystem=filesystem),
     ],
 )
-def test_a_filesystem_is_refused_with_the_remedy(call):
-    with pytest.raises(NotImplementedError, match="as a URI"):
+def test_what_is_no_filesystem_is_refused_with_the_remedy(call):
+    with pytest.raises(TypeError, match="file system of pyarrow or fsspec"):
         call(object())
 
 

@@ -3,8 +3,29 @@ import dataclasses
 import pytest
 
 from localray import tune
+from localray.tune.storage import uris
+from tests.s3 import REGION, s3  # noqa: F401
 
 _TUNE_FIELDS = {field.name for field in dataclasses.fields(tune.TuneConfig)}
+
+
+@pytest.fixture(scope="session")
+def s3_library():
+    """pyarrow's S3 library keeps descriptors for good, so it starts before any check for leaks."""
+    import pyarrow.fs
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+            patch.setenv(name, "dummy")
+        pyarrow.fs.S3FileSystem(region=REGION, endpoint_override="127.0.0.1:1")  # It asks nothing.
+
+
+@pytest.fixture
+def server(s3_library, s3):  # noqa: F811
+    """An S3 server for this process and its trials. Ask for it before `fit`."""
+    yield s3
+    uris._open_root.cache_clear()
 
 
 @pytest.fixture

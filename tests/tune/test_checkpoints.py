@@ -6,7 +6,6 @@ import pytest
 
 from localray import tune
 from localray.tune.retention import SavedCheckpoint, surplus
-from localray.tune.trainable.shelf import Shelf
 from tests.tune.trainables import content_of, count_up, report_with_checkpoint
 
 
@@ -133,23 +132,6 @@ def test_an_experiment_at_a_uri_is_stored_and_restored_through_fsspec(fit, tmp_p
     assert content_of(result.checkpoint) == "4"
     assert len(list(tmp_path.glob("bucket/exp/*/checkpoint_*"))) == 1
     assert not list(tmp_path.glob("bucket/exp/journal-*"))
-
-
-def test_two_processes_of_one_trial_can_write_the_same_checkpoint(tmp_path):
-    """As when the one that was given up for lost is still at its step."""
-
-    def write(directory, text):
-        for name in "ab":
-            Path(directory, name).write_text(text)
-
-    def overtaken(directory):
-        Shelf(str(tmp_path), 0).add(lambda other: write(other, "first"))
-        write(directory, "second")
-
-    name = Shelf(str(tmp_path), 0).add(overtaken)
-
-    assert os.listdir(tmp_path) == [name]
-    assert [path.read_text() for path in (tmp_path / name).iterdir()] == ["second", "second"]
 
 
 def test_a_retry_clears_the_checkpoint_that_a_crash_left_half_written(runtime, tmp_path):

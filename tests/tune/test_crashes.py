@@ -3,6 +3,7 @@
 import errno
 import os
 import random
+import re
 import signal
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 
 from localray import tune
 from localray.tune.storage.reading import read_experiment
+from tests.store.test_store import run_with_mounts
 from tests.support import start_driver, wait_until
 from tests.tune.trainables import content_of, count_up
 
@@ -34,7 +36,8 @@ SUICIDAL = f"""
 
     def count_down(frame, event, argument):
         global lines_left
-        if not frame.f_code.co_filename.endswith(("writing.py", "appending.py", "files.py")):
+        writers = ("writing.py", "appending.py", "files.py", "shelf.py")
+        if not frame.f_code.co_filename.endswith(writers):
             return None
         lines_left -= 1
         if lines_left == 0:
@@ -170,3 +173,41 @@ def test_a_full_disk_in_a_trial_is_not_held_against_it(fit, tmp_path):
         fit(fills_disk)
 
     assert tune.Tuner.restore(tmp_path / "exp", fills_disk).fit()[0].metrics["step"] == 2
+
+
+FILLS_A_REAL_DISK = """
+    import contextlib, os
+    from localray import tune
+    from tests.tune.trainables import content_of, report_with_checkpoint
+
+    def train(config):
+        checkpoint = tune.get_checkpoint()
+        for step in range(int(content_of(checkpoint)) if checkpoint else 0, 4):
+            if step == 2 and not checkpoint:
+                with contextlib.suppress(OSError), open("../../ballast", "wb") as ballast:
+                    ballast.write(bytes(2 << 20))
+            if step == 2 and not config["saves"]:
+                tune.report({"text": "x" * 10_000})
+            report_with_checkpoint({"step": step + 1}, step + 1)
+
+    for saves in (True, False):
+        options = {"name": str(saves), "storage_path": "disk", "verbose": 0}
+        for _ in range(2):  # The second run finds the disk full when it starts.
+            try:
+                tune.run(train, config={"saves": saves}, resume="AUTO", **options)
+            except tune.TuneError as error:
+                print(error)
+        os.remove("disk/ballast")
+        (result,) = tune.Tuner.restore(f"disk/{saves}", train).fit()
+        print([content_of(checkpoint) for checkpoint, _ in result.best_checkpoints])
+"""
+
+
+def test_a_really_full_disk_is_named_and_loses_nothing(tmp_path):
+    lines = run_with_mounts(tmp_path, {"disk": "size=1m"}, FILLS_A_REAL_DISK).splitlines()
+
+    assert lines[2::3] == ["['1', '2', '3', '4']"] * 2
+    for line in (*lines[:2], *lines[3:5]):
+        assert re.search(
+            rf"disk is full.* in {tmp_path}/disk/\w+ .*No space.*{tmp_path}/disk/", line
+        )

@@ -6,9 +6,9 @@ import pytest
 
 import localray as ray
 from localray import tune
-from localray.tune import files
 from localray.tune.execution.launcher import Launcher
 from localray.tune.storage import reach
+from localray.tune.storage.location import Location
 
 
 def report_directory(config):
@@ -40,12 +40,12 @@ def test_storage_that_a_node_does_not_share_is_refused_before_any_trial(fit, dri
     with pytest.raises(tune.TuneError, match=r"node \w+ on .* does not see.*Set storage_path"):
         fit(report_directory, storage_path="memory://private")
 
-    assert files.names_in("memory://private/exp") == []
+    assert Location("memory://private/exp").names() == []
 
 
 def test_a_first_checkpoint_that_a_node_lacks_is_refused(runtime, tmp_path):
     with pytest.raises(tune.TuneError, match="/gone, the checkpoint to restore"):
-        reach.probe(str(tmp_path), ray.nodes(), f"{tmp_path}/gone")
+        reach.probe(Location.of(tmp_path), ray.nodes(), f"{tmp_path}/gone")
 
     assert not list(tmp_path.iterdir())
 
@@ -53,7 +53,7 @@ def test_a_first_checkpoint_that_a_node_lacks_is_refused(runtime, tmp_path):
 def test_a_node_that_has_died_does_not_stop_the_run(runtime, tmp_path, caplog):
     gone = {**ray.nodes()[0], "NodeID": ray.NodeID.from_random().hex()}
 
-    reach.probe(str(tmp_path), [gone])
+    reach.probe(Location.of(tmp_path), [gone])
 
     assert "Could not check the storage" in caplog.text
 
@@ -61,8 +61,8 @@ def test_a_node_that_has_died_does_not_stop_the_run(runtime, tmp_path, caplog):
 def test_with_a_uri_a_trial_does_not_need_the_drivers_temp_directory(fit, leak_check, monkeypatch):
     assign = Launcher.assignment
 
-    def as_from_another_host(launcher, trial):
-        assignment = assign(launcher, trial)
+    def as_from_another_host(*arguments):
+        assignment = assign(*arguments)
         return assignment._replace(context=assignment.context._replace(trial_dir="/dev/null/trial"))
 
     monkeypatch.setattr(Launcher, "assignment", as_from_another_host)

@@ -3,50 +3,49 @@
 from __future__ import annotations
 
 import logging
-import math
 import os
 from functools import cached_property
 from typing import Any
 
-from localray.tune import files
+from localray.tune import ranking
 from localray.tune.analysis.frames import to_frame
 from localray.tune.analysis.result import best_checkpoint, checkpoints_of
 from localray.tune.checkpoint import Checkpoint
-from localray.tune.checks import check_mode, check_no_filesystem
+from localray.tune.checks import check_mode
 from localray.tune.nested import flatten
 from localray.tune.retention import score
+from localray.tune.storage.location import Location
 from localray.tune.storage.reading import read_experiment, read_results
 from localray.tune.trainable.runners import DEFAULT_METRIC
 from localray.tune.trial import Trial
 
 _logger = logging.getLogger("localray.tune")
 
-_SCOPES = ("last", "all", "avg", "last-5-avg", "last-10-avg")
-
 
 class ExperimentAnalysis:
     """What `tune.run` returns. Given only a path, it reads that experiment and its pickles."""
+
+    _filesystem: Any = None  # Stored pickles may lack it.
 
     def __init__(
         self,
         experiment_checkpoint_path: str | os.PathLike[str],
         *,
-        storage_filesystem: None = None,
+        storage_filesystem: Any = None,
         trials: list[Trial] | None = None,
         default_metric: str | None = None,
         default_mode: str | None = None,
     ) -> None:
-        check_no_filesystem(storage_filesystem)
         check_mode(default_mode, "default_mode")
-        path = files.resolve(experiment_checkpoint_path)
-        if os.path.basename(path).startswith("experiment_state") and path.endswith(".json"):
-            path = os.path.dirname(path)
+        directory = Location.of(experiment_checkpoint_path, storage_filesystem)
+        if directory.name.startswith("experiment_state") and directory.name.endswith(".json"):
+            directory = directory.parent
         if trials is None:
-            stored = read_experiment(path)
+            stored = read_experiment(directory)
             trials = stored.trials
             if default_metric in (None, stored.metric):
                 default_metric, default_mode = stored.metric, default_mode or stored.mode
-        self.experiment_path = path
+        self.experiment_path, self._filesystem = directory.path, directory.filesystem
         self.trials = trials
         self.default_metric = default_metric or (DEFAULT_METRIC if default_mode else None)
         self.default_mode = default_mode
@@ -168,24 +167,19 @@ class ExperimentAnalysis:
         scope: str = "last",
         filter_nan_and_inf: bool = True,
     ) -> Trial:
-        if scope not in _SCOPES:
-            raise ValueError(f"scope must be one of {_SCOPES}, but got {scope!r}.")
+        if scope not in ranking.SCOPES:
+            raise ValueError(f"scope must be one of {ranking.SCOPES}, but got {scope!r}.")
         if len(self.trials) == 1 and not (metric or self.default_metric):
             return self.trials[0]
         metric, mode = self._goal(metric, mode)
-        sign = 1 if mode == "max" else -1
-        merits = {}
-        for trial in self.trials:
-            value = _value(trial, metric, mode if scope == "all" else scope)
-            if value is not None and (math.isfinite(value) or not filter_nan_and_inf):
-                merits[trial] = -math.inf if math.isnan(value) else sign * value
-        if not merits:
+        best = ranking.Ranking(metric, mode, scope, filter_nan_and_inf).best(self.trials)
+        if best is None:
             known = sorted({str(name) for trial in self.trials for name in trial.metric_analysis})
             raise RuntimeError(
                 f"No best trial found for the given metric: {metric!r}. "
                 + ("Its values are all NaN or infinite." if metric in known else f"Try {known}.")
             )
-        return max(merits, key=merits.__getitem__)
+        return best
 
     def _goal(self, metric: str | None, mode: str | None) -> tuple[str, str]:
         check_mode(mode)
@@ -200,13 +194,3 @@ class ExperimentAnalysis:
 
 def _row(trial: Trial, result: dict[str, Any]) -> dict[str, Any]:
     return {**result, "trial_id": trial.trial_id, "config": trial.config}
-
-
-def _value(trial: Trial, metric: str, statistic: str) -> float | None:
-    if metric not in trial.metric_analysis:
-        return None
-    if not statistic.startswith("last-"):
-        return trial.metric_analysis[metric][statistic]
-    values = [value for row in read_results(trial) if (value := score(row, metric)) is not None]
-    recent = values[-int(statistic.split("-")[1]) :]
-    return sum(recent) / len(recent) if recent else None

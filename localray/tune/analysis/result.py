@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from localray.tune import files
 from localray.tune.analysis.frames import to_frame
 from localray.tune.checkpoint import Checkpoint
-from localray.tune.checks import check_mode, check_no_filesystem
+from localray.tune.checks import check_mode
 from localray.tune.errors import TuneError
 from localray.tune.nested import flatten
 from localray.tune.retention import score
+from localray.tune.storage.location import Location
 from localray.tune.storage.reading import read_experiment, read_results_in
 from localray.tune.trial import Trial
 
@@ -28,6 +28,8 @@ _ADDED = frozenset(
 class Result:
     """A trial's last `metrics`, its latest `checkpoint`, and its `error` if it failed."""
 
+    _storage_filesystem: Any = None  # Stored pickles may lack it.
+
     def __init__(
         self,
         metrics: dict[str, Any] | None,
@@ -36,6 +38,7 @@ class Result:
         path: str,
         metrics_dataframe: Any = None,
         best_checkpoints: list[Scored] | None = None,
+        _storage_filesystem: Any = None,
     ) -> None:
         self.metrics = metrics
         self.checkpoint = checkpoint
@@ -43,25 +46,31 @@ class Result:
         self.path = path
         self.best_checkpoints = best_checkpoints  # Those that were kept, each with its result.
         self._frame = metrics_dataframe
+        self._storage_filesystem = _storage_filesystem
 
     @classmethod
-    def from_path(cls, path: str | os.PathLike[str], storage_filesystem: None = None) -> Result:
+    def from_path(cls, path: str | os.PathLike[str], storage_filesystem: Any = None) -> Result:
         """Read a trial's directory, within its experiment or taken out of it."""
-        check_no_filesystem(storage_filesystem)
-        path = files.resolve(path)
+        home = Location.of(path, storage_filesystem)
         try:
-            trials = read_experiment(os.path.dirname(path)).trials
+            trials = read_experiment(home.parent).trials
         except TuneError:
             trials = []
         for trial in trials:
-            if trial.path == path:
+            if trial.path == home.path:
                 return result_of(trial)
-        if not (rows := read_results_in(path)):
-            raise RuntimeError(f"{path} is not the directory of a trial: it has no results.")
-        names = set(files.names_in(path))
+        if not (rows := read_results_in(home)):
+            raise RuntimeError(f"{home} is not the directory of a trial: it has no results.")
+        names = set(home.names())
         by_name = {name: row for row in rows if (name := row.get("checkpoint_dir_name")) in names}
-        kept = [(Checkpoint(f"{path}/{name}"), row) for name, row in by_name.items()]
-        return cls(rows[-1], kept[-1][0] if kept else None, None, path, best_checkpoints=kept)
+        system = home.filesystem
+        kept = [(Checkpoint((home / str(name)).path, system), row) for name, row in by_name.items()]
+        return cls(rows[-1], kept[-1][0] if kept else None, None, home.path, None, kept, system)
+
+    @property
+    def filesystem(self) -> Any:
+        """The `storage_filesystem` that `path` is within, or None if `path` needs none."""
+        return self._storage_filesystem
 
     @property
     def config(self) -> dict[str, Any] | None:
@@ -71,7 +80,7 @@ class Result:
     def metrics_dataframe(self) -> Any:
         """A row for each result. It is read from storage on first use."""
         if self._frame is None:
-            self._frame = to_frame(read_results_in(self.path))
+            self._frame = to_frame(read_results_in(Location.of(self.path, self.filesystem)))
         return self._frame
 
     def get_best_checkpoint(self, metric: str, mode: str) -> Checkpoint:
@@ -95,8 +104,8 @@ class Result:
 
 def result_of(trial: Trial) -> Result:
     metrics = trial.last_result or {"trial_id": trial.trial_id, "config": trial.config}
-    kept = checkpoints_of(trial)
-    return Result(metrics, trial.checkpoint, trial.error, trial.path, best_checkpoints=kept)
+    home, kept = trial._location, checkpoints_of(trial)
+    return Result(metrics, trial.checkpoint, trial.error, home.path, None, kept, home.filesystem)
 
 
 def checkpoints_of(trial: Trial) -> list[Scored]:

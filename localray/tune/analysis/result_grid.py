@@ -25,6 +25,11 @@ class ResultGrid:
         return self._experiment_analysis.experiment_path
 
     @property
+    def filesystem(self) -> Any:
+        """The `storage_filesystem` that `experiment_path` is within, or None if it needs none."""
+        return self._experiment_analysis._filesystem
+
+    @property
     def errors(self) -> list[BaseException]:
         """The exception of each trial that failed."""
         return [result.error for result in self._results if result.error is not None]

@@ -42,7 +42,7 @@ class Launcher:
                 ) from None
         return self._refs[name]
 
-    def assignment(self, trial: Trial) -> Assignment:
+    def assignment(self, trial: Trial, series: str) -> Assignment:
         assert trial.storage and trial.placement_group_factory
         experiment = self._experiment
         progress = trial.saved_checkpoints[-1].metrics if trial.saved_checkpoints else {}
@@ -57,10 +57,11 @@ class Launcher:
         return Assignment(
             context,
             trial.config,
-            trial.path,
+            trial._location,
             checkpoint=trial.checkpoint or first,
             totals={name: progress[name] for name in TOTALS if name in progress},
             next_checkpoint_index=trial.next_checkpoint_index,
+            checkpoint_series=series,
             checkpoint_frequency=trial.checkpoint_config.checkpoint_frequency or 0,
             chdir=os.environ.get("RAY_CHDIR_TO_TRIAL_DIR") != "0",
             log_files=experiment.log_files if experiment else None,

@@ -68,7 +68,7 @@ class Ledger:
         for surplus in retention.surplus(trial.saved_checkpoints, trial.checkpoint_config):
             trial.drop_checkpoint(surplus.name)
             self._note(trial, "drop", surplus.name)
-            self.writer.delete_later(trial.locate(surplus).path)
+            self.writer.delete_later(trial._location / surplus.name)
 
     def commit(self) -> None:
         self.writer.commit(self.elapsed)

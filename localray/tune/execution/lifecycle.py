@@ -12,21 +12,25 @@ from __future__ import annotations
 import time
 import warnings
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from localray.exceptions import RayError
+from localray.tune import files
 from localray.tune.errors import is_disk_full
 from localray.tune.execution.hooks import Hooks
 from localray.tune.execution.launcher import Launcher
 from localray.tune.execution.ledger import Ledger
 from localray.tune.execution.pool import Pool
+from localray.tune.execution.succession import Succession
 from localray.tune.nested import flatten
 from localray.tune.objective import Objective
 from localray.tune.schedulers.base import TrialScheduler
 from localray.tune.search.source import SearchAlgorithm
 from localray.tune.stopper import Stopper
+from localray.tune.storage.outages import outlast
 from localray.tune.trainable.runners import Report
-from localray.tune.trainable.shelf import Shelf, clear_partial_checkpoints
+from localray.tune.trainable.shelf import Draft, Shelf, clear_drafts
 from localray.tune.trial import Trial
 
 
@@ -50,6 +54,7 @@ class Lifecycle:
         self._scheduler = scheduler
         self._stopper = stopper
         self._objective = objective
+        self.succession = Succession(ledger.writer)
         self._to_pause: dict[Trial, bool] = {}  # At their next result; with a checkpoint?
         self._saved_now: Trial | None = None  # Its latest checkpoint is of the result in hand.
         self.first_error: BaseException | None = None
@@ -62,13 +67,14 @@ class Lifecycle:
     def start(self, trial: Trial) -> None:
         """Run a trial that has claimed a process."""
         trial.init_local_path()
-        clear_partial_checkpoints(trial.path)
+        clear_drafts(trial._location)
         self._ledger.update(trial, status=Trial.RUNNING, start_time=trial.start_time or time.time())
         self._hooks.post("on_trial_start", trial=trial)
         if trial.has_checkpoint():
             self._hooks.post("on_trial_restore", trial=trial)
         self.commit()
-        self._pool.begin(trial, self._launcher.code(trial), self._launcher.assignment(trial))
+        assignment = self._launcher.assignment(trial, self.succession.series(trial))
+        self._pool.begin(trial, self._launcher.code(trial), assignment)
 
     def advance(self, trial: Trial) -> None:
         """Act on the outcome of a running trial's step."""
@@ -94,6 +100,7 @@ class Lifecycle:
 
     def suspend(self, trial: Trial) -> None:
         """Leave a running trial to a later run."""
+        self._give_up_step(trial)
         self._ledger.update(trial, status=Trial.PENDING)
 
     # What a scheduler may do
@@ -118,10 +125,14 @@ class Lifecycle:
             self._scheduler.on_trial_remove(self, trial)
 
     def clone_trial(self, trial: Trial, source: Trial, config: dict[str, Any]) -> None:
-        if not self._pool.is_between_steps(trial):
-            self._pool.kill(trial)  # It might write a checkpoint with the copy's name.
+        if self._pool.is_in_step(trial):
+            self.succession.give_up(trial)
+            self._pool.kill(trial)
         if checkpoint := source.checkpoint:
-            name = Shelf(trial.path, trial.next_checkpoint_index).add_copy(checkpoint)
+            home = trial._location
+            shelf = Shelf(home, trial.next_checkpoint_index, self.succession.series(trial))
+            copy = partial(shelf.add_copy, checkpoint)
+            name = (outlast(copy, home) if home.is_remote else copy()).accept()
             self._ledger.add_checkpoint(trial, name, source.saved_checkpoints[-1].metrics)
         values = flatten(config)
         varied = {name: values.get(name, old) for name, old in trial.evaluated_params.items()}
@@ -182,9 +193,11 @@ class Lifecycle:
     def _fail(self, trial: Trial, error: RayError) -> None:
         if is_disk_full(error):  # Not the trial's fault, and the next would fare no better.
             raise error
-        failures = trial.num_failures + 1
-        with open(f"{trial.local_path}/error.txt", "a", errors="backslashreplace") as file:
+        self._pool.check_runtime()  # Nor is the runtime's end, so a restore goes on with it.
+        failures, path = trial.num_failures + 1, f"{trial.local_path}/error.txt"
+        with files.naming(path), open(path, "a", errors="backslashreplace") as file:
             file.write(f"Failure {failures}, at {time.strftime('%Y-%m-%d %H:%M:%S')}\n{error}\n\n")
+        self.succession.give_up(trial)
         self._pool.dismiss(trial, reusable=False)
         if failures <= trial.max_failures or trial.max_failures < 0:
             self._leave(trial, Trial.PENDING, num_failures=failures)
@@ -199,19 +212,24 @@ class Lifecycle:
 
     def _leave(self, trial: Trial, status: str, **fields: Any) -> None:
         self._to_pause.pop(trial, None)
+        self._give_up_step(trial)
         self._pool.dismiss(trial)
         self._ledger.update(trial, status=status, **fields)
+
+    def _give_up_step(self, trial: Trial) -> None:
+        if self._pool.is_in_step(trial):
+            self.succession.give_up(trial)
 
     def _save(self, trial: Trial) -> bool:
         """Checkpoint a class trainable at the result in hand. False if that fails."""
         can_save = self._pool.is_between_steps(trial) and self._launcher.is_class(trial)
         if trial is self._saved_now or not can_save:
             return True
-        if name := self._pool.save(trial):
-            self._keep_checkpoint(trial, name)
-        return name is not None
+        if draft := self._pool.save(trial):
+            self._keep_checkpoint(trial, draft)
+        return draft is not None
 
-    def _keep_checkpoint(self, trial: Trial, name: str) -> None:
+    def _keep_checkpoint(self, trial: Trial, draft: Draft) -> None:
         self._saved_now = trial
         metric = trial.checkpoint_config.checkpoint_score_attribute
         if metric and metric not in flatten(trial.last_result):
@@ -219,7 +237,7 @@ class Lifecycle:
                 f"A checkpoint came without {metric!r}, the checkpoint_score_attribute, so it "
                 "ranks last and may be deleted. Report that metric with each checkpoint."
             )
-        self._ledger.add_checkpoint(trial, name, trial.last_result)
+        self._ledger.add_checkpoint(trial, draft.accept(), trial.last_result)
         self._hooks.post("on_trial_save", trial=trial)
         self._hooks.post("on_checkpoint", trial=trial, checkpoint=trial.checkpoint)
 

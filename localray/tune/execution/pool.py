@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import time
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from localray.tune.errors import TuneError
 from localray.tune.execution.resource_managers import Reservation, ResourceManager, why_infeasible
 from localray.tune.resources import PlacementGroupFactory
 from localray.tune.trainable.runners import Report
+from localray.tune.trainable.shelf import Draft
 from localray.tune.trainable.worker import Assignment, TrialWorker
 from localray.tune.trial import Trial
 from localray.util.pools.roster import PooledActor
@@ -115,16 +117,23 @@ class Pool:
     def is_between_steps(self, trial: Trial) -> bool:
         return trial in self._running and not self._running[trial].actor.calls
 
-    def save(self, trial: Trial) -> str | None:
+    def is_in_step(self, trial: Trial) -> bool:
+        return trial in self._running and bool(self._running[trial].actor.calls)
+
+    def check_runtime(self) -> None:
+        """Raise if the runtime has ended, which fails every call."""
+        self._supervisor.check_runtime()
+
+    def save(self, trial: Trial) -> Draft | None:
         """Wait for a checkpoint. If it fails, the error becomes the trial's next outcome."""
         actor = self._running[trial].actor
         self._roster.add_call(actor, call := actor.handle.save.remote())
         try:
-            name: str = localray.get(call)
+            draft: Draft = localray.get(call)
         except RayError:
             return None
         self._roster.remove_call(call)
-        return name
+        return draft
 
     def wait(self, timeout: float) -> list[Trial]:
         """Wait for anything to happen, and return the trials that have an outcome."""
@@ -168,7 +177,8 @@ class Pool:
         self._running, self._spare = {}, []
         self._supervisor.kill_all()
         if localray.is_initialized():
-            self.release_unused()
+            with contextlib.suppress(RayError):  # A runtime that has ended holds nothing.
+                self.release_unused()
 
     def _retire(self, process: _Process, *, reusable: bool) -> None:
         retirement = Retirement(

@@ -52,6 +52,7 @@ class _Group:
 
     def is_granted(self) -> bool:
         if self.signal is not None and localray.wait([self.signal], timeout=0)[0]:
+            localray.get(self.signal)  # It raises if the group or the runtime is gone.
             self.signal = None
         return self.signal is None
 

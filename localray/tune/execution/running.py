@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import localray
-from localray.tune import files
+from localray.exceptions import RayError
 from localray.tune.analysis.experiment_analysis import ExperimentAnalysis
 from localray.tune.callback import Callback
 from localray.tune.config import ResumeConfig, RunConfig, TuneConfig
@@ -29,9 +29,9 @@ from localray.tune.stopper import as_stopper
 from localray.tune.storage import settings
 from localray.tune.storage.context import StorageContext
 from localray.tune.storage.lock import locked
-from localray.tune.storage.mirror import Mirror
 from localray.tune.storage.reach import check_reach
 from localray.tune.storage.reading import check_usable, snapshot_names
+from localray.tune.storage.staging import staged
 from localray.tune.trainable.registry import saves_checkpoints
 
 _logger = logging.getLogger("localray.tune")
@@ -51,12 +51,30 @@ class Run:
         check_depth(self.param_space)
         experiment, options = self._prepare()
         storage = experiment.claim_storage()
-        check_usable(storage.experiment_path)
+        check_usable(storage.location)
         if not localray.is_initialized():
             localray.init()
-        check_reach(storage.experiment_path, experiment.restore)
-        with _explaining_full_disk(storage), locked(storage), _mirrored(storage) as mirror:
-            if not self.resume_config and snapshot_names(storage.experiment_path):
+        with _explaining_failures(storage):
+            check_reach(storage.location, experiment.restore)
+            controller = self._run_trials(storage, experiment, options)
+        if self.interrupted:
+            _logger.warning("The experiment was interrupted. %s", storage.how_to_restore())
+        if controller.first_error and isinstance(self.run_config.failure_config.fail_fast, str):
+            raise controller.first_error
+        return ExperimentAnalysis(
+            storage.experiment_path,
+            storage_filesystem=storage.storage_filesystem,
+            trials=controller.get_trials(),
+            default_metric=options["metric"],
+            default_mode=options["mode"],
+        )
+
+    def _run_trials(
+        self, storage: StorageContext, experiment: Experiment, options: dict[str, Any]
+    ) -> TuneController:
+        directory = storage.make_staging_directory()
+        with locked(directory, storage.experiment_path), staged(storage) as mirror:
+            if not self.resume_config and snapshot_names(storage.location):
                 _logger.warning(
                     "%s already holds an experiment. Its files stay, but from now on a restore "
                     "finds this new one.",
@@ -80,19 +98,12 @@ class Run:
                 **options,
             )
             with contextlib.closing(controller), self._halting_on_interrupt(controller):
+                if mirror:
+                    mirror.start()
                 while not controller.is_finished():
                     controller.step()
                 controller.finish()
-        if self.interrupted:
-            _logger.warning("The experiment was interrupted. %s", _how_to_restore(storage))
-        if controller.first_error and isinstance(self.run_config.failure_config.fail_fast, str):
-            raise controller.first_error
-        return ExperimentAnalysis(
-            storage.experiment_path,
-            trials=controller.get_trials(),
-            default_metric=options["metric"],
-            default_mode=options["mode"],
-        )
+        return controller
 
     def _prepare(self) -> tuple[Experiment, dict[str, Any]]:
         """Refuses what cannot work, before anything is started or written."""
@@ -112,6 +123,7 @@ class Run:
             config=self.param_space,
             num_samples=tune.num_samples,
             storage_path=run.storage_path,
+            storage_filesystem=run.storage_filesystem,
             checkpoint_config=checkpoints,
             trial_name_creator=tune.trial_name_creator,
             trial_dirname_creator=tune.trial_dirname_creator,
@@ -163,34 +175,17 @@ class Run:
 
 
 @contextlib.contextmanager
-def _mirrored(storage: StorageContext) -> Iterator[Mirror | None]:
-    if not storage.is_remote:
-        yield None
-        return
-    mirror = Mirror(storage)
-    mirror.pull()
-    try:
-        yield mirror
-    except Exception:
-        with contextlib.suppress(Exception):  # The staging directory still has everything.
-            mirror.push()
-        raise
-    mirror.push()
-    files.remove(storage.experiment_driver_staging_path)
-
-
-@contextlib.contextmanager
-def _explaining_full_disk(storage: StorageContext) -> Iterator[None]:
+def _explaining_failures(storage: StorageContext) -> Iterator[None]:
+    """Say how to go on after a failure that is no fault of the experiment's."""
     try:
         yield
-    except OSError as error:
-        if not is_disk_full(error):
-            raise
-        raise TuneError(
-            f"The disk is full, so the experiment has stopped. Free some space. "
-            f"{_how_to_restore(storage)}"
-        ) from error
-
-
-def _how_to_restore(storage: StorageContext) -> str:
-    return f"To go on: Tuner.restore({storage.experiment_path!r}, trainable).fit()"
+    except (OSError, RayError) as error:
+        if is_disk_full(error):
+            cause = str(error).strip().splitlines()[-1]  # It names the file, on whichever disk.
+            raise TuneError(
+                f"The disk is full, so the experiment in {storage.experiment_driver_staging_path} "
+                f"has stopped ({cause}). Free some space. {storage.how_to_restore()}"
+            ) from error
+        if isinstance(error, RayError):
+            _logger.warning("The experiment has stopped. %s", storage.how_to_restore())
+        raise

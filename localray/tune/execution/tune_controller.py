@@ -78,7 +78,7 @@ class TuneController:
 
         stored, trials = None, []
         if resume_config:
-            stored = read_experiment(storage.experiment_path, placeholders=placeholder_resolvers)
+            stored = read_experiment(storage.location, placeholders=placeholder_resolvers)
             trials = [reopen(trial, resume_config) for trial in stored.trials]
             _check_loadable(trials)
             placeholder_resolvers = stored.placeholders
@@ -161,6 +161,7 @@ class TuneController:
         self._lifecycle.commit()
         self._snapshot(final=True)
         self._pool.drain()
+        self._lifecycle.succession.tidy()
 
     def close(self) -> None:
         """Let go of everything. Without `finish`, storage is left as a crash would leave it."""

@@ -10,10 +10,10 @@ from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
-from localray.tune import files
 from localray.tune.config import CheckpointConfig
 from localray.tune.resources import as_factory
 from localray.tune.storage.context import StorageContext
+from localray.tune.storage.location import Location
 from localray.tune.trainable.registry import look_up, saves_checkpoints
 from localray.tune.trainable.wrappers import resources_of
 from localray.tune.trial import Trial
@@ -27,6 +27,8 @@ _LONGEST_NAME = 100  # Of a trial's directory.
 class Experiment:
     """A trainable and its search space. `tune.run` takes one in place of its own arguments."""
 
+    storage_filesystem: Any = None  # Stored pickles may lack it.
+
     def __init__(
         self,
         name: str | None,
@@ -38,6 +40,7 @@ class Experiment:
         resources_per_trial: Any = None,
         num_samples: int = 1,
         storage_path: str | os.PathLike[str] | None = None,
+        storage_filesystem: Any = None,
         checkpoint_config: CheckpointConfig | dict[str, Any] | None = None,
         trial_name_creator: Callable[[Trial], str] | None = None,
         trial_dirname_creator: Callable[[Trial], str] | None = None,
@@ -56,15 +59,16 @@ class Experiment:
         self.config = {} if config is None else config
         self.resources = None if resources_per_trial is None else as_factory(resources_per_trial)
         self.num_samples = num_samples
-        self.storage_path = files.resolve(storage_path or _DEFAULT_STORAGE)
+        storage = _storage(storage_path, storage_filesystem)
+        self.storage_path, self.storage_filesystem = storage.path, storage.filesystem
         self.name = name
         self.checkpoint_config = _checked(checkpoint_config or CheckpointConfig(), self.trainable)
         self.trial_name_creator = trial_name_creator
         self.trial_dirname_creator = trial_dirname_creator
         self.log_files = _log_files(log_to_file)
         self.max_failures = max_failures
-        self.restore = files.resolve(restore) if restore else None
-        if self.restore and not files.exists(self.restore):
+        self.restore = Location.of(restore).path if restore else None
+        if self.restore and not Location(self.restore).exists():
             raise ValueError(f"restore must be a checkpoint's directory; {self.restore} is none.")
 
     @classmethod
@@ -76,16 +80,17 @@ class Experiment:
 
     def claim_storage(self) -> StorageContext:
         """Its directory. An unnamed experiment gets one that no other has, even at this second."""
+        root = Location(self.storage_path, self.storage_filesystem)
         if self.name:
-            return StorageContext(self.storage_path, self.name)
+            return StorageContext.at(root / self.name)
         name = f"{_file_safe(self.run_identifier)[:40]}_{time.strftime('%Y-%m-%d_%H-%M-%S')}"
-        if not files.is_uri(self.storage_path):
+        if not root.is_remote:
             try:
-                os.makedirs(f"{self.storage_path}/{name}")
-                return StorageContext(self.storage_path, name)
+                os.makedirs((root / name).path)
+                return StorageContext.at(root / name)
             except FileExistsError:
                 pass
-        return StorageContext(self.storage_path, f"{name}_{os.urandom(3).hex()}")
+        return StorageContext.at(root / f"{name}_{os.urandom(3).hex()}")
 
     def new_trial(
         self, trial_id: str, index: int, config: dict[str, Any], varied: dict[str, Any]
@@ -118,6 +123,14 @@ class Experiment:
         trial.trainable_name = self.run_identifier
         trial.placement_group_factory = self.resources or resources_of(self.trainable, trial.config)
         trial.max_failures = self.max_failures
+
+
+def _storage(path: str | os.PathLike[str] | None, filesystem: Any) -> Location:
+    if filesystem is None:
+        return Location.of(path or _DEFAULT_STORAGE)
+    if path is None:
+        raise ValueError("A storage_filesystem needs a storage_path, which is a directory in it.")
+    return Location.of(path, filesystem)
 
 
 def _checked(config: CheckpointConfig, trainable: Any) -> CheckpointConfig:

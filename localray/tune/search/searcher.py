@@ -10,6 +10,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+from localray.tune import files
 from localray.tune.checks import check_metric, check_mode
 from localray.tune.saving import Rebuildable
 from localray.tune.search.space import Config, flatten
@@ -115,10 +116,9 @@ class Searcher(Rebuildable):
 
     def save_to_dir(self, checkpoint_dir: str, session_str: str = "default") -> None:
         """`save` to a file named after `session_str`, which appears whole or not at all."""
-        unfinished = os.path.join(checkpoint_dir, ".searcher-state.tmp")
-        self.save(unfinished)
         name = self.CKPT_FILE_TMPL.format(session_str)
-        os.replace(unfinished, os.path.join(checkpoint_dir, name))
+        with files.replacing(os.path.join(checkpoint_dir, name)) as partial:
+            self.save(partial)
 
     def restore_from_dir(self, checkpoint_dir: str) -> None:
         """Load the newest file that `save_to_dir` wrote there."""

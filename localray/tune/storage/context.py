@@ -5,33 +5,48 @@ from __future__ import annotations
 import hashlib
 import os
 import tempfile
+from typing import Any
 
-from localray.tune import files
 from localray.tune.errors import TuneError
+from localray.tune.storage.location import Location
 
 
 class StorageContext:
-    """The directory of an experiment, which may be at a URI.
+    """The directory of an experiment, which may be remote.
 
-    The driver appends to files, which object stores cannot do. So for a URI it writes to a
-    local staging directory, and a Mirror copies that.
+    The driver appends to files, which object stores cannot do. So for remote storage it writes
+    to a local staging directory, and a Mirror copies that.
     """
+
+    storage_filesystem: Any = None  # Stored pickles may lack it.
 
     def __init__(
         self,
         storage_path: str | os.PathLike[str],
         experiment_dir_name: str,
         trial_dir_name: str | None = None,
+        storage_filesystem: Any = None,
     ) -> None:
+        joined = Location.of(storage_path, storage_filesystem) / experiment_dir_name
+        location = Location.of(joined.path, joined.filesystem)
         self.trial_dir_name = trial_dir_name
-        self.experiment_path = files.resolve(os.path.join(storage_path, experiment_dir_name))
-        self.experiment_dir_name = os.path.basename(self.experiment_path)
-        self.is_remote = files.is_uri(self.experiment_path)
+        self.experiment_path = location.path
+        self.storage_filesystem = location.filesystem
+        self.experiment_dir_name = location.name
+        self.is_remote = location.is_remote
         self.experiment_driver_staging_path = self.experiment_path
         if self.is_remote:
             root = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
-            digest = hashlib.sha256(self.experiment_path.encode()).hexdigest()[:16]
+            digest = hashlib.sha256(location.identity.encode()).hexdigest()[:16]
             self.experiment_driver_staging_path = f"{root}/localray-tune-{os.getuid()}-{digest}"
+
+    @classmethod
+    def at(cls, location: Location) -> StorageContext:
+        return cls(location.path, "", storage_filesystem=location.filesystem)
+
+    @property
+    def location(self) -> Location:
+        return Location(self.experiment_path, self.storage_filesystem)
 
     def make_staging_directory(self) -> str:
         directory = self.experiment_driver_staging_path
@@ -42,6 +57,6 @@ class StorageContext:
             )
         return directory
 
-    @classmethod
-    def at(cls, experiment_path: str | os.PathLike[str]) -> StorageContext:
-        return cls(*os.path.split(files.resolve(experiment_path)))
+    def how_to_restore(self) -> str:
+        more = "" if self.storage_filesystem is None else ", storage_filesystem=..."
+        return f"To go on: Tuner.restore({self.experiment_path!r}, trainable{more}).fit()"

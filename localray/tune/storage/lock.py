@@ -1,33 +1,46 @@
-"""Keeps a second run out of an experiment's directory."""
+"""Keeps a second run out of a directory."""
 
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import os
 from collections.abc import Iterator
+from pathlib import Path
 
+from localray.tune import files
 from localray.tune.errors import TuneError
-from localray.tune.storage.context import StorageContext
+
+LOCK_NAME = ".lock"  # Every release takes this file's lock, so that they exclude each other.
+_WAIT = 0.2  # Seconds. filelock takes over a dead process's marker only at its second try.
 
 
 @contextlib.contextmanager
-def locked(storage: StorageContext) -> Iterator[None]:
-    """The system drops the lock when its process dies, so there is never a stale one."""
-    directory = storage.make_staging_directory()
-    with open(f"{directory}/.lock", "a+") as file:
+def locked(directory: str, subject: str) -> Iterator[None]:
+    """`subject` is what the error says is in use."""
+    import filelock
+
+    path = f"{directory}/{LOCK_NAME}"
+    holder = f"{path}-holder"  # The lock's own content is filelock's.
+    lock = filelock.FileLock(path)
+    try:
+        lock.acquire(timeout=_WAIT)
+    except filelock.Timeout:
+        raise TuneError(
+            f"{subject} is in use by another run{_described(holder)}. Wait for that to end, or "
+            f"choose another name. If you are sure that it has ended, delete {path}."
+        ) from None
+    try:
+        files.write(holder, f"pid {os.getpid()} on {os.uname().nodename}".encode())
+        yield
+    finally:
         try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            file.seek(0)
-            raise TuneError(
-                f"{storage.experiment_path} is in use by another run ({file.read() or 'starting'})."
-                " Wait for that to end, or choose another name."
-            ) from None
-        try:
-            file.truncate(0)
-            file.write(f"pid {os.getpid()} on {os.uname().nodename}")
-            file.flush()
-            yield
+            files.remove(holder)
         finally:
-            fcntl.flock(file, fcntl.LOCK_UN)  # A forked child may still have the file open.
+            lock.release()
+
+
+def _described(holder: str) -> str:
+    try:
+        return f" ({Path(holder).read_text()})"
+    except OSError:
+        return ""

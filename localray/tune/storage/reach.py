@@ -14,8 +14,8 @@ from typing import Any
 
 import localray
 from localray.exceptions import RayError
-from localray.tune import files
 from localray.tune.errors import TuneError
+from localray.tune.storage.location import Location
 from localray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 _logger = logging.getLogger("localray.tune")
@@ -25,10 +25,10 @@ _ANSWER = 30.0  # Seconds for a node to start a process and answer.
 Node = Mapping[str, Any]  # An entry of `localray.nodes()`.
 
 
-def check_reach(experiment_path: str, first_checkpoint: str | None) -> None:
+def check_reach(directory: Location, first_checkpoint: str | None) -> None:
     """Costs nothing on one host."""
     own_host = (localray.util.get_node_ip_address(), socket.gethostname())
-    probe(experiment_path, nodes_elsewhere(localray.nodes(), own_host), first_checkpoint)
+    probe(directory, nodes_elsewhere(localray.nodes(), own_host), first_checkpoint)
 
 
 def nodes_elsewhere(nodes: Iterable[Node], own_host: tuple[str, str]) -> list[Node]:
@@ -41,14 +41,14 @@ def nodes_elsewhere(nodes: Iterable[Node], own_host: tuple[str, str]) -> list[No
     ]
 
 
-def probe(experiment_path: str, nodes: list[Node], first_checkpoint: str | None = None) -> None:
+def probe(directory: Location, nodes: list[Node], first_checkpoint: str | None = None) -> None:
     """Raise unless each of the nodes shares the directory and the checkpoint with this process."""
     if not nodes:
         return
-    if not files.is_uri(experiment_path):
-        os.makedirs(experiment_path, exist_ok=True)
-    marker = f"{experiment_path}/.reach-{os.urandom(8).hex()}"
-    files.write(marker, b"driver")
+    if not directory.is_remote:
+        os.makedirs(directory.path, exist_ok=True)
+    marker = directory / f".reach-{os.urandom(8).hex()}"
+    marker.write(b"driver")
     calls = [_ask(node["NodeID"], marker, first_checkpoint) for node in nodes]
     try:
         localray.wait(calls, num_returns=len(calls), timeout=_ANSWER)
@@ -60,43 +60,47 @@ def probe(experiment_path: str, nodes: list[Node], first_checkpoint: str | None 
     finally:
         for call in calls:
             localray.cancel(call)
-        for path in (marker, *(f"{marker}-{node['NodeID']}" for node in nodes)):
-            files.remove(path)
+        for file in (marker, *(_reply(marker, node["NodeID"]) for node in nodes)):
+            file.remove()
     if problems:
         raise TuneError(
-            f"Trials on other hosts cannot use {experiment_path}: {'; '.join(problems)}. Set "
+            f"Trials on other hosts cannot use {directory}: {'; '.join(problems)}. Set "
             "storage_path to a directory that all hosts share, such as one on NFS, or to a URI "
             "such as s3://bucket/runs."
         )
 
 
-def _ask(node_id: str, marker: str, checkpoint: str | None) -> localray.ObjectRef[str | None]:
+def _reply(marker: Location, node_id: str) -> Location:
+    return marker.parent / f"{marker.name}-{node_id}"
+
+
+def _ask(node_id: str, marker: Location, checkpoint: str | None) -> localray.ObjectRef[str | None]:
     """It takes no CPU, so it runs on a node that is busy too."""
     there = NodeAffinitySchedulingStrategy(node_id, soft=False)
     answer = localray.remote(num_cpus=0, scheduling_strategy=there)(_answer)
     return answer.remote(node_id, marker, checkpoint)
 
 
-def _answer(node_id: str, marker: str, checkpoint: str | None) -> str | None:
+def _answer(node_id: str, marker: Location, checkpoint: str | None) -> str | None:
     """What keeps this node from using the storage, if anything."""
     try:
-        if not files.appears(marker):
+        if not marker.appears():
             return "does not see the driver's files there"
-        if checkpoint and not files.exists(checkpoint):
+        if checkpoint and not Location(checkpoint).exists():
             return f"does not see {checkpoint}, the checkpoint to restore, so copy that there too"
-        files.write(f"{marker}-{node_id}", b"node")
+        _reply(marker, node_id).write(b"node")
     except Exception as error:  # Each kind of file system has errors of its own.
         return f"cannot use it ({type(error).__name__}: {error})"
     return None
 
 
-def _problem(marker: str, node: Node, call: localray.ObjectRef[str | None]) -> str | None:
+def _problem(marker: Location, node: Node, call: localray.ObjectRef[str | None]) -> str | None:
     try:
         problem = localray.get(call, timeout=0)
     except RayError as error:  # The node's death or delay says nothing about the storage.
         _logger.warning("Could not check the storage from %s: %s", _describe(node), error)
         return None
-    if problem or files.appears(f"{marker}-{node['NodeID']}"):
+    if problem or _reply(marker, node["NodeID"]).appears():
         return problem
     return "writes files there that the driver does not see"
 

@@ -9,12 +9,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from localray.tune import codec, files
+from localray.tune import codec
 from localray.tune.checks import check_metric, check_mode
 from localray.tune.errors import TuneError
 from localray.tune.placeholders import Placeholders
 from localray.tune.storage import records
 from localray.tune.storage.context import StorageContext
+from localray.tune.storage.location import Location
 from localray.tune.storage.records import Json
 from localray.tune.trial import Trial
 
@@ -33,7 +34,7 @@ _SIGNS_OF_DAMAGE = (
 class StoredExperiment:
     name: str
     path: str
-    snapshot_file: str
+    snapshot_file: Location
     metric: str | None
     mode: str | None
     trials: list[Trial]
@@ -43,21 +44,24 @@ class StoredExperiment:
     placeholders: Placeholders
 
 
-def snapshot_names(path: str) -> list[str]:
+def snapshot_names(directory: Location) -> list[str]:
     """Oldest first."""
     return [
         name
-        for name in files.names_in(path)
+        for name in directory.names()
         if name.startswith(records.SNAPSHOT_PREFIX) and name.endswith(".json")
     ]
 
 
 def read_experiment(
-    path: str | os.PathLike[str], *, unpickle: bool = True, placeholders: Placeholders | None = None
+    path: str | os.PathLike[str] | Location,
+    *,
+    unpickle: bool = True,
+    placeholders: Placeholders | None = None,
 ) -> StoredExperiment:
     """The latest state. `placeholders` supplies the user's objects in place of the stored ones."""
-    storage = StorageContext.at(path)
-    directory = storage.experiment_path
+    directory = Location.of(path)
+    storage = StorageContext.at(directory)
     file, snapshot, journal = _snapshot_and_journal(directory)
     with blaming(file):
         if placeholders is None:
@@ -74,7 +78,7 @@ def read_experiment(
             decoder.add(record)
         stored = StoredExperiment(
             storage.experiment_dir_name,
-            directory,
+            directory.path,
             file,
             snapshot["metric"],
             snapshot["mode"],
@@ -84,7 +88,7 @@ def read_experiment(
             {key: snapshot["state"][key] for key in records.STATE},
             placeholders,
         )
-    with blaming(f"{directory}/{snapshot['journal']}"):
+    with blaming(directory / str(snapshot["journal"])):
         for entry in _whole_lines(journal):
             stored.elapsed = float(entry["elapsed"])
             for change in entry["changes"]:
@@ -95,12 +99,12 @@ def read_experiment(
 
 def read_results(trial: Trial) -> list[dict[str, Any]]:
     """Every result in the trial's result.json. A retry repeats those since its checkpoint."""
-    return read_results_in(trial.path)
+    return read_results_in(trial._location)
 
 
-def read_results_in(trial_path: str) -> list[dict[str, Any]]:
+def read_results_in(trial_directory: Location) -> list[dict[str, Any]]:
     try:
-        lines = files.read(f"{trial_path}/result.json").splitlines()
+        lines = (trial_directory / "result.json").read().splitlines()
     except FileNotFoundError:
         return []
     results = []
@@ -110,20 +114,20 @@ def read_results_in(trial_path: str) -> list[dict[str, Any]]:
     return results
 
 
-def check_usable(directory: str) -> None:
+def check_usable(directory: Location) -> None:
     """Raise unless the directory has no experiment yet, or one that this version can read."""
-    if snapshot_names(directory) or files.exists(f"{directory}/tuner.pkl"):
+    if snapshot_names(directory) or (directory / "tuner.pkl").exists():
         _read_snapshot(directory)
 
 
-def _snapshot_and_journal(directory: str) -> tuple[str, Json, bytes]:
+def _snapshot_and_journal(directory: Location) -> tuple[Location, Json, bytes]:
     missing = None
     while True:
         file, snapshot = _read_snapshot(directory)
         with blaming(file):
             journal = snapshot["journal"] and records.plain_name(snapshot["journal"])
         try:
-            return file, snapshot, files.read(f"{directory}/{journal}") if journal else b""
+            return file, snapshot, (directory / journal).read() if journal else b""
         except FileNotFoundError:
             # A live run removes its journal once a newer snapshot has replaced this one.
             if journal == missing:
@@ -131,16 +135,16 @@ def _snapshot_and_journal(directory: str) -> tuple[str, Json, bytes]:
             missing = journal
 
 
-def _read_snapshot(directory: str) -> tuple[str, Json]:
+def _read_snapshot(directory: Location) -> tuple[Location, Json]:
     names = snapshot_names(directory)
-    if not names and not files.exists(f"{directory}/tuner.pkl"):
+    if not names and not (directory / "tuner.pkl").exists():
         raise TuneError(
             f"There is no experiment in {directory}: it has no {records.SNAPSHOT_PREFIX}*.json. "
             "Give the experiment's own directory, which is storage_path/name."
         )
-    file = f"{directory}/{names[-1]}" if names else ""
+    file = directory / names[-1] if names else directory
     with blaming(file):
-        snapshot = json.loads(files.read(file)) if names else {}
+        snapshot = _read_json(file) if names else {}
         if not names or "trial_data" in snapshot or "runner_data" in snapshot:
             raise TuneError(
                 f"The experiment in {directory} was written by Ray, whose format localray does "
@@ -156,20 +160,29 @@ def _read_snapshot(directory: str) -> tuple[str, Json]:
     return file, snapshot
 
 
+def _read_json(file: Location) -> Any:
+    try:
+        return json.loads(file.read())
+    except ValueError:
+        # pyarrow asks for an object's size and then for that many bytes, and a live run may
+        # have replaced the object in between.
+        return json.loads(file.read())
+
+
 def _whole_lines(journal: bytes) -> Iterator[Json]:
     """A line counts once its newline is written. What follows the last one is a torn write."""
     return map(json.loads, journal.split(b"\n")[:-1])
 
 
 @contextlib.contextmanager
-def blaming(file: str) -> Iterator[None]:
+def blaming(file: Location) -> Iterator[None]:
     try:
         yield
     except _SIGNS_OF_DAMAGE as error:
         raise _damaged(file, f"{type(error).__name__}: {error}") from None
 
 
-def _damaged(file: str, reason: str) -> TuneError:
+def _damaged(file: Location, reason: str) -> TuneError:
     return TuneError(
         f"{file} is damaged ({reason}). Nothing was changed. Put back a copy of that file, or "
         "choose another name; the trials' own directories can still be read."

@@ -9,6 +9,7 @@ from typing import Any
 from localray.tune import codec, saving
 from localray.tune.config import CheckpointConfig, FailureConfig, RunConfig, TuneConfig
 from localray.tune.errors import TuneError
+from localray.tune.storage.location import Location
 from localray.tune.storage.reading import StoredExperiment, blaming
 from localray.tune.storage.records import Json
 
@@ -67,13 +68,14 @@ class SavedSettings:
         with blaming(self._stored.snapshot_file):
             return TuneConfig(**{name: _essential(name, data) for name, data in fields.items()})
 
-    def run_config(self, storage_path: str, name: str) -> RunConfig:
+    def run_config(self, directory: Location) -> RunConfig:
         fields = self._data["run_config"]
         with blaming(self._stored.snapshot_file):
             callbacks = fields["callbacks"] or []
             return RunConfig(
-                name=name,
-                storage_path=storage_path,
+                name=directory.name,
+                storage_path=directory.parent.path,
+                storage_filesystem=directory.filesystem,
                 failure_config=FailureConfig(**self._data["failure_config"]),
                 checkpoint_config=CheckpointConfig(**self._data["checkpoint_config"]),
                 callbacks=[found for data in callbacks if (found := _dispensable(data))],

@@ -9,6 +9,7 @@ The files are a valid experiment at every moment, so being killed needs no handl
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import time
@@ -18,6 +19,7 @@ from io import FileIO
 from localray.tune import files
 from localray.tune.storage import records
 from localray.tune.storage.context import StorageContext
+from localray.tune.storage.location import Location
 from localray.tune.storage.mirror import Mirror
 from localray.tune.storage.reading import snapshot_names
 from localray.tune.storage.records import Json
@@ -34,26 +36,27 @@ class ExperimentWriter:
     def __init__(
         self, storage: StorageContext, mirror: Mirror | None, period: float | None
     ) -> None:
-        self._storage = storage
         self._mirror = mirror
         self._period = period
         self._directory = storage.experiment_driver_staging_path
         os.makedirs(self._directory, exist_ok=True)
-        self._stamp = _stamp_after(snapshot_names(self._directory))
+        earlier = snapshot_names(Location(self._directory))
+        self.is_first_run = not earlier
+        self._stamp = _stamp_after(earlier)
         self._generation = 0
         self._journal: FileIO | None = None
         self._journal_name: str | None = None
         self._changes: list[Json] = []
-        self._obsolete: list[str] = []
+        self._obsolete: list[Location] = []
         self._unsaved = False  # Whether the journal has anything.
         self._next_snapshot = 0.0
 
     def note(self, change: Json) -> None:
         self._changes.append(change)
 
-    def delete_later(self, path: str) -> None:
-        """Delete a path once the changes noted so far are in storage."""
-        self._obsolete.append(path)
+    def delete_later(self, location: Location) -> None:
+        """Delete something once the changes noted so far are in storage."""
+        self._obsolete.append(location)
 
     def commit(self, elapsed: float) -> None:
         if not self._changes:
@@ -62,10 +65,10 @@ class ExperimentWriter:
         line = f"{_dumps({'elapsed': elapsed, 'changes': self._changes})}\n".encode()
         self._changes.clear()
         self._unsaved = True
-        while line:
-            line = line[self._journal.write(line) :]
-        if not self._mirror:
-            self._delete_obsolete()
+        with files.naming(str(self._journal.name)):
+            while line:
+                line = line[self._journal.write(line) :]
+        self._delete_obsolete()
 
     def wants_snapshot(self) -> bool:
         return self._unsaved and time.monotonic() >= self._next_snapshot
@@ -77,19 +80,10 @@ class ExperimentWriter:
         name = None if final else f"{records.JOURNAL_PREFIX}{self._stamp}-{self._generation}.jsonl"
         header = {"format": records.FORMAT, "version": records.VERSION, "journal": name}
         data = _dumps({**header, **content}).encode()
-        self.close()
-        if name:
-            self._journal = FileIO(f"{self._directory}/{name}", "w")
-        file = f"{self._directory}/{records.SNAPSHOT_PREFIX}{self._stamp}.json"
-        files.write(file, data, sync=True)
+        with self._mirror.records_lock if self._mirror else contextlib.nullcontext():
+            self._replace_records(data, name)
         self._changes.clear()
         self._unsaved = False
-        if previous := self._journal_name:
-            files.remove(f"{self._directory}/{previous}")
-            self.delete_later(f"{self._storage.experiment_path}/{previous}")
-        self._journal_name = name
-        if self._mirror:
-            self._mirror.push()
         self._delete_obsolete()
         pause = max(_PERIOD, _TIME_SHARE * (time.monotonic() - started))
         self._next_snapshot = started + (pause if self._period is None else self._period)
@@ -99,9 +93,21 @@ class ExperimentWriter:
             self._journal.close()
         self._journal = None
 
+    def _replace_records(self, snapshot: bytes, name: str | None) -> None:
+        """`name` is that of the new journal."""
+        self.close()
+        if name:
+            self._journal = FileIO(f"{self._directory}/{name}", "w")
+        file = f"{self._directory}/{records.SNAPSHOT_PREFIX}{self._stamp}.json"
+        files.write(file, snapshot, sync=True)
+        if previous := self._journal_name:
+            files.remove(f"{self._directory}/{previous}")
+        self._journal_name = name
+
     def _delete_obsolete(self) -> None:
+        delete = self._mirror.delete_later if self._mirror else Location.remove
         while self._obsolete:
-            files.remove(self._obsolete.pop())
+            delete(self._obsolete.pop())
 
 
 def _stamp_after(snapshots: list[str]) -> str:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from localray.tune.checkpoint import Checkpoint
 from localray.tune.trainable.base import Trainable
 from localray.tune.trainable.session import Session
-from localray.tune.trainable.shelf import Shelf
+from localray.tune.trainable.shelf import Draft, Shelf
 
 DEFAULT_METRIC = "_metric"  # The name of a bare number that a function returns or yields.
 _UNWINDING = 30  # Seconds for the `finally` blocks of a function that is stopped.
@@ -20,7 +20,7 @@ _UNWINDING = 30  # Seconds for the `finally` blocks of a function that is stoppe
 
 class Report(NamedTuple):
     metrics: dict[str, Any]
-    checkpoint: str | None  # The name of the one that came with it.
+    checkpoint: Draft | None  # The one that came with it.
 
 
 class ClassRunner:
@@ -34,7 +34,7 @@ class ClassRunner:
         due = self._frequency and self.instance.iteration % self._frequency == 0
         return Report(metrics, self.save() if due or metrics.get("should_checkpoint") else None)
 
-    def save(self) -> str:
+    def save(self) -> Draft:
         return self._shelf.add(self.instance.save)
 
 
@@ -91,12 +91,13 @@ class FunctionRunner:
         with self._one_report:
             if self._stopped:
                 raise SystemExit(0)
-            name = None
-            if checkpoint is not None:
-                name = self._shelf.add_copy(checkpoint)
-                self._session.checkpoint = self._shelf.locate(name)
-            self._reports.put(Report(metrics, name))
-            self._await_turn()
+            draft = None if checkpoint is None else self._shelf.add_copy(checkpoint)
+            self._reports.put(Report(metrics, draft))
+            try:
+                self._await_turn()
+            finally:
+                if draft:  # The driver has accepted it by now.
+                    self._session.checkpoint = self._shelf.locate(draft.name)
 
     def _await_turn(self) -> None:
         if not self._go_on.get():

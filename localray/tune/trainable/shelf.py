@@ -1,18 +1,28 @@
-"""Writes a trial's checkpoints, each whole or not at all."""
+"""Writes a trial's checkpoints, each whole or not at all.
+
+A process that was given up for lost may still be running, and finish a checkpoint at any time.
+It can never replace one of its successor's, because no two processes write to the same place:
+
+- On a disk, a process writes a draft under a name of its own. Only the driver renames drafts, and
+  it does not hear from a process that it has given up.
+- Object stores cannot rename. There the successor's checkpoints belong to a new *series*, which
+  is part of their names.
+"""
 
 from __future__ import annotations
 
-import contextlib
-import errno
 import os
+import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 from localray.tune import files
 from localray.tune.checkpoint import Checkpoint
+from localray.tune.storage.location import Location
 
 _TUNES_OWN = (
     f"checkpoint_{'[0-9]' * 6}",
-    ".partial-*",
+    f"{files.PARTIAL_PREFIX}*",
     "events.out.tfevents.*",
     "params.json",
     "progress.csv",
@@ -20,38 +30,60 @@ _TUNES_OWN = (
 )
 
 
-def checkpoint_name(index: int) -> str:
-    return f"checkpoint_{index:06}"
+def checkpoint_name(index: int, series: str = "") -> str:
+    return f"checkpoint_{series}_{index:06}" if series else f"checkpoint_{index:06}"
 
 
 def checkpoint_index(name: str) -> int:
     return int(name.rpartition("_")[2])
 
 
+def new_series() -> str:
+    """It is the time, so that the names of later checkpoints sort after those of earlier ones."""
+    return f"{time.time_ns() // 1000:x}"
+
+
+class Draft(NamedTuple):
+    """A checkpoint that is written, and that counts once the driver has accepted it."""
+
+    name: str
+    partial: str | None  # The directory to rename, on a disk.
+
+    def accept(self) -> str:
+        if self.partial:
+            target = os.path.join(os.path.dirname(self.partial), self.name)
+            files.remove(target)  # A driver may have died before it could record this one.
+            os.rename(self.partial, target)
+        return self.name
+
+
 class Shelf:
-    def __init__(self, trial_path: str, next_index: int) -> None:
-        self._trial_path = trial_path
+    def __init__(self, home: Location, next_index: int, series: str) -> None:
+        self._home = home
         self._index = next_index
+        self._series = series
 
-    def add(self, fill: Callable[[str], object]) -> str:
-        """Have `fill` write into a local directory, make that a checkpoint, and return its name."""
-        name = checkpoint_name(self._index)
-        target = self.locate(name).path
-        if files.is_uri(target):
-            _fill_and_upload(fill, target)
+    def add(self, fill: Callable[[str], object]) -> Draft:
+        """Have `fill` write the next checkpoint into a local directory."""
+        name = checkpoint_name(self._index, self._series)
+        if self._home.is_remote:
+            _fill_and_upload(fill, self._home / name)
+            draft = Draft(name, None)
         else:
-            _fill_and_rename(fill, target)
+            draft = Draft(name, _fill_partial(fill, (self._home / name).path))
         self._index += 1
-        return name
+        return draft
 
-    def add_copy(self, checkpoint: Checkpoint) -> str:
-        source, home = os.path.realpath(checkpoint.path), os.path.realpath(self._trial_path)
+    def add_copy(self, checkpoint: Checkpoint) -> Draft:
+        if self._home.is_remote or checkpoint._location.is_remote:
+            return self.add(checkpoint.to_directory)
+        source, home = os.path.realpath(checkpoint.path), os.path.realpath(self._home.path)
         if source == home:  # As from `Checkpoint.from_directory(".")`, since a trial runs here.
             import shutil
 
             ignore = shutil.ignore_patterns(*_TUNES_OWN)
             return self.add(lambda to: shutil.copytree(home, to, ignore=ignore, dirs_exist_ok=True))
-        if home.startswith(os.path.join(source, "")) and not files.is_uri(self._trial_path):
+        if home.startswith(os.path.join(source, "")):
             raise ValueError(
                 f"{source} cannot be a checkpoint, because the experiment is stored inside it. "
                 "Write the checkpoint to a directory of its own."
@@ -59,53 +91,35 @@ class Shelf:
         return self.add(checkpoint.to_directory)
 
     def locate(self, name: str) -> Checkpoint:
-        return Checkpoint(f"{self._trial_path}/{name}")
+        return Checkpoint((self._home / name).path, self._home.filesystem)
 
 
-def clear_partial_checkpoints(trial_path: str) -> None:
-    """Remove what the trial's earlier processes left unfinished. One may yet be writing."""
-    if files.is_uri(trial_path):
+def clear_drafts(home: Location) -> None:
+    """Remove what the trial's earlier processes left on a disk. One may yet be writing."""
+    if home.is_remote:
         return
-    for name in files.names_in(trial_path):
+    for name in home.names():
         if name.startswith(files.partial_name("checkpoint_")):
-            _discard(os.path.join(trial_path, name))
+            files.discard((home / name).path)
 
 
-def _fill_and_rename(fill: Callable[[str], object], target: str) -> None:
-    """A process of the trial that was given up for lost may be doing this too. The last wins."""
+def _fill_partial(fill: Callable[[str], object], target: str) -> str:
     partial = f"{files.partial_name(target)}-{os.urandom(4).hex()}"
-    replaced = f"{partial}-replaced"
     os.makedirs(partial)
     try:
-        fill(partial)
-        while not _rename_if_free(partial, target):
-            with contextlib.suppress(FileNotFoundError):  # The other has just moved it.
-                os.rename(target, replaced)
-            files.remove(replaced)
+        with files.naming(target):
+            fill(partial)
     except BaseException:
-        _discard(partial)
+        files.discard(partial)
         raise
+    return partial
 
 
-def _rename_if_free(source: str, target: str) -> bool:
-    try:
-        os.rename(source, target)
-    except OSError as error:
-        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
-            raise
-        return False
-    return True
-
-
-def _discard(directory: str) -> None:
-    import shutil
-
-    shutil.rmtree(directory, ignore_errors=True)
-
-
-def _fill_and_upload(fill: Callable[[str], object], target: str) -> None:
-    """Object stores cannot rename. A partial upload is harmless, as no record refers to it."""
+def _fill_and_upload(fill: Callable[[str], object], target: Location) -> None:
+    """An upload that is cut short is harmless, as no record refers to it."""
     with files.scratch_directory() as directory:
-        fill(directory)
-        files.remove(target)
-        files.upload(directory, target)
+        with files.naming(directory):
+            fill(directory)
+        if not Location(directory).file_names():  # An object store has no empty directories.
+            files.write(f"{directory}/.empty", b"")
+        target.upload_directory(directory)

@@ -12,13 +12,14 @@ from typing import Any, NamedTuple, TextIO
 
 import localray
 from localray.core.owners import is_in_shared_process
-from localray.tune import files
 from localray.tune.checkpoint import Checkpoint
 from localray.tune.errors import TuneError
+from localray.tune.storage import outages
+from localray.tune.storage.location import Location
 from localray.tune.trainable import session
 from localray.tune.trainable.base import Trainable
 from localray.tune.trainable.runners import ClassRunner, FunctionRunner, Report
-from localray.tune.trainable.shelf import Shelf
+from localray.tune.trainable.shelf import Draft, Shelf
 
 # The keys of a result that go on counting from a checkpoint.
 TOTALS = ("training_iteration", "time_total_s", "timesteps_total", "episodes_total")
@@ -29,10 +30,11 @@ class Assignment(NamedTuple):
 
     context: session.TuneContext
     config: dict[str, Any]
-    path: str  # The trial's directory in storage.
+    home: Location  # The trial's directory in storage.
     checkpoint: Checkpoint | None
     totals: dict[str, float]  # Those of `TOTALS` that the checkpoint's result had.
     next_checkpoint_index: int
+    checkpoint_series: str
     checkpoint_frequency: int
     chdir: bool
     log_files: tuple[str, str] | None  # For copies of stdout and stderr.
@@ -51,6 +53,7 @@ class TrialWorker:
         }
         self._runner: ClassRunner | FunctionRunner | None = None
         self._logs = contextlib.ExitStack()
+        outages.become_patient()
 
     def begin(self, trainable: Any, assignment: Assignment) -> Report | None:
         """Set the trial up, and take its first step."""
@@ -76,7 +79,7 @@ class TrialWorker:
             self._complete(report, time.monotonic() - started)
         return report
 
-    def save(self) -> str:
+    def save(self) -> Draft:
         assert isinstance(self._runner, ClassRunner)
         return self._runner.save()
 
@@ -96,10 +99,10 @@ class TrialWorker:
         return self._name  # It labels what the trial prints.
 
     def _enter_directory(self) -> None:
-        path, directory = self._assignment.path, self._assignment.context.trial_dir
-        if not files.is_uri(path) and not files.appears(path):
+        home, directory = self._assignment.home, self._assignment.context.trial_dir
+        if not home.is_remote and not home.appears():
             raise TuneError(
-                f"The trial's directory {path} does not exist on {self._host['hostname']}. On a "
+                f"The trial's directory {home} does not exist on {self._host['hostname']}. On a "
                 "cluster, storage_path must be a directory that all nodes share, or a URI."
             )
         if self._assignment.chdir:
@@ -111,7 +114,9 @@ class TrialWorker:
 
     def _set_up(self, trainable: Any) -> ClassRunner | FunctionRunner:
         assignment = self._assignment
-        shelf = Shelf(assignment.path, assignment.next_checkpoint_index)
+        shelf = Shelf(
+            assignment.home, assignment.next_checkpoint_index, assignment.checkpoint_series
+        )
         current = session.enter(session.Session(assignment.context, assignment.checkpoint))
         if not isinstance(trainable, type):
             return FunctionRunner(trainable, assignment.config, current, shelf)
@@ -136,7 +141,7 @@ class TrialWorker:
         assignment, metrics = self._assignment, report.metrics
         before = assignment.totals
         metrics.setdefault("timestamp", int(time.time()))
-        metrics["checkpoint_dir_name"] = report.checkpoint
+        metrics["checkpoint_dir_name"] = report.checkpoint and report.checkpoint.name
         metrics.setdefault("done", False)
         metrics.setdefault("training_iteration", before.get("training_iteration", 0) + self._steps)
         metrics["trial_id"] = assignment.context.trial_id
@@ -170,14 +175,14 @@ class TrialWorker:
 
 
 def _on_this_host(assignment: Assignment) -> Assignment:
-    """For a URI the trial's directory is in the driver's staging one, which other hosts lack."""
-    if not files.is_uri(assignment.path) or os.path.isdir(assignment.context.trial_dir):
+    """For remote storage a trial runs in the driver's staging directory, which other hosts lack."""
+    home = assignment.home
+    if not home.is_remote or os.path.isdir(assignment.context.trial_dir):
         return assignment
     from localray.tune.storage.context import StorageContext
 
-    experiment, name = os.path.split(assignment.path)
-    staging = StorageContext.at(experiment).make_staging_directory()
-    os.makedirs(directory := f"{staging}/{name}", exist_ok=True)
+    staging = StorageContext.at(home.parent).make_staging_directory()
+    os.makedirs(directory := f"{staging}/{home.name}", exist_ok=True)
     return assignment._replace(context=assignment.context._replace(trial_dir=directory))
 
 
