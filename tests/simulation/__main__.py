@@ -1,30 +1,51 @@
 """Run a range of seeds, or replay one with its trace."""
 
 import argparse
+import multiprocessing
+import os
 import sys
 import time
 
+from localray.core.system import usable_cpus
 from tests.simulation import seams, world
+
+_BATCH = 250  # Each batch gets a new process, since what outlives a seed is never collected.
+
+
+@seams.installed()
+def run_batch(seeds):
+    """Returns how many failed, and how many steps the others took."""
+    failed = steps = 0
+    for seed in seeds:
+        try:
+            steps += world.run(seed)
+        except Exception as error:
+            failed += 1
+            print(f"seed {seed}: {error!r}"[:200], flush=True)
+    return failed, steps
+
+
+def run_all(seeds, processes):
+    started, count = time.monotonic(), max(processes, len(seeds) // _BATCH)
+    batches = [seeds[first::count] for first in range(count)]
+    with multiprocessing.get_context("fork").Pool(processes, maxtasksperchild=1) as pool:
+        failed, steps = map(sum, zip(*pool.imap_unordered(run_batch, batches), strict=True))
+    seconds, cpu = time.monotonic() - started, sum(os.times()[:4])
+    print(f"{len(seeds)} seeds, {failed} failed, {steps} steps, {seconds:.0f} s, {cpu:.1f} s CPU")
+    return failed
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
     parser.add_argument("seed", type=int)
     parser.add_argument("count", type=int, nargs="?", help="run this many, from that seed on")
+    parser.add_argument("--processes", type=int, default=usable_cpus(), help="one for each core")
     options = parser.parse_args()
-    with seams.installed():
-        if options.count is None:
+    if options.count is None:
+        with seams.installed():
             world.run(options.seed, trace=print)
-            return 0
-        failed = steps = 0
-        for seed in range(options.seed, options.seed + options.count):
-            try:
-                steps += world.run(seed)
-            except Exception as error:
-                failed += 1
-                print(f"seed {seed}: {error!r}"[:200], flush=True)
-    print(f"{options.count} seeds, {failed} failed, {steps} steps, {time.process_time():.1f} s CPU")
-    return bool(failed)
+        return 0
+    return bool(run_all(range(options.seed, options.seed + options.count), options.processes))
 
 
 if __name__ == "__main__":

@@ -155,7 +155,8 @@ class Checks:
             if process.storage:
                 process.storage.store.check_invariants()
         elif process and (client := process.client):
-            client.objects.__class__ = _OnceOnly
+            if type(client.objects) is ObjectTable:
+                client.objects.__class__ = _OnceOnly
             if client.context.lease != self._leases.get(process, 0):
                 self._leases[process] = client.context.lease
                 self._check_use(process.node)

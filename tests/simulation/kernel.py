@@ -4,11 +4,11 @@ All that happens is an event in one heap. Each thread of a process is a greenlet
 blocks runs as it is written.
 """
 
-import heapq
 import itertools
 import socket
 from collections import deque
-from contextlib import nullcontext, suppress
+from contextlib import suppress
+from heapq import heappop, heappush
 from queue import Empty
 from random import Random
 
@@ -47,25 +47,27 @@ class Kernel:
         return draw() * (self._slow_lag if draw() < self._slow_share else _USUAL_LAG)
 
     def after(self, delay, process, function, *args):
-        self.at(self.time + delay, process, function, args)
+        heappush(self._events, (self.time + delay, next(self._order), process, function, args))
 
     def at(self, moment, process, function, args):
-        heapq.heappush(self._events, (moment, next(self._order), process, function, args))
+        heappush(self._events, (moment, next(self._order), process, function, args))
 
     def step(self):
         """Run the next event, and return its process. The network's own events have none."""
         while self._events:
-            moment, _, process, function, args = heapq.heappop(self._events)
+            moment, _, process, function, args = heappop(self._events)
             if process and not process.alive:
                 continue
             if process and process.frozen_until > moment:
                 self.at(process.frozen_until, process, function, args)
                 continue
-            self.time = max(self.time, moment) + _STEP
+            self.time = (moment if moment > self.time else self.time) + _STEP
             self.process = process
             if process:
-                with suppress(Killed):  # A worker's reactor may end it in the middle of a turn.
+                try:
                     process.run(function, args)
+                except Killed:  # A worker's reactor may end it in the middle of a turn.
+                    return process
             else:
                 function(*args)
             return process
@@ -104,7 +106,7 @@ class Kernel:
 
 class _Thread(greenlet):
     naps = 0  # So that a wake-up which comes late does not end the next one.
-    while_away = nullcontext  # What to be inside while other threads run.
+    while_away = None  # What to be inside while other threads run.
 
 
 class Process:
@@ -172,7 +174,10 @@ class Process:
             thread.naps += 1
             if deadline is not None:
                 kernel.at(deadline, self, self._end_nap, (thread, thread.naps))
-            with thread.while_away(is_blocked):
+            if thread.while_away:
+                with thread.while_away(is_blocked):
+                    kernel.loop.switch()
+            else:
                 kernel.loop.switch()
             if self._is_signalled and thread is self._threads[0]:
                 self._is_signalled = False

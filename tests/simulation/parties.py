@@ -45,7 +45,8 @@ class Party(Process):
     def run(self, function, args):
         current.client = self.client
         function(*args)
-        self.reactor.poll_for_finalizers()
+        if self.reactor.calls:
+            self.reactor.poll_for_finalizers()
 
     def fail(self, error):
         """For where the runtime would catch an exception."""
@@ -67,6 +68,9 @@ class Head(Party, ControlServer):
         )
         serve(self.reactor, Listener(self, _CONTROL.path), self._accept)
         self.reactor.call_soon(self._tick)
+
+    def _on_fault(self, error, session=None):
+        raise error  # The real one would report it and go on.
 
 
 class Node(Party):
@@ -219,6 +223,9 @@ class Driver(Party):
         self.has_finished = False
         self._program = program
         self.start(self._main, 0)
+
+    def if_unfinished(self):
+        return (self.name,) if self.alive and not self.has_finished else ()
 
     def _main(self):
         id, job, wakeups = self.kernel.random.randbytes(28), _job(self.host), Queue(self)

@@ -54,7 +54,7 @@ class SimulatedReactor(Reactor):
         self.connections = set()
         self.stopped = False
         self.thread_id = self.keeping_gil = None
-        self._lags = process.kernel.random.choice([[0], [0], [0, 0.005], [0, 0.1]])
+        self._worst_lag = process.kernel.random.choice([0, 0, 0.005, 0.1])
         self.lag = 0
         self._handlers = {}
         self._before_sleep = {}
@@ -119,7 +119,8 @@ class SimulatedReactor(Reactor):
         if self.lock_holders:
             self._kernel.after(0.0005, self._process, self._take_turn, ready, timer, args)
             return
-        self.lag = self._kernel.random.choice(self._lags)
+        if self._worst_lag:
+            self.lag = self._worst_lag * self._kernel.random.getrandbits(1)
         with self.turn:
             if self.calls:
                 self.run_calls()

@@ -68,7 +68,8 @@ class World:
     def run(self):
         try:
             self._start()
-            self._run_while("hangs", self._unfinished_drivers)
+            for driver in self.drivers:
+                self._run_while("hangs", driver.if_unfinished)
             self._next_fault, self._next_collection = None, self.kernel.time + 1
             self._note_faults_left = 0
             if self.head.alive:
@@ -109,9 +110,6 @@ class World:
                 if self.steps == self._next_fault:
                     self._strike()
                     self._plan_fault()
-
-    def _unfinished_drivers(self):
-        return [driver.name for driver in self.drivers if driver.alive and not driver.has_finished]
 
     def _leftovers(self):
         if self.kernel.time > self._next_collection:  # A traceback may hold refs in a cycle.
