@@ -1,6 +1,7 @@
 """Experiments on a real S3 server, and in file systems that the user gives."""
 
 import contextlib
+import gc
 import gzip
 import sys
 import threading
@@ -354,3 +355,20 @@ def test_the_remote_experiment_is_whole_after_every_write(server, uri, fit, monk
     fit(count_up, {"steps": 3}, storage_path=uri, checkpoint_config=KEEP_ONE, callbacks=[Waits()])
 
     assert (faults, seen) == ([], {1, 2, 3})
+
+
+def test_an_upload_that_fails_halfway_leaves_the_old_object(server, uri):
+    (file := Location.of(uri) / "file").write(b"old")
+
+    def refuse_the_data(request, respond):
+        if request["REQUEST_METHOD"] == "PUT" and not refused:
+            refused.append(request["QUERY_STRING"])
+            return refusal(respond, "409 Conflict", "OperationAborted")
+        return server.moto(request, respond)
+
+    refused, server.intercept = [], refuse_the_data
+    with pytest.raises(OSError, match="OperationAborted"):
+        file.write(b"new")
+    gc.collect()  # pyarrow closes a stream again when it destroys it.
+
+    assert file.read() == b"old"
