@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, suppress
 from functools import partial
+from types import FrameType
 from typing import Any, Protocol
 
 from localray.client import errors
@@ -48,6 +50,7 @@ class Executor:
         self._reader = client.reader
         self._interruptible: Call | None = None
         self._overdue: Call | None = None
+        self.has_broken_import = False  # A library that was stopped halfway may never load again.
         self._alarms = Alarms(client.reactor)
         self._paused: dict[bytes, Callable[[], object]] = {}  # Generators, and how to wake each.
         control = client.control
@@ -271,4 +274,17 @@ class Executor:
         call = self._interruptible
         if call and self._must_stop(call):
             self._interruptible = None
+            self.has_broken_import |= _is_importing()
             raise KeyboardInterrupt
+
+
+def _is_importing() -> bool:
+    """Whether the call is importing a library. Ours and the standard one can start over."""
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code is not Executor.run.__code__:
+        if frame.f_code.co_name == "<module>" and (spec := frame.f_globals.get("__spec__")):
+            package = spec.name.partition(".")[0]
+            if package != "localray" and package not in sys.stdlib_module_names:
+                return True
+        frame = frame.f_back
+    return False

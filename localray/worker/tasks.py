@@ -159,6 +159,8 @@ class TaskServer:
             if options and 0 < options.max_calls <= function.calls:
                 self._retiring = True
                 done.exit_reason = f"worker reached max_calls={options.max_calls} for this method."
+            if self._executor.has_broken_import:
+                self._retiring = True
             if context.has_blocked or self._retiring or run.last:
                 # Its CPUs may have been lent. Control decides afresh who runs next.
                 done.blocked = context.has_blocked

@@ -1,6 +1,8 @@
 """Cancelling a task at each stage of its life."""
 
+import builtins
 import os
+import sys
 import time
 
 import pytest
@@ -329,3 +331,21 @@ def test_cancel_may_race_completion_and_hits_only_its_target(runtime):
 
     for n in range(0, 600, 2):
         assert outcome(refs[n]) == outcome(refs[n]) in ("cancelled", sum(range(n)))
+
+
+@pytest.mark.init(num_cpus=1)
+def test_a_worker_that_is_interrupted_in_an_import_is_replaced(runtime, gate, tmp_path):
+    (tmp_path / "slow_library.py").write_text("import builtins\nbuiltins.gate.pass_through()\n")
+
+    @ray.remote
+    def load():
+        builtins.gate = gate
+        sys.path.append(str(tmp_path))
+        import slow_library  # noqa: F401
+
+    ref = load.remote()
+    (pid,) = gate.wait_for_arrivals()
+    ray.cancel(ref)
+
+    assert_cancelled(ref)
+    assert ray.get(call.remote(os.getpid)) != pid

@@ -148,7 +148,7 @@ def test_a_pool_does_not_bring_back_a_runtime_that_was_shut_down():
     pool.apply(pid)
     ray.shutdown()
 
-    with pytest.raises(ray.exceptions.RaySystemError, match="shutdown"):
+    with pytest.raises(ValueError, match="shutdown"):
         pool.apply(pid)
     pool.terminate()
     pool.join()

@@ -5,6 +5,8 @@ import resource
 import signal
 from contextlib import suppress
 
+import pytest
+
 import localray as ray
 from tests import macos
 from tests.support import PATIENCE, wait_until
@@ -69,6 +71,14 @@ def test_an_actor_with_no_descriptor_says_so_and_takes_a_new_caller_later(runtim
     ray.get(server.tidy.remote())
 
     assert ray.get(waiting, timeout=PATIENCE) == pid
+
+
+def test_an_error_keeps_its_class_when_there_is_no_descriptor_left(runtime):
+    server = Server.remote()
+    server.leak.remote()
+
+    with pytest.raises(OSError, match="Too many open files"):
+        ray.get(server.__ray_call__.remote(lambda _: os.dup(1)))
 
 
 def test_a_worker_whose_tasks_left_it_no_descriptor_is_replaced_at_no_cost():

@@ -73,6 +73,22 @@ def test_a_cancel_that_comes_after_the_reply_is_forgotten():
     wait_until(lambda: not ray.get(account.cancels_kept.remote()), "no cancel is kept")
 
 
+def test_a_call_whose_reply_is_waiting_to_be_read_keeps_it_when_cancelled(gate):
+    account = ray.remote(Account).remote()
+    ref = account.hold.remote(gate)
+    gate.wait_for_arrivals()
+    client = current.client
+    (route,) = client.actors.watched.values()
+    connection = route.channel()[0]
+    client.control.block(lambda finish: finish(connection.mute()))
+    gate.open()
+    ray.get(ray.remote(lambda: ray.get(account.count.remote())).remote())  # So it has replied.
+
+    ray.cancel(ref)
+
+    assert ray.get(ref) is None
+
+
 def test_a_retry_may_start_while_the_thread_of_the_last_attempt_is_still_replying():
     @ray.remote(max_concurrency=2, max_task_retries=1)
     class Fetcher:

@@ -328,6 +328,8 @@ class ActorRoute:
 
     def _on_interrupted(self, task: Task, is_running: bool) -> None:
         """A call that is not running never will, so there is no need to wait for its turn."""
+        if not is_running and self._connection:
+            self._connection.drain()  # A call that has finished keeps its result.
         if not is_running and task.call.id in self._sent:
             del self._sent[task.call.id]
             # It may have just finished, and we may hang up before its reply has been read.

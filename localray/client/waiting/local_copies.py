@@ -26,7 +26,8 @@ class LocalCopies:
         if (arrival := self._arrivals.get(entry)) is None:
             arrival = Entry(entry.id, self._objects)
             done = partial(self._on_arrived, entry, arrival)
-            self._reactor.call_soon(self._reader.when_readable, value, done)
+            waiter = self._reader.recoveries.new_waiter(blocks_thread=True)
+            self._reactor.call_soon(partial(self._reader.when_readable, value, done, waiter=waiter))
             self._arrivals[entry] = arrival  # Only now, or an interrupt could leave it pending.
         return arrival
 

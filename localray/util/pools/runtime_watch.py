@@ -6,6 +6,10 @@ from localray.exceptions import RaySystemError
 from localray.util import engine
 
 
+class _ShutDown(RaySystemError, ValueError):
+    """It is a ValueError too, as the use of a closed pool or of a stale ref is."""
+
+
 class RuntimeWatch:
     """Starts the runtime if there is none. Each check raises RaySystemError once it has ended."""
 
@@ -29,7 +33,7 @@ class RuntimeWatch:
     def check_connected(self) -> None:
         """Call it before a `.remote()`, which would start a new runtime. It asks nobody."""
         if not self.is_connected:
-            raise RaySystemError("shutdown() was called while this was unfinished.")
+            raise _ShutDown("shutdown() was called while this was unfinished.")
 
     def check_alive(self) -> None:
         """Ask control, which also shows whether control or this process's node has died."""
