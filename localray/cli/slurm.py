@@ -48,13 +48,13 @@ def slurm(
 
     with Fleet(timeout) as fleet:
         with launching.fleet_errors("No cluster was started."):
-            shares = steps.allocation()
+            shares = steps.allocation(timeout)
             steps.provide_token()
             fleet.links.extend(map(steps.link, shares))
             fleet.check(steps.REMEDY)
             plan = Plan(None, interface, port, node_manager_port, temp_dir, detached=False)
-            is_given = shape["num_cpus"] is not None
-            shapes = [shape if is_given else shape | {"num_cpus": it.cpus} for it in shares]
+            given = {name: value for name, value in shape.items() if value is not None}
+            shapes = [shape | share.shape() | given for share in shares]
             address = fleet.start(plan, shapes)["address"]
         hosts = ", ".join(share.host for share in shares)
         click.echo(f"Started a cluster at {address}, on {hosts}", err=True)

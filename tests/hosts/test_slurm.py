@@ -1,14 +1,15 @@
 """`localray slurm` in the allocations of a real Slurm."""
 
+import os
 import shlex
 import sys
 
 import pytest
 
-from localray.cluster.fleet.slurm import count_gpus, expand_counts
+from localray.cluster.fleet.slurm import count_gpus, expand_counts, own_job, unmanaged_hosts
 from tests.hosts.lab import LOCALRAY
 from tests.hosts.slurmd import start_slurm
-from tests.support import run_driver, wait_until
+from tests.support import PATIENCE, run_driver, wait_until
 
 COMMAND = [*LOCALRAY, "slurm", sys.executable, "program.py"]
 
@@ -27,6 +28,17 @@ residents = [Resident.remote() for _ in range(int(ray.cluster_resources()["CPU"]
 print(sorted(ray.get([resident.host.remote() for resident in residents])))
 sys.exit(7)
 """
+
+TOTALS = """
+import pathlib
+import ray
+
+ray.init()
+has = ray.cluster_resources()
+mebibytes = round((has["memory"] + has["object_store_memory"]) / 2**20)
+pathlib.Path("totals").write_text(f"{has['CPU']:g} CPU {has.get('GPU', 0):g} GPU {mebibytes} MiB")
+"""
+TWO_GPUS = "from localray.core import gpus; gpus.installed_models = lambda: ['NVIDIA L4'] * 2"
 
 ENDLESS = """
 import pathlib, signal
@@ -67,6 +79,40 @@ def test_a_program_gets_every_cpu_and_gpu_and_its_status_is_passed_on(slurm, tmp
     await_clean(login, hosts)
 
 
+def test_a_node_offers_only_the_gpus_and_memory_of_its_job(slurm, tmp_path):
+    login, _ = slurm
+    (tmp_path / "program.py").write_text(TOTALS)
+    (tmp_path / "sitecustomize.py").write_text(TWO_GPUS)
+
+    def totals(*request):
+        variables = {"PYTHONPATH": str(tmp_path)}
+        login.run("salloc", "--nodelist=one", *request, *COMMAND, cwd=tmp_path, env=variables)
+        return (tmp_path / "totals").read_text()
+
+    assert totals("--cpus-per-task=2", "--mem=1G") == "2 CPU 0 GPU 1024 MiB"
+    assert totals("--cpus-per-task=2", "--mem-per-cpu=300", "--gpus=1") == "2 CPU 1 GPU 600 MiB"
+    assert totals("--gpus=2", "--mem-per-gpu=400") == "1 CPU 2 GPU 800 MiB"
+
+
+def test_of_a_step_with_several_tasks_only_the_one_with_a_terminal_may_start(slurm, tmp_path):
+    login, _ = slurm
+    (tmp_path / "program.py").write_text(TOTALS)
+    step = ("srun", "--ntasks=3", "--mem=500")
+    assert "without `srun`" in login.run(*step, *COMMAND, cwd=tmp_path, status=1)
+
+    keyboard, terminal = os.openpty()
+    with open(keyboard, "wb", buffering=0) as keys, open(terminal) as screen:
+        keys.write(f"{shlex.join(COMMAND)}; exit\n".encode())
+        with login.popen(*step, "--pty", "sh", cwd=tmp_path, stdin=screen, stdout=screen) as shell:
+            try:
+                output = shell.communicate(timeout=PATIENCE)
+            finally:
+                shell.kill()
+
+    assert shell.returncode == 0, output
+    assert (tmp_path / "totals").read_text() == "3 CPU 0 GPU 1000 MiB"
+
+
 def test_scancel_of_a_batch_job_leaves_nothing(slurm, tmp_path):
     login, hosts = slurm
     (tmp_path / "program.py").write_text(ENDLESS)
@@ -98,4 +144,14 @@ def test_gpus_are_counted_for_one_job_of_an_array():
         "     Nodes=b CPU_IDs=0 Mem=0 GRES=gpu:4(IDX:0-3)\n     Nodes=d CPU_IDs=0 Mem=0 GRES=\n"
     )
 
-    assert count_gpus("7", details) == {"a[1-2]": 3, "b": 4}
+    assert count_gpus(own_job("7", details)) == {"a[1-2]": 3, "b": 4}
+
+
+def test_gpus_that_slurm_does_not_count_are_left_to_the_node_to_find():
+    job = "JobId=7 JobName=x\n     Nodes=a CPU_IDs=0 Mem=0 GRES=shard:2(2/8,0/8)\n"
+    hosts = (
+        "NodeName=a Arch=x86_64\n   Gres=gpu:2,shard:16\n\nNodeName=b Arch=x86_64\n   Gres=(null)\n"
+    )
+
+    assert count_gpus(job) == {"a": None}
+    assert unmanaged_hosts(hosts) == ["b"]

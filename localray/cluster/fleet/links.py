@@ -82,7 +82,7 @@ class Link:
             if not poll.poll(max(0, deadline - now()) * 1000):
                 return self._failure("It did not answer in time. To wait longer, raise --timeout.")
             if not (data := self._output.read(2**16)):
-                return self._failure(f"{self._program} exited with status {self._process.wait()}.")
+                return self._failure(f"{self._program} {self._ending(deadline)}.")
             self._unread += data
         line, _, self._unread = rest.partition(b"\n")
         self._has_answered = True
@@ -100,6 +100,12 @@ class Link:
         self._process.wait()
         self._output.close()
         self._errors.close()
+
+    def _ending(self, deadline: float) -> str:
+        try:
+            return f"exited with status {self._process.wait(max(0, deadline - now()))}"
+        except subprocess.TimeoutExpired:
+            return "closed its output without an answer"
 
     def _failure(self, what: str) -> Answer:
         fd = self._errors.fileno()
