@@ -11,9 +11,9 @@ from functools import partial
 from typing import Any
 
 import dask
-from dask._task_spec import convert_legacy_graph
+from dask._task_spec import Alias, convert_legacy_graph
 from dask.local import get_async
-from dask.task_spec import Alias, DataNode, Task, TaskRef
+from dask.task_spec import DataNode, Task, TaskRef
 
 import localray
 from localray.util.pools.copying import PackedCopy, pack_with_refs, unpack

@@ -8,7 +8,7 @@ import pytest
 import localray as ray
 from tests.client.formats.support import is_in_the_store, round_trips, stored_size
 
-pa = pytest.importorskip("pyarrow", minversion="18")
+pa = pytest.importorskip("pyarrow")
 pc = pytest.importorskip("pyarrow.compute")
 parquet = pytest.importorskip("pyarrow.parquet")
 pytestmark = pytest.mark.usefixtures("runtime")
@@ -17,6 +17,7 @@ ROWS = 40_000
 
 
 def arrays_of_every_type():
+    pytest.importorskip("pyarrow", minversion="18")  # For the views.
     index = np.arange(ROWS, dtype="i4")
     is_null = index % 7 == 0
     numbers, nulls = pa.array(index), pa.array(is_null)
@@ -61,6 +62,14 @@ def test_a_slice_of_any_type_is_stored_at_its_own_size(start):
                 copy.validate(full=True)
                 assert (type(copy), copy.type) == (type(part), part.type), name
                 assert copy.to_pylist() == part.to_pylist(), name
+
+
+def test_a_slice_of_a_table_is_stored_at_its_own_size():
+    numbers = np.arange(ROWS)
+    part = pa.table({"x": numbers, "text": numbers.astype("U6")}).slice(1000, 10)
+
+    assert stored_size(part) < 4000
+    assert all(copy.equals(part) for copy in round_trips(part))
 
 
 def test_tables_batches_and_chunked_arrays_keep_their_schema_and_chunks():
