@@ -173,6 +173,19 @@ def test_it_is_told_too_if_its_own_result_is_only_an_ancestor(cluster):
     assert get(ref)[0] == 8
 
 
+def test_its_wait_for_its_own_lost_result_ends_too(cluster):
+    class Watcher(Maker):
+        def count_ready(self, refs):
+            return len(ray.wait(refs)[0])
+
+    (node,) = start(cluster, {})
+    actor = ray.remote(num_cpus=1, max_restarts=1, max_task_retries=1)(Watcher).remote()
+    finish(ref := actor.make.remote())
+    replace(cluster, node)
+    assert get(actor.count_ready.remote([ref])) == 1
+    assert get(ref)[0] == 7
+
+
 def test_an_actor_with_room_waits_for_a_slow_rebuild(cluster, new_gate):
     class Slow(Maker):
         def make(self, gate):
