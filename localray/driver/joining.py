@@ -69,14 +69,7 @@ def join(access: Access, sock: socket.socket, wishes: Wishes, timeout: float) ->
         id = os.urandom(WorkerID.size())
         welcome = _greet(reactor, control, JoinAsDriver(id, job, wishes.wants_output), timeout)
         if welcome is None:
-            for message in early:
-                if isinstance(message, Dismissed):
-                    raise ConnectionError(message.text)
-            why = "ended" if control.closed else f"did not answer within {timeout:g} seconds"
-            is_mismatch = isinstance(control.error, ProtocolError)
-            raise ConnectionError(
-                control.error if is_mismatch else f"The cluster at {address} {why}."
-            )
+            raise ConnectionError(_why_not_welcomed(address, control, early, timeout))
         access.control.host, access.patience = welcome.head_host, welcome.config.cutoff
         access.is_relayed = access.host != welcome.node.host == welcome.head_host
         control.set_patience(access.patience)
@@ -94,6 +87,22 @@ def join(access: Access, sock: socket.socket, wishes: Wishes, timeout: float) ->
     if shipment:
         shipment.deliver(client)
     return client
+
+
+def _why_not_welcomed(
+    address: str, control: Connection, received: list[Message], timeout: float
+) -> str:
+    for message in received:
+        if isinstance(message, Dismissed):
+            return message.text
+    if isinstance(control.error, ProtocolError):
+        return str(control.error)
+    if control.closed:
+        return f"The cluster at {address} ended."
+    return (
+        f"The cluster at {address} did not answer within {timeout:g} seconds. Its head may be "
+        "stopped, or out of descriptors: see its log."
+    )
 
 
 def _greet(

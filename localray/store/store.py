@@ -201,9 +201,13 @@ class Store:
             assert offset >= end and size > 0, "two blocks overlap"
             end, used = offset + size, used + whole_pages(size)
         assert used == self._allocator.used, "the arena is miscounted"
-        for id, blob in self._blobs.items():
-            assert blob.pins == sum(r.pins[id] for r in self._readers), "pins are miscounted"
-            assert not (blob.pins and id in self._spillable), "a pinned blob may be spilled"
+        pins: dict[bytes, int] = {}
+        for reader in self._readers:
+            for id, count in reader.pins.items():
+                pins[id] = pins.get(id, 0) + count
+        pinned = {id: blob.pins for id, blob in self._blobs.items() if blob.pins}
+        assert pins == pinned, "pins are miscounted"
+        assert self._spillable.keys().isdisjoint(pinned), "a pinned blob may be spilled"
 
     def _unused_in_slabs(self) -> list[tuple[int, int]]:
         return [rest for reader in self._readers for rest in reader.slabs.values()]
