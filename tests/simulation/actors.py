@@ -17,6 +17,7 @@ class Keeper:
     @watched
     def __init__(self, limits, claims, *inputs):
         self._program = Program(DEEPEST, claims)
+        self._program.checks.on_constructed(self._program.process)
         self._limits = limits
         self._running = Counter()
         self._latest = {}
@@ -36,12 +37,14 @@ class Keeper:
         program, lane = self._program, (call.caller, call.group)
         if self.keeps_order or call.is_in_order:
             program.checks.on_call(call.tag, self._latest.get(lane, 0))
-            self._latest[lane] = call.tag
+            self._latest[lane] = max(call.tag, self._latest.get(lane, 0))
         else:
             program.checks.on_run(call.tag)
+        program.checks.check_only_life(program.process)
         self._running[call.group] += 1
         try:
             assert self._running[call.group] <= self._limits[call.group], "a group is over-booked"
+            program.flake(call.tag)
             yield program
             for box, expected in zip((call.argument, *inputs), (call.tag, *tags), strict=True):
                 program.verify(box, expected)
@@ -63,7 +66,7 @@ class ThreadedKeeper(Keeper):
 
     @watched
     def swap(self, call, claims, tags, *inputs):
-        call = call._replace(is_in_order=False)
+        call = call._replace(is_in_order=call.is_in_order and self._limits[call.group] == 1)
         with self._serving(call, tags, inputs), closing(Program(DEEPEST, claims)) as own:
             moves = [own.nap, own.get, own.get_many, own.put_many, own.wait, own.await_some]
             for move in own.random.sample(moves, 2):
@@ -106,3 +109,5 @@ CONCURRENT = [
     for cls in (ThreadedKeeper, AsyncKeeper)
     for limits in ({"": 3, "side": 1}, {"": 1, "side": 2})
 ]
+# It is not threaded, so each of its groups keeps the order of calls that wait for arguments too.
+CONCURRENT.append((ray.remote(concurrency_groups={"side": 1})(Keeper), {"": 1, "side": 1}))

@@ -8,7 +8,7 @@ from inspect import iscoroutinefunction
 from localray import exceptions as ex
 from localray.client.objects.table import ObjectTable
 from localray.core.resources import CPU, GPU, UNIT, amount_of
-from localray.protocol.values import blob_of, contents
+from localray.protocol.values import Failure, blob_of, contents
 from tests.simulation import seams
 from tests.simulation.parties import RESOURCES, Node, Worker
 
@@ -31,6 +31,10 @@ LOSSES = (
 
 class Planned(Exception):
     """What a task raises on purpose."""
+
+
+class Flaky(Planned):
+    """What a call raises in order to be retried. Its argument is the call's tag."""
 
 
 def watched(function):
@@ -70,10 +74,15 @@ class Checks:
     def __init__(self, world):
         self.programs = {}  # Those that are under way. What they hold is live.
         self.failures = []
+        self.upsets = 0  # How often something has happened that may cost an attempt or an answer.
+        self.flaky = {}  # The calls that may ask for a retry, and how often each has.
         self._world = world
+        self._cancelled = set()  # The calls that a program has seen cancelled.
+        self._lives = {}  # The latest process of each actor.
         self._control = world.head.control
         self._references = self._control.references
         self._excused = (Planned,)  # The errors that something has given cause for.
+        self._shortages = set()  # An error that has one of these phrases is excused too.
         self._retries = [0]  # By tag.
         self._runs = Counter()
         self._leases = {}  # Of each worker, as it sees it.
@@ -86,10 +95,16 @@ class Checks:
 
     def excuse(self, errors):
         self._excused += errors
+        self.upsets += errors != CANCELLED
+
+    def excuse_shortage(self, sign):
+        """An error that it causes must name it."""
+        self._shortages.add(sign)
+        self.upsets += 1
 
     @property
     def _is_calm(self):
-        return ex.WorkerCrashedError not in self._excused
+        return not self.upsets
 
     def new_tag(self, retries):
         self._retries.append(retries)
@@ -97,12 +112,35 @@ class Checks:
 
     def on_run(self, tag):
         self._runs[tag] += 1
-        most = 1 if self._is_calm else self._retries[tag] + 1  # 0 for no limit.
-        assert self._runs[tag] <= most or not most, f"{tag} has run {self._runs[tag]} times"
+        runs, retries = self._runs[tag], self._retries[tag]
+        assert runs <= retries + 1 or retries < 0, f"{tag} has run {runs} times"
+        if self._is_calm:
+            assert runs <= self.flaky.get(tag, 0) + 1, f"{tag} has run {runs} times"
+            assert tag not in self._cancelled, f"{tag} runs, though it was reported cancelled"
 
     def on_call(self, tag, previous):
         self.on_run(tag)
-        assert tag > previous or not self._is_calm, f"call {tag} came after call {previous}"
+        if self._is_calm and self._runs[tag] == 1:
+            assert tag > previous, f"call {tag} came after call {previous}"
+
+    def on_read(self, tag, entry):
+        if type(entry.value) is Failure and entry.value.kind == "TaskCancelledError":
+            self._cancelled.add(tag)
+
+    def on_constructed(self, process):
+        context = process.client.context
+        latest = self._lives.setdefault(context.actor.id, process)
+        if context.restarts > latest.client.context.restarts:
+            self._lives[context.actor.id] = process
+
+    def check_only_life(self, process):
+        """A node that is cut off must end before its actors start elsewhere, unless it is frozen.
+
+        A worker outlives its daemon by a moment.
+        """
+        if process.node.alive and not process.node.frozen_until:
+            latest = self._lives[process.client.context.actor.id]
+            assert latest is process, f"an actor runs in {process.name} and in {latest.name}"
 
     def on_written(self, note):
         self._written[note.id] = self._world.kernel.process.client.context.node.id
@@ -132,6 +170,11 @@ class Checks:
             cause = cause.cause
         if isinstance(cause, ex.ActorDiedError) and "could not be computed" in str(cause):
             return  # Its constructor was given a task that failed.
+        if type(cause) is Flaky and self._is_calm and CANCELLED[0] not in self._excused:
+            (tag,) = cause.args
+            assert self._runs[tag] == self._retries[tag] + 1, f"{tag} had retries left"
+        if any(sign in f"{type(cause).__name__}: {error}" for sign in self._shortages):
+            return
         assert not (self._world.always_retries and isinstance(cause, CRASHES)), "it was not retried"
         if isinstance(cause, ex.LocalRayletDiedError):
             assert self._has_stranded_driver(), f"nothing gave cause for {error!r}"
@@ -226,7 +269,7 @@ class Checks:
             ):
                 yield f"a booking, which leaves {node.resource_pool.ledger.available}"
         for process in kernel.processes:
-            if process.alive and (client := process.client):
+            if process.alive and (client := process.client) and not client.control.failure:
                 yield from (f"a task of {process.name}" for _ in client.tasks.unfinished)
                 yield from (f"a hold of {process.name}" for _ in client.objects._holds)
             elif process.alive and type(process) is Node and (storage := process.storage):

@@ -4,7 +4,9 @@ All that happens is an event in one heap. Each thread of a process is a greenlet
 blocks runs as it is written.
 """
 
+import errno
 import itertools
+import os
 import socket
 from collections import deque
 from contextlib import suppress
@@ -17,10 +19,15 @@ from greenlet import getcurrent, greenlet
 _STEP = 1e-6  # Seconds that every step takes.
 _USUAL_LAG = 300e-6
 _LONG_PREEMPTION = 0.03
+_KEEPALIVE = 14  # Seconds after which an idle socket gives up on a link that is down.
 
 
 class Killed(SystemExit):
     """Unwinds a thread of a process that is dead."""
+
+
+def os_error(number):
+    return OSError(number, os.strerror(number))
 
 
 class Kernel:
@@ -32,6 +39,8 @@ class Kernel:
         self.listeners = {}
         self.files = {}
         self.pipes = {}
+        self.full_disks = {}  # Until when, by host.
+        self._cuts = {}  # Since when and until when, by the pair of hosts.
         self.loop = getcurrent()
         self.on_write = None  # For a trace.
         self.on_note = None  # Called by the writer of each note, so that a fault can follow it.
@@ -39,6 +48,7 @@ class Kernel:
         self._order = itertools.count()
         self._slow_share = random.choice([0.01, 0.05, 0.2])
         self._slow_lag = random.choice([0.003, 0.03, 0.03, 0.3])
+        self.late_after_sending = random.choice([0, 0.02, 0.2])
         self._preemption = random.choice([0, 0.05, 0.3])
 
     def lag(self):
@@ -83,10 +93,29 @@ class Kernel:
                 self.process.stall(self.lag())
             self.process.take_ctrl_c()
 
+    def cut(self, one, other, seconds):
+        """Take down the link between two hosts, unless it is down already."""
+        if not self.outage(one, other):
+            self._cuts[one, other] = self._cuts[other, one] = self.time, self.time + seconds
+            if seconds > _KEEPALIVE:
+                self.after(_KEEPALIVE, None, self._give_up_on_link, {one, other})
+
+    def outage(self, one, other):
+        """When the link went down and when it will be back, or None if it is up."""
+        span = self._cuts.get((one, other))
+        return span if span and span[1] > self.time else None
+
+    def _give_up_on_link(self, hosts):
+        for process in self.processes:
+            for sock in process.descriptors:
+                if type(sock) is Socket and sock.peer and sock.hosts() == hosts:
+                    sock.time_out_if_idle()
+
     def connect(self, path):
         process, listener = self.process, self.listeners.get(path)
         if not process.alive:
             raise Killed
+        process.need_descriptor()
         if listener is None:
             raise ConnectionRefusedError
         near, far = Socket(process), Socket(listener.process)
@@ -115,7 +144,7 @@ class Process:
         self.name = name
         self.host = host
         self.alive = True
-        self.frozen_until = 0
+        self.frozen_until = self.lacks_descriptors_until = 0
         self.descriptors = {}
         self.on_signal = None
         self.ctrl_c_in = 0  # Counts down the points at which a KeyboardInterrupt could land.
@@ -139,6 +168,14 @@ class Process:
         self.alive = False
         for descriptor in list(self.descriptors):
             descriptor.close()
+
+    def need_descriptor(self):
+        if self.kernel.time < self.lacks_descriptors_until:
+            raise os_error(errno.EMFILE)
+
+    def need_disk(self):
+        if self.kernel.time < self.kernel.full_disks.get(self.host, 0):
+            raise os_error(errno.ENOSPC)
 
     def unwind(self):
         self.kernel.process = self
@@ -238,6 +275,7 @@ class Listener(Descriptor):
         return bool(self.backlog)
 
     def accept(self):
+        self.process.need_descriptor()
         return self.backlog.popleft(), None
 
     def close(self):
@@ -254,7 +292,8 @@ class Socket(Descriptor):
     def __init__(self, process):
         super().__init__(process)
         self._inbox = bytearray()
-        self._has_ended = self._is_reset = self._blocks = self._has_own_thread = False
+        self._has_ended = self._blocks = self._has_own_thread = False
+        self._error = 0  # The next read reports it, once it has had all that has arrived.
         self._last_arrival = 0
 
     def setblocking(self, blocks):
@@ -272,6 +311,9 @@ class Socket(Descriptor):
         if self.kernel.on_write:
             self.kernel.on_write(self, data)
         self._carry(data)
+        if self._has_own_thread:
+            # The peer's answer may come before this thread's next line runs.
+            self.kernel.preempt(long_share=self.kernel.late_after_sending)
         return len(data)
 
     sendall = send
@@ -281,9 +323,9 @@ class Socket(Descriptor):
             if not self._blocks:
                 raise BlockingIOError
             self.process.wait(self.is_readable)
-        if self._is_reset and not self._inbox:
-            self._is_reset = False
-            raise ConnectionResetError
+        if self._error and not self._inbox:
+            error, self._error = self._error, 0
+            raise os_error(error)
         data = bytes(self._inbox[:size])
         if flags != socket.MSG_PEEK:
             del self._inbox[:size]
@@ -293,23 +335,39 @@ class Socket(Descriptor):
         if not self.closed:
             super().close()
             if self.peer and not self.peer.closed:
-                self.peer._is_reset = bool(self._inbox) and self.family == socket.AF_UNIX
+                if self._inbox and self.family == socket.AF_UNIX:
+                    self.peer._error = errno.ECONNRESET
                 self._carry(b"")
 
     def hold_up(self, seconds):
         """Between hosts, nothing that is sent from now on arrives any sooner."""
         self._last_arrival = self.kernel.time + seconds
 
+    def hosts(self):
+        return {self.process.host, self.peer.process.host}
+
+    def silence(self):
+        """For how long what it has sent has gone unanswered."""
+        outage = self.peer and self.kernel.outage(self.process.host, self.peer.process.host)
+        return self.kernel.time - outage[0] if outage and self._last_arrival >= outage[1] else 0
+
+    def time_out_if_idle(self):
+        if not (self.silence() or self._has_ended):
+            self._arrive(b"")
+            self._error = errno.ETIMEDOUT
+
     def _carry(self, data):
         kernel = self.kernel
         if self.family == socket.AF_UNIX:
             self.peer._arrive(data)
         else:
-            self._last_arrival = max(self._last_arrival, kernel.time + kernel.lag())
+            outage = kernel.outage(self.process.host, self.peer.process.host)
+            departure = outage[1] if outage else kernel.time
+            self._last_arrival = max(self._last_arrival, departure + kernel.lag())
             kernel.at(self._last_arrival, None, self.peer._arrive, (data,))
 
     def _arrive(self, data):
-        if not self.closed:
+        if not (self.closed or self._has_ended):
             self._inbox += data
             self._has_ended = not data
             self.alert()

@@ -48,6 +48,10 @@ class Party(Process):
         if self.reactor.calls:
             self.reactor.poll_for_finalizers()
 
+    def unwind(self):
+        current.client = self.client
+        super().unwind()
+
     def fail(self, error):
         """For where the runtime would catch an exception."""
         self.world.checks.failures.append(error)
@@ -66,7 +70,7 @@ class Head(Party, ControlServer):
         self.control = self._control = Control(
             world.config, lambda: self.kernel.time, ("address", _CONTROL)
         )
-        serve(self.reactor, Listener(self, _CONTROL.path), self._accept)
+        serve(self.reactor, Listener(self, _CONTROL.path), self._accept, self._on_shortage)
         self.reactor.call_soon(self._tick)
 
     def _on_fault(self, error, session=None):
@@ -76,8 +80,9 @@ class Head(Party, ControlServer):
 class Node(Party):
     """A daemon and its template."""
 
-    def __init__(self, world, host):
+    def __init__(self, world, host, card):
         super().__init__(world, "node", host)
+        self.card = card  # A resource that only it has, and then the node that replaces it.
         self.id = self.kernel.random.randbytes(28)
         self.workers = {}
         self.storage = self._control = None
@@ -92,12 +97,15 @@ class Node(Party):
     def on_worker_exit(self, worker, clean):
         self.reactor.call_later(self.kernel.lag(), self._reap, worker.id, clean)
 
+    def report_memory_pressure(self):
+        self._control.send(m.MemoryPressure(99, 100))
+
     def _join(self):
         reactor, access, directory = self.reactor, self.access, directory_of(self.id)
         self._control = network.connect(access, reactor, _CONTROL, self._on_order, self._end)
         self.storage = _Storage(self, self._control)
         serve(reactor, Listener(self, addresses.node_socket(directory)), self.storage.accept_client)
-        amounts, gpus = to_fixed(RESOURCES), ["0", "1"]
+        amounts, gpus = to_fixed({**RESOURCES, self.card: 1}), ["0", "1"]
         info = NodeInfo(
             self.id, self.host, 1, "", 1, directory, amounts, gpus, False, {}, self.host
         )
@@ -123,17 +131,18 @@ class Node(Party):
                 self.kernel.after(self.kernel.lag(), self, self.workers[id].exit)
 
     def _reap(self, id, clean):
-        del self.workers[id]
-        self._control.send(m.WorkerExited(id, "ended", clean))
+        last_words = self.workers.pop(id).last_words
+        self._control.send(m.WorkerExited(id, "ended", clean, last_words=last_words))
 
 
 class _Storage(Storage):
-    """A store of a few pages, over a disk that never fills."""
+    """A store of a few pages, over a disk that is either vast or full."""
 
     def __init__(self, node, control):
         capacity = node.kernel.random.choice(node.world.store_pages) * PAGE
         spec = SimpleNamespace(store_capacity=capacity, spill_root=b"")
         super().__init__(node.reactor, node.access, spec, directory_of(node.id), control, ignore)
+        self._node = node
         self.arena = Memory(capacity)
         self.directory = directory_of(node.id)
         free = self.store._allocator.free
@@ -146,7 +155,8 @@ class _Storage(Storage):
         self.store._allocator.free = wipe
 
     def room(self):
-        return 2**30
+        kernel = self._node.kernel
+        return 0 if kernel.time < kernel.full_disks.get(self._node.host, 0) else 2**30
 
     def path(self, id):
         return self.directory + b"/" + id
@@ -158,6 +168,7 @@ class Worker(Party):
         self.id = spec.id
         self.node = node
         self.has_retired = False
+        self.last_words = ""
         self._spec = spec
         self.start(self._main, self.kernel.lag())
 
@@ -166,7 +177,7 @@ class Worker(Party):
             super().exit()
             self.node.on_worker_exit(self, clean)
 
-    def _give_up(self):
+    def give_up(self):
         self.exit()
         if getcurrent() is not self.kernel.loop:
             raise Killed
@@ -174,7 +185,10 @@ class Worker(Party):
     def _main(self):
         try:
             self._serve()
-        except ConnectionError:
+        except OSError as error:
+            if self.client and not isinstance(error, ConnectionError):
+                raise
+            self.last_words = str(error)
             self.exit()
         else:
             self.exit(clean=True)
@@ -182,14 +196,14 @@ class Worker(Party):
     def _serve(self):
         spec, access = self._spec, self.access
         orders_socket = self.kernel.connect(_CONTROL.path)
-        mailbox = Mailbox(spec.socket, orders_socket, self._give_up, takes_handovers=False)
+        mailbox = Mailbox(spec.socket, orders_socket, self.give_up, takes_handovers=False)
         control = network.connect(access, self.reactor, _CONTROL)
         control.send(m.JoinAsWorker(spec.id, for_orders=False))
         job = _job(spec.job_host)
         context = Context(spec.id, spec.job_id, job, spec.node, access, spec.config, spec.env)
         context.is_worker, context.gpus = True, spec.gpus
         client = self.client = current.client = Client(self.reactor, control, context)
-        client.control.on_lost = self._give_up
+        client.control.on_lost = self.give_up
         self.reactor.wake()
         process = SimpleNamespace(
             label=Label(),

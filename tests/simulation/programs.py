@@ -17,11 +17,11 @@ from localray.util.scheduling_strategies import (
     PlacementGroupSchedulingStrategy,
 )
 from tests.simulation import seams
-from tests.simulation.checks import CANCELLED, LOSSES, Planned, watched
+from tests.simulation.checks import CANCELLED, LOSSES, Flaky, Planned, watched
 
 DEEPEST = 2
 # What an actor or a bundle takes. Together they leave room for any task, so no wait is for ever.
-_SHARE = 0.25
+SHARE = 0.25
 
 
 class Claim(NamedTuple):
@@ -71,6 +71,7 @@ class Program:
         self.random = seams.kernel.random
         self.checks = self.world.checks
         self.depth = depth
+        self.own_upsets = 0  # Those that the drill which it is in has caused.
         self.claims, self.actors, self.groups, self.boxes = [], [], [], []
         self.checks.programs[self] = None
         self.take(claims, actors)
@@ -116,6 +117,11 @@ class Program:
     def some(self, items):
         return [self.random.choice(items)] if items and self.chance(0.6) else []
 
+    def flake(self, tag):
+        if tag in self.checks.flaky and self.chance(0.5):
+            self.checks.flaky[tag] += 1
+            raise Flaky(tag)
+
     def keep(self, ref, tag):
         self.claims.append(Claim(ref, tag))
 
@@ -123,9 +129,9 @@ class Program:
         """Refs that contain and await no others. If an actor kept others, cycles could form."""
         if self.chance(0.4):
             return []
-        tag = self.checks.new_tag(self._retries(3))
+        tag = self.checks.new_tag(self.retries(3))
         if self.chance(0.3):
-            return [Claim(_SHORT.options(max_retries=self._retries(3)).remote(tag), tag)]
+            return [Claim(_SHORT.options(max_retries=self.retries(3)).remote(tag), tag)]
         return [Claim(ray.put(_leaf(tag)), tag)]
 
     # Moves
@@ -148,8 +154,9 @@ class Program:
                 ray.get(refs, timeout=timeout) if refs[1:] else [ray.get(*refs, timeout=timeout)]
             )
         finally:
-            for ref in refs:
+            for ref, tag in claims:
                 self.checks.check_stored(self.process, ref._entry)
+                self.checks.on_read(tag, ref._entry)
         for box, claim in zip(boxes, claims, strict=True):
             self.open(box, claim.tag)
 
@@ -174,7 +181,7 @@ class Program:
         self.put_many()
         claims = [claim for claim in self.claims[-4:] if claim.ref._entry.value]
         for _ in range(2 if claims else 0):
-            tag = self.checks.new_tag(retries := self._retries(3))
+            tag = self.checks.new_tag(retries := self.retries(3))
             self.keep(_REREAD.options(max_retries=retries).remote(tag, claims, _leaf(tag)), tag)
         self.put_many()
 
@@ -208,10 +215,11 @@ class Program:
         self.process.sleep(self.random.choice([0.001, 0.03, 0.03, 0.6]))
 
     def submit(self, **options):
-        retries = self._retries(self.random.choice([0, 1, 3]))
+        retries = self.retries(self.random.choice([0, 1, 3]))
         cpus, gpus = self.random.choice(self.world.shapes)
         options |= {"num_cpus": cpus, "num_gpus": gpus, "max_retries": retries, **self._place()}
         tag, inputs = self.checks.new_tag(retries), self.some(self.claims)
+        options |= self._flakiness(tag)
         depth = DEEPEST if gpus else self.depth + 1  # A task that waits lends only its CPUs.
         held = (self.some(self.claims), self.some(self.actors))
         task = (_LAST_TASK if self.chance(0.1) else _TASK).options(**options)
@@ -224,18 +232,18 @@ class Program:
 
     def burst(self):
         """Short tasks, which are sent ahead, and now and then a long one among them."""
-        task, one_by_one = _SHORT.options(max_retries=self._retries(3)), self.chance(0.3)
+        task, one_by_one = _SHORT.options(max_retries=self.retries(3)), self.chance(0.3)
         claims = []
         for _ in range(3 if one_by_one else 8):
-            tag = self.checks.new_tag(self._retries(3))
+            tag = self.checks.new_tag(self.retries(3))
             claims.append(Claim(task.remote(tag), tag))
             if one_by_one:
                 self.read(claims[-1])
         self.claims += claims[-2:]
 
     def stream(self):
-        task = _STREAM.options(max_retries=self._retries(3), **self._place())
-        self._stream(task, self.some(self.claims), self._retries(3))
+        task = _STREAM.options(max_retries=self.retries(3), **self._place())
+        self._stream(task, self.some(self.claims), self.retries(3))
 
     def _stream(self, generator, claims, retries):
         tag, count = self.checks.new_tag(retries), self.random.choice([2, 6])
@@ -256,8 +264,8 @@ class Program:
             self.random.choices(self.claims, k=self.random.randint(1, 3)) if self.claims else []
         )
         if self.chance(0.3):
-            tag = self.checks.new_tag(self._retries(3))
-            async for ref in _STREAM.options(max_retries=self._retries(3)).remote(tag, [], 2):
+            tag = self.checks.new_tag(self.retries(3))
+            async for ref in _STREAM.options(max_retries=self.retries(3)).remote(tag, [], 2):
                 claims.append(Claim(ref, tag))
         await asyncio.gather(*map(self._await, claims))
 
@@ -276,7 +284,7 @@ class Program:
 
     def split(self):
         """The items of this generator wait in the store until it ends."""
-        tag = self.checks.new_tag(retries := self._retries(3))
+        tag = self.checks.new_tag(retries := self.retries(3))
         for ref in _STREAM.options(max_retries=retries, num_returns=4).remote(tag, [], 4):
             self.keep(ref, tag)
 
@@ -290,7 +298,7 @@ class Program:
                 assert force, "only a forced cancel, of an actor's call, is refused"
 
     def create_actor(self):
-        restarts, share = self.random.choice([0, 1, -1]), self._reserve(1)
+        restarts, share = self.random.choice([0, 1, -1]), self.reserve(1)
         options = {"num_cpus": share, "num_gpus": self.random.choice([0, share]), **self._place()}
         if self.groups:
             options |= {"num_cpus": 0, "num_gpus": 0}  # Or a bundle might have no room for tasks.
@@ -310,11 +318,34 @@ class Program:
         for _ in range(self.random.randint(3, 6)):
             self._call(actor, [], [])
 
+    def call_behind_input(self):
+        """The first call waits for a task, and the others could overtake it."""
+        if not self.depth:
+            actor, tag = self._any_actor(), self.checks.new_tag(retries := self.retries(3))
+            self.keep(_SHORT.options(max_retries=retries).remote(tag), tag)
+            for inputs in (self.claims[-1:], [], []):
+                self._call(actor, [], inputs)
+
     def call_and_cancel(self):
         self.call()
         self.process.sleep(self.random.choice([0, 0.001, 0.01, 0.1]))
         self.checks.excuse(CANCELLED)
         ray.cancel(self.claims[-1].ref)
+
+    def cancel_many(self):
+        """More calls wait at an actor, and are cancelled, than any of its tables has room for."""
+        actor = self._any_actor()
+        self._call(actor, [], [])
+        self.read(self.claims.pop())
+        for _ in range(count := 3 * seams.CANCELS_KEPT):
+            self._call(actor, [], [])
+        claims, self.claims = self.claims[-count:], self.claims[:-count]
+        self.process.sleep(self.random.choice([0.001, 0.01]))
+        self.checks.excuse(CANCELLED)
+        for claim in claims:
+            ray.cancel(claim.ref)
+        for claim in reversed(claims):
+            self.attempt(self.read, claim)
 
     def stream_from_actor(self):
         options = {"_generator_backpressure_num_objects": self.random.choice([-1, 1])}
@@ -326,9 +357,13 @@ class Program:
         return self.random.choice(self.actors)
 
     def _call(self, actor, leaves, inputs):
-        method, tag = actor.swap, self.checks.new_tag(-1)
+        retries = self.random.choice([None, 1, -1])  # None for those of the actor.
+        tag, options = self.checks.new_tag(retries or -1), {}
+        if retries:
+            options = {"max_task_retries": retries, **self._flakiness(tag)}
         if group := "side" if self.world.has_concurrency and self.chance(0.3) else "":
-            method = method.options(concurrency_group=group)
+            options["concurrency_group"] = group
+        method = actor.swap.options(**options) if options else actor.swap
         argument = _leaf(tag) if self.chance(0.5) else Box(tag, None, [], [])
         call = Call(tag, self.process.name, group, not (leaves or inputs), argument)
         tags, refs = [claim.tag for claim in inputs], [claim.ref for claim in inputs]
@@ -354,28 +389,37 @@ class Program:
 
     def create_group(self):
         count = self.random.randint(1, min(2, len(self.world.hosts)))
-        if not self.depth and self._reserve(count):
+        if not self.depth and self.reserve(count):
             strategy = self.random.choice(["PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD"])
-            self.groups.append(placement_group([{"CPU": _SHARE}] * count, strategy))
+            self.groups.append(placement_group([{"CPU": SHARE}] * count, strategy))
+            if self.chance(0.3):
+                ray.wait([self.groups[-1].ready()])
 
     def remove_group(self):
         for group in self.some(self.groups):
             self.checks.excuse(LOSSES)
             remove_placement_group(group)
 
-    def _retries(self, usual):
+    def retries(self, usual):
         return -1 if self.world.always_retries else usual
 
-    def _reserve(self, count):
+    def _flakiness(self, tag):
+        """The options of a call that raises now and then, and is retried for it."""
+        if not self.chance(self.world.flaky_share):
+            return {}
+        self.checks.flaky[tag] = 0
+        return {"retry_exceptions": [Flaky]}
+
+    def reserve(self, count):
         if self.world.shares < count:
             return 0
         self.world.shares -= count
-        return _SHARE
+        return SHARE
 
     def _place(self):
         if self.groups and self.chance(0.6):
             strategy = PlacementGroupSchedulingStrategy(self.random.choice(self.groups))
-            return {"scheduling_strategy": strategy, "num_cpus": _SHARE, "num_gpus": 0}
+            return {"scheduling_strategy": strategy, "num_cpus": SHARE, "num_gpus": 0}
         if self.chance(0.3):
             node = self.random.choice(self.world.nodes).id.hex()
             strategy = NodeAffinitySchedulingStrategy(node, soft=self.chance(0.8))
@@ -395,6 +439,7 @@ MOVES = {
     Program.submit_with_timeout: 1,
     Program.stream: 1,
     Program.cancel: 1,
+    Program.cancel_many: 0.5,
     Program.create_actor: 1,
     Program.kill: 1,
     Program.lose: 1,
@@ -416,7 +461,9 @@ STORE_MOVES = {
 CONCURRENT_MOVES = {
     Program.call: 8,
     Program.call_many: 8,
+    Program.call_behind_input: 4,
     Program.call_and_cancel: 4,
+    Program.cancel_many: 1,
     Program.stream_from_actor: 4,
     Program.kill: 2,
 }
@@ -446,6 +493,7 @@ def task(tag, depth, held, tags, *inputs):
             program.nap()
         if depth < DEEPEST and program.chance(0.4):
             program.run(3)
+        program.flake(tag)
         if program.chance(0.05):
             raise Planned(program.some(program.claims))
         return program.box(tag)

@@ -34,11 +34,12 @@ from localray.store.allocator import PAGE
 from localray.store.notes import NotePipe
 from localray.transport import connection, reactor, remote, sockets
 from localray.transport.reactor import Reactor
-from localray.worker import actor, async_calls, concurrency, mailbox, replies
-from tests.simulation.kernel import Listener, Pipe, Poller, Queue, Socket
+from localray.worker import actor, async_calls, concurrency, execution, mailbox, replies
+from tests.simulation.kernel import Listener, Pipe, Poller, Queue, Socket, os_error
 from tests.simulation.threads import EventLoop, Thread, wait_for_first
 
 INLINE_LIMIT = 2000  # So that a value for the store is cheap.
+CANCELS_KEPT = 3  # By an actor.
 
 kernel = None  # That of the seed which is running.
 
@@ -147,6 +148,7 @@ class _Dial:
     def __init__(self, reactor, address, token, target, patience, done):
         self._reactor, self._target, self._done = reactor, target, done
         self._deadline = kernel.time + patience
+        kernel.process.need_descriptor()
         reactor.call_later(kernel.lag(), self._arrive)
 
     def cancel(self):
@@ -158,12 +160,30 @@ class _Dial:
         port = kernel.listeners.get(addresses.node_socket(directory) if self._target.node else path)
         if self._done is None:
             return
-        if port and port.process.frozen_until <= kernel.time:
+        if port and self._can_reach(port.process):
             self._done(kernel.connect(path) if path in kernel.listeners else Socket(kernel.process))
         elif kernel.time < self._deadline:
             self._reactor.call_later(0.25, self._arrive)
         else:
-            self._done(TimeoutError(errno.ETIMEDOUT, "Connection timed out"))
+            self._done(os_error(errno.ETIMEDOUT))
+
+    def _can_reach(self, server):
+        shortages = (party.lacks_descriptors_until for party in (server, kernel.process))
+        is_stuck = max(server.frozen_until, *shortages) > kernel.time
+        return not (is_stuck or kernel.outage(kernel.process.host, server.host))
+
+
+class _RemoteSource(sources.SameHostSource):
+    """It reads the other host's memory. Like the real one, it dials again after a failure."""
+
+    def copy(self, id, size, into, place, done):
+        if self._connection.closed:
+            try:
+                self._connection = type(self)(self._reactor, self._access, self.node)._connection
+            except OSError as error:
+                done(error)
+                return
+        super().copy(id, size, into, place, done)
 
 
 class Memory(arena.Arena):
@@ -200,18 +220,22 @@ class _Mapping(bytearray):
 
 
 def _arena_of_node(directory, timeout=None):
+    kernel.process.need_descriptor()
     if not (listener := kernel.listeners.get(addresses.node_socket(directory))):
         raise ConnectionRefusedError
     return listener.process.storage.arena
 
 
 def _write_file(path, parts, sizes):
+    kernel.process.need_descriptor()
+    kernel.process.need_disk()
     data = kernel.files[path] = bytearray(arena.blob_size(sizes))
     for position, piece in arena.pieces(0, parts, sizes):
         data[position : position + len(piece)] = piece
 
 
 def _map_file(path, size):
+    kernel.process.need_descriptor()
     if path not in kernel.files:
         raise FileNotFoundError(path)
     return _Mapping(kernel.files[path])
@@ -244,6 +268,7 @@ def _replacements():
         *((module, "threading", threads) for module in (background, concurrency, control, reactor)),
         *((module, "SimpleQueue", _in_this_process(Queue)) for module in (background, concurrency)),
         (background, "_attempt", lambda call: call()),  # So that an error is not just printed.
+        (actor.ActorServer, "_on_crash", lambda self, error: kernel.process.fail(error)),
         (concurrent.futures, "wait", _in_this_process(wait_for_first)),
         (asyncio, "new_event_loop", _in_this_process(EventLoop)),
         (asyncio, "set_event_loop", ignore),
@@ -252,7 +277,8 @@ def _replacements():
         (sockets, "listen", lambda path: Listener(kernel.process, path)),
         (sockets, "already_closed", lambda: Socket(kernel.process)),
         (system, "new_poller", lambda: Poller(kernel.process)),
-        (system, "silence", lambda sock: 0),
+        (system, "silence", Socket.silence),
+        (system, "raise_descriptor_limit", ignore),
         (connection, "select", polls),
         (remote, "Dial", _Dial),
         (Spinner, "spin", ignore),
@@ -265,7 +291,7 @@ def _replacements():
         (arena, "write_file", _write_file),
         (arena, "map_file", _map_file),
         (storage, "_unlink", lambda path: kernel.files.pop(path, None)),
-        (sources, "RemoteSource", sources.SameHostSource),
+        (sources, "RemoteSource", _RemoteSource),
         (system, "CAN_WRITE_SEGMENTS", False),
         # What belongs to the one real process
         (actor, "gc", SimpleNamespace(collect=ignore)),
@@ -282,6 +308,7 @@ def _replacements():
         (slabs, "_SMALLEST_SLAB", 2 * PAGE),
         (slabs, "_LARGEST_SLAB", 6 * PAGE),
         (store, "_LARGEST_SLAB", 1 / 2),
+        (execution, "_MOST_CANCELS", CANCELS_KEPT),
         (async_calls, "_TURN", 10e-6),
         (functions, "_UNPROVEN", 0.0005),
     ]
@@ -304,6 +331,7 @@ def installed():
     with ExitStack() as stack:
         for owner, name, replacement in list(_replacements()):
             stack.enter_context(patch.object(owner, name, replacement))
+        stack.enter_context(patch.object(mailbox, "print", create=True))
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", "coroutine 'LoopGroup.call")  # Its process was killed.
         gc.collect()

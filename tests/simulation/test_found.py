@@ -7,6 +7,7 @@ from pickle import PickleBuffer
 import pytest
 
 import localray as ray
+from localray.actor import ActorClass
 from localray.client.objects.daemon import DaemonClient
 from localray.client.objects.local_store import LocalStore
 from localray.client.routes.actors import ActorRoute
@@ -21,6 +22,7 @@ from localray.protocol.addresses import node_socket
 from localray.protocol.messages import Recover
 from localray.protocol.values import Failure
 from localray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from localray.worker.actor import ActorServer
 from localray.worker.async_calls import AsyncCalls
 from tests.simulation import seams, world
 from tests.simulation.checks import Planned, watched
@@ -122,10 +124,10 @@ def a_blob_that_control_hears_of_after_its_nodes_death_is_lost():
 
 
 @watched
-def fail_unheard(tag, host):
+def fail_unheard(tag, node):
     process = seams.kernel.process
     process.world.checks.on_run(tag)
-    for sock in process.descriptors if process.host == host else ():
+    for sock in process.descriptors if process.node.id == node else ():
         if isinstance(sock, Socket) and sock.peer and sock.peer.process in process.world.drivers:
             sock.hold_up(100)
     raise Planned
@@ -135,8 +137,8 @@ def replies_die_with_their_host(retries):
     checks, node = seams.kernel.process.world.checks, other_node()
     checks.excuse((WorkerCrashedError,))
     task = ray.remote(max_retries=retries, retry_exceptions=True, **on(node))(fail_unheard)
-    for host in (None, node.host):  # First it proves short, so that calls are sent ahead.
-        refs = [task.remote(checks.new_tag(retries), host) for _ in range(30)]
+    for place in (None, node.id):  # First it proves short, so that calls are sent ahead.
+        refs = [task.remote(checks.new_tag(retries), place) for _ in range(30)]
         sleep(2)
     node.exit()
 
@@ -253,6 +255,35 @@ def a_result_survives_a_writer_whose_last_note_is_unread():
     assert ray.get(refs[3]) == grow()
 
 
+class Fetcher:
+    def __init__(self):
+        self._order = []
+
+    def fail(self):
+        raise Planned
+
+    def note(self, number, *inputs):
+        self._order.append(number)
+        return self._order
+
+
+def a_threaded_actor_serves_a_retry_that_overtakes_its_reply():
+    seams.kernel.late_after_sending = 0.5
+    actor = ray.remote(max_concurrency=4, max_task_retries=10)(Fetcher).remote()
+
+    with pytest.raises(Planned):
+        ray.get(actor.fail.options(retry_exceptions=True).remote())
+    assert ray.get(actor.note.remote(1)) == [1]
+
+
+def a_concurrency_group_keeps_its_order_behind_an_input():
+    actor = ray.remote(concurrency_groups={"side": 1})(Fetcher).remote()
+    note = actor.note.options(concurrency_group="side")
+    refs = [note.remote(1, ray.remote(sleep).remote(1)), note.remote(2)]
+
+    assert ray.get(refs[1]) == [1, 2], "a call was overtaken"
+
+
 # Each script, and the bug that it was written for.
 FOUND = {
     an_actor_rebuilds_a_chain_of_its_own_results: Bug(
@@ -263,7 +294,7 @@ FOUND = {
         also=Bug(ActorRoute.enqueue, "if task.recipe:", "if False:", ""),
     ),
     a_retried_call_does_not_block_the_actor_that_must_rebuild_its_input: Bug(
-        ActorRoute._dispatch, "self._tasks.has_lost_input(task)", "False", "hangs"
+        ActorRoute._send_ready, "self._tasks.has_lost_input(task)", "False", "hangs"
     ),
     a_task_that_outlives_its_store_is_retried: Bug(
         DaemonClient.on_node_gone, "self._control.on_lost()", "pass", "LocalRayletDiedError"
@@ -272,7 +303,7 @@ FOUND = {
         Actors._on_unreachable, "State.RESTARTING and actor.worker", "None", "ObjectLostError"
     ),
     a_blob_that_control_hears_of_after_its_nodes_death_is_lost: Bug(
-        Blobs.add, "not node.alive", "False", "hangs"
+        Blobs.add, "if node.alive:", "if True:", "hangs"
     ),
     a_task_whose_reply_is_lost_has_had_its_attempt: Bug(
         WorkerConnection._is_blameless,
@@ -302,7 +333,7 @@ FOUND = {
         "LocalRayletDiedError",
     ),
     a_result_survives_a_writer_whose_last_note_is_unread: Bug(
-        Storage._disconnect, "self._notes.catch_up()", "pass", "hangs"
+        Storage._disconnect, "self._notes.catch_up()", "pass", "ObjectReconstructionFailedError"
     ),
     an_event_loop_does_not_wait_for_news_of_lost_arguments: Bug(
         AsyncCalls._fetch_arguments, "blocks[own.id] is None", "False", "loop is blocked"
@@ -313,6 +344,15 @@ FOUND = {
         "waiter",
         "leaks",
         also=Bug(CpuLender.take_back, "id(waiter)", "waiter", ""),
+    ),
+    a_threaded_actor_serves_a_retry_that_overtakes_its_reply: Bug(
+        ActorServer._run_on_thread,
+        "del self._executor.running[call.id]",
+        "channel.reply((done,)); del self._executor.running[call.id]; return",
+        "KeyError",
+    ),
+    a_concurrency_group_keeps_its_order_behind_an_input: Bug(
+        ActorClass._resolve_options, "in_order=not out_of_order", "in_order=False", "overtaken"
     ),
 }
 

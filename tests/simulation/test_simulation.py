@@ -8,25 +8,33 @@ from pathlib import Path
 
 import pytest
 
+from localray.client.calls.lineage import Lineage
+from localray.client.calls.tasks import Tasks
 from localray.client.objects.slabs import Slabs
 from localray.client.objects.table import ObjectTable
 from localray.client.routes.leases import Lease
 from localray.client.waiting.awaiting import Awaiting
+from localray.control import groups, placement
+from localray.control.actors import Actor, Actors
 from localray.control.blobs import Blobs
 from localray.control.ledger import Ledger
+from localray.control.memory import MemoryGuard
 from localray.control.references import ReferenceTable
 from localray.control.workers import Workers
 from localray.node.audits import Auditor
+from localray.node.heartbeats import HeartbeatSender
 from localray.node.note_reader import NoteReader
 from localray.node.storage import Storage
 from localray.store.store import Store
+from localray.transport import connection
 from localray.worker.async_calls import AsyncCalls
 from localray.worker.concurrency import ThreadGroup
 from localray.worker.execution import Executor
 from localray.worker.loop_replies import LoopReplies
 from localray.worker.replies import Replies
 from localray.worker.tasks import TaskServer
-from tests.simulation import world
+from tests.simulation import drills, faults, world
+from tests.simulation.faults import Faults
 from tests.simulation.planting import Bug
 from tests.simulation.programs import Program
 
@@ -122,6 +130,51 @@ BUGS = {
         "pass",
         "hangs",
     ),
+    "an actor forgets cancels when it has too many": Bug(
+        Executor._on_interrupt,
+        "context.cancelled.pop(request.call, None)",
+        "context.cancelled.pop(request.call, None); return False",
+        "though it was reported cancelled",
+    ),
+    "an exception is never retried": Bug(
+        Tasks.on_done, "done.retry and task.retries", "False", "had retries left"
+    ),
+    "a constructor's crash fails the calls that wait": Bug(
+        Actor.status, " and not self.was_constructed", " and False", "crash_constructor has met"
+    ),
+    "an actor books its resources before its arguments exist": Bug(
+        Actors._await_blob,
+        "and blob.id in self._blobs.all",
+        "and False",
+        "hangs",
+    ),
+    "lost siblings are rebuilt one by one": Bug(
+        Lineage._on_order,
+        "self._rebuild_descendants(run.recipe, runs)",
+        "pass",
+        "lose_siblings has met",
+    ),
+    "retries start while memory is still short": Bug(
+        MemoryGuard.on_pressure, "self._set_paused(node, True)", "pass", "OutOfMemoryError"
+    ),
+    "a group outlives the detached actor that made it": Bug(
+        groups._keepers, "else [creator]", "else [job]", "an actor's last life"
+    ),
+    "work that needs no GPU takes the first bundle": Bug(
+        placement._waste, "GPU in unasked, len(unasked)", "False, 0", "crowd_gpu_bundle has met"
+    ),
+    "a server stops accepting for good in a shortage": Bug(
+        connection.serve,
+        "reactor.call_later(sockets.RETRY_DELAY, reactor.watch, fd, on_readable)",
+        "pass",
+        "hangs|leaks|outlives",
+    ),
+    "a node gives up on a link at once": Bug(
+        HeartbeatSender._check, "silence > self._cutoff", "silence > 1.5", "gave cause|has run"
+    ),
+    "a failed spill is taken for a file": Bug(
+        Store._on_spilled, "blob.on_disk = succeeded", "blob.on_disk = True", "gave cause"
+    ),
 }
 
 
@@ -133,6 +186,21 @@ FOCUS = {
     "a reader trusts its first look at the stamp": [Program.share],
     "the audit frees the blob of an unfinished call": [Program.split],
     "an async call overtakes one whose arguments are being fetched": [Program.call_many],
+    "an actor forgets cancels when it has too many": [Program.cancel_many],
+    "an exception is never retried": [Program.submit],
+    "a constructor's crash fails the calls that wait": [drills.crash_constructor],
+    "an actor books its resources before its arguments exist": [drills.lose_constructor_argument],
+    "lost siblings are rebuilt one by one": [drills.lose_siblings],
+    "retries start while memory is still short": [drills.press_memory_for_seconds],
+    "a group outlives the detached actor that made it": [drills.restart_group_creator],
+    "work that needs no GPU takes the first bundle": [drills.crowd_gpu_bundle],
+    "a failed spill is taken for a file": [Program.put_many],
+}
+# And for those that only one kind of fault brings out.
+FAULTS = {
+    "a server stops accepting for good in a shortage": Faults.exhaust_descriptors,
+    "a node gives up on a link at once": Faults.drop_link,
+    "a failed spill is taken for a file": Faults.fill_disk,
 }
 
 
@@ -152,6 +220,8 @@ def test_nothing_goes_wrong(first):
 @pytest.mark.parametrize("bug", BUGS)
 def test_a_planted_bug_is_caught(monkeypatch, bug):
     BUGS[bug].plant(monkeypatch)
+    if bug in FAULTS:
+        monkeypatch.setattr(faults, "WEIGHTS", {FAULTS[bug]: 1})
     failures = (failure_of(seed, FOCUS.get(bug, ())) for seed in range(1000))
 
     assert any(re.search(BUGS[bug].symptom, failure) for failure in failures)

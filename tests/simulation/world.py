@@ -3,21 +3,18 @@
 import gc
 import re
 
-from localray import exceptions as ex
+from localray.calls import group_waits
 from localray.client import current
 from localray.core.config import Config
 from localray.protocol import wire
-from localray.protocol.messages import MemoryPressure, Written
-from tests.simulation import actors, programs, seams
-from tests.simulation.checks import LOSSES, Checks
+from localray.protocol.peer import ignore
+from tests.simulation import actors, drills, faults, programs, seams
+from tests.simulation.checks import Checks
 from tests.simulation.kernel import Kernel
-from tests.simulation.parties import HEAD, Driver, Head, Node, Worker
+from tests.simulation.parties import HEAD, Driver, Head, Node
 
-_PATIENCE = 60  # Simulated seconds, after which a wait is a hang.
+_OTHER_HOSTS = [[], [HEAD], ["far"], ["far"], [HEAD, "far"], ["far", "farther"]]  # Of the nodes.
 _MOST_STEPS = 100_000
-_FAULTY_STEPS = 300  # Each fault comes this soon after the last, or after the start.
-_LONG_FREEZE = 8  # Seconds. Enough for a node to be given up for dead.
-_PAST_AN_AUDIT = 2.5  # Seconds.
 
 
 class World:
@@ -32,7 +29,7 @@ class World:
             idle_worker_killing_time_threshold_ms=random.choice([0, 1000]),
             prestart_worker_first_driver=random.random() < 0.3,
         )
-        self.hosts = [HEAD, *random.choice([[], [HEAD], ["far"], ["far"], [HEAD, "far"]])]
+        self.hosts = [HEAD, *random.choice(_OTHER_HOSTS)]
         # Each seed leaves out some moves, so that the others meet more often.
         self.moves = {move: n for move, n in programs.MOVES.items() if random.random() < 0.7}
         self.moves.setdefault(programs.Program.submit, 1)
@@ -45,24 +42,26 @@ class World:
         self.actor_kinds = actors.CONCURRENT if self.has_concurrency else actors.PLAIN
         if self.has_concurrency:
             self.moves |= programs.CONCURRENT_MOVES
+        if random.random() < 0.2:
+            self.moves |= drills.MOVES
+        self.flaky_share = random.choice([0, 0.3, 1])
         self.moves = dict.fromkeys(moves, 1) or self.moves
         self.always_retries = random.random() < 0.3
         self.shares = random.choice([0, 4])
         self.shapes = [(1, 0), (1, 0), (0.5, 0.6), (1, 0) if self.shares else (2, 0)]
         self.steps = 0
-        self._faults_left = random.choice([0, 0, 1, 1, 2, 3])
-        self._next_fault = self._next_collection = None
-        self._note_faults_left = 0 if script else random.choice([0, 1, 3])
+        self.patience = 60  # Simulated seconds, after which a wait is a hang.
+        self._next_collection = None
         self._program = script or programs.drive
         self._driver_count = 1 if script else random.choice([1, 1, 1, 2])
         if script:
-            self.hosts, self._faults_left = [HEAD, random.choice([HEAD, "far"])][:node_count], 0
+            self.hosts = [HEAD, random.choice([HEAD, "far"])][:node_count]
         self._trace = trace
         self.kernel.on_write = trace and self._trace_write
-        self.kernel.on_note = self._on_note
         self.head = Head(self)
         self.checks = Checks(self)
-        self.nodes = [Node(self, host) for host in self.hosts]
+        self.faults = faults.Faults(self, are_wanted=not script)
+        self.nodes = [Node(self, host, f"card{n}") for n, host in enumerate(self.hosts)]
         self.drivers = []
 
     def run(self):
@@ -70,23 +69,23 @@ class World:
             self._start()
             for driver in self.drivers:
                 self._run_while("hangs", driver.if_unfinished)
-            self._next_fault, self._next_collection = None, self.kernel.time + 1
-            self._note_faults_left = 0
+            self.faults.stop()
+            self._next_collection = self.kernel.time + 1
             if self.head.alive:
                 self._run_while("leaks", self._leftovers, every=0.1)
             for driver in self.drivers:
                 driver.exit()
-            self._run_while("outlives its job", self.checks.survivors, every=0.1)
+            self._run_while("outlives its job", self._survivors, every=0.1)
         finally:
             self.kernel.close()
 
     def on_node_ended(self, node):
         """Another takes its place, so that no task waits for ever."""
         if self.head.alive:
-            self.kernel.after(self.random.random(), None, self._add_node, node.host)
+            self.kernel.after(self.random.random(), None, self._replace, node)
 
-    def _add_node(self, host):
-        self.nodes.append(Node(self, host))
+    def _replace(self, node):
+        self.nodes.append(Node(self, node.host, node.card))
 
     def _start(self):
         living = self.head.control.living
@@ -94,22 +93,21 @@ class World:
         for _ in range(self._driver_count):
             self.drivers.append(Driver(self, self.random.choice(self.hosts), self._program))
         self._run_while("never joins", lambda: (d.name for d in self.drivers if not d.client))
-        self._plan_fault()
+        self.faults.plan()
 
     def _run_while(self, complaint, find, every=0):
         """Step for as long as `find` yields anything."""
         kernel, check = self.kernel, self.checks.after_step
-        deadline = kernel.time + _PATIENCE
+        start = kernel.time
         while any(find()):
-            assert kernel.time < deadline, f"{', '.join(find())}: {complaint}"
+            assert kernel.time < start + self.patience, f"{', '.join(find())}: {complaint}"
             until = kernel.time + every
             while kernel.time <= until:
                 check(kernel.step())
                 self.steps += 1
                 assert self.steps < _MOST_STEPS, "the cluster spins"
-                if self.steps == self._next_fault:
-                    self._strike()
-                    self._plan_fault()
+                if self.steps == self.faults.next_step:
+                    self.faults.strike()
 
     def _leftovers(self):
         if self.kernel.time > self._next_collection:  # A traceback may hold refs in a cycle.
@@ -117,74 +115,32 @@ class World:
             gc.collect()
             for process in self.kernel.processes:
                 process.reactor.poll_for_finalizers()
+        self._end_detached_actors()
         return self.checks.leftovers()
 
-    # Faults
+    def _survivors(self):
+        self._end_detached_actors()
+        return self.checks.survivors()
 
-    def _plan_fault(self):
-        if self._faults_left:
-            self._faults_left -= 1
-            self._next_fault = self.steps + self.random.randint(1, _FAULTY_STEPS)
+    def _end_detached_actors(self):
+        """Their driver may have died or lost the head before it could."""
+        actors = self.head.control.actors
+        for actor in actors.known():
+            if actor.spec.detached and actor.is_living():
+                self.head.reactor.call_soon(actors.kill, actor.spec.id, True, ignore)
 
-    def _strike(self):
-        living = [process for process in self.kernel.processes if process.alive]
-        odds = [{Head: 0.2, Driver: 0.7, Node: 2, Worker: 2}[type(each)] for each in living]
-        if not living:
-            return
-        (victim,), draw = self.random.choices(living, odds), self.random.random()
-        if draw < 0.15:
-            self._freeze([victim], 0.7)
-            return
-        self.checks.excuse(LOSSES)
-        if draw < 0.3:
-            self._freeze([victim, *getattr(victim, "workers", {}).values()], _LONG_FREEZE)
-        elif draw < 0.4 and type(victim) is Node and victim.storage:
-            self._note(f"{victim.name} is short of memory")
-            victim.reactor.call_soon(victim._control.send, MemoryPressure(99, 100))
-        else:
-            if victim is self.head:
-                self.checks.excuse((ex.RaySystemError,))
-            self._kill(victim)
-
-    def _on_note(self, note):
-        """Chance alone would seldom strike between a result's note and its reply."""
-        if type(note) is not Written:
-            return
-        self.checks.on_written(note)
-        if not (note.call and self._note_faults_left and self.random.random() < 0.2):
-            return
-        self._note_faults_left -= 1
-        writer, draw = self.kernel.process, self.random.random()
-        if draw < 0.3:
-            writer.stall(_PAST_AN_AUDIT)
-            return
-        id = note.client if draw < 0.8 else note.announcer
-        for victim in self.kernel.processes:
-            if victim.client and victim.client.context.id == id:
-                self.checks.excuse(LOSSES)
-                self.kernel.after(
-                    self.random.choice([0, self.kernel.lag()]), None, self._kill, victim
-                )
-        if self.random.random() < 0.5:  # Otherwise the reply gets out first.
-            writer.stall(self.kernel.lag())
-
-    def _kill(self, victim):
-        self._note(f"{victim.name} is killed")
+    def kill(self, victim):
+        self.note(f"{victim.name} is killed")
         victim.exit()
-
-    def _freeze(self, processes, seconds):
-        for process in processes:
-            self._note(f"{process.name} is frozen for {seconds} s")
-            process.frozen_until = self.kernel.time + seconds
 
     # The trace
 
     def _trace_write(self, sock, data):
         if data != wire.OPENING:
             for message in wire.Parser().feed(wire.OPENING + data):
-                self._note(f"{sock.process.name} > {sock.peer.process.name}: {_brief(message)}")
+                self.note(f"{sock.process.name} > {sock.peer.process.name}: {_brief(message)}")
 
-    def _note(self, text):
+    def note(self, text):
         if self._trace:
             self._trace(f"{self.steps:5} {self.kernel.time - 1000:9.4f}  {text}")
 
@@ -208,6 +164,7 @@ def run(seed, trace=None, script=None, node_count=2, moves=()):
     If `moves` are given, random programs make no others.
     """
     seams.kernel = current.client = None
+    group_waits._by_client.clear()  # A seed that runs again gives its clients the same ids.
     gc.collect()
     gc.freeze()  # Or whatever outlives its seed would slow down every later collection.
     world = World(seed, trace, script, node_count, moves)
