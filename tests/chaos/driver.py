@@ -1,6 +1,6 @@
 """A driver that runs random programs without end, and reports each as a line of JSON.
 
-It rests for as long as a certain file exists. Any error but a full disk ends it.
+It rests for as long as a certain file exists. An error ends it, unless that names a shortage.
 """
 
 import faulthandler
@@ -14,10 +14,10 @@ import time
 
 import localray as ray
 from localray.core.ids import PlacementGroupID
-from localray.exceptions import OutOfDiskError, RayError
+from localray.exceptions import RayError
 from localray.util import placement_group_table, remove_placement_group
 from localray.util.placement_group import PlacementGroup
-from tests.chaos.workloads import PROGRAMS, Round
+from tests.chaos.workloads import PROGRAMS, SHORTAGES, Round
 
 
 class Interrupts:
@@ -53,11 +53,11 @@ def play(rng, interrupts):
         if not interrupts.survives(program, round):
             outcome = "interrupted"
             round.verify()
-    except RayError as error:
-        if not (isinstance(error, OutOfDiskError) or "OutOfDiskError" in str(error)):
-            raise  # An actor that it has kept from starting only names it.
-        outcome = "out of disk"
-        print(error, file=sys.stderr)
+    except (RayError, OSError) as error:
+        text = f"{type(error).__name__}: {error}"  # An actor that could not start only names it.
+        if not (outcome := next((key for key, sign in SHORTAGES.items() if sign in text), None)):
+            raise
+        print(text, file=sys.stderr)
     for group in round.groups if outcome == "done" else own_groups():
         remove_placement_group(group)
     return {

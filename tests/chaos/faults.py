@@ -1,23 +1,12 @@
-"""Each fault strikes a running rig, lasts a moment, and leaves the rig able to recover."""
+"""Faults that kill, freeze or interrupt processes. Each leaves the rig able to recover."""
 
-import errno
-import math
 import signal
 import time
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import psutil
 
-import localray as ray
-from localray.core.system import session_members
-from localray.exceptions import OutOfDiskError
 from localray.protocol import messages as m
-from localray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-from tests.chaos.rig import STORE
-from tests.chaos.workloads import content, expect, shared
-from tests.support import is_running
-
-_PIECE = 2**20
 
 
 def kill_worker(rig):
@@ -39,7 +28,7 @@ def freeze_worker(rig):
 
 
 def kill_node(rig):
-    rig.cluster.remove_node(_take_node(rig), allow_graceful=False)
+    rig.cluster.remove_node(rig.take_node(), allow_graceful=False)
 
 
 def kill_two_nodes(rig):
@@ -49,15 +38,15 @@ def kill_two_nodes(rig):
 
 
 def remove_node(rig):
-    rig.cluster.remove_node(_take_node(rig))
+    rig.cluster.remove_node(rig.take_node())
 
 
 def kill_daemon_or_template(rig):
     """The rest of the node must notice, and end itself."""
-    node = _take_node(rig)
+    node = rig.take_node()
     daemon = psutil.Process(node.pid)
     rig.rng.choice([daemon, *daemon.children()[:1]]).kill()
-    _bury(rig, node)
+    rig.bury(node)
 
 
 def pause_node(rig):
@@ -69,12 +58,12 @@ def pause_node(rig):
 
 def freeze_node(rig):
     """Until it is given up. It then wakes, and must end itself."""
-    node = _take_node(rig)
+    node = rig.take_node()
     node.freeze()
     rig.ask(m.AwaitNode(bytes.fromhex(node.node_id), dead=True))
     _linger(rig)
     node.resume()
-    _bury(rig, node)
+    rig.bury(node)
 
 
 def pause_control(rig):
@@ -102,27 +91,6 @@ def interrupt_drivers(rig):
         time.sleep(rig.rng.uniform(0, 0.05))
 
 
-def fill_store(rig):
-    """With objects that are in use, so that all others must go to disk."""
-    with _full_store(rig):
-        rig.check_progress()
-
-
-def fill_disk(rig):
-    """And a store, so that there is nowhere left."""
-    filler, rig.disk_was_full = rig.disk / "filler", math.inf
-    with _full_store(rig):
-        try:
-            with filler.open("wb", 0) as file:
-                while True:
-                    file.write(bytes(_PIECE))
-        except OSError as error:
-            expect(error.errno, errno.ENOSPC)
-        rig.check_progress()
-        filler.unlink()
-    rig.disk_was_full = time.monotonic()
-
-
 WEIGHTS = {
     kill_worker: 5,
     kill_all_workers: 2,
@@ -137,32 +105,7 @@ WEIGHTS = {
     kill_driver: 1.5,
     freeze_driver: 2,
     interrupt_drivers: 3,
-    fill_store: 1,
-    fill_disk: 1,
 }
-
-
-@ray.remote(num_cpus=0)
-class Hoarder:
-    def hoard(self):
-        self._views = []
-        with suppress(OutOfDiskError):
-            for seed in range(STORE // _PIECE + 1):
-                self._views.append(ray.get(ray.put(shared(content(seed, _PIECE - 4096)))))
-
-    def check(self):
-        for seed, view in enumerate(self._views):
-            expect(bytes(view), content(seed, _PIECE - 4096))
-
-
-@contextmanager
-def _full_store(rig):
-    place = NodeAffinitySchedulingStrategy(rig.rng.choice([rig.head, *rig.nodes]).node_id, False)
-    hoarder = Hoarder.options(scheduling_strategy=place).remote()
-    ray.get(hoarder.hoard.remote(), timeout=60)
-    yield
-    ray.get(hoarder.check.remote(), timeout=60)
-    ray.kill(hoarder)
 
 
 def _linger(rig):
@@ -179,15 +122,3 @@ def _signal(process, number):
         process.send_signal(number)
         return True
     return False
-
-
-def _take_node(rig):
-    return rig.nodes.pop(rig.rng.randrange(len(rig.nodes)))
-
-
-def _bury(rig, node):
-    def has_ended():
-        return not any(map(is_running, session_members(node.pid)))
-
-    rig.wait_until(has_ended, "the node has ended itself")
-    rig.cluster.remove_node(node, allow_graceful=False)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,15 +14,19 @@ import psutil
 
 import localray as ray
 from localray.cluster_utils import Cluster
+from localray.core.system import session_members
 from localray.driver.session import running
 from localray.protocol import messages as m
 from tests import leaks
+from tests.chaos.hosts import HostCluster
+from tests.chaos.workloads import SHORTAGES
+from tests.support import is_running
 
 STORE = 8 * 2**20
 SILENCE = 4  # Seconds after which a frozen node is given up.
+HANG = 60  # Seconds. A program takes a fraction of one.
 
 _NODES, _DRIVERS = 3, 2
-_HANG = 60  # Seconds. A program takes a fraction of one.
 _SETTINGS = {
     "health_check_initial_delay_ms": 0,
     "health_check_period_ms": 200,
@@ -72,17 +77,19 @@ class Driver:
 class Rig:
     """The head has no CPUs and is never killed, since its drivers would end with it."""
 
-    def __init__(self, directory, disk, rng):
-        self.directory, self.disk, self.rng = directory, disk, rng
-        self.cluster = Cluster()
+    def __init__(self, directory, rng, has_hosts):
+        self.directory, self.rng = directory, rng
+        self.disk, self.temp = directory / "disk", directory / "temp"
+        self.logs = self.disk if has_hosts else self.temp
+        self.cluster = HostCluster(self.temp, _NODES + 1) if has_hosts else Cluster()
         self.nodes, self.drivers = [], []
         self.tally = Counter()
-        self.disk_was_full = 0.0  # When, at the latest.
+        self.shortage_ends = {}  # When each kind of shortage was last over.
         self._rest_flag = directory / "rest"
         self._spare_descriptors = None
 
     def start(self):
-        self.head = self._add_node(num_cpus=0, temp_dir=self.directory, _system_config=_SETTINGS)
+        self.head = self._start_node(num_cpus=0, temp_dir=self.logs, _system_config=_SETTINGS)
         self.control = psutil.Process(self.head.pid).parent()
         ray.init(self.cluster.address, logging_level="error")  # Deaths are no news.
         self.replenish()
@@ -92,15 +99,32 @@ class Rig:
     def stop(self):
         while self.drivers:
             self.drivers.pop().end()
-        self.cluster.shutdown()
+        try:
+            self.cluster.shutdown()
+        finally:
+            for session in self.logs.glob("session_*"):  # Their disk goes when this process does.
+                shutil.copytree(session, self.directory / session.name, symlinks=True)
 
     def replenish(self):
         while len(self.nodes) < _NODES:
-            self.nodes.append(self._add_node(num_cpus=2))
+            self.add_node()
         while len(self.drivers) < _DRIVERS:
             seed = str(self.rng.getrandbits(32))
             log = self.directory / f"driver-{seed}.log"
             self.drivers.append(Driver(self.cluster.address, seed, self._rest_flag, log))
+
+    def add_node(self, **options):
+        self.nodes.append(self._start_node(num_cpus=2, num_gpus=1, **options))
+
+    def take_node(self):
+        return self.nodes.pop(self.rng.randrange(len(self.nodes)))
+
+    def bury(self, node):
+        def has_ended():
+            return not any(map(is_running, session_members(node.pid)))
+
+        self.wait_until(has_ended, "the node has ended itself")
+        self.cluster.remove_node(node, allow_graceful=False)
 
     def ask(self, request):
         return running().control.ask(request)
@@ -118,7 +142,7 @@ class Rig:
 
     def wait_until(self, condition, what):
         """`what` may be a function, to say how things stand in the end."""
-        deadline = time.monotonic() + _HANG
+        deadline = time.monotonic() + HANG
         while True:
             self._hear_drivers()
             if value := condition():
@@ -144,7 +168,7 @@ class Rig:
         self.wait_until(lambda: not any(d.is_resting for d in self.drivers), self._describe_hang)
         self.tally["checks for leaks"] += 1
 
-    def _add_node(self, **options):
+    def _start_node(self, **options):
         return self.cluster.add_node(
             object_store_memory=STORE, object_spilling_directory=self.disk, **options
         )
@@ -153,8 +177,8 @@ class Rig:
         for driver in self.drivers:
             for report in driver.news():
                 outcome = report["outcome"]
-                if outcome == "out of disk" and report["started"] > self.disk_was_full:
-                    raise Finding(f"OutOfDiskError, though the disk had room. See {driver.log}.")
+                if outcome in SHORTAGES and report["started"] > self.shortage_ends.get(outcome, 0):
+                    raise Finding(f"A program ran {outcome}, with no shortage. See {driver.log}.")
                 self.tally[f"programs {outcome}"] += 1
                 self.tally["right answers"] += report["answers"]
                 self.tally["errors that the manual allows"] += report["excused"]
@@ -194,6 +218,6 @@ class Rig:
         for driver in self.drivers:
             driver.process.send_signal(signal.SIGUSR1)  # It writes its stacks to its log.
         command = [sys.executable, "-m", "localray", "explain", "--address", self.cluster.address]
-        explanation = subprocess.run(command, capture_output=True, text=True, timeout=_HANG)
+        explanation = subprocess.run(command, capture_output=True, text=True, timeout=HANG)
         logs = "\n".join(driver.log.read_text()[-2000:] for driver in self.drivers)
         return f"A driver hangs.\n{explanation.stdout}{explanation.stderr}\n{logs}"

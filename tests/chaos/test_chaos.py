@@ -6,25 +6,27 @@ from pathlib import Path
 
 import pytest
 
+from tests.hosts.lab import need_namespaces
+
 ROOT = Path(__file__).parent.parent.parent
 
+pytestmark = pytest.mark.timeout(300)
 
-@pytest.mark.timeout(300)
-def test_a_few_faults_give_no_wrong_answer_hang_or_leak():
-    kinds = ["kill_worker", "kill_node", "interrupt_drivers", "kill_driver", "fill_disk"]
-    command = [
-        sys.executable,
-        "-m",
-        "tests.chaos",
-        "--faults",
-        "5",
-        "--seed",
-        "1",
-        "--only",
-        *kinds,
-    ]
 
-    outcome = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+def strike(*kinds, options=()):
+    command = [sys.executable, "-m", "tests.chaos", f"--faults={len(kinds)}", "--seed=1", *options]
+
+    outcome = subprocess.run([*command, "--only", *kinds], cwd=ROOT, capture_output=True, text=True)
 
     assert outcome.returncode == 0, outcome.stdout + outcome.stderr
     assert "right answers" in outcome.stdout
+
+
+def test_a_few_faults_give_no_wrong_answer_hang_or_leak():
+    strike("kill_worker", "kill_node", "interrupt_drivers", "kill_driver", "fill_disk")
+
+
+def test_nor_do_faults_between_hosts():
+    need_namespaces()
+
+    strike("drop_link", "limit_control", "lose_siblings", options=["--hosts"])

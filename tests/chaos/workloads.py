@@ -1,11 +1,14 @@
 """Random programs with known answers. All may be retried without limit, so all must succeed."""
 
+import _thread
 import asyncio
 import os
 import pickle
 import random
+import sys
 import time
 import zlib
+from queue import SimpleQueue
 from typing import NamedTuple
 
 import localray as ray
@@ -13,12 +16,24 @@ from localray.exceptions import OwnerDiedError, TaskCancelledError
 from localray.util import placement_group
 from localray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+NO_DISK, NO_DESCRIPTORS = "out of disk", "out of descriptors"
+SHORTAGES = {NO_DISK: "OutOfDiskError", NO_DESCRIPTORS: "open files"}  # And what an error must say.
+
 _SIZES = (8, 8, 8, 50_000, 200_000, 900_000)  # Inline, and in a store.
 _PAUSES = (0, 0, 0, 0.002, 0.02)
 
 
 class WrongAnswer(Exception):
     pass
+
+
+class Flaky(Exception):
+    """Asks for a retry."""
+
+
+def fail_now_and_then():
+    if os.urandom(1)[0] % 2:
+        raise Flaky
 
 
 def expect(found, wanted):
@@ -51,6 +66,12 @@ def mix(seed, size, pause, *inputs):
     if seed % 8 == 0:
         print("mixing", seed)
     return shared(mixture(seed, size, *inputs))
+
+
+@ray.remote(max_retries=-1, retry_exceptions=[Flaky])
+def mix_flakily(seed, size):
+    fail_now_and_then()
+    return shared(mixture(seed, size))
 
 
 @ray.remote(max_retries=-1)
@@ -95,7 +116,7 @@ class Notary:
         time.sleep(0.002)
         return mixture(seed, 8, self._key, value)
 
-    def count(self):
+    def count(self, *inputs):
         self._count += 1
         return self._life, self._count
 
@@ -105,9 +126,34 @@ class AsyncNotary:
     def __init__(self, key):
         self._key = key
 
+    @ray.method(retry_exceptions=[Flaky])
     async def sign(self, seed, value):
         await asyncio.sleep(0.01)
+        fail_now_and_then()
         return mixture(seed, 8, self._key, value)
+
+
+@ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1, max_concurrency=8)
+class ThreadedNotary:
+    def __init__(self, key):
+        self._key = key
+        sys.setswitchinterval(1e-5)
+
+    @ray.method(retry_exceptions=[Flaky])
+    def sign(self, seed, value):
+        sum(range(20_000))  # So that its threads compete for the GIL.
+        fail_now_and_then()
+        return mixture(seed, 8, self._key, value)
+
+
+def call_at(moment, actor, seed, outcomes):
+    """On a thread of its own, which offers the GIL to the others at each function that it calls."""
+    time.sleep(max(0, moment - time.monotonic()))
+    sys.setprofile(lambda frame, event, _: event == "call" and time.sleep(1e-5))
+    try:
+        outcomes.put((seed, actor.sign.options().remote(seed, b"")))
+    except BaseException as error:
+        outcomes.put((seed, error))
 
 
 class Known(NamedTuple):
@@ -205,10 +251,40 @@ class Round:
         counts = [actor.count.remote() for _ in range(20)]
         self._have_signed(actor, key)
         counts += [actor.count.remote() for _ in range(20)]
-        latest = {}
-        for life, count in ray.get(counts):  # In order, and once in each of its lives.
-            expect(count, latest.get(life, 0) + 1)
-            latest[life] = count
+        self._check_order(counts)
+
+    def actor_with_groups(self):
+        """The calls of one group keep their order, though some wait for their arguments."""
+        actor = Notary.options(concurrency_groups={"side": 1}).remote(b"")
+        count = actor.count.options(concurrency_group="side")
+        inputs = [[self._submit(8, 0.02).ref] * self.rng.randint(0, 1) for _ in range(6)]
+        self._check_order([count.remote(*refs) for refs in inputs])
+
+    def threaded_actor(self):
+        key = self._put()
+        actor = ThreadedNotary.remote(key.ref)
+        for _ in range(5):
+            self._have_signed(actor, key)
+
+    def first_calls_from_threads(self):
+        actor, outcomes, moment = Notary.remote(b""), SimpleQueue(), time.monotonic() + 0.005
+        for _ in range(4):  # Ctrl-C can break the locks that `threading` starts a thread with.
+            _thread.start_new_thread(call_at, (moment, actor, self._seed(), outcomes))
+        for _ in range(4):
+            seed, outcome = outcomes.get()
+            if isinstance(outcome, BaseException):
+                raise outcome
+            self.known.append(Known(outcome, mixture(seed, 8)))
+
+    def flaky_tasks(self):
+        for _ in range(20):
+            seed, size = self._seed(), self.rng.choice(_SIZES)
+            self.known.append(Known(mix_flakily.remote(seed, size), mixture(seed, size)))
+
+    def futures(self):
+        for _ in range(20):
+            known = self._submit(self.rng.choice(_SIZES), 0)
+            self._check(known.ref.future().result(), known.value)
 
     def async_actor(self):
         key = self._put()
@@ -222,6 +298,12 @@ class Round:
             else:
                 ref = actor.sign.remote(seed, paper.ref)
             self.known.append(Known(ref, mixture(seed, 8, key.value, paper.value)))
+
+    def _check_order(self, counts):
+        latest = {}
+        for life, count in ray.get(counts):  # In order, and once in each of its lives.
+            expect(count, latest.get(life, 0) + 1)
+            latest[life] = count
 
     def _submit(self, size, pause, *excuses):
         seed = self._seed()
@@ -253,4 +335,9 @@ PROGRAMS = (
     Round.generator,
     Round.actor,
     Round.async_actor,
+    Round.actor_with_groups,
+    Round.threaded_actor,
+    Round.first_calls_from_threads,
+    Round.flaky_tasks,
+    Round.futures,
 )
