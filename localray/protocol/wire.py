@@ -26,7 +26,8 @@ PREAMBLE = MAGIC + bytes([PROTOCOL, *sys.version_info[:2]])
 # In a worker's stdout or stderr, this and the rest of its line name the source of what follows.
 SOURCE_MARK = b"\0localray source: "
 
-_MALFORMED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+# An older msgspec raises TypeError for a key that is itself a map.
+_MALFORMED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError, TypeError)
 _LENGTH = Struct("<I")
 _TYPES = tuple(
     cls for cls in vars(messages).values() if isinstance(cls, type) and issubclass(cls, Message)

@@ -53,10 +53,7 @@ def ray_dask_get(
             "ray_callbacks are outside localray. Use Dask's own callbacks, or hand the program to "
             "Ray with LOCALRAY_ENGINE=ray."
         )
-    graph, annotations = dsk, {}
-    if not isinstance(dsk, Mapping):
-        graph = dsk.__dask_graph__()
-        annotations = dsk.__dask_annotations__().get("ray_remote_args", {})
+    graph, annotations = _graph_and_annotations(dsk)
     common = _task.options(**(ray_remote_args or {}))
     size = num_workers or _TASKS_PER_CPU * capacity({})
     threads = TaskThreads(size, "dask")
@@ -93,6 +90,18 @@ def enable_dask_on_ray(
 def disable_dask_on_ray() -> Any:
     """Give Dask its default scheduler and shuffle again."""
     return dask.config.set({"scheduler": None, "dataframe.shuffle.method": None})
+
+
+def _graph_and_annotations(dsk: Any) -> tuple[Mapping[Hashable, Any], dict[Hashable, Any]]:
+    """Dask gives an expression, or in older versions a graph whose layers are annotated."""
+    if not isinstance(dsk, Mapping):
+        return dsk.__dask_graph__(), dsk.__dask_annotations__().get("ray_remote_args", {})
+    return dsk, {
+        key: options(key) if callable(options) else options
+        for layer in getattr(dsk, "layers", {}).values()
+        if (options := (layer.annotations or {}).get("ray_remote_args"))
+        for key in layer
+    }
 
 
 def _run(threads: TaskThreads, task: Any, node: Any, keys: list[Hashable], *inputs: Any) -> Any:
