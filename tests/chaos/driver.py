@@ -80,6 +80,7 @@ def main(address, seed, rest_flag, reports):
     faulthandler.register(signal.SIGUSR1)
     rng, interrupts = random.Random(seed), Interrupts()
     ray.init(address)
+    list(own_groups())  # Its imports would fail in a shortage of descriptors.
     with open(int(reports), "w", buffering=1) as pipe:
         while True:
             print(json.dumps(play(rng, interrupts)), file=pipe)

@@ -1,6 +1,7 @@
 """A whole cluster in one thread, with every delay and fault drawn from a seed.
 
     kernel      a clock, processes and sockets
+    switching   takes the CPU from a thread between two calls
     seams       puts those under the real code
     parties     control, nodes, workers and drivers
     programs    what drivers, tasks and actors do

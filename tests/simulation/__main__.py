@@ -5,14 +5,18 @@ import multiprocessing
 import os
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 
 from localray.core.system import usable_cpus
 from tests.simulation import seams, world
 
-_BATCH = 250  # Each batch gets a new process, since what outlives a seed is never collected.
+_BATCH = 50
+_BATCHES_A_PROCESS = 20  # It is then replaced, since what outlives a seed is never collected.
+
+_installation = ExitStack()
 
 
-@seams.installed()
 def run_batch(seeds):
     """Returns how many failed, and how many steps the others took."""
     failed = steps = 0
@@ -25,14 +29,23 @@ def run_batch(seeds):
     return failed, steps
 
 
+def install_for_good():
+    _installation.enter_context(seams.installed())
+
+
 def run_all(seeds, processes):
-    started, count = time.monotonic(), max(processes, len(seeds) // _BATCH)
-    batches = [seeds[first::count] for first in range(count)]
-    with multiprocessing.get_context("fork").Pool(processes, maxtasksperchild=1) as pool:
-        failed, steps = map(sum, zip(*pool.imap_unordered(run_batch, batches), strict=True))
+    started, outcomes, context = time.monotonic(), [], multiprocessing.get_context("fork")
+    for share in split(split(seeds, _BATCH), processes * _BATCHES_A_PROCESS):
+        with ProcessPoolExecutor(processes, context, install_for_good) as pool:
+            outcomes += pool.map(run_batch, share)
+    failed, steps = (sum(outcome[column] for outcome in outcomes) for column in (0, 1))
     seconds, cpu = time.monotonic() - started, sum(os.times()[:4])
     print(f"{len(seeds)} seeds, {failed} failed, {steps} steps, {seconds:.0f} s, {cpu:.1f} s CPU")
     return failed
+
+
+def split(items, size):
+    return [items[first : first + size] for first in range(0, len(items), size)]
 
 
 def main():

@@ -34,17 +34,14 @@ def drill(move):
     return run
 
 
-@ray.remote(max_retries=3)
 def grow(data=b""):
     return data + bytes(seams.INLINE_LIMIT)
 
 
-@ray.remote
 def nap(seconds):
     seams.kernel.process.sleep(seconds)
 
 
-@ray.remote(num_cpus=0)
 class Clerk:
     def __init__(self, data=b"", crashes=0):
         self._size = len(data)
@@ -58,6 +55,10 @@ class Clerk:
 
     def reserve(self):
         return placement_group([{"CPU": _CRUMB}])
+
+
+# Not as decorators: a class that is pickled by value draws random bytes, but only the first time.
+_GROW, _NAP, _CLERK = ray.remote(grow), ray.remote(nap), ray.remote(num_cpus=0)(Clerk)
 
 
 @contextmanager
@@ -88,7 +89,7 @@ def _kill(program, node):
 @drill
 def crash_constructor(program):
     """A call with no retries waits for the actor's first life."""
-    clerk = Clerk.options(max_restarts=2).remote(crashes=program.random.randint(1, 2))
+    clerk = _CLERK.options(max_restarts=2).remote(crashes=program.random.randint(1, 2))
     if program.chance(0.5):
         program.nap()
     assert ray.get(clerk.size.remote()) == 0
@@ -99,8 +100,8 @@ def lose_constructor_argument(program):
     """Its rebuild needs the resource that the restarting actor takes."""
     if node := _other_node(program):
         card = {"resources": {node.card: 1}}
-        data = grow.options(max_retries=-1, **card).remote()
-        cls = Clerk.options(max_restarts=-1, max_task_retries=-1, **card)
+        data = _GROW.options(max_retries=-1, **card).remote()
+        cls = _CLERK.options(max_restarts=-1, max_task_retries=-1, **card)
         with _killing(cls.remote(data)) as clerk:
             if program.chance(0.5):
                 del data
@@ -113,7 +114,7 @@ def lose_constructor_argument(program):
 def lose_siblings(program):
     """One loss takes results that share a freed parent, and they are read one by one."""
     if node := _other_node(program):
-        task = grow.options(resources={node.card: 1}, max_retries=program.retries(3))
+        task = _GROW.options(resources={node.card: 1}, max_retries=program.retries(3))
         parent = task.remote()
         children = [task.remote(parent) for _ in range(5)]
         del parent
@@ -128,7 +129,7 @@ def press_memory_for_seconds(program):
     """Its cause lies elsewhere, so a kill does not help. That costs a task only one attempt."""
     node = program.random.choice([node for node in program.world.nodes if node.alive] or [None])
     if node and node.storage:
-        ref = nap.options(resources={node.card: 1}, max_retries=program.retries(1)).remote(1)
+        ref = _NAP.options(resources={node.card: 1}, max_retries=program.retries(1)).remote(1)
         _upset(program)
         for period in range(1, 12):
             node.reactor.call_later(period / 4, node.report_memory_pressure)
@@ -138,7 +139,7 @@ def press_memory_for_seconds(program):
 @drill
 def restart_group_creator(program):
     """The group of a detached actor's last life is removed."""
-    cls = Clerk.options(lifetime="detached", max_restarts=1, max_task_retries=1)
+    cls = _CLERK.options(lifetime="detached", max_restarts=1, max_task_retries=1)
     with _killing(cls.remote()) as clerk:
         group = ray.get(clerk.reserve.remote())
         ray.kill(clerk, no_restart=False)
@@ -155,9 +156,9 @@ def crowd_gpu_bundle(program):
         bundles = program.random.sample([{"CPU": SHARE, "GPU": SHARE}, {"CPU": SHARE}], 2)
         program.groups.append(group := placement_group(bundles))
         place = {"num_cpus": SHARE, "scheduling_strategy": PlacementGroupSchedulingStrategy(group)}
-        with _killing(Clerk.options(**place).remote()) as loader:
+        with _killing(_CLERK.options(**place).remote()) as loader:
             ray.get(loader.size.remote(), timeout=_AMPLE)
-            with _killing(Clerk.options(num_gpus=SHARE, **place).remote()) as learner:
+            with _killing(_CLERK.options(num_gpus=SHARE, **place).remote()) as learner:
                 ray.get(learner.size.remote(), timeout=_AMPLE)
 
 

@@ -22,7 +22,7 @@ from localray.client.calls import functions
 from localray.client.calls.task import TRANSITIONS, Task
 from localray.client.objects import serializer, slabs
 from localray.client.refs import Entry
-from localray.core import background, clock, system
+from localray.core import background, clock, locks, system
 from localray.core.spinning import Spinner
 from localray.core.wake_queue import WakeQueue
 from localray.node import sources, storage
@@ -35,6 +35,7 @@ from localray.store.notes import NotePipe
 from localray.transport import connection, reactor, remote, sockets
 from localray.transport.reactor import Reactor
 from localray.worker import actor, async_calls, concurrency, execution, mailbox, replies
+from tests.simulation import switching
 from tests.simulation.kernel import Listener, Pipe, Poller, Queue, Socket, os_error
 from tests.simulation.threads import EventLoop, Thread, wait_for_first
 
@@ -269,6 +270,7 @@ def _replacements():
         *((module, "SimpleQueue", _in_this_process(Queue)) for module in (background, concurrency)),
         (background, "_attempt", lambda call: call()),  # So that an error is not just printed.
         (actor.ActorServer, "_on_crash", lambda self, error: kernel.process.fail(error)),
+        (locks, "reentrant", switching.ReentrantLock),
         (concurrent.futures, "wait", _in_this_process(wait_for_first)),
         (asyncio, "new_event_loop", _in_this_process(EventLoop)),
         (asyncio, "set_event_loop", ignore),
@@ -328,6 +330,7 @@ def _replacements():
 def installed():
     """The collector is off meanwhile, since it would run finalizers at moments of its own."""
     owners.connect_refs()
+    switching.shared_files()
     with ExitStack() as stack:
         for owner, name, replacement in list(_replacements()):
             stack.enter_context(patch.object(owner, name, replacement))

@@ -8,7 +8,7 @@ from localray.client import current
 from localray.core.config import Config
 from localray.protocol import wire
 from localray.protocol.peer import ignore
-from tests.simulation import actors, drills, faults, programs, seams
+from tests.simulation import actors, drills, faults, programs, seams, switching
 from tests.simulation.checks import Checks
 from tests.simulation.kernel import Kernel
 from tests.simulation.parties import HEAD, Driver, Head, Node
@@ -49,6 +49,7 @@ class World:
         self.always_retries = random.random() < 0.3
         self.shares = random.choice([0, 4])
         self.shapes = [(1, 0), (1, 0), (0.5, 0.6), (1, 0) if self.shares else (2, 0)]
+        self.switch_share = random.choice([0.02, 0.1]) if random.random() < 0.08 else 0
         self.steps = 0
         self.patience = 60  # Simulated seconds, after which a wait is a hang.
         self._next_collection = None
@@ -67,8 +68,9 @@ class World:
     def run(self):
         try:
             self._start()
-            for driver in self.drivers:
-                self._run_while("hangs", driver.if_unfinished)
+            with switching.at_calls(self.kernel, self.switch_share):
+                for driver in self.drivers:
+                    self._run_while("hangs", driver.if_unfinished)
             self.faults.stop()
             self._next_collection = self.kernel.time + 1
             if self.head.alive:
