@@ -84,11 +84,6 @@ class Client:
         if self.reactor.calls:
             self.reactor.wake()
 
-    def flush(self, timeout: float) -> None:
-        """Hand over our history, and wait for the job's output so far. A node may be frozen."""
-        self.reactor.call_soon(self.history.flush)
-        self.control.ask_briefly(m.FlushOutput(self.context.job_id), timeout)
-
     def collect_coverage(self) -> None:
         """Call before workers are killed: those in mid-call have lines yet to report."""
         if self.context.job.coverage:
