@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import itertools
 import math
 import numbers
@@ -12,6 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from typing import Any, Literal
 
+from localray.core import hints
 from localray.tune.checks import check_number
 from localray.tune.saving import Rebuildable
 
@@ -282,7 +282,7 @@ class Function(Domain):
 
 def _accepts_an_argument(func: Callable[..., Any]) -> bool:
     try:
-        inspect.signature(func).bind(None)
+        hints.signature(func).bind(None)
     except (TypeError, ValueError):
         return False
     return True
