@@ -92,14 +92,15 @@ class Control:
     def tell_everyone(self, type: str, text: str) -> None:
         self.errors.publish(type, text, self.jobs.active.values())
 
-    def on_cannot_accept(self, cause: str) -> None:
-        """New processes cannot join until the server has descriptors again."""
+    def on_cannot_accept(self, cause: str) -> str:
+        """New processes wait until there are descriptors. Returns the notice, if one is due."""
         text = f"the cluster's control process cannot accept new connections. {cause}"
-        if self._clock() - self.workers.shortage[1] > _SHORTAGE_REPEATS:
-            self.tell_everyone(
-                "control_shortage", f"New workers, actors and drivers wait, because {text}."
-            )
+        is_news = self._clock() - self.workers.shortage[1] > _SHORTAGE_REPEATS
         self.workers.shortage = text, math.inf
+        notice = f"New workers, actors and drivers wait, because {text}." if is_news else ""
+        if notice:
+            self.tell_everyone("control_shortage", notice)
+        return notice
 
     def on_accepted(self) -> None:
         text, until = self.workers.shortage

@@ -128,6 +128,9 @@ class Groups:
         if not self._scheduler.freed:
             return
         self._round += 1
+        if not (self._pending or self._scheduler.claims):
+            self._scheduler.freed = False
+            return
         for group, plan in self._pending.placeable():
             group.attempts += 1
             self._place(group, plan)

@@ -27,6 +27,9 @@ class PendingGroups:
         self._lanes: dict[Hashable, Lane[Group]] = {}
         self._infeasible: dict[Hashable, Lane[Group]] = {}  # Only another node can help these.
 
+    def __len__(self) -> int:
+        return len(self._entries)
+
     def __contains__(self, group: Group) -> bool:
         return group in self._entries
 

@@ -45,6 +45,7 @@ class QueueLane(Lane[Queue]):
         # recall would look at every node again.
         self.recalled_until = 0
         self.spares_leases = False  # A recall has skipped the leases of the only demand in need.
+        self.is_known_feasible = False
 
     def needs(self, amounts: Amounts) -> Needs:
         return Needs(amounts, "", self.placement)
@@ -74,13 +75,14 @@ class Queues:
         key = demand.is_actor, demand.depth, placement, *dict(amounts)
         if (lane := self._lanes.get(key)) is None:
             lane = self._lanes[key] = QueueLane(key, demand, placement)
-        if is_new := amounts not in lane.queues:
-            lane.queues[amounts] = Queue(demand, lane, moment)
-            lane.append(lane.queues[amounts], amounts)
+        if is_new := (queue := lane.queues.get(amounts)) is None:
+            queue = lane.queues[amounts] = Queue(demand, lane, moment)
+            lane.append(queue, amounts)
             self._wake(lane)
+        assert queue
         if is_new or lane.spares_leases:
             lane.recalled_until, lane.spares_leases = 0, False
-        queue = self._queue_of[demand] = lane.queues[amounts]
+        self._queue_of[demand] = queue
         queue.demands[demand] = None
         return queue if is_new else None
 
@@ -91,7 +93,7 @@ class Queues:
             return
         lane = queue.lane
         lane.remove(lane.queues.pop(queue.resources))
-        if not lane:
+        if not lane.queues:
             del self._lanes[lane.key]
             self._unlist(lane)
 
@@ -99,7 +101,7 @@ class Queues:
         """Send the queue to the back of its lane."""
         queue.since = moment
         queue.grants += 1
-        if queue.demands and len(queue.lane) > 1:
+        if queue.demands and len(queue.lane.queues) > 1:
             queue.lane.remove(queue)
             queue.lane.append(queue, queue.resources)
 
@@ -126,7 +128,7 @@ class Queues:
     def check_invariants(self) -> None:
         listed = [lane for lanes in (self._infeasible, *self._by_group.values()) for lane in lanes]
         assert len(listed) == len(self._lanes), "a lane is lost"
-        assert all(self._lanes.values()), "an empty lane was kept"
+        assert all(lane.queues for lane in self._lanes.values()), "an empty lane was kept"
         queues = self.all()
         assert all(queue.demands for queue in queues), "an empty queue was kept"
         assert self._queue_of == {demand: queue for queue in queues for demand in queue.demands}

@@ -6,7 +6,7 @@ number of processes near the nesting depth.
 """
 
 import heapq
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from localray.control.placement import Placer
@@ -56,6 +56,7 @@ class Scheduler:
         self.on_changed(node.resource_pool)
         self._queues.on_nodes_changed()
         for lane in self._queues.lanes(NO_GROUP):
+            lane.is_known_feasible = False
             if lane.placement.node == node.id:
                 lane.recalled_until = 0
                 self._doubtful |= dict.fromkeys(lane)
@@ -124,7 +125,8 @@ class Scheduler:
     def schedule(self, on_grant: Callable[[Lease], None]) -> None:
         """Grant all that fits, and recall what stands in the way of the rest."""
         while self._changed:
-            self._refuse_impossible()
+            if self._doubtful:
+                self._refuse_impossible()
             groups, self._changed = self._changed, {}
             try:
                 for group in groups:
@@ -163,19 +165,26 @@ class Scheduler:
         if not (lanes := self._queues.lanes(group)):
             return
         ahead: list[Queue] = []  # These have been passed over, and may reserve what they need.
-        candidates = [self._candidates(lane, ahead) for lane in lanes]
-        for queue in candidates[0] if len(lanes) == 1 else heapq.merge(*candidates, key=_turn):
+        if len(lanes) == 1 and len(lanes[0].queues) == 1:  # The usual case needs no search.
+            candidates: Iterable[Queue] = list(lanes[0].queues.values())
+        else:
+            candidates = heapq.merge(*(self._candidates(lane, ahead) for lane in lanes), key=_turn)
+        for queue in candidates:
             self._serving = queue
             while queue.demands and (pool := self._find_resource_pool(queue, ahead)):
                 on_grant(self._grant(queue, pool))
             if queue.demands:
                 ahead.append(queue)
         self._serving = None
-        for lane in filter(None, lanes):
-            if group or self.placer.is_feasible(lane.needs(lane.floor), lane.is_for_actors):
-                self._recall_for(lane)
-            else:
-                self._queues.set_aside(lane)
+        for lane in lanes:
+            if not lane.queues:
+                continue
+            if not (group or lane.is_known_feasible):
+                if not self.placer.is_feasible(lane.needs(lane.floor), lane.is_for_actors):
+                    self._queues.set_aside(lane)
+                    continue
+                lane.is_known_feasible = True
+            self._recall_for(lane)
 
     def _candidates(self, lane: QueueLane, ahead: list[Queue]) -> Iterator[Queue]:
         """The queues of a lane that are worth a try, oldest first.
@@ -183,7 +192,7 @@ class Scheduler:
         Those are the ones that running tasks alone keep waiting, until one of them is passed over,
         and from then on only those that have room.
         """
-        if len(lane) == 1:
+        if len(lane.queues) == 1:
             yield from list(lane)
             return
         placer, passed_over = self.placer, None
@@ -204,7 +213,12 @@ class Scheduler:
         moment, demand = self._clock(), queue.first
         is_usable = partial(self._is_usable, queue.resources, ahead, moment)
         found = self.placer.choose(queue.needs, demand.is_actor, demand.asker.node, is_usable)
-        if found and self._awaits_better_than(found, queue, moment - queue.created_at):
+        has_wishes = found and (found.group or queue.needs.placement.node)
+        if (
+            found
+            and has_wishes
+            and self._awaits_better_than(found, queue, moment - queue.created_at)
+        ):
             self._held_back[found.group] = None
             return None
         return found
@@ -221,7 +235,7 @@ class Scheduler:
                     for bundle in self.placer.thriftier_than(found, queue.needs)
                 )
             )
-        if not queue.needs.placement.node or waited >= WAIT_FOR_PREFERRED:
+        if waited >= WAIT_FOR_PREFERRED:
             return False
         preferred = self.placer.preferred(queue.needs)
         if preferred is None or preferred is found:
@@ -267,6 +281,8 @@ class Scheduler:
     # Recalling
 
     def _recall_for(self, lane: QueueLane) -> None:
+        if lane.recalled_until and lane.recalled_until == self._recallable.count:
+            return  # No node has a lease to recall that it did not have last time.
         needs = lane.needs(lane.floor)
         if (resource_pools := self.placer.pinned_to(needs)) is None:
             changed = self._recallable.since(lane.recalled_until)

@@ -90,7 +90,8 @@ class ControlServer:
             sock.close()  # The driver sees that its peer is gone.
 
     def _on_shortage(self, error: OSError) -> None:
-        self._control.on_cannot_accept(shortages.explain(error))
+        if text := self._control.on_cannot_accept(shortages.explain(error)):
+            _log(text)  # A driver that is waiting to join cannot be told.
 
     def _accept(self, sock: socket.socket) -> None:
         self._control.on_accepted()
@@ -177,12 +178,16 @@ class ControlServer:
 
     def _end_cluster(self, because: str) -> None:
         text = f"Control has ended the cluster, because {because}. This is a bug in localray."
-        with suppress(OSError):
-            print(text, file=sys.stderr)
+        _log(text)
         self._control.tell_everyone("control_error", text)
         for client in self._control.clients.values():
             client.send(Dismissed(text))
         self._reactor.stop()
+
+
+def _log(text: str) -> None:
+    with suppress(OSError):
+        print(text, file=sys.stderr)
 
 
 def _describe(error: Exception) -> str:

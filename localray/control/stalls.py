@@ -82,6 +82,8 @@ class Stalls:
     def reason(self, queue: Queue) -> str:
         """Say why the queue is stalled, or return "" if it only waits for running tasks."""
         if resource_pools := self._placer.allowed(queue.needs):
+            if all(resource_pool.node.is_short_of_memory for resource_pool in resource_pools):
+                return "its node is low on memory. Free some, in the driver or elsewhere."
             return _held_for_good(queue, resource_pools)
         if queue.needs.placement.group:
             return "its placement group has not been placed."

@@ -40,7 +40,8 @@ class Warming:
         family = self._family(worker.job, env, threads)
         if not set(family.preload.modules if family.preload else ()).issuperset(modules):
             family.modules |= dict.fromkeys(modules)
-            family.importers.add(worker.id)
+            if len(family.importers) < _IMPORTERS_NEEDED:
+                family.importers.add(worker.id)
 
     def on_class_loaded(self, job: Job, env: str, threads: int, name: str) -> None:
         if job.driver:

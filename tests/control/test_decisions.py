@@ -200,3 +200,25 @@ def test_a_shortage_of_memory_that_lasts_holds_work_back_only_once():
         rig.want(CPU=1)
         assert len(rig.granted()) == attempts
         press(rig, 0.2, rig.node)
+
+
+def test_an_actor_whose_worker_control_cannot_accept_fails_with_that_cause():
+    rig = Rig(CPU=1)
+    rig.starts = False
+    rig.control.on_cannot_accept("Too many open files")
+    actor = rig.actor()
+
+    rig.pass_time(200)
+
+    (notice,) = rig.driver.notices()
+    assert "Too many open files" in notice
+    assert "Too many open files" in actor.failure.message
+
+
+def test_all_queues_of_a_lane_can_be_served_at_once():
+    rig = Rig(CPU=1)
+    asked = [rig.want(licence=amount) for amount in (1, 2)]
+
+    rig.add_node(licence=3)
+
+    assert rig.granted() == asked

@@ -21,7 +21,7 @@ from localray.protocol.specs import (
     Placement,
 )
 
-SHAPES = [{"CPU": 1}, {"CPU": 2}, {"CPU": 0.5, "GPU": 0.6}, {"GPU": 1}]
+SHAPES = [{"CPU": 1}, {"CPU": 2}, {"CPU": 4}, {"CPU": 0.5, "GPU": 0.6}, {"GPU": 1}, {"GPU": 2}]
 
 shapes, choices = st.sampled_from(SHAPES).map(to_fixed), st.integers(0, 7)
 places = st.sampled_from(["anywhere", "spread", "group", "hard", "soft"])
@@ -197,6 +197,24 @@ class World(RuleBasedStateMachine):
         self.control.schedule()
         self.control.check_invariants()
         assert all(worker.node.alive for worker in self.workers.values())
+
+    @rule()
+    def nothing_that_fits_is_left_waiting(self):
+        """The scheduler looks only at what has changed, so compare it with a look at everything."""
+        for _ in range(4):  # Reservations and waits for a better place expire.
+            self.time_passes(1)
+            self.control.schedule()
+        scheduler = self.control.scheduler
+        for queue in scheduler.waiting():
+            demand, placer = queue.first, scheduler.placer
+            allowed = placer.allowed(queue.needs)
+            assert allowed or not placer.refusal(demand), "it was not refused"
+            for pool in allowed:
+                assert not pool.ledger.fits(queue.resources), "it was not granted"
+                if pool.ledger.would_fit_after_tasks(queue.resources):
+                    assert all(lease.demand is demand for lease in pool.recallable), "no recall"
+        for group in self.control.groups.pending():
+            assert not self.control.groups._pending.plan(group, "nothing"), "it was not placed"
 
     @invariant()
     def groups_are_placed_as_their_state_and_strategy_say(self):
