@@ -1,5 +1,6 @@
 """Whether an item costs as much among many as among few. Each size has a localray to itself."""
 
+import asyncio
 import re
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -52,8 +53,7 @@ def started(ray: Ray, **options: Any) -> Iterator[None]:
 
 def queue_and_drain(ray: Ray, meter: Meter) -> None:
     task, count = ray.remote(lambda number: number), meter.scaled(1_000_000)
-    hog = echo_class(ray).options(num_cpus=CPUS).remote()  # No task starts until all are queued.
-    ray.get(hog.echo.remote(0))
+    hog = hog_cpus(ray)
     with meter.lap(count):
         refs = [task.remote(i) for i in range(count)]
         ray.kill(hog)
@@ -81,6 +81,88 @@ def queued_tasks_memory(ray: Ray, meter: Meter) -> float:
         queue_and_drain(ray, meter)
         driver = psutil.Process()
         return sum(map(peak_memory, [driver, *driver.children(recursive=True)])) / 1e6
+
+
+def hog_cpus(ray: Ray) -> Any:
+    """An actor that keeps all else waiting until it is killed."""
+    hog = echo_class(ray).options(num_cpus=CPUS).remote()
+    ray.get(hog.echo.remote(0))
+    return hog
+
+
+@at_two_sizes("10,000 queued tasks that each ask for another amount of memory", "tasks/s")
+def many_shapes(ray: Ray, meter: Meter) -> float:
+    with started(ray):
+        task, count, hog = ray.remote(lambda number: number), meter.scaled(10_000), hog_cpus(ray)
+        with meter.lap(count):
+            refs = [task.options(memory=1_000_000 + i).remote(i) for i in range(count)]
+            ray.kill(hog)
+            results = ray.get(refs)
+        check(results, list(range(count)))
+    return meter.rate
+
+
+@at_two_sizes("100,000 queued tasks, cancelled", "cancels/s")
+def many_cancels(ray: Ray, meter: Meter) -> float:
+    with started(ray):
+        task, count, hog = ray.remote(lambda: None), meter.scaled(100_000), hog_cpus(ray)
+        refs = [task.remote() for _ in range(count)]
+        cancel_all(ray, meter, refs)
+        ray.kill(hog)
+    return meter.rate
+
+
+def cancel_all(ray: Ray, meter: Meter, refs: list[Any]) -> None:
+    with meter.lap(len(refs)):
+        for ref in reversed(refs):
+            ray.cancel(ref)
+        ray.wait(refs, num_returns=len(refs))
+    cancelled = 0
+    for ref in refs:
+        try:
+            ray.get(ref)
+        except ray.exceptions.TaskCancelledError:
+            cancelled += 1
+    check(cancelled, len(refs))
+
+
+@at_two_sizes("20,000 calls of an async actor, cancelled", "cancels/s")
+def many_cancelled_calls(ray: Ray, meter: Meter) -> float:
+    class Sleeper:
+        async def sleep(self, seconds: float) -> None:
+            await asyncio.sleep(seconds)
+
+    with started(ray):
+        sleeper = ray.remote(max_concurrency=10)(Sleeper).remote()
+        ray.get(sleeper.sleep.remote(0))
+        cancel_all(ray, meter, [sleeper.sleep.remote(3600) for _ in range(meter.scaled(20_000))])
+    return meter.rate
+
+
+@at_two_sizes("100,000 pending calls under `max_pending_calls`", "calls/s")
+def many_pending_calls(ray: Ray, meter: Meter) -> float:
+    with started(ray):
+        count, hog = meter.scaled(100_000), hog_cpus(ray)
+        actor = echo_class(ray).options(num_cpus=1, max_pending_calls=count).remote()
+        with meter.lap(count):
+            refs = [actor.echo.remote(i) for i in range(count)]
+            ray.kill(hog)
+            results = ray.get(refs)
+        check(results, list(range(count)))
+    return meter.rate
+
+
+@at_two_sizes("100,000 objects that hold one ref: made, shared and dropped", "holders/s")
+def many_holders(ray: Ray, meter: Meter) -> float:
+    with started(ray):
+        count, shared = meter.scaled(100_000), ray.put(np.ones(100_000))
+        measure = ray.remote(len)
+        with meter.lap(count):
+            holders = [ray.put([shared]) for _ in range(count)]
+            check(ray.get(measure.remote(holders)), count)  # Passing them on tells control of each.
+            del holders
+            ray.nodes()
+    return meter.rate
 
 
 @at_two_sizes("10,000 refs as the arguments of one task", "refs/s")
@@ -147,6 +229,34 @@ def many_groups(ray: Ray, meter: Meter) -> float:
                 ray.util.remove_placement_group(group)
         check(places, [group.id for group in groups])
     return meter.rate
+
+
+@at_two_sizes("10,000 placement groups of different sizes that wait their turn", "groups/s")
+def many_pending_groups(ray: Ray, meter: Meter) -> float:
+    count = meter.scaled(10_000)
+    with started(ray), meter.lap(count):
+        groups = [ray.util.placement_group([{"CPU": CPUS, "memory": 1 + i}]) for i in range(count)]
+        for group in groups:
+            check(group.wait(PATIENCE), True)
+            ray.util.remove_placement_group(group)
+    return meter.rate
+
+
+@alone("A head after 10,000 jobs: its memory over that after 1,000", "times", under=1.05)
+def many_jobs(ray: Ray, meter: Meter) -> float:
+    def serve(count: int) -> int:
+        for number in range(count):
+            ray.init(address=cluster.address)
+            check(ray.get(ray.remote(lambda n: n).remote(number)), number)
+            ray.shutdown()
+        head = psutil.Process().children(recursive=True)
+        return sum(process.memory_full_info().uss for process in head if process.pid in lasting)
+
+    with ray.cluster_utils.Cluster() as cluster:
+        cluster.add_node(num_cpus=1)
+        lasting = {process.pid for process in psutil.Process().children(recursive=True)}
+        first = serve(meter.scaled(1_000))
+        return serve(meter.scaled(9_000)) / first
 
 
 @at_two_sizes("50 nodes: started, used and stopped", "nodes/s")
