@@ -249,12 +249,14 @@ def many_jobs(ray: Ray, meter: Meter) -> float:
             ray.init(address=cluster.address)
             check(ray.get(ray.remote(lambda n: n).remote(number)), number)
             ray.shutdown()
-        head = psutil.Process().children(recursive=True)
-        return sum(process.memory_full_info().uss for process in head if process.pid in lasting)
+        # A worker shares pages with its template, which would seem smaller until it has gone.
+        workers = set(psutil.Process().children(recursive=True)) - head
+        psutil.wait_procs(workers, timeout=PATIENCE)
+        return sum(process.memory_full_info().uss for process in head)
 
     with ray.cluster_utils.Cluster() as cluster:
         cluster.add_node(num_cpus=1)
-        lasting = {process.pid for process in psutil.Process().children(recursive=True)}
+        head = set(psutil.Process().children(recursive=True))
         first = serve(meter.scaled(1_000))
         return serve(meter.scaled(9_000)) / first
 

@@ -9,10 +9,11 @@ import pytest
 
 import localray as ray
 from localray.cluster.admin import Admin
+from localray.control.actors import Actors
 from localray.control.groups import Groups
 from localray.control.placement import Placer
 from localray.control.polls import Polls
-from localray.exceptions import LocalRayletDiedError, RaySystemError
+from localray.exceptions import ActorDiedError, LocalRayletDiedError, RaySystemError
 from localray.protocol import messages as m
 from tests.support import PATIENCE
 
@@ -66,6 +67,15 @@ def test_a_driver_is_told_why_its_connection_was_closed(errors, monkeypatch):
         ray.util.placement_group_table()
 
     assert errors.ask(m.ListNodes())
+
+
+@in_threads
+def test_an_actor_whose_message_meets_a_fault_dies_with_the_reason(runtime, monkeypatch):
+    monkeypatch.setattr(Actors, "on_constructed", planted)
+
+    with pytest.raises(ActorDiedError, match="planted"):
+        ray.get(Echo.remote().echo.remote(1), timeout=PATIENCE)
+    assert ray.get(call.remote(int), timeout=PATIENCE) == 0
 
 
 @in_threads
