@@ -284,7 +284,10 @@ class Round:
     def futures(self):
         for _ in range(20):
             known = self._submit(self.rng.choice(_SIZES), 0)
-            self._check(known.ref.future().result(), known.value)
+            future = known.ref.future()
+            for _ in range(1000):  # So that a Ctrl-C is likely to land where its lock is taken.
+                future.done()
+            self._check(future.result(), known.value)
 
     def async_actor(self):
         key = self._put()
