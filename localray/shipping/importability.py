@@ -45,6 +45,8 @@ class Importability:
 
     def _examine(self, name: str, module: ModuleType) -> PathEntry | None:
         top = name.partition(".")[0]
+        if top == "localray":
+            return None  # Every worker has loaded it, even if the path leads to another copy.
         file = vars(module).get("__file__")
         spec = _find(top)
         is_importable = spec is not None and _leads_to(spec, sys.modules.get(top), file)
