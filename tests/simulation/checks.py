@@ -257,6 +257,7 @@ class Checks:
         """What remains, though no program holds anything."""
         control, kernel = self._control, self._world.kernel
         yield from (f"the record {id.hex()}" for id in self._references._records)
+        yield from ("a value on control's disk" for _ in self._world.head.scratch_file.pieces)
         yield from (f"the blob {id.hex()}" for id in control.blobs.all)
         yield from (f"a demand for {queue.needs}" for queue in control.scheduler.waiting())
         yield from ("an actor" for actor in control.actors.known() if actor.is_living())

@@ -1,5 +1,6 @@
 """The processes of a cluster. Each sets up the real parts as its entry point does."""
 
+import itertools
 from types import SimpleNamespace
 
 from greenlet import getcurrent
@@ -67,14 +68,37 @@ class Head(Party, ControlServer):
     def __init__(self, world):
         Party.__init__(self, world, "control", HEAD)
         self._reactor, self._access = self.reactor, self.access
+        self.scratch_file = _ScratchFile(self)
         self.control = self._control = Control(
-            world.config, lambda: self.kernel.time, ("address", _CONTROL)
+            world.config, lambda: self.kernel.time, ("address", _CONTROL), self.scratch_file
         )
         serve(self.reactor, Listener(self, _CONTROL.path), self._accept, self._on_shortage)
         self.reactor.call_soon(self._tick)
 
     def _on_fault(self, error, session=None):
         raise error  # The real one would report it and go on.
+
+
+class _ScratchFile:
+    directory = "scratch"
+
+    def __init__(self, process):
+        self.pieces = {}
+        self._process = process
+        self._offsets = itertools.count()
+
+    def write(self, data):
+        if not self.pieces:
+            self._process.need_descriptor()
+        self._process.need_disk()
+        self.pieces[offset := next(self._offsets)] = data
+        return offset
+
+    def read(self, offset, size):
+        return self.pieces[offset]
+
+    def free(self, offset, size):
+        del self.pieces[offset]
 
 
 class Node(Party):

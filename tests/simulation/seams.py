@@ -22,6 +22,7 @@ from localray.client.calls import functions
 from localray.client.calls.task import TRANSITIONS, Task
 from localray.client.objects import serializer, slabs
 from localray.client.refs import Entry
+from localray.control import shared_values
 from localray.core import background, clock, locks, system
 from localray.core.spinning import Spinner
 from localray.core.wake_queue import WakeQueue
@@ -311,6 +312,8 @@ def _replacements():
         (slabs, "_LARGEST_SLAB", 6 * PAGE),
         (store, "_LARGEST_SLAB", 1 / 2),
         (execution, "_MOST_CANCELS", CANCELS_KEPT),
+        (shared_values, "BUDGET", 300),
+        (shared_values, "_WORTH_SPILLING", 50),
         (async_calls, "_TURN", 10e-6),
         (functions, "_UNPROVEN", 0.0005),
     ]

@@ -20,6 +20,7 @@ from localray.control.blobs import Blobs
 from localray.control.ledger import Ledger
 from localray.control.memory import MemoryGuard
 from localray.control.references import ReferenceTable
+from localray.control.shared_values import SharedValues
 from localray.control.workers import Workers
 from localray.node.audits import Auditor
 from localray.node.heartbeats import HeartbeatSender
@@ -171,6 +172,9 @@ BUGS = {
     ),
     "a node gives up on a link at once": Bug(
         HeartbeatSender._check, "silence > self._cutoff", "silence > 1.5", "gave cause|has run"
+    ),
+    "a shared value stays on control's disk": Bug(
+        SharedValues.drop, "self._file.free(*kept)", "pass", "on control's disk"
     ),
     "a failed spill is taken for a file": Bug(
         Store._on_spilled, "blob.on_disk = succeeded", "blob.on_disk = True", "gave cause"
