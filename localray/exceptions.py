@@ -55,7 +55,8 @@ class RayTaskError(RayError):
 
     What `get` raises is also an instance of the cause's class, with the cause's attributes. If
     that class would end the caller's loop or asyncio task in silence, as StopIteration would, it
-    is a RuntimeError instead.
+    is a RuntimeError instead. But an actor may be an iterator, so a method's StopIteration and
+    StopAsyncIteration keep their class.
     """
 
     # Set on the class so that they hide any read-only property of the cause's class.
@@ -88,9 +89,8 @@ class RayTaskError(RayError):
     def as_instanceof_cause(self) -> RayTaskError:
         """This error as an instance of its cause's class too, where Python allows that."""
         cause = self.cause
-        if _steers_control_flow(type(cause)):
-            message = f"{self.function_name} raised {type(cause).__name__}."
-            return exception_state.rebuild(_task_error_class(RuntimeError), (message,), vars(self))
+        if self._would_mislead():
+            return self._as_runtime_error()
         if isinstance(self, type(cause)):
             return self
         own = {name: vars(self)[name] for name in ("cause", "function_name", "traceback_str")}
@@ -103,10 +103,19 @@ class RayTaskError(RayError):
         except Exception:
             return self  # The class is final, or its instances have a native layout.
 
+    def _would_mislead(self) -> bool:
+        if ", actor_id=" in self._summary and isinstance(self.cause, _ENDS_OF_ITERATION):
+            return False
+        return _steers_control_flow(type(self.cause))
+
+    def _as_runtime_error(self) -> RayTaskError:
+        message = f"{self.function_name} raised {type(self.cause).__name__}."
+        return exception_state.rebuild(_task_error_class(RuntimeError), (message,), vars(self))
+
     def __str__(self) -> str:
         frames = self.traceback_str.removeprefix("Traceback (most recent call last):\n")
         text = f"{self._summary}\n{frames.rstrip()}"
-        if _steers_control_flow(type(self.cause)):
+        if self._would_mislead():
             text += "\nTo handle this exception, catch RayTaskError and look at its `cause`."
         return text
 
@@ -116,17 +125,13 @@ class RayTaskError(RayError):
         return _restore_task_error, arguments
 
 
-# A loop or an asyncio task that meets one of these ends without a word. They are given by name,
-# since asyncio is slow to import.
-_CONTROL_FLOW = {
-    "asyncio.exceptions.CancelledError",
-    "builtins.StopAsyncIteration",
-    "builtins.StopIteration",
-}
+_ENDS_OF_ITERATION = (StopIteration, StopAsyncIteration)
 
 
 def _steers_control_flow(cls: type[BaseException]) -> bool:
-    return any(f"{base.__module__}.{base.__name__}" in _CONTROL_FLOW for base in cls.__mro__)
+    """Whether a loop or an asyncio task that meets it ends without a word."""
+    names = ((base.__module__, base.__name__) for base in cls.__mro__)  # asyncio is slow to import.
+    return issubclass(cls, _ENDS_OF_ITERATION) or ("asyncio.exceptions", "CancelledError") in names
 
 
 @lru_cache(maxsize=256)

@@ -47,10 +47,9 @@ async def awaited(awaitable):
 @pytest.mark.parametrize("local_mode", [False, True])
 def test_every_way_to_read_a_ref_raises_a_runtime_error(local_mode):
     ray.init("local", num_cpus=1, local_mode=local_mode)
-    task, actor = ray.remote(throw), Thrower.remote()
+    task = ray.remote(throw)
     starts = [
         task.remote,
-        actor.throw.remote,
         lambda kind: task.remote(task.remote(kind)),
         lambda kind: ray.remote(lambda: ray.get(task.remote(kind))).remote(),
     ]
@@ -72,20 +71,39 @@ def test_every_way_to_read_a_ref_raises_a_runtime_error(local_mode):
                 assert type(raised.value.cause) is kind
 
 
+def test_an_actor_may_be_an_iterator(runtime):
+    actor = Thrower.remote()
+
+    for kind in STOPS:
+        with pytest.raises(kind, match="mine"):
+            ray.get(actor.throw.remote(kind))
+    for kind in StopIteration, asyncio.CancelledError:
+        ref = actor.throw.remote(kind)
+        for awaitable in ref.as_future, lambda ref=ref: ref:
+            with pytest.raises(RuntimeError):
+                asyncio.run(awaited(awaitable))
+
+
 def test_a_generator_and_an_actor_pool_do_not_end_early(runtime):
-    pool = ActorPool([Thrower.remote()])
     for kind in STOPS:
         with pytest.raises(RuntimeError, match="mine"):
             list(map(ray.get, ray.remote(yield_and_throw).remote(kind)))
-        pool.submit(lambda actor, kind: actor.throw.remote(kind), kind)
-        with pytest.raises(RuntimeError, match="mine"):
-            list(iter(pool.get_next, None))
+    pool = ActorPool([Thrower.remote()])
+    with pytest.raises(RuntimeError):
+        list(pool.map(lambda actor, kind: actor.throw.remote(kind), [StopIteration]))
 
 
 def test_pools_joblib_and_data_do_not_end_early(runtime):
     def through_joblib(kind):
         with joblib.parallel_config(backend="ray"):
             joblib.Parallel(2)([joblib.delayed(throw)(kind)])
+
+    def through_an_actor_of_data(kind):
+        class Step:
+            def __call__(self, batch):
+                throw(kind)
+
+        data.range(1).map_batches(Step, concurrency=1).take_all()
 
     register_ray()
     with Pool(1) as pool, Executor(1) as executor:
@@ -101,6 +119,8 @@ def test_pools_joblib_and_data_do_not_end_early(runtime):
             for call in calls:
                 with pytest.raises(RuntimeError, match=kind.__name__):
                     list(map(call, [kind]))
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        list(map(through_an_actor_of_data, [StopIteration]))
 
 
 @pytest.mark.parametrize("kind", ORDERS)

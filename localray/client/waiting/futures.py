@@ -11,6 +11,7 @@ from localray.client.objects.table import ObjectTable
 from localray.client.refs import Entry
 from localray.client.waiting.reading import Loaded, Reader
 from localray.core.background import Background
+from localray.exceptions import RayTaskError
 from localray.transport.reactor import Reactor
 
 if TYPE_CHECKING:
@@ -104,6 +105,9 @@ class Futures:
             try:
                 value = self._reader.open(entry, *loaded)
             except BaseException as error:
+                # To asyncio, a future's StopIteration means that it has returned.
+                if isinstance(error, StopIteration) and isinstance(error, RayTaskError):
+                    error = error._as_runtime_error()
                 future.set_exception(error)
             else:
                 future.set_result(value)
