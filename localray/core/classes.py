@@ -1,4 +1,4 @@
-"""How a class that travels by value arrives. Where it was defined, it stays exactly as it is.
+"""How a class that travels by value arrives. Where it was defined, it keeps all that it has.
 
 cloudpickle alone would give the original the attributes of its copy, and so methods with copies of
 their globals. It would also define the class anew each time, which runs `__init_subclass__`.
@@ -6,6 +6,7 @@ their globals. It would also define the class anew each time, which runs `__init
 Stored pickles name `create` and `fill`, so those two cannot move or take other arguments.
 """
 
+import inspect
 import os
 import sys
 from abc import ABCMeta
@@ -13,11 +14,14 @@ from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
-from localray.core import hints
+from cloudpickle.cloudpickle import _DYNAMIC_CLASS_TRACKER_BY_ID
+
+from localray.core import hints, locks
 
 _ids: WeakKeyDictionary[type, bytes] = WeakKeyDictionary()
 _by_id: WeakValueDictionary[bytes, type] = WeakValueDictionary()
 _copies: WeakSet[type] = WeakSet()
+_creating = locks.reentrant()
 
 
 def reduce(cls: type, reduction: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -40,17 +44,25 @@ def _has_plain_slots(cls: type) -> bool:
 
 
 def create(id: bytes, make: Callable[..., type], arguments: tuple[Any, ...]) -> type:
-    if (cls := _by_id.get(id)) is None:
-        cls = make(*arguments)  # This finds the class, if it has been here under another id.
-        if cls not in _ids:
-            _copies.add(cls)
-            _ids[cls] = id
-        _by_id[id] = cls
+    with _creating:
+        if (cls := _by_id.get(id)) is None:
+            # `make` finds a class that has left here through cloudpickle itself, by that one's id.
+            is_known = arguments[-2] in _DYNAMIC_CLASS_TRACKER_BY_ID
+            cls = make(*arguments)
+            if not is_known:
+                _copies.add(cls)
+            _ids.setdefault(cls, id)
+            _by_id[id] = cls
     return cls
 
 
 def fill(cls: type, filling: tuple[Callable[[type, Any], object], Any]) -> None:
-    """A copy follows each newer one that arrives, as on Ray."""
+    """A copy follows each newer one that arrives, as on Ray. An original only has blanks filled."""
+    set_state, state = filling
     if cls in _copies:
-        set_state, state = filling
         set_state(cls, state)
+        return
+    for name, value in state[0].items():
+        is_data = not (name.startswith("__") or hasattr(type(value), "__get__") or value is None)
+        if is_data and inspect.getattr_static(cls, name, None) is None:
+            setattr(cls, name, value)

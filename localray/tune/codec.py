@@ -9,11 +9,12 @@ import base64
 import io
 import math
 import pickle
+import sys
 from dataclasses import dataclass
 from typing import Any
 
 import localray
-from localray.cloudpickle import Pickler
+from localray.cloudpickle import Pickler, dumps
 
 _TAG = "$"
 _PLAIN = frozenset({type(None), bool, int, str})
@@ -110,4 +111,17 @@ class _LastingPickler(Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, localray.ObjectRef | localray.actor.ActorHandle):
             raise pickle.PicklingError(f"{obj!r} ends with its runtime.")
+        if isinstance(obj, type) and obj.__module__ == "__main__":
+            return script_class, (obj.__qualname__, dumps(obj, _PICKLE_PROTOCOL))
         return super().reducer_override(obj)
+
+
+def script_class(name: str, pickled: bytes) -> Any:
+    """The running script's class of this name, or else the stored copy. Stored pickles name this.
+
+    A copy would not be the class that the restored trainable compares its config with.
+    """
+    found: Any = sys.modules["__main__"]
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return found if isinstance(found, type) else pickle.loads(pickled)

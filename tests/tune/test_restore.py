@@ -5,6 +5,7 @@ import pytest
 
 import localray as ray
 from localray import tune
+from tests.support import run_driver
 from tests.tune.trainables import count_up
 
 RESUME, RESTART, SKIP = tune.ResumeConfig.ResumeType
@@ -198,3 +199,35 @@ def test_a_directory_in_use_is_refused(fit, tmp_path, gate):
         first.join()
 
     assert len(list(tmp_path.glob("exp/experiment_state-*"))) == 1
+
+
+def test_a_restored_config_has_the_scripts_own_classes(tmp_path):
+    script = """
+        import enum, os
+        from localray import tune
+
+        class Optimizer(enum.Enum):
+            ADAM = 1
+
+        def train(config):
+            assert not os.environ["CRASH"]
+            tune.report({"is_adam": config["optimizer"] is Optimizer.ADAM})
+
+        if os.environ["CRASH"]:
+            tune.run(
+                train,
+                config={"optimizer": Optimizer.ADAM},
+                name="e",
+                storage_path=os.getcwd(),
+                raise_on_failed_trial=False,
+            )
+        else:
+            (result,) = tune.Tuner.restore(os.path.abspath("e"), train, restart_errored=True).fit()
+            assert result.metrics["is_adam"] and result.config["optimizer"] is Optimizer.ADAM
+    """
+
+    run_driver(tmp_path, script, env={"CRASH": "yes"})
+    run_driver(tmp_path, script, env={"CRASH": ""})
+
+    (trial,) = tune.ExperimentAnalysis(tmp_path / "e").trials
+    assert trial.config["optimizer"].name == "ADAM"

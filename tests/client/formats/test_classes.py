@@ -8,6 +8,7 @@ import pickletools
 import typing
 
 import attrs
+import cloudpickle as plain_cloudpickle
 import pydantic
 import pytest
 
@@ -120,6 +121,30 @@ def test_class_attributes_go_to_a_worker_but_never_come_back(runtime):
     assert (trip(double, Settings)[1], Settings.rate) == (2, 1)
     Settings.rate = 5
     assert (trip(double, Settings)[1], Settings.rate) == (10, 5)
+
+
+def test_what_a_task_puts_in_a_blank_class_attribute_comes_back(runtime):
+    class Model:
+        vocabulary = None
+
+        @classmethod
+        def fit(cls):
+            cls.vocabulary, cls.size = ["word"], 1
+            return cls()
+
+    model = trip(Model.fit)
+
+    assert (model.vocabulary, model.size) == (["word"], 1)
+
+
+def test_a_class_that_left_through_cloudpickle_itself_is_not_changed_either(runtime):
+    class Wrapped:
+        def method(self): ...
+
+    method, data = Wrapped.method, plain_cloudpickle.dumps(Wrapped)
+
+    assert type(trip(lambda: pickle.loads(data)())) is Wrapped
+    assert Wrapped.method is method
 
 
 def test_a_returning_subclass_is_not_registered_again(runtime):
