@@ -10,6 +10,7 @@ from typing import Any
 
 import localray
 from localray.client.refs import ObjectRef
+from localray.core import interrupts
 from localray.exceptions import RayError
 from localray.util.queue_actor import Numbered, QueueActor
 
@@ -177,10 +178,10 @@ class _Request:
         return ref
 
     def get(self) -> ObjectRef[Numbered | None]:
-        return self._take(self._actor.get.remote(self._timeout, self._ticket))
+        return self._take(self._actor.get, self._timeout, self._ticket)
 
     def get_batch(self, count: int) -> ObjectRef[list[Numbered] | int]:
-        return self._take(self._actor.get_batch.remote(count))
+        return self._take(self._actor.get_batch, count)
 
     def __enter__(self) -> _Request:
         return self
@@ -190,8 +191,11 @@ class _Request:
             with suppress(RayError, ValueError):  # The runtime has been shut down.
                 self._take_back()
 
-    def _take(self, ref: ObjectRef[Any]) -> ObjectRef[Any]:
-        self._taking = ref
+    def _take(self, method: Any, *args: object) -> ObjectRef[Any]:
+        # Without its ref, the answer to a call that has been sent could not be put back.
+        with interrupts.put_off(undo=lambda: None):
+            ref: ObjectRef[Any] = method.remote(*args)
+            self._taking = ref
         return ref
 
     def _take_back(self) -> None:

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import localray as ray
+from localray.client.submission import Submitter
 from localray.util.queue import Empty, Full, Queue
 from tests.support import wait_until
 
@@ -250,3 +251,20 @@ def test_ctrl_c_in_get_loses_no_item():
     shared.put_nowait_batch("ab")
 
     assert ray.get(Caller.remote().call.remote(shared.get_nowait_batch, 2)) == ["a", "b"]
+
+
+def test_a_get_that_is_interrupted_just_after_its_call_is_sent_takes_no_item(monkeypatch):
+    queue, submit = Queue(), Submitter.submit
+    queue.put("item")
+
+    def submit_and_interrupt(*args):
+        monkeypatch.setattr(Submitter, "submit", submit)
+        task = submit(*args)
+        signal.raise_signal(signal.SIGINT)
+        return task
+
+    monkeypatch.setattr(Submitter, "submit", submit_and_interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        queue.get()
+
+    assert queue.get(timeout=30) == "item"
