@@ -177,9 +177,12 @@ class ActorClass(Generic[T]):
                 "An async or threaded actor cannot have allow_out_of_order_execution=False, "
                 "since its calls overlap. Leave that option out."
             )
+        # Calls of a group with several threads overlap, so they are in order only by request.
+        is_asked = options.get("allow_out_of_order_execution") is not None
+        ordered = {"", *(name for name, threads in groups.items() if threads == 1 or is_asked)}
         interface = Interface(
             cls,
-            in_order=not out_of_order,
+            ordered_groups=frozenset(() if out_of_order else ordered),
             max_task_retries=int(opt.get(options, "max_task_retries", 0)),
             max_pending_calls=int(opt.get(options, "max_pending_calls", -1)),
             groups=tuple(groups),

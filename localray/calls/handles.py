@@ -173,7 +173,7 @@ class ActorMethod:
             name=label.name,
             label=label if has_history else None,
             target=self._name,
-            route=client.actors.route(entry.id, interface.in_order),
+            route=client.actors.route(entry.id, interface.ordered_groups),
             options=call,
             returns=max(1, call.num_returns if call else 1),
             retries=retries,

@@ -63,7 +63,7 @@ class Interface(NamedTuple):
     """The class's, and what the options of one actor add."""
 
     cls: ClassInterface
-    in_order: bool
+    ordered_groups: frozenset[str]  # No call of these overtakes one that waits for its inputs.
     max_task_retries: int
     max_pending_calls: int
     groups: tuple[str, ...]

@@ -100,7 +100,7 @@ def _open_call(task: Task) -> m.OpenCall:
     if isinstance(route, TaskQueue):
         call.task_queue = route.id
     elif isinstance(route, ActorRoute):
-        call.actor, call.in_order = route.identity()
+        call.actor, call.in_order = route.identity(task)
         call.group = options.group if options else ""
     if task.state is not WAITING:
         call.worker = route.status(task)[1]

@@ -289,6 +289,15 @@ def test_a_call_can_overtake_one_that_waits_for_its_argument(gate, cls, options)
     assert ray.get(slow) == "slow"
 
 
+def test_a_call_can_overtake_in_a_group_with_several_threads(gate):
+    echo = Sync.options(concurrency_groups={"io": 2}).remote().echo.options(concurrency_group="io")
+    slow = echo.remote(after.remote(gate, "slow"))
+
+    assert ray.get(echo.remote("quick")) == "quick"
+    gate.open()
+    assert ray.get(slow) == "slow"
+
+
 def test_each_group_keeps_its_order_and_holds_up_no_other(gate):
     actor = Sync.options(concurrency_groups={"io": 1}).remote()
     echo_in_io = actor.echo.options(concurrency_group="io")

@@ -49,10 +49,10 @@ class Actors:
         control.on_failure.append(lambda _: self._disconnect_all())
         objects.on_released = self._on_released
 
-    def route(self, actor: bytes, in_order: bool) -> ActorRoute:
+    def route(self, actor: bytes, ordered_groups: frozenset[str]) -> ActorRoute:
         """One route for all handles to an actor, since order is per caller."""
         with self._creating:  # A weak dict's `setdefault` is not atomic, and two routes would hang.
-            return self._routes.setdefault(actor, self._new_route(actor, in_order))
+            return self._routes.setdefault(actor, self._new_route(actor, ordered_groups))
 
     def on_news(self, news: m.ActorUp | m.ActorDown) -> None:
         if route := self.watched.get(news.actor):
@@ -82,7 +82,7 @@ class ActorRoute:
         tasks: Tasks,
         context: Context,
         actor: bytes,
-        in_order: bool,
+        ordered_groups: frozenset[str],
     ) -> None:
         self._actors = actors
         self._control = control
@@ -92,9 +92,9 @@ class ActorRoute:
         self._before_sleep = control.reactor.before_sleep
         self.node = b""
         self._actor = actor
-        self._in_order = in_order
+        self._ordered = ordered_groups
         self._is_watching = False
-        # Each concurrency group has its own order. If `in_order`, calls wait here for inputs too.
+        # Each concurrency group has a queue. If it is ordered, calls wait there for inputs too.
         self._queues: defaultdict[str, deque[Task]] = defaultdict(deque, {"": deque()})
         self._sent: dict[bytes, Task] = {}
         self._answered_cancels: list[bytes] = []  # The actor may forget these.
@@ -111,8 +111,8 @@ class ActorRoute:
     def admit(self, task: Task) -> None:
         if not self._is_watching:
             self._watch()
-        if self._in_order and not task.recipe:
-            self._queues[_group_of(task)].append(task)
+        if (group := _group_of(task)) in self._ordered and not task.recipe:
+            self._queues[group].append(task)
         if self._connection is None:
             self._note_if_doomed(task)
             self._before_sleep(self._dispatch)
@@ -125,7 +125,7 @@ class ActorRoute:
         elif again:
             queue = self._queues[_group_of(task)]
             queue.insert(len(list(takewhile(lambda queued: queued.recipe, queue))), task)
-        elif not self._in_order:
+        elif _group_of(task) not in self._ordered:
             self._queues[_group_of(task)].append(task)
         if self._connection is None:
             self._note_if_doomed(task)
@@ -138,8 +138,9 @@ class ActorRoute:
         self._connection.send_now((task.call,), (self._record_sent, (task,)))
         return True
 
-    def identity(self) -> tuple[bytes, bool]:
-        return self._actor, self._in_order
+    def identity(self, task: Task) -> tuple[bytes, bool]:
+        """The actor, and whether the call keeps its place in its group."""
+        return self._actor, _group_of(task) in self._ordered
 
     def channel(self) -> tuple[Connection | None, bytes]:
         return self._connection, self._worker
@@ -151,7 +152,7 @@ class ActorRoute:
     def status(self, task: Task) -> tuple[str, bytes]:
         if task.state is READY:
             return "PENDING_NODE_ASSIGNMENT", b""
-        is_serial = self._in_order and len(self._queues) == 1
+        is_serial = self._ordered == {""} and len(self._queues) == 1
         is_running = not is_serial or next(iter(self._sent)) == task.call.id
         return "RUNNING" if is_running else "SUBMITTED_TO_WORKER", self._worker
 
@@ -263,7 +264,7 @@ class ActorRoute:
             if task.inputs and self._tasks.has_lost_input(task):
                 # The call waits here, since at the actor it might block the rebuild of its input.
                 self._tasks.start_over(task)
-                if self._in_order and not task.recipe:
+                if _group_of(task) in self._ordered and not task.recipe:
                     queue.appendleft(task)
             elif task.state is not FINISHED:
                 task.state, task.sent_to = SENT, self
