@@ -46,6 +46,8 @@ class Importability:
     def _examine(self, name: str, module: ModuleType) -> PathEntry | None:
         top = name.partition(".")[0]
         if top == "localray":
+            return None  # Every worker has it. Looking would need a descriptor, even for an error.
+        if top == "localray":
             return None  # Every worker has loaded it, even if the path leads to another copy.
         file = vars(module).get("__file__")
         spec = _find(top)

@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from localray.client import errors
 from localray.client.client import Client
+from localray.client.objects.local_store import LocalStore
+from localray.core import system
 from localray.core.ids import creation_task_id
 from localray.protocol import messages as m
 from localray.protocol.values import Failure
@@ -61,6 +63,8 @@ class ActorServer:
             elif spec.concurrency != {"": 1}:
                 self._threads[group] = ThreadGroup(name, limit, self._on_crash)
         process.on_end(self._halt)
+        if self._threads and system.address_space() and isinstance(client.store, LocalStore):
+            client.store.map_now()  # The threads' stacks and heaps would leave no room for it.
 
     def serve(self, orders: Sequence[m.Message]) -> None:
         if not self._construct():

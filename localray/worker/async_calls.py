@@ -106,7 +106,7 @@ class AsyncCalls:
             self._actor.request_stop(SystemExit(getattr(stop, "code", 0)))
             return None
         except asyncio.CancelledError:
-            return executor.cancelled(call)
+            return executor.cancelled(call, now() - started)
         except InputLost:
             return executor.not_run(call)
         except _NotStored as error:

@@ -84,7 +84,7 @@ class Executor:
         except BaseException as error:
             return self.failed(caller, call, error, now() - started)
         if cancelled and not is_task and call.id in cancelled:
-            return self.cancelled(call)
+            return self.cancelled(call, now() - started)
         del args, kwargs  # Control need not confirm the holds of refs that are dropped by now.
         return self.replies.returned(caller, call, result, now() - started)
 
@@ -123,8 +123,8 @@ class Executor:
         done.retry &= call.id not in self._context.cancelled
         return done
 
-    def cancelled(self, call: Call) -> Done:
-        return Done(call.id, [errors.cancelled(call.id)], seconds=0, blocked=True)
+    def cancelled(self, call: Call, seconds: float = 0) -> Done:
+        return Done(call.id, [errors.cancelled(call.id)], seconds, blocked=True)
 
     def not_run(self, call: Call) -> Done:
         return Done(call.id, [], seconds=0, blocked=True)

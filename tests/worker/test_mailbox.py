@@ -8,6 +8,7 @@ from contextlib import suppress
 import pytest
 
 import localray as ray
+from localray.exceptions import RaySystemError
 from tests import macos
 from tests.support import PATIENCE, wait_until
 
@@ -79,6 +80,8 @@ def test_an_error_keeps_its_class_when_there_is_no_descriptor_left(runtime):
 
     with pytest.raises(OSError, match="Too many open files"):
         ray.get(server.__ray_call__.remote(lambda _: os.dup(1)))
+    with pytest.raises(RaySystemError, match="ulimit -n"):
+        ray.get(server.__ray_call__.remote(lambda _: ray.put(bytes(200_000))))
 
 
 def test_a_worker_whose_tasks_left_it_no_descriptor_is_replaced_at_no_cost():

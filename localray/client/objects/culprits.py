@@ -5,6 +5,7 @@ from types import CodeType, FunctionType, MemberDescriptorType, MethodType, Modu
 from typing import NamedTuple
 
 from localray.client.objects.pickling import can_pickle
+from localray.core import shortages
 
 _DEEPEST = 12
 
@@ -22,13 +23,15 @@ def find(value: object, name: str, depth: int = _DEEPEST) -> Iterator[Culprit]:
         yield from _descend(Culprit(value, (), name, None), depth, {id(value): value})
 
 
-def explain(error: Exception, what: str, parts: dict[str, object]) -> TypeError:
+def explain(error: Exception, what: str, parts: dict[str, object]) -> Exception:
     """The error to raise when `what`, made of these named parts, could not be pickled."""
     if isinstance(error.__cause__ or error, RecursionError):  # cloudpickle wraps it.
         return TypeError(
             f"Could not serialize {what}: RecursionError: it is nested too deeply. Flatten it, or "
             "put() its parts and nest their refs."
         )
+    if isinstance(error, OSError) and error.errno in shortages.NO_DESCRIPTORS:
+        return OSError(error.errno, f"Could not serialize {what}. {shortages.cause(error)}.")
     culprit = next((found for name, part in parts.items() for found in find(part, name)), None)
     where = ""
     if culprit:

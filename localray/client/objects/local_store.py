@@ -8,6 +8,7 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
@@ -170,6 +171,11 @@ class LocalStore:
             self._objects.confirm()
             self._describe_store()
         return self._control.block(start)
+
+    def map_now(self) -> None:
+        """Map the arena before its first use. If that fails, the first use tries again."""
+        with suppress(RayError):
+            self._describe_store()
 
     def _describe_store(self) -> str:
         state: str = self._control.block(partial(self._daemon.request, m.DescribeStore()))

@@ -37,7 +37,6 @@ serializers: dict[type, tuple[Convert, Convert]] = {}
 # Most pickles name one of these, and every process can import them, so no check is needed.
 _RESTORERS = frozenset(
     {ref_to, restore_copy, restore_entry, plain_arrays.restore}
-    | {exception_state.rebuild, exception_state.restore}
     | {closures.create, closures.fill, classes.create, classes.fill}
 )
 

@@ -28,6 +28,7 @@ from localray.tune.search.space import check_depth
 from localray.tune.stopper import as_stopper
 from localray.tune.storage import settings
 from localray.tune.storage.context import StorageContext
+from localray.tune.storage.location import Location
 from localray.tune.storage.lock import locked
 from localray.tune.storage.reach import check_reach
 from localray.tune.storage.reading import check_usable, snapshot_names
@@ -182,9 +183,11 @@ def _explaining_failures(storage: StorageContext) -> Iterator[None]:
     except (OSError, RayError) as error:
         if is_disk_full(error):
             cause = str(error).strip().splitlines()[-1]  # It names the file, on whichever disk.
+            directory = storage.experiment_driver_staging_path
+            is_saved = snapshot_names(Location(directory))
             raise TuneError(
-                f"The disk is full, so the experiment in {storage.experiment_driver_staging_path} "
-                f"has stopped ({cause}). Free some space. {storage.how_to_restore()}"
+                f"The disk is full, so the experiment in {directory} has stopped ({cause}). Free "
+                f"some space. {storage.how_to_restore() if is_saved else 'Then start it again.'}"
             ) from error
         if isinstance(error, RayError):
             _logger.warning("The experiment has stopped. %s", storage.how_to_restore())
