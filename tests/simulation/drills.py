@@ -133,6 +133,9 @@ def press_memory_for_seconds(program):
         _upset(program)
         for period in range(1, 12):
             node.reactor.call_later(period / 4, node.report_memory_pressure)
+        ray.wait([ref])
+        if program.world.faults.has_delayed:
+            program.checks.excuse(LOSSES)  # Control takes a gap in the reports for their end.
         ray.get(ref)
 
 

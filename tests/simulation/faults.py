@@ -17,6 +17,7 @@ _ODDS = {Head: 0.2, Driver: 0.7, Node: 2, Worker: 2}
 class Faults:
     def __init__(self, world, *, are_wanted):
         self.next_step = None  # The step after which `strike` is due.
+        self.has_delayed = False  # A fault that loses nothing has held up messages.
         self._world = world
         self._kernel, self._random, self._checks = world.kernel, world.random, world.checks
         self._left = self._random.choice([0, 0, 1, 1, 2, 3]) if are_wanted else 0
@@ -45,6 +46,7 @@ class Faults:
         self._world.kill(victim)
 
     def pause(self, victim):
+        self.has_delayed = True
         self._freeze([victim], _SHORT_FREEZE)
 
     def freeze(self, victim):
@@ -59,6 +61,7 @@ class Faults:
             node.reactor.call_soon(node.report_memory_pressure)
 
     def drop_link(self, victim):
+        self.has_delayed = True
         self._cut(victim.host, _SHORT_CUT)
 
     def cut_link(self, victim):

@@ -22,7 +22,7 @@ from localray.client.calls import functions
 from localray.client.calls.task import TRANSITIONS, Task
 from localray.client.objects import serializer, slabs
 from localray.client.refs import Entry
-from localray.control import shared_values
+from localray.control import server, shared_values
 from localray.core import background, clock, locks, system
 from localray.core.spinning import Spinner
 from localray.core.wake_queue import WakeQueue
@@ -208,7 +208,8 @@ def _write_notes(self, notes):
     if has_room := self._fd.write(data):
         if kernel.on_write:
             kernel.on_write(SimpleNamespace(process=kernel.process, peer=self._fd), data)
-        kernel.on_note(notes[-1])
+        if notes:  # Another thread may just have taken them all.
+            kernel.on_note(notes[-1])
     kernel.preempt()
     return has_room
 
@@ -300,6 +301,7 @@ def _replacements():
         (actor, "gc", SimpleNamespace(collect=ignore)),
         (mailbox, "ImportWatch", lambda: imports),
         (portability, "_report", ignore),
+        (server, "_log", ignore),
         (console.Console, "notify", ignore),
         (Importability, "prepare", ignore),
         (Importability, "late_entries", lambda self: []),
