@@ -22,16 +22,6 @@ def add(*arrays, gate=None):
     return large((1 + sum(int(array[0]) for array in arrays)) % 1_000_003)
 
 
-class Arrival:
-    """Shows that a worker has begun to read its arguments, and becomes [0]."""
-
-    def __init__(self, gate):
-        self.gate = gate
-
-    def __reduce__(self):
-        return lambda gate: [0 * gate.arrive()], (self.gate,)
-
-
 def replace(cluster, node, **shape):
     node.kill()
     return cluster.add_node(**shape)
@@ -198,15 +188,15 @@ def test_a_queued_task_does_not_take_what_the_rebuild_of_its_input_needs(cluster
     assert get(queued)[0] == 2
 
 
-def test_a_task_whose_input_dies_in_transit_gives_way_to_the_rebuild(cluster, gate):
+def test_a_task_whose_input_dies_in_transit_gives_way_to_the_rebuild(cluster):
     scarce = {"resources": {"scarce": 1}}
     nodes = {node.node_id: node for node in start(cluster, scarce, scarce)}
     value, source = ray.remote(num_returns=2, **scarce)(lambda: (large(1), here())).remote()
     source = nodes.pop(get(source))
     (target,) = nodes.values()
     source.freeze()
-    ref = add.options(**scarce, **on(target), max_retries=0).remote(Arrival(gate), value)
-    gate.wait_for_arrivals()
+    ref = add.options(**scarce, **on(target), max_retries=0).remote(value)
+    wait_until(lambda: list_tasks(filters=[("state", "=", "RUNNING")]), "the task has been sent")
     source.kill()
     assert get(ref)[0] == 2
 
@@ -301,3 +291,18 @@ def test_a_quick_task_has_its_deleted_input_rebuilt(cluster):
     assert [get(first.remote([1])) for _ in range(20)] == [1] * 20
     lose_object(value)
     assert get(first.remote(value)) == 9
+
+
+def test_a_ref_in_a_list_is_kept_though_an_earlier_recipe_had_it_while_it_was_private(cluster):
+    start(cluster, {})
+    value = ray.put(large(3))
+    direct = add.remote(value)
+    finish(direct)
+    nested = ray.remote(lambda refs: ray.get(refs[0]) + 1).remote([value])
+    finish(nested)
+
+    del value
+    ray.nodes()  # Control has heard of whatever that released.
+    lose_object(nested)
+
+    assert get(nested)[0] == 4

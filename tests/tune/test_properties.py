@@ -13,6 +13,7 @@ from localray.tune import codec
 from localray.tune.search import BasicVariantGenerator
 from localray.tune.search.sample import Categorical, Domain, Integer
 from localray.tune.search.space import is_grid, replace
+from localray.tune.storage.location import Location
 from localray.tune.storage.reading import read_experiment
 from localray.tune.storage.settings import SavedSettings
 from tests.properties import quick, texts
@@ -154,7 +155,7 @@ def open_in_every_way(directory):
     """Each either works, or says that the experiment is at fault."""
     try:
         saved = SavedSettings(read_experiment(directory))
-        saved.param_space(), saved.tune_config(), saved.run_config(str(directory.parent), "exp")
+        saved.param_space(), saved.tune_config(), saved.run_config(Location(str(directory)))
         results = tune.Tuner.restore(directory, count_up).get_results()
         repr(list(results)), results.errors
     except tune.TuneError as error:

@@ -98,6 +98,8 @@ class Retention:
         for original in originals:
             if known := self._uncounted.get(weakref.ref(original)):
                 item = known[0]
+                if isinstance(original, Entry):  # It may have been private when its twin was made.
+                    self._objects.hold_if_shared(original, item.twin)
             else:
                 item = self._make(original, container)
                 key = weakref.ref(original, self._uncounted.pop)

@@ -221,12 +221,16 @@ class ObjectTable:
 
     def twin_of(self, entry: Entry) -> Entry:
         """A second stake in the same thing, which outlasts the first. It has no `keeps` yet."""
-        if entry.hold is None:
-            return Entry(entry.id, self, entry.value)
-        twin, token = self._new_held_entry(entry.id)
-        twin.value = entry.value
-        self._hold(entry.id, token, m.Hold(entry.id))
+        twin = Entry(entry.id, self, entry.value)
+        self.hold_if_shared(entry, twin)
         return twin
+
+    def hold_if_shared(self, entry: Entry, twin: Entry) -> None:
+        if entry.hold is not None and twin.hold is None:
+            token = next(self._numbers)
+            twin.hold = Finalizer(self._reactor, self._release, twin.id, token)
+            twin.borrowed = True
+            self._hold(twin.id, token, m.Hold(twin.id))
 
     def resolve(self, entry: Entry, value: Value) -> None:
         if type(value) is not bytes:
