@@ -8,6 +8,7 @@ import pkgutil
 import sys
 from contextlib import contextmanager
 from functools import cache
+from inspect import CO_GENERATOR
 
 from greenlet import getcurrent
 
@@ -54,6 +55,8 @@ def at_calls(kernel, share):
     def on_event(frame, event, _):
         if event != "call" or frame.f_code.co_filename not in files or frame.f_code is cached:
             return
+        if frame.f_code.co_flags & CO_GENERATOR:
+            return  # It may be closing, and a Ctrl-C there would only be printed.
         thread, process = getcurrent(), kernel.process
         if thread is kernel.loop or getattr(thread, "locks", 0) or not process.alive:
             return
