@@ -352,7 +352,7 @@ FOUND = {
         "KeyError",
     ),
     a_concurrency_group_keeps_its_order_behind_an_input: Bug(
-        ActorClass._resolve_options, "in_order=not out_of_order", "in_order=False", "overtaken"
+        ActorClass._resolve_options, "threads == 1 or is_asked", "is_asked", "overtaken"
     ),
 }
 
