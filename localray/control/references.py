@@ -153,7 +153,7 @@ class ReferenceTable:
     def settle_items(self, caller: ClientRecord, call: bytes, worker: bytes) -> None:
         """Each item of a generator has an escrow, whose key has the item's id in it."""
         for attempt in list(self._escrows.get(caller, {}).get(call, ())):
-            if attempt.endswith(worker):
+            if worker and attempt.endswith(worker):  # An attempt can be lost before it has one.
                 self._end_escrow(caller, attempt)
 
     def forget(self, client: ClientRecord) -> None:

@@ -10,14 +10,20 @@ from localray.control.actors import Actor
 from localray.control.control import Control
 from localray.control.records import ClientRecord, Node, Worker
 from localray.control.surveys import Surveys
+from localray.core.ids import TASK_ID_SIZE
 from localray.protocol import messages as m
 from localray.protocol.peer import Peer, ignore
-from localray.protocol.values import Value
+from localray.protocol.values import Failure, Value
 
 R = TypeVar("R")
 
 # These come in bulk, so they skip the search. `_about_objects` has them first for the same reason.
 _ABOUT_MOST_OBJECTS = frozenset({m.AddBlob, m.Hold, m.Origin, m.Publish, m.Release})
+
+
+_LOST_UNANNOUNCED = Failure(
+    "ObjectReconstructionFailedError", "Its node died before control had heard of it."
+)
 
 
 class Session:
@@ -211,14 +217,19 @@ class Session:
                 # This worker is being killed, and its caller may have settled already, so the
                 # escrow would never end. With no answer, the worker dies without replying.
                 pass
-            case m.Escrow(caller, call, ids):
-                if caller in control.clients:
-                    references.escrow(control.clients[caller], call + client.id, ids)
+            case m.Abandon(call, sender, attempt):
+                client.abandoned.add((call, sender, attempt))
+            case m.Escrow(caller_id, call, ids, attempt):
+                caller = control.clients.get(caller_id)
+                if caller and (call[:TASK_ID_SIZE], client.id, attempt) not in caller.abandoned:
+                    references.escrow(caller, call + client.id, ids)
                 reply(message, None)
             case m.Settle(call, sender):
                 references.settle(client, call + sender)
             case m.SettleItems(call, sender):
                 references.settle_items(client, call, sender)
+            case m.Recover(id, node) if id not in blobs.all and node and node not in control.living:
+                reply(message, m.Whereabouts([], _LOST_UNANNOUNCED))
             case m.Recover(id):
                 self._recover(client, id, partial(reply, message))
             case m.FindRebuilds(id):

@@ -212,7 +212,7 @@ class Executor:
         self, call: Call, options: CallOptions, seconds: float, explanation: str
     ) -> Done:
         failure = errors.timed_out(self._context.name_of(call), options.timeout, explanation)
-        self.replies.confirm(b"", call.id, ())
+        self.replies.confirm(b"", call, ())
         retry = options.retry_timeouts and call.id not in self._context.cancelled
         return Done(call.id, [failure], seconds, retry)
 

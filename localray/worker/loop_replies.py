@@ -14,7 +14,7 @@ from localray.client.objects.store import Recipient
 from localray.client.refs import Entry
 from localray.core.background import Background
 from localray.core.clock import now
-from localray.protocol.messages import Message
+from localray.protocol.messages import Call, Message
 from localray.protocol.values import Blob
 from localray.worker.mailbox import Channel
 from localray.worker.replies import Replies
@@ -63,9 +63,9 @@ class LoopReplies(Replies):
         else:
             channel.reply((message,))
 
-    def confirm(self, caller: bytes, id: bytes, keeps: Sequence[Entry]) -> None:
+    def confirm(self, caller: bytes, call: Call, keeps: Sequence[Entry], item: bytes = b"") -> None:
         if keeps or not self._objects.may_reply():
-            self.steps.append(partial(super().confirm, caller, id, keeps))
+            self.steps.append(partial(super().confirm, caller, call, keeps, item))
 
     async def finish(self) -> None:
         """Run the steps on a thread, and raise what one raises.

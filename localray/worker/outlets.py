@@ -63,7 +63,7 @@ class Streamed(Outlet):
         caller, id, index = self._channel.caller, self._call.id, self.count + 1
         value, keeps = self._replies.pack(caller, self._call, item, "a yielded value")
         if keeps or not self._client.objects.may_reply():
-            self._replies.confirm(caller, result_id(id, index), keeps)
+            self._replies.confirm(caller, self._call, keeps, result_id(id, index))
         # At once, since the generator's next step may take long, hold the GIL or crash.
         self._replies.send(self._channel, Yielded(id, index, value))
         self.count = index
@@ -107,7 +107,7 @@ class Counted(Outlet):
         if self.count < (expected := self._options.num_returns):
             problem = f"Task yielded {self.count} objects, but num_returns={expected}."
             return self.raised(ValueError(problem), seconds)
-        self._replies.confirm(self._channel.caller, self._call.id, self._keeps)
+        self._replies.confirm(self._channel.caller, self._call, self._keeps)
         return Done(self._call.id, self._values or [NOTHING], seconds)
 
     def raised(self, error: BaseException, seconds: float) -> Done:

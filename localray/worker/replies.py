@@ -57,7 +57,7 @@ class Replies:
         except Exception as error:
             return self.raised(caller, call, error, seconds)
         if keeps or not self._objects.may_reply():
-            self.confirm(caller, call.id, keeps)
+            self.confirm(caller, call, keeps)
         return Done(call.id, values, seconds)
 
     def raised(
@@ -70,7 +70,7 @@ class Replies:
     ) -> Done:
         """`also` is what the values contain that will share the reply."""
         failure, keeps = self.describe(self._client.context.name_of(call), error)
-        self.confirm(caller, call.id, (*keeps, *also))
+        self.confirm(caller, call, (*keeps, *also))
         return Done(call.id, [failure], seconds, _calls_for_retry(call, error))
 
     def describe(self, name: str, error: BaseException) -> tuple[Failure, Keeps]:
@@ -102,10 +102,11 @@ class Replies:
         except Exception:
             return None, ()  # The reader makes do with the traceback.
 
-    def confirm(self, caller: bytes, id: bytes, keeps: Sequence[Entry]) -> None:
-        """Call before a value leaves. The id is that of its call, or of a yielded item."""
+    def confirm(self, caller: bytes, call: Call, keeps: Sequence[Entry], item: bytes = b"") -> None:
+        """Call before a value leaves. One that is yielded has an escrow under the item's id."""
         if keeps:
-            self._objects.confirm(Escrow(caller, id, [entry.id for entry in keeps]))
+            ids = [entry.id for entry in keeps]
+            self._objects.confirm(Escrow(caller, item or call.id, ids, call.attempt))
         elif not self._objects.may_reply():
             self._objects.confirm()
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from localray.control.references import ReferenceTable
+from localray.core.ids import TASK_ID_SIZE
 from localray.protocol.values import Packed
 
 CLIENTS = ["first", "second", "third"]
@@ -127,3 +128,15 @@ class Holds(RuleBasedStateMachine):
 
 TestDirectory = Holds.TestCase
 TestDirectory.settings = settings(max_examples=60, deadline=None, derandomize=True)
+
+
+def test_an_attempt_that_never_had_a_worker_settles_no_item_of_the_next():
+    references, freed, call = ReferenceTable(), [], bytes(TASK_ID_SIZE)
+    references.add(b"item", "worker", lambda: freed.append(True))
+    references.escrow("caller", call + b"0001worker", [b"item"])
+    references.release_all("worker")
+
+    references.settle_items("caller", call, b"")
+    assert not freed
+    references.settle_items("caller", call, b"worker")
+    assert freed

@@ -223,7 +223,7 @@ class Process:
         return value
 
     def take_ctrl_c(self):
-        if self.ctrl_c_in and getcurrent() is self._threads[0]:
+        if self.ctrl_c_in and self._threads and getcurrent() is self._threads[0]:
             self.ctrl_c_in -= 1
             if not self.ctrl_c_in:
                 raise KeyboardInterrupt

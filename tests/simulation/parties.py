@@ -221,6 +221,7 @@ class Worker(Party):
         spec, access = self._spec, self.access
         orders_socket = self.kernel.connect(_CONTROL.path)
         mailbox = Mailbox(spec.socket, orders_socket, self.give_up, takes_handovers=False)
+        self.reactor.lock_holders.add(None)  # A real reactor starts once its handlers are in place.
         control = network.connect(access, self.reactor, _CONTROL)
         control.send(m.JoinAsWorker(spec.id, for_orders=False))
         job = _job(spec.job_host)
@@ -228,7 +229,6 @@ class Worker(Party):
         context.is_worker, context.gpus = True, spec.gpus
         client = self.client = current.client = Client(self.reactor, control, context)
         client.control.on_lost = self.give_up
-        self.reactor.wake()
         process = SimpleNamespace(
             label=Label(),
             is_over=False,
@@ -237,6 +237,8 @@ class Worker(Party):
             interrupt=lambda if_running: self.signal(),
         )
         parts = (client, mailbox, Executor(client, process))
+        self.reactor.lock_holders.remove(None)
+        self.reactor.wake()
         mailbox.orders.send((m.JoinAsWorker(spec.id, for_orders=True),))
 
         orders = []

@@ -236,6 +236,8 @@ class ActorRoute:
             self._up.endpoint, connection.error
         )  # Others may still use it.
         failure = Failure("ActorUnavailableError", explanation, facts={"actor": self._actor})
+        for task in self._sent.values():
+            self._control.send(m.Abandon(task.call.id, self._worker, task.attempt))
         self._lose_sent(failure, may_retry=True)
         self._is_watching = False
         if any(self._queues.values()):
@@ -267,7 +269,7 @@ class ActorRoute:
                 if _group_of(task) in self._ordered and not task.recipe:
                     queue.appendleft(task)
             elif task.state is not FINISHED:
-                task.state, task.sent_to = SENT, self
+                task.state, task.sent_to, task.call.attempt = SENT, self, task.attempt
                 self._sent[task.call.id] = task
                 connection.send(task.call)
 

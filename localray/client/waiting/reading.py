@@ -127,7 +127,7 @@ class Reader:
         with self.recoveries.waiter(blocks_thread=True) as waiter:
             lends = self._lender.lend(waiter)
             try:
-                start = partial(self.recoveries.wait, blob.id, waiter)
+                start = partial(self.recoveries.wait, blob, waiter)
                 found: Whereabouts = self._control.block(start, deadline)
             finally:
                 if lends:
@@ -157,7 +157,7 @@ class Reader:
             else:
                 has_lent = lends and self._lender.lend(on_loaded)
                 finish = partial(on_recovered, has_lent)
-                self.recoveries.wait(blob.id, waiter or Waiter(), finish)
+                self.recoveries.wait(blob, waiter or Waiter(), finish)
 
         def on_recovered(has_lent: bool, found: Whereabouts) -> None:
             if has_lent:

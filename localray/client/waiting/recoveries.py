@@ -16,7 +16,7 @@ from functools import partial
 from localray.client.context import Context
 from localray.client.control import SHUT_DOWN, ControlClient
 from localray.protocol.messages import Call, FindRebuilds, Recover, Whereabouts
-from localray.protocol.values import Failure
+from localray.protocol.values import Blob, Failure
 
 # Seconds between looks for a deadlock. The first waits too, so that the reply of a rebuild which
 # has just run here reaches its caller before the question does.
@@ -76,7 +76,8 @@ class Recoveries:
 
     # From the reactor's thread
 
-    def wait(self, blob: bytes, waiter: Waiter, finish: Callable[[Whereabouts], object]) -> None:
+    def wait(self, lost: Blob, waiter: Waiter, finish: Callable[[Whereabouts], object]) -> None:
+        blob = lost.id
         waiter.blob, is_new = blob, blob not in self._under_way
         if waiter.is_over:
             finish(Whereabouts([], _ABANDONED))
@@ -88,7 +89,9 @@ class Recoveries:
             self._reactor.call_later(_LOOK_INTERVAL, self._look, blob, recovery)
         if is_new:
             on_answer = partial(self._on_answer, blob)
-            self._control.connection.request(Recover(blob), on_answer, partial(self._on_loss, blob))
+            self._control.connection.request(
+                Recover(blob, lost.node), on_answer, partial(self._on_loss, blob)
+            )
 
     def _on_answer(self, blob: bytes, found: Whereabouts) -> None:
         recovery = self._under_way.pop(blob)

@@ -124,6 +124,7 @@ from localray.protocol.messages.nodes import (
     WorkerStarted,
 )
 from localray.protocol.messages.objects import (
+    Abandon,
     AddBlob,
     Escrow,
     Fetch,

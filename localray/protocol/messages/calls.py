@@ -35,6 +35,7 @@ class Call(Message):
     args: Payload
     options: CallOptions | None = None
     inputs: tuple[Payload, ...] = ()  # The values of the refs among the arguments.
+    attempt: int = 0  # Only an actor is told, since only it can be running two attempts.
 
 
 class Run(Message):

@@ -54,6 +54,7 @@ class Recover(Request[Whereabouts]):
     """Client to control. For a lost blob, the answer waits for its task to run again."""
 
     blob: bytes
+    node: bytes = b""  # Where the asker last knew it to be.
 
 
 class FindCopies(Request[list[list[bytes]]]):
@@ -122,6 +123,18 @@ class Escrow(Request[None]):
     caller: bytes
     call: bytes
     ids: list[bytes]
+    attempt: int = 0
+
+
+class Abandon(Message):
+    """Caller to control, when its link to an actor is cut: keep nothing for this attempt.
+
+    The actor lives on and may yet ask for an escrow, which nobody would settle.
+    """
+
+    call: bytes
+    worker: bytes
+    attempt: int
 
 
 class Settle(Message):
