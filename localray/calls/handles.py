@@ -178,6 +178,7 @@ class ActorMethod:
             returns=max(1, call.num_returns if call else 1),
             retries=retries,
             actor=entry,
+            group=call.group if call else "",
             streams=call is not None and call.yields in opt.STREAMS,
         )
         return self._template

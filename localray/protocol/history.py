@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from importlib.util import source_hash
+from operator import attrgetter
 
 from msgspec import msgpack
 from msgspec.structs import replace
@@ -16,9 +17,11 @@ _NO_LABEL = TaskLabel("", "")
 
 def pack(records: list[TaskRecord]) -> TaskHistory:
     """This takes the labels out of the records, so they cannot be used afterwards."""
-    labels = {id(record.label): record.label for record in records}
+    each = list(map(attrgetter("label"), records))
+    keys = list(map(id, each))
+    labels = dict(zip(keys, each, strict=True))
     index_of = {key: index for index, key in enumerate(labels)}
-    indices = [index_of[id(record.label)] for record in records]
+    indices = list(map(index_of.__getitem__, keys))
     for record in records:
         record.label = _NO_LABEL
     envs = {label.needs.env for label in labels.values() if label.needs}

@@ -93,6 +93,7 @@ class CallTemplate(Struct):
     label: TaskLabel | None  # None to leave no history.
     function: Function | None = None
     actor: Entry | None = None  # Keeps the actor alive until its calls are answered.
+    group: str = ""  # The actor's concurrency group that runs it.
     streams: bool = False  # Its items come one by one, before its one result.
     publication: int = 0  # Of the refs that its function contains.
     seconds: float = math.inf  # How long its last call ran.
@@ -119,6 +120,8 @@ class Task(Struct, eq=False):
 
     def publication(self) -> int:
         """The number that control must confirm before this call leaves. Its inputs are ready."""
+        if not (self.inputs or self.keeps):
+            return self.template.publication
         inside = [inner for entry in self.inputs for inner in entry.keeps]
         return max(self.template.publication, publication_of((*self.keeps, *inside)))
 

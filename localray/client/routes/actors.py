@@ -111,7 +111,7 @@ class ActorRoute:
     def admit(self, task: Task) -> None:
         if not self._is_watching:
             self._watch()
-        if (group := _group_of(task)) in self._ordered and not task.recipe:
+        if (group := task.template.group) in self._ordered and not task.recipe:
             self._queues[group].append(task)
         if self._connection is None:
             self._note_if_doomed(task)
@@ -121,12 +121,12 @@ class ActorRoute:
         if not self._is_watching:  # The connection failed while this call waited for its inputs.
             self._watch()
         if task.recipe:  # Rebuilds go first: an earlier call may be waiting for one.
-            self._queues[_group_of(task)].appendleft(task)
+            self._queues[task.template.group].appendleft(task)
         elif again:
-            queue = self._queues[_group_of(task)]
+            queue = self._queues[task.template.group]
             queue.insert(len(list(takewhile(lambda queued: queued.recipe, queue))), task)
-        elif _group_of(task) not in self._ordered:
-            self._queues[_group_of(task)].append(task)
+        elif task.template.group not in self._ordered:
+            self._queues[task.template.group].append(task)
         if self._connection is None:
             self._note_if_doomed(task)
         self._before_sleep(self._dispatch)
@@ -140,7 +140,7 @@ class ActorRoute:
 
     def identity(self, task: Task) -> tuple[bytes, bool]:
         """The actor, and whether the call keeps its place in its group."""
-        return self._actor, _group_of(task) in self._ordered
+        return self._actor, task.template.group in self._ordered
 
     def channel(self) -> tuple[Connection | None, bytes]:
         return self._connection, self._worker
@@ -266,7 +266,7 @@ class ActorRoute:
             if task.inputs and self._tasks.has_lost_input(task):
                 # The call waits here, since at the actor it might block the rebuild of its input.
                 self._tasks.start_over(task)
-                if _group_of(task) in self._ordered and not task.recipe:
+                if task.template.group in self._ordered and not task.recipe:
                     queue.appendleft(task)
             elif task.state is not FINISHED:
                 task.state, task.sent_to, task.call.attempt = SENT, self, task.attempt
@@ -320,7 +320,7 @@ class ActorRoute:
         if task := self._sent.get(refusal.id):
             self._tasks.forget_input_places(task)
         for task in reversed(list(self._sent.values())):  # Last first, to regain their order.
-            if _group_of(task) == refusal.group:
+            if task.template.group == refusal.group:
                 self._tasks.hand_back(self._sent.pop(task.call.id))
         if self._connection:
             self._connection.send(m.Resume(refusal.group))
@@ -342,7 +342,3 @@ class ActorRoute:
 def _can_wait(task: Task, down: m.ActorDown) -> bool:
     """Only a call that has retries waits for a restart."""
     return down.restarting and bool(task.template.retries) and task.state is not FINISHED
-
-
-def _group_of(task: Task) -> str:
-    return task.call.options.group if task.call.options else ""
