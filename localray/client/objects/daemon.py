@@ -111,10 +111,19 @@ class DaemonClient:
     def _map(self) -> None:
         """On a thread of its own."""
         open_shared = partial(_open_shared, self._context.node.directory)
+        outcomes: list[tuple[Arena, NotePipe] | Exception] = []
         try:
-            self._reactor.call_soon(self._on_mapped, shortages.with_descriptors(open_shared))
+            outcomes.append(shortages.with_descriptors(open_shared))
         except Exception as error:
-            self._reactor.call_soon(self._on_mapped, error.with_traceback(None))
+            outcomes.append(error.with_traceback(None))
+
+        def report() -> None:
+            for outcome in outcomes:
+                self._on_mapped(outcome)
+
+        self._reactor.call_soon(report)
+        if self._reactor.stopped:
+            outcomes.clear()  # The call may stay queued for ever, and would keep the arena open.
 
     def _on_mapped(self, outcome: tuple[Arena, NotePipe] | Exception) -> None:
         if isinstance(outcome, ConnectionError | FileNotFoundError):
