@@ -21,6 +21,7 @@ LOCAL_ONLY = {
     "the option timeout": "Use get(ref, timeout=...), then cancel(ref).",
     "the option writable_args": "Copy the array inside the task.",
     "init(local_mode=True)": "Leave it out.",
+    "experimental.in_store": "Return the value itself.",
     "util.explain": "Use `ray status` or Ray's dashboard.",
     "util.renew_workers": "Call shutdown(), then init().",
     "with Cluster()": "Call cluster.shutdown() in a `finally`.",

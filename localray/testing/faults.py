@@ -63,8 +63,9 @@ def lose_object(ref: ObjectRef[Any], timeout: float = PATIENCE) -> None:
             f"than {byte_size(INLINE_LIMIT)}. Use a larger value."
         )
     client.control.ask(m.LoseBlob(blob))
-    # This follows the deletion to each daemon, so a later read cannot overtake that.
-    client.control.ask_briefly(m.FlushOutput(client.context.job_id), _FROZEN)
+    # This follows the deletion to each daemon, so a later read cannot overtake that. It names no
+    # job, because a node that has run none of the job's workers may have a copy too.
+    client.control.ask_briefly(m.FlushOutput(b""), _FROZEN)
 
 
 def delay_messages(kind: str, seconds: float) -> AbstractContextManager[object]:

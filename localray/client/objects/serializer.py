@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import pickle
-from typing import Any
+from typing import Any, NoReturn
 
 from localray.client import errors
 from localray.client.objects import culprits, pickling
@@ -32,6 +32,21 @@ Keeps = tuple[Entry, ...]  # A payload is valid for as long as someone holds the
 LOST = object()  # In place of a value whose blob no node has.
 
 
+class InStore:
+    """A value that goes to the store however small it is. Readers get the value itself."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "in_store() marks a whole value that is returned, yielded or given to put(). It cannot "
+            "be an argument, or sit inside another value."
+        )
+
+
 class Serializer:
     def __init__(self, objects: ObjectTable, writer: Writer, import_path: list[bytes]) -> None:
         self.modules = Importability(import_path)
@@ -50,14 +65,17 @@ class Serializer:
         """`what` describes the value, and `name` starts a path into it, should it fail."""
         if type(value) in _SMALL or _is_small_and_plain(value):
             return pickle.dumps(value, PROTOCOL), ()
+        limit = INLINE_LIMIT
+        if type(value) is InStore:
+            value, limit = value.value, 0
         if parts := pickling.dump_plain_arrays(value):
-            return self._place(parts, (), (), recipient)
+            return self._place(parts, (), (), recipient, limit)
         pickler = ValuePickler(self.modules)
         try:
             pickler.dump(value)
         except Exception as error:
             raise culprits.explain(error, what, {name: value}) from error
-        return self.finish(pickler, recipient)
+        return self.finish(pickler, recipient, limit)
 
     def pack_arguments(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], callee: str
@@ -96,10 +114,11 @@ class Serializer:
         return *self.finish(pickler), tuple(inputs)
 
     def finish(
-        self, pickler: ValuePickler, recipient: Recipient | None = None
+        self, pickler: ValuePickler, recipient: Recipient | None = None, limit: int = INLINE_LIMIT
     ) -> tuple[Payload, Keeps]:
-        """Share the refs that it met, and put a large value in the store."""
-        return self._place(pickler.parts, tuple(pickler.entries), tuple(pickler.paths), recipient)
+        """Share the refs that it met, and put a value of `limit` bytes or more in the store."""
+        keeps, paths = tuple(pickler.entries), tuple(pickler.paths)
+        return self._place(pickler.parts, keeps, paths, recipient, limit)
 
     def _place(
         self,
@@ -107,14 +126,15 @@ class Serializer:
         keeps: Keeps,
         paths: tuple[PathEntry, ...],
         recipient: Recipient | None,
+        limit: int,
     ) -> tuple[Payload, Keeps]:
         sizes = [sum(map(len, part)) for part in parts]
-        if len(parts) == 1 and not (keeps or paths) and sizes[0] < INLINE_LIMIT:
+        if len(parts) == 1 and not (keeps or paths) and sizes[0] < limit:
             return b"".join(parts[0]), ()
 
         self._objects.share(keeps)
         packed = Packed(None, None, tuple(entry.id for entry in keeps), paths)
-        if sum(sizes) < INLINE_LIMIT:
+        if sum(sizes) < limit:
             packed.parts = tuple(map(b"".join, parts))
             return packed, keeps
         packed.blob, entry = self._writer.write(parts, sizes, recipient)

@@ -137,7 +137,7 @@ class Output(Message):
 class FlushOutput(Request[None]):
     """Driver to control, and on to each daemon. Answered after all output written so far."""
 
-    job: bytes
+    job: bytes  # Only the nodes that it has used are asked. If it is empty, all are.
 
 
 class AwaitShown(Request[None]):
