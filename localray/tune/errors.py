@@ -18,14 +18,18 @@ def is_disk_full(error: BaseException) -> bool:
     return isinstance(error, OSError) and any(os.strerror(code) in str(error) for code in codes)
 
 
-def require(module: str, purpose: str) -> Any:
-    """Import an optional dependency, or say how to install it."""
+def require(module: str, purpose: str, package: str | None = None) -> Any:
+    """Import an optional dependency, or say how to install it.
+
+    `package` is the name under which to install one that is no part of the extra `tune`.
+    """
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        package = module.partition(".")[0]
+        name = module.partition(".")[0]
+        remedy = package or f"{name} (it is part of the extra localray[tune])"
         raise ImportError(
-            f"{package} is needed for {purpose}, but cannot be imported ({error}). "
-            f"Install it with: pip install {package} (it is part of the extra localray[tune])",
-            name=package,
+            f"{package or name} is needed for {purpose}, but cannot be imported ({error}). "
+            f"Install it with: pip install {remedy}",
+            name=name,
         ) from error

@@ -25,6 +25,12 @@ _HOMES = {
     "localray.tune.search.sample": "Categorical Float Function Integer",
     "localray.tune.search": "BasicVariantGenerator ConcurrencyLimiter Repeater",
     "localray.tune.search.optuna": "OptunaSearch",
+    "localray.tune.search.hyperopt": "HyperOptSearch",
+    "localray.tune.search.bayesopt": "BayesOptSearch",
+    "localray.tune.search.nevergrad": "NevergradSearch",
+    "localray.tune.schedulers.pbt_replay": "PopulationBasedTrainingReplay",
+    "localray.tune.schedulers.resource_changing_scheduler": "DistributeResources "
+    "DistributeResourcesToTopJob ResourceChangingScheduler",
     "localray.tune.schedulers": "AsyncHyperBandScheduler FIFOScheduler HyperBandScheduler "
     "MedianStoppingRule PopulationBasedTraining",
     "localray.tune.stopper": "CombinedStopper ExperimentPlateauStopper FunctionStopper "

@@ -10,7 +10,7 @@ from localray.tune.checkpoint import Checkpoint
 from localray.tune.errors import TuneError
 from localray.tune.nested import flatten, without_config
 from localray.tune.objective import as_float
-from localray.tune.resources import PlacementGroupFactory
+from localray.tune.resources import PlacementGroupFactory, as_factory
 from localray.tune.retention import CheckpointConfig, SavedCheckpoint
 from localray.tune.storage.location import Location
 from localray.tune.trainable.shelf import checkpoint_index
@@ -46,7 +46,7 @@ class Trial:
         max_failures: int = 0,
     ) -> None:
         self.trainable_name = trainable_name
-        self.trial_id = trial_id or os.urandom(4).hex()
+        self.trial_id = trial_id or self.generate_id()
         self.trial_name = f"{trainable_name}_{self.trial_id}"
         self.relative_logdir = self.trial_name
         self.storage = storage
@@ -98,6 +98,62 @@ class Trial:
     @property
     def has_reported_at_least_once(self) -> bool:
         return bool(self.last_result)
+
+    @property
+    def checkpoint_freq(self) -> int:
+        return self.checkpoint_config.checkpoint_frequency or 0
+
+    @property
+    def checkpoint_at_end(self) -> bool:
+        return bool(self.checkpoint_config.checkpoint_at_end)
+
+    @property
+    def experiment_dir_name(self) -> str:
+        return self._storage().experiment_dir_name
+
+    @property
+    def remote_experiment_path(self) -> str:
+        """The experiment's directory in storage, which may be local too."""
+        return self._storage().experiment_path
+
+    @property
+    def local_experiment_path(self) -> str:
+        """The directory that holds `local_path`."""
+        return self._storage().experiment_driver_staging_path
+
+    @property
+    def node_ip(self) -> str | None:
+        """The address of the node from which the last result came."""
+        return self.last_result.get("node_ip")
+
+    @classmethod
+    def generate_id(cls) -> str:
+        return os.urandom(4).hex()
+
+    def get_error(self) -> str | None:
+        """The traceback of a failed trial."""
+        return self.error_text
+
+    def get_pickled_error(self) -> BaseException | None:
+        """The exception of a failed trial."""
+        return self.error
+
+    def set_status(self, status: str) -> None:
+        """For a trial that is made by hand. In an experiment, only the controller changes it."""
+        self.status = status
+
+    def set_config(self, config: dict[str, Any]) -> None:
+        """The trial gets this config when it next starts."""
+        self.config = config
+
+    def set_experiment_tag(self, experiment_tag: str) -> None:
+        self.experiment_tag = experiment_tag
+
+    def update_resources(self, resources: Any) -> None:
+        """The trial gets these, a dict or a PlacementGroupFactory, when it next starts."""
+        if self.status == Trial.RUNNING:
+            raise ValueError(f"Trial {self} is running. Pause it before its resources change.")
+        self.placement_group_factory = as_factory(resources)
 
     def locate(self, saved: SavedCheckpoint) -> Checkpoint:
         location = self._location / saved.name

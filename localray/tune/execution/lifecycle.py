@@ -22,6 +22,7 @@ from localray.tune.execution.hooks import Hooks
 from localray.tune.execution.launcher import Launcher
 from localray.tune.execution.ledger import Ledger
 from localray.tune.execution.pool import Pool
+from localray.tune.execution.resource_managers import ClusterSize
 from localray.tune.execution.succession import Succession
 from localray.tune.nested import flatten
 from localray.tune.objective import Objective
@@ -35,6 +36,8 @@ from localray.tune.trial import Trial
 
 
 class Lifecycle:
+    _resource_updater = ClusterSize()  # Ray's documented allocation functions use this name.
+
     def __init__(
         self,
         ledger: Ledger,
@@ -104,6 +107,10 @@ class Lifecycle:
         self._ledger.update(trial, status=Trial.PENDING)
 
     # What a scheduler may do
+
+    @property
+    def search_alg(self) -> SearchAlgorithm | None:
+        return self._search
 
     def get_trials(self) -> Sequence[Trial]:
         return self._ledger.trials

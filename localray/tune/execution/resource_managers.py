@@ -44,6 +44,16 @@ class FixedResourceManager:
         return _Share(needs, self._free)
 
 
+class ClusterSize:
+    """What a scheduler has to share out among its trials."""
+
+    def get_num_cpus(self) -> float:
+        return localray.cluster_resources().get("CPU", 0)
+
+    def get_num_gpus(self) -> float:
+        return localray.cluster_resources().get("GPU", 0)
+
+
 class _Group:
     def __init__(self, needs: PlacementGroupFactory) -> None:
         self.needs = needs
