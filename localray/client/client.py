@@ -56,7 +56,9 @@ class Client:
         self.task_queues = TaskQueues(control, tasks, context, console.notify)
         self.actors = Actors(control, objects, tasks, context)
         lender = CpuLender(control, context)
-        self.reader = Reader(control, objects, self.store, lender, Recoveries(control, context))
+        recoveries = Recoveries(control, context, console.notify)
+        tasks.on_input_lost = recoveries.watch_input
+        self.reader = Reader(control, objects, self.store, lender, recoveries)
         shortcut = Shortcut(reactor, objects, self.history)
         self.waiting = Waiting(control, objects, self.reader, lender, shortcut, context)
         self.awaiting = Awaiting(

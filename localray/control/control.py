@@ -93,7 +93,7 @@ class Control:
         self.errors.publish(type, text, self.jobs.active.values())
 
     def on_cannot_accept(self, cause: str) -> str:
-        """New processes wait until there are descriptors. Returns the notice, if one is due."""
+        """New processes wait for descriptors, for a while. Returns the notice, if one is due."""
         text = f"the cluster's control process cannot accept new connections. {cause}"
         is_news = self._clock() - self.workers.shortage[1] > _SHORTAGE_REPEATS
         self.workers.shortage = text, math.inf

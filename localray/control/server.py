@@ -29,6 +29,7 @@ from localray.transport import network
 from localray.transport.connection import serve
 from localray.transport.handover import Handover
 from localray.transport.reactor import Reactor
+from localray.transport.refusing import Refuser
 from localray.transport.scratch_file import ScratchFile
 
 if TYPE_CHECKING:
@@ -47,12 +48,13 @@ class ControlServer:
         self._reactor = Reactor()
         self._access = access = launch.access
         self._file = ScratchFile(launch.node.spill_root)
+        self._refuser = Refuser("The cluster's control process")
         self._control = Control(launch.config, now, (access.address, access.control), self._file)
 
     def serve(self, listener: socket.socket) -> None:
         reactor = self._reactor
         listener.setblocking(False)
-        serve(reactor, listener, self._accept, self._on_shortage)
+        serve(reactor, listener, self._accept, self._on_shortage, refuser=self._refuser)
         if listeners := self._launch.control_listeners:
             from localray.transport.tcp import AuthenticatingListener
 
@@ -69,6 +71,7 @@ class ControlServer:
 
     def close(self) -> None:
         self._reactor.abandon()
+        self._refuser.close()
         self._file.close()
 
     def _admit(self, sock: socket.socket, target: Target) -> None:
@@ -91,7 +94,7 @@ class ControlServer:
 
     def _on_shortage(self, error: OSError) -> None:
         if text := self._control.on_cannot_accept(shortages.explain(error)):
-            _log(text)  # A driver that is waiting to join cannot be told.
+            _log(text)
 
     def _accept(self, sock: socket.socket) -> None:
         self._control.on_accepted()

@@ -101,7 +101,7 @@ def _why_not_welcomed(
         return f"The cluster at {address} ended."
     return (
         f"The cluster at {address} did not answer within {timeout:g} seconds. Its head may be "
-        "stopped, or out of descriptors: see its log."
+        "stopped: see its log."
     )
 
 

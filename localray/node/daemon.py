@@ -6,7 +6,7 @@ import os
 import socket
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 from weakref import WeakValueDictionary
 
@@ -15,7 +15,7 @@ from localray.core.background import Background
 from localray.core.text import printable
 from localray.node.heartbeats import HeartbeatSender
 from localray.node.inspector import Inspector
-from localray.node.logs import append_to_log
+from localray.node.logs import append_to_log, limit_runtime_log
 from localray.node.output import Lines, OutputPipe
 from localray.node.storage import Storage
 from localray.node.throttle import Throttle
@@ -42,10 +42,12 @@ from localray.protocol.specs import NodeInfo, WorkerSpec
 from localray.transport import directories, discovery, network, sockets
 from localray.transport.connection import serve
 from localray.transport.reactor import Reactor
+from localray.transport.refusing import Refuser
 
 if TYPE_CHECKING:
     from localray.node.gateway import Gateway
 
+_LOG_CHECK_PERIOD = 10
 _LEAVING_TIMEOUT = 2
 
 
@@ -102,14 +104,17 @@ class Daemon:
         with (
             sockets.listen(addresses.node_socket(path)) as clients,
             sockets.listen(addresses.arena_socket(path)) as mappers,
+            closing(Refuser("This node's daemon")) as refuser,
         ):
-            serve(reactor, clients, self._storage.accept_client, self._on_accepting_paused)
-            serve(reactor, mappers, self._storage.hand_over_arena, self._on_accepting_paused)
+            storage, on_paused = self._storage, self._on_accepting_paused
+            serve(reactor, clients, storage.accept_client, on_paused, refuser=refuser)
+            serve(reactor, mappers, storage.hand_over_arena, on_paused)
             info = self._describe()
             if launch.node_listeners:
                 self._open_gateway(info)
             self._control.send(JoinAsNode(info))
             self._background.submit(self._sweep)
+            reactor.call_later(_LOG_CHECK_PERIOD, self._limit_log)
             HeartbeatSender(
                 reactor, launch.access, self._config, info.id, self._control, self._give_up
             ).start()
@@ -256,6 +261,10 @@ class Daemon:
             self._background.submit(self._reactor.call_soon, then)  # Behind the log's writes.
 
         self._control.request(AwaitShown(job), on_shown, ignore)
+
+    def _limit_log(self) -> None:
+        self._background.submit(limit_runtime_log, self._spec.log_directory)
+        self._reactor.call_later(_LOG_CHECK_PERIOD, self._limit_log)
 
     def _append_to_log(self, output: Output) -> None:
         try:

@@ -6,6 +6,7 @@ That output is held in memory, within limits, so it is there whether or not logs
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 
 from localray.core.text import printable
 from localray.protocol.messages import LogPiece, Output
@@ -14,6 +15,7 @@ _MOST_AT_ONCE = 2**20  # The most bytes in one answer, and the most that are kep
 _MOST_HELD = 2**24  # The most bytes that are kept of all streams together.
 _MOST_STREAMS = 2000
 _LARGEST_FILE = 2**29  # At this size workers.log becomes workers.log.1, which replaces the last.
+_LARGEST_RUNTIME_LOG = 2**26
 
 _PID = re.compile(r".*pid=(\d+)", re.DOTALL)
 
@@ -75,6 +77,20 @@ def append_to_log(directory: bytes, output: Output) -> None:
         is_full = log.tell() >= _LARGEST_FILE
     if is_full:
         os.replace(path, path + b".1")
+
+
+def limit_runtime_log(directory: bytes) -> None:
+    """Keep only its latest lines, once it is large. The reactor's thread must not do this.
+
+    It is the stderr of several processes, which append to it, so it cannot be replaced.
+    """
+    with suppress(OSError), open(directory + b"/runtime.log", "r+b") as log:
+        if log.seek(0, os.SEEK_END) >= _LARGEST_RUNTIME_LOG:
+            log.seek(-_MOST_AT_ONCE, os.SEEK_END)
+            latest = log.read().partition(b"\n")[2]
+            log.seek(0)
+            log.write(b"[Earlier lines were dropped.]\n" + latest)
+            log.truncate()
 
 
 class LogFiles:

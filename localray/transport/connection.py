@@ -20,6 +20,7 @@ from localray.protocol.messages import ClusterError, Message, Notice, Request, R
 from localray.protocol.peer import ignore
 from localray.transport import sockets
 from localray.transport.reactor import QueuedCall, Reactor
+from localray.transport.refusing import Refuser
 
 if TYPE_CHECKING:
     from localray.transport.keeping_gil import GilKeepingIO
@@ -334,10 +335,12 @@ def serve(
     on_accept: Callable[[Any], object],
     on_shortage: Callable[[OSError], object] = ignore,
     accept: Callable[[socket.socket], object] = sockets.accept,
+    refuser: Refuser | None = None,
 ) -> None:
     """Accept connections. Without descriptors for them it pauses, and they wait in the backlog.
 
     `on_shortage` is told when such a pause begins, and not again until somebody was accepted.
+    A `refuser` ends their wait if the shortage lasts.
     """
     fd, is_short = listener.fileno(), False
 
@@ -351,8 +354,12 @@ def serve(
             if not is_short:
                 is_short = True
                 on_shortage(error)
+            if refuser:
+                refuser.on_shortage(error, partial(sockets.accept, listener))
         else:
             is_short = False
+            if refuser:
+                refuser.on_accepted()
             if accepted:
                 on_accept(accepted)
 

@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from localray.core import locks, shortages, system
@@ -23,6 +24,7 @@ from localray.protocol.messages import Imported, JoinAsCaller, Message
 from localray.shipping.preloading import ImportWatch
 from localray.transport import sockets
 from localray.transport.blocking import BlockingConnection
+from localray.transport.refusing import Refuser
 
 _PATIENCE_MS = 200  # How long a reply waits for a caller that does not read.
 _SPIN = 150e-6
@@ -127,6 +129,7 @@ class Mailbox:
         self.orders = Channel(control)
         self.new_channel: Callable[[socket.socket], Channel] = Channel
         self.is_full = False  # The last new caller found no descriptor free.
+        self._refuser: Refuser | None = None
         self._paused: list[int] = []  # Listeners that are left alone for a moment.
         self._on_lost = on_lost
         self._path = path
@@ -140,6 +143,10 @@ class Mailbox:
             self._poller.register(sock.fileno(), system.READABLE)
         self._spinner = Spinner(_SPIN)
         self._imports = ImportWatch()
+
+    def refuse_when_full(self) -> None:
+        """For an actor. A worker of tasks that has no descriptor left is replaced instead."""
+        self._refuser = Refuser("The actor")
 
     def receive(self, timeout: float | None) -> list[Mail]:
         """What has arrived, control's orders first. A closed channel comes with no messages."""
@@ -207,22 +214,28 @@ class Mailbox:
 
     def close(self) -> None:
         self._poller.close()
+        if self._refuser:
+            self._refuser.close()
         for listener in filter(None, (self._listener, self._handover_listener)):
             listener.close()
         for channel in self._channels.values():
             channel.close()
 
+    def _next_caller(self, listener: int) -> socket.socket | None:
+        if self._handover_listener and listener == self._handover_listener.fileno():
+            handed = sockets.accept_handed_over(self._handover_listener)
+            return handed[0] if handed else None
+        return sockets.accept(self._listener)
+
     def _accept(self, listener: int) -> None:
         try:
-            if self._handover_listener and listener == self._handover_listener.fileno():
-                handed = sockets.accept_handed_over(self._handover_listener)
-                sock = handed[0] if handed else None
-            else:
-                sock = sockets.accept(self._listener)
+            sock = self._next_caller(listener)
         except OSError as error:
             self._pause(listener, error)
             return
         self.is_full = False
+        if self._refuser:
+            self._refuser.on_accepted()
         if sock:
             self._channels[sock.fileno()] = self.new_channel(sock)
             sock.setblocking(False)
@@ -236,6 +249,8 @@ class Mailbox:
             self.is_full = True
             cause = shortages.explain(error)
             print(f"This worker cannot accept a new caller. {cause}.", file=sys.stderr)
+        if self._refuser:
+            self._refuser.on_shortage(error, partial(self._next_caller, listener))
 
     def _poll_without_paused(self, timeout: float | None) -> list[tuple[int, int]]:
         delay = sockets.RETRY_DELAY if timeout is None else min(timeout, sockets.RETRY_DELAY)

@@ -9,7 +9,14 @@ from localray.client import current, owners
 from localray.client.client import Client
 from localray.client.context import Context
 from localray.core import shortages
-from localray.protocol.messages import BecomeActor, JoinAsWorker, KeyValueGet, Message, Response
+from localray.protocol.messages import (
+    BecomeActor,
+    Dismissed,
+    JoinAsWorker,
+    KeyValueGet,
+    Message,
+    Response,
+)
 from localray.protocol.specs import JOBS, Access, JobSpec, WorkerSpec
 from localray.transport import discovery, network
 from localray.transport.reactor import Reactor
@@ -46,6 +53,7 @@ def run_worker(spec: WorkerSpec, process: Process | None = None) -> None:
     code: object = 0
     try:
         if isinstance(orders[0], BecomeActor):
+            mailbox.refuse_when_full()
             ActorServer(client, mailbox, executor, process, orders[0]).serve(orders[1:])
         else:
             TaskServer(client, mailbox, executor, process.label).serve(orders)
@@ -63,6 +71,8 @@ def _await_orders(mailbox: Mailbox) -> list[Message]:
 def _read_job(spec: WorkerSpec, mailbox: Mailbox) -> JobSpec:
     mailbox.orders.send((KeyValueGet(JOBS, spec.job_id, token=1),))
     (answer,) = _await_orders(mailbox)
+    if isinstance(answer, Dismissed):
+        raise SystemExit(f"A new worker gave up. {answer.text}")
     assert isinstance(answer, Response)
     return msgspec.msgpack.decode(answer.body, type=JobSpec)
 

@@ -133,7 +133,7 @@ def _limit_descriptors(rig, processes):
                 process.rlimit(psutil.RLIMIT_NOFILE, (_first_free(process) + spare, hard))
         with suppress(psutil.NoSuchProcess):
             rig.rng.choice(workers).kill()
-        time.sleep(rig.rng.uniform(0.3, 2))
+        time.sleep(rig.rng.uniform(0.3, 4.5))  # Sometimes until newcomers are refused.
         for process, limit in limits.items():
             with suppress(psutil.Error):
                 process.rlimit(psutil.RLIMIT_NOFILE, limit)

@@ -1,11 +1,13 @@
 """What a loss costs in retries, and what ends the wait for a rebuild."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import localray as ray
 from localray.client import current
+from localray.client.waiting import recoveries
 from localray.exceptions import GetTimeoutError, ObjectReconstructionFailedError
 from localray.protocol.messages import Origin
 from localray.testing import lose_object
@@ -171,6 +173,53 @@ def test_it_is_told_too_if_its_own_result_is_only_an_ancestor(cluster):
     with pytest.raises(ObjectReconstructionFailedError, match="cannot while it waits here"):
         get(actor.read.remote([ref]))
     assert get(ref)[0] == 8
+
+
+class Roundabout(Maker):
+    def __init__(self):
+        recoveries._PATIENCE = 0.5
+
+    def by_task(self, refs):
+        return ray.get(add.remote(add.remote(refs[0])))
+
+    def by_future(self, refs):
+        return refs[0].future().result()
+
+    def by_thread(self, refs):
+        with ThreadPoolExecutor() as threads:
+            return threads.submit(ray.get, refs[0]).result()
+
+
+def test_it_is_told_too_if_it_waits_in_a_roundabout_way(cluster):
+    start(cluster, {})
+    cases = {way: actor_with_lost_result(Roundabout) for way in ("task", "future", "thread")}
+    calls = [getattr(actor, f"by_{way}").remote([ref]) for way, (actor, ref) in cases.items()]
+    for call, (_, ref) in zip(calls, cases.values(), strict=True):
+        with pytest.raises(ObjectReconstructionFailedError, match="cannot while it waits here"):
+            get(call)
+        assert get(ref)[0] == 7
+
+
+def test_a_future_in_an_actor_waits_for_a_slow_rebuild(cluster, gate):
+    class Background(Roundabout):
+        def make(self):
+            if gate.arrive() > 1:
+                gate.pass_through()
+            return large(7)
+
+        def begin(self, refs):
+            self.future = refs[0].future()
+
+        def end(self):
+            return int(self.future.result()[0])
+
+    start(cluster, {})
+    actor, ref = actor_with_lost_result(Background)
+    get(actor.begin.remote([ref]))
+    wait_until(lambda: len(gate.arrivals()) > 1, "the rebuild runs")
+    assert not ray.wait([end := actor.end.remote()], timeout=2)[0]
+    gate.open()
+    assert get(end) == 7
 
 
 def test_its_wait_for_its_own_lost_result_ends_too(cluster):

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 from localray.core.config import Config
 from localray.node import forking, logs, plugins
+from localray.node.logs import limit_runtime_log
 from localray.protocol.messages import Output
 from localray.transport.reactor import Reactor
 from tests.support import run_driver
@@ -70,3 +71,17 @@ def test_families_without_a_template_are_forgotten(monkeypatch):
         reactor.close()
 
     assert [*forker._families, *forker._idle_families] == [7, 8, 9]
+
+
+def test_the_runtimes_own_log_keeps_its_latest_lines(tmp_path):
+    path = tmp_path / "runtime.log"
+    with open(path, "ab", buffering=0) as stderr:
+        stderr.write(b"old\n" * 2**24 + b"latest\n")
+        limit_runtime_log(bytes(tmp_path))
+        stderr.write(b"next\n")
+        limit_runtime_log(bytes(tmp_path))
+
+    text = path.read_text()
+    assert len(text) < 2**21
+    assert text.startswith("[Earlier lines were dropped.]\nold\n")
+    assert text.endswith("old\nlatest\nnext\n")

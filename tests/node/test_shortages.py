@@ -1,7 +1,10 @@
 """Running out of something fails one request, with the true cause, and only while it lasts."""
 
 import os
+import re
 import shutil
+import subprocess
+import sys
 
 import psutil
 import pytest
@@ -67,16 +70,33 @@ def test_a_daemon_with_few_descriptors_refuses_workers_and_clients_until_it_has_
     assert get([old.call.remote(bytes, len(LARGE)), old.call.remote(os.getpid)]) == [LARGE, pid]
 
 
-def test_a_daemon_with_no_descriptor_says_so_and_accepts_later(hard_limits, await_notice):
+def test_a_daemon_with_no_descriptor_fails_one_request(hard_limits, await_notice):
     ray.init("local", num_cpus=1)
     helper = Helper.remote()
     get(helper.call.remote(os.getpid))
 
     with descriptors_left(daemon_pid()) as limit:
-        waiting = helper.call.remote(bytes, len(LARGE))
+        with pytest.raises(RaySystemError, match=f"daemon cannot accept.*may have {limit}"):
+            get(helper.call.remote(bytes, len(LARGE)))
         assert f"may have {limit}" in await_notice("makes new connections wait")
 
-    assert get(waiting) == LARGE
+    assert get(helper.call.remote(bytes, len(LARGE))) == LARGE
+
+
+def test_control_with_no_descriptor_refuses_a_driver_and_an_actor(hard_limits):
+    address = ray.init("local", num_cpus=1)["address"]
+    get((old := Helper.remote()).call.remote(os.getpid))
+    joining = f"import localray; localray.init({address!r})"
+
+    with descriptors_left(psutil.Process(daemon_pid()).ppid()) as limit:
+        cause = f"control process cannot accept.*may have {limit}"
+        driver = subprocess.run([sys.executable, "-c", joining], capture_output=True, text=True)
+        assert re.search(f"ConnectionError.*{cause}", driver.stderr)
+        with pytest.raises(RayError, match=cause):
+            get([Helper.remote().call.remote(int) for _ in range(3)])  # One has a spare worker.
+        assert get(old.call.remote(int)) == 0
+
+    assert get(Helper.remote().call.remote(int)) == 0
 
 
 def test_a_template_with_no_descriptor_fails_one_start(hard_limits):

@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 
 import localray as ray
-from localray.exceptions import RaySystemError
+from localray.exceptions import ActorUnavailableError, RaySystemError
 from tests import macos
 from tests.support import PATIENCE, wait_until
 
@@ -72,6 +72,18 @@ def test_an_actor_with_no_descriptor_says_so_and_takes_a_new_caller_later(runtim
     ray.get(server.tidy.remote())
 
     assert ray.get(waiting, timeout=PATIENCE) == pid
+
+
+def test_an_actor_whose_shortage_lasts_fails_the_new_callers_call_and_lives_on(runtime):
+    server, caller = Server.remote(), Server.remote()
+    pid = ray.get(server.pid.remote())
+    ray.get(server.leak.remote())
+
+    with pytest.raises(ActorUnavailableError, match=r"actor cannot accept.*ulimit -n"):
+        ray.get(caller.run.remote(server.pid), timeout=PATIENCE)
+
+    ray.get(server.tidy.remote())
+    assert ray.get(caller.run.remote(server.pid), timeout=PATIENCE) == pid
 
 
 def test_an_error_keeps_its_class_when_there_is_no_descriptor_left(runtime):

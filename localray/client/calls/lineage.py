@@ -62,7 +62,7 @@ class Lineage:
         self._searched: weakref.WeakSet[Recipe] = weakref.WeakSet()
         control.handle(m.Rebuild, self._on_order)
         control.handle(m.ForgetLineage, lambda order: self._forget(order.blob))
-        control.handle(m.FindRebuilds, lambda ask: control.reply(ask, self._groups_needed(ask)))
+        control.handle(m.FindRebuilds, lambda ask: control.reply(ask, self._calls_needed(ask)))
 
     def on_finished(self, task: Task) -> None:
         """Call while the task still has its inputs."""
@@ -254,11 +254,11 @@ class Lineage:
         else:
             send(entry)
 
-    def _groups_needed(self, ask: m.FindRebuilds) -> list[str]:
-        """The concurrency groups of an actor in which calls must run to replace a lost blob."""
+    def _calls_needed(self, ask: m.FindRebuilds) -> list[tuple[bytes, str]]:
+        """The calls that an actor must run again to replace a lost blob, each with its group."""
         unvisited = [self._recipes.by_blob[ask.blob]] if self._is_missing(ask.blob) else []
         seen: set[Recipe] = set()
-        groups: dict[str, None] = {}
+        calls: list[tuple[bytes, str]] = []
         while unvisited:
             recipe = unvisited.pop()[0]
             if recipe in seen or not recipe.task:
@@ -266,11 +266,13 @@ class Lineage:
             seen.add(recipe)
             template = recipe.task.template
             if template.actor and template.actor.id == ask.actor:
-                groups[template.options.group if template.options else ""] = None
+                ids = [stream.call for reference in recipe.streams if (stream := reference())]
+                group = template.options.group if template.options else ""
+                calls += [(id, group) for id in (recipe.id, *ids)]
             for source in recipe.sources:
                 if not isinstance(source, Entry) and self._is_awaited(*source):
                     unvisited.append(source)
-        return list(groups)
+        return calls
 
     def _is_awaited(self, recipe: Recipe, index: int) -> bool:
         if (entry := recipe.results.get(index)) is None:

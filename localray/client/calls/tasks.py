@@ -41,8 +41,10 @@ from localray.protocol.messages import (
     TimeLeft,
     Yielded,
 )
+from localray.protocol.peer import ignore
 from localray.protocol.values import (
     MOST_INLINE,
+    Blob,
     Failure,
     Value,
     blob_of,
@@ -64,6 +66,7 @@ class Tasks:
     ) -> None:
         self.unfinished: dict[bytes, Task] = {}
         self.lineage = Lineage(control, objects, ids, config, self.admit)
+        self.on_input_lost: Callable[[Blob, Callable[[Failure], object]], object] = ignore
         self._control = control
         self._reactor = control.reactor
         self._objects = objects
@@ -148,6 +151,7 @@ class Tasks:
         if (blob := blob_of(entry.value)) and blob.node not in self._control.living:
             # The call waits here. In a worker it would hold resources that the rebuild may need.
             self.lineage.recover(entry, partial(self._on_input, id))
+            self.on_input_lost(blob, partial(self._give_up_on_input, id))
             return
         task.inputs_missing -= 1
         if task.inputs_missing or task.state is not WAITING:
@@ -162,6 +166,10 @@ class Tasks:
             return
         task.call.inputs = values
         self._release_to_route(task)
+
+    def _give_up_on_input(self, id: bytes, failure: Failure) -> None:
+        if (task := self.unfinished.get(id)) and task.state is WAITING:
+            self.fail(task, errors.input_failed(task.template.name, failure))
 
     def _release_to_route(self, task: Task, published: bool = False) -> None:
         if task.state is not WAITING:

@@ -82,14 +82,25 @@ class DaemonClient:
         try:
             if self._connection is None:
                 sock = sockets.connect(addresses.node_socket(context.node.directory))
-                self._connection = Connection(self._reactor, sock, on_close=self._on_closed)
+                self._connection = Connection(
+                    self._reactor, sock, self._on_message, self._on_closed
+                )
         except BlockingIOError:
             self._reactor.call_later(sockets.RETRY_DELAY, self._join_if_wanted)
         except OSError as error:
             self._on_mapped(error)
         else:
             name = f"{'worker' if context.is_worker else 'driver'} {os.getpid()}"
-            self._ask(m.JoinStore(name, context.id), self._on_welcomed)
+            on_loss = partial(self._on_unanswered, self._connection)
+            self._connection.request(m.JoinStore(name, context.id), self._on_welcomed, on_loss)
+
+    def _on_message(self, message: m.Message) -> None:
+        if isinstance(message, m.Dismissed):
+            self._on_welcomed(Failure("RaySystemError", message.text))
+
+    def _on_unanswered(self, connection: Connection) -> None:
+        if connection is self._connection:  # Otherwise we have hung up, after a refusal.
+            self._on_closed()
 
     def _join_if_wanted(self) -> None:
         if self._early:

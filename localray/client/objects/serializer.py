@@ -65,17 +65,17 @@ class Serializer:
         """`what` describes the value, and `name` starts a path into it, should it fail."""
         if type(value) in _SMALL or _is_small_and_plain(value):
             return pickle.dumps(value, PROTOCOL), ()
-        limit = INLINE_LIMIT
+        must_store = False
         if type(value) is InStore:
-            value, limit = value.value, 0
+            value, must_store = value.value, True
         if parts := pickling.dump_plain_arrays(value):
-            return self._place(parts, (), (), recipient, limit)
+            return self._place(parts, (), (), recipient, must_store)
         pickler = ValuePickler(self.modules)
         try:
             pickler.dump(value)
         except Exception as error:
             raise culprits.explain(error, what, {name: value}) from error
-        return self.finish(pickler, recipient, limit)
+        return self.finish(pickler, recipient, must_store)
 
     def pack_arguments(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], callee: str
@@ -114,11 +114,11 @@ class Serializer:
         return *self.finish(pickler), tuple(inputs)
 
     def finish(
-        self, pickler: ValuePickler, recipient: Recipient | None = None, limit: int = INLINE_LIMIT
+        self, pickler: ValuePickler, recipient: Recipient | None = None, must_store: bool = False
     ) -> tuple[Payload, Keeps]:
-        """Share the refs that it met, and put a value of `limit` bytes or more in the store."""
+        """Share the refs that it met, and put a large value in the store."""
         keeps, paths = tuple(pickler.entries), tuple(pickler.paths)
-        return self._place(pickler.parts, keeps, paths, recipient, limit)
+        return self._place(pickler.parts, keeps, paths, recipient, must_store)
 
     def _place(
         self,
@@ -126,8 +126,9 @@ class Serializer:
         keeps: Keeps,
         paths: tuple[PathEntry, ...],
         recipient: Recipient | None,
-        limit: int,
+        must_store: bool,
     ) -> tuple[Payload, Keeps]:
+        limit = 0 if must_store else INLINE_LIMIT
         sizes = [sum(map(len, part)) for part in parts]
         if len(parts) == 1 and not (keeps or paths) and sizes[0] < limit:
             return b"".join(parts[0]), ()

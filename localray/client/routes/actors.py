@@ -311,9 +311,20 @@ class ActorRoute:
                 self._tasks.hand_back(task)
         elif type(done) is m.SendAgain:
             self._send_again(done)
+        elif type(done) is m.Dismissed:
+            self._on_refused(done.text)
         else:
             assert isinstance(done, m.Progress)
             self._tasks.on_progress(done, self._worker)
+
+    def _on_refused(self, reason: str) -> None:
+        """The actor lives, and has read none of our calls. The next call connects anew."""
+        self._is_watching = False  # Or the close would have control take the actor for broken.
+        if self._connection:
+            self._connection.close()
+        failure = Failure("ActorUnavailableError", reason, facts={"actor": self._actor})
+        self._lose_sent(failure, may_retry=False)
+        self._fail_queued(failure)
 
     def _send_again(self, refusal: m.SendAgain) -> None:
         """The actor has run none of the group's unanswered calls, so resending costs no retry."""

@@ -3,6 +3,10 @@
 An actor's result is rebuilt by another call to that actor. If the actor's own calls fill it while
 they wait for that result, the rebuild never starts. So one of those waits fails. The object itself
 does not: it is rebuilt as soon as the actor has room.
+
+Sometimes it is not certain that a call is waiting: a future, another thread or a submitted task
+waits, and the call may or may not be waiting for that. Such a wait fails only after the same calls
+have filled the actor for a long time.
 """
 
 from __future__ import annotations
@@ -15,12 +19,15 @@ from functools import partial
 
 from localray.client.context import Context
 from localray.client.control import SHUT_DOWN, ControlClient
+from localray.core.clock import now
 from localray.protocol.messages import Call, FindRebuilds, Recover, Whereabouts
 from localray.protocol.values import Blob, Failure
 
 # Seconds between looks for a deadlock. The first waits too, so that the reply of a rebuild which
 # has just run here reaches its caller before the question does.
 _LOOK_INTERVAL = 0.5
+
+_PATIENCE = 30.0  # Seconds, where a deadlock is likely but not certain.
 
 _ABANDONED = Failure("ObjectLostError", "Nobody waits for it any more.")
 
@@ -40,10 +47,16 @@ class _Recovery:
         self.waiters: dict[Waiter, Callable[[Whereabouts], object]] = {}
         self.groups: list[str] = []  # Those of this actor that its rebuild needs.
         self.is_looking = False
+        self.obstacles: set[bytes] = set()  # The calls that fill one of those groups.
+        self.obstructed_since = 0.0
 
 
 class Recoveries:
-    def __init__(self, control: ControlClient, context: Context) -> None:
+    def __init__(
+        self, control: ControlClient, context: Context, notify: Callable[[str], None]
+    ) -> None:
+        self._notify = notify
+        self._has_warned = False
         self._control = control
         self._reactor = control.reactor
         self._context = context
@@ -84,13 +97,34 @@ class Recoveries:
             return
         recovery = self._under_way.setdefault(blob, _Recovery())
         recovery.waiters[waiter] = finish
-        if waiter.call and not recovery.is_looking:
+        if self._context.actor and not recovery.is_looking:
             recovery.is_looking = True
             self._reactor.call_later(_LOOK_INTERVAL, self._look, blob, recovery)
         if is_new:
+            if self._context.is_worker:
+                self._reactor.call_later(2 * _PATIENCE, self._report_if_slow, blob)
             on_answer = partial(self._on_answer, blob)
             self._control.connection.request(
                 Recover(blob, lost.node), on_answer, partial(self._on_loss, blob)
+            )
+
+    def watch_input(self, lost: Blob, give_up: Callable[[Failure], object]) -> None:
+        """A call that this process has submitted waits for a lost input."""
+
+        def finish(found: Whereabouts) -> None:
+            if isinstance(found.replacement, Failure):
+                give_up(found.replacement)
+
+        if self._context.actor:
+            self.wait(lost, Waiter(), finish)
+
+    def _report_if_slow(self, blob: bytes) -> None:
+        if not self._has_warned and (recovery := self._under_way.get(blob)) and recovery.waiters:
+            self._has_warned = True
+            self._notify(
+                "This worker is still waiting for a lost object to be made again. If an actor made "
+                "it, that actor must be free to run the call once more, so it must not be waiting "
+                "for this worker. Pass the ref as an argument of its own, and not inside another."
             )
 
     def _on_answer(self, blob: bytes, found: Whereabouts) -> None:
@@ -108,18 +142,37 @@ class Recoveries:
 
     def _look(self, blob: bytes, recovery: _Recovery) -> None:
         actor = self._context.actor
-        recovery.is_looking = any(waiter.call for waiter in recovery.waiters)
+        recovery.is_looking = bool(recovery.waiters)
         if actor and recovery.is_looking:
             on_answer = partial(self._break_deadlock, blob, recovery)
             self._control.request(FindRebuilds(blob, actor.id), on_answer)
 
-    def _break_deadlock(self, blob: bytes, recovery: _Recovery, groups: list[str]) -> None:
-        recovery.groups = groups
-        for group in groups:
+    def _break_deadlock(
+        self, blob: bytes, recovery: _Recovery, needed: list[tuple[bytes, str]]
+    ) -> None:
+        recovery.groups = list(dict.fromkeys(group for _, group in needed))
+        for group in recovery.groups:
             own = [waiter for waiter in recovery.waiters if self._takes_room(waiter, group)]
             if own and self._is_stuck(group):
                 self._end(own[-1], self._explain())
+        obstacles = self._obstacles(dict(needed))
+        if not obstacles or obstacles != recovery.obstacles:
+            recovery.obstacles, recovery.obstructed_since = obstacles, now()
+        elif now() - recovery.obstructed_since >= _PATIENCE:
+            for waiter in [waiter for waiter in recovery.waiters if not waiter.call]:
+                self._end(waiter, self._explain())
         self._reactor.call_later(_LOOK_INTERVAL, self._look, blob, recovery)
+
+    def _obstacles(self, needed: dict[bytes, str]) -> set[bytes]:
+        """The running calls, if they may leave no room and none of them is a needed one."""
+        context = self._context
+        assert context.actor
+        running = set(context.concurrent_calls.copy())
+        if call := context.main_call:
+            running.add(call.id)
+        limits = context.actor.concurrency
+        is_full = any(len(running) >= limits[group] for group in needed.values())
+        return running if is_full and running.isdisjoint(needed) else set()
 
     def _takes_room(self, waiter: Waiter, group: str) -> bool:
         context, call = self._context, waiter.call

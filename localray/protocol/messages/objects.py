@@ -70,10 +70,10 @@ class Rebuild(Message):
     newly_lost: list[bytes]  # Those that it can rebuild, and that were lost since its last order.
 
 
-class FindRebuilds(Request[list[str]]):
+class FindRebuilds(Request[list[tuple[bytes, str]]]):
     """Actor to control, and on to the client that is rebuilding a blob for which it waits.
 
-    The answer names the actor's concurrency groups in which calls must run for that.
+    The answer has the id and the concurrency group of each call that the actor must run for that.
     """
 
     blob: bytes

@@ -34,7 +34,7 @@ class StopCluster(Message):
 
 
 class Dismissed(Message):
-    """Control to a client or a tool, just before it closes the connection: the reason."""
+    """Control, a daemon or an actor to its peer, just before it hangs up: the reason."""
 
     text: str
 
