@@ -8,6 +8,7 @@ from localray.core.version import __version__
 
 # Each subcommand, and the module that defines a click command of that name.
 _COMMANDS = {
+    "alias": "localray.cli.alias",
     "dashboard": "localray.cli.dashboard",
     "down": "localray.cli.down",
     "explain": "localray.cli.explain",

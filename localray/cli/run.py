@@ -1,8 +1,10 @@
 """`localray run`."""
 
 import os
+import shutil
 import signal
 import sys
+import sysconfig
 
 import click
 
@@ -27,13 +29,33 @@ def run(command: tuple[str, ...]) -> None:
     if not command[0]:
         raise click.UsageError("COMMAND is empty.")
     environment.export()
+    program = _find(command[0])
     # Python ignores these, and an ignored signal would stay so in the command.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     try:
-        os.execvp(command[0], command)  # With no process in between, there is nothing to relay.
+        # With no process in between, there is nothing to relay.
+        os.execvp(program, [program, *command[1:]])
     except OSError as error:
         is_script = command[0].endswith(".py")
         hint = f" For a script, use: localray run python {command[0]}" if is_script else ""
         click.echo(f"Error: Cannot run {command[0]!r}: {error.strerror}.{hint}", err=True)
         sys.exit(_NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_EXECUTE)
+
+
+def _find(name: str) -> str:
+    """The PATH decides, as in a shell, but it may lead away from localray's own environment."""
+    scripts = sysconfig.get_path("scripts")
+    own = shutil.which(name, path=scripts)
+    if own is None or os.sep in name or name == "ray":  # The alias supplies `ray`.
+        return name
+    found = shutil.which(name)
+    if found is None:
+        return own
+    if not os.path.samefile(os.path.dirname(found) or os.curdir, scripts):
+        click.echo(
+            f"Note: `{name}` on the PATH is {found}, which is not in the environment of "
+            f"{sys.executable}. If you meant {own}, activate that environment or give the path.",
+            err=True,
+        )
+    return name

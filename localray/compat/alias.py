@@ -20,7 +20,19 @@ from localray.core.lazy import no_attribute
 RAY_VERSION = "2.61.0"  # Also in site/, for importlib.metadata.
 
 
-def activate() -> None:
+def stand_in() -> None:
+    """What the `ray` of an installed alias does.
+
+    Child processes find that `ray` by themselves, so no variable is set, and a child from another
+    environment keeps its own. Workers get this process's path, and so the alias, on any host.
+    """
+    activate(exports=False)
+    sys.modules["ray"] = sys.modules["localray"]
+    if real_ray.ALIAS_DIRECTORY not in sys.path:
+        sys.path.append(real_ray.ALIAS_DIRECTORY)
+
+
+def activate(exports: bool = True) -> None:
     package = sys.modules["localray"]
     if isinstance(package, _Package):
         return
@@ -31,7 +43,8 @@ def activate() -> None:
     vars(package)["__version__"] = RAY_VERSION
     sys.meta_path.insert(0, _Finder())
     sys.modules["ray"] = package
-    if not environment.is_exported():  # A worker may have the job's path but not its variables.
+    # A worker may have the job's path but not its variables.
+    if exports and not environment.is_exported():
         environment.export()
 
 
@@ -74,6 +87,8 @@ class _Package(ModuleType):
 def _load_package(name: str) -> ModuleType:
     """A task's global `ray` reaches a worker that may never have imported that name."""
     real_ray.watch()
+    if not real_ray.is_imported() and not real_ray.is_engine():
+        activate()  # The job may have started before its driver imported an installed alias.
     return importlib.import_module(name)
 
 

@@ -14,7 +14,7 @@ from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
-from localray.compat import environment
+from localray.compat import environment, installation
 from localray.compat.loading import second_name
 from localray.core import additions, lazy, real_ray
 
@@ -56,6 +56,12 @@ def _import_ray() -> ModuleType:
     environment.withdraw()
     if os.path.dirname(getattr(sys.modules.get("ray"), "__file__", "")) == real_ray.ALIAS_DIRECTORY:
         del sys.modules["ray"]  # The alias's stand-in, which is importing us.
+    if installation.is_installed():
+        raise ImportError(
+            f"{real_ray.ENGINE}=ray hands this program over to Ray, but the `ray` of "
+            f"{sys.executable} is localray's alias. With the variable unset, run `localray alias "
+            "remove`, and then install the extra localray[ray]."
+        )
     if importlib.util.find_spec("ray") is None:
         raise ImportError(
             f"{real_ray.ENGINE}=ray hands this program over to Ray, which {sys.executable} does "
