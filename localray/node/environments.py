@@ -24,13 +24,10 @@ class Prepared(NamedTuple):
 def prepare(spec: WorkerSpec) -> Prepared:
     """Build what this node lacks, and enter the working directory. A failure ends the process."""
     fields, cache = runtime_env.parse(spec.env), Cache(spec.node.directory)
-    path = [
-        str(cache.use(f"module {uri}", partial(_unpack, spec, uri)))
-        for uri in fields.get("py_modules", ())
-    ]
+    path = [_directory(spec, cache, "module", uri) for uri in fields.get("py_modules", ())]
     if uri := fields.get("working_dir"):
         # Tasks write here, so this copy is separate from that of a module with the same URI.
-        directory = str(cache.use(f"directory {uri}", partial(_unpack, spec, uri)))
+        directory = _directory(spec, cache, "directory", uri)
         os.chdir(directory)
         os.environ.update({_WORKING_DIR: directory, "PWD": directory})
         path.append(directory)
@@ -57,6 +54,16 @@ def prepare(spec: WorkerSpec) -> Prepared:
     return Prepared(variables, launcher, is_stale)
 
 
+def _directory(spec: WorkerSpec, cache: Cache, use: str, uri: str) -> str:
+    if not env_fields.is_on_node(uri):
+        return str(cache.use(f"{use} {uri}", partial(_unpack, spec, uri)))
+    directory = uri.removeprefix(env_fields.ON_NODE)
+    if not os.path.isdir(directory):
+        print(f"Cannot use {uri}: no such directory. Make it on every node.", file=sys.stderr)
+        os._exit(1)  # Control passes on what is on stderr.
+    return directory
+
+
 def _importable(path: list[str]) -> list[str]:
     """List the modules and regular packages. A namespace package shadows nothing, so is omitted."""
     return [
@@ -72,6 +79,10 @@ def _virtual_environment(
 ) -> str:
     """Runtime environments share a virtual one if they agree in all that the installer reads."""
     text = json.dumps(wanted, sort_keys=True)
+    if snapshot := wanted.get(env_fields.SNAPSHOT):
+        from localray.shipping import requirements
+
+        text += requirements.whole_text(snapshot)  # An included file may name variables too.
     read = [
         (name, value)
         for name, value in sorted({**os.environ, **variables}.items())

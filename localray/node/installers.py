@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from localray.shipping import env_fields, runtime_env
+from localray.shipping import env_fields, requirements, runtime_env
 
 
 def install(
@@ -34,12 +34,20 @@ def install(
     else:
         tool, target = [_uv(python, version), "pip"], ["--python", python]
 
-    requirements = root / "requirements.txt"
-    requirements.write_text("".join(f"{line}\n" for line in wanted["packages"]), "utf-8")
+    file, directory = _requirements_file(wanted, root)
     options = map(os.path.expandvars, wanted.get(env_fields.INSTALL_OPTIONS[installer], ()))
-    _run(*tool, "install", *target, "-r", requirements.name, *options)
+    _run(*tool, "install", *target, "-r", file, *options, directory=directory)
     if wanted[f"{installer}_check"]:
         _run(*tool, "check", *target)
+
+
+def _requirements_file(wanted: Mapping[str, Any], root: Path) -> tuple[str, str | None]:
+    """The file, and the directory to install from if that is not `root`."""
+    if snapshot := wanted.get(env_fields.SNAPSHOT):
+        file = requirements.locate(snapshot, wanted["packages"], root / "requirements")
+        return file, snapshot["directory"] if os.access(snapshot["directory"], os.X_OK) else None
+    (root / "requirements.txt").write_bytes(requirements.as_file(wanted["packages"]))
+    return "requirements.txt", None
 
 
 def _create(root: Path) -> None:
@@ -64,10 +72,14 @@ def _uv(python: str, version: str) -> str:
     return os.path.join(os.path.dirname(python), "uv")
 
 
-def _run(*command: str) -> None:
+def _run(*command: str, directory: str | None = None) -> None:
     """Run a command silently. If it fails, the end of its output becomes the task's error."""
     done = subprocess.run(
-        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        command,
+        cwd=directory,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
     )
     if done.returncode:
         lines = done.stdout.decode(errors="replace").splitlines()

@@ -1,4 +1,4 @@
-"""The zip files in which code travels. Unpacking one writes nothing outside its directory."""
+"""The archives in which code travels. Unpacking one writes nothing outside its directory."""
 
 import io
 import os
@@ -14,6 +14,7 @@ from localray.core.text import byte_size, printable
 SIZE_LIMIT = 512 * 2**20  # Of an archive's files together.
 
 _LARGEST_SHOWN = 5
+_TAR_SIGNATURES = (b"\x1f\x8b", b"\xfd7zXZ\0")  # Those of gzip and xz.
 
 
 def pack(files: Mapping[str, Path]) -> bytes:
@@ -36,9 +37,10 @@ def pack(files: Mapping[str, Path]) -> bytes:
 
 
 def read(path: Path) -> bytes:
-    """An archive that someone else has made, if it is fit to unpack."""
+    """An archive that someone else has made, as a zip file, if it is fit to unpack."""
     _check_size({path.name: path.stat().st_size})
-    data = path.read_bytes()
+    with open(path, "rb") as file:
+        data = _as_zip(file).read()
     with _open(io.BytesIO(data)) as archive:
         _members(archive)
     return data
@@ -46,7 +48,7 @@ def read(path: Path) -> bytes:
 
 def unpack(file: IO[bytes], root: Path, *, is_wheel: bool, drops_top: bool) -> None:
     """`root` is empty. With `drops_top`, a directory that holds all the rest becomes `root`."""
-    with _open(file) as archive:
+    with _open(_as_zip(file)) as archive:
         members = _members(archive)
         if is_wheel:
             members = {_as_installed(name): member for name, member in members.items()}
@@ -66,6 +68,39 @@ def unpack(file: IO[bytes], root: Path, *, is_wheel: bool, drops_top: bool) -> N
     for name in links:  # Only now is it known where a chain of them ends.
         if not Path(os.path.realpath(root / name)).is_relative_to(os.path.realpath(root)):
             raise _escape(str(name))
+
+
+def _as_zip(file: IO[bytes]) -> IO[bytes]:
+    """A compressed tar file is made into a zip file, so that one set of checks covers both."""
+    file.seek(0)
+    is_tar = file.read(6).startswith(_TAR_SIGNATURES)
+    file.seek(0)
+    if not is_tar:
+        return file
+    import lzma
+    import tarfile
+    import zlib
+
+    packed, sizes, total = io.BytesIO(), {}, 0
+    try:
+        with tarfile.open(fileobj=file) as tar, zipfile.ZipFile(packed, "w") as archive:
+            for entry in tar:
+                member = zipfile.ZipInfo(entry.name + "/" * entry.isdir())
+                kind = stat.S_IFLNK if entry.issym() else stat.S_IFREG
+                member.external_attr = (kind | _permissions(entry.mode)) << 16
+                if entry.isdir() or entry.issym():
+                    archive.writestr(member, entry.linkname)
+                elif source := tar.extractfile(entry):  # A device or a pipe has no contents.
+                    original = tar.getmember(entry.linkname) if entry.islnk() else entry
+                    sizes[entry.name] = original.size
+                    if (total := total + sizes[entry.name]) > SIZE_LIMIT:
+                        _check_size(sizes)
+                    with archive.open(member, "w") as target:
+                        shutil.copyfileobj(source, target)
+    except (tarfile.TarError, EOFError, KeyError, lzma.LZMAError, zlib.error):
+        raise ValueError("it is not a tar archive, or is cut short") from None
+    packed.seek(0)
+    return packed
 
 
 def _open(file: IO[bytes]) -> zipfile.ZipFile:

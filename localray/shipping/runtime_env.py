@@ -26,20 +26,30 @@ DEFAULT_CONFIG: dict[str, Any] = {
 PACKAGE_PATH = "LOCALRAY_PACKAGE_PATH"
 IS_GUEST = "LOCALRAY_GUEST_PYTHON"  # The interpreter is not the node's.
 
-_FIELDS = ("config", "env_vars", HOOK, *env_fields.READERS)
-_UNSUPPORTED = ("conda", "container", "image_uri")
+EXTENSIONS = ("_inject_current_ray", "_ray_commit", "_ray_release")  # Ray's own, of no effect.
+_FIELDS = ("config", "env_vars", HOOK, *env_fields.READERS, *EXTENSIONS)
+
+# Ray's other fields, and what serves in place of each.
+_UNSUPPORTED = {
+    **dict.fromkeys(["conda", "container", "image_uri"], "Use 'pip', 'uv' or 'py_executable'"),
+    **dict.fromkeys(["_nsight", "_rocprof_sys"], "Put the profiler in 'py_executable'"),
+    "java_jars": "Leave it out",
+}
+KNOWN_FIELDS = frozenset({*_FIELDS, *_UNSUPPORTED})
 
 
 def check(name: str, env: object) -> None:
     if not isinstance(env, Mapping):
         raise TypeError(f"{name} must be a dict such as {{'env_vars': {{...}}}}, but got {env!r}.")
     for field, value in env.items():
-        if field in _UNSUPPORTED:
+        # Ray takes the names of its profilers with and without the underscore.
+        remedy = _UNSUPPORTED.get(field) or _UNSUPPORTED.get(f"_{field}")
+        if remedy and value:
             raise ValueError(
-                f"localray does not support {name}[{field!r}]. Use 'pip', 'uv' or "
-                "'py_executable', or run this program on Ray itself: set LOCALRAY_ENGINE=ray."
+                f"localray does not support {name}[{field!r}]. {remedy}, or run this program on "
+                "Ray itself: set LOCALRAY_ENGINE=ray."
             )
-        if field not in _FIELDS:
+        if field not in KNOWN_FIELDS:
             _check_plugin_field(name, field, value)
     env_fields.normalize(name, env)
     hook = env.get(HOOK)
@@ -94,7 +104,8 @@ def inherit(parent: str, child: Mapping[str, Any] | None) -> str:
     if child.keys() & env_fields.INSTALLERS:
         merged = {field: merged[field] for field in merged.keys() - env_fields.INSTALLERS}
     variables = {**merged.get("env_vars", {}), **(child.get("env_vars") or {})}
-    merged.update(child, env_vars=variables)
+    merged.update(env_fields.to_json(child), env_vars=variables)
+    merged = {field: value for field, value in merged.items() if field not in _UNSUPPORTED}
     if not variables:
         del merged["env_vars"]
     if callable(hook := merged.get(HOOK)):
@@ -125,7 +136,8 @@ def shipped(env: str) -> list[str]:
 
 def needs_building(env: str) -> bool:
     """Whether a node must do more for this environment than set variables."""
-    return bool(parse(env).keys() - {"config", "env_vars", "excludes", HOOK})
+    needless = {"config", "env_vars", "excludes", "preload_modules", HOOK, *EXTENSIONS}
+    return bool(parse(env).keys() - needless)
 
 
 def setup_timeout(env: str) -> float:
