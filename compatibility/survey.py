@@ -1,6 +1,7 @@
 """Lists the public names of Ray or of localray, with their parameters and defaults.
 
-python compatibility/survey.py > compatibility/ray-names.json     # Where Ray is installed.
+Run where Ray and Dask are installed, it writes ray-names.json and ray-surface.json beside itself,
+and the table localray/core/homes.py.
 """
 
 import contextlib
@@ -11,10 +12,16 @@ import inspect
 import json
 import re
 import sys
+import textwrap
+from collections import defaultdict
+from pathlib import Path
+
+HERE = Path(__file__).parent
 
 MODULES = [
     "ray",
     "ray.actor",
+    "ray.autoscaler.sdk",
     "ray.cluster_utils",
     "ray.dag",
     "ray.data",
@@ -35,6 +42,7 @@ MODULES = [
     "ray.tune.search.sample",
     "ray.tune.stopper",
     "ray.util",
+    "ray.util.annotations",
     "ray.util.dask",
     "ray.util.joblib",
     "ray.util.multiprocessing",
@@ -43,6 +51,19 @@ MODULES = [
     "ray.util.queue",
     "ray.util.scheduling_strategies",
     "ray.util.state",
+]
+# Packages that gather names from the modules below them. Only those modules are looked up.
+_GATHERERS = [
+    "ray.air",
+    "ray.data.datasource",
+    "ray.data.preprocessors",
+    "ray.tune.analysis",
+    "ray.tune.experiment",
+    "ray.tune.search.bayesopt",
+    "ray.tune.search.hyperopt",
+    "ray.tune.search.nevergrad",
+    "ray.tune.trainable",
+    "ray.tune.utils",
 ]
 _MADE_BY_THE_RUNTIME = re.compile(
     r"Actor(Class|Handle|Method)|RemoteFunction|RuntimeContext|(Dynamic)?ObjectRefGenerator|Dataset"
@@ -64,7 +85,7 @@ def survey(package):
 
 def load(path):
     """None if there is no such module. One that needs a package which is missing is an error."""
-    if importlib.util.find_spec(path):
+    if path in sys.modules or importlib.util.find_spec(path):
         return importlib.import_module(path)
     parent, _, name = path.rpartition(".")
     return getattr(sys.modules[parent], name, None)  # Ray's `util.pdb` is only an attribute.
@@ -133,6 +154,76 @@ def _plain(default):
     return repr(default) if is_plain and not isinstance(default, enum.Enum) else "..."
 
 
+def homes():
+    """Maps each of Ray's public names to the other modules that define it or hand it on."""
+    modules = {path: load(path) for path in sorted([*MODULES, *_GATHERERS])}
+    found = {}
+    for path, module in modules.items():
+        for name, value in callables(module).items():
+            others = {*_definers(value), *(each for each in modules if each.startswith(f"{path}."))}
+            # Some names come from afar, such as those of `ray.train` that are Tune's.
+            near = (each for each in others if each.startswith((f"{path}.", "ray._")))
+            holders = [each for each in near if vars(load(each)).get(name) is value]
+            if holders and getattr(value, "__module__", "").startswith("ray"):
+                found[f"{path}.{name}"] = sorted(holders)
+    return found
+
+
+def _definers(value):
+    """Ray overwrites some `__module__`s, but a function's globals still tell where it was made."""
+    yield getattr(value, "__module__", None) or ""
+    for function in vars(value).values() if inspect.isclass(value) else [value]:
+        if inspect.isfunction(function := inspect.unwrap(function)):
+            yield function.__globals__.get("__name__", "")
+
+
+def arguments():
+    """The keywords of Ray's `init`, the flags of its `start`, and the options of its calls."""
+    import ray
+    from ray._common import ray_option_utils
+    from ray.scripts import scripts
+
+    named = [name for name in inspect.signature(ray.init).parameters if name != "kwargs"]
+    hidden = re.findall(r'kwargs\.pop\(\s*"(\w+)"', inspect.getsource(ray.init))
+    of_methods = inspect.signature(ray.actor.ActorMethod._remote).parameters
+    return {
+        "init": sorted({*named, *hidden}),
+        "start": sorted(flag for option in scripts.start.params for flag in option.opts),
+        "task": sorted(ray_option_utils.task_options),
+        "actor": sorted(ray_option_utils.actor_options),
+        "method": sorted(of_methods.keys() - {"self", "args", "kwargs"}),
+    }
+
+
+def _table_of_homes(found):
+    tops = {path.split(".")[1] for path in [*MODULES, *_GATHERERS] if path != "ray"}
+    names = defaultdict(set)
+    for path, holders in found.items():
+        for holder in (each for each in holders if each.split(".")[1] in tops):
+            names[holder.removeprefix("ray.")].add(path.rpartition(".")[2])
+    yield '"""Modules of Ray\'s, and the names that each shares with a package above it.\n'
+    yield "Made by compatibility/survey.py. Do not edit. `lazy.py` serves those that localray has."
+    yield '"""\n\nHOMES = {'
+    for holder, held in sorted(names.items()):
+        text = " ".join(sorted(held))
+        if len(row := f'    "{holder}": "{text}",') > 100:
+            lines = textwrap.wrap(text, 90, drop_whitespace=False)
+            row = "\n".join(
+                [f'    "{holder}": (', *(f'        "{line}"' for line in lines), "    ),"]
+            )
+        yield row
+    yield "}"
+
+
+def _json(mapping):
+    """With a line for each key, so that a new version of Ray makes a readable diff."""
+    rows = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in mapping.items())
+    return "{\n" + ",\n".join(rows) + "\n}"
+
+
 if __name__ == "__main__":
-    rows = (f"{json.dumps(name)}: {json.dumps(listed)}" for name, listed in survey("ray").items())
-    print("{", ",\n".join(rows), "}", sep="\n")
+    found = homes()
+    surface = f'{{"arguments": {_json(arguments())},\n"homes": {_json(found)}}}'
+    (HERE / "ray-names.json").write_text(_json(survey("ray")) + "\n")
+    (HERE / "ray-surface.json").write_text(surface + "\n")
+    (HERE.parent / "localray/core/homes.py").write_text("\n".join(_table_of_homes(found)) + "\n")

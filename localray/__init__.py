@@ -1,15 +1,17 @@
 """Run Ray programs without Ray: `import localray as ray`."""
 
+import sys as _sys
 from typing import TYPE_CHECKING
 
+from localray.core import lazy as _lazy
 from localray.core import real_ray as _real_ray
-from localray.core.lazy import lazy_attribute
 from localray.core.version import __version__
 
 if TYPE_CHECKING:
     from localray import actor, cloudpickle, exceptions, remote_function, runtime_context, util
     from localray.api import cancel, get, get_actor, kill, method, put, remote, wait
     from localray.client.calls.generator_items import DynamicObjectRefGenerator
+    from localray.client.console import logger as logger
     from localray.client.generators import ObjectRefGenerator
     from localray.client.logging_config import LoggingConfig
     from localray.client.refs import ObjectID, ObjectRef
@@ -21,18 +23,17 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        return lazy_attribute(__name__, name, _SOURCES, _MODULES)
+        return _lazy.lazy_attribute(__name__, name, _SOURCES, "cluster")
 
     def __dir__():
         return __all__
 
 
-_MODULES = (
-    "actor cloudpickle cluster cluster_utils dag data exceptions experimental job_config "
-    "remote_function runtime_context runtime_env train tune types util"
-)
+SCRIPT_MODE, WORKER_MODE = 0, 1  # The values of `get_runtime_context().worker.mode`.
+
 _SOURCES = {
     "localray.api": "cancel get get_actor kill method put remote wait",
+    "localray.client.console": "logger",
     "localray.client.logging_config": "LoggingConfig",
     "localray.client.calls.generator_items": "DynamicObjectRefGenerator",
     "localray.client.generators": "ObjectRefGenerator",
@@ -82,4 +83,5 @@ __all__ = [
     "wait",
 ]
 
+_sys.meta_path.insert(0, _lazy.Finder())
 _real_ray.choose_engine()

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import os
-from typing import Any, Generic, NoReturn, TypeVar
+from collections.abc import Sequence
+from typing import Any, Generic, NamedTuple, NoReturn, TypeAlias, TypeVar
 
 from localray.calls import graphs, placement
 from localray.calls import options as opt
 from localray.calls.handles import ActorHandle, ActorMethod, check_group, weak_handle
 from localray.calls.interface import ClassInterface, Interface
 from localray.calls.signature import ANYTHING, Signature
-from localray.client import current
+from localray.client import current, portability
 from localray.client.calls.functions import pack_code
 from localray.client.client import Client
 from localray.client.objects.serializer import Keeps
@@ -22,11 +23,28 @@ from localray.protocol.messages import CreateActor, FindActor
 from localray.protocol.specs import ActorSpec
 from localray.protocol.values import Payload
 
-__all__ = ["ActorClass", "ActorHandle", "ActorMethod", "exit_actor"]
+__all__ = [
+    "ActorClass",
+    "ActorClassInheritanceException",
+    "ActorHandle",
+    "ActorMethod",
+    "exit_actor",
+]
 
 T = TypeVar("T", covariant=True)
 
+ActorProxy: TypeAlias = ActorHandle[T] | type[T]  # How Ray's documentation annotates a handle.
+
 _ASYNC_CONCURRENCY = 1000
+
+
+class ActorClassInheritanceException(TypeError):
+    """A class has an actor class among its bases."""
+
+
+class _Metadata(NamedTuple):
+    class_name: str
+    modified_class: type
 
 
 def exit_actor() -> NoReturn:
@@ -116,9 +134,36 @@ class ActorClass(Generic[T]):
     def options(self, **options: Any) -> ActorClass[T]:
         """The same class with some options replaced, for the actors made through the result."""
         opt.validate(options, opt.ACTOR, "actors")
+        if self._is_variant:
+            portability.note_refused("options() of the result of options()")
+        if "concurrency_groups" in options:
+            portability.note_refused("concurrency_groups in options()")
         variant: ActorClass[T] = object.__new__(ActorClass)
-        vars(variant).update(vars(self), _options={**self._options, **options})
+        vars(variant).update(vars(self), _options={**self._options, **options}, _is_variant=True)
         return variant
+
+    def _remote(
+        self,
+        args: Sequence[Any] | None = None,
+        kwargs: dict[str, Any] | None = None,
+        **options: Any,
+    ) -> ActorHandle[T]:
+        """Ray's older spelling of `.options(**options).remote(*args, **kwargs)`."""
+        return (self.options(**options) if options else self).remote(*args or (), **kwargs or {})
+
+    # Tests and libraries reach the plain class and the options through these names of Ray's.
+
+    @property
+    def __ray_actor_class__(self) -> type:
+        return self._cls
+
+    @property
+    def __ray_metadata__(self) -> _Metadata:
+        return _Metadata(self.__name__, self._cls)
+
+    @property
+    def _default_options(self) -> dict[str, Any]:
+        return dict(self._options)
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         name = self.__name__
@@ -132,8 +177,11 @@ class ActorClass(Generic[T]):
             raise AttributeError(f"'ActorClass' object has no attribute {name!r}")
         return getattr(self._cls, name)
 
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *(n for n in dir(self._cls) if not n.startswith("__"))})
+
     def __mro_entries__(self, bases: object) -> NoReturn:
-        raise TypeError(
+        raise ActorClassInheritanceException(
             f"Inheriting from actor classes is not supported. Leave {self.__name__} a plain "
             "class, and apply remote to each subclass."
         )
@@ -147,6 +195,7 @@ class ActorClass(Generic[T]):
 
     def __setstate__(self, state: tuple[type, opt.Options]) -> None:
         self._cls, self._options = state
+        self._is_variant = False
         self._described: list[_Class] = []  # Not yet: unpickling may still be filling the class.
         self.__name__, self.__doc__ = self._cls.__name__, self._cls.__doc__
         self.__qualname__, self.__module__ = self._cls.__qualname__, self._cls.__module__
@@ -168,8 +217,9 @@ class ActorClass(Generic[T]):
 
     def _resolve_options(self) -> tuple[Interface, dict[str, int]]:
         options, cls = self._options, self._class.interface
-        limit = int(opt.get(options, "max_concurrency", _ASYNC_CONCURRENCY if cls.is_async else 1))
-        groups = {name: int(n) for name, n in opt.get(options, "concurrency_groups", {}).items()}
+        limit = int(options.get("max_concurrency") or (_ASYNC_CONCURRENCY if cls.is_async else 1))
+        declared = options.get("concurrency_groups") or {}
+        groups = {name: int(size) for name, size in declared.items() if size}
         is_concurrent = cls.is_async or limit > 1
         out_of_order = opt.get(options, "allow_out_of_order_execution", is_concurrent)
         if not out_of_order and is_concurrent:
@@ -188,7 +238,8 @@ class ActorClass(Generic[T]):
             groups=tuple(groups),
             has_history=opt.get(options, "enable_task_events", True),
             writable_args=opt.get(options, "writable_args", False),
+            most_unread=int(opt.get(options, opt.ACTOR_BACKPRESSURE, -1)),
         )
         for method in cls.methods.values():
-            check_group(method.options, interface)
+            check_group(method.options, cls.name, declared)
         return interface, {"": limit, **groups}

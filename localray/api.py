@@ -10,16 +10,17 @@ from localray.actor import ActorClass
 from localray.calls import options as opt
 from localray.calls.handles import ActorHandle, weak_handle
 from localray.calls.interface import METHOD_OPTIONS
-from localray.client import current
+from localray.client import current, portability
 from localray.client.client import Client
 from localray.client.generators import ObjectRefGenerator
 from localray.client.owners import client_of
 from localray.client.refs import Entry, ObjectRef, creation_site, ref_to
 from localray.core.ids import TASK_ID_SIZE
+from localray.core.refusals import TypeOrAssertionError, TypeOrValueError, ValueOrAssertionError
 from localray.core.text import check_name
 from localray.driver.session import connected
 from localray.exceptions import RayError
-from localray.protocol.messages import FindActor, KillActor, Origin
+from localray.protocol.messages import FindActor, KillActor, ListActorNames, Origin
 from localray.protocol.values import blob_of
 from localray.remote_function import RemoteFunction
 
@@ -50,11 +51,19 @@ def remote(*args: Any, **options: Any) -> Any:
         if isinstance(target, ActorClass | RemoteFunction):
             raise TypeError(f"{target!r} is remote already. To change it, use .options(...).")
         if not callable(target):
-            raise TypeError(f"@remote applies to a function or a class, but got {target!r}.")
+            raise TypeOrAssertionError(
+                f"@remote applies to a function or a class, but got {target!r}."
+            )
         return RemoteFunction(target, options)
 
     if len(args) > 1:
-        raise TypeError("@remote takes a function or a class. Give its options by keyword.")
+        raise TypeOrAssertionError(
+            "@remote takes a function or a class. Give its options by keyword."
+        )
+    if args and options:
+        portability.note_refused("remote(target, **options)")
+    elif not (args or options):
+        portability.note_refused("remote() with empty brackets")
     return decorate(args[0]) if args else decorate
 
 
@@ -64,9 +73,11 @@ def method(function: F, /) -> F: ...
 def method(**options: Any) -> Callable[[F], F]: ...
 def method(*args: Any, **options: Any) -> Any:
     """Give an actor's method default options: `@method(num_returns=2)`."""
-    opt.validate(options, opt.METHOD, "actor methods")
+    opt.validate(options, opt.METHOD, "actor methods", ValueOrAssertionError)
+    if "name" in options or "_labels" in options:
+        portability.note_refused("name or _labels in @method")
     if len(args) > 1 or not all(map(callable, args)):
-        raise TypeError("@method takes a method. Give its options by keyword.")
+        raise TypeOrAssertionError("@method takes a method. Give its options by keyword.")
 
     def decorate(function: F) -> F:
         setattr(getattr(function, "__func__", function), METHOD_OPTIONS, options)
@@ -79,7 +90,7 @@ def method(*args: Any, **options: Any) -> Any:
 def get(object_refs: ObjectRef[R], *, timeout: float | None = None) -> R: ...
 @overload
 def get(object_refs: Sequence[ObjectRef[R]], *, timeout: float | None = None) -> list[R]: ...
-def get(object_refs: Any, *, timeout: float | None = None) -> Any:
+def get(object_refs: Any, *, timeout: float | None = None, _use_object_store: bool = False) -> Any:
     """Wait for the value of a ref, or for the values of a list of refs.
 
     Raises a task's error, or GetTimeoutError. Arrays in a value are read-only.
@@ -105,8 +116,10 @@ def get(object_refs: Any, *, timeout: float | None = None) -> Any:
         raise
 
 
-def put(value: R) -> ObjectRef[R]:
+def put(value: R, *, _owner: None = None, _tensor_transport: str | None = None) -> ObjectRef[R]:
     """Store a copy of a value once, so that many tasks can use it."""
+    if _owner is not None:
+        raise ValueError("put() takes no _owner. Leave it out: an object outlives its creator.")
     if type(value) is ObjectRef:
         raise TypeError(
             "Calling put() on an ObjectRef is not allowed. To store the ref itself, wrap it in a "
@@ -147,7 +160,9 @@ def wait(
     if len(set(entries)) != len(entries):
         raise ValueError("wait() requires a list of unique ObjectRefs. Remove the repeated ones.")
     if not isinstance(num_returns, Integral):
-        raise TypeError(f"num_returns must be an int, but got {num_returns!r}.")
+        if not (isinstance(num_returns, float) and num_returns % 1 == 0):
+            raise TypeError(f"num_returns must be an int, but got {num_returns!r}.")
+        num_returns = int(num_returns)
     if not 0 < num_returns <= len(entries):
         raise ValueError(
             f"num_returns must be from 1 to the number of refs, {len(entries)}, but got "
@@ -205,6 +220,8 @@ def kill(actor: ActorHandle[Any], *, no_restart: bool = True) -> None:
 
 def get_actor(name: str, namespace: str | None = None) -> ActorHandle[Any]:
     """Find a named actor. As in Ray, the handle does not keep it alive."""
+    if name is None:
+        raise TypeOrValueError("name must be a non-empty string, but got None.")
     check_name("name", name)
     if namespace is not None:
         check_name("namespace", namespace)
@@ -212,9 +229,16 @@ def get_actor(name: str, namespace: str | None = None) -> ActorHandle[Any]:
     namespace = namespace or client.context.job.namespace
     if found := client.control.ask(FindActor(name, namespace)):
         return weak_handle(client, found.id, found.interface)
+    failure = f"Failed to look up actor with name {name!r} in namespace {namespace!r}."
+    names = client.control.ask(ListActorNames())
+    if other := next((space for space, its in names if its == name and space != namespace), None):
+        raise ValueError(
+            f"{failure} There is one in the namespace {other!r}: use get_actor({name!r}, "
+            f"namespace={other!r}), or give both programs the same init(namespace=...)."
+        )
     raise ValueError(
-        f"Failed to look up actor with name {name!r} in namespace {namespace!r}. It was never "
-        "created there, or it has died: an actor that is not detached ends with its last handle."
+        f"{failure} It was never created there, or it has died: an actor that is not detached "
+        "ends with its last handle."
     )
 
 

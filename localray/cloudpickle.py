@@ -2,25 +2,37 @@
 
 import io
 from collections.abc import Callable
-from pickle import HIGHEST_PROTOCOL, PickleBuffer, load, loads
-from typing import IO, Any
+from pickle import HIGHEST_PROTOCOL, PickleBuffer, PicklingError, load, loads
+from typing import IO, Any, TypeVar
 
-from cloudpickle import register_pickle_by_value, unregister_pickle_by_value
+from cloudpickle import (
+    list_registry_pickle_by_value,
+    register_pickle_by_value,
+    unregister_pickle_by_value,
+)
 
+from localray.client.objects import culprits
 from localray.client.objects.pickling import Pickler
 
 __all__ = [
     "CloudPickler",
+    "DEFAULT_PROTOCOL",
     "Pickler",
     "dump",
+    "dump_debug",
     "dumps",
+    "dumps_debug",
+    "list_registry_pickle_by_value",
     "load",
     "loads",
     "register_pickle_by_value",
     "unregister_pickle_by_value",
 ]
 
+R = TypeVar("R")
+
 CloudPickler = Pickler
+DEFAULT_PROTOCOL = HIGHEST_PROTOCOL
 _BufferCallback = Callable[[PickleBuffer], Any] | None
 
 
@@ -34,3 +46,20 @@ def dumps(obj: Any, protocol: int | None = None, buffer_callback: _BufferCallbac
     file = io.BytesIO()
     dump(obj, file, protocol, buffer_callback)
     return file.getvalue()
+
+
+def dump_debug(obj: Any, *args: Any, **kwargs: Any) -> None:
+    """As `dump`, but an error names the part of the value that cannot be pickled."""
+    _explaining(dump, obj, *args, **kwargs)
+
+
+def dumps_debug(obj: Any, *args: Any, **kwargs: Any) -> bytes:
+    """As `dumps`, but an error names the part of the value that cannot be pickled."""
+    return _explaining(dumps, obj, *args, **kwargs)
+
+
+def _explaining(function: Callable[..., R], obj: Any, *args: Any, **kwargs: Any) -> R:
+    try:
+        return function(obj, *args, **kwargs)
+    except (TypeError, PicklingError) as error:
+        raise type(error)(str(culprits.explain(error, "the value", {"obj": obj}))) from error

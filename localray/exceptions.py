@@ -18,27 +18,37 @@ __all__ = [
     "ActorUnschedulableError",
     "AsyncioActorExit",
     "AuthenticationError",
+    "CrossLanguageError",
     "GetTimeoutError",
     "LocalRayletDiedError",
     "NodeDiedError",
     "ObjectFetchTimedOutError",
+    "ObjectFreedError",
     "ObjectLostError",
     "ObjectReconstructionFailedError",
+    "ObjectRefStreamEndOfStreamError",
     "ObjectStoreFullError",
+    "OufOfBandObjectRefSerializationException",
     "OutOfDiskError",
     "OutOfMemoryError",
     "OwnerDiedError",
     "PendingCallsLimitExceeded",
+    "PlasmaObjectNotAvailable",
     "RayActorError",
+    "RayChannelError",
+    "RayChannelTimeoutError",
     "RayError",
     "RaySystemError",
     "RayTaskError",
+    "ReferenceCountingAssertionError",
+    "RpcError",
     "RuntimeEnvSetupError",
     "TaskCancelledError",
     "TaskPlacementGroupRemoved",
     "TaskTimeoutError",
     "TaskUnschedulableError",
     "UnserializableException",
+    "UserCodeException",
     "WorkerCrashedError",
 ]
 
@@ -48,6 +58,32 @@ class RayError(Exception):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return exception_state.rebuild, (type(self), self.args, vars(self))
+
+    def to_bytes(self) -> bytes:
+        """A pickle of the error, for `from_bytes`."""
+        import cloudpickle
+
+        return bytes(cloudpickle.dumps(self))
+
+    @staticmethod
+    def from_bytes(b: bytes) -> RayError:
+        """The error that `to_bytes` was called on. As with any pickle, trust its source."""
+        import pickle
+
+        error: RayError = pickle.loads(b)
+        return error
+
+
+class _WithMessage(RayError):
+    def __init__(self, message: object = "", *details: object) -> None:
+        super().__init__(message, *details)
+        self.message = message
+
+
+class _WithErrorMessage(ValueError, RayError):
+    def __init__(self, error_message: object = "", *details: object) -> None:
+        super().__init__(error_message, *details)
+        self.error_message = error_message
 
 
 class RayTaskError(RayError):
@@ -170,7 +206,7 @@ class WorkerCrashedError(RayError):
     """The process that ran the task died, and the task has no retries left."""
 
 
-class NodeDiedError(RayError):
+class NodeDiedError(_WithMessage):
     """The node that ran the task died, and the task has no retries left."""
 
 
@@ -227,11 +263,11 @@ class ActorUnavailableError(RayActorError):
         )
 
 
-class ActorAlreadyExistsError(ValueError, RayError):
+class ActorAlreadyExistsError(_WithErrorMessage):
     """Another actor has this name in this namespace."""
 
 
-class ActorHandleNotFoundError(ValueError, RayError):
+class ActorHandleNotFoundError(_WithErrorMessage):
     """The handle belongs to a runtime that this process is no longer connected to."""
 
 
@@ -255,7 +291,7 @@ class OutOfDiskError(ObjectStoreFullError):
     """The store is full, and so is the disk that it spills to."""
 
 
-class OutOfMemoryError(RayError):
+class OutOfMemoryError(_WithMessage):
     """The task was ended because its node ran out of memory."""
 
 
@@ -333,3 +369,50 @@ class UnserializableException(RayError):
             f"importable here.\nOriginal exception:\n{original_stack_trace}"
         )
         self.original_stack_trace = original_stack_trace
+
+
+# localray never raises those below. They are here for the programs that catch or raise them.
+
+
+class UserCodeException(RayError):
+    """A library's wrapper for an error in its user's code."""
+
+
+class CrossLanguageError(RayError):
+    """On Ray, a task in Java or C++ has failed."""
+
+
+class ObjectFreedError(ObjectLostError):
+    """On Ray, the object was freed by hand while refs to it remained."""
+
+
+class ReferenceCountingAssertionError(ObjectLostError, AssertionError):
+    """On Ray, the object was deleted by mistake."""
+
+
+class PlasmaObjectNotAvailable(RayError):
+    """On Ray, the store did not have the object in time."""
+
+
+class ObjectRefStreamEndOfStreamError(RayError):
+    """On Ray, a generator has no more refs."""
+
+
+class OufOfBandObjectRefSerializationException(RayError):
+    """On Ray, a ref was pickled by hand where that is forbidden. The misspelling is Ray's."""
+
+
+class RpcError(_WithMessage):
+    """On Ray, a request between two of its processes has failed."""
+
+    def __init__(self, message: str, rpc_code: int | None = None) -> None:
+        super().__init__(message)
+        self.rpc_code = rpc_code
+
+
+class RayChannelError(RaySystemError):
+    """On Ray, a channel of a compiled graph has failed."""
+
+
+class RayChannelTimeoutError(RayChannelError, TimeoutError):
+    """On Ray, a channel of a compiled graph did not answer in time."""

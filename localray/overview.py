@@ -33,12 +33,12 @@ def nodes() -> list[dict[str, Any]]:
 
 def cluster_resources() -> dict[str, float]:
     """The resources of all living nodes together."""
-    return _total([status.info.resources for status in _living()])
+    return _total([status.info.resources for status in living_nodes()])
 
 
 def available_resources() -> dict[str, float]:
     """The resources that are free now. Those that are used up are left out."""
-    return _total([status.available for status in _living()])
+    return _total([status.available for status in living_nodes()])
 
 
 def list_named_actors(all_namespaces: bool = False) -> list[str] | list[dict[str, str]]:
@@ -63,10 +63,11 @@ def renew_workers() -> None:
     portability.note("util.renew_workers")
     client = connected()
     client.control.ask(RenewWorkers())
+    client.serializer.modules.note_fresh_workers()
     client.reactor.call_soon(client.task_queues.stop_using_leases)
 
 
-def _living() -> list[NodeStatus]:
+def living_nodes() -> list[NodeStatus]:
     return [status for status in running().control.ask(ListNodes()) if not status.info.death]
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, NoReturn, TypeVar, overload
 
-from localray.calls import graphs, placement
+from localray.calls import graphs, placement, reloads
 from localray.calls import options as opt
+from localray.calls.interface import INVOCATION_DECORATOR
 from localray.calls.signature import signature_of
-from localray.client import current
+from localray.client import current, portability
 from localray.client.calls.functions import Function
 from localray.client.calls.task import CallTemplate
 from localray.client.client import Client
@@ -59,11 +60,18 @@ class RemoteFunction(Generic[R]):
     def __init__(self, function: Callable[..., R], options: opt.Options) -> None:
         opt.validate(options, opt.TASK, "remote functions")
         self._set_up(function, options)
+        if inspect.iscoroutinefunction(function):
+            portability.note_refused("an `async def` task")
+        elif not (inspect.isfunction(function) or "cython" in type(function).__name__):
+            portability.note_refused("a task that is not a plain function")
 
     def _set_up(self, function: Callable[..., Any], options: opt.Options) -> None:
         functools.update_wrapper(self, function, updated=())
         self._code = _Code(function)
         self._options = options
+        self._is_variant = False
+        if hasattr(function, INVOCATION_DECORATOR):
+            self.__class__ = _DecoratedFunction
         self._variants: dict[object, RemoteFunction[R]] = {}
         self._template: CallTemplate | None = None  # The last one used.
         self._templates: dict[
@@ -102,25 +110,60 @@ class RemoteFunction(Generic[R]):
 
     def options(self, **options: Any) -> RemoteFunction[R]:
         """The same function with some options replaced, for the calls made through the result."""
+        if self._is_variant:
+            portability.note_refused("options() of the result of options()")
         key = opt.cache_key(options)
         if variant := self._variants.get(key):
             return variant
         opt.validate(options, opt.TASK, "remote functions")
         if "max_calls" in options:
             raise ValueError("max_calls cannot be set in .options(). Give it to @remote(...).")
-        variant = object.__new__(RemoteFunction)
-        vars(variant).update(
-            vars(self),
-            _options={**self._options, **options},
-            _template=None,
-            _templates={},
-            _variants={},
-        )
+        variant = self._with(options)
         if key:  # Many programs give the same options with every call.
             if len(self._variants) >= _MOST_VARIANTS:
                 self._variants.clear()
             self._variants[key] = variant
         return variant
+
+    def _remote(
+        self,
+        args: Sequence[Any] | None = None,
+        kwargs: dict[str, Any] | None = None,
+        **options: Any,
+    ) -> Any:
+        """Ray's older spelling of `.options(**options).remote(*args, **kwargs)`."""
+        if "max_calls" in options:  # Callers may hand all of `_default_options` back.
+            opt.validate(options, opt.TASK, "remote functions")
+            variant = self._with(options)
+        else:
+            variant = self.options(**options) if options else self
+        return variant.remote(*args or (), **kwargs or {})
+
+    def _with(self, options: opt.Options) -> RemoteFunction[R]:
+        variant = object.__new__(type(self))
+        vars(variant).update(
+            vars(self),
+            _options={**self._options, **options},
+            _is_variant=True,
+            _template=None,
+            _templates={},
+            _variants={},
+        )
+        return variant
+
+    # Tests and libraries read these names of Ray's. Some set the second, which has no effect.
+
+    @property
+    def _function(self) -> Callable[..., Any]:
+        return self._code.function
+
+    @functools.cached_property
+    def _function_name(self) -> str:
+        return f"{self._code.module}.{self._code.name}"
+
+    @property
+    def _default_options(self) -> dict[str, Any]:
+        return dict(self._options)
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         name = self._code.name
@@ -158,6 +201,7 @@ class RemoteFunction(Generic[R]):
         is_generator = inspect.isgeneratorfunction(code.function)
         call = opt.call_options(code.name, options, is_generator=is_generator)
         function = code.export(client)
+        reloads.report(client)
         name = options.get("name") or code.name
         needs = placement.needs(name, options, scope, default_cpus=1)
         has_history = options.get("enable_task_events") is not False
@@ -174,3 +218,11 @@ class RemoteFunction(Generic[R]):
             publication=function.publication,
             streams=call is not None and call.yields in opt.STREAMS,
         )
+
+
+class _DecoratedFunction(RemoteFunction[R]):
+    """One with an invocation decorator. It has its own class, so that others pay nothing."""
+
+    def remote(self, /, *args: Any, **kwargs: Any) -> Any:
+        submit, decorate = super().remote, getattr(self._code.function, INVOCATION_DECORATOR)
+        return decorate(lambda args, kwargs: submit(*args, **kwargs))(args, kwargs)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any, NamedTuple
 
 from localray.calls.handles import ActorHandle, weak_handle
+from localray.client import portability
 from localray.client.client import Client
-from localray.core import resources
+from localray.core import accelerators, resources
 from localray.core.ids import ActorID, JobID, NodeID, PlacementGroupID, TaskID
 from localray.driver.session import connected
 from localray.runtime_env import RuntimeEnv
+from localray.transport import directories
 
 __all__ = ["RuntimeContext", "get_runtime_context"]
 
@@ -25,7 +28,8 @@ def get_gpu_ids() -> list[int] | list[str]:
     As in Ray they are strings if the node was started with CUDA_VISIBLE_DEVICES, and else ints.
     """
     context = connected().context
-    return list(context.gpus) if context.node.gpus_are_named else [int(id) for id in context.gpus]
+    ids = accelerators.ids_by_kind(context.gpus)[resources.GPU]
+    return ids if context.node.gpus_are_named else [int(id) for id in ids]
 
 
 class _Worker(NamedTuple):
@@ -81,8 +85,17 @@ class RuntimeContext:
         return resources.to_floats(self._context.needs.resources)
 
     def get_accelerator_ids(self) -> dict[str, list[str]]:
-        """The ids of the assigned GPUs, under the key "GPU"."""
-        return {resources.GPU: list(self._context.gpus)}
+        """The ids of the assigned devices, under "GPU", "TPU" and every other kind's name."""
+        return accelerators.ids_by_kind(self._context.gpus)
+
+    def get_session_name(self) -> str:
+        """A name for this cluster that is the same on all its nodes."""
+        control = self._context.access.control
+        return f"session_{os.fsdecode(os.path.basename(os.path.dirname(control.path)))}"
+
+    def get_temp_dir(self) -> str:
+        """The temp directory of this process's node, whatever `_temp_dir` was."""
+        return os.fsdecode(directories.temp_root())
 
     def get_node_labels(self) -> dict[str, str]:
         """The labels of this process's node."""
@@ -101,6 +114,8 @@ class RuntimeContext:
         """Whether `cancel` has been called for the running task or actor call."""
         if not self._context.is_worker:
             raise RuntimeError("is_canceled() is only available in a task or actor.")
+        if self._context.actor and self._context.actor.is_async:
+            portability.note_refused("is_canceled() in an async actor")
         call = self._context.current_call()
         return call is not None and call.id in self._context.cancelled
 
@@ -167,6 +182,10 @@ class RuntimeContext:
         """As `get_placement_group_id`, but an object, which is nil outside groups."""
         id = self.get_placement_group_id()
         return PlacementGroupID.from_hex(id) if id else PlacementGroupID.nil()
+
+    def get_resource_ids(self) -> dict[str, list[str]]:
+        """As `get_accelerator_ids`."""
+        return self.get_accelerator_ids()
 
     def get(self) -> dict[str, Any]:
         """`job_id`, `node_id` and `namespace`, with `task_id` and `actor_id` if there are any."""

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import copy
+import os
 from collections.abc import Iterator, Sequence
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from localray.calls import options as opt
+from localray.client import portability
 from localray.client.objects.pickling import PLAIN, PROTOCOL, Pickler
 from localray.client.refs import Entry
 from localray.core.text import suggestion
@@ -27,6 +29,23 @@ class DAGNode:
         self._kwargs = {name: (value, _nodes_in(value)) for name, value in kwargs.items()}
         found = [node for _, nodes in (*self._args, *self._kwargs.values()) for node in nodes]
         self._needs = [*found, *after]
+        self._uuid = os.urandom(16).hex()
+
+    def get_args(self) -> tuple[Any, ...]:
+        """The arguments that were bound by position."""
+        return tuple(value for value, _ in self._args)
+
+    def get_kwargs(self) -> dict[str, Any]:
+        """The arguments that were bound by name."""
+        return {name: value for name, (value, _) in self._kwargs.items()}
+
+    def get_options(self) -> dict[str, Any]:
+        """The options of its call."""
+        return {}
+
+    def get_stable_uuid(self) -> str:
+        """An id of this node, which its copies share."""
+        return self._uuid
 
     def execute(self, /, *args: Any, **kwargs: Any) -> Any:
         """Submit the graph, with these as its InputNode, and return what `.remote()` would."""
@@ -37,6 +56,8 @@ class DAGNode:
                 "Each DAG should only have one unique InputNode. For several inputs, use its "
                 "parts: `inp[0]`, `inp[1]`, `inp.name`."
             )
+        if inputs and not inputs[0]._was_entered:
+            portability.note_refused("an InputNode outside a `with`")
         given = args[0] if len(args) == 1 and not kwargs else DAGInputData(*args, **kwargs)
         results: Results = {id(node): given for node in inputs}
         for node in nodes:
@@ -81,6 +102,9 @@ class _CallNode(DAGNode):
         super().__init__(args, kwargs, *after)
         self._target = target
 
+    def get_options(self) -> dict[str, Any]:
+        return dict(getattr(self._target, "_options", {}))
+
     def _run(self, results: Results) -> Any:
         return self._call(self._target, results)
 
@@ -91,6 +115,11 @@ class FunctionNode(_CallNode):
 
 class ClassMethodNode(_CallNode):
     """A call of an actor's method."""
+
+    def get_method_name(self) -> str:
+        """The name of the method that it calls."""
+        name: str = self._target._name
+        return name
 
 
 class ClassNode(_CallNode):
@@ -127,23 +156,23 @@ _BUILT_IN_METHODS = ("__call__", "__ray_call__", "__ray_ready__")
 class _UnboundMethod:
     def __init__(self, actor: ClassNode, name: str, options: opt.Options) -> None:
         self.actor = actor
-        self.name = name
-        self.given = options
+        self._name = name
+        self._options = options
 
     def bind(self, /, *args: Any, **kwargs: Any) -> ClassMethodNode:
         actor = self.actor
-        actor._interface.signatures[self.name].check(args, kwargs)
+        actor._interface.signatures[self._name].check(args, kwargs)
         node = actor._latest = _LaterMethodNode(self, args, kwargs, actor._latest)
         return node
 
     def options(self, **options: Any) -> _UnboundMethod:
-        opt.validate(options, opt.METHOD, "actor methods")
-        return _UnboundMethod(self.actor, self.name, {**self.given, **options})
+        opt.validate_for_method(options)
+        return _UnboundMethod(self.actor, self._name, {**self._options, **options})
 
     def remote(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise AttributeError(
             f".remote() cannot be used on a bound actor, which does not exist yet. Use "
-            f"{self.name}.bind(), or start the actor with .remote()."
+            f"{self._name}.bind(), or start the actor with .remote()."
         )
 
 
@@ -151,9 +180,9 @@ class _LaterMethodNode(ClassMethodNode):
     """A call to an actor that the graph itself starts."""
 
     def _run(self, results: Results) -> Any:
-        unbound = self._target
-        method = getattr(results[id(unbound.actor)], unbound.name)
-        return self._call(method.options(**unbound.given) if unbound.given else method, results)
+        method = getattr(results[id(self._target.actor)], self.get_method_name())
+        options = self.get_options()
+        return self._call(method.options(**options) if options else method, results)
 
 
 class _OutputNode(ClassMethodNode):
@@ -162,6 +191,10 @@ class _OutputNode(ClassMethodNode):
     def __init__(self, call: DAGNode, position: int) -> None:
         super().__init__(call, (), {}, call)
         self._position = position
+
+    def get_method_name(self) -> str:
+        name: str = self._target.get_method_name()
+        return name
 
     def _run(self, results: Results) -> Any:
         return results[id(self._target)][self._position]
@@ -174,9 +207,16 @@ def outputs_of(call: ClassMethodNode, num_returns: object) -> Any:
 
 
 class MultiOutputNode(DAGNode):
-    """Joins several nodes into one graph, whose `execute` returns a list of refs."""
+    """Joins several nodes into one graph, whose `execute` returns a list of refs.
 
-    def __init__(self, args: list[DAGNode] | tuple[DAGNode, ...]) -> None:
+    `other_args_to_resolve` has no effect.
+    """
+
+    def __init__(
+        self,
+        args: list[DAGNode] | tuple[DAGNode, ...],
+        other_args_to_resolve: dict[str, Any] | None = None,
+    ) -> None:
         if not isinstance(args, list | tuple):
             raise ValueError(f"MultiOutputNode takes a list of nodes, but got {type(args)}.")
         super().__init__(args, {})
@@ -196,8 +236,10 @@ class InputNode(DAGNode):
 
     def __init__(self, *, input_type: object = None) -> None:
         super().__init__((), {})
+        self._was_entered = False
 
     def __enter__(self) -> InputNode:
+        self._was_entered = True
         return self
 
     def __exit__(self, *exc_info: object) -> None:

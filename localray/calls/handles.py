@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Sequence
 from typing import Any, Generic, NoReturn, TypeVar
 
 from localray.calls import graphs
 from localray.calls import interface as interfaces
 from localray.calls import options as opt
-from localray.calls.interface import Interface
-from localray.client import refs
+from localray.client import portability, refs
 from localray.client.calls.task import CallTemplate
 from localray.client.client import Client
 from localray.client.owners import client_of
@@ -75,6 +75,8 @@ class ActorHandle(Generic[T]):
     def _actor_id(self) -> ActorID:
         return ActorID(self._target.entry.id)
 
+    _ray_actor_id = _actor_id
+
     def __getattr__(self, name: str) -> ActorMethod:
         cls = self._target.interface.cls if name != "_target" else None
         if cls is None or name not in cls.methods or name in _OWN_PROTOCOL:
@@ -83,7 +85,8 @@ class ActorHandle(Generic[T]):
                 public = (method for method in cls.methods if not method.startswith("_"))
                 hint = f". A handle has only the methods of {cls.name}. {suggestion(name, public)}"
             raise AttributeError(f"'ActorHandle' object has no attribute {name!r}{hint}")
-        method = vars(self)[name] = ActorMethod(self._target, name, cls.methods[name].options)
+        kind = _DecoratedMethod if cls.methods[name].invocation_decorator else ActorMethod
+        method = vars(self)[name] = kind(self._target, name, cls.methods[name].options)
         return method
 
     def __dir__(self) -> list[str]:
@@ -117,6 +120,11 @@ class ActorMethod:
         self._options = options
         self._signature = target.interface.cls.signatures[name]
         self._template: CallTemplate | None = None
+        self._is_variant = False
+
+    @property
+    def _method_name(self) -> str:
+        return self._name
 
     def remote(self, /, *args: Any, **kwargs: Any) -> ObjectRef[Any]:
         """Call the method, and return a ref to its result at once."""
@@ -143,9 +151,22 @@ class ActorMethod:
 
     def options(self, **options: Any) -> ActorMethod:
         """The same method with some options replaced, for the calls made through the result."""
-        opt.validate(options, opt.METHOD, "actor methods")
-        check_group(options, self._target.interface)
-        return ActorMethod(self._target, self._name, {**self._options, **options})
+        if self._is_variant:
+            portability.note_refused("options() of the result of options()")
+        opt.validate_for_method(options)
+        check_group(options, self._target.interface.cls.name, self._target.interface.groups)
+        variant = type(self)(self._target, self._name, {**self._options, **options})
+        variant._is_variant = True
+        return variant
+
+    def _remote(
+        self,
+        args: Sequence[Any] | None = None,
+        kwargs: dict[str, Any] | None = None,
+        **options: Any,
+    ) -> Any:
+        """Ray's older spelling of `.options(**options).remote(*args, **kwargs)`."""
+        return (self.options(**options) if options else self).remote(*args or (), **kwargs or {})
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         call = f"handle.{self._name}"
@@ -154,16 +175,20 @@ class ActorMethod:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ActorMethod, (self._target, self._name, self._options)
+        return type(self), (self._target, self._name, self._options)
 
     def _make_template(self, client: Client) -> CallTemplate:
         entry, interface, options = self._target.entry, self._target.interface, self._options
         name = f"{interface.cls.name}.{self._name}"
         writable = opt.get(options, "writable_args", interface.writable_args)
+        method = interface.cls.methods[self._name]
+        is_asked_to_stream = method.wraps_generator and options.get("num_returns") in opt.STREAMS
+        check_group(options, interface.cls.name, interface.groups)
         call = opt.call_options(
             name,
             {**options, "writable_args": writable},
-            is_generator=interface.cls.methods[self._name].is_generator,
+            is_generator=method.is_generator or is_asked_to_stream,
+            most_unread=interface.most_unread,
         )
         retries = int(opt.get(options, "max_task_retries", interface.max_task_retries))
         label = TaskLabel(options.get("name") or name, name, actor=entry.id)
@@ -184,10 +209,20 @@ class ActorMethod:
         return self._template
 
 
-def check_group(options: opt.Options, interface: Interface) -> None:
+class _DecoratedMethod(ActorMethod):
+    """One with an invocation decorator. It has its own class, so that others pay nothing."""
+
+    def remote(self, /, *args: Any, **kwargs: Any) -> Any:
+        submit = super().remote
+        decorate = self._target.interface.cls.methods[self._name].invocation_decorator
+        assert decorate
+        return decorate(lambda args, kwargs: submit(*args, **kwargs))(args, kwargs)
+
+
+def check_group(options: opt.Options, actor: str, groups: Collection[str]) -> None:
     group = options.get("concurrency_group")
-    if group and group not in interface.groups:
+    if group and group not in groups:
         raise ValueError(
-            f"{interface.cls.name} has no concurrency group {group!r}. Declare it: "
-            f"@remote(concurrency_groups={{{group!r}: 1}})."
+            f"{actor} has no concurrency group {group!r} that can run a call. Declare it, with a "
+            f"size of 1 or more: @remote(concurrency_groups={{{group!r}: 1}})."
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import pickle
+from collections.abc import Callable
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -13,12 +14,16 @@ from localray.client.objects import pickling
 from localray.core.text import printable
 
 METHOD_OPTIONS = "__localray_options__"  # Where `@method` leaves its options on a function.
+# Where a function may have a decorator for its submission, which takes `(args, kwargs)`.
+INVOCATION_DECORATOR = "__ray_invocation_decorator__"
 
 
 class Method(NamedTuple):
     parameters: Parameters
     options: Options
     is_generator: bool = False
+    wraps_generator: bool = False  # Its decorator may hand the generator on, or use it up.
+    invocation_decorator: Callable[..., Any] | None = None
 
 
 _BUILT_IN = {
@@ -50,7 +55,9 @@ class ClassInterface:
             methods[name] = Method(
                 parameters_of(member, drop_self=not (is_static or inspect.ismethod(member))),
                 getattr(member, METHOD_OPTIONS, {}),
-                inspect.isgeneratorfunction(member) or inspect.isasyncgenfunction(member),
+                _is_generator(member),
+                _is_generator(inspect.unwrap(member)),
+                getattr(member, INVOCATION_DECORATOR, None),
             )
         return cls(printable(actor_class.__name__), methods, is_async)
 
@@ -66,9 +73,10 @@ class Interface(NamedTuple):
     ordered_groups: frozenset[str]  # No call of these overtakes one that waits for its inputs.
     max_task_retries: int
     max_pending_calls: int
-    groups: tuple[str, ...]
+    groups: tuple[str, ...]  # Those that can run a call.
     has_history: bool
     writable_args: bool
+    most_unread: int = -1  # Of the items of each of its generators.
 
     def encode(self) -> bytes:
         return pickle.dumps((self.cls.encoded, *self[1:]))
@@ -78,6 +86,10 @@ class Interface(NamedTuple):
 def decode(encoded: bytes) -> Interface:
     cls, *rest = pickle.loads(encoded)
     return Interface(ClassInterface(*pickle.loads(cls)), *rest)
+
+
+def _is_generator(function: object) -> bool:
+    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
 
 
 def _is_method(name: str, member: Any) -> bool:

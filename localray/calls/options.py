@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 from numbers import Integral, Real
@@ -15,6 +16,7 @@ from localray.client.objects import pickling
 from localray.client.owners import client_of
 from localray.client.refs import ref_to
 from localray.core import additions, labels, resources
+from localray.core.refusals import TypeOrValueError
 from localray.core.text import check_name, check_text, suggestion
 from localray.exceptions import TaskTimeoutError
 from localray.protocol.messages import UNLIMITED
@@ -27,19 +29,33 @@ Check = Callable[[str, Any], object]
 _MOST_RETURNS = 2**24
 _DEFAULT_CALL = CallOptions()
 _BACKPRESSURE = "_generator_backpressure_num_objects"
+ACTOR_BACKPRESSURE = "_actor_generator_backpressure_num_objects"
 _IMMUTABLE = frozenset({type(None), bool, int, float, str})
 # Each use of these must reach the portability check.
 _UNPORTABLE = frozenset(name.removeprefix("the option ") for name in additions.LOCAL_ONLY)
+_NEVER_NONE_IN_RAY = frozenset(
+    {"enable_task_events", "get_if_exists", "placement_group_bundle_index", "retry_exceptions"}
+)
 STREAMS = ("streaming", "dynamic")
 
 
 def _whole_number(name: str, value: object, least: int, most: int = 2**63 - 1) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral):
+    if not isinstance(value, Integral):
         raise TypeError(f"{name} must be an int, but got {value!r}.")
     if not least <= int(value) <= most:
         rule = {-1: "cannot be negative, except -1 for no limit", 0: "cannot be negative"}
         problem = f"cannot exceed {most:,}" if int(value) > most else rule.get(least)
         raise ValueError(f"{name} {problem or f'must be at least {least}'}, but got {value}.")
+
+
+def _amount(name: str, value: object, check: Check = resources.check_amount) -> None:
+    check(name, int(value) if isinstance(value, bool) else value)  # As in `num_gpus=use_gpu`.
+
+
+def _custom_resources(name: str, value: Any) -> None:
+    resources.check_custom(name, value)
+    if resources.MEMORY in value or resources.STORE_MEMORY in value:
+        portability.note_refused("memory among the custom resources")
 
 
 def _flag(name: str, value: object) -> None:
@@ -57,7 +73,9 @@ def _num_returns(name: str, value: object) -> None:
     if not isinstance(value, str):
         _whole_number(name, value, 0, _MOST_RETURNS)
     elif value not in STREAMS:
-        raise ValueError(f"{name} must be an int, 'streaming' or 'dynamic', but got {value!r}.")
+        raise TypeOrValueError(
+            f"{name} must be an int, 'streaming' or 'dynamic', but got {value!r}."
+        )
 
 
 def _backpressure(name: str, value: object) -> None:
@@ -79,24 +97,48 @@ def _retry_exceptions(name: str, value: object) -> None:
     for cls in () if isinstance(value, bool) else value:
         if not (isinstance(cls, type) and issubclass(cls, BaseException)):
             raise ValueError(f"{name} must list exception classes, but has {cls!r}.")
+        if not issubclass(cls, Exception):
+            portability.note_refused("retry_exceptions with a class that is not an Exception")
 
 
 def _concurrency_groups(name: str, value: object) -> None:
+    if value == []:
+        return
     if not isinstance(value, dict):
         raise TypeError(f"{name} must be a dict such as {{'io': 2}}, but got {value!r}.")
     for group, limit in value.items():
         check_name(f"A key of {name}", group)
-        _whole_number(f"{name}[{group!r}]", limit, 1)
+        _whole_number(f"{name}[{group!r}]", limit, 0)
+
+
+def _labels(name: str, value: object) -> None:
+    if not isinstance(value, dict):
+        raise TypeError(f"{name} must be a dict of strings, but got {value!r}.")
+
+
+def _store_memory_of_task(name: str, value: object) -> None:
+    raise ValueError(f"Setting {name!r} is not implemented for tasks. Leave it out.")
+
+
+def _store_memory_of_actor(name: str, value: object) -> None:
+    _whole_number(name, value, 0)
+    text = f"Setting {name!r} for actors is deprecated, and reserves nothing. Leave it out."
+    warnings.warn(text, DeprecationWarning, stacklevel=4)
+
+
+def _objects_per_yield(name: str, value: object) -> None:
+    if value != 1:
+        raise ValueError(f"localray supports only {name}=1. Yield the objects one by one.")
 
 
 _limit = partial(_whole_number, least=-1)
 
 _PLACEMENT: dict[str, Check] = {
     "enable_task_events": _flag,
-    "memory": resources.check_amount,
-    "num_cpus": resources.check_amount,
-    "num_gpus": resources.check_gpus,
-    "resources": resources.check_custom,
+    "memory": _amount,
+    "num_cpus": _amount,
+    "num_gpus": partial(_amount, check=resources.check_gpus),
+    "resources": _custom_resources,
     "runtime_env": runtime_env.check,
     "scheduling_strategy": placement.check_strategy,
     "accelerator_type": check_name,
@@ -104,6 +146,7 @@ _PLACEMENT: dict[str, Check] = {
     "placement_group": placement.check_group,
     "placement_group_bundle_index": partial(_whole_number, least=-1),
     "placement_group_capture_child_tasks": _flag,
+    "_labels": _labels,
 }
 TASK: dict[str, Check] = {
     **_PLACEMENT,
@@ -111,39 +154,50 @@ TASK: dict[str, Check] = {
     "max_retries": _limit,
     "name": check_text,
     "num_returns": _num_returns,
+    "object_store_memory": _store_memory_of_task,
     "retry_exceptions": _retry_exceptions,
     "timeout": _duration,
     "writable_args": _flag,
+    "_num_objects_per_yield": _objects_per_yield,
     _BACKPRESSURE: _backpressure,
 }
 ACTOR: dict[str, Check] = {
     **_PLACEMENT,
     "allow_out_of_order_execution": _flag,
     "concurrency_groups": _concurrency_groups,
+    "enable_tensor_transport": _flag,
     "get_if_exists": _flag,
     "lifetime": partial(_one_of, choices=("detached", "non_detached")),
-    "max_concurrency": partial(_whole_number, least=1),
+    "max_concurrency": partial(_whole_number, least=0),
     "max_pending_calls": _limit,
     "max_restarts": _limit,
     "max_task_retries": _limit,
     "name": check_name,
     "namespace": check_name,
+    "object_store_memory": _store_memory_of_actor,
     "writable_args": _flag,
+    ACTOR_BACKPRESSURE: _backpressure,
 }
 METHOD: dict[str, Check] = {
-    "concurrency_group": check_name,
+    "concurrency_group": check_text,
     "enable_task_events": _flag,
     "max_task_retries": _limit,
     "name": check_text,
     "num_returns": _num_returns,
     "retry_exceptions": _retry_exceptions,
+    "tensor_transport": check_name,
     "writable_args": _flag,
+    "_consume_once": _flag,
+    "_labels": _labels,
+    "_num_objects_per_yield": _objects_per_yield,
     _BACKPRESSURE: _backpressure,
 }
 
 
-def validate(options: Options, known: dict[str, Check], owner: str) -> None:
-    """None is accepted everywhere, and means the default."""
+def validate(
+    options: Options, known: dict[str, Check], owner: str, unknown: type[ValueError] = ValueError
+) -> None:
+    """None is accepted everywhere, and means the default. `unknown` is raised for a wrong name."""
     for name, value in options.items():
         if name == "timeout" and name not in known:
             raise ValueError(
@@ -153,10 +207,23 @@ def validate(options: Options, known: dict[str, Check], owner: str) -> None:
         if name not in known:
             hint = suggestion(name, known)
             valid = "" if hint.startswith("Choose") else f" Valid ones: {', '.join(sorted(known))}."
-            raise ValueError(f"Invalid option keyword {name} for {owner}. {hint}{valid}")
+            raise unknown(f"Invalid option keyword {name} for {owner}. {hint}{valid}")
         if value is not None:
             known[name](name, value)
+            if type(value) not in _IMMUTABLE and _is_foreign_number(value):
+                portability.note_refused("an option that is a number of numpy's or a fraction")
+        elif name in _NEVER_NONE_IN_RAY and known is not METHOD:
+            portability.note_refused("None for an option that has a default of another type")
         portability.note_option(name)
+
+
+def validate_for_method(options: Options) -> None:
+    """Those of one call, which Ray takes as the keywords of a function."""
+    validate(options, METHOD, "actor methods", TypeOrValueError)
+
+
+def _is_foreign_number(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, int | float)
 
 
 def cache_key(options: Options) -> object:
@@ -172,7 +239,10 @@ def get(options: Options, name: str, default: Any) -> Any:
     return default if value is None else value
 
 
-def call_options(name: str, options: Options, *, is_generator: bool) -> CallOptions | None:
+def call_options(
+    name: str, options: Options, *, is_generator: bool, most_unread: int = -1
+) -> CallOptions | None:
+    """`most_unread` is an actor's limit for all its generators."""
     retry_on = options.get("retry_exceptions")
     classes = (Exception,) if retry_on is True else tuple(retry_on or ())
     returns = get(options, "num_returns", "streaming" if is_generator else 1)
@@ -195,7 +265,8 @@ def call_options(name: str, options: Options, *, is_generator: bool) -> CallOpti
     if is_generator:
         chosen.yields = returns if returns in STREAMS else "counted"
     if returns == "streaming":  # Nobody could read the others before they end.
-        chosen.backpressure = max(0, int(get(options, _BACKPRESSURE, -1)))
+        limits = (int(get(options, _BACKPRESSURE, -1)), most_unread)
+        chosen.backpressure = min((limit for limit in limits if limit > 0), default=0)
     return None if chosen == _DEFAULT_CALL else chosen
 
 

@@ -13,7 +13,7 @@ F = TypeVar("F", bound=Callable[..., None])
 PORT = click.IntRange(0, 65535)
 
 
-def _parse_json(_: click.Context, __: click.Parameter, text: str | None) -> Any:
+def parse_json(_: click.Context, __: click.Parameter, text: str | None) -> Any:
     try:
         return json.loads(text) if text else None
     except ValueError as error:
@@ -22,7 +22,7 @@ def _parse_json(_: click.Context, __: click.Parameter, text: str | None) -> Any:
 
 def _parse_labels(context: click.Context, option: click.Parameter, text: str | None) -> Any:
     if not text or text.lstrip().startswith("{"):
-        return _parse_json(context, option, text)
+        return parse_json(context, option, text)
     pairs = [item.partition("=") for item in text.split(",")]
     if not all(key.strip() and sign for key, sign, _ in pairs):
         raise click.BadParameter(f"Write zone=a,disk=ssd or a JSON object, not {text!r}.")
@@ -32,7 +32,7 @@ def _parse_labels(context: click.Context, option: click.Parameter, text: str | N
 _NODE_OPTIONS = (
     click.option("--num-cpus", type=int, help="By default, those that the node may use."),
     click.option("--num-gpus", type=int, help="By default, those that the node may use."),
-    click.option("--resources", callback=_parse_json, help="""Custom ones, as in '{"disk": 2}'."""),
+    click.option("--resources", callback=parse_json, help="""Custom ones, as in '{"disk": 2}'."""),
     click.option("--labels", callback=_parse_labels, help="As in zone=a,disk=ssd."),
     click.option("--object-store-memory", type=int, help="In bytes. By default, 30% of memory."),
     click.option("--temp-dir", help="Spill objects here, and keep the logs here afterwards."),

@@ -4,14 +4,30 @@ import os
 import shlex
 import signal
 from collections.abc import Iterator
-from typing import Any
+from typing import IO, Any
 
 import click
 
-from localray.cli.launching import PORT, node_options
+from localray.cli.idle_flags import idle_flags
+from localray.cli.launching import PORT, node_options, parse_json
 from localray.cluster import hosting
 from localray.cluster.launch import Head, Launcher
 from localray.transport import directories, tokens
+
+
+def _read_labels(_: click.Context, __: click.Parameter, file: IO[bytes] | None) -> dict[str, str]:
+    if file is None:
+        return {}
+    import msgspec
+
+    try:
+        return msgspec.yaml.decode(file.read(), type=dict[str, str] | None) or {}
+    except ImportError:
+        raise click.BadParameter("YAML needs PyYAML. Install it, or use --labels.") from None
+    except msgspec.DecodeError as error:
+        raise click.BadParameter(
+            f'{file.name} must have lines such as `zone: "a"`, with numbers in quotes. {error}'
+        ) from None
 
 
 @click.command()
@@ -21,9 +37,13 @@ from localray.transport import directories, tokens
 @click.option("--node-ip-address", help="Listen only here. By default, on every interface.")
 @click.option("--block", is_flag=True, help="Stay, and end what was started when interrupted.")
 @node_options
-@click.option("--disable-usage-stats", is_flag=True, expose_value=False, help="None are collected.")
+@click.option("--labels-file", type=click.File("rb"), callback=_read_labels, help="YAML.")
+@click.option("--memory", type=click.IntRange(min=0), help="Bytes that tasks and actors may book.")
+@click.option("--object-spilling-directory", help="By default, the temp directory.")
+@click.option("--system-config", callback=parse_json, help="The cluster's settings, as JSON.")
 @click.option("--include-dashboard", type=bool, is_flag=False, flag_value=True, help="Serve it.")
 @click.option("--dashboard-port", type=PORT, help="By default 8265, or any.")
+@idle_flags
 def start(
     head: bool,
     address: str | None,
@@ -32,6 +52,10 @@ def start(
     node_ip_address: str | None,
     block: bool,
     temp_dir: str | None,
+    labels_file: dict[str, str],
+    memory: int | None,
+    object_spilling_directory: str | None,
+    system_config: dict[str, Any] | None,
     include_dashboard: bool | None,
     dashboard_port: int | None,
     **shape: Any,
@@ -41,11 +65,20 @@ def start(
         raise click.UsageError("Pass --head to start a new cluster, or else --address to join one.")
     if port is not None and not head:
         raise click.UsageError("--port is the head's. For this node's, use --node-manager-port.")
+    if system_config is not None and not head:
+        raise click.UsageError("--system-config is the head's. Its settings hold for every node.")
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it cleans up too.
     try:
         temp = None if temp_dir is None else directories.writable("--temp-dir", temp_dir)
-        options = hosting.Options(shape, node_ip_address, node_manager_port, temp, not block)
+        spill = None
+        if object_spilling_directory:
+            spill = directories.writable("--object-spilling-directory", object_spilling_directory)
+        if labels_file:
+            shape["labels"] = {**labels_file, **(shape["labels"] or {})}
+        options = hosting.Options(
+            shape, node_ip_address, node_manager_port, temp, not block, memory, spill, system_config
+        )
         if address is None:
             launched: Launcher = hosting.start_head(options, 6379 if port is None else port)
         else:

@@ -57,6 +57,25 @@ class ObjectRefGenerator(Generic[R]):
                 return ref_to(head)
         return self._error_or(StopAsyncIteration)
 
+    def _next_sync(self, timeout_s: float | None = None) -> ObjectRef[R]:
+        """As `next`, but gives a nil ref if none comes in time. Libraries use Ray's name."""
+        if timeout_s is not None and timeout_s >= 0:
+            head = self._head()
+            if not client_of(head).waiting.wait([head], 1, timeout_s):
+                return ObjectRef.nil()
+        return next(self)
+
+    async def _next_async(self, timeout_s: float | None = None) -> ObjectRef[R]:
+        """As `_next_sync`, for an event loop."""
+        import asyncio
+
+        if timeout_s is not None and timeout_s >= 0 and (head := self._head()).value is None:
+            try:
+                await asyncio.wait_for(client_of(head).awaiting.until_ready(head), timeout_s)
+            except asyncio.TimeoutError:
+                return ObjectRef.nil()
+        return await anext(self)
+
     def completed(self) -> ObjectRef[None]:
         """A ref that is ready once the call has ended, with None or with its error."""
         return ref_to(self._outcome)

@@ -21,12 +21,24 @@ if TYPE_CHECKING:
 inbox: deque[str] | None = None
 
 _relayed: set[str] = set()  # By this worker.
+_PUBLIC_CALLS = tuple(
+    f"localray.{name}" for name in ("actor", "api", "calls.", "remote_function", "runtime_context")
+)
 
 
 def note(addition: str) -> None:
     """Call at the top of an addition. A call from localray's own code does not count."""
     if not _is_ours(sys._getframe(2).f_globals):
         _report(addition)
+
+
+def note_refused(usage: str) -> None:
+    """Call from the public calls or their checks. A use by localray's libraries does not count."""
+    frame = sys._getframe(1)
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(_PUBLIC_CALLS):
+        frame = frame.f_back
+    if not _is_ours(frame.f_globals):
+        _report(usage)
 
 
 def note_option(name: str) -> None:

@@ -11,7 +11,7 @@ from localray.cluster import listening
 from localray.cluster.admin import Admin
 from localray.cluster.launch import Head, Launcher, Ports
 from localray.cluster.node_spec import node_spec
-from localray.core.config import load_config
+from localray.core.config import Config, load_config
 from localray.protocol.messages import Introduce
 from localray.protocol.specs import NodeSpec
 from localray.transport import directories, tokens
@@ -23,6 +23,15 @@ class Options(NamedTuple):
     node_port: int
     temp: bytes | None
     detached: bool
+    memory: int | None = None
+    spill: bytes | None = None  # By default, `temp`.
+    settings: dict[str, Any] | None = None  # The head's.
+
+    def node_spec(self, config: Config, ip: str, *, is_head: bool) -> NodeSpec:
+        spill = self.spill or self.temp
+        return node_spec(
+            config, **self.shape, memory=self.memory, spill_root=spill, is_head=is_head, ip=ip
+        )
 
     def launcher_options(self, ports: Ports) -> dict[str, Any]:
         return {
@@ -35,8 +44,8 @@ class Options(NamedTuple):
 
 
 def start_head(options: Options, port: int) -> Head:
-    config, interface = load_config(None), listening.interface(options.ip)
-    node = node_spec(config, **options.shape, memory=None, spill_root=options.temp, ip=interface.ip)
+    config, interface = load_config(options.settings), listening.interface(options.ip)
+    node = options.node_spec(config, interface.ip, is_head=True)
     token = tokens.load_or_create()
     with ExitStack() as opened:
         ports = Ports(*(_listen(opened, interface, number) for number in (port, options.node_port)))
@@ -53,14 +62,7 @@ def join(options: Options, address: str) -> Launcher:
         # Keep the address that worked from this host, which may not be the one control knows.
         control.ip, control.port = access.control.ip, access.control.port
         access.control, access.ip, access.patience = control, interface.ip, facts.config.cutoff
-        node = node_spec(
-            facts.config,
-            **options.shape,
-            memory=None,
-            spill_root=options.temp,
-            is_head=False,
-            ip=interface.ip,
-        )
+        node = options.node_spec(facts.config, interface.ip, is_head=False)
         # A cluster with no token listens on no network, and then neither does its new node.
         ports = Ports([], _listen(opened, interface, options.node_port) if access.token else [])
         member = Launcher("member", **options.launcher_options(ports))

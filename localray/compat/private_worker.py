@@ -1,9 +1,32 @@
-"""`ray._private.worker`: a view of this process's current client."""
+"""`ray._private.worker`: the core's functions, and a view of this process's current client."""
 
 from typing import NamedTuple
 
+from localray import SCRIPT_MODE, WORKER_MODE
+from localray.api import cancel, get, get_actor, kill, put, remote, wait
 from localray.client import current
-from localray.runtime_context import get_runtime_context
+from localray.driver.context import RayContext
+from localray.driver.session import init, is_initialized, running, shutdown
+from localray.runtime_context import get_gpu_ids, get_runtime_context
+
+__all__ = [
+    "RayContext",
+    "SCRIPT_MODE",
+    "WORKER_MODE",
+    "cancel",
+    "get",
+    "get_actor",
+    "get_dashboard_url",
+    "get_gpu_ids",
+    "global_worker",
+    "init",
+    "is_initialized",
+    "kill",
+    "put",
+    "remote",
+    "shutdown",
+    "wait",
+]
 
 
 class _Node(NamedTuple):
@@ -31,3 +54,8 @@ class _Worker:
 
 
 global_worker = _Worker()
+
+
+def get_dashboard_url() -> str | None:
+    """That of the dashboard which this process has started, if it has."""
+    return running().context.dashboard_url

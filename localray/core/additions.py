@@ -36,6 +36,23 @@ LOCAL_ONLY = {
     "testing.wait_until_running": "Hold the task at a Gate, and wait for its arrival.",
 }
 
+# What localray accepts and Ray refuses, and what to write instead.
+REFUSED_BY_RAY = {
+    "remote() with empty brackets": "Write @remote.",
+    "remote(target, **options)": "Write remote(**options)(target).",
+    "an `async def` task": "Call asyncio.run() in a plain function.",
+    "a task that is not a plain function": "Call it from one.",
+    "options() of the result of options()": "Give all options in one call.",
+    "concurrency_groups in options()": "Give them to @remote(...).",
+    "an option that is a number of numpy's or a fraction": "Convert it with int() or float().",
+    "None for an option that has a default of another type": "Leave the option out.",
+    "retry_exceptions with a class that is not an Exception": "Leave that class out.",
+    "memory among the custom resources": "Use the option memory.",
+    "name or _labels in @method": "Give it to the method's options().",
+    "an InputNode outside a `with`": "Build the graph inside `with InputNode() as inp`.",
+    "is_canceled() in an async actor": "Catch asyncio.CancelledError.",
+}
+
 
 class PortabilityWarning(UserWarning):
     """The program leans on something that Ray lacks."""
@@ -46,6 +63,8 @@ def is_checking() -> bool:
 
 
 def describe(addition: str) -> str:
+    if addition in REFUSED_BY_RAY:
+        return f"Ray refuses {addition}. {REFUSED_BY_RAY[addition]}"
     return f"Ray lacks {addition}, which is localray's own. {LOCAL_ONLY[addition]}"
 
 

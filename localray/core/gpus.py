@@ -12,9 +12,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 
+from localray.core import accelerators
+from localray.core.resources import GPU
+
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 _HIP_VISIBLE = "HIP_VISIBLE_DEVICES"  # On ROCm this outranks CUDA's variable.
 _ROCR_VISIBLE = "ROCR_VISIBLE_DEVICES"  # It applies first, and the other two count within it.
+
+_NO_DEVICE = ("", "-1", "NoDevFiles")  # How people, and Slurm, hide all GPUs.
 
 _PROBE_TIMEOUT = 30  # Seconds. A driver that is not in use takes a few to wake each GPU.
 _NO_DEVICES = 6  # The status with which nvidia-smi says that it found none.
@@ -183,6 +188,8 @@ def choose(wanted: int | None, installed: int, environment: Mapping[str, str]) -
     if wanted is None:
         is_partitioned = installed and any(device.startswith("MIG-") for device in allowed)
         return allowed if is_partitioned else allowed[:installed]
+    if wanted > len(allowed):  # Fake GPUs may have any names.
+        allowed = _devices_in(environment[variable], any_name=True)
     if wanted > len(allowed):
         raise ValueError(
             f"num_gpus is {wanted}, but {variable}={environment[variable]!r} allows only "
@@ -199,15 +206,14 @@ def limiting_variable(environment: Mapping[str, str], root: str = "/") -> str | 
 def worker_variables(
     devices: Sequence[str], environment: Mapping[str, str], root: str = "/"
 ) -> dict[str, str]:
-    def is_on(name: str) -> bool:
-        return environment.get(name, "").lower() in ("1", "true")
-
-    if not (devices or is_on("RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO")):
-        return {}
-    names = _variables(environment, root)
-    if is_on(f"RAY_EXPERIMENTAL_NOSET_{names[0]}"):
-        return {}
-    return dict.fromkeys(names, ",".join(devices))
+    """For the worker that holds these devices, which may be accelerators of any kind."""
+    variables = accelerators.worker_variables(devices, environment)
+    ids = accelerators.ids_by_kind(devices)[GPU]
+    hides_all = environment.get("RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO", "").lower() in ("1", "true")
+    names = _variables(environment, root) if ids or hides_all else []
+    if names and not accelerators.is_left_alone(names[0], environment):
+        variables |= dict.fromkeys(names, ",".join(ids))
+    return variables
 
 
 def _variables(environment: Mapping[str, str], root: str) -> list[str]:
@@ -218,11 +224,13 @@ def _variables(environment: Mapping[str, str], root: str) -> list[str]:
     return [_HIP_VISIBLE, VISIBLE] if VISIBLE in environment else [_HIP_VISIBLE]
 
 
-def _devices_in(value: str) -> list[str]:
+def _devices_in(value: str, *, any_name: bool = False) -> list[str]:
     """CUDA stops at the first bad entry."""
     devices: list[str] = []
     for entry in map(str.strip, value.split(",")):
-        if entry in devices or not (entry.isdigit() or entry.startswith(("GPU-", "MIG-"))):
+        is_real = entry.isdigit() or entry.startswith(("GPU-", "MIG-"))
+        is_named = any_name and entry not in _NO_DEVICE
+        if entry in devices or not (is_real or is_named):
             break
         devices.append(entry)
     return devices

@@ -59,8 +59,8 @@ class BaseID:
         return cls(id_bytes)
 
     @classmethod
-    def from_hex(cls: type[_Id], hex_id: str) -> _Id:
-        return cls(bytes.fromhex(hex_id))
+    def from_hex(cls: type[_Id], hex_id: str | bytes) -> _Id:
+        return cls(bytes.fromhex(hex_id.decode() if isinstance(hex_id, bytes) else hex_id))
 
     def binary(self) -> bytes:
         return self._binary

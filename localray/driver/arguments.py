@@ -14,8 +14,18 @@ _UNSUPPORTED = (
     "system_reserved_cpu",
     "system_reserved_memory",
 )
-# Those that set up parts of Ray which have no counterpart. Modin always passes a password.
-_WITHOUT_EFFECT = ("_redis_password", "_redis_username")
+# Those that set up parts of Ray which have no counterpart. Libraries pass some of them always.
+_WITHOUT_EFFECT = (
+    "_driver_object_store_memory",
+    "_enable_object_reconstruction",
+    "_metrics_export_port",
+    "_node_name",
+    "_plasma_directory",
+    "_redis_password",
+    "_redis_username",
+    "_skip_env_hook",
+    "_tracing_startup_hook",
+)
 
 
 def check_others(kwargs: dict[str, Any], known: Iterable[str]) -> None:

@@ -29,7 +29,7 @@ def _job_spec(wishes: Wishes, access: Access) -> JobSpec:
         digits = os.urandom(16).hex()  # Shaped like a UUID, as in Ray.
         namespace = "-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))
     directory = system.working_directory()
-    path = list(map(os.fsencode, system.import_path()))
+    path = list(map(os.fsencode, (*wishes.search_path, *system.import_path())))
     entrypoint = printable(" ".join(sys.orig_argv)[:500])
     return JobSpec(
         namespace,

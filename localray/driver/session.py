@@ -87,6 +87,7 @@ def init(
     if log_to_driver is not None:
         wants_output = bool(log_to_driver)
     logging = ""
+    logging_config = job_config.py_logging_config if logging_config is None else logging_config
     if logging_config is not None:
         from localray.client import logging_config as structured
 
@@ -113,6 +114,8 @@ def init(
             check_environment(envs.inherit(envs.EMPTY, runtime_env))
         shipment = Shipment(runtime_env)
         job = Wishes(namespace, shipment.env, job_config._actor_lifetime, logging, wants_output)
+        if search_path := (*job_config.code_search_path, *job_config._py_driver_sys_path):
+            job = job._replace(search_path=search_path)
         if merger := None if local_mode else tools.coverage_merger():
             job = job._replace(coverage=merger.settings())
         system.fill_standard_streams()
@@ -159,7 +162,7 @@ def init(
     return _describe(client)
 
 
-def shutdown(*, wait_for_processes: bool = False) -> None:
+def shutdown(*, wait_for_processes: bool = False, _exiting_interpreter: bool = False) -> None:
     """Leave the runtime, and end it if `init` started it. Its processes are always waited for."""
     with current.changing:
         client = current.client
@@ -271,5 +274,6 @@ def _describe(client: Client) -> RayContext:
         "gcs_address": context.address,
         "node_id": context.node.id.hex(),
         "node_ip_address": context.access.ip,
+        "webui_url": context.dashboard_url or "",
     }
     return RayContext(info, shutdown, context.dashboard_url)

@@ -10,3 +10,4 @@ class Wishes(NamedTuple):
     logging: str
     wants_output: bool
     coverage: str = ""
+    search_path: tuple[str, ...] = ()  # For workers, ahead of the driver's import path.

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
@@ -18,6 +19,9 @@ class Importability:
         self._job_path = set(job_path)
         self._late: tuple[object, list[PathEntry]] = None, []  # With what they were found from.
         self._verdicts: dict[str, PathEntry | None] = {"__main__": None, "builtins": None}
+        self._named: set[str] = set()  # The packages that workers were told to import.
+        self._outdated: set[str] = set()
+        self._fresh_since = time.time()  # No worker has read a module before then.
 
     def set_shares_process(self, shares_process: bool) -> None:
         """In `local_mode`, say whether every worker is a thread of this process."""
@@ -43,17 +47,35 @@ class Importability:
             self._verdicts[name] = self._examine(name, module)
         return self._verdicts.get(name)
 
+    def note_reload(self, module: ModuleType) -> bool:
+        """Returns whether workers may have the module as it was before an edit."""
+        if module.__name__.partition(".")[0] not in self._named:
+            return False
+        try:
+            is_edited = os.path.getmtime(vars(module).get("__file__") or "") > self._fresh_since
+        except OSError:
+            return False
+        if is_edited:
+            self._outdated.add(module.__name__)
+        return is_edited
+
+    def note_fresh_workers(self) -> None:
+        self._outdated, self._fresh_since = set(), time.time()
+
+    def take_outdated(self) -> list[str]:
+        outdated, self._outdated = self._outdated, set()
+        return sorted(outdated)
+
     def _examine(self, name: str, module: ModuleType) -> PathEntry | None:
         top = name.partition(".")[0]
         if top == "localray":
             return None  # Every worker has it. Looking would need a descriptor, even for an error.
-        if top == "localray":
-            return None  # Every worker has loaded it, even if the path leads to another copy.
         file = vars(module).get("__file__")
         spec = _find(top)
         is_importable = spec is not None and _leads_to(spec, sys.modules.get(top), file)
         if choose(is_importable=is_importable) is not Way.BY_VALUE:
             assert spec
+            self._named.add(top)
             places = spec.submodule_search_locations or [spec.origin or ""]
             roots = {os.fsencode(os.path.dirname(os.path.abspath(place))) for place in places}
             return next((entry for entry in self.late_entries() if entry[0] in roots), None)

@@ -22,21 +22,21 @@ from localray.util.serialization import (
 if TYPE_CHECKING:
     from localray.util.actor_pool import ActorPool
     from localray.util.completion import as_completed, map_unordered
+    from localray.util.debug import disable_log_once_globally, enable_periodic_logging, log_once
     from localray.util.executor import Executor
     from localray.util.progress_bar import progress
     from localray.util.state.explaining import explain
 else:
 
     def __getattr__(name):
-        return lazy_attribute(__name__, name, _SOURCES, _MODULES)
+        return lazy_attribute(__name__, name, _SOURCES)
 
 
-_MODULES = (
-    "accelerators actor_pool dask joblib multiprocessing pdb queue scheduling_strategies state"
-)
 _SOURCES = {
     "localray.util.actor_pool": "ActorPool",
+    "localray.util.annotations": "PublicAPI",
     "localray.util.completion": "as_completed map_unordered",
+    "localray.util.debug": "disable_log_once_globally enable_periodic_logging log_once",
     "localray.util.executor": "Executor",
     "localray.util.progress_bar": "progress",
     "localray.util.state.explaining": "explain",
@@ -47,12 +47,15 @@ __all__ = [
     "Executor",
     "as_completed",
     "deregister_serializer",
+    "disable_log_once_globally",
+    "enable_periodic_logging",
     "explain",
     "get_current_placement_group",
     "get_node_ip_address",
     "get_placement_group",
     "inspect_serializability",
     "list_named_actors",
+    "log_once",
     "map_unordered",
     "placement_group",
     "placement_group_table",

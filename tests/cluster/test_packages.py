@@ -219,7 +219,7 @@ def test_a_job_config_sets_the_namespace_environment_and_lifetime(cluster, proje
         (lambda: JobConfig(default_actor_lifetime="long"), ValueError, "detached"),
         (lambda: JobConfig(metadata={"a": 1}), TypeError, "metadata"),
         (lambda: JobConfig(runtime_env={"workdir": "."}), ValueError, "working_dir"),
-        (lambda: JobConfig(code_search_path=["."]), ValueError, "does not support"),
+        (lambda: JobConfig(jvm_options=["-Xmx1g"]), ValueError, "does not support"),
     ],
 )
 def test_a_malformed_job_config_is_refused(attempt, error, words):

@@ -16,7 +16,7 @@ from typing import Any
 import cloudpickle
 
 from localray.client.objects import formats
-from localray.client.objects.formats import closures, plain_arrays
+from localray.client.objects.formats import closures, definitions, plain_arrays
 from localray.client.objects.formats.buffers import Buffers, Part, aligned_copy
 from localray.client.refs import Entry, ObjectRef, Table, ref_to, restore_copy, restore_entry
 from localray.core import classes, exception_state
@@ -50,6 +50,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if type(obj) is CodeType:
             # Newer cloudpickles drop the file name, which tracebacks and debuggers need.
             return marshal.loads, (marshal.dumps(obj),)
+        if _is_definition(obj):
+            return definitions.reduce(obj)
         if obj is dataclasses.MISSING:  # A copy of it would pass for a field's default.
             return getattr, (dataclasses, "MISSING")
         if sys.version_info >= (3, 14) and type(obj) is typing.ForwardRef:
@@ -63,6 +65,12 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if reduction is not NotImplemented and len(reduction) > 2 and isinstance(obj, type):
             return classes.reduce(obj, reduction)
         return reduction
+
+
+def _is_definition(obj: Any) -> bool:
+    if type(obj) is FunctionType:
+        return obj.__code__ is definitions.DISPATCHING
+    return issubclass(type(obj), definitions.KINDS)
 
 
 class ValuePickler(Pickler):
@@ -91,22 +99,33 @@ class ValuePickler(Pickler):
             return self._reduce_code(obj)
         if (reducer := formats.reducer_for(cls)) and cls not in serializers:
             return reducer(obj, self._buffers)
+        if issubclass(cls, definitions.KINDS):
+            return self._reduce_definition(obj)
         return super().reducer_override(obj)
 
     def _reduce_code(self, code: Any) -> Any:
         is_function, is_module = type(code) is FunctionType, type(code) is ModuleType
         if is_function and code in _RESTORERS:
             return NotImplemented
-        if self._modules:
-            if self._modules.are_in_place:
-                by_name = not is_module and super().reducer_override(code) is NotImplemented
-                return NotImplemented if by_name else same_code.reduce(code)
-            module = code.__name__ if is_module else getattr(code, "__module__", None)
-            if isinstance(module, str) and (path := self._modules.prepare(module)):
-                self.paths[path] = None
+        if is_function and code.__code__ is definitions.DISPATCHING:
+            return self._reduce_definition(code)
+        if self._modules and self._modules.are_in_place:
+            by_name = not is_module and super().reducer_override(code) is NotImplemented
+            return NotImplemented if by_name else same_code.reduce(code)
+        self._prepare(code.__name__ if is_module else getattr(code, "__module__", None))
         if is_function and closures.has_no_import_path(code) and FunctionType not in serializers:
             return closures.reduce(code, self.globals_ref)
         return super().reducer_override(code)
+
+    def _reduce_definition(self, obj: Any) -> Any:
+        if self._modules and self._modules.are_in_place and definitions.has_name(obj):
+            return NotImplemented
+        self._prepare(getattr(obj, "__module__", None))
+        return super().reducer_override(obj)
+
+    def _prepare(self, module: object) -> None:
+        if self._modules and isinstance(module, str) and (path := self._modules.prepare(module)):
+            self.paths[path] = None
 
 
 class ArgumentPickler(ValuePickler):

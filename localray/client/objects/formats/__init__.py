@@ -2,7 +2,8 @@
 
 Each library has a module of its name here, which is imported with the first of its values. The
 module's `reducer_for(cls)` gives the reducer of a class, or None where pickle does well unaided.
-`plain_arrays` and `closures` are shorter ways for two very common kinds of value.
+`plain_arrays` and `closures` are shorter ways for two very common kinds of value, and
+`definitions` is for what pickle cannot send at all.
 """
 
 import copyreg

@@ -1,0 +1,1 @@
+"""What programs ask of Ray's autoscaler. localray records it, and adds no machines."""
