@@ -102,6 +102,19 @@ def many_shapes(ray: Ray, meter: Meter) -> float:
     return meter.rate
 
 
+@at_two_sizes("10,000 queued tasks that each ask for a resource of another name", "tasks/s")
+def many_names(ray: Ray, meter: Meter) -> float:
+    names = [f"name{number}" for number in range(meter.scaled(10_000))]
+    with started(ray, resources=dict.fromkeys(names, 1)):
+        task, hog = ray.remote(lambda name: name), hog_cpus(ray)
+        with meter.lap(len(names)):
+            refs = [task.options(resources={name: 1}).remote(name) for name in names]
+            ray.kill(hog)
+            results = ray.get(refs)
+        check(results, names)
+    return meter.rate
+
+
 @at_two_sizes("100,000 queued tasks, cancelled", "cancels/s")
 def many_cancels(ray: Ray, meter: Meter) -> float:
     with started(ray):

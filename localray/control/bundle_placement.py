@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from localray.control.ledger import Ignoring, Shares
+from localray.control.ledger import Ignoring, Ledger, Shares
 from localray.control.records import Node
 from localray.core import labels
 from localray.core.resources import CPU, GPU, amount_of
@@ -43,6 +43,11 @@ def plan(
     return _place_greedily(spec, missing, nodes, used, ignoring)
 
 
+def _copy_ledgers(spec: GroupSpec, nodes: list[Node], ignoring: Ignoring) -> dict[Node, Ledger]:
+    names = {name for bundle in spec.bundles for name, _ in bundle}
+    return {node: node.resource_pool.ledger.copy(names, ignoring) for node in nodes}
+
+
 def _place_greedily(
     spec: GroupSpec, missing: list[int], nodes: list[Node], used: Counter[Node], ignoring: Ignoring
 ) -> Plan | None:
@@ -51,7 +56,7 @@ def _place_greedily(
     The hardest bundle goes first. The search backtracks from a dead end, but only a limited number
     of times, because a full search for a bin packing could stall control.
     """
-    ledgers = {node: node.resource_pool.ledger.copy(ignoring) for node in nodes}
+    ledgers = _copy_ledgers(spec, nodes, ignoring)
     counts, sign = Counter(used), 1 if spec.strategy == "SPREAD" else -1
     are_alike = len({(spec.bundles[index], spec.labels[index]) for index in missing}) == 1
     backtracks_left = 0 if are_alike or len(nodes) == 1 else _MOST_BACKTRACKS
@@ -79,7 +84,7 @@ def _place_apart(
     """Give each bundle a node of its own. This is bipartite matching by augmenting paths."""
     if len(missing) > len(nodes):
         return None
-    ledgers = {node: node.resource_pool.ledger.copy(ignoring) for node in nodes}
+    ledgers = _copy_ledgers(spec, nodes, ignoring)
     bundle_on: dict[Node, int] = {}
 
     def assign(index: int, tried: set[Node]) -> bool:

@@ -128,10 +128,11 @@ class Groups:
         if not self._scheduler.freed:
             return
         self._round += 1
+        freed, self._scheduler.freed_names = self._scheduler.freed_names, set()
         if not (self._pending or self._scheduler.claims):
             self._scheduler.freed = False
             return
-        for group, plan in self._pending.placeable():
+        for group, plan in self._pending.placeable(freed):
             group.attempts += 1
             self._place(group, plan)
         self._scheduler.freed = False
@@ -196,7 +197,7 @@ class Groups:
                 node, Ledger(amounts, shares), group.spec.id
             )
             node.bundles[bundle] = shares
-            self._scheduler.on_changed(node.resource_pool)
+            self._scheduler.on_changed(node.resource_pool, ())
         group.state, group.scheduling_state = "CREATED", "FINISHED"
         group.latency = group.latency or max(self._clock() - group.asked_at, _SHORTEST_LATENCY)
         self._scheduler.on_group_changed(group.spec.id)
@@ -229,10 +230,9 @@ class Groups:
 
     def _give_back(self, bundle: ResourcePool, shares: Shares) -> None:
         del bundle.node.bundles[bundle]
-        bundle.node.resource_pool.ledger.give_back(
-            tuple(bundle.ledger.total.items()), shares, lasting=True
-        )
-        self._scheduler.on_changed(bundle.node.resource_pool)
+        amounts = tuple(bundle.ledger.total.items())
+        bundle.node.resource_pool.ledger.give_back(amounts, shares, lasting=True)
+        self._scheduler.on_changed(bundle.node.resource_pool, amounts)
 
     def _tell_waiters(self, group: Group, is_ready: bool) -> None:
         for waiter in self.waiters.pop(group):

@@ -8,7 +8,7 @@ differ in several resources at once, and each lacks a different one.
 """
 
 from collections.abc import Callable, Iterator
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 from localray.core.resources import Amounts
 
@@ -52,7 +52,18 @@ class Lane(Generic[T]):
 
     def find(self, fits: Callable[[Amounts], object], after: T | None = None) -> T | None:
         """The oldest waiter whose amounts fit. If any do, all smaller amounts must fit too."""
-        floors, first = self._floors, 0 if after is None else self._slots[after] + 1
+        slot = self._search(fits, 0 if after is None else self._slots[after] + 1)
+        return None if slot is None else self._items[slot]
+
+    def scan(self, fits: Callable[[Amounts], object]) -> Iterator[T]:
+        """Each waiter that fits when its turn comes. Meanwhile any may leave, but none may join."""
+        slot = self._search(fits, 0)
+        while slot is not None:
+            yield cast(T, self._items[slot])
+            slot = self._search(fits, slot + 1)
+
+    def _search(self, fits: Callable[[Amounts], object], first: int) -> int | None:
+        floors = self._floors
         answers: dict[Amounts, bool] = {}
         branches = [(1, self._width)]  # Each comes with the number of its leaves.
         while branches:
@@ -65,7 +76,7 @@ class Lane(Generic[T]):
             if not answers[floor]:
                 continue
             if width == 1:
-                return self._items[end - 1]
+                return end - 1
             branches += (2 * index + 1, width // 2), (2 * index, width // 2)
         return None
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from localray.core.resources import CPU, GPU, UNIT, Amounts, amount_of
@@ -22,14 +22,16 @@ class Ledger:
         self._all_gpus = dict(gpus)
         self._free_gpus = dict(gpus)
 
-    def copy(self, ignoring: Ignoring) -> Ledger:
-        """A copy to try placements on, as if some of the present use had ended."""
+    def copy(self, names: Iterable[str], ignoring: Ignoring) -> Ledger:
+        """A copy of these resources to try placements on."""
+        amounts = tuple((name, self.room(name, ignoring)) for name in names)
+        return Ledger(amounts, self._free_gpus if ignoring == "nothing" else self._all_gpus)
+
+    def room(self, name: str, ignoring: Ignoring) -> int:
+        """How much would be free if some of the present use had ended."""
         if ignoring == "nothing":
-            return Ledger(tuple(self.available.items()), self._free_gpus)
-        held = self.lasting if ignoring == "tasks" else Counter()
-        return Ledger(
-            tuple((name, n - held[name]) for name, n in self.total.items()), self._all_gpus
-        )
+            return self.available.get(name, 0)
+        return self.total.get(name, 0) - (self.lasting[name] if ignoring == "tasks" else 0)
 
     def load(self) -> float:
         cpus = self.total.get(CPU)

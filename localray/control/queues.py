@@ -1,21 +1,26 @@
 """Keeps the demands that wait for resources, so that the scheduler visits only a few of them.
 
-Equal demands share a queue. Queues that differ only in their amounts share a lane. A lane is left
-alone while nothing that concerns it changes: its placement group, or, if no node could hold it,
-the set of nodes.
+Equal demands share a queue. Queues that differ only in their amounts, or in the node that they wish
+for, share a lane. The scheduler visits the lanes that are *awake* whenever their placement group, or
+any node, has changed. All others are in the care of `sleepers.py`.
 """
 
 from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Hashable
+from typing import NamedTuple
+
+import msgspec
 
 from localray.control.lanes import Lane
-from localray.control.records import Demand
+from localray.control.records import Demand, ResourcePool
 from localray.core.resources import Amounts
 from localray.protocol.specs import Needs, Placement
 
 NO_GROUP = b""
+
+Turn = tuple[int, float]  # The lower is served first.
 
 
 class Queue:
@@ -32,20 +37,31 @@ class Queue:
     def first(self) -> Demand:
         return next(iter(self.demands))
 
+    @property
+    def turn(self) -> Turn:
+        return -self.lane.tier.depth, self.since
+
+
+class Tier(NamedTuple):
+    depth: int
+    is_actor: bool
+
 
 class QueueLane(Lane[Queue]):
-    def __init__(self, key: Hashable, demand: Demand, placement: Placement) -> None:
+    def __init__(self, key: Hashable, tier: Tier, placement: Placement) -> None:
         super().__init__()
         self.key = key
-        self.depth = demand.depth
-        self.is_for_actors = demand.is_actor
+        self.tier = tier
         self.placement = placement
-        self.queues: dict[Amounts, Queue] = {}
+        self.queues: dict[tuple[Amounts, bytes], Queue] = {}
         # The last recall for this lane covered the changes up to this number. Without it, each
         # recall would look at every node again.
         self.recalled_until = 0
         self.spares_leases = False  # A recall has skipped the leases of the only demand in need.
         self.is_known_feasible = False
+        self.is_sleeper = False  # Once it has slept, it is only ever woken for one round.
+        self.filed_in: dict[ResourcePool, None] = {}
+        self.is_filed = False  # `filed_in` covers all that the lane's floor may use.
 
     def needs(self, amounts: Amounts) -> Needs:
         return Needs(amounts, "", self.placement)
@@ -53,49 +69,58 @@ class QueueLane(Lane[Queue]):
 
 class Queues:
     def __init__(self) -> None:
-        self._lanes: dict[Hashable, QueueLane] = {}
         self._queue_of: dict[Demand, Queue] = {}
-        self._by_group: dict[bytes, dict[QueueLane, None]] = {}
-        self._infeasible: dict[QueueLane, None] = {}  # These are not in `_by_group`.
+        self._lanes: dict[bytes, dict[Hashable, QueueLane]] = {}  # By group.
+        self._awake: dict[bytes, dict[QueueLane, None]] = {}
 
     def all(self) -> list[Queue]:
-        return [queue for lane in self._lanes.values() for queue in lane]
+        return [queue for group in self._lanes for lane in self.lanes(group) for queue in lane]
 
     def lanes(self, group: bytes) -> list[QueueLane]:
-        return list(self._by_group.get(group, ()))
+        return list(self._lanes.get(group, {}).values())
 
-    def groups(self) -> list[bytes]:
-        return list(self._by_group)
+    def awake(self, group: bytes) -> list[QueueLane]:
+        return list(self._awake.get(group, ()))
 
     def add(self, demand: Demand, placement: Placement, moment: float) -> Queue | None:
         """Returns the demand's queue if that is new."""
         if demand in self._queue_of:
             return None
-        amounts = demand.needs.resources
-        key = demand.is_actor, demand.depth, placement, *dict(amounts)
-        if (lane := self._lanes.get(key)) is None:
-            lane = self._lanes[key] = QueueLane(key, demand, placement)
-        if is_new := (queue := lane.queues.get(amounts)) is None:
-            queue = lane.queues[amounts] = Queue(demand, lane, moment)
+        amounts, node = demand.needs.resources, placement.node
+        if node and placement.insistence == "wish":
+            placement = msgspec.structs.replace(placement, node=b"")
+        key = demand.depth, demand.is_actor, placement, *dict(amounts)
+        lanes = self._lanes.setdefault(placement.group, {})
+        if (lane := lanes.get(key)) is None:
+            lane = lanes[key] = QueueLane(key, Tier(demand.depth, demand.is_actor), placement)
+        if is_new := (queue := lane.queues.get((amounts, node))) is None:
+            queue = lane.queues[amounts, node] = Queue(demand, lane, moment)
+            floor = lane.floor if lane.is_filed else None
             lane.append(queue, amounts)
-            self._wake(lane)
+            lane.is_filed = lane.floor == floor
         assert queue
+        self.wake(lane)
         if is_new or lane.spares_leases:
             lane.recalled_until, lane.spares_leases = 0, False
         self._queue_of[demand] = queue
         queue.demands[demand] = None
         return queue if is_new else None
 
-    def remove(self, demand: Demand) -> None:
+    def remove(self, demand: Demand) -> QueueLane | None:
+        """Returns the demand's lane if that has gone with it."""
         queue = self._queue_of.pop(demand)
         del queue.demands[demand]
         if queue.demands:
-            return
-        lane = queue.lane
-        lane.remove(lane.queues.pop(queue.resources))
-        if not lane.queues:
-            del self._lanes[lane.key]
-            self._unlist(lane)
+            return None
+        lane, group = queue.lane, queue.lane.placement.group
+        lane.remove(lane.queues.pop((queue.resources, queue.needs.placement.node)))
+        if lane.queues:
+            return None
+        del self._lanes[group][lane.key]
+        if not self._lanes[group]:
+            del self._lanes[group]
+        self.put_to_sleep(lane)
+        return lane
 
     def on_served(self, queue: Queue, moment: float) -> None:
         """Send the queue to the back of its lane."""
@@ -105,30 +130,21 @@ class Queues:
             queue.lane.remove(queue)
             queue.lane.append(queue, queue.resources)
 
-    def set_aside(self, lane: QueueLane) -> None:
-        """No node could hold any of the lane's queues."""
-        self._unlist(lane)
-        self._infeasible[lane] = None
+    def wake(self, lane: QueueLane) -> None:
+        self._awake.setdefault(lane.placement.group, {})[lane] = None
 
-    def on_nodes_changed(self) -> None:
-        for lane in list(self._infeasible):
-            self._wake(lane)
-
-    def _wake(self, lane: QueueLane) -> None:
-        self._infeasible.pop(lane, None)
-        self._by_group.setdefault(lane.placement.group, {})[lane] = None
-
-    def _unlist(self, lane: QueueLane) -> None:
-        self._infeasible.pop(lane, None)
-        lanes = self._by_group.get(lane.placement.group, {})
+    def put_to_sleep(self, lane: QueueLane) -> None:
+        lane.is_sleeper = True
+        lanes = self._awake.get(lane.placement.group, {})
         lanes.pop(lane, None)
         if not lanes:
-            self._by_group.pop(lane.placement.group, None)
+            self._awake.pop(lane.placement.group, None)
 
     def check_invariants(self) -> None:
-        listed = [lane for lanes in (self._infeasible, *self._by_group.values()) for lane in lanes]
-        assert len(listed) == len(self._lanes), "a lane is lost"
-        assert all(lane.queues for lane in self._lanes.values()), "an empty lane was kept"
+        for group in self._lanes:
+            for lane in self.lanes(group):
+                assert lane.queues, "an empty lane was kept"
+                assert lane.is_filed or lane in self._awake[group], "a lane is lost"
         queues = self.all()
         assert all(queue.demands for queue in queues), "an empty queue was kept"
         assert self._queue_of == {demand: queue for queue in queues for demand in queue.demands}

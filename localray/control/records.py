@@ -9,6 +9,7 @@ from localray.control.ledger import Ledger, Shares
 from localray.core.resources import CPU, UNIT, Amounts
 from localray.protocol.messages import JoinAsDriver, Message, Notice, Verdict
 from localray.protocol.peer import Peer
+from localray.protocol.receipts import Receipt
 from localray.protocol.specs import GroupSpec, Needs, NodeInfo
 from localray.protocol.values import Failure
 
@@ -70,6 +71,7 @@ class ResourcePool:
         self.leases: dict[Lease, None] = {}
         self.recallable: dict[Lease, None] = {}  # The leases for tasks that are not yet recalled.
         self.recalled: dict[Lease, float] = {}  # The others, and when each was recalled.
+        self.blocked: dict[Lease, None] = {}  # The leases for tasks that wait for objects.
         self.last_turn = 0  # SPREAD gives work to the pool whose last turn is the oldest.
         self.on_empty: Callable[[], None] | None = None
 
@@ -133,6 +135,7 @@ class Worker:
         self.kill_error = "WorkerCrashedError"
         self.verdict: Verdict | None = None
         self.exited_cleanly = False
+        self.receipt: Receipt | None = None
         # The worker has exited, but messages that it sent over TCP may still be on their way.
         self.pending_exit: Failure | None = None
 

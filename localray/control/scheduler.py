@@ -1,17 +1,20 @@
 """Decides who gets which resources, and whose leases to ask back.
 
-The cost of an event follows the number of lanes (see `queues.py`), and not the number of tasks,
-amounts or nodes. Deeper queues go first: children finish before new parents start, which keeps the
-number of processes near the nesting depth.
+An event visits a few lanes (see `queues.py`), and those sleepers that it has made room for. Deeper
+queues go first: children finish before new parents start, which keeps the number of processes near
+the nesting depth.
 """
 
 import heapq
+import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from operator import attrgetter
 
 from localray.control.placement import Placer
-from localray.control.queues import NO_GROUP, Queue, QueueLane, Queues
+from localray.control.queues import NO_GROUP, Queue, QueueLane, Queues, Tier, Turn
 from localray.control.records import Demand, Lease, Node, ResourcePool
+from localray.control.sleepers import Sleepers
 from localray.control.vacancies import Changes
 from localray.core.clock import Clock
 from localray.core.resources import CPU, Amounts, amount_of
@@ -25,12 +28,15 @@ _STARVING_AFTER = 0.2
 _LONGEST_RESERVATION = 0.5
 # A preferred node may only look full, because of idle leases. They end within this time.
 WAIT_FOR_PREFERRED = 0.03
+# So many lanes of a group stay awake. Sleep costs a step for each node that a lane may use.
+MOST_AWAKE = 8
 
 
 class Scheduler:
     def __init__(self, placer: Placer, clock: Clock) -> None:
         self.placer = placer
         self.freed = False  # Resources have come back or been added, so a pending group may fit.
+        self.freed_names: set[str] = set()  # Which resources those are.
         # While this is set, the server must schedule again after WAIT_FOR_PREFERRED.
         self.awaits_preferred_node = False
         # These resources are reserved for groups that only wait for running tasks to end.
@@ -38,6 +44,7 @@ class Scheduler:
         self._serving: Queue | None = None  # If `schedule` raises, this is the likely cause.
         self._clock = clock
         self._queues = Queues()
+        self._sleepers = Sleepers()
         # Each group's bundles are scheduled apart, and so are the nodes, which count as NO_GROUP.
         self._changed: dict[bytes, None] = {}
         self._held_back: dict[bytes, None] = {}  # Something there waits only for time to pass.
@@ -45,27 +52,39 @@ class Scheduler:
         # This covers only the nodes' own resource pools, and only those with a lease to recall.
         self._recallable = Changes()
 
-    def on_changed(self, resource_pool: ResourcePool) -> None:
-        """Call this when resources come back, or a bundle takes some."""
+    def on_changed(self, resource_pool: ResourcePool, freed: Amounts | None = None) -> None:
+        """Call this when resources come back, or a bundle takes some. None stands for any."""
         self._changed[resource_pool.group] = None
-        self.freed |= not resource_pool.is_bundle
+        if not resource_pool.is_bundle:
+            self.freed = True
+            self.freed_names.update(resource_pool.ledger.total if freed is None else dict(freed))
+        self._sleepers.on_freed(resource_pool, freed)
         self._note_change(resource_pool)
 
     def on_node_changed(self, node: Node) -> None:
         """The node has joined or died."""
+        for resource_pool in () if node.alive else (node.resource_pool, *node.bundles):
+            self._sleepers.on_pool_lost(resource_pool)
         self.on_changed(node.resource_pool)
-        self._queues.on_nodes_changed()
         for lane in self._queues.lanes(NO_GROUP):
             lane.is_known_feasible = False
             if lane.placement.node == node.id:
-                lane.recalled_until = 0
-                self._doubtful |= dict.fromkeys(lane)
+                self._reconsider(lane)
+            elif lane.is_sleeper and self.placer.allows(lane.needs(lane.floor), node.resource_pool):
+                self._sleepers.add_unseen(lane, node.resource_pool)
 
     def on_group_changed(self, group: bytes) -> None:
         """The group has been placed or removed."""
         for lane in self._queues.lanes(group):
-            self._changed[group] = None
-            self._doubtful |= dict.fromkeys(lane)
+            self._reconsider(lane)
+
+    def _reconsider(self, lane: QueueLane) -> None:
+        """The lane may now use other resource pools than before, or none."""
+        lane.recalled_until, lane.is_filed = 0, False
+        self._sleepers.remove(lane)
+        self._queues.wake(lane)
+        self._changed[lane.placement.group] = None
+        self._doubtful |= dict.fromkeys(lane)
 
     def want(self, demand: Demand, count: int) -> None:
         placement = self.placer.in_effect(demand.needs)
@@ -78,7 +97,8 @@ class Scheduler:
     def withdraw(self, demand: Demand) -> None:
         if demand.wanted:
             demand.wanted = 0
-            self._queues.remove(demand)
+            if (lane := self._queues.remove(demand)) is not None:
+                self._sleepers.remove(lane)
             demand.on_shrunk()
 
     def release(self, lease: Lease) -> None:
@@ -88,7 +108,7 @@ class Scheduler:
         self._stop_recalling(lease)
         resource_pool.recalled.pop(lease, None)
         resource_pool.ledger.give_back(lease.held, lease.gpus, lasting=lease.demand.is_actor)
-        self.on_changed(resource_pool)
+        self.on_changed(resource_pool, lease.held)
         lease.demand.on_shrunk()
         if resource_pool.on_empty and not resource_pool.leases:
             resource_pool.on_empty()
@@ -102,7 +122,11 @@ class Scheduler:
             ledger.book(cpus, -1 if blocked else 1, lasting=lease.demand.is_actor)
             if lease.demand.is_actor:
                 ledger.lent += amount_of(CPU, cpus) * (1 if blocked else -1)
-            self.on_changed(lease.resource_pool)
+            elif blocked:
+                lease.resource_pool.blocked[lease] = None
+            else:
+                del lease.resource_pool.blocked[lease]
+            self.on_changed(lease.resource_pool, cpus)
 
     def recall(self, lease: Lease) -> None:
         if lease.recalled_at is not None:
@@ -162,13 +186,24 @@ class Scheduler:
     def _serve(self, group: bytes, on_grant: Callable[[Lease], None]) -> None:
         if group == NO_GROUP:
             self.awaits_preferred_node = False
-        if not (lanes := self._queues.lanes(group)):
+        lanes, any_marked = self._queues.awake(group), self._sleepers.any_marked(group)
+        if not (lanes or any_marked):
             return
         ahead: list[Queue] = []  # These have been passed over, and may reserve what they need.
-        if len(lanes) == 1 and len(lanes[0].queues) == 1:  # The usual case needs no search.
-            candidates: Iterable[Queue] = list(lanes[0].queues.values())
+
+        def is_unreserved(tier: Tier, resource_pool: ResourcePool, amounts: Amounts) -> bool:
+            turn = -tier.depth, math.inf
+            return self._is_usable(amounts, turn, ahead, self._clock(), resource_pool)
+
+        if len(lanes) == 1 and len(lanes[0].queues) == 1 and not any_marked:
+            candidates: Iterable[Queue] = list(lanes[0])  # The usual case needs no search.
         else:
-            candidates = heapq.merge(*(self._candidates(lane, ahead) for lane in lanes), key=_turn)
+            seen, lines = set(lanes), self._sleepers.with_room(group, is_unreserved)
+            candidates = heapq.merge(
+                *(self._candidates(lane, ahead) for lane in lanes),
+                *(self._candidates_in_line(line, seen, ahead) for line in lines),
+                key=attrgetter("turn"),
+            )
         for queue in candidates:
             self._serving = queue
             while queue.demands and (pool := self._find_resource_pool(queue, ahead)):
@@ -176,15 +211,33 @@ class Scheduler:
             if queue.demands:
                 ahead.append(queue)
         self._serving = None
+        self._leave_waiting([lane for lane in lanes if lane.queues])
+        self._sleepers.end_round(is_unreserved, self._recall_in)
+
+    def _leave_waiting(self, lanes: list[QueueLane]) -> None:
+        """Recall what is in the way of these lanes, and put all but a few to sleep."""
+        awake = 0
         for lane in lanes:
-            if not lane.queues:
+            if not (lane.placement.group or lane.is_known_feasible):
+                needs = lane.needs(lane.floor)
+                lane.is_known_feasible = self.placer.is_feasible(needs, lane.tier.is_actor)
+            if may_be_served := lane.placement.group or lane.is_known_feasible:
+                self._recall_for(lane)
+            if may_be_served and not lane.is_sleeper and awake < MOST_AWAKE:
+                awake += 1
                 continue
-            if not (group or lane.is_known_feasible):
-                if not self.placer.is_feasible(lane.needs(lane.floor), lane.is_for_actors):
-                    self._queues.set_aside(lane)
-                    continue
-                lane.is_known_feasible = True
-            self._recall_for(lane)
+            self._queues.put_to_sleep(lane)
+            if not lane.is_filed:
+                lane.is_filed = True
+                self._sleepers.add(lane, self.placer.allowed(lane.needs(lane.floor)))
+
+    def _candidates_in_line(
+        self, line: Iterator[QueueLane], seen: set[QueueLane], ahead: list[Queue]
+    ) -> Iterator[Queue]:
+        for lane in line:
+            if lane not in seen:
+                seen.add(lane)
+                yield from self._candidates(lane, ahead)
 
     def _candidates(self, lane: QueueLane, ahead: list[Queue]) -> Iterator[Queue]:
         """The queues of a lane that are worth a try, oldest first.
@@ -195,13 +248,14 @@ class Scheduler:
         if len(lane.queues) == 1:
             yield from list(lane)
             return
-        placer, passed_over = self.placer, None
+        placer = self.placer
+        passed_over: Queue | None = None
 
         def is_worth_trying(amounts: Amounts) -> bool:
             if passed_over is None:
                 return placer.has_room_after_tasks(lane.needs(amounts))
-            is_usable = partial(self._is_usable, amounts, ahead, self._clock())
-            return bool(placer.choose(lane.needs(amounts), lane.is_for_actors, None, is_usable))
+            is_usable = partial(self._is_usable, amounts, passed_over.turn, ahead, self._clock())
+            return bool(placer.choose(lane.needs(amounts), lane.tier.is_actor, None, is_usable))
 
         while queue := lane.find(is_worth_trying, after=passed_over):
             grants = queue.grants
@@ -211,7 +265,7 @@ class Scheduler:
 
     def _find_resource_pool(self, queue: Queue, ahead: list[Queue]) -> ResourcePool | None:
         moment, demand = self._clock(), queue.first
-        is_usable = partial(self._is_usable, queue.resources, ahead, moment)
+        is_usable = partial(self._is_usable, queue.resources, queue.turn, ahead, moment)
         found = self.placer.choose(queue.needs, demand.is_actor, demand.asker.node, is_usable)
         has_wishes = found and (found.group or queue.needs.placement.node)
         if (
@@ -228,7 +282,7 @@ class Scheduler:
         if found.is_bundle:
             # An actor keeps its bundle for good, and may so shut out the one that it was meant for.
             return (
-                queue.lane.is_for_actors
+                queue.lane.tier.is_actor
                 and waited < _LONGEST_RESERVATION
                 and any(
                     bundle.ledger.would_fit_after_tasks(queue.resources)
@@ -246,13 +300,19 @@ class Scheduler:
         return may_end_soon
 
     def _is_usable(
-        self, amounts: Amounts, ahead: list[Queue], moment: float, resource_pool: ResourcePool
+        self,
+        amounts: Amounts,
+        turn: Turn,
+        ahead: list[Queue],
+        moment: float,
+        resource_pool: ResourcePool,
     ) -> bool:
         """Whether the resource pool is free of reservations by groups and by starving queues."""
         if not resource_pool.recalled:
             return True
         claims = list(self.claims.get(resource_pool, ()))
-        for queue in ahead:
+        sleeping = self._sleepers.first_in_line(resource_pool, amounts)
+        for queue in (*ahead, *(queue for queue in sleeping if queue.turn < turn)):
             is_starving = moment - queue.since > _STARVING_AFTER
             if is_starving and self.placer.allows(queue.needs, resource_pool):
                 claims.append(queue.resources)
@@ -275,6 +335,7 @@ class Scheduler:
         if not demand.is_actor:
             resource_pool.recallable[lease] = None
         self.placer.on_granted(demand, resource_pool)
+        self._sleepers.on_granted(queue.lane, resource_pool)
         self._note_change(resource_pool)
         return lease
 
@@ -288,16 +349,19 @@ class Scheduler:
             changed = self._recallable.since(lane.recalled_until)
             resource_pools = [pool for pool in changed if self.placer.allows(needs, pool)]
             lane.recalled_until = self._recallable.count
-        for pool in resource_pools:
-            fits = pool.ledger.would_fit_after_tasks
-            if not (pool.recallable and (queue := lane.find(fits))):
-                continue
-            # Taking a lease from a demand only to give it back would be a waste.
-            is_alone = len(queue.demands) == 1 and not lane.find(fits, after=queue)
-            lane.spares_leases |= is_alone
-            for lease in list(pool.recallable):
-                if not (is_alone and lease.demand is queue.first):
-                    self.recall(lease)
+        for resource_pool in resource_pools:
+            self._recall_in(lane, resource_pool)
+
+    def _recall_in(self, lane: QueueLane, resource_pool: ResourcePool) -> None:
+        fits = resource_pool.ledger.would_fit_after_tasks
+        if not (resource_pool.recallable and (queue := lane.find(fits))):
+            return
+        # Taking a lease from a demand only to give it back would be a waste.
+        is_alone = len(queue.demands) == 1 and not lane.find(fits, after=queue)
+        lane.spares_leases |= is_alone
+        for lease in list(resource_pool.recallable):
+            if not (is_alone and lease.demand is queue.first):
+                self.recall(lease)
 
     def _note_change(self, resource_pool: ResourcePool) -> None:
         if not resource_pool.is_bundle:
@@ -325,10 +389,7 @@ class Scheduler:
                 node.resource_pool in self._recallable.latest
             ), "a lease cannot be recalled"
         self._queues.check_invariants()
-
-
-def _turn(queue: Queue) -> tuple[int, float]:
-    return -queue.lane.depth, queue.since
+        self._sleepers.check_invariants()
 
 
 def _is_reserved(

@@ -1,5 +1,6 @@
 """Tells the driver about demands that would still wait if every running task finished."""
 
+import itertools
 from collections import Counter
 from collections.abc import Hashable, Iterator
 
@@ -126,13 +127,12 @@ def _held_by_submitter(demand: Demand, resource_pools: list[ResourcePool]) -> st
 def _lacking(queue: Queue, resource_pool: ResourcePool) -> set[str]:
     """The resources that the pool would still lack if all its running tasks finished."""
     ledger = resource_pool.ledger
-    tasks = [*resource_pool.recallable, *resource_pool.recalled]
-    held = ledger.lasting.copy()
-    for lease in tasks:
-        if lease.blocked:
-            held.update(dict(lease.held))
+    held = Counter({name: ledger.lasting[name] for name, _ in queue.resources})
+    for lease in resource_pool.blocked:
+        held.update(dict(lease.held))
     lacking = {name for name, amount in queue.resources if held[name] + amount > ledger.total[name]}
     gpus = tuple(item for item in queue.resources if item[0] == resources.GPU)
+    tasks = itertools.chain(resource_pool.recallable, resource_pool.recalled)
     if lacking or ledger.fits(gpus) or any(lease.gpus and not lease.blocked for lease in tasks):
         return lacking
     return {resources.GPU}  # Enough is free in total, but it is spread over several devices.

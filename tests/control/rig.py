@@ -117,9 +117,10 @@ class Rig:
             self.control.tick()
             self.settle()
 
-    def want(self, caller=None, *, group=b"", env="{}", count=1, **resources):
+    def want(self, caller=None, *, group=b"", env="{}", count=1, placement=None, **resources):
         """Ask for leases for a new task queue, and return its id."""
-        id, needs = next(self._task_queues), Needs(to_fixed(resources), env, Placement(group))
+        needs = Needs(to_fixed(resources), env, placement or Placement(group))
+        id = next(self._task_queues)
         (caller or self.driver).say(m.WantLeases(id, count, needs, 0, "task", True))
         return id
 

@@ -5,7 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from localray.control.lanes import Lane
+from localray.core.labels import Rule
 from localray.protocol import messages as m
+from localray.protocol.specs import Placement
 from tests.control.rig import Rig, lines_run
 
 
@@ -77,7 +79,85 @@ def live_actors_beside_tasks_that_compete(rig, count):
     return rig.end_lease
 
 
+def named_node(rig, count, **resources):
+    """A node with that many resources of its own. Returns a need for each."""
+    needs = [{f"name{number}": 1} for number in range(count)]
+    rig.add_node(**resources, **{name: 1 for need in needs for name in need})
+    return needs
+
+
+def tasks_with_their_own_resource_names(rig, count):
+    for need in named_node(rig, count, CPU=1):
+        rig.want(CPU=1, **need)
+    return rig.end_lease
+
+
+def small_tasks_with_their_own_names_behind_a_wide_one(rig, count):
+    needs = named_node(rig, count, CPU=2)
+    for number, need in enumerate(needs):
+        rig.want(CPU=2 if number % 12 == 11 else 1, **need)
+    return rig.end_lease
+
+
+def actors_with_their_own_resource_names(rig, count):
+    actors = iter([rig.actor(CPU=1, **need) for need in named_node(rig, count, CPU=1)])
+    return lambda: rig.driver.say(m.KillActor(next(actors).spec.id, True))
+
+
+def tasks_that_each_wait_for_another_resource(rig, count):
+    for need in named_node(rig, count):
+        rig.want(count=2, **need)
+    return rig.end_lease
+
+
+def tasks_that_wait_for_another_node(rig, count):
+    for need in named_node(rig, count, CPU=1):
+        rig.want(CPU=1, **need)
+    rig.leases.clear()
+    return lambda: (rig.want(CPU=1), rig.end_lease())
+
+
+def tasks_with_their_own_labels(rig, count):
+    for number in range(count):
+        rig.want(CPU=1, placement=Placement(labels=(Rule("rack", (str(number),), True),)))
+    return rig.end_lease
+
+
+def tasks_that_wish_for_different_nodes(rig, count):
+    for number in range(count):
+        rig.want(CPU=1, placement=Placement(node=b"node %d" % number, insistence="soft"))
+    return rig.end_lease
+
+
+def tasks_for_each_bundle_of_a_group(rig, count):
+    group = rig.group(*[{"slot": 1}] * count)
+    for index in range(count):
+        rig.want(slot=1, count=2, placement=Placement(group, index))
+    return rig.end_lease
+
+
+def groups_with_their_own_resource_names(rig, count):
+    groups = iter([rig.group({"CPU": 1, **need}) for need in named_node(rig, count, CPU=1)])
+    return lambda: rig.driver.say(m.RemoveGroup(next(groups)))
+
+
+def groups_that_each_wait_for_another_resource(rig, count):
+    for need in named_node(rig, count):
+        rig.group(need), rig.group(need)
+    return lambda: (rig.want(CPU=1), rig.end_lease())
+
+
 CROWDS = [
+    tasks_with_their_own_resource_names,
+    small_tasks_with_their_own_names_behind_a_wide_one,
+    actors_with_their_own_resource_names,
+    tasks_that_each_wait_for_another_resource,
+    tasks_that_wait_for_another_node,
+    tasks_with_their_own_labels,
+    tasks_that_wish_for_different_nodes,
+    tasks_for_each_bundle_of_a_group,
+    groups_with_their_own_resource_names,
+    groups_that_each_wait_for_another_resource,
     tasks_with_their_own_memory,
     small_tasks_behind_large_ones,
     tasks_that_fit_nowhere,

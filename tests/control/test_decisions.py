@@ -2,9 +2,17 @@
 
 import pytest
 
+from localray.control import pending_groups, scheduler
 from localray.protocol import messages as m
 from localray.protocol.values import Blob, Packed
 from tests.control.rig import Rig
+
+
+@pytest.fixture(autouse=True, params=["awake", "asleep"])
+def lanes(request, monkeypatch):
+    """Decisions are the same for the lanes that sleep because many others wait."""
+    for module in (scheduler, pending_groups) if request.param == "asleep" else ():
+        monkeypatch.setattr(module, "MOST_AWAKE", 0)
 
 
 @pytest.mark.parametrize("scarce", [{"GPU": 1}, {"licence": 1}, {"CPU": 2}], ids=str)

@@ -2,10 +2,18 @@
 
 import itertools
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    rule,
+    run_state_machine_as_test,
+)
 
+from localray.control import pending_groups, scheduler
 from localray.control.control import Control
 from localray.control.routing import Session
 from localray.core.config import Config
@@ -24,7 +32,7 @@ from localray.protocol.specs import (
 SHAPES = [{"CPU": 1}, {"CPU": 2}, {"CPU": 4}, {"CPU": 0.5, "GPU": 0.6}, {"GPU": 1}, {"GPU": 2}]
 
 shapes, choices = st.sampled_from(SHAPES).map(to_fixed), st.integers(0, 7)
-places = st.sampled_from(["anywhere", "spread", "group", "hard", "soft"])
+places = st.sampled_from(["anywhere", "spread", "group", "hard", "soft", "wish"])
 
 
 class FakePeer:
@@ -78,7 +86,7 @@ class World(RuleBasedStateMachine):
         placement = Placement(spread=place == "spread")
         if place == "group" and self.groups:
             placement = Placement(group=pick(self.groups, choice)[0])
-        elif place in ("hard", "soft"):
+        elif place in ("hard", "soft", "wish"):
             placement = Placement(node=pick(self.control.nodes.all, choice)[0], insistence=place)
         return Needs(shape, "{}", placement)
 
@@ -204,9 +212,8 @@ class World(RuleBasedStateMachine):
         for _ in range(4):  # Reservations and waits for a better place expire.
             self.time_passes(1)
             self.control.schedule()
-        scheduler = self.control.scheduler
-        for queue in scheduler.waiting():
-            demand, placer = queue.first, scheduler.placer
+        for queue in self.control.scheduler.waiting():
+            demand, placer = queue.first, self.control.scheduler.placer
             allowed = placer.allowed(queue.needs)
             assert allowed or not placer.refusal(demand), "it was not refused"
             for pool in allowed:
@@ -248,6 +255,13 @@ TestWorld = World.TestCase
 TestWorld.settings = settings(
     max_examples=100, stateful_step_count=60, deadline=None, derandomize=True
 )
+
+
+@pytest.mark.parametrize("most_awake", [0, 1])
+def test_the_same_holds_for_lanes_that_sleep(monkeypatch, most_awake):
+    for module in (scheduler, pending_groups):
+        monkeypatch.setattr(module, "MOST_AWAKE", most_awake)
+    run_state_machine_as_test(World, settings=TestWorld.settings)
 
 
 def test_memory_pressure_ends_one_worker_at_a_time_and_the_least_missed_first():
