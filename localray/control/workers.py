@@ -312,7 +312,7 @@ class Workers:
         explanation += f", because {worker.kill_reason}." if worker.kill_reason else "."
         if report.last_words:
             explanation += f" Its last lines on stderr:\n{report.last_words}"
-        worker.exited_cleanly = report.clean
+        worker.exited_cleanly, worker.receipt = report.clean, report.receipt
         failure = Failure(worker.kill_error, explanation)
         if any(peer.is_remote for peer in worker.open_peers()):
             worker.pending_exit = failure
@@ -352,9 +352,8 @@ class Workers:
         self.dead.add(worker.id, self.all.pop(worker.id), footprint(failure), worker.job)
         self._deadlines.pop(worker, None)
         lease, pool = worker.lease, self._pool_of[worker]
-        verdict = Verdict(
-            failure, lease.id if lease else 0, bool(worker.kill_reason), worker.unused_lease_ids
-        )
+        counts, lapsed = bool(worker.kill_reason), worker.unused_lease_ids
+        verdict = Verdict(failure, lease.id if lease else 0, counts, lapsed, worker.receipt)
         worker.verdict = verdict
         self.leases.pop(verdict.lease, None)
 

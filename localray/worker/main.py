@@ -1,6 +1,7 @@
 """A worker's life: join, serve tasks or one actor, and exit."""
 
 import sys
+from contextlib import suppress
 from functools import partial
 
 import msgspec
@@ -8,7 +9,7 @@ import msgspec
 from localray.client import current, owners
 from localray.client.client import Client
 from localray.client.context import Context
-from localray.core import shortages
+from localray.core import shortages, system
 from localray.protocol.messages import (
     BecomeActor,
     Dismissed,
@@ -17,6 +18,7 @@ from localray.protocol.messages import (
     Message,
     Response,
 )
+from localray.protocol.receipts import ReceiptFile
 from localray.protocol.specs import JOBS, Access, JobSpec, WorkerSpec
 from localray.transport import discovery, network
 from localray.transport.reactor import Reactor
@@ -24,7 +26,7 @@ from localray.worker.actor import ActorServer
 from localray.worker.execution import Executor
 from localray.worker.mailbox import Mailbox
 from localray.worker.process import EXIT_TIMEOUT, OwnProcess, Process
-from localray.worker.tasks import TaskServer
+from localray.worker.tasks import NotingTaskServer, TaskServer
 
 
 def run_worker(spec: WorkerSpec, process: Process | None = None) -> None:
@@ -37,6 +39,7 @@ def run_worker(spec: WorkerSpec, process: Process | None = None) -> None:
     job = _read_job(spec, mailbox)
     process.prepare(job, mailbox, access)
 
+    receipts = _open_receipts(spec, process)
     client = _join(spec, access, job)
     client.control.on_lost = give_up
     client.on_abandon.append(mailbox.close)
@@ -56,10 +59,19 @@ def run_worker(spec: WorkerSpec, process: Process | None = None) -> None:
             mailbox.refuse_when_full()
             ActorServer(client, mailbox, executor, process, orders[0]).serve(orders[1:])
         else:
-            TaskServer(client, mailbox, executor, process.label).serve(orders)
+            server = partial(NotingTaskServer, receipts) if receipts else TaskServer
+            server(client, mailbox, executor, process.label).serve(orders)
     except SystemExit as stop:
         code = stop.code
     _exit(process, client, mailbox, code)
+
+
+def _open_receipts(spec: WorkerSpec, process: Process) -> ReceiptFile | None:
+    """Without the file, as on a full disk, a task that we never read may spend an attempt."""
+    if not system.LINUX and isinstance(process, OwnProcess):
+        with suppress(OSError):
+            return ReceiptFile(spec.socket)
+    return None
 
 
 def _await_orders(mailbox: Mailbox) -> list[Message]:

@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 from localray.client.client import Client
 from localray.core.clock import now
 from localray.protocol import messages as m
+from localray.protocol.receipts import ReceiptFile
 from localray.worker.execution import Executor
 from localray.worker.mailbox import Channel, Mailbox
 from localray.worker.output import Label
@@ -182,3 +183,16 @@ class TaskServer:
         if lease.channel:  # The caller hears first: control may then have this worker killed.
             lease.channel.reply((*last, ended))
         self._mailbox.orders.send((ended,))
+
+
+class NotingTaskServer(TaskServer):
+    """Notes each task in a receipt before it runs. It is a subclass, so that Linux pays nothing."""
+
+    def __init__(self, receipts: ReceiptFile, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._receipts = receipts
+
+    def _on_run(self, channel: Channel, run: m.Run) -> None:
+        if run.calls and run.lease >= self._last_lease:  # An earlier lease runs nothing.
+            self._receipts.note(run.lease, run.calls[-1].id)
+        super()._on_run(channel, run)

@@ -240,7 +240,10 @@ class WorkerConnection:
         """
         if lease.id in verdict.lapsed or lease.victim not in (None, task):
             return True
-        never_read = self.connection.left_unread and self.last_written == task.call.id
+        left_unread = self.connection.left_unread
+        if receipt := verdict.receipt:
+            left_unread |= receipt[0] <= lease.id and receipt != (lease.id, task.call.id)
+        never_read = left_unread and self.last_written == task.call.id
         return never_read and not (verdict.counts and lease.id == verdict.lease)
 
 

@@ -1,6 +1,7 @@
 """How a caller gets workers, loses them, and stops what they run."""
 
 from localray.protocol.messages.base import Message, Request
+from localray.protocol.receipts import Receipt
 from localray.protocol.specs import Endpoint, Needs
 from localray.protocol.values import Failure, Record
 
@@ -81,6 +82,7 @@ class Verdict(Record):
     lease: int  # The one that the worker had when it died, or 0.
     counts: bool = False  # Against that lease's task, even if the worker had not read it.
     lapsed: tuple[int, ...] = ()  # Its last few leases that ended before their callers came.
+    receipt: Receipt | None = None  # Of the last task that it read, where sockets do not tell.
 
 
 class AskVerdict(Request[Verdict]):

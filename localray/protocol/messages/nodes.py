@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from localray.core.config import Config
 from localray.core.resources import Amounts
 from localray.protocol.messages.base import Message, Request
+from localray.protocol.receipts import Receipt
 from localray.protocol.specs import Access, Endpoint, JobSpec, NodeInfo, NodeSpec, WorkerSpec
 from localray.protocol.values import Record
 
@@ -122,6 +123,7 @@ class WorkerExited(Message):
     how: str
     clean: bool = False
     last_words: str = ""
+    receipt: Receipt | None = None
 
 
 class Output(Message):
