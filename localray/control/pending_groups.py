@@ -3,8 +3,8 @@
 Groups that differ only in their amounts share a lane (see `lanes.py`), whose amounts are those of
 all bundles in a row. A group that has lost some of its bundles has a lane to itself.
 
-A few lanes are awake, and are tried whenever anything is freed. Any other sleeps on a waitlist, under
-a resource of which its *hosts* together have too little, until some of that is freed.
+A few lanes are awake, and are tried whenever anything is freed. Any other sleeps on a waitlist,
+under a resource of which its *hosts* together have too little, until some of that is freed.
 """
 
 import heapq

@@ -1,8 +1,8 @@
 """Keeps the demands that wait for resources, so that the scheduler visits only a few of them.
 
 Equal demands share a queue. Queues that differ only in their amounts, or in the node that they wish
-for, share a lane. The scheduler visits the lanes that are *awake* whenever their placement group, or
-any node, has changed. All others are in the care of `sleepers.py`.
+for, share a lane. The scheduler visits the lanes that are *awake* whenever their placement group,
+or any node, has changed. All others are in the care of `sleepers.py`.
 """
 
 from __future__ import annotations

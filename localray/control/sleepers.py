@@ -211,7 +211,8 @@ class Sleepers:
         for resource_pool, waitlist in self._waitlists.items():
             assert waitlist and resource_pool.node.alive, "a waitlist was kept for nothing"
             for lane in waitlist.waiters():
-                assert lane.queues and (lack := waitlist.lack_of(lane)), "an empty lane sleeps"
+                lack = waitlist.lack_of(lane)
+                assert lane.queues and lack, "an empty lane sleeps"
                 has_room = _has_room(resource_pool, lane.tier, (lack,))
                 assert lack[0] in waitlist.marked or not has_room, "a lane has overslept"
 
