@@ -4,6 +4,7 @@ from localray.tune.schedulers.async_hyperband import ASHAScheduler, AsyncHyperBa
 from localray.tune.schedulers.base import FIFOScheduler, TrialScheduler
 from localray.tune.schedulers.hyperband import HyperBandScheduler
 from localray.tune.schedulers.median_stopping_rule import MedianStoppingRule
+from localray.tune.schedulers.named import create_scheduler
 from localray.tune.schedulers.pbt import PopulationBasedTraining
 
 __all__ = [
@@ -14,4 +15,5 @@ __all__ = [
     "MedianStoppingRule",
     "PopulationBasedTraining",
     "TrialScheduler",
+    "create_scheduler",
 ]

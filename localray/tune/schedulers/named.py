@@ -1,24 +1,32 @@
-"""Turns the `scheduler` of a TuneConfig, which may be a name, into a scheduler."""
+"""Makes a scheduler from its name, and from whatever a TuneConfig's `scheduler` is."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from typing import Any
 
-from localray.core.text import suggestion
-from localray.tune.schedulers.async_hyperband import ASHAScheduler
 from localray.tune.schedulers.base import FIFOScheduler, TrialScheduler
-from localray.tune.schedulers.hyperband import HyperBandScheduler
-from localray.tune.schedulers.median_stopping_rule import MedianStoppingRule
+from localray.tune.search.named import create_named
 
-_BY_NAME: dict[str, Callable[[], TrialScheduler]] = {
-    "fifo": FIFOScheduler,
-    "asha": ASHAScheduler,
-    "async_hyperband": ASHAScheduler,
-    "asynchyperband": ASHAScheduler,
-    "hyperband": HyperBandScheduler,
-    "median_stopping_rule": MedianStoppingRule,
-    "medianstopping": MedianStoppingRule,
+# None stands for what only Ray has.
+_BY_NAME = {
+    "fifo": "localray.tune.schedulers.FIFOScheduler",
+    "asha": "localray.tune.schedulers.ASHAScheduler",
+    "async_hyperband": "localray.tune.schedulers.ASHAScheduler",
+    "asynchyperband": "localray.tune.schedulers.ASHAScheduler",
+    "hyperband": "localray.tune.schedulers.HyperBandScheduler",
+    "median_stopping_rule": "localray.tune.schedulers.MedianStoppingRule",
+    "medianstopping": "localray.tune.schedulers.MedianStoppingRule",
+    "pbt": "localray.tune.schedulers.PopulationBasedTraining",
+    "pbt_replay": "localray.tune.schedulers.PopulationBasedTrainingReplay",
+    "resource_changing": "localray.tune.schedulers.ResourceChangingScheduler",
+    **dict.fromkeys(("hb_bohb", "pb2")),
 }
+
+
+def create_scheduler(scheduler: str, **kwargs: Any) -> TrialScheduler:
+    """Make a scheduler by name, such as "pbt". Arguments that it does not take are left out."""
+    created: TrialScheduler = create_named("scheduler", scheduler, _BY_NAME, kwargs)
+    return created
 
 
 def as_scheduler(scheduler: TrialScheduler | str | None) -> TrialScheduler:
@@ -28,7 +36,4 @@ def as_scheduler(scheduler: TrialScheduler | str | None) -> TrialScheduler:
         return scheduler
     if not isinstance(scheduler, str):
         raise TypeError(f"scheduler must be a TrialScheduler, but got {scheduler!r}.")
-    if scheduler not in _BY_NAME:
-        remedy = suggestion(scheduler, _BY_NAME)
-        raise ValueError(f"There is no scheduler named {scheduler!r}. {remedy}")
-    return _BY_NAME[scheduler]()
+    return create_scheduler(scheduler)

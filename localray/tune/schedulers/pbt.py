@@ -15,7 +15,7 @@ from localray.tune.logger.text import to_json
 from localray.tune.schedulers.base import ComparingScheduler, History, Result, TrialControl
 from localray.tune.schedulers.mutation import Mutator
 from localray.tune.search import space
-from localray.tune.search.sample import seed_from
+from localray.tune.search.samplers import seed_from
 from localray.tune.search.space import Config
 
 if TYPE_CHECKING:

@@ -1,9 +1,10 @@
 """Search algorithms, which choose the config of each trial."""
 
 from localray.tune.search.basic_variant import BasicVariantGenerator
+from localray.tune.search.named import create_searcher
 from localray.tune.search.sample import grid_search
 from localray.tune.search.searcher import Searcher
-from localray.tune.search.source import SearchAlgorithm
+from localray.tune.search.source import SearchAlgorithm, SearchGenerator
 from localray.tune.search.wrappers import ConcurrencyLimiter, Repeater
 
 __all__ = [
@@ -11,6 +12,8 @@ __all__ = [
     "ConcurrencyLimiter",
     "Repeater",
     "SearchAlgorithm",
+    "SearchGenerator",
     "Searcher",
+    "create_searcher",
     "grid_search",
 ]

@@ -13,9 +13,10 @@ from localray.tune import codec
 from localray.tune.errors import require
 from localray.tune.objective import Objective
 from localray.tune.search.basic_variant import check_points
-from localray.tune.search.optuna_spaces import Declared, OptunaSpace, Params, as_space
-from localray.tune.search.sample import seed_from
-from localray.tune.search.searcher import Result, Searcher
+from localray.tune.search.flat import Params
+from localray.tune.search.optuna_spaces import Declared, OptunaSpace, as_space
+from localray.tune.search.samplers import seed_from
+from localray.tune.search.searcher import NotReadyError, Result, Searcher
 from localray.tune.search.space import Config, variables
 
 __all__ = ["OptunaSearch"]
@@ -36,6 +37,7 @@ class OptunaSearch(Searcher):
     """
 
     _dispensable = ("sampler", "storage")
+    _searched: OptunaSpace | None = None
 
     def __init__(
         self,
@@ -54,7 +56,8 @@ class OptunaSearch(Searcher):
             raise TypeError(f"sampler must be an Optuna sampler, but got {sampler!r}.")
         if sampler is not None and seed is not None:
             warnings.warn("seed has no effect on a sampler of yours: seed that.", stacklevel=2)
-        self._space: OptunaSpace | None = None if space is None else as_space(space)
+        self._space = space  # As it was given, because FLAML reads it.
+        self._searched = None if space is None else as_space(space)
         self._has_own_space = space is not None
         self._sampler = sampler
         self._study_name = study_name or "optuna"
@@ -79,34 +82,42 @@ class OptunaSearch(Searcher):
                 self.add_evaluated_point(point, reward)
             self._first_points = []
 
+    @staticmethod
+    def convert_search_space(spec: Config) -> dict[str, Any]:
+        """Optuna's distribution for each domain, by flattened name. Constants are left out."""
+        return Declared(spec).distributions()
+
+    @property
+    def _ot_trials(self) -> dict[str, Any]:
+        """FLAML looks here for the ids of the running trials."""
+        return self._running
+
     def set_search_properties(
         self, metric: str | None, mode: str | None, config: Config, **spec: Any
     ) -> bool:
         super().set_search_properties(metric, mode, config)
         if not self._has_own_space and next(variables(config), None):
-            self._space = Declared(config)
+            self._space, self._searched = config, Declared(config)
         self._open_study()
         return not self._has_own_space
 
     def _open_study(self) -> tuple[Any, OptunaSpace]:
         if self._space is None:
-            raise ValueError(
-                "OptunaSearch has nothing to search. Put domains such as tune.uniform() in "
-                "param_space, or pass it a `space`."
-            )
+            raise NotReadyError.for_lack_of_space(self)
+        space = self._searched = self._searched or as_space(self._space)
         if self._ot_study is None:
             self._ot_study = self._create_study()
             for point in self._first_points:
-                self._space.params_of(point)  # To refuse a bad one now.
+                space.params_of(point)  # To refuse a bad one now.
         while self._unheard:
-            self._hear(self._unheard.pop(0), self._space)
-        return self._ot_study, self._space
+            self._hear(self._unheard.pop(0), space)
+        return self._ot_study, space
 
     def _create_study(self) -> Any:
         metrics = self._metric if isinstance(self._metric, list) else [self._metric]
-        modes = self._mode if isinstance(self._mode, list) else [self._mode]
+        modes = self._mode if isinstance(self._mode, list) else [self._mode] * len(metrics)
         self._objectives = [
-            Objective(metric, mode, "OptunaSearch")
+            self._new_objective(metric, mode)
             for metric, mode in zip(metrics, modes, strict=True)
         ]
         study = _optuna().create_study(
@@ -161,6 +172,8 @@ class OptunaSearch(Searcher):
     def on_trial_complete(
         self, trial_id: str, result: Result | None = None, error: bool = False
     ) -> None:
+        if trial_id not in self._running:
+            return
         number, _ = self._running.pop(trial_id)
         values = []
         for objective in self._objectives:

@@ -7,14 +7,14 @@ enqueued in a study, make `suggest` return a given config.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Protocol
 
 from localray.tune.errors import require
-from localray.tune.search import space
-from localray.tune.search.sample import Categorical, Domain, Float, Function, Integer
-from localray.tune.search.space import Config, Path
-
-Params = dict[str, Any]
+from localray.tune.search import flat, space
+from localray.tune.search.flat import Params
+from localray.tune.search.sample import Categorical, Domain, Integer
+from localray.tune.search.space import Config
 
 
 class OptunaSpace(Protocol):
@@ -24,6 +24,8 @@ class OptunaSpace(Protocol):
 
 
 def as_space(given: Any) -> OptunaSpace:
+    if isinstance(given, Declared | DefinedByRun):  # Stored pickles may have these.
+        return given
     if callable(given):
         return DefinedByRun(given)
     if isinstance(given, dict):
@@ -44,19 +46,10 @@ class DefinedByRun:
                 "OptunaSearch's space function must return None or a dict of constants, "
                 f"but returned {constants!r}. It defines the space; it does not train."
             )
-        config: Config = {}
-        for name, value in {**trial.params, **(constants or {})}.items():
-            config = space.merge(config, _nested(name, value))
-        return config
+        return space.unflatten({**trial.params, **(constants or {})})
 
     def params_of(self, config: Config) -> Params:
         return space.flatten(config)
-
-
-def _nested(name: Any, value: Any) -> Any:
-    for key in reversed(name.split("/") if isinstance(name, str) else [name]):
-        value = {key: value}
-    return value
 
 
 class Declared:
@@ -64,14 +57,25 @@ class Declared:
 
     def __init__(self, given: Config) -> None:
         self._space = _with_domains(given)
-        space.check(self._space)
-        _check_searchable(self._space, ())
+        flat.check(self._space, "Optuna", _can_search, "Use a choice or a bounded range there.")
 
     def suggest(self, trial: Any) -> Config:
-        return _suggest(trial, self._space, ())  # type: ignore[no-any-return]
+        return flat.build(self._space, partial(_suggest, trial))  # type: ignore[no-any-return]
 
     def params_of(self, config: Config) -> Params:
-        return _params_of(config, self._space, ())
+        params = flat.params_of(config, self._space)
+        for name, domain in flat.dimensions(self._space):
+            if name in params and isinstance(domain, Categorical) and _is_plain(domain):
+                params[name] = domain.categories[params[name]]
+        return params
+
+    def distributions(self) -> dict[str, Any]:
+        """Optuna's distribution for each outermost domain, by flattened name."""
+        return {
+            space.name_of(path): _distribution(domain)
+            for path, domain in space.variables(self._space)
+            if not domain.is_function()
+        }
 
 
 def _with_domains(given: Config) -> Config:
@@ -79,7 +83,7 @@ def _with_domains(given: Config) -> Config:
     converted: Config = {}
     for key, value in given.items():
         if type(value).__module__ == "optuna.distributions":
-            converted = space.merge(converted, _nested(key, _Distribution(value)))
+            converted = space.merge(converted, space.nested(key, _Distribution(value)))
         elif type(value) is dict and not space.is_grid(value):
             converted[key] = space.merge(converted.get(key), _with_domains(value))
         else:
@@ -99,18 +103,8 @@ class _Distribution(Domain):
         return ask(name, given.low, given.high, step=given.step, log=given.log)
 
 
-def _check_searchable(node: Any, prefix: Path) -> None:
-    for path, domain in space.variables(node, prefix):
-        if isinstance(domain, Categorical):
-            for category in domain.categories:
-                _check_searchable(category, path)
-        elif not isinstance(domain, Float | Integer | Function | _Distribution) or (
-            isinstance(domain, Float) and domain.gaussian
-        ):
-            raise ValueError(
-                f"Optuna cannot search {space.name_of(path)!r}, which is {domain!r}. "
-                "Use a choice or a bounded range there."
-            )
+def _can_search(domain: Domain) -> bool:
+    return isinstance(domain, _Distribution) or flat.is_bounded_or_choice(domain)
 
 
 def _is_plain(domain: Categorical) -> bool:
@@ -120,59 +114,24 @@ def _is_plain(domain: Categorical) -> bool:
     return storable and len(set(values)) == len(values)  # To Optuna, True is 1.
 
 
-def _suggest(trial: Any, node: Any, prefix: Path) -> Any:
-    for path, domain in list(space.variables(node)):
-        if not isinstance(domain, Function):
-            node = space.replace(node, path, _suggest_one(trial, domain, (*prefix, *path)))
-    return node
-
-
-def _suggest_one(trial: Any, domain: Any, path: Path) -> Any:
-    name = space.name_of(path)
+def _suggest(trial: Any, name: str, domain: Any) -> Any:
     if isinstance(domain, _Distribution):
         return domain.suggest(trial, name)
+    if not isinstance(domain, Categorical):
+        return _Distribution(_distribution(domain)).suggest(trial, name)
+    if _is_plain(domain):
+        return domain.categories.index(trial.suggest_categorical(name, domain.categories))
+    return trial.suggest_categorical(name, range(len(domain)))
+
+
+def _distribution(domain: Any) -> Any:
+    """Optuna has no steps on a logarithmic scale, so there the rounding is left to the caller."""
+    kinds = require("optuna.distributions", "OptunaSearch")
+    if isinstance(domain, _Distribution):
+        return domain._given
     if isinstance(domain, Categorical):
-        if _is_plain(domain):
-            return trial.suggest_categorical(name, domain.categories)
-        index = trial.suggest_categorical(name, range(len(domain)))
-        return _suggest(trial, domain.categories[index], (*path, f"[{index}]"))
-    # Optuna has no steps on a logarithmic scale, so there the rounding is ours.
+        return kinds.CategoricalDistribution(domain.categories)
     log = domain.scale == "log"
     if isinstance(domain, Integer):
-        q = 1 if log else domain.q
-        return domain._snap(trial.suggest_int(name, domain.first, domain.last, step=q, log=log))
-    step = None if log else domain.q
-    return domain._snap(trial.suggest_float(name, domain.lower, domain.upper, step=step, log=log))
-
-
-def _params_of(config: Any, node: Any, prefix: Path) -> Params:
-    params = {}
-    for path, domain in space.variables(node):
-        name = space.name_of((*prefix, *path))
-        try:
-            value = space.get(config, path)
-        except (LookupError, TypeError):
-            if isinstance(config, dict) and name in config:  # Optuna's flat spelling.
-                params[name] = config[name]
-            continue
-        if isinstance(domain, Categorical):
-            index = next((i for i, c in enumerate(domain.categories) if _fits(value, c)), None)
-            if index is None:
-                raise ValueError(f"{value!r} is not among the choices of {name!r}.")
-            params[name] = value if _is_plain(domain) else index
-            params |= _params_of(value, domain.categories[index], (*prefix, *path, f"[{index}]"))
-        elif not isinstance(domain, Function):
-            params[name] = value
-    return params
-
-
-def _fits(value: Any, category: Any) -> bool:
-    if isinstance(category, Categorical):
-        return any(_fits(value, inner) for inner in category.categories)
-    if isinstance(category, Float | Integer):
-        return isinstance(value, int | float) and category.is_valid(value)
-    if isinstance(category, dict) and isinstance(value, dict):
-        return value.keys() == category.keys() and all(_fits(value[k], category[k]) for k in value)
-    if isinstance(category, list | tuple) and isinstance(value, list | tuple):
-        return len(value) == len(category) and all(map(_fits, value, category))
-    return value is category or isinstance(category, Function) or (value == category) is True
+        return kinds.IntDistribution(domain.first, domain.last, log, 1 if log else domain.q)
+    return kinds.FloatDistribution(domain.lower, domain.upper, log, None if log else domain.q)

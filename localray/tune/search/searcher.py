@@ -10,12 +10,26 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from localray.tune import files
+from localray.tune import codec, files
 from localray.tune.checks import check_metric, check_mode
+from localray.tune.objective import Objective
 from localray.tune.saving import Rebuildable
 from localray.tune.search.space import Config, flatten
+from localray.tune.storage.location import Location
+from localray.tune.trainable.runners import DEFAULT_METRIC
 
 Result = dict[str, Any]
+
+
+class NotReadyError(ValueError, RuntimeError):
+    """A searcher lacks its space or its goal."""
+
+    @classmethod
+    def for_lack_of_space(cls, searcher: Searcher) -> NotReadyError:
+        return cls(
+            f"{type(searcher).__name__} has nothing to search. Put domains such as tune.uniform() "
+            "in param_space, or pass it a `space`."
+        )
 
 
 class Searcher(Rebuildable):
@@ -30,6 +44,7 @@ class Searcher(Rebuildable):
 
     _metric: Any = None
     _mode: Any = None
+    _walks_grids = False
 
     def __init__(
         self, metric: str | list[str] | None = None, mode: str | list[str] | None = None
@@ -39,8 +54,9 @@ class Searcher(Rebuildable):
         for name in metrics:
             check_metric(name)
         for direction in modes:
-            check_mode(direction)
-        if len(metrics) != len(modes):
+            if direction != "obs" or modes is not mode:  # In a list, it means "only observed".
+                check_mode(direction)
+        if metric and mode and len(metrics) != len(modes):
             raise ValueError(f"Each metric needs one mode, but got {metric!r} and {mode!r}.")
         self._metric = metric
         self._mode = mode
@@ -60,6 +76,12 @@ class Searcher(Rebuildable):
         self._metric = self._metric or metric
         self._mode = self._mode or mode
         return False
+
+    def _new_objective(self, metric: str | None, mode: str | None) -> Objective:
+        try:
+            return Objective(metric, mode, type(self).__name__)
+        except ValueError as error:
+            raise NotReadyError(*error.args) from None
 
     def suggest(self, trial_id: str) -> Config | str | None:
         """A config, None for "ask again later", or `Searcher.FINISHED`."""
@@ -84,13 +106,15 @@ class Searcher(Rebuildable):
         """Learn from a config that was evaluated elsewhere."""
         raise NotImplementedError(f"{type(self).__name__} cannot learn from outside points.")
 
-    def add_evaluated_trials(self, trials_or_analysis: Any, metric: str) -> None:
+    def add_evaluated_trials(self, trials_or_analysis: Any, metric: str | list[str]) -> None:
         """Learn from a trial, a list of them, or an ExperimentAnalysis."""
         trials = getattr(trials_or_analysis, "trials", trials_or_analysis)
         for trial in trials if isinstance(trials, list | tuple) else [trials]:
             result = flatten(trial.last_result or {})
-            if trial.status == "TERMINATED" and metric in result:
-                self.add_evaluated_point(trial.config, result[metric])
+            values: Any = [result.get(n) for n in (metric if isinstance(metric, list) else [metric])]
+            if trial.status == "TERMINATED" and None not in values:
+                value = values if isinstance(metric, list) else values[0]
+                self.add_evaluated_point(trial.config, value)
 
     def set_max_concurrency(self, max_concurrent: int) -> bool:
         """Return True to limit concurrency yourself, in place of a ConcurrencyLimiter."""
@@ -121,14 +145,31 @@ class Searcher(Rebuildable):
             self.save(partial)
 
     def restore_from_dir(self, checkpoint_dir: str) -> None:
-        """Load the newest file that `save_to_dir` wrote there."""
-        saved = list(Path(checkpoint_dir).glob(self.CKPT_FILE_TMPL.format("*")))
-        if not saved:
+        """Load the newest file that `save_to_dir` wrote there, or learn from the experiment there."""
+        saved = list(Path(checkpoint_dir).expanduser().glob(self.CKPT_FILE_TMPL.format("*")))
+        if saved:
+            self.restore(str(max(saved, key=os.path.getmtime)))
+        else:
+            self._learn_from_experiment(Location.of(checkpoint_dir))
+
+    def _learn_from_experiment(self, directory: Location) -> None:
+        from localray.tune.storage.reading import read_experiment, snapshot_names
+
+        if not snapshot_names(directory):
             raise RuntimeError(
-                f"{checkpoint_dir} has no searcher written by save_to_dir(). To continue an "
-                "experiment use Tuner.restore(); to learn from one, add_evaluated_trials()."
+                f"{directory} holds neither an experiment nor a searcher written by save_to_dir()."
             )
-        self.restore(str(max(saved, key=os.path.getmtime)))
+        stored = read_experiment(directory)
+        if state := codec.decode(stored.state["search"]):
+            snapshot = state["searcher"]
+            while isinstance(snapshot, dict):  # The searcher was in a wrapper.
+                snapshot = snapshot["inner"]
+            self._load_snapshot(snapshot)
+            return
+        metric = self.metric or stored.metric or DEFAULT_METRIC
+        if metric == DEFAULT_METRIC and not any(metric in t.last_result for t in stored.trials):
+            raise ValueError(f"To learn from {directory}, {type(self).__name__} needs a `metric`.")
+        self.add_evaluated_trials(stored.trials, metric)
 
     # How an experiment brings a searcher back: it loads the last snapshot, if the searcher takes
     # any, and then has it adopt each trial made since. Tune's own searchers take none: the memos

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from localray.tune.checks import check_count
+from localray.core import hints
+from localray.tune.checks import check_count, check_type
 from localray.tune.saving import Rebuildable
 from localray.tune.search import space
 from localray.tune.search.searcher import Result, Searcher
@@ -28,6 +31,21 @@ class SearchAlgorithm(Rebuildable):
 
     total_samples: int | None = 0  # None if the search never ends.
     max_concurrent: int | None = None
+    experiments: Sequence[Any] = ()  # Those given to `add_configurations`.
+    _spec: Mapping[str, Any] = MappingProxyType({})
+    _was_ended = False
+
+    @property
+    def metric(self) -> Any:
+        """The metric that it goes by, if any."""
+        return None
+
+    def set_search_properties(
+        self, metric: str | None, mode: str | None, config: Config | None, **spec: Any
+    ) -> bool:
+        """Hear the experiment's `stop`, `num_samples` and `time_budget_s`, ahead of `prepare`."""
+        self._spec = spec
+        return True
 
     def prepare(
         self,
@@ -63,22 +81,76 @@ class SearchAlgorithm(Rebuildable):
         """After `prepare`, continue from these trials, which are in order of creation."""
         raise NotImplementedError
 
+    # For driving it by hand
+
+    def add_configurations(self, experiments: Any) -> None:
+        """Search the space of an Experiment, of a list of them, or of a dict of specs by name."""
+        from localray.tune.experiment import Experiment
+
+        if isinstance(experiments, dict):
+            experiments = [Experiment.from_json(name, spec) for name, spec in experiments.items()]
+        for experiment in experiments if isinstance(experiments, list | tuple) else [experiments]:
+            check_type("An experiment", experiment, Experiment)
+            self._add_experiment(experiment)
+            self.experiments = [*self.experiments, experiment]
+
+    def _add_experiment(self, experiment: Any) -> None:
+        if self.experiments:
+            raise ValueError(f"{type(self).__name__} searches exactly one Experiment.")
+        self.prepare(experiment.config, experiment.num_samples)
+
+    def next_trial(self) -> Trial | None:
+        """The next trial of the added experiments, or None if it must wait or has finished."""
+        trial_id = os.urandom(4).hex()
+        if not self.experiments or (suggestion := self.next_config(trial_id)) is None:
+            return None
+        experiment, index = self._last_place()
+        trial: Trial = experiment.new_trial(trial_id, index, suggestion.config, suggestion.varied)
+        trial.search_memo = suggestion.memo
+        return trial
+
+    def _last_place(self) -> tuple[Any, int]:
+        """The experiment of the latest config, and that config's position in the search."""
+        raise NotImplementedError
+
+    def set_finished(self) -> None:
+        """End the search early."""
+        self._was_ended = True
+
 
 def sample_count(num_samples: int) -> int | None:
     check_count("num_samples", num_samples, at_least=-1)
     return None if num_samples == -1 else int(num_samples)
 
 
+def tell_properties(
+    searcher: Searcher, metric: Any, mode: Any, config: Config, spec: Mapping[str, Any]
+) -> bool:
+    """Call `set_search_properties`, which a subclass may have defined without `**spec`."""
+    try:
+        hints.signature(searcher.set_search_properties).bind(metric, mode, config, **spec)
+    except TypeError:
+        spec = {}
+    return searcher.set_search_properties(metric, mode, config, **spec)
+
+
 class SearchGenerator(SearchAlgorithm):
     """Asks a Searcher for `num_samples` configs, and fills in the constants of the space."""
 
     def __init__(self, searcher: Searcher) -> None:
+        check_type("searcher", searcher, Searcher)
         self.searcher = searcher
         self._space: Config = {}
         self._paths: list[space.Path] = []
         self._suggested = 0
-        self._exhausted = False
         self._open: set[str] = set()  # Trials that the searcher believes to be running.
+
+    @property
+    def metric(self) -> Any:
+        return self.searcher.metric
+
+    def _last_place(self) -> tuple[Any, int]:
+        return self.experiments[0], self._suggested - 1
 
     def prepare(
         self,
@@ -93,12 +165,13 @@ class SearchGenerator(SearchAlgorithm):
         name = type(self.searcher).__name__
         variables = dict(space.variables(self._space))
         self._paths = list(variables)
-        if grids := [space.name_of(path) for path in variables if space.is_grid(variables[path])]:
+        grids = [space.name_of(path) for path in variables if space.is_grid(variables[path])]
+        if grids and not self.searcher._walks_grids:
             raise ValueError(
                 f"{name} cannot search the grid_search() of {grids[0]!r}. "
                 "Use choice() there, or the default search algorithm."
             )
-        accepted = self.searcher.set_search_properties(metric, mode, self._space)
+        accepted = tell_properties(self.searcher, metric, mode, self._space, self._spec)
         if not accepted and not all(domain.is_function() for domain in variables.values()):
             raise ValueError(
                 f"{name} has a search space of its own, but param_space has domains too: "
@@ -117,7 +190,7 @@ class SearchGenerator(SearchAlgorithm):
                     f"{type(self.searcher).__name__}.suggest() must return a dict, None or "
                     f"Searcher.FINISHED, but returned {chosen!r}."
                 )
-            self._exhausted = True
+            self.set_finished()
             return None
         self._suggested += 1
         self._open.add(trial_id)
@@ -127,7 +200,7 @@ class SearchGenerator(SearchAlgorithm):
 
     def is_finished(self) -> bool:
         total = self.total_samples
-        return self._exhausted or (total is not None and self._suggested >= total)
+        return self._was_ended or (total is not None and self._suggested >= total)
 
     def on_trial_result(self, trial_id: str, result: Result) -> None:
         if trial_id in self._open:

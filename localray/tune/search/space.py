@@ -13,7 +13,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from localray.tune.nested import flatten as flatten
-from localray.tune.search.sample import Categorical, Domain, Function, grid_search, seed_from
+from localray.tune.search.sample import Categorical, Domain, Function, grid_search
+from localray.tune.search.samplers import seed_from
 
 Path = tuple[Any, ...]
 Config = dict[str, Any]
@@ -26,7 +27,9 @@ def name_of(path: Path) -> str:
 
 
 def is_grid(node: Any) -> bool:
-    return isinstance(node, dict) and len(node) == 1 and "grid_search" in node
+    if isinstance(node, dict):
+        return len(node) == 1 and "grid_search" in node
+    return isinstance(node, Categorical) and node.is_grid()
 
 
 def variables(node: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
@@ -58,6 +61,20 @@ def replace(node: Any, path: Path, value: Any) -> Any:
     if isinstance(node, tuple):
         return getattr(node, "_make", tuple)(changed)
     return changed
+
+
+def nested(name: Any, value: Any) -> Any:
+    """`{"a": {"b": value}}` for the name "a/b"."""
+    for key in reversed(name.split("/") if isinstance(name, str) else [name]):
+        value = {key: value}
+    return value
+
+
+def unflatten(flat: Mapping[Any, Any]) -> Config:
+    config: Config = {}
+    for name, value in flat.items():
+        config = merge(config, nested(name, value))
+    return config
 
 
 def merge(base: Any, preset: Any) -> Any:
@@ -104,10 +121,7 @@ def _children(node: Any) -> Iterable[Any]:
 
 def _check(node: Any, prefix: Path, may_have_grids: bool) -> None:
     for path, variable in variables(node, prefix):
-        if isinstance(variable, Categorical):
-            for category in variable.categories:
-                _check(category, path, may_have_grids=False)
-        elif is_grid(variable):
+        if is_grid(variable):
             if not may_have_grids:
                 raise ValueError(_grid_in_sample(path))
             try:
@@ -116,6 +130,9 @@ def _check(node: Any, prefix: Path, may_have_grids: bool) -> None:
                 raise type(error)(f"Parameter {name_of(path)!r}: {error}") from None
             for value in values:
                 _check(value, path, may_have_grids=True)
+        elif isinstance(variable, Categorical):
+            for category in variable.categories:
+                _check(category, path, may_have_grids=False)
 
 
 def _grid_in_sample(path: Path) -> str:
@@ -129,7 +146,8 @@ def _grid_values(grid: Any) -> list[Any]:
     return grid_search(grid["grid_search"])["grid_search"]
 
 
-def _grids(node: Any) -> list[tuple[Path, list[Any]]]:
+def grids(node: Any) -> list[tuple[Path, list[Any]]]:
+    """The outermost grids with their values, in the order of their names."""
     found = [(path, _grid_values(grid)) for path, grid in variables(node) if is_grid(grid)]
     return sorted(found, key=lambda entry: [(isinstance(k, str), _order(k)) for k in entry[0]])
 
@@ -139,16 +157,16 @@ def _order(key: Any) -> tuple[int, str]:
 
 
 def grid_size(node: Any) -> int:
-    return math.prod(sum(map(grid_size, values)) for _, values in _grids(node))
+    return math.prod(sum(map(grid_size, values)) for _, values in grids(node))
 
 
 def grid_points(node: Any) -> Iterator[Any]:
     """`node` at each combination of its grids. The first name in the alphabet varies fastest."""
-    grids = _grids(node)[::-1]
-    axes = [[point for value in values for point in grid_points(value)] for _, values in grids]
+    outermost = grids(node)[::-1]
+    axes = [[point for value in values for point in grid_points(value)] for _, values in outermost]
     for combination in itertools.product(*axes):
         point = node
-        for (path, _), value in zip(grids, combination, strict=True):
+        for (path, _), value in zip(outermost, combination, strict=True):
             point = replace(point, path, value)
         yield point
 

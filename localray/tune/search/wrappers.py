@@ -10,11 +10,17 @@ from localray.tune.checks import check_count
 from localray.tune.objective import as_float
 from localray.tune.saving import decode, encode
 from localray.tune.search import space
+from localray.tune.search.basic_variant import BasicVariantGenerator
 from localray.tune.search.searcher import Result, Searcher
+from localray.tune.search.source import tell_properties
 from localray.tune.search.space import Config
 from localray.tune.trainable.runners import DEFAULT_METRIC
 
 TRIAL_INDEX = "__trial_index__"
+
+
+class _NotASearcherError(TypeError, RuntimeError):
+    pass
 
 
 class _Wrapper(Searcher):
@@ -22,7 +28,7 @@ class _Wrapper(Searcher):
 
     def __init__(self, searcher: Searcher) -> None:
         if not isinstance(searcher, Searcher):
-            raise TypeError(
+            raise _NotASearcherError(
                 f"{type(self).__name__} wraps a Searcher, but got {searcher!r}. To limit grid "
                 "or random search, set TuneConfig(max_concurrent_trials=...)."
             )
@@ -33,13 +39,17 @@ class _Wrapper(Searcher):
         return self.searcher.metric
 
     @property
+    def _walks_grids(self) -> bool:  # type: ignore[override]
+        return self.searcher._walks_grids
+
+    @property
     def mode(self) -> Any:
         return self.searcher.mode
 
     def set_search_properties(
         self, metric: str | None, mode: str | None, config: Config, **spec: Any
     ) -> bool:
-        return self.searcher.set_search_properties(metric, mode, config, **spec)
+        return tell_properties(self.searcher, metric, mode, config, spec)
 
     def add_evaluated_point(self, *args: Any, **kwargs: Any) -> None:
         self.searcher.add_evaluated_point(*args, **kwargs)
@@ -49,6 +59,9 @@ class _Wrapper(Searcher):
 
     def restore(self, checkpoint_path: str) -> None:
         self.searcher.restore(checkpoint_path)
+
+    def restore_from_dir(self, checkpoint_dir: str) -> None:
+        self.searcher.restore_from_dir(checkpoint_dir)
 
     def _snapshot(self) -> Any:
         inner = self.searcher._snapshot()
@@ -67,11 +80,20 @@ class ConcurrencyLimiter(_Wrapper):
 
     def __init__(self, searcher: Searcher, max_concurrent: int, batch: bool = False) -> None:
         super().__init__(searcher)
+        ConcurrencyLimiter.set_max_concurrency(self, max_concurrent)
+        self.batch = batch
+        self._books = {"live": [], "in_batch": 0}
+
+    @property
+    def live_trials(self) -> set[str]:
+        """The ids of the trials that it has suggested, and that have not ended."""
+        return set(self._books["live"])
+
+    def set_max_concurrency(self, max_concurrent: int) -> bool:
         check_count("max_concurrent", max_concurrent, at_least=1)
         self.max_concurrent = max_concurrent
-        self.batch = batch
-        self._limits_itself = searcher.set_max_concurrency(max_concurrent)
-        self._books = {"live": [], "in_batch": 0}
+        self._limits_itself = self.searcher.set_max_concurrency(max_concurrent)
+        return True
 
     def suggest(self, trial_id: str) -> Config | str | None:
         taken = self._books["in_batch"] if self.batch else len(self._books["live"])
@@ -110,6 +132,44 @@ class ConcurrencyLimiter(_Wrapper):
         return adopted
 
 
+class _Variants(Searcher):
+    """Grid and random search as a searcher, which walks its grids for as long as it is asked."""
+
+    _walks_grids = True
+
+    def __init__(self, generator: BasicVariantGenerator) -> None:
+        if generator.max_concurrent:
+            raise ValueError(
+                "The max_concurrent of a BasicVariantGenerator does not hold within a Repeater. "
+                "Set TuneConfig(max_concurrent_trials=...)."
+            )
+        self._generator = generator
+        self._last_memo: Any = None
+
+    def set_search_properties(
+        self, metric: str | None, mode: str | None, config: Config, **spec: Any
+    ) -> bool:
+        super().set_search_properties(metric, mode, config)
+        self._generator.prepare(config, num_samples=-1)
+        return True
+
+    def suggest(self, trial_id: str) -> Config | str | None:
+        if (suggestion := self._generator.next_config(trial_id)) is None:
+            return self.FINISHED
+        self._last_memo = suggestion.memo
+        return suggestion.config
+
+    def _snapshot(self) -> Any:
+        return None
+
+    def _memo(self, trial_id: str) -> Any:
+        return self._last_memo
+
+    def _adopt(self, trial_id: str, config: Config, memo: Any) -> bool:
+        self._generator._go_to(self._generator._position + 1, memo)
+        return True
+
+
 class Repeater(_Wrapper):
     """Runs each of a searcher's configs `repeat` times, and tells it the mean of the metric.
 
@@ -117,8 +177,12 @@ class Repeater(_Wrapper):
     is under `"__trial_index__"`.
     """
 
-    def __init__(self, searcher: Searcher, repeat: int = 1, set_index: bool = True) -> None:
-        super().__init__(searcher)
+    def __init__(
+        self, searcher: Searcher | BasicVariantGenerator, repeat: int = 1, set_index: bool = True
+    ) -> None:
+        super().__init__(
+            _Variants(searcher) if isinstance(searcher, BasicVariantGenerator) else searcher
+        )
         check_count("repeat", repeat, at_least=1)
         self.repeat = repeat
         self._set_index = set_index
