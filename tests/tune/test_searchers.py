@@ -1,5 +1,6 @@
 """OptunaSearch, users' own searchers, and the wrappers around them."""
 
+import copy
 import json
 import math
 import statistics
@@ -14,48 +15,8 @@ from localray.tune import saving
 from localray.tune.search import BasicVariantGenerator, ConcurrencyLimiter, Repeater, Searcher
 from localray.tune.search.named import as_algorithm
 from localray.tune.search.optuna import OptunaSearch
-from tests.tune.simulation import SimulatedTrial, saved_and_loaded
-
-SPACE = {"x": tune.uniform(-10, 10)}
-
-
-def loss(config):
-    return (config["x"] - 3) ** 2
-
-
-class Search:
-    """Drives a searcher as an experiment does."""
-
-    def __init__(self, searcher, space=SPACE, num_samples=-1, mode="min"):
-        self._arguments = space, num_samples, "loss", mode
-        self._settings = json.dumps(saving.encode(searcher))
-        self._prepare(searcher)
-        self.trials = []
-
-    def _prepare(self, searcher):
-        self.searcher, self.algorithm = searcher, as_algorithm(searcher)
-        self.algorithm.prepare(*self._arguments)
-
-    def ask(self):
-        trial_id = str(len(self.trials))
-        if suggestion := self.algorithm.next_config(trial_id):
-            memo = json.loads(json.dumps(suggestion.memo))
-            self.trials.append(SimulatedTrial(trial_id, suggestion.config, search_memo=memo))
-        return suggestion and self.trials[-1]
-
-    def tell(self, trial, value, **others):
-        trial.status, trial.last_result = "TERMINATED", {"loss": value, **others}
-        self.algorithm.on_trial_complete(trial.trial_id, trial.last_result)
-
-    def run(self, count, objective=loss):
-        for _ in range(count):
-            trial = self.ask()
-            self.tell(trial, objective(trial.config))
-        return [trial.config for trial in self.trials]
-
-    def restore(self, state=None):
-        self._prepare(saving.decode(json.loads(self._settings)))
-        self.algorithm.resume(self.trials, json.loads(json.dumps(state)))
+from tests.tune.searching import SPACE, Search, loss
+from tests.tune.simulation import saved_and_loaded
 
 
 @pytest.mark.parametrize(("mode", "sign"), [("min", 1), ("max", -1)])
@@ -313,3 +274,44 @@ def test_the_repeater_reports_the_mean_of_the_repetitions_that_gave_a_number():
 def test_settings_that_cannot_work_are_refused(make, message):
     with pytest.raises((TypeError, ValueError), match=message):
         make()
+
+
+def test_the_repeater_repeats_random_search_and_its_grids_across_a_restore():
+    def start():
+        searcher = Repeater(BasicVariantGenerator(random_state=0), 2, set_index=False)
+        return Search(searcher, {**SPACE, "g": tune.grid_search([1, 2])})
+
+    search = start()
+    search.run(3)
+    search.restore()
+    configs = search.run(3)
+
+    assert configs == start().run(6)
+    assert configs[::2] == configs[1::2]
+    assert [config["g"] for config in configs[::2]] == [1, 2, 1]
+    assert len({config["x"] for config in configs}) == 3
+
+
+class HearsSpec(Counts):
+    def set_search_properties(self, metric, mode, config, **spec):
+        self.spec = spec
+        return super().set_search_properties(metric, mode, config)
+
+
+def test_a_searcher_hears_the_budget_and_is_later_loaded_from_the_experiment(fit):
+    searcher = HearsSpec()
+    options = {"metric": "loss", "mode": "min", "num_samples": 2, "time_budget_s": 99}
+
+    results = fit(lambda config: {"loss": 5}, search_alg=ConcurrencyLimiter(searcher, 1), **options)
+
+    later = HearsSpec()
+    later.restore_from_dir(results.experiment_path)
+    assert searcher.spec == {"stop": None, "num_samples": 2, "time_budget_s": 99}
+    assert later.heard == [(0, 5), (1, 5)]
+
+
+def test_a_generator_that_has_been_used_can_be_copied():
+    search = Search(BasicVariantGenerator())
+    search.run(1)
+
+    assert copy.deepcopy(search.algorithm).next_config("id").config == search.ask().config

@@ -45,7 +45,7 @@ class HyperOptSearch(LibrarySearcher):
         check_count("n_initial_points", n_initial_points, at_least=0)
         check_number("gamma", gamma, above=0)
         self._tpe_options = {"n_startup_jobs": max(n_initial_points, 1), "gamma": gamma}
-        super().__init__(space or None, metric, mode, points_to_evaluate, random_state_seed)
+        super().__init__(space, metric, mode, points_to_evaluate, random_state_seed)
 
     @staticmethod
     def convert_search_space(spec: Config, prefix: str = "") -> Config:

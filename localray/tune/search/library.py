@@ -39,7 +39,7 @@ class LibrarySearcher(Searcher):
         check_metric(metric)
         super().__init__(metric, mode)
         self._space: Any = None
-        self._has_own_space = own_space is not None
+        self._has_own_space = own_space is not None and own_space != {}
         self._first_points = check_points(points_to_evaluate)
         self._seed = seed_from(seed)
         self._objective: Objective | None = None
@@ -49,7 +49,7 @@ class LibrarySearcher(Searcher):
         self._running: dict[str, Params] = {}
         self._suggested = 0
         self._unheard: list[tuple[Config, float]] = []  # They wait until the space is known.
-        if own_space is not None:
+        if self._has_own_space:
             self._set_space(own_space)
 
     # What a subclass defines

@@ -62,11 +62,11 @@ class NevergradSearch(LibrarySearcher):
         self._forget()
         # Nevergrad's users seed the parametrization.
         seed = getattr(space, "random_state", None)
-        super().__init__(None if space == {} else space, metric, mode, points_to_evaluate, seed)
+        super().__init__(space, metric, mode, points_to_evaluate, seed)
 
     @staticmethod
     def convert_search_space(spec: Config) -> Any:
-        """An `ng.p.Dict` of the domains by flattened name. It keeps no step but that of integers."""
+        """An `ng.p.Dict` of the domains by flattened name. Nevergrad knows no step `q`."""
         _check_domains(spec)
         found = [(path, d) for path, d in variables(spec) if not isinstance(d, Function)]
         return _nevergrad().p.Dict(**{name_of(path): _parameter(d) for path, d in found})

@@ -117,8 +117,7 @@ class OptunaSearch(Searcher):
         metrics = self._metric if isinstance(self._metric, list) else [self._metric]
         modes = self._mode if isinstance(self._mode, list) else [self._mode] * len(metrics)
         self._objectives = [
-            self._new_objective(metric, mode)
-            for metric, mode in zip(metrics, modes, strict=True)
+            self._new_objective(metric, mode) for metric, mode in zip(metrics, modes, strict=True)
         ]
         study = _optuna().create_study(
             storage=self._storage,

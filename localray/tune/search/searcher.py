@@ -111,7 +111,9 @@ class Searcher(Rebuildable):
         trials = getattr(trials_or_analysis, "trials", trials_or_analysis)
         for trial in trials if isinstance(trials, list | tuple) else [trials]:
             result = flatten(trial.last_result or {})
-            values: Any = [result.get(n) for n in (metric if isinstance(metric, list) else [metric])]
+            values: Any = [
+                result.get(n) for n in (metric if isinstance(metric, list) else [metric])
+            ]
             if trial.status == "TERMINATED" and None not in values:
                 value = values if isinstance(metric, list) else values[0]
                 self.add_evaluated_point(trial.config, value)
@@ -145,7 +147,7 @@ class Searcher(Rebuildable):
             self.save(partial)
 
     def restore_from_dir(self, checkpoint_dir: str) -> None:
-        """Load the newest file that `save_to_dir` wrote there, or learn from the experiment there."""
+        """Load the newest file that `save_to_dir` wrote there, or learn from an experiment."""
         saved = list(Path(checkpoint_dir).expanduser().glob(self.CKPT_FILE_TMPL.format("*")))
         if saved:
             self.restore(str(max(saved, key=os.path.getmtime)))

@@ -20,8 +20,8 @@ def generate_variants(
 ) -> Iterator[tuple[dict[Path, Any], Config]]:
     """For each combination of the grids, yield the chosen values by path, and the whole spec.
 
-    With `constant_grid_search`, all combinations share their random values. `{"eval": "spec.a + 1"}`
-    stands for a `sample_from` of that expression, which may also use `random` and `np`.
+    With `constant_grid_search`, all combinations share their random values. A value such as
+    `{"eval": "spec.a + 1"}` is a `sample_from` of that code, which may also use `random` and `np`.
     """
     space.check(unresolved_spec)
     spec, seed = _with_functions(unresolved_spec), seed_from(random_state)
