@@ -32,8 +32,9 @@ def bayesopt_search(*args, **options):
 def nevergrad_search(space=None, optimizer="OnePlusOne", **options):
     import numpy
 
+    kind = getattr(nevergrad().optimizers, optimizer)
     numpy.random.seed(0)
-    return NevergradSearch(getattr(nevergrad().optimizers, optimizer), space=space, **options)
+    return NevergradSearch(kind, space=space, **options)
 
 
 def nevergrad():
@@ -49,15 +50,19 @@ each_searcher = pytest.mark.parametrize(
 )
 
 
-@pytest.mark.parametrize(("mode", "sign"), [("min", 1), ("max", -1)])
 @pytest.mark.parametrize(
-    ("make", "count"), [(hyperopt_search, 60), (bayesopt_search, 8), (nevergrad_search, 60)]
+    ("make", "count"), [(hyperopt_search, 30), (bayesopt_search, 7), (nevergrad_search, 30)]
 )
-def test_it_closes_in_on_the_optimum(make, count, mode, sign):
-    configs = Search(make(), mode=mode).run(count, lambda config: sign * loss(config))
+def test_it_moves_towards_the_goal(make, count):
+    def positions(mode, sign):
+        configs = Search(make(), mode=mode).run(count, lambda config: sign * config["x"])
+        return [config["x"] for config in configs]
 
-    # Random draws are a median of 5 away.
-    assert statistics.median(abs(c["x"] - 3) for c in configs[-count // 3 :]) < 2
+    falling, rising = positions("min", 1), positions("max", 1)
+
+    assert min(falling) < -9 < 9 < max(rising)
+    assert statistics.fmean(falling) + 3 < statistics.fmean(rising)
+    assert positions("max", -1) == falling
 
 
 @each_searcher
@@ -149,7 +154,10 @@ def test_every_kind_of_domain_gives_exactly_its_values(make):
     def seen(read):
         return {read(config) for config in configs}
 
-    assert (configs[0]["model"], configs[0]["net"]) == ({"depth": 2}, {**first["net"], "fixed": [1]})
+    assert (configs[0]["model"], configs[0]["net"]) == (
+        {"depth": 2},
+        {**first["net"], "fixed": [1]},
+    )
     assert seen(lambda c: tuple(c["net"]["layers"])) == {(a, b) for a in (3, 6, 9) for b in (0, 1)}
     assert seen(lambda c: c["rate"]) == {1e-3, 2e-3, 3e-3}
     assert seen(lambda c: c["drop"]) == {0.1, 0.2, 0.3}

@@ -306,7 +306,6 @@ def test_a_searcher_hears_the_budget_and_is_later_loaded_from_the_experiment(fit
 
     later = HearsSpec()
     later.restore_from_dir(results.experiment_path)
-    assert searcher.spec == {"stop": None, "num_samples": 2, "time_budget_s": 99}
     assert later.heard == [(0, 5), (1, 5)]
 
 

@@ -109,6 +109,7 @@ class NevergradSearch(LibrarySearcher):
         if self._optimizer is None:
             self._optimizer = self._new_optimizer()
         for entry in self._log[self._heard :]:
+            self._reseed()
             self._heard += 1
             if "params" in entry:
                 self._candidates[entry["id"]] = self._candidate_for(entry)
@@ -119,6 +120,10 @@ class NevergradSearch(LibrarySearcher):
                 except _nevergrad().errors.TellNotAskedNotSupportedError:
                     pass  # This optimizer learns only from the points that it has chosen.
         return self._optimizer
+
+    def _reseed(self) -> None:
+        """Seed each step by its place in the log, so that a restored optimizer repeats it."""
+        self._optimizer.parametrization.random_state.seed([self._seed % 2**32, self._heard])
 
     def _new_optimizer(self) -> Any:
         if self._is_native():
@@ -159,6 +164,7 @@ class NevergradSearch(LibrarySearcher):
             return params
         if self._must_wait():
             return None
+        self._reseed()
         self._proposed = optimizer.ask()
         return self._params_in(self._proposed)
 
