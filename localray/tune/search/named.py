@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from localray.core import hints
-from localray.core.lazy import HAND_OFF
 from localray.core.text import suggestion
 from localray.tune.search.basic_variant import BasicVariantGenerator
 from localray.tune.search.searcher import Searcher
@@ -31,11 +30,12 @@ def create_named(
     """Make the class of this name, with those of `arguments` that it takes."""
     if not isinstance(name, str):
         raise TypeError(f"The name of a {what} must be a string, but got {name!r}.")
+    known = [known for known, path in classes.items() if path]
     if name.lower() not in classes:
-        remedy = suggestion(name, [known for known, path in classes.items() if path])
+        remedy = suggestion(name, known)
         raise ValueError(f"There is no {what} named {name!r}. {remedy}")
     if (path := classes[name.lower()]) is None:
-        raise ValueError(f"The {what} {name!r} is outside localray. {HAND_OFF}")
+        raise ValueError(f"The {what} {name!r} is outside localray. There are: {', '.join(known)}.")
     module, _, class_name = path.rpartition(".")
     kind = getattr(importlib.import_module(module), class_name)
     taken = hints.signature(kind.__init__).parameters
