@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         FailureConfig,
         ResumeConfig,
         RunConfig,
+        SyncConfig,
         TuneConfig,
     )
     from localray.tune.errors import TuneError
@@ -42,10 +43,10 @@ if TYPE_CHECKING:
     )
     from localray.tune.stopper import Stopper
     from localray.tune.trainable.base import Trainable
-    from localray.tune.trainable.registry import register_trainable
-    from localray.tune.trainable.session import get_checkpoint, get_context, report
+    from localray.tune.trainable.registry import register_env, register_trainable
+    from localray.tune.trainable.session import TuneContext, get_checkpoint, get_context, report
     from localray.tune.trainable.wrappers import with_parameters, with_resources
-    from localray.tune.tune import run
+    from localray.tune.tune import run, run_experiments
     from localray.tune.tuner import Tuner
 else:
 
@@ -62,7 +63,8 @@ _SOURCES = {
     "localray.tune.analysis.result_grid": "ResultGrid",
     "localray.tune.callback": "Callback",
     "localray.tune.checkpoint": "Checkpoint",
-    "localray.tune.config": "CheckpointConfig FailureConfig ResumeConfig RunConfig TuneConfig",
+    "localray.tune.config": "CheckpointConfig FailureConfig ResumeConfig RunConfig SyncConfig "
+    "TuneConfig",
     "localray.tune.errors": "TuneError",
     "localray.tune.experiment": "Experiment",
     "localray.tune.progress": "CLIReporter JupyterNotebookReporter ProgressReporter",
@@ -73,10 +75,10 @@ _SOURCES = {
     ),
     "localray.tune.stopper": "Stopper",
     "localray.tune.trainable.base": "Trainable",
-    "localray.tune.trainable.registry": "register_trainable",
-    "localray.tune.trainable.session": "get_checkpoint get_context report",
+    "localray.tune.trainable.registry": "register_env register_trainable",
+    "localray.tune.trainable.session": "TuneContext get_checkpoint get_context report",
     "localray.tune.trainable.wrappers": "with_parameters with_resources",
-    "localray.tune.tune": "run",
+    "localray.tune.tune": "run run_experiments",
     "localray.tune.tuner": "Tuner",
 }
 
@@ -96,8 +98,10 @@ __all__ = [
     "ResumeConfig",
     "RunConfig",
     "Stopper",
+    "SyncConfig",
     "Trainable",
     "TuneConfig",
+    "TuneContext",
     "TuneError",
     "Tuner",
     "choice",
@@ -114,9 +118,11 @@ __all__ = [
     "quniform",
     "randint",
     "randn",
+    "register_env",
     "register_trainable",
     "report",
     "run",
+    "run_experiments",
     "sample_from",
     "schedulers",
     "search",

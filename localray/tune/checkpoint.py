@@ -21,16 +21,23 @@ class Checkpoint:
     Reporting it copies it to the trial's storage.
     """
 
-    filesystem: Any = None  # Stored pickles may lack it.
-
     def __init__(self, path: str | os.PathLike[str], filesystem: Any = None) -> None:
         check_filesystem(filesystem, "filesystem")
         self.path = Location.of(path, filesystem).path
         self.filesystem = filesystem
 
     @property
+    def filesystem(self) -> Any:
+        """The file system that `path` is within, or None if it is a URI."""
+        return vars(self).get("filesystem") or self._location.public_filesystem
+
+    @filesystem.setter
+    def filesystem(self, filesystem: Any) -> None:
+        vars(self)["filesystem"] = filesystem  # Stored pickles have it by this name, if at all.
+
+    @property
     def _location(self) -> Location:
-        return Location.of(self.path, self.filesystem)
+        return Location.of(self.path, vars(self).get("filesystem"))
 
     @classmethod
     def from_directory(cls, path: str | os.PathLike[str]) -> Checkpoint:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import numbers
 from typing import Any
 
+from localray.tune.errors import ArgumentError
+
 
 def check_type(name: str, value: object, kind: type) -> None:
     if not isinstance(value, kind):
-        raise TypeError(f"{name} must be a {kind.__name__}, but got {value!r}.")
+        raise ArgumentError(f"{name} must be a {kind.__name__}, but got {value!r}.")
 
 
 def check_mode(mode: object, name: str = "mode") -> None:
@@ -18,7 +20,7 @@ def check_mode(mode: object, name: str = "mode") -> None:
 
 def check_metric(metric: object) -> None:
     if metric is not None and not isinstance(metric, str):
-        raise TypeError(f"metric must be the name of a reported value, but got {metric!r}.")
+        raise ArgumentError(f"metric must be the name of a reported value, but got {metric!r}.")
 
 
 def check_number(
@@ -31,7 +33,7 @@ def check_number(
 ) -> None:
     is_real = isinstance(value, numbers.Real)
     if not is_real or value != value:  # NaN. Not every int makes a float, for math.isnan.
-        raise TypeError(f"{name} must be a number, but got {value!r}.")
+        raise ArgumentError(f"{name} must be a number, but got {value!r}.")
     if at_least is not None and value < at_least:
         raise ValueError(f"{name} must be at least {at_least}, but got {value!r}.")
     if at_most is not None and value > at_most:
@@ -42,5 +44,5 @@ def check_number(
 
 def check_count(name: str, value: Any, *, at_least: int) -> None:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise TypeError(f"{name} must be an integer, but got {value!r}.")
+        raise ArgumentError(f"{name} must be an integer, but got {value!r}.")
     check_number(name, value, at_least=at_least)

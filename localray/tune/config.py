@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from localray.tune.checks import check_count, check_metric, check_mode, check_type
+from localray.tune.checks import check_count, check_metric, check_mode, check_number, check_type
+from localray.tune.errors import RemovedArgumentError
 from localray.tune.retention import CheckpointConfig as CheckpointConfig
 from localray.tune.storage.uris import check_filesystem
 
@@ -18,6 +19,38 @@ if TYPE_CHECKING:
 
     from localray.tune.callback import Callback
     from localray.tune.trial import Trial
+
+DEFAULT_STORAGE = "~/ray_results"
+DEPRECATED = "DEPRECATED"  # Ray's default for an argument that it has removed.
+
+_REPLACEMENTS = {
+    "local_dir": "To choose where results go, pass storage_path, which may be a URI.",
+    "chdir_to_trial_dir": "To keep the driver's directory, set RAY_CHDIR_TO_TRIAL_DIR=0.",
+}
+
+
+def refuse_removed(name: str, value: object) -> None:
+    if value not in (None, DEPRECATED):
+        raise RemovedArgumentError(f"Tune no longer has {name}. {_REPLACEMENTS[name]}")
+
+
+@dataclass
+class SyncConfig:
+    """How files reach remote storage. In a local `storage_path` they are written in place.
+
+    The driver uploads every `sync_period` seconds, and at the end waits `sync_timeout` for a file.
+    With `sync_artifacts`, trials on other hosts upload the files in their directories too: at that
+    period, at their end and, with `sync_artifacts_on_checkpoint`, with each checkpoint.
+    """
+
+    sync_period: float = 300
+    sync_timeout: float = 1800
+    sync_artifacts: bool = False
+    sync_artifacts_on_checkpoint: bool = True
+
+    def __post_init__(self) -> None:
+        check_number("sync_period", self.sync_period, at_least=0)
+        check_number("sync_timeout", self.sync_timeout, above=0)
 
 
 @dataclass
@@ -80,8 +113,10 @@ class TuneConfig:
     reuse_actors: bool = False
     trial_name_creator: Callable[[Trial], str] | None = None
     trial_dirname_creator: Callable[[Trial], str] | None = None
+    chdir_to_trial_dir: Any = DEPRECATED
 
     def __post_init__(self) -> None:
+        refuse_removed("chdir_to_trial_dir", self.chdir_to_trial_dir)
         check_mode(self.mode)
         check_metric(self.metric)
         check_count("num_samples", self.num_samples, at_least=-1)
@@ -90,9 +125,9 @@ class TuneConfig:
         budget: Any = self.time_budget_s
         if isinstance(budget, datetime.timedelta):
             budget = budget.total_seconds()
-        if budget is not None and not (isinstance(budget, Real) and float(budget) > 0):
+        if budget is not None and not (isinstance(budget, Real) and float(budget) >= 0):
             raise ValueError(
-                "time_budget_s must be a positive number of seconds or a timedelta, but got "
+                "time_budget_s must be a number of seconds or a timedelta, but got "
                 f"{self.time_budget_s!r}."
             )
 
@@ -106,14 +141,18 @@ class RunConfig:
     storage_filesystem: Any = None
     failure_config: FailureConfig = field(default_factory=FailureConfig)
     checkpoint_config: CheckpointConfig = field(default_factory=CheckpointConfig)
-    sync_config: None = None
+    sync_config: SyncConfig | None = None
     verbose: int | None = None
     stop: Any = None
     callbacks: list[Callback] | None = None
     progress_reporter: Any = None
     log_to_file: bool | str | tuple[str, str] = False
+    local_dir: None = None
 
     def __post_init__(self) -> None:
+        refuse_removed("local_dir", self.local_dir)
+        if isinstance(self.checkpoint_config, dict):
+            self.checkpoint_config = CheckpointConfig(**self.checkpoint_config)
         self.failure_config = self.failure_config or FailureConfig()
         self.checkpoint_config = self.checkpoint_config or CheckpointConfig()
         check_type("failure_config", self.failure_config, FailureConfig)
@@ -124,8 +163,8 @@ class RunConfig:
             self.callbacks = list(self.callbacks)
         if self.storage_path is not None:
             self.storage_path = os.fspath(self.storage_path)
+        elif self.storage_filesystem is None:
+            self.storage_path = os.path.expanduser(DEFAULT_STORAGE)
         check_filesystem(self.storage_filesystem)
         if self.sync_config is not None:
-            raise NotImplementedError(
-                "sync_config is not supported. Trials write straight to storage_path."
-            )
+            check_type("sync_config", self.sync_config, SyncConfig)

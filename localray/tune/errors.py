@@ -1,15 +1,69 @@
-"""Tune's exception, and the way to its optional dependencies."""
+"""Tune's exceptions, and the way to its optional dependencies."""
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import importlib
 import os
+from collections.abc import Iterator
 from typing import Any
+
+from localray.exceptions import RayError
 
 
 class TuneError(Exception):
     """An experiment cannot start or go on, or some of its trials failed."""
+
+
+# Each of these has the class that Ray raises for a mistake, and the one that localray has raised.
+
+
+class ArgumentError(TypeError, ValueError):
+    """An argument is of the wrong kind."""
+
+
+class SpecificationError(TuneError, ArgumentError):
+    """A trainable or an experiment is not given in a form that can be run."""
+
+
+class RemovedArgumentError(TypeError, DeprecationWarning):
+    """An argument that Ray has only in order to refuse it."""
+
+
+class NoExperimentError(TuneError, FileNotFoundError, ValueError):
+    """A directory holds no experiment."""
+
+
+@contextlib.contextmanager
+def raising_tune_errors() -> Iterator[None]:
+    """Make what a plug-in raises a TuneError too. The runtime's and the disk's errors pass."""
+    try:
+        yield
+    except (TuneError, RayError):
+        raise
+    except Exception as error:
+        if is_disk_full(error) or (both := _also_tune_error(error)) is error:
+            raise
+        raise both from error
+
+
+def _also_tune_error(error: Exception) -> Exception:
+    """A copy of the error with both classes, or the error itself if its class allows none."""
+    kind = type(error)
+    members = {
+        "__module__": __name__,
+        "__str__": lambda _: str(error),
+        "__reduce__": lambda _: (_also_tune_error, (error,)),
+    }
+    try:
+        both = type(f"TuneError({kind.__name__})", (kind, TuneError), members)
+        copy: Exception = both(*error.__reduce__()[1])
+    except Exception:
+        return error
+    copy.args = error.args
+    vars(copy).update(vars(error))
+    return copy
 
 
 def is_disk_full(error: BaseException) -> bool:

@@ -49,7 +49,7 @@ class Ranking:
             return as_float(last_reported(trial, self.metric))
         if not (summary := trial.metric_analysis.get(self.metric)):
             return None
-        if not self.scope.startswith("last-"):
+        if self.scope == "all" or self.scope in summary:
             return summary[self.mode if self.scope == "all" else self.scope]
         scores = (score(row, self.metric) for row in read_results(trial))
         recent = [value for value in scores if value is not None][-int(self.scope.split("-")[1]) :]

@@ -1,5 +1,5 @@
-"""Where Ray keeps `register_trainable`."""
+"""Where Ray keeps the registry of trainables."""
 
-from localray.tune.trainable.registry import register_trainable
+from localray.tune.trainable.registry import get_trainable_cls, register_env, register_trainable
 
-__all__ = ["register_trainable"]
+__all__ = ["get_trainable_cls", "register_env", "register_trainable"]

@@ -7,14 +7,31 @@ from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
+import localray
+
 _ALIASES = {"cpu": "CPU", "gpu": "GPU"}
 _STRATEGIES = ("PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD")
 
 
-class PlacementGroupFactory:
-    """The bundles of a trial. It runs in the first; the rest are for the tasks that it starts."""
+class _BadOptionError(TypeError, RuntimeError):
+    """Ray raises the second of these classes."""
 
-    def __init__(self, bundles: Sequence[Mapping[str, float]], strategy: str = "PACK") -> None:
+
+class PlacementGroupFactory:
+    """The bundles of a trial. It runs in the first; the rest are for the tasks that it starts.
+
+    Further arguments are those of `placement_group`, such as `bundle_label_selector`.
+    """
+
+    _options: Mapping[str, Any] = {}  # Stored pickles may lack it.
+
+    def __init__(
+        self,
+        bundles: Sequence[Mapping[str, float]],
+        strategy: str = "PACK",
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
         if not isinstance(bundles, list | tuple) or not bundles:
             raise ValueError(
                 f"bundles must be a list of dicts, such as [{{'CPU': 1}}], but got {bundles!r}."
@@ -23,6 +40,14 @@ class PlacementGroupFactory:
             raise ValueError(f"strategy must be one of {_STRATEGIES}, but got {strategy!r}.")
         self._bundles = [_checked(bundle) for bundle in bundles]
         self.strategy = strategy
+        if args or kwargs:
+            self._options = _by_name(args, kwargs)
+
+    def to_placement_group(self) -> Any:
+        """Ask for a placement group of these bundles."""
+        return localray.util.placement_group(self.bundles, self.strategy, **self._options)
+
+    __call__ = to_placement_group
 
     @property
     def head_bundle(self) -> dict[str, float]:
@@ -54,7 +79,7 @@ class PlacementGroupFactory:
 
     def to_json(self) -> dict[str, Any]:
         """The constructor's arguments, as a dict."""
-        return {"bundles": self._bundles, "strategy": self.strategy}
+        return {"bundles": self._bundles, "strategy": self.strategy, **self._options}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, PlacementGroupFactory) and self.to_json() == other.to_json()
@@ -76,8 +101,20 @@ def as_factory(resources: Any) -> PlacementGroupFactory:
             f"PlacementGroupFactory, but got {resources!r}."
         )
     bundle: dict[Any, Any] = {_ALIASES.get(key, key): n for key, n in resources.items()}
+    if isinstance(bundle.get("accelerator_type"), str | None):
+        bundle.pop("accelerator_type", None)  # Ray ignores it here.
     bundle.update(bundle.pop("custom_resources", None) or {})
     return PlacementGroupFactory([bundle or {"CPU": 1}])
+
+
+def _by_name(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    import inspect
+
+    try:
+        call = inspect.signature(localray.util.placement_group).bind([], "", *args, **kwargs)
+    except TypeError as error:
+        raise _BadOptionError(f"These are no arguments of placement_group(): {error}.") from None
+    return dict(list(call.arguments.items())[2:])
 
 
 def _checked(bundle: Any) -> dict[str, float]:

@@ -12,7 +12,10 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from localray.core.text import suggestion
 from localray.tune.checks import check_count, check_mode, check_number
+from localray.tune.errors import ArgumentError
+from localray.tune.nested import flatten
 from localray.tune.objective import Objective, as_float, read_number
 from localray.tune.saving import Rebuildable
 
@@ -82,6 +85,15 @@ class FunctionStopper(_Forgetful):
             raise TypeError(f"FunctionStopper needs a function, but got {function!r}.")
         self._function = function
 
+    @classmethod
+    def is_valid_function(cls, fn: object) -> bool:
+        """Whether it is a callable to wrap. One with `stop_all` is refused, as a failed Stopper."""
+        if not callable(fn) or isinstance(fn, Stopper):
+            return False
+        if hasattr(fn, "stop_all"):
+            raise ValueError(f"{fn!r} has stop_all(), so make it an instance of tune.Stopper.")
+        return True
+
     def __call__(self, trial_id: str, result: Result) -> bool:
         return bool(self._function(trial_id, result))
 
@@ -90,11 +102,9 @@ class ThresholdStopper(_Forgetful):
     """`stop={"name": limit}`: stops a trial when any of the values reaches its limit."""
 
     def __init__(self, limits: Mapping[str, float]) -> None:
-        for name, limit in limits.items():
-            if isinstance(limit, dict):
-                raise ValueError(f"stop cannot be nested: write {name + '/KEY'!r} for its keys.")
+        self._limits = flatten(limits)
+        for name, limit in self._limits.items():
             check_number(f"stop[{name!r}]", limit)
-        self._limits = dict(limits)
 
     def __call__(self, trial_id: str, result: Result) -> bool:
         for name, limit in self._limits.items():
@@ -129,7 +139,7 @@ class MaximumIterationStopper(Stopper):
     """Stops each trial at its `max_iter`th result."""
 
     def __init__(self, max_iter: int) -> None:
-        check_count("max_iter", max_iter, at_least=1)
+        check_number("max_iter", max_iter, at_least=1)
         self._max_iter = max_iter
         self._tallies: defaultdict[str, _Tally] = defaultdict(_Tally)
 
@@ -157,6 +167,10 @@ class TimeoutStopper(Stopper):
         if self._started is None:
             self._started = time.monotonic()
         return self.get_state() >= self._timeout
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the time that was left, however long it lies in a file."""
+        return {**vars(self), "_spent_before": TimeoutStopper.get_state(self), "_started": None}
 
     def get_state(self) -> float:
         running = 0.0 if self._started is None else time.monotonic() - self._started
@@ -205,6 +219,11 @@ class TrialPlateauStopper(Stopper):
         self._recent: dict[str, deque[float]] = {}
 
     def __call__(self, trial_id: str, result: Result) -> bool:
+        if self._metric not in result:
+            remedy = suggestion(self._metric, map(str, result))
+            message = f"The stopper's metric {self._metric!r} is not in a result. {remedy}"
+            warnings.warn(message, stacklevel=1)
+            return False
         value = read_number(result, self._metric, type(self).__name__)
         if value is None:
             return False
@@ -299,6 +318,6 @@ def as_stopper(stop: Any) -> Stopper:
         return CombinedStopper(*map(as_stopper, stop))
     if callable(stop) and not isinstance(stop, type):
         return FunctionStopper(stop)
-    raise TypeError(
+    raise ArgumentError(
         f"stop must be a dict, a function of (trial_id, result) or a Stopper, but got {stop!r}."
     )

@@ -97,7 +97,7 @@ class Trial:
 
     @property
     def has_reported_at_least_once(self) -> bool:
-        return bool(self.last_result)
+        return "training_iteration" in self.last_result
 
     @property
     def checkpoint_freq(self) -> int:

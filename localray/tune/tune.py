@@ -2,37 +2,39 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import datetime
+import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from localray.core.text import suggestion
 from localray.tune.analysis.experiment_analysis import ExperimentAnalysis
 from localray.tune.callback import Callback
 from localray.tune.config import (
+    DEPRECATED,
     CheckpointConfig,
     FailureConfig,
     ResumeConfig,
     ResumeType,
     RunConfig,
+    SyncConfig,
     TuneConfig,
+    refuse_removed,
 )
-from localray.tune.errors import TuneError
+from localray.tune.errors import SpecificationError, TuneError
 from localray.tune.execution.running import Run
-from localray.tune.experiment import Experiment
-from localray.tune.storage.reading import snapshot_names
+from localray.tune.experiment import Experiment, as_experiments
+from localray.tune.storage.reading import read_experiment, snapshot_names
+from localray.tune.storage.settings import SavedSettings
 from localray.tune.trainable.wrappers import with_resources
 from localray.tune.trial import Trial
 
-_USE_STORAGE_PATH = "To choose where results go, pass storage_path, which may be a URI."
-_UNSUPPORTED = {
-    "local_dir": _USE_STORAGE_PATH,
-    "sync_config": _USE_STORAGE_PATH,
-    "export_formats": "Write the exported model into a checkpoint.",
-    "chdir_to_trial_dir": "To keep the driver's directory, set RAY_CHDIR_TO_TRIAL_DIR=0.",
-}
+_logger = logging.getLogger("localray.tune")
+
+_FOR_RAY_CLIENT = {"_remote", "_remote_string_queue"}  # They have no effect here.
 _RESUME_SUFFIXES = {
     "": ResumeConfig(),
     "ERRORED": ResumeConfig(errored=ResumeType.RESUME),
@@ -63,6 +65,8 @@ def run(
     log_to_file: bool | str | tuple[str, str] = False,
     trial_name_creator: Callable[[Trial], str] | None = None,
     trial_dirname_creator: Callable[[Trial], str] | None = None,
+    sync_config: SyncConfig | None = None,
+    export_formats: str | Sequence[str] | None = None,
     max_failures: int = 0,
     fail_fast: bool | str = False,
     restore: str | None = None,
@@ -76,17 +80,22 @@ def run(
     checkpoint_score_attr: str | None = None,
     checkpoint_freq: int = 0,
     checkpoint_at_end: bool = False,
+    chdir_to_trial_dir: Any = DEPRECATED,
+    local_dir: None = None,
     **unsupported: Any,
 ) -> ExperimentAnalysis:
-    """Run an experiment. The arguments are those of Tuner's configs.
+    """Run an experiment, or a list of them in turn. The arguments are those of Tuner's configs.
 
-    `resume=True` goes on with the experiment called `name`, and `resume="AUTO"` does if there is
-    one. `restore` is a checkpoint for every trial to start from.
+    `resume=True` goes on with the experiment called `name`, if there is one. `restore` is a
+    checkpoint for every trial to start from. A class exports its model in `export_formats` when
+    its trial ends.
     """
-    _refuse(unsupported)
-    if isinstance(run_or_experiment, list | tuple):
-        raise TypeError("tune.run() takes one experiment. Call it once for each.")
-    experiment = _as_experiment(
+    for unknown in unsupported.keys() - _FOR_RAY_CLIENT:
+        remedy = suggestion(unknown, run.__kwdefaults__ or ())
+        raise TypeError(f"tune.run() has no argument {unknown!r}. {remedy}")
+    refuse_removed("local_dir", local_dir)
+    refuse_removed("chdir_to_trial_dir", chdir_to_trial_dir)
+    experiments = _as_experiments(
         run_or_experiment,
         name=name,
         stop=stop,
@@ -102,72 +111,128 @@ def run(
         log_to_file=log_to_file,
         max_failures=max_failures,
         restore=restore,
+        sync_config=sync_config,
+        export_formats=export_formats,
     )
-    checkpoints = _with_older_arguments(
-        experiment.checkpoint_config,
-        keep_checkpoints_num,
-        checkpoint_score_attr,
-        checkpoint_freq,
-        checkpoint_at_end,
+    choices = _resume_config(resume, resume_config)
+    older = keep_checkpoints_num, checkpoint_score_attr, checkpoint_freq, checkpoint_at_end
+    tune_config = TuneConfig(
+        mode,
+        metric,
+        search_alg,
+        scheduler,
+        max_concurrent_trials=max_concurrent_trials,
+        reuse_actors=reuse_actors,
     )
+    attempts = []
+    for experiment in experiments:
+        run_config = RunConfig(
+            failure_config=FailureConfig(experiment.max_failures, fail_fast),
+            checkpoint_config=_with_older_arguments(experiment.checkpoint_config, *older),
+            verbose=verbose,
+            callbacks=list(callbacks or ()),
+            progress_reporter=progress_reporter,
+        )
+        # A searcher or a scheduler learns from the trials, so each experiment needs its own.
+        own = copy.deepcopy(tune_config) if len(experiments) > 1 else tune_config
+        attempts.append(_plan(experiment, own, run_config, choices))
+    return _execute(attempts, raise_on_failed_trial)
+
+
+def run_experiments(
+    experiments: Experiment | Sequence[Experiment] | Mapping[str, Any],
+    scheduler: Any = None,
+    verbose: int | None = None,
+    progress_reporter: Any = None,
+    resume: bool | str | None = None,
+    resume_config: ResumeConfig | None = None,
+    reuse_actors: bool = False,
+    raise_on_failed_trial: bool = True,
+    concurrent: bool = True,
+    callbacks: Sequence[Callback] | None = None,
+    _remote: bool | None = None,
+) -> list[Trial]:
+    """Run Experiments, or a dict of their specs by name, and return all their trials.
+
+    They run one after another, so `concurrent` has no effect.
+    """
+    return run(
+        as_experiments(experiments),
+        scheduler=scheduler,
+        verbose=verbose,
+        progress_reporter=progress_reporter,
+        resume=resume,
+        resume_config=resume_config,
+        reuse_actors=reuse_actors,
+        raise_on_failed_trial=raise_on_failed_trial,
+        callbacks=callbacks,
+    ).trials
+
+
+def _as_experiments(given: Any, **settings: Any) -> list[Experiment]:
+    if not isinstance(given, Experiment | list | tuple):
+        return [Experiment(run=given, **settings)]
+    defaults = run.__kwdefaults__ or {}
+    for name, value in settings.items():
+        if value != defaults[name]:
+            raise TypeError(f"Give {name} to the Experiment, which tune.run() does not change.")
+    if not given:
+        raise SpecificationError("There is no experiment to run.")
+    each = given if isinstance(given, list | tuple) else [given]
+    return [one if isinstance(one, Experiment) else Experiment(None, one) for one in each]
+
+
+def _plan(
+    experiment: Experiment, tune: TuneConfig, run: RunConfig, choices: ResumeConfig | None
+) -> Run:
+    """Complete the configs with the experiment's own settings."""
+    space, num_samples, directory = experiment.config, experiment.num_samples, experiment.directory
+    if choices and not (directory and snapshot_names(directory)):
+        if not directory:
+            _logger.warning("An experiment without a name cannot be resumed, so a new one starts.")
+        choices = None
+    if choices and directory and not space:
+        stored = read_experiment(directory)
+        if stored.settings and (saved := SavedSettings(stored)).parameters:
+            space = saved.param_space()
+            num_samples = saved.num_samples() if num_samples == 1 else num_samples
     trainable = experiment.run
     if experiment.resources:
         trainable = with_resources(trainable, experiment.resources)
-    attempt = Run(
-        trainable,
-        experiment.config,
-        TuneConfig(
-            mode=mode,
-            metric=metric,
-            search_alg=search_alg,
-            scheduler=scheduler,
-            num_samples=experiment.num_samples,
-            max_concurrent_trials=max_concurrent_trials,
-            time_budget_s=experiment.time_budget_s,
-            reuse_actors=reuse_actors,
-            trial_name_creator=experiment.trial_name_creator,
-            trial_dirname_creator=experiment.trial_dirname_creator,
-        ),
-        RunConfig(
-            name=experiment.name,
-            storage_path=experiment.storage_path,
-            storage_filesystem=experiment.storage_filesystem,
-            failure_config=FailureConfig(experiment.max_failures, fail_fast),
-            checkpoint_config=checkpoints,
-            verbose=verbose,
-            stop=experiment.stop,
-            callbacks=list(callbacks or ()),
-            progress_reporter=progress_reporter,
-            log_to_file=experiment.log_files or False,
-        ),
-        _resumption(experiment, resume, resume_config),
-        experiment.restore,
+    tune = dataclasses.replace(
+        tune,
+        num_samples=num_samples,
+        time_budget_s=experiment.time_budget_s,
+        trial_name_creator=experiment.trial_name_creator,
+        trial_dirname_creator=experiment.trial_dirname_creator,
     )
-    analysis = attempt.execute()
+    run = dataclasses.replace(
+        run,
+        name=experiment.name,
+        storage_path=experiment.storage_path,
+        storage_filesystem=experiment.storage_filesystem,
+        sync_config=experiment.sync_config,
+        stop=experiment.stop,
+        log_to_file=experiment.log_files or False,
+    )
+    return Run(trainable, space, tune, run, choices, experiment.restore, experiment.export_formats)
+
+
+def _execute(attempts: list[Run], raise_on_failed_trial: bool) -> ExperimentAnalysis:
+    """The analysis is the first experiment's, with the trials of all."""
+    analyses = []
+    for attempt in attempts:
+        analyses.append(latest := attempt.execute())
+        has_failed = any(trial.status == Trial.ERROR for trial in latest.trials)
+        if attempt.interrupted or (has_failed and attempt.run_config.failure_config.fail_fast):
+            break
+    analysis = analyses[0]
+    analysis.trials = [trial for each in analyses for trial in each.trials]
     incomplete = [trial for trial in analysis.trials if trial.status != Trial.TERMINATED]
     if incomplete and raise_on_failed_trial and not attempt.interrupted:
         cause = next((trial.error for trial in incomplete if trial.error), None)
         raise TuneError("Trials did not complete", incomplete) from cause
     return analysis
-
-
-def _refuse(arguments: dict[str, Any]) -> None:
-    for name, value in arguments.items():
-        if name not in _UNSUPPORTED:
-            remedy = suggestion(name, run.__kwdefaults__ or ())
-            raise TypeError(f"tune.run() has no argument {name!r}. {remedy}")
-        if value is not None:
-            raise TypeError(f"tune.run() does not support {name!r}. {_UNSUPPORTED[name]}")
-
-
-def _as_experiment(given: Any, **settings: Any) -> Experiment:
-    if not isinstance(given, Experiment):
-        return Experiment(run=given, **settings)
-    defaults = run.__kwdefaults__ or {}
-    for name, value in settings.items():
-        if value != defaults[name]:
-            raise TypeError(f"Give {name} to the Experiment, which tune.run() does not change.")
-    return given
 
 
 def _with_older_arguments(
@@ -187,18 +252,13 @@ def _with_older_arguments(
     )
 
 
-def _resumption(
-    experiment: Experiment, resume: bool | str | None, config: ResumeConfig | None
-) -> ResumeConfig | None:
+def _resume_config(resume: bool | str | None, config: ResumeConfig | None) -> ResumeConfig | None:
     if not resume and not config:
         return None
-    if not experiment.name:
-        raise ValueError("To resume an experiment, give its name.")
     if not isinstance(resume, str):
         return config or ResumeConfig()
     kind, _, suffix = resume.partition("+")
     if kind != "AUTO" or suffix not in _RESUME_SUFFIXES:
         choices = [f"AUTO+{suffix}".rstrip("+") for suffix in _RESUME_SUFFIXES]
         raise ValueError(f"resume must be a bool or one of {choices}, but got {resume!r}.")
-    exists = snapshot_names(experiment.claim_storage().location)
-    return (config or _RESUME_SUFFIXES[suffix]) if exists else None
+    return config or _RESUME_SUFFIXES[suffix]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from typing import Any
 
@@ -10,10 +11,12 @@ from localray.tune.analysis.result_grid import ResultGrid
 from localray.tune.checks import check_type
 from localray.tune.config import ResumeConfig, ResumeType, RunConfig, TuneConfig
 from localray.tune.execution.running import Run
+from localray.tune.experiment import storage_root
+from localray.tune.storage import plans
 from localray.tune.storage.location import Location
 from localray.tune.storage.reading import read_experiment, snapshot_names
 from localray.tune.storage.settings import SavedSettings
-from localray.tune.trainable.registry import look_up
+from localray.tune.trainable.registry import check_sendable, look_up
 
 
 class Tuner:
@@ -24,13 +27,13 @@ class Tuner:
 
     def __init__(
         self,
-        trainable: Any,
+        trainable: Any = None,
         *,
         param_space: dict[str, Any] | None = None,
         tune_config: TuneConfig | None = None,
         run_config: RunConfig | None = None,
     ) -> None:
-        look_up(trainable)
+        check_sendable(trainable)
         self._trainable = trainable
         self._param_space = param_space
         self._tune_config = tune_config or TuneConfig()
@@ -40,11 +43,16 @@ class Tuner:
         check_type("run_config", self._run_config, RunConfig)
         self._restore: tuple[Location, ResumeConfig] | None = None
         self._results: ResultGrid | None = None
+        self._planned_in: Location | None = None
+        if self._run_config.name:
+            with contextlib.suppress(Exception):  # `fit` meets the same fault, and explains it.
+                self._store_plan(self._run_config.name)
 
     @classmethod
     def can_restore(cls, path: str | os.PathLike[str], storage_filesystem: Any = None) -> bool:
         """Whether the directory holds an experiment. `restore` says if that is unusable."""
-        return bool(snapshot_names(Location.of(path, storage_filesystem)))
+        directory = Location.of(path, storage_filesystem)
+        return bool(snapshot_names(directory)) or plans.exists(directory)
 
     @classmethod
     def restore(
@@ -93,6 +101,10 @@ class Tuner:
             run = self._restored_run(*self._restore)
         else:
             run = Run(self._trainable, self._param_space or {}, self._tune_config, self._run_config)
+        if self._planned_in:  # Settings that the run refuses must not be restored.
+            with contextlib.suppress(Exception):  # Storage may forbid deleting, which is harmless.
+                plans.withdraw(self._planned_in)
+            self._planned_in = None
         self._results = ResultGrid(run.execute())
         return self._results
 
@@ -100,20 +112,28 @@ class Tuner:
         """Those of `fit`, or those stored in a restored experiment."""
         if self._results is not None:
             return self._results
-        if self._restore:
+        if self._restore and snapshot_names(self._restore[0]):
             directory, _ = self._restore
             return ResultGrid(
                 ExperimentAnalysis(directory.path, storage_filesystem=directory.filesystem)
             )
         raise RuntimeError("There are no results yet. Call fit(), or use Tuner.restore().")
 
+    def _store_plan(self, name: str) -> None:
+        run, space = self._run_config, self._param_space or {}
+        directory = storage_root(run.storage_path, run.storage_filesystem) / name
+        if plans.write(directory, look_up(self._trainable)[0], space, self._tune_config, run):
+            self._planned_in = directory
+
     def _restored_run(self, directory: Location, choices: ResumeConfig) -> Run:
         saved = SavedSettings(read_experiment(directory, unpickle=self._param_space is None))
+        if not snapshot_names(directory):
+            self._planned_in = directory
         return Run(
             self._trainable,
             saved.param_space() if self._param_space is None else self._param_space,
             saved.tune_config(),
             saved.run_config(directory),
-            choices,
+            None if self._planned_in else choices,
             saved.first_checkpoint,
         )

@@ -3,7 +3,6 @@ import dataclasses
 import pytest
 
 from localray import tune
-from localray.tune.storage import uris
 from tests.s3 import REGION, s3  # noqa: F401
 
 _TUNE_FIELDS = {field.name for field in dataclasses.fields(tune.TuneConfig)}
@@ -24,6 +23,8 @@ def s3_library():
 @pytest.fixture
 def server(s3_library, s3):  # noqa: F811
     """An S3 server for this process and its trials. Ask for it before `fit`."""
+    from localray.tune.storage import uris  # Ray has no such module, and some tests run on Ray.
+
     yield s3
     uris._open_root.cache_clear()
 

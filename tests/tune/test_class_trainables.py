@@ -104,7 +104,8 @@ def test_a_class_can_be_driven_by_hand(tmp_path):
 
     second.restore(first.save(tmp_path))
 
-    assert second.train() == {"training_iteration": 2, "count": 2, "start": 1, "seen_iteration": 1}
+    expected = {"training_iteration": 2, "count": 2, "start": 1, "seen_iteration": 1}
+    assert second.train().items() >= expected.items()
 
 
 def test_timesteps_and_episodes_are_added_up_across_a_retry(fit):

@@ -61,12 +61,16 @@ def test_json_files_hold_any_config_and_result(tmp_path):
     assert params == {"kind": "<class 'int'>", "text": "\ud800\n"}
 
 
-def test_csv_has_the_flattened_columns_of_the_first_result(tmp_path):
+def test_csv_has_a_flattened_column_for_each_name_however_late(tmp_path):
     first = {"a": 1, "n": {"b": np.float64(-0.5)}, "text": 'x,"y"\nz', "config": {"c": 1}}
 
     log(tmp_path, [first, {"late": 1, "a": 2}])
 
-    assert rows(tmp_path) == [["a", "n/b", "text"], ["1", "-0.5", 'x,"y"\nz'], ["2", "", ""]]
+    assert rows(tmp_path) == [
+        ["a", "n/b", "text", "late"],
+        ["1", "-0.5", 'x,"y"\nz', ""],
+        ["2", "", "", "1"],
+    ]
 
 
 @pytest.mark.parametrize("formula", ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", " =1"])

@@ -32,7 +32,7 @@ from tests.tune.trainables import count_up
         (lambda: tune.run(tune.Experiment("e", count_up), num_samples=3), "Give num_samples to"),
         (lambda: tune.run(tune.Trainable, checkpoint_at_end=True), "implement save_checkpoint"),
         (lambda: tune.RunConfig(verbose="quiet"), "verbose"),
-        (lambda: tune.run(count_up, resume=True), "name"),
+        (lambda: tune.run(count_up, resume="LOCAL"), "resume must be"),
         (lambda: tune.report(0.5), "dict of metrics"),
         (lambda: tune.report({}, checkpoint="dir"), "from_directory"),
     ],

@@ -123,11 +123,9 @@ def test_combined_stoppers_all_hear_each_result_and_continue_after_a_restore(mon
     ("make", "message"),
     [
         (lambda: as_stopper(3), "stop must be a dict"),
-        (lambda: as_stopper({"a": {"b": 1}}), "write 'a/KEY'"),
         (lambda: as_stopper({"a": "1"}), r"stop\['a'\] must be a number"),
         (lambda: TimeoutStopper("1h"), "timeout must be a number"),
         (lambda: TrialPlateauStopper("loss", metric_threshold=1), "needs a mode"),
-        (lambda: stops_at(TrialPlateauStopper("los"), [1]), "Did you mean 'loss'"),
         (lambda: ExperimentPlateauStopper("loss", mode="low"), "mode must be"),
         (lambda: ExperimentPlateauStopper("loss", top=1), "top must be at least 2"),
     ],
@@ -135,3 +133,8 @@ def test_combined_stoppers_all_hear_each_result_and_continue_after_a_restore(mon
 def test_settings_that_cannot_work_are_refused(make, message):
     with pytest.raises((TypeError, ValueError), match=message):
         make()
+
+
+def test_a_plateau_stopper_points_out_a_metric_that_a_result_lacks():
+    with pytest.warns(UserWarning, match="Did you mean 'loss'"):
+        assert not TrialPlateauStopper("los")("a", {"loss": 1})

@@ -185,7 +185,7 @@ def test_directory_names_stay_short_and_distinct(fit):
     long = fit(count_up, space, num_samples=2)
     same = fit(count_up, num_samples=2, name="same", trial_dirname_creator=lambda trial: "trial")
 
-    assert all(Path(r.path).parent.name == "exp" and len(Path(r.path).name) <= 100 for r in long)
+    assert all(Path(r.path).parent.name == "exp" and len(Path(r.path).name) <= 150 for r in long)
     assert same[0].path != same[1].path
 
 

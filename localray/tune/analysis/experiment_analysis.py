@@ -112,7 +112,7 @@ class ExperimentAnalysis:
                 scored = [row for row in read_results(trial) if score(row, metric) is not None]
                 pick = max if mode == "max" else min
                 result = pick(scored, key=lambda row: score(row, metric) or 0.0, default={})
-            if result:
+            if result and trial.has_reported_at_least_once:
                 rows.append({**_row(trial, result), "logdir": trial.trial_id})
         return to_frame(rows)
 
@@ -134,6 +134,8 @@ class ExperimentAnalysis:
 
         The others are "last", "avg", "last-5-avg" and "last-10-avg".
         """
+        if len(self.trials) == 1:
+            return self.trials[0]
         try:
             return self._best(metric, mode, scope, filter_nan_and_inf)
         except RuntimeError as error:
@@ -148,9 +150,17 @@ class ExperimentAnalysis:
         return trial.config if trial else None
 
     def get_best_checkpoint(
-        self, trial: Trial, metric: str | None = None, mode: str | None = None
+        self, trial: Trial | str, metric: str | None = None, mode: str | None = None
     ) -> Checkpoint | None:
-        """Of the trial's kept checkpoints, the one that came with the best `metric`, or None."""
+        """Of the trial's kept checkpoints, the one that came with the best `metric`, or None.
+
+        `trial` may also be its directory.
+        """
+        if isinstance(trial, str):
+            by_path = {each.path: each for each in self.trials}
+            if (path := Location.of(trial, self._filesystem).path) not in by_path:
+                raise ValueError(f"{path} is not the directory of one of this experiment's trials.")
+            trial = by_path[path]
         metric = metric or self.default_metric or "training_iteration"
         return best_checkpoint(checkpoints_of(trial), *self._goal(metric, mode))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,4 +11,6 @@ from localray.tune.nested import flatten
 
 
 def to_frame(results: Iterable[dict[str, Any]]) -> Any:
-    return require("pandas", "Tune's data frames").DataFrame([flatten(row) for row in results])
+    delimiter = os.environ.get("TUNE_RESULT_DELIM") or "/"
+    rows = [flatten(result, delimiter) for result in results]
+    return require("pandas", "Tune's data frames").DataFrame(rows)

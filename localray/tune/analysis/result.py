@@ -21,7 +21,7 @@ Scored = tuple[Checkpoint, dict[str, Any]]
 _ADDED = frozenset(
     "checkpoint_dir_name config date done experiment_tag hostname iterations_since_restore "  # noqa: SIM905
     "node_ip pid time_since_restore time_this_iter_s time_total_s timestamp training_iteration "
-    "trial_id".split()
+    "trial_id should_checkpoint".split()
 )
 
 
@@ -69,8 +69,12 @@ class Result:
 
     @property
     def filesystem(self) -> Any:
-        """The `storage_filesystem` that `path` is within, or None if `path` needs none."""
-        return self._storage_filesystem
+        """The file system that `path` is within, or None if it is a URI."""
+        return self._storage_filesystem or self._location.public_filesystem
+
+    @property
+    def _location(self) -> Location:
+        return Location.of(self.path, self._storage_filesystem)
 
     @property
     def config(self) -> dict[str, Any] | None:
@@ -80,8 +84,12 @@ class Result:
     def metrics_dataframe(self) -> Any:
         """A row for each result. It is read from storage on first use."""
         if self._frame is None:
-            self._frame = to_frame(read_results_in(Location.of(self.path, self.filesystem)))
+            self._frame = to_frame(read_results_in(self._location))
         return self._frame
+
+    @metrics_dataframe.setter
+    def metrics_dataframe(self, frame: Any) -> None:
+        self._frame = frame
 
     def get_best_checkpoint(self, metric: str, mode: str) -> Checkpoint:
         """Of the kept checkpoints, the one that came with the best `metric`. Raises if none did."""

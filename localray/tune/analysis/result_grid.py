@@ -8,6 +8,7 @@ from typing import Any, overload
 
 from localray.tune.analysis.experiment_analysis import ExperimentAnalysis
 from localray.tune.analysis.result import Result, result_of
+from localray.tune.storage.location import Location
 from localray.tune.trial import Trial
 
 
@@ -26,8 +27,10 @@ class ResultGrid:
 
     @property
     def filesystem(self) -> Any:
-        """The `storage_filesystem` that `experiment_path` is within, or None if it needs none."""
-        return self._experiment_analysis._filesystem
+        """The file system that `experiment_path` is within, or None if it is a URI."""
+        return Location(
+            self.experiment_path, self._experiment_analysis._filesystem
+        ).public_filesystem
 
     @property
     def errors(self) -> list[BaseException]:

@@ -6,11 +6,13 @@ import os
 from typing import Any
 
 import localray
+from localray.tune import variables
 from localray.tune.checkpoint import Checkpoint
 from localray.tune.experiment import Experiment
+from localray.tune.trainable.meter import totals_of
 from localray.tune.trainable.registry import look_up
 from localray.tune.trainable.session import TuneContext
-from localray.tune.trainable.worker import TOTALS, Assignment
+from localray.tune.trainable.worker import Assignment
 from localray.tune.trial import Trial
 
 
@@ -21,6 +23,9 @@ class Launcher:
         self._experiment = experiment
         self._trainables = {experiment.run_identifier: experiment.trainable} if experiment else {}
         self._refs: dict[str, localray.ObjectRef[Any]] = {}
+        self._unwinding_seconds = variables.seconds("TUNE_FUNCTION_THREAD_TIMEOUT_S", 30.0)
+        self._restore_retries = variables.count("TUNE_RESTORE_RETRY_NUM", 0)
+        self.export_formats = experiment.export_formats if experiment else ()
 
     def trainable(self, trial: Trial) -> Any:
         name = trial.trainable_name
@@ -53,16 +58,21 @@ class Launcher:
             trial.trial_name,
             trial.local_path,
             trial.placement_group_factory,
+            trial._location,
         )
+        sync = experiment.sync_config if experiment and trial.storage.is_remote else None
         return Assignment(
             context,
             trial.config,
             trial._location,
             checkpoint=trial.checkpoint or first,
-            totals={name: progress[name] for name in TOTALS if name in progress},
+            totals=totals_of(progress),
             next_checkpoint_index=trial.next_checkpoint_index,
             checkpoint_series=series,
             checkpoint_frequency=trial.checkpoint_config.checkpoint_frequency or 0,
             chdir=os.environ.get("RAY_CHDIR_TO_TRIAL_DIR") != "0",
             log_files=experiment.log_files if experiment else None,
+            unwinding_seconds=self._unwinding_seconds,
+            restore_retries=self._restore_retries,
+            artifacts=sync if sync and sync.sync_artifacts else None,
         )

@@ -17,7 +17,7 @@ from typing import Any
 
 from localray.exceptions import RayError
 from localray.tune import files
-from localray.tune.errors import is_disk_full
+from localray.tune.errors import is_disk_full, raising_tune_errors
 from localray.tune.execution.hooks import Hooks
 from localray.tune.execution.launcher import Launcher
 from localray.tune.execution.ledger import Ledger
@@ -30,7 +30,7 @@ from localray.tune.schedulers.base import TrialScheduler
 from localray.tune.search.source import SearchAlgorithm
 from localray.tune.stopper import Stopper
 from localray.tune.storage.outages import outlast
-from localray.tune.trainable.runners import Report
+from localray.tune.trainable.runners import Ending, Report
 from localray.tune.trainable.shelf import Draft, Shelf, clear_drafts
 from localray.tune.trial import Trial
 
@@ -83,19 +83,15 @@ class Lifecycle:
         """Act on the outcome of a running trial's step."""
         self._saved_now = None
         try:
-            report = self._pool.take_outcome(trial)
+            outcome = self._pool.take_outcome(trial)
         except RayError as error:
             self._fail(trial, error)
         else:
-            if report is None:
-                if self._objective and not trial.last_result:
-                    _warn(
-                        f"A trial ended without reporting {self._objective.metric!r}, or anything "
-                        "else. Call tune.report() in it, or return a dict of metrics."
-                    )
-                self._complete(trial)
-            else:
-                self._take_report(trial, report)
+            with raising_tune_errors():
+                if isinstance(outcome, Report):
+                    self._take_report(trial, outcome)
+                else:
+                    self._take_ending(trial, outcome)
         # The trial waits inside report() until this is done, so no crash loses what it reported.
         self.commit()
         if self._pool.is_between_steps(trial):
@@ -153,7 +149,7 @@ class Lifecycle:
         flat = flatten(result)
         if self._objective:
             self._objective.score(flat)
-        if self._stopper(trial.trial_id, flat) or trial.should_stop(flat):
+        if self._stopper(trial.trial_id, {**result, **flat}) or trial.should_stop(flat):
             result["done"] = flat["done"] = True
         self._ledger.record(trial, result)
         self._hooks.post("on_trial_result", trial=trial, result=result)
@@ -171,6 +167,16 @@ class Lifecycle:
         self._hooks.deliver()
         self._follow(trial, decision)
 
+    def _take_ending(self, trial: Trial, ending: Ending) -> None:
+        if not trial.has_reported_at_least_once:
+            if self._objective:
+                _warn(
+                    f"A trial ended without reporting {self._objective.metric!r}, or anything "
+                    "else. Call tune.report() in it, or return a dict of metrics."
+                )
+            trial.last_result = {**ending.identity, "config": trial.config}
+        self._complete(trial)
+
     def _follow(self, trial: Trial, decision: str) -> None:
         if decision == TrialScheduler.STOP:
             self.stop_trial(trial)
@@ -184,16 +190,19 @@ class Lifecycle:
 
     def _complete(self, trial: Trial) -> None:
         if self._terminate(trial):
-            self._scheduler.on_trial_complete(self, trial, flatten(trial.last_result))
+            self._scheduler.on_trial_complete(self, trial, _last_report(trial))
 
     def _terminate(self, trial: Trial) -> bool:
-        """False if its last checkpoint has failed, which will be the trial's next outcome."""
+        """False if saving it has failed, which will be the trial's next outcome."""
         if trial.checkpoint_config.checkpoint_at_end and not self._save(trial):
+            return False
+        formats = list(self._launcher.export_formats)
+        if formats and self._can_save(trial) and not self._pool.export(trial, formats):
             return False
         last = trial.last_result and {**trial.last_result, "done": True}
         self._leave(trial, Trial.TERMINATED, last_result=last)
         if self._search:
-            self._search.on_trial_complete(trial.trial_id, flatten(last) or None)
+            self._search.on_trial_complete(trial.trial_id, _last_report(trial) or None)
         self._hooks.post("on_trial_complete", trial=trial)
         return True
 
@@ -229,12 +238,14 @@ class Lifecycle:
 
     def _save(self, trial: Trial) -> bool:
         """Checkpoint a class trainable at the result in hand. False if that fails."""
-        can_save = self._pool.is_between_steps(trial) and self._launcher.is_class(trial)
-        if trial is self._saved_now or not can_save:
+        if trial is self._saved_now or not self._can_save(trial):
             return True
         if draft := self._pool.save(trial):
             self._keep_checkpoint(trial, draft)
         return draft is not None
+
+    def _can_save(self, trial: Trial) -> bool:
+        return self._pool.is_between_steps(trial) and self._launcher.is_class(trial)
 
     def _keep_checkpoint(self, trial: Trial, draft: Draft) -> None:
         self._saved_now = trial
@@ -245,8 +256,13 @@ class Lifecycle:
                 "ranks last and may be deleted. Report that metric with each checkpoint."
             )
         self._ledger.add_checkpoint(trial, draft.accept(), trial.last_result)
-        self._hooks.post("on_trial_save", trial=trial)
         self._hooks.post("on_checkpoint", trial=trial, checkpoint=trial.checkpoint)
+        self._hooks.post("on_trial_save", trial=trial)
+
+
+def _last_report(trial: Trial) -> dict[str, Any]:
+    """Empty for a silent trial, whose last result says only who it was."""
+    return flatten(trial.last_result) if trial.has_reported_at_least_once else {}
 
 
 def _warn(message: str) -> None:

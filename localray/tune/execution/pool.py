@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import math
 import time
 from dataclasses import dataclass
 from functools import partial
@@ -11,10 +12,11 @@ from typing import Any
 
 import localray
 from localray.exceptions import RayError, RayTaskError
+from localray.tune import variables
 from localray.tune.errors import TuneError
 from localray.tune.execution.resource_managers import Reservation, ResourceManager, why_infeasible
 from localray.tune.resources import PlacementGroupFactory
-from localray.tune.trainable.runners import Report
+from localray.tune.trainable.runners import Ending, Report
 from localray.tune.trainable.shelf import Draft
 from localray.tune.trainable.worker import Assignment, TrialWorker
 from localray.tune.trial import Trial
@@ -34,6 +36,10 @@ class _Process:
     needs: PlacementGroupFactory
     trial: Trial  # The one that it runs, or ran last.
 
+    def suits(self, trial: Trial) -> bool:
+        has_same_code = self.trial.trainable_name == trial.trainable_name
+        return has_same_code and self.needs == trial.placement_group_factory
+
 
 class Pool:
     """A process is running a trial, retiring from it, or spare. It has at most one call under way.
@@ -45,6 +51,7 @@ class Pool:
     def __init__(self, resources: ResourceManager, reuse: bool) -> None:
         self._resources = resources
         self._reuse = reuse
+        self._cleanup = variables.seconds("TUNE_FORCE_TRIAL_CLEANUP_S", _CLEANUP) or math.inf
         self._supervisor = ActorSupervisor(localray.remote(TrialWorker))
         self._roster = self._supervisor.roster
         self._running: dict[Trial, _Process] = {}
@@ -66,12 +73,19 @@ class Pool:
 
     # Starting
 
+    @property
+    def has_spares(self) -> bool:
+        return bool(self._spare)
+
+    def has_spare_for(self, trial: Trial) -> bool:
+        return any(process.suits(trial) for process in self._spare)
+
     def claim(self, trial: Trial) -> bool:
         """Give the trial a process if that is possible now, and otherwise ask for resources."""
         needs = trial.placement_group_factory
         assert needs
         for process in self._spare:
-            if process.needs == needs and process.trial.trainable_name == trial.trainable_name:
+            if process.suits(trial):
                 self._spare.remove(process)
                 self._running[trial] = _Process(process.actor, needs, trial)
                 return True
@@ -126,14 +140,22 @@ class Pool:
 
     def save(self, trial: Trial) -> Draft | None:
         """Wait for a checkpoint. If it fails, the error becomes the trial's next outcome."""
+        draft: Draft | None = self._call_and_wait(trial, "save")
+        return draft
+
+    def export(self, trial: Trial, formats: list[str]) -> bool:
+        """Wait for the model to be exported. A failure is treated as in `save`."""
+        return bool(self._call_and_wait(trial, "export", formats))
+
+    def _call_and_wait(self, trial: Trial, method: str, *args: Any) -> Any:
         actor = self._running[trial].actor
-        self._roster.add_call(actor, call := actor.handle.save.remote())
+        self._roster.add_call(actor, call := getattr(actor.handle, method).remote(*args))
         try:
-            draft: Draft = localray.get(call)
+            value = localray.get(call)
         except RayError:
             return None
         self._roster.remove_call(call)
-        return draft
+        return value
 
     def wait(self, timeout: float) -> list[Trial]:
         """Wait for anything to happen, and return the trials that have an outcome."""
@@ -145,11 +167,11 @@ class Pool:
         self._warn_if_stranded()
         return [trial for trial, process in self._running.items() if process.actor in answered]
 
-    def take_outcome(self, trial: Trial) -> Report | None:
-        """A result, or None at the trial's end. Raises the trial's error."""
+    def take_outcome(self, trial: Trial) -> Report | Ending:
+        """A result, or the trial's end. Raises the trial's error."""
         actor = self._running[trial].actor
         (call,) = actor.calls
-        outcome: Report | None = self._supervisor.collect(actor, call)
+        outcome: Report | Ending = self._supervisor.collect(actor, call)
         return outcome
 
     # Ending
@@ -184,7 +206,7 @@ class Pool:
         retirement = Retirement(
             drain_seconds=_LAST_STEP,
             clean_up=lambda handle: handle.end.remote(reusable),
-            clean_up_seconds=_CLEANUP,
+            clean_up_seconds=self._cleanup,
             keep=partial(self._keep_as_spare, process),
         )
         self._supervisor.retire(process.actor, retirement)

@@ -57,7 +57,7 @@ class ClusterSize:
 class _Group:
     def __init__(self, needs: PlacementGroupFactory) -> None:
         self.needs = needs
-        self._group = localray.util.placement_group(needs.bundles, strategy=needs.strategy)
+        self._group = needs.to_placement_group()
         self.signal: localray.ObjectRef[Any] | None = self._group.ready()
 
     def is_granted(self) -> bool:

@@ -7,14 +7,16 @@ import dataclasses
 import logging
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import localray
 from localray.exceptions import RayError
+from localray.tune import variables
 from localray.tune.analysis.experiment_analysis import ExperimentAnalysis
 from localray.tune.callback import Callback
+from localray.tune.checks import check_type
 from localray.tune.config import ResumeConfig, RunConfig, TuneConfig
 from localray.tune.errors import TuneError, is_disk_full
 from localray.tune.execution.tune_controller import TuneController
@@ -33,7 +35,7 @@ from localray.tune.storage.lock import locked
 from localray.tune.storage.reach import check_reach
 from localray.tune.storage.reading import check_usable, snapshot_names
 from localray.tune.storage.staging import staged
-from localray.tune.trainable.registry import saves_checkpoints
+from localray.tune.trainable.registry import check_takes_config, saves_checkpoints
 
 _logger = logging.getLogger("localray.tune")
 
@@ -46,6 +48,7 @@ class Run:
     run_config: RunConfig
     resume_config: ResumeConfig | None = None
     first_checkpoint: str | None = None
+    export_formats: Sequence[str] = ()
     interrupted: bool = False
 
     def execute(self) -> ExperimentAnalysis:
@@ -74,7 +77,10 @@ class Run:
         self, storage: StorageContext, experiment: Experiment, options: dict[str, Any]
     ) -> TuneController:
         directory = storage.make_staging_directory()
-        with locked(directory, storage.experiment_path), staged(storage) as mirror:
+        with (
+            locked(directory, storage.experiment_path),
+            staged(storage, experiment.sync_config) as mirror,
+        ):
             if not self.resume_config and snapshot_names(storage.location):
                 _logger.warning(
                     "%s already holds an experiment. Its files stay, but from now on a restore "
@@ -109,6 +115,8 @@ class Run:
     def _prepare(self) -> tuple[Experiment, dict[str, Any]]:
         """Refuses what cannot work, before anything is started or written."""
         tune, run = self.tune_config, self.run_config
+        check_takes_config(self.trainable)
+        check_type("param_space", self.param_space, Mapping)
         for callback in run.callbacks or ():
             if not isinstance(callback, Callback):
                 raise TypeError(f"callbacks must be Callback instances, but got {callback!r}.")
@@ -131,6 +139,8 @@ class Run:
             log_to_file=run.log_to_file,
             max_failures=run.failure_config.max_failures,
             restore=self.first_checkpoint,
+            sync_config=run.sync_config,
+            export_formats=self.export_formats,
         )
         placeholders = Placeholders()
         space = placeholders.collect(self.param_space)
@@ -165,7 +175,8 @@ class Run:
             _logger.warning("Saving the experiment. Press Ctrl-C again to leave at once.")
 
         previous = signal.getsignal(signal.SIGINT)
-        if previous is None or threading.current_thread() is not threading.main_thread():
+        is_main_thread = threading.current_thread() is threading.main_thread()
+        if previous is None or not is_main_thread or variables.is_on("TUNE_DISABLE_SIGINT_HANDLER"):
             yield
             return
         signal.signal(signal.SIGINT, on_interrupt)

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from localray.tune import codec
+from localray.tune import codec, variables
 from localray.tune.callback import Callback
 from localray.tune.config import ResumeConfig
 from localray.tune.errors import TuneError
@@ -14,6 +14,7 @@ from localray.tune.execution.hooks import Hooks
 from localray.tune.execution.launcher import Launcher
 from localray.tune.execution.ledger import Ledger, reopen
 from localray.tune.execution.lifecycle import Lifecycle
+from localray.tune.execution.lookahead import Lookahead
 from localray.tune.execution.pool import Pool
 from localray.tune.execution.resource_managers import PlacementGroupResourceManager, ResourceManager
 from localray.tune.experiment import Experiment
@@ -22,6 +23,7 @@ from localray.tune.objective import Objective
 from localray.tune.placeholders import Placeholders
 from localray.tune.schedulers.base import FIFOScheduler, TrialScheduler
 from localray.tune.search import space
+from localray.tune.search.basic_variant import BasicVariantGenerator
 from localray.tune.search.source import SearchAlgorithm
 from localray.tune.stopper import as_stopper
 from localray.tune.storage.context import StorageContext
@@ -33,6 +35,7 @@ from localray.tune.trainable.wrappers import resources_of
 from localray.tune.trial import Trial
 
 _TICK = 0.1  # The longest that a step waits, in seconds.
+_REACH = 16  # How many pending trials may be made in advance, when that cannot harm the search.
 
 
 class TuneController:
@@ -83,10 +86,13 @@ class TuneController:
             _check_loadable(trials)
             placeholder_resolvers = stored.placeholders
         self._placeholders = placeholder_resolvers or Placeholders()
+        if checkpoint_period is None:
+            checkpoint_period = variables.seconds("TUNE_GLOBAL_CHECKPOINT_S", None)
         writer = ExperimentWriter(storage, mirror, checkpoint_period)
         self._ledger = Ledger(writer, self._placeholders, trials, stored.elapsed if stored else 0.0)
         self._pool = Pool(resource_manager_factory(), reuse_actors)
         self._launcher = Launcher(experiment)
+        self._lookahead = Lookahead(self._ledger, self._pool, self._create_trial, self._reach())
         self._hooks = Hooks(callbacks, trials)
         self._lifecycle = Lifecycle(
             self._ledger,
@@ -180,12 +186,19 @@ class TuneController:
                 return started
             if (trial := self._choose()) is None:
                 break
+            trial = self._lookahead.choose(trial)
             if not self._pool.claim(trial):
                 return started
             self._lifecycle.start(trial)
             started.append(trial)
         self._pool.release_unused()
         return started
+
+    def _reach(self) -> int:
+        if type(self._scheduler).choose_trial_to_run is not TrialScheduler.choose_trial_to_run:
+            return 1  # The scheduler has an order of its own.
+        default = _REACH if isinstance(self._search, BasicVariantGenerator) else 1
+        return variables.count("TUNE_MAX_PENDING_TRIALS_PG", default)
 
     def _choose(self) -> Trial | None:
         while self._scheduler.needs_population and self._create_trial():
@@ -235,7 +248,7 @@ class TuneController:
 
     def _time_is_up(self) -> bool:
         budget = self._experiment.time_budget_s if self._experiment else None
-        return (budget is not None and self._ledger.elapsed >= budget) or self._stopper.stop_all()
+        return bool(budget and self._ledger.elapsed >= budget) or self._stopper.stop_all()
 
     def _stop_all(self) -> None:
         self._search_is_over = True
@@ -249,6 +262,7 @@ class TuneController:
         self._hooks.setup(
             stop=self._experiment and self._experiment.stop,
             num_samples=self._experiment and self._experiment.num_samples,
+            time_budget_s=self._experiment and self._experiment.time_budget_s,
             total_num_samples=self._search and self._search.total_samples,
             name=self._storage.experiment_dir_name,
             path=self._storage.experiment_path,
@@ -273,12 +287,17 @@ class TuneController:
         if self._search:
             self._search.resume(trials, codec.decode(state["search"]))
         self._scheduler.resume(self._lifecycle, trials, _history)
-        self._stopper.resume(trials, _history, codec.decode(state["stopper"]))
+        self._stopper.resume(trials, _history_for_stoppers, codec.decode(state["stopper"]))
         self._hooks.set_state(state["callbacks"])
 
 
 def _history(trial: Trial) -> Iterator[dict[str, Any]]:
     return map(flatten, read_results(trial))
+
+
+def _history_for_stoppers(trial: Trial) -> Iterator[dict[str, Any]]:
+    """A stopper may look a nested value up either way."""
+    return ({**result, **flatten(result)} for result in read_results(trial))
 
 
 def _check_loadable(trials: list[Trial]) -> None:

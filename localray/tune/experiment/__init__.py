@@ -6,28 +6,35 @@ import datetime
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
-from localray.tune.config import CheckpointConfig
+from localray.tune import variables
+from localray.tune.config import DEFAULT_STORAGE, CheckpointConfig, SyncConfig, refuse_removed
+from localray.tune.errors import SpecificationError
 from localray.tune.resources import as_factory
 from localray.tune.storage.context import StorageContext
 from localray.tune.storage.location import Location
-from localray.tune.trainable.registry import look_up, saves_checkpoints
+from localray.tune.trainable.registry import look_up, register_trainable, saves_checkpoints
 from localray.tune.trainable.wrappers import resources_of
 from localray.tune.trial import Trial
 
 __all__ = ["Experiment", "Trial"]
 
-_DEFAULT_STORAGE = "~/ray_results"
-_LONGEST_NAME = 100  # Of a trial's directory.
+_LONGEST_NAME = 130  # Of a trial's directory, before its date.
+_DATE = "%Y-%m-%d_%H-%M-%S"
 
 
 class Experiment:
     """A trainable and its search space. `tune.run` takes one in place of its own arguments."""
 
-    storage_filesystem: Any = None  # Stored pickles may lack it.
+    PUBLIC_KEYS = frozenset({"stop", "num_samples", "time_budget_s"})
+
+    # Stored pickles may lack these.
+    storage_filesystem: Any = None
+    sync_config: SyncConfig | None = None
+    export_formats: Sequence[str] = ()
 
     def __init__(
         self,
@@ -47,7 +54,11 @@ class Experiment:
         log_to_file: bool | str | tuple[str, str] = False,
         max_failures: int = 0,
         restore: str | os.PathLike[str] | None = None,
+        sync_config: SyncConfig | None = None,
+        export_formats: str | Sequence[str] | None = None,
+        local_dir: None = None,
     ) -> None:
+        refuse_removed("local_dir", local_dir)
         if isinstance(time_budget_s, datetime.timedelta):
             time_budget_s = time_budget_s.total_seconds()
         if isinstance(checkpoint_config, dict):
@@ -59,7 +70,7 @@ class Experiment:
         self.config = {} if config is None else config
         self.resources = None if resources_per_trial is None else as_factory(resources_per_trial)
         self.num_samples = num_samples
-        storage = _storage(storage_path, storage_filesystem)
+        storage = storage_root(storage_path, storage_filesystem)
         self.storage_path, self.storage_filesystem = storage.path, storage.filesystem
         self.name = name
         self.checkpoint_config = _checked(checkpoint_config or CheckpointConfig(), self.trainable)
@@ -67,6 +78,10 @@ class Experiment:
         self.trial_dirname_creator = trial_dirname_creator
         self.log_files = _log_files(log_to_file)
         self.max_failures = max_failures
+        self.sync_config = sync_config
+        self.export_formats = (
+            [export_formats] if isinstance(export_formats, str) else list(export_formats or ())
+        )
         self.restore = Location.of(restore).path if restore else None
         if self.restore and not Location(self.restore).exists():
             raise ValueError(f"restore must be a checkpoint's directory; {self.restore} is none.")
@@ -75,15 +90,71 @@ class Experiment:
     def from_json(cls, name: str, spec: dict[str, Any]) -> Experiment:
         """`spec` is a dict of the constructor's other arguments, with the trainable as `run`."""
         if "run" not in spec:
-            raise ValueError("The spec of an experiment needs 'run', its trainable.")
-        return cls(name, **spec)
+            raise SpecificationError("The spec of an experiment needs 'run', its trainable.")
+        spec = dict(spec)
+        if "env" in spec:
+            spec["config"] = {**(spec.get("config") or {}), "env": spec.pop("env")}
+        if isinstance(spec.get("sync_config"), dict):
+            spec["sync_config"] = SyncConfig(**spec["sync_config"])
+        try:
+            return cls(name, **spec)
+        except TypeError as error:
+            raise SpecificationError(f"The spec of experiment {name!r} is wrong: {error}") from None
+
+    @classmethod
+    def get_trainable_name(cls, run_object: Any) -> str:
+        """The name by which trials know a function, a class or a registered name."""
+        return run_object if isinstance(run_object, str) else look_up(run_object)[0]
+
+    @classmethod
+    def register_if_needed(cls, run_object: Any) -> str:
+        """Register a function or class under its own name, and return that."""
+        name = cls.get_trainable_name(run_object)
+        if not isinstance(run_object, str):
+            register_trainable(name, run_object)
+        return name
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        """A copy of its settings, by the constructor's names. `run` is the trainable's name."""
+        return {
+            "run": self.run_identifier,
+            **self.public_spec,
+            "config": self.config,
+            "resources_per_trial": self.resources,
+            "checkpoint_config": self.checkpoint_config,
+            "trial_name_creator": self.trial_name_creator,
+            "trial_dirname_creator": self.trial_dirname_creator,
+            "log_to_file": self.log_files or False,
+            "export_formats": list(self.export_formats),
+            "max_failures": self.max_failures,
+            "restore": self.restore,
+        }
+
+    @property
+    def public_spec(self) -> dict[str, Any]:
+        """The settings that callbacks and searchers are told."""
+        return {name: getattr(self, name) for name in sorted(self.PUBLIC_KEYS)}
+
+    @property
+    def path(self) -> str | None:
+        """Its directory, or None if that will be named after the time at which it is run."""
+        return directory.path if (directory := self.directory) else None
+
+    @property
+    def directory(self) -> Location | None:
+        """The location that `path` names."""
+        root = Location(self.storage_path, self.storage_filesystem)
+        if self.name or variables.is_on("TUNE_DISABLE_DATED_SUBDIR"):
+            return root / (self.name or _file_safe(self.run_identifier))
+        return None
 
     def claim_storage(self) -> StorageContext:
         """Its directory. An unnamed experiment gets one that no other has, even at this second."""
+        if directory := self.directory:
+            return StorageContext.at(directory)
         root = Location(self.storage_path, self.storage_filesystem)
-        if self.name:
-            return StorageContext.at(root / self.name)
-        name = f"{_file_safe(self.run_identifier)[:40]}_{time.strftime('%Y-%m-%d_%H-%M-%S')}"
+        name = f"{_file_safe(self.run_identifier)[:40]}_{time.strftime(_DATE)}"
         if not root.is_remote:
             try:
                 os.makedirs((root / name).path)
@@ -96,7 +167,9 @@ class Experiment:
         self, trial_id: str, index: int, config: dict[str, Any], varied: dict[str, Any]
     ) -> Trial:
         """Make and name the trial for a config, of which the search chose `varied`."""
-        values = ",".join(f"{name}={_brief(value)}" for name, value in sorted(varied.items()))
+        values = ",".join(
+            f"{_last_part(name)}={_brief(value)}" for name, value in sorted(varied.items())
+        )
         trial = Trial(
             self.run_identifier,
             config=config,
@@ -107,7 +180,8 @@ class Experiment:
         )
         self.equip(trial)
         directory = f"{self.run_identifier[:40]}_{trial_id}_{trial.experiment_tag}"
-        trial.relative_logdir = _file_safe(directory[:_LONGEST_NAME])
+        longest = variables.count("TUNE_MAX_LEN_IDENTIFIER", _LONGEST_NAME)
+        trial.relative_logdir = _file_safe(f"{directory[:longest]}_{time.strftime(_DATE)}")
         if self.trial_name_creator:
             trial.trial_name = str(self.trial_name_creator(trial))
         if self.trial_dirname_creator:
@@ -125,9 +199,23 @@ class Experiment:
         trial.max_failures = self.max_failures
 
 
-def _storage(path: str | os.PathLike[str] | None, filesystem: Any) -> Location:
+def as_experiments(given: Any) -> list[Experiment]:
+    """Accepts an Experiment, a list of them, or a dict of their specs by name."""
+    if isinstance(given, Experiment):
+        return [given]
+    if isinstance(given, Mapping) and all(isinstance(spec, dict) for spec in given.values()):
+        return [Experiment.from_json(name, spec) for name, spec in given.items()]
+    if isinstance(given, list | tuple) and all(isinstance(each, Experiment) for each in given):
+        return list(given)
+    raise SpecificationError(
+        "Experiments must be an Experiment, a list of them, or a dict such as "
+        f"{{'name': {{'run': trainable}}}}, but got {given!r}."
+    )
+
+
+def storage_root(path: str | os.PathLike[str] | None, filesystem: Any) -> Location:
     if filesystem is None:
-        return Location.of(path or _DEFAULT_STORAGE)
+        return Location.of(path or DEFAULT_STORAGE)
     if path is None:
         raise ValueError("A storage_filesystem needs a storage_path, which is a directory in it.")
     return Location.of(path, filesystem)
@@ -160,6 +248,10 @@ def _log_files(choice: Any) -> tuple[str, str] | None:
         case [str(out), str(err)]:
             return out, err
     raise ValueError(f"log_to_file must be a bool, a file name or two of them, but got {choice!r}.")
+
+
+def _last_part(name: Any) -> str:
+    return str(name).rpartition("/")[2]
 
 
 def _brief(value: Any) -> str:

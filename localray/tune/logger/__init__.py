@@ -6,5 +6,12 @@ from localray.tune.logger.callbacks import (
     LoggerCallback,
     TBXLoggerCallback,
 )
+from localray.tune.logger.text import pretty_print
 
-__all__ = ["CSVLoggerCallback", "JsonLoggerCallback", "LoggerCallback", "TBXLoggerCallback"]
+__all__ = [
+    "CSVLoggerCallback",
+    "JsonLoggerCallback",
+    "LoggerCallback",
+    "TBXLoggerCallback",
+    "pretty_print",
+]

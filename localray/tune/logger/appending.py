@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 
+from localray.tune import files
+
 _CHUNK = 1 << 16
 
 
@@ -21,6 +23,24 @@ def append(path: str, data: bytes) -> None:
         raise
     finally:
         os.close(fd)
+
+
+def widen(path: str, headings: bytes, count: int) -> None:
+    """Give a CSV file `count` more columns, with empty cells. `headings` is their header's line."""
+    ending, is_quoted = b"," + headings, False
+    with (
+        files.naming(path),
+        files.replacing(path) as partial,
+        open(path, "rb") as old,
+        open(partial, "wb") as new,
+    ):
+        for line in old:
+            is_quoted ^= line.count(b'"') % 2 == 1
+            if is_quoted:  # This line ends within a cell.
+                new.write(line)
+            else:
+                new.write(line.removesuffix(b"\n") + ending)
+                ending = b"," * count + b"\n"
 
 
 def drop_torn_line(path: str) -> bool:

@@ -6,13 +6,15 @@ import csv
 import math
 import os
 import time
+import warnings
+from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from localray.tune import files
+from localray.tune import files, variables
 from localray.tune.callback import Callback
 from localray.tune.logger import events
-from localray.tune.logger.appending import append, drop_torn_line
+from localray.tune.logger.appending import append, drop_torn_line, widen
 from localray.tune.logger.text import to_cell, to_json
 from localray.tune.nested import flatten, without_config
 from localray.tune.objective import as_float
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
     from localray.tune.trial import Trial
 
 Result = dict[str, Any]
+
+_MOST_WIDENINGS = 100  # Each rewrites the file, and a trial may invent a name for every result.
 
 
 class LoggerCallback(Callback, Rebuildable):
@@ -76,41 +80,65 @@ class JsonLoggerCallback(LoggerCallback):
 
     def log_trial_start(self, trial: Trial) -> None:
         files.write(f"{trial.local_path}/params.json", f"{to_json(trial.config)}\n".encode())
-        drop_torn_line(f"{trial.local_path}/result.json")
+        if not drop_torn_line(path := f"{trial.local_path}/result.json"):
+            append(path, b"")
 
     def log_trial_result(self, iteration: int, trial: Trial, result: Result) -> None:
         append(f"{trial.local_path}/result.json", f"{to_json(result)}\n".encode())
 
 
 class CSVLoggerCallback(LoggerCallback):
-    """Writes each result as a row of progress.csv, whose columns are those of the first."""
+    """Writes each result as a row of progress.csv, which gains a column for each new name."""
 
     def __init__(self) -> None:
-        self._columns: dict[str, list[Any]] = {}  # By trial.
+        self._columns: dict[str, dict[Any, None]] = {}  # An ordered set for each trial.
+        self._widenings: Counter[str] = Counter()
 
     def log_trial_result(self, iteration: int, trial: Trial, result: Result) -> None:
         path = f"{trial.local_path}/progress.csv"
         flat = flatten(without_config(result))
         header = ""
         if trial.trial_id not in self._columns:
-            names = self._stored_columns(path, flat)
+            names = self._stored_columns(path)
             if names is None:
                 names = list(flat)
                 header = _row(names)
-            self._columns[trial.trial_id] = names
+            self._columns[trial.trial_id] = dict.fromkeys(names)
+        if not flat.keys() <= self._columns[trial.trial_id].keys():
+            self._add_columns(trial.trial_id, path, flat)
         append(path, (header + _row(map(flat.get, self._columns[trial.trial_id]))).encode())
 
     @staticmethod
-    def _stored_columns(path: str, flat: Result) -> list[Any] | None:
+    def _stored_columns(path: str) -> list[Any] | None:
         if not drop_torn_line(path):
             return None
         with open(path, newline="", encoding="utf-8") as file:
-            cells = next(csv.reader(file))
-        names = {str(name): name for name in flat}
-        return [names.get(cell, cell.removeprefix("'")) for cell in cells]
+            return [cell.removeprefix("'") for cell in next(csv.reader(file))]
+
+    def _add_columns(self, trial_id: str, path: str, flat: Result) -> None:
+        names = {str(name): name for name in flat}  # A stored header has only their text.
+        columns = {names.get(str(name), name): None for name in self._columns[trial_id]}
+        self._columns[trial_id] = columns
+        if not (added := [name for name in flat if name not in columns]):
+            return
+        if self._widenings[trial_id] == _MOST_WIDENINGS:
+            warnings.warn(
+                "A trial keeps reporting new names. From now on they are only in result.json, and "
+                "not in progress.csv.",
+                stacklevel=1,
+            )
+            return
+        self._widenings[trial_id] += 1
+        widen(path, _row(added).encode(), len(added))
+        columns.update(dict.fromkeys(added))
 
     def log_trial_end(self, trial: Trial, failed: bool = False) -> None:
         self._columns.pop(trial.trial_id, None)
+        self._widenings.pop(trial.trial_id, None)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The columns are read from the files again, so a stored pickle needs none of them."""
+        vars(self).update(state, _columns={}, _widenings=Counter())
 
 
 def _row(values: Iterable[Any]) -> str:
@@ -149,7 +177,7 @@ class TBXLoggerCallback(LoggerCallback):
 def default_loggers(callbacks: Iterable[Callback] | None) -> list[Callback]:
     """The loggers that every experiment has, but for those among the user's `callbacks`."""
     kinds: list[type[LoggerCallback]] = [JsonLoggerCallback]  # A restore reads its files.
-    if os.environ.get("TUNE_DISABLE_AUTO_CALLBACK_LOGGERS") != "1":
+    if not variables.is_on("TUNE_DISABLE_AUTO_CALLBACK_LOGGERS"):
         kinds += [CSVLoggerCallback, TBXLoggerCallback]
     given = list(callbacks or ())
     return [kind() for kind in kinds if not any(isinstance(other, kind) for other in given)]

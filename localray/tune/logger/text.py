@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from localray.core.text import printable
+from localray.tune.errors import require
 
 
 def _simplified(value: Any) -> Any:
@@ -23,6 +25,14 @@ def to_json(value: Any) -> str:
         return _encode(value)
     except TypeError:  # A key that JSON cannot have.
         return _encode(_with_text_keys(value))
+
+
+def pretty_print(result: Mapping[str, Any], exclude: Collection[str] | None = None) -> str:
+    """A result as YAML, without its config, its empty values and the keys in `exclude`."""
+    hidden = {"config", "hist_stats", *(exclude or ())}
+    shown = {key: item for key, item in result.items() if item is not None and key not in hidden}
+    yaml = require("yaml", "pretty_print()", "pyyaml")
+    return str(yaml.safe_dump(json.loads(to_json(shown)), default_flow_style=False))
 
 
 def _with_text_keys(value: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from typing import TYPE_CHECKING, Any
 
+from localray.tune import variables
 from localray.tune.callback import Callback
 from localray.tune.progress import overview
 from localray.tune.progress.reporters import (
@@ -50,7 +51,10 @@ class ProgressCallback(Callback):
             self._reporter = CLIReporter(max_report_frequency=30, print_intermediate_tables=False)
         self._metric = metric
         self._path = path
-        self._reporter.setup(time.time(), total, metric, mode, name=name)
+        self._prints_errors = variables.is_on("TUNE_PRINT_ALL_TRIAL_ERRORS", True)
+        self._reporter.setup(
+            start_time=time.time(), total_samples=total, metric=metric, mode=mode, name=name
+        )
 
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
         if self._verbose and self._reporter.should_report(trials):
@@ -79,7 +83,7 @@ class ProgressCallback(Callback):
     def on_trial_error(
         self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
     ) -> None:
-        if self._verbose and self._in_log:
+        if self._verbose and self._in_log and self._prints_errors:
             say(f"Trial {overview.describe_failure(trial)}")
 
     def on_experiment_end(self, trials: list[Trial], **info: Any) -> None:

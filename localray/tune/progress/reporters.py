@@ -11,7 +11,7 @@ import shutil
 import sys
 import time
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from localray.tune.checks import check_count, check_metric, check_mode, check_number
 from localray.tune.errors import require
@@ -59,6 +59,16 @@ def _headings(name: str, columns: Columns) -> dict[str, str] | None:
 
 
 class _TableReporter(ProgressReporter):
+    # Ray's usual columns, which programs copy and add their own to.
+    DEFAULT_COLUMNS: ClassVar[dict[str, str]] = {
+        "mean_accuracy": "acc",
+        "mean_loss": "loss",
+        "training_iteration": "iter",
+        "time_total_s": "total time (s)",
+        "timesteps_total": "ts",
+        "episode_reward_mean": "reward",
+    }
+
     def __init__(
         self,
         *,
@@ -120,11 +130,25 @@ class _TableReporter(ProgressReporter):
         mode: str | None = None,
         **kwargs: Any,
     ) -> None:
-        self._start_time = start_time or time.time()
+        self.set_start_time(start_time)
+        self.set_total_samples(total_samples)
+        self.set_search_properties(metric, mode)
+        self._name = kwargs.get("name") or self._name
+
+    def set_start_time(self, timestamp: float | None = None) -> None:
+        """Count the elapsed time from then, or from now."""
+        self._start_time = timestamp or time.time()
+
+    def set_total_samples(self, total_samples: int | None) -> None:
+        """Say how many trials there will be."""
         self._total = total_samples
+
+    def set_search_properties(self, metric: str | None, mode: str | None) -> bool:
+        """Rank by these, unless the reporter has its own. Returns whether it took all given."""
+        has_own = (self._metric and metric) or (self._mode and mode)
         self._metric = self._metric or metric
         self._mode = self._mode or mode
-        self._name = kwargs.get("name") or self._name
+        return not has_own
 
     def should_report(self, trials: list[Trial], done: bool = False) -> bool:
         pause = max(self._pause(), self._cost / _DRAWING_SHARE)

@@ -48,6 +48,20 @@ class StorageContext:
     def location(self) -> Location:
         return Location(self.experiment_path, self.storage_filesystem)
 
+    @property
+    def storage_fs_path(self) -> str:
+        return self.location.parent.path
+
+    @property
+    def experiment_fs_path(self) -> str:
+        return self.experiment_path
+
+    @property
+    def trial_fs_path(self) -> str:
+        if self.trial_dir_name is None:
+            raise RuntimeError("This is the storage of a whole experiment, and not of a trial.")
+        return (self.location / self.trial_dir_name).path
+
     def make_staging_directory(self) -> str:
         directory = self.experiment_driver_staging_path
         os.makedirs(directory, mode=0o700 if self.is_remote else 0o777, exist_ok=True)

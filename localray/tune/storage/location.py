@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from localray.tune import files
+from localray.tune.errors import require
 from localray.tune.storage import outages, uris
 from localray.tune.storage.stores import LocalStore, Store
 
@@ -66,6 +67,13 @@ class Location:
     @property
     def parallel_transfers(self) -> int:
         return self._open()[0].parallel_transfers
+
+    @property
+    def public_filesystem(self) -> Any:
+        """The file system in which users can open `path`. A URI needs none."""
+        if self.is_remote:
+            return self.filesystem
+        return require("pyarrow.fs", "the `filesystem` of a local path").LocalFileSystem()
 
     # Reading
 

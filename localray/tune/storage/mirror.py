@@ -21,12 +21,14 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from localray.tune import files
+from localray.tune.config import SyncConfig
 from localray.tune.storage import outages
 from localray.tune.storage.location import Location
 
 _logger = logging.getLogger("localray.tune")
 
 _PERIOD = 10.0  # Seconds from the start of one round to the start of the next.
+_SHORTEST_PERIOD = 0.1  # Without a pause, the thread would take a core from the trials.
 _LAST_TRIES = 60.0  # Seconds for which the last round is tried again.
 _LAST_PAUSE = 1.0  # Seconds between those tries.
 _STALL = 1800.0  # Seconds that the last round may spend on one file.
@@ -41,8 +43,16 @@ class Mirror:
     """
 
     def __init__(
-        self, local: str, remote: Location, *, records: tuple[str, ...], private: tuple[str, ...]
+        self,
+        local: str,
+        remote: Location,
+        *,
+        records: tuple[str, ...],
+        private: tuple[str, ...],
+        config: SyncConfig | None = None,
     ) -> None:
+        self._period = max(config.sync_period, _SHORTEST_PERIOD) if config else _PERIOD
+        self._stall = config.sync_timeout if config else _STALL
         self.records_lock = threading.Lock()  # Hold it while the records disagree with each other.
         self._local, self._remote = local, remote
         self._records, self._private = records, (*private, files.PARTIAL_PREFIX)
@@ -113,12 +123,12 @@ class Mirror:
         """Wait for a last round, and raise its error if that cannot be made."""
         self._progressed_at = time.monotonic()
         self._ending.set()
-        self._thread.join(_PERIOD)
+        self._thread.join(min(_PERIOD, self._stall))
         if self._thread.is_alive():
             _logger.warning("Waiting for the last upload from %s to %s.", self._local, self._remote)
         while self._thread.is_alive():
-            if time.monotonic() - self._progressed_at > _STALL:
-                raise TimeoutError(f"no file has been uploaded for {_STALL:.0f} s")
+            if time.monotonic() - self._progressed_at > self._stall:
+                raise TimeoutError(f"no file has been uploaded for {self._stall:.0f} s")
             self._thread.join(1)
         if self._failure:
             raise self._failure
@@ -129,9 +139,9 @@ class Mirror:
         self._ending.set()
 
     def _run(self) -> None:
-        due = time.monotonic() + _PERIOD
-        while not self._ending.wait(due - time.monotonic()):
-            due = time.monotonic() + _PERIOD
+        due = time.monotonic() + self._period
+        while not self._ending.wait(min(due - time.monotonic(), threading.TIMEOUT_MAX)):
+            due = time.monotonic() + self._period
             self._try_round()
         deadline = time.monotonic() + _LAST_TRIES
         while not self._is_stopped and (failure := self._try_round()):

@@ -11,7 +11,7 @@ from typing import Any
 
 from localray.tune import codec
 from localray.tune.checks import check_metric, check_mode
-from localray.tune.errors import TuneError
+from localray.tune.errors import NoExperimentError, TuneError
 from localray.tune.placeholders import Placeholders
 from localray.tune.storage import records
 from localray.tune.storage.context import StorageContext
@@ -137,8 +137,10 @@ def _snapshot_and_journal(directory: Location) -> tuple[Location, Json, bytes]:
 
 def _read_snapshot(directory: Location) -> tuple[Location, Json]:
     names = snapshot_names(directory)
+    if not names and (directory / records.PLAN).exists():
+        names = [records.PLAN]
     if not names and not (directory / "tuner.pkl").exists():
-        raise TuneError(
+        raise NoExperimentError(
             f"There is no experiment in {directory}: it has no {records.SNAPSHOT_PREFIX}*.json. "
             "Give the experiment's own directory, which is storage_path/name."
         )

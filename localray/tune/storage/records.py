@@ -18,6 +18,7 @@ FORMAT = "localray.tune"
 VERSION = 1
 SNAPSHOT_PREFIX = "experiment_state-"
 JOURNAL_PREFIX = "journal-"
+PLAN = "planned_experiment.json"  # A snapshot with no trials, from before the first run.
 
 _SETTINGS: dict[str, Any] = {
     "trainable_name": str,

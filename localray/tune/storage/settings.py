@@ -7,7 +7,7 @@ import logging
 from typing import Any
 
 from localray.tune import codec, saving
-from localray.tune.config import CheckpointConfig, FailureConfig, RunConfig, TuneConfig
+from localray.tune.config import CheckpointConfig, FailureConfig, RunConfig, SyncConfig, TuneConfig
 from localray.tune.errors import TuneError
 from localray.tune.storage.location import Location
 from localray.tune.storage.reading import StoredExperiment, blaming
@@ -27,13 +27,17 @@ def encode(
     first_checkpoint: str | None,
 ) -> Json:
     """`space` has placeholders for the user's objects."""
+    tune_fields = {key: item for key, item in vars(tune).items() if key != "chdir_to_trial_dir"}
+    run_fields = {name: saving.encode(getattr(run, name)) for name in _RUN_FIELDS}
+    if run.sync_config:
+        run_fields["sync_config"] = codec.encode(dataclasses.asdict(run.sync_config))
     return {
         "trainable_name": trainable_name,
         "parameters": sorted(map(str, space)) if isinstance(space, dict) else [],
         "param_space": saving.encode(space),
         "first_checkpoint": first_checkpoint,
-        "tune_config": {name: saving.encode(value) for name, value in vars(tune).items()},
-        "run_config": {name: saving.encode(getattr(run, name)) for name in _RUN_FIELDS},
+        "tune_config": {name: saving.encode(value) for name, value in tune_fields.items()},
+        "run_config": run_fields,
         "failure_config": codec.encode(dataclasses.asdict(run.failure_config)),
         "checkpoint_config": codec.encode(dataclasses.asdict(run.checkpoint_config)),
     }
@@ -63,6 +67,10 @@ class SavedSettings:
         except saving.UnreadableError as error:
             raise TuneError(f"The stored param_space is unusable. {error} {remedy}") from error
 
+    def num_samples(self) -> int:
+        with blaming(self._stored.snapshot_file):
+            return int(self._data["tune_config"]["num_samples"])
+
     def tune_config(self) -> TuneConfig:
         fields = self._data["tune_config"]
         with blaming(self._stored.snapshot_file):
@@ -72,12 +80,14 @@ class SavedSettings:
         fields = self._data["run_config"]
         with blaming(self._stored.snapshot_file):
             callbacks = fields["callbacks"] or []
+            sync = codec.decode(fields.get("sync_config"))
             return RunConfig(
                 name=directory.name,
                 storage_path=directory.parent.path,
                 storage_filesystem=directory.filesystem,
                 failure_config=FailureConfig(**self._data["failure_config"]),
                 checkpoint_config=CheckpointConfig(**self._data["checkpoint_config"]),
+                sync_config=sync and SyncConfig(**sync),
                 callbacks=[found for data in callbacks if (found := _dispensable(data))],
                 progress_reporter=_dispensable(fields["progress_reporter"]),
                 **{key: _essential(key, fields[key]) for key in ("verbose", "stop", "log_to_file")},

@@ -7,6 +7,7 @@ import logging
 from collections.abc import Iterator
 
 from localray.tune import files
+from localray.tune.config import SyncConfig
 from localray.tune.errors import TuneError
 from localray.tune.storage.context import StorageContext
 from localray.tune.storage.location import Location
@@ -19,14 +20,14 @@ _logger = logging.getLogger("localray.tune")
 
 
 @contextlib.contextmanager
-def staged(storage: StorageContext) -> Iterator[Mirror | None]:
+def staged(storage: StorageContext, config: SyncConfig | None = None) -> Iterator[Mirror | None]:
     """Yields a mirror to start. The directory is removed only when storage has all that it had."""
     if not storage.is_remote:
         yield None
         return
     local = storage.experiment_driver_staging_path
     records = JOURNAL_PREFIX, SNAPSHOT_PREFIX  # A snapshot names its journal, so it comes second.
-    mirror = Mirror(local, storage.location, records=records, private=(LOCK_NAME,))
+    mirror = Mirror(local, storage.location, records=records, private=(LOCK_NAME,), config=config)
     try:
         _catch_up(mirror, Location(local), storage.location)
         try:

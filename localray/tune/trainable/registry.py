@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import io
 from typing import Any
 
-from localray.tune.errors import TuneError
+import localray
+from localray.tune.errors import SpecificationError, TuneError
 from localray.tune.trainable.base import Trainable
 
 _registered: dict[str, Any] = {}
@@ -14,6 +16,47 @@ def register_trainable(name: str, trainable: Any, warn: bool = True) -> None:
     """Let `name` stand for a function or a Trainable subclass. `warn` has no effect."""
     _check(trainable)
     _registered[name] = trainable
+
+
+def register_env(name: str, env_creator: Any) -> None:
+    """Has no effect, because only RLlib looks environments up."""
+    if not callable(env_creator):
+        raise TypeError(f"env_creator must be callable, but got {env_creator!r}.")
+
+
+def get_trainable_cls(trainable_name: str) -> Any:
+    """The function or class that is registered under this name."""
+    return look_up(trainable_name)[1]
+
+
+def check_sendable(trainable: Any) -> None:
+    """Raise if a trial's process could not be given the trainable. This starts no runtime."""
+    name, code = look_up(trainable)
+    findings = io.StringIO()
+    if not localray.util.inspect_serializability(code, name, 12, findings)[0]:
+        raise TypeError(
+            f"The trainable {name} cannot be sent to a trial, as it is not serializable: "
+            f"{'; '.join(map(str.strip, findings.getvalue().splitlines()[1:]))}. Create that "
+            "object inside the trainable."
+        )
+
+
+def check_takes_config(trainable: Any) -> None:
+    """Raise if every trial would fail, because the function needs more or less than a config."""
+    import inspect
+
+    name, code = look_up(trainable)
+    if isinstance(code, type):
+        return
+    try:
+        inspect.signature(code, follow_wrapped=False).bind({})
+    except ValueError:
+        return  # A function of a C extension may have no signature.
+    except TypeError as error:
+        raise SpecificationError(
+            f"{name} must take a single 'config' positional parameter ({error}). Pass anything "
+            "else with tune.with_parameters()."
+        ) from None
 
 
 def look_up(trainable: Any) -> tuple[str, Any]:
@@ -50,7 +93,7 @@ def _check(trainable: Any) -> None:
         if inspect.iscoroutinefunction(trainable):
             raise TypeError(f"{name_of(trainable)} is async. Wrap it in a call of asyncio.run().")
         return
-    raise TypeError(
+    raise SpecificationError(
         "A trainable must be a plain function of a config or a subclass of tune.Trainable, but "
         f"got {trainable!r}."
     )

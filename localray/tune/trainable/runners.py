@@ -10,17 +10,23 @@ from types import GeneratorType
 from typing import Any, NamedTuple
 
 from localray.tune.checkpoint import Checkpoint
+from localray.tune.nested import without_config
 from localray.tune.trainable.base import Trainable
 from localray.tune.trainable.session import Session
 from localray.tune.trainable.shelf import Draft, Shelf
 
 DEFAULT_METRIC = "_metric"  # The name of a bare number that a function returns or yields.
-_UNWINDING = 30  # Seconds for the `finally` blocks of a function that is stopped.
 
 
 class Report(NamedTuple):
     metrics: dict[str, Any]
     checkpoint: Draft | None  # The one that came with it.
+
+
+class Ending(NamedTuple):
+    """A function has returned with nothing more to report."""
+
+    identity: dict[str, Any]  # The last result of a trial that has had no other.
 
 
 class ClassRunner:
@@ -30,7 +36,7 @@ class ClassRunner:
         self._frequency = checkpoint_frequency
 
     def step(self) -> Report:
-        metrics = self.instance.train()
+        metrics = without_config(self.instance.train())  # The driver has the config.
         due = self._frequency and self.instance.iteration % self._frequency == 0
         return Report(metrics, self.save() if due or metrics.get("should_checkpoint") else None)
 
@@ -64,10 +70,10 @@ class FunctionRunner:
             raise outcome
         return outcome
 
-    def stop(self) -> bool:
+    def stop(self, timeout: float) -> bool:
         """Raise SystemExit in the function, and say whether it has ended."""
         self._go_on.put(False)
-        self._thread.join(_UNWINDING)
+        self._thread.join(timeout)
         return not self._thread.is_alive()
 
     def _run(self, function: Callable[..., Any], config: dict[str, Any]) -> None:
@@ -92,6 +98,8 @@ class FunctionRunner:
             if self._stopped:
                 raise SystemExit(0)
             draft = None if checkpoint is None else self._shelf.add_copy(checkpoint)
+            if draft:
+                metrics["should_checkpoint"] = True
             self._reports.put(Report(metrics, draft))
             try:
                 self._await_turn()

@@ -3,21 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from localray.core.owners import process_state
 from localray.tune.checkpoint import Checkpoint
 from localray.tune.resources import PlacementGroupFactory
+from localray.tune.storage.location import Location
+
+if TYPE_CHECKING:
+    from localray.tune.storage.context import StorageContext
+
+_UNKNOWN: Any = None
 
 
 class TuneContext(NamedTuple):
-    """Who a trial is."""
+    """Who a trial is. Outside a trial, its names, directory and resources are None."""
 
-    experiment_name: str
-    trial_id: str
-    trial_name: str
-    trial_dir: str
-    resources: PlacementGroupFactory
+    experiment_name: str = _UNKNOWN
+    trial_id: str = _UNKNOWN
+    trial_name: str = _UNKNOWN
+    trial_dir: str = _UNKNOWN
+    resources: PlacementGroupFactory = _UNKNOWN
+    home: Location | None = None  # The trial's directory in storage.
 
     def get_experiment_name(self) -> str:
         return self.experiment_name
@@ -34,6 +41,31 @@ class TuneContext(NamedTuple):
 
     def get_trial_resources(self) -> PlacementGroupFactory:
         return self.resources
+
+    def get_storage(self) -> StorageContext | None:
+        """Where the trial and its experiment are stored, such as `trial_fs_path`."""
+        from localray.tune.storage.context import StorageContext
+
+        if (home := self.home) is None:
+            return None
+        return StorageContext(home.parent.path, "", home.name, home.filesystem)
+
+    # Code that is shared with distributed training asks these. A trial is a world of one.
+
+    def get_world_size(self) -> int:
+        return 1
+
+    def get_local_world_size(self) -> int:
+        return 1
+
+    def get_world_rank(self) -> int:
+        return 0
+
+    def get_local_rank(self) -> int:
+        return 0
+
+    def get_node_rank(self) -> int:
+        return 0
 
 
 class Session:
@@ -84,6 +116,4 @@ def get_checkpoint() -> Checkpoint | None:
 
 def get_context() -> TuneContext:
     """The running trial's name, id, directory and resources."""
-    if (session := current()) is None:
-        raise RuntimeError("get_context() is only available in a trial that Tune runs.")
-    return session.context
+    return session.context if (session := current()) else TuneContext()

@@ -6,11 +6,9 @@ import contextlib
 import os
 import sys
 import time
-from collections import Counter
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TextIO
+from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
-import localray
 from localray.core.owners import is_in_shared_process
 from localray.tune.checkpoint import Checkpoint
 from localray.tune.errors import TuneError
@@ -18,11 +16,13 @@ from localray.tune.storage import outages
 from localray.tune.storage.location import Location
 from localray.tune.trainable import session
 from localray.tune.trainable.base import Trainable
-from localray.tune.trainable.runners import ClassRunner, FunctionRunner, Report
+from localray.tune.trainable.meter import Meter
+from localray.tune.trainable.runners import ClassRunner, Ending, FunctionRunner, Report
 from localray.tune.trainable.shelf import Draft, Shelf
 
-# The keys of a result that go on counting from a checkpoint.
-TOTALS = ("training_iteration", "time_total_s", "timesteps_total", "episodes_total")
+if TYPE_CHECKING:
+    from localray.tune.config import SyncConfig
+    from localray.tune.trainable.artifacts import ArtifactUploader
 
 
 class Assignment(NamedTuple):
@@ -32,12 +32,15 @@ class Assignment(NamedTuple):
     config: dict[str, Any]
     home: Location  # The trial's directory in storage.
     checkpoint: Checkpoint | None
-    totals: dict[str, float]  # Those of `TOTALS` that the checkpoint's result had.
+    totals: dict[str, float]  # What the checkpoint's result had counted.
     next_checkpoint_index: int
     checkpoint_series: str
     checkpoint_frequency: int
     chdir: bool
     log_files: tuple[str, str] | None  # For copies of stdout and stderr.
+    unwinding_seconds: float  # For the `finally` blocks of a function that is stopped.
+    restore_retries: int  # How often a class may fail to load its checkpoint.
+    artifacts: SyncConfig | None  # Only if the trial's own files are to be uploaded.
 
 
 class TrialWorker:
@@ -46,38 +49,42 @@ class TrialWorker:
     def __init__(self, trainable_name: str) -> None:
         self._name = trainable_name
         self._home = os.environ["TUNE_ORIG_WORKING_DIR"] = os.getcwd()
-        self._host = {
-            "pid": os.getpid(),
-            "hostname": os.uname().nodename,
-            "node_ip": localray.util.get_node_ip_address(),
-        }
+        self._uploader: ArtifactUploader | None = None
         self._runner: ClassRunner | FunctionRunner | None = None
         self._logs = contextlib.ExitStack()
         outages.become_patient()
 
-    def begin(self, trainable: Any, assignment: Assignment) -> Report | None:
+    def begin(self, trainable: Any, assignment: Assignment) -> Report | Ending:
         """Set the trial up, and take its first step."""
         if is_in_shared_process():
             assignment = assignment._replace(chdir=False, log_files=None)
         self._assignment = _on_this_host(assignment)
-        self._steps, self._seconds = 0, 0.0
-        self._counts: Counter[str] = Counter()
+        self._meter = Meter(assignment.context.trial_id, assignment.totals)
+        self._uploader = _uploader_for(self._assignment)
         self._enter_directory()
         with self._explaining_missing_files():
             self._runner = self._set_up(trainable)
         return self.step()
 
-    def step(self) -> Report | None:
-        """The next result, or None if the trial has ended without another."""
+    def step(self) -> Report | Ending:
         assert self._runner
-        started = time.monotonic()
+        started, steps = time.monotonic(), self._meter.steps
         with self._explaining_missing_files():
             report = self._runner.step()
         if report is None:
             _flush()
-        else:
-            self._complete(report, time.monotonic() - started)
+            return Ending(self._meter.identity())
+        if self._meter.steps == steps:  # A class's `train` has counted it, unless overridden.
+            self._meter.add_step(report.metrics, time.monotonic() - started)
+        report.metrics["checkpoint_dir_name"] = report.checkpoint and report.checkpoint.name
+        if self._uploader:
+            self._uploader.after_step(report.checkpoint is not None)
         return report
+
+    def export(self, formats: list[str]) -> bool:
+        assert isinstance(self._runner, ClassRunner)
+        self._runner.instance.export_model(formats)
+        return True
 
     def save(self) -> Draft:
         assert isinstance(self._runner, ClassRunner)
@@ -87,13 +94,15 @@ class TrialWorker:
         """End the trial. With `keep`, return whether this process can take another."""
         try:
             if isinstance(self._runner, FunctionRunner):
-                return self._runner.stop() and keep
+                return self._runner.stop(self._assignment.unwinding_seconds) and keep
             if self._runner and not keep:
                 self._runner.instance.stop()
             return keep
         finally:
             self._logs.close()
             _flush()  # The process is about to be killed.
+            if self._uploader:
+                self._uploader.upload()
 
     def __repr__(self) -> str:
         return self._name  # It labels what the trial prints.
@@ -102,7 +111,7 @@ class TrialWorker:
         home, directory = self._assignment.home, self._assignment.context.trial_dir
         if not home.is_remote and not home.appears():
             raise TuneError(
-                f"The trial's directory {home} does not exist on {self._host['hostname']}. On a "
+                f"The trial's directory {home} does not exist on {os.uname().nodename}. On a "
                 "cluster, storage_path must be a directory that all nodes share, or a URI."
             )
         if self._assignment.chdir:
@@ -122,8 +131,17 @@ class TrialWorker:
             return FunctionRunner(trainable, assignment.config, current, shelf)
         instance = self._reused_instance() or trainable(assignment.config)
         if assignment.checkpoint:
-            instance.restore(assignment.checkpoint)
+            self._restore(instance, assignment.checkpoint)
+        instance._tune_meter = self._meter
         return ClassRunner(instance, shelf, assignment.checkpoint_frequency)
+
+    def _restore(self, instance: Trainable, checkpoint: Checkpoint) -> None:
+        for _ in range(self._assignment.restore_retries):
+            try:
+                return instance.restore(checkpoint)
+            except Exception as error:
+                print(f"Loading {checkpoint} again, after {error!r}.", file=sys.stderr)
+        return instance.restore(checkpoint)
 
     def _reused_instance(self) -> Trainable | None:
         previous, self._runner = self._runner, None
@@ -133,32 +151,6 @@ class TrialWorker:
             return previous.instance
         previous.instance.stop()
         return None
-
-    def _complete(self, report: Report, seconds: float) -> None:
-        """Add the keys that every result has. The trial's own values win where that is safe."""
-        self._steps += 1
-        self._seconds += seconds
-        assignment, metrics = self._assignment, report.metrics
-        before = assignment.totals
-        metrics.setdefault("timestamp", int(time.time()))
-        metrics["checkpoint_dir_name"] = report.checkpoint and report.checkpoint.name
-        metrics.setdefault("done", False)
-        metrics.setdefault("training_iteration", before.get("training_iteration", 0) + self._steps)
-        metrics["trial_id"] = assignment.context.trial_id
-        metrics["date"] = time.strftime("%Y-%m-%d_%H-%M-%S")
-        metrics.setdefault("time_this_iter_s", seconds)
-        metrics.setdefault("time_total_s", before.get("time_total_s", 0) + self._seconds)
-        metrics.update(self._host)
-        metrics["time_since_restore"] = self._seconds
-        metrics["iterations_since_restore"] = self._steps
-        for unit in ("timesteps", "episodes"):
-            if (count := metrics.get(f"{unit}_this_iter")) is not None:
-                self._counts[unit] += count
-            if unit in self._counts:
-                total = f"{unit}_total"
-                metrics.setdefault(total, before.get(total, 0) + self._counts[unit])
-        if "timesteps" in self._counts:
-            metrics["timesteps_since_restore"] = self._counts["timesteps"]
 
     @contextlib.contextmanager
     def _explaining_missing_files(self) -> Iterator[None]:
@@ -184,6 +176,18 @@ def _on_this_host(assignment: Assignment) -> Assignment:
     staging = StorageContext.at(home.parent).make_staging_directory()
     os.makedirs(directory := f"{staging}/{home.name}", exist_ok=True)
     return assignment._replace(context=assignment.context._replace(trial_dir=directory))
+
+
+def _uploader_for(assignment: Assignment) -> ArtifactUploader | None:
+    if not assignment.artifacts:
+        return None
+    from localray.tune.storage.lock import LOCK_NAME
+    from localray.tune.trainable.artifacts import ArtifactUploader
+
+    directory = assignment.context.trial_dir
+    if os.path.exists(f"{os.path.dirname(directory)}/{LOCK_NAME}"):
+        return None  # The driver has locked this staging directory, and uploads all of it.
+    return ArtifactUploader(directory, assignment.home, assignment.artifacts)
 
 
 class _Tee:

@@ -16,11 +16,12 @@ def with_parameters(trainable: Any, **kwargs: Any) -> Any:
     They are stored once for all trials, and are no part of the config or the saved experiment.
     """
     name, inner = look_up(trainable)
+    parameters = _Parameters(kwargs)
     if not isinstance(inner, type):
-        return _Function(name, inner, kwargs, getattr(inner, "default_resource_request", None))
+        return _Function(name, inner, parameters, getattr(inner, "default_resource_request", None))
 
     def setup(self: Any, config: dict[str, Any], **more: Any) -> None:
-        inner.setup(self, config, **{**_fetched(kwargs), **more})  # type: ignore[attr-defined]
+        inner.setup(self, config, **{**parameters.fetch(), **more})  # type: ignore[attr-defined]
 
     return type(name, (inner,), {"setup": setup})
 
@@ -28,13 +29,14 @@ def with_parameters(trainable: Any, **kwargs: Any) -> Any:
 def with_resources(trainable: Any, resources: Any) -> Any:
     """Say what each trial needs: a dict, a PlacementGroupFactory, or a function of its config."""
     name, inner = look_up(trainable)
-    fixed = None if callable(resources) else as_factory(resources)
+    is_function = callable(resources) and not isinstance(resources, PlacementGroupFactory)
+    fixed = None if is_function else as_factory(resources)
 
     def request(config: dict[str, Any]) -> Any:
         return fixed or resources(config)
 
     if not isinstance(inner, type):
-        return _Function(name, inner, {}, request)
+        return _Function(name, inner, _Parameters({}), request)
     return type(name, (inner,), {"default_resource_request": staticmethod(request)})
 
 
@@ -45,19 +47,42 @@ def resources_of(trainable: Any, config: dict[str, Any]) -> PlacementGroupFactor
 
 class _Function:
     def __init__(
-        self, name: str, function: Callable[..., Any], kwargs: dict[str, Any], request: Any
+        self, name: str, function: Callable[..., Any], parameters: _Parameters, request: Any
     ) -> None:
         self.__name__ = name
         self._function = function
-        self._kwargs = kwargs
+        self._parameters = parameters
         self.default_resource_request = request
 
     def __call__(self, config: dict[str, Any], **more: Any) -> Any:
-        return self._function(config, **{**_fetched(self._kwargs), **more})
+        return self._function(config, **{**self._parameters.fetch(), **more})
 
 
-def _fetched(kwargs: dict[str, Any]) -> dict[str, Any]:
-    return {
-        name: localray.get(value) if isinstance(value, localray.ObjectRef) else value
-        for name, value in kwargs.items()
-    }
+class _Parameters:
+    """Keyword arguments that travel as one ref, while the runtime in which they were put lasts.
+
+    The process that made them keeps the values, so that they also serve before and after that.
+    """
+
+    def __init__(self, values: dict[str, Any]) -> None:
+        self._values: Any = values  # In a copy of this object, it may be the ref.
+        self._stored: Any = values
+        self._owner = _current_owner() if values else None
+        if self._owner:
+            self._stored = localray.put(values)
+
+    def fetch(self) -> dict[str, Any]:
+        return {name: _fetched(value) for name, value in _fetched(self._values).items()}
+
+    def __getstate__(self) -> dict[str, Any]:
+        values = self._stored if self._owner == _current_owner() else self._values
+        return {"_values": values, "_stored": values, "_owner": None}
+
+
+def _current_owner() -> str | None:
+    """It changes with each `init`."""
+    return localray.get_runtime_context().get_worker_id() if localray.is_initialized() else None
+
+
+def _fetched(value: Any) -> Any:
+    return localray.get(value) if isinstance(value, localray.ObjectRef) else value
