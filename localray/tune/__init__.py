@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from localray.tune.experiment import Experiment
     from localray.tune.progress import CLIReporter, JupyterNotebookReporter, ProgressReporter
     from localray.tune.resources import PlacementGroupFactory
+    from localray.tune.schedulers.named import create_scheduler
+    from localray.tune.search.named import create_searcher
     from localray.tune.search.sample import (
         choice,
         grid_search,
@@ -69,6 +71,8 @@ _SOURCES = {
     "localray.tune.experiment": "Experiment",
     "localray.tune.progress": "CLIReporter JupyterNotebookReporter ProgressReporter",
     "localray.tune.resources": "PlacementGroupFactory",
+    "localray.tune.schedulers.named": "create_scheduler",
+    "localray.tune.search.named": "create_searcher",
     "localray.tune.search.sample": (
         "choice grid_search lograndint loguniform qlograndint qloguniform qrandint qrandn "
         "quniform randint randn sample_from uniform"
@@ -105,6 +109,8 @@ __all__ = [
     "TuneError",
     "Tuner",
     "choice",
+    "create_scheduler",
+    "create_searcher",
     "get_checkpoint",
     "get_context",
     "grid_search",

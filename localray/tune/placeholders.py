@@ -58,5 +58,7 @@ def _map_leaves(value: Any, change: Callable[[Any, str], Any], path: str) -> Any
     if kind is list or kind is tuple:
         return kind(_map_leaves(item, change, f"{path}/{i}") for i, item in enumerate(value))
     if kind is Categorical:
-        return Categorical(_map_leaves(list(value.categories), change, path))
+        if value.is_grid():  # It is stored as the grid_search() that it stands for.
+            return _map_leaves({"grid_search": value.categories}, change, path)
+        return value._with_categories(_map_leaves(list(value.categories), change, path))
     return change(value, path)

@@ -147,6 +147,9 @@ class Run:
         # Encode the searcher and the scheduler now, because `prepare` changes them.
         saved = settings.encode(experiment.run_identifier, space, tune, run, experiment.restore)
         search, scheduler = as_algorithm(tune.search_alg), as_scheduler(tune.scheduler)
+        search.set_search_properties(
+            tune.metric, tune.mode, self.param_space, **experiment.public_spec
+        )
         search.prepare(self.param_space, tune.num_samples, tune.metric, tune.mode)
         scheduler.prepare(tune.metric, tune.mode)
         as_stopper(run.stop)
