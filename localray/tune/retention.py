@@ -51,13 +51,22 @@ def surplus(saved: list[SavedCheckpoint], config: CheckpointConfig) -> list[Save
     """The checkpoints to delete. `saved` is oldest first, and its last one is always kept."""
     if config.num_to_keep is None or len(saved) <= config.num_to_keep:
         return []
-    worst_first = saved
-    if metric := config.checkpoint_score_attribute:
-        sign = -1 if config.checkpoint_score_order == "min" else 1
+    worst = _worst_first(saved, config)[: -config.num_to_keep]
+    return [each for each in worst if each is not saved[-1]]
 
-        def merit(checkpoint: SavedCheckpoint) -> float:
-            value = score(checkpoint.metrics, metric)
-            return -math.inf if value is None else sign * value
 
-        worst_first = sorted(saved, key=merit)
-    return [each for each in worst_first[: -config.num_to_keep] if each is not saved[-1]]
+def best(saved: list[SavedCheckpoint], config: CheckpointConfig) -> list[SavedCheckpoint]:
+    """Those that are kept on their merit, and not just for being the latest. The best is last."""
+    return _worst_first(saved, config)[-(config.num_to_keep or 0) :]
+
+
+def _worst_first(saved: list[SavedCheckpoint], config: CheckpointConfig) -> list[SavedCheckpoint]:
+    if not (metric := config.checkpoint_score_attribute):
+        return saved
+    sign = -1 if config.checkpoint_score_order == "min" else 1
+
+    def merit(checkpoint: SavedCheckpoint) -> float:
+        value = score(checkpoint.metrics, metric)
+        return -math.inf if value is None else sign * value
+
+    return sorted(saved, key=merit)

@@ -70,10 +70,9 @@ class Tuner:
         """A Tuner that goes on with the experiment in `path`. This loads its pickles.
 
         `param_space` is needed only for objects that cannot be stored, such as ObjectRefs.
+        `resume_errored` wins over `restart_errored`.
         """
         directory = Location.of(path, storage_filesystem)
-        if resume_errored and restart_errored:
-            raise ValueError("Choose one of resume_errored and restart_errored.")
         tuner = cls(trainable, param_space=param_space)
         stored = read_experiment(directory, unpickle=False)
         saved = SavedSettings(stored)

@@ -13,7 +13,7 @@ import pytest
 import localray as ray
 from localray import tune
 from localray.tune.stopper import MaximumIterationStopper, TimeoutStopper, TrialPlateauStopper
-from tests.tune.trainables import Counter, count_up, report_with_checkpoint
+from tests.tune.trainables import Counter, content_of, count_up, report_with_checkpoint
 
 
 @pytest.fixture
@@ -128,6 +128,19 @@ def test_a_stopper_gets_nested_results_and_a_class_exports_its_model(run, tmp_pa
 
     assert analysis.get_best_trial("unheard_of", "max").last_result["time_total_s"] == 20
     assert json.loads((tmp_path / "exported").read_text()) == [["model"], 2]
+
+
+def test_best_checkpoints_end_with_the_best_and_leave_out_a_poor_latest(run):
+    def uneven(config):
+        for score in (4, 1, 3, 0):
+            report_with_checkpoint({"score": score}, score)
+
+    keep = tune.CheckpointConfig(num_to_keep=2, checkpoint_score_attribute="score")
+
+    (result,) = tune.ResultGrid(run(uneven, checkpoint_config=keep))
+
+    assert [metrics["score"] for _, metrics in result.best_checkpoints] == [3, 4]
+    assert content_of(result.checkpoint) == "0"
 
 
 def test_a_tuner_can_be_restored_before_it_has_run(runtime, tmp_path):

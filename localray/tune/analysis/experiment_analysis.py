@@ -162,7 +162,8 @@ class ExperimentAnalysis:
                 raise ValueError(f"{path} is not the directory of one of this experiment's trials.")
             trial = by_path[path]
         metric = metric or self.default_metric or "training_iteration"
-        return best_checkpoint(checkpoints_of(trial), *self._goal(metric, mode))
+        kept = checkpoints_of(trial, trial.saved_checkpoints)
+        return best_checkpoint(kept, *self._goal(metric, mode))
 
     def get_last_checkpoint(
         self, trial: Trial | None = None, metric: str = "training_iteration", mode: str = "max"

@@ -10,7 +10,7 @@ from localray.tune.checkpoint import Checkpoint
 from localray.tune.checks import check_mode
 from localray.tune.errors import TuneError
 from localray.tune.nested import flatten
-from localray.tune.retention import score
+from localray.tune.retention import SavedCheckpoint, best, score
 from localray.tune.storage.location import Location
 from localray.tune.storage.reading import read_experiment, read_results_in
 from localray.tune.trial import Trial
@@ -44,7 +44,7 @@ class Result:
         self.checkpoint = checkpoint
         self.error = error
         self.path = path
-        self.best_checkpoints = best_checkpoints  # Those that were kept, each with its result.
+        self.best_checkpoints = best_checkpoints  # Each with its result. The best is last.
         self._frame = metrics_dataframe
         self._storage_filesystem = _storage_filesystem
 
@@ -96,8 +96,8 @@ class Result:
         check_mode(mode or "")
         if not self.best_checkpoints:
             raise RuntimeError(f"The trial in {self.path} has no checkpoint.")
-        if best := best_checkpoint(self.best_checkpoints, metric, mode):
-            return best
+        if found := best_checkpoint(self.best_checkpoints, metric, mode):
+            return found
         raise RuntimeError(
             f"No checkpoint has a number for the metric {metric!r}. The latest came with "
             f"{sorted(map(str, flatten(self.best_checkpoints[-1][1])))}."
@@ -112,14 +112,14 @@ class Result:
 
 def result_of(trial: Trial) -> Result:
     metrics = trial.last_result or {"trial_id": trial.trial_id, "config": trial.config}
-    home, kept = trial._location, checkpoints_of(trial)
+    home = trial._location
+    kept = checkpoints_of(trial, best(trial.saved_checkpoints, trial.checkpoint_config))
     return Result(metrics, trial.checkpoint, trial.error, home.path, None, kept, home.filesystem)
 
 
-def checkpoints_of(trial: Trial) -> list[Scored]:
+def checkpoints_of(trial: Trial, checkpoints: list[SavedCheckpoint]) -> list[Scored]:
     return [
-        (trial.locate(saved), {**saved.metrics, "config": trial.config})
-        for saved in trial.saved_checkpoints
+        (trial.locate(saved), {**saved.metrics, "config": trial.config}) for saved in checkpoints
     ]
 
 

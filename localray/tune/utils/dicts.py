@@ -59,7 +59,7 @@ def unflattened_lookup(flat_key: str, lookup: Any, delimiter: str = "/", **kwarg
         for key in flat_key.split(delimiter):
             if not isinstance(node, Mapping | list | tuple):
                 raise KeyError(key)
-            node = node[key if isinstance(node, Mapping) else int(key)]
+            node = node[key] if isinstance(node, Mapping) else node[int(key)]
     except LookupError:
         if "default" not in kwargs:
             raise
