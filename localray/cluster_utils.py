@@ -61,6 +61,7 @@ class Node:
         self.node_ip_address = info.ip
         self.node_manager_port = info.port
         self.address = self.gcs_address = address
+        self.node_labels = dict(info.labels)
         self.pid = info.pid  # The daemon's, and the id of the process group.
         self._info = info
         self._added = added  # Control itself forks the head node.
@@ -75,13 +76,17 @@ class Node:
     def kill(self) -> None:
         """Kill every process of the node. Returns once the cluster knows."""
         portability.note("Node.kill")
-        self._end()
-        with Admin(self.address) as admin:
-            admin.ask(AwaitNode(self._info.id, dead=True))
+        self._kill()
 
     def kill_raylet(self) -> None:
         """Ray's name for `kill`. A node does not outlive its daemon."""
-        self.kill()
+        self._kill()
+
+    def kill_all_processes(
+        self, check_alive: bool = True, allow_graceful: bool = False, wait: bool = False
+    ) -> None:
+        """Ray's other name for `kill`. Its arguments have no effect."""
+        self._kill()
 
     def freeze(self) -> None:
         """Stop every process of the node, as if its machine hung."""
@@ -103,6 +108,11 @@ class Node:
         if not self._is_running():
             raise ProcessLookupError(f"{self} has ended.")
         os.killpg(self.pid, number)
+
+    def _kill(self) -> None:
+        self._end()
+        with Admin(self.address) as admin:
+            admin.ask(AwaitNode(self._info.id, dead=True))
 
     def _end(self) -> None:
         self._was_killed = True
@@ -145,6 +155,11 @@ class Cluster:
         return self._head.address if self._head else None
 
     gcs_address = address
+
+    @property
+    def connected(self) -> bool:
+        """Whether this process is a driver of the cluster."""
+        return current.client is not None and current.client.context.address == self.address
 
     def connect(self, namespace: str | None = None) -> RayContext:
         if self.address is None:
@@ -213,7 +228,7 @@ class Cluster:
         if allow_graceful:
             with Admin(node.address) as admin:
                 admin.ask(StopNodes([node._info.id], "it was removed"))
-        node.kill()
+        node._kill()
         self._nodes.remove(node)
         self.worker_nodes.discard(node)
         if node is self.head_node:

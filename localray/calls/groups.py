@@ -11,6 +11,8 @@ from localray.client import current, errors
 from localray.client.refs import Entry, ObjectRef, ref_to
 from localray.core import labels, resources
 from localray.core.ids import JOB_ID_SIZE, PlacementGroupID
+from localray.core.labels import as_value_error
+from localray.core.strategies import node_hex
 from localray.core.text import check_name, check_text, suggestion
 from localray.driver.session import connected
 from localray.exceptions import RaySystemError
@@ -95,37 +97,31 @@ def placement_group(
     strategy: str | None = None,
     name: str = "",
     lifetime: str | None = None,
-    *,
+    _soft_target_node_id: str | None = None,
     bundle_label_selector: list[dict[str, str]] | None = None,
-    topology_strategy: None = None,
+    topology_strategy: dict[str, str] | None = None,
 ) -> PlacementGroup:
     """Ask for a group, and return at once. It is reserved as soon as all its bundles fit.
 
     It lasts until it is removed or its job ends, or with `lifetime="detached"` only the former.
     One that a detached actor makes lasts as long as that actor's process.
     """
-    if topology_strategy is not None:
-        raise ValueError("topology_strategy is not supported. Use bundle_label_selector.")
-    _check_bundles(bundles)
-    strategy = strategy or "PACK"
-    if strategy not in _STRATEGIES:
-        hint = suggestion(str(strategy).upper(), _STRATEGIES)
-        raise ValueError(f"Invalid placement group strategy {strategy}. {hint}")
+    validate_placement_group(
+        bundles, strategy, lifetime, _soft_target_node_id, bundle_label_selector, topology_strategy
+    )
     check_text("name", name or "")
-    if lifetime not in (None, "detached"):
-        raise ValueError(
-            f"A placement group's lifetime must be None or 'detached', not {lifetime!r}."
-        )
-    selectors = [{}] * len(bundles) if bundle_label_selector is None else bundle_label_selector
-    if not isinstance(selectors, list) or len(selectors) != len(bundles):
-        raise ValueError("bundle_label_selector must be a list with one selector for each bundle.")
-    rules = [labels.parse_selector("bundle_label_selector", selector) for selector in selectors]
+    strategy, domain = _read_topology(strategy, topology_strategy)
+    rules, target = _rules(bundles, bundle_label_selector), _target(_soft_target_node_id, strategy)
 
     client = connected()
     id = os.urandom(PlacementGroupID.size() - JOB_ID_SIZE) + client.context.job_id
     amounts = [resources.to_fixed(bundle) for bundle in bundles]
-    spec = GroupSpec(id, amounts, rules, strategy, name or "", lifetime == "detached")
-    group = _restore(id, _bundles(spec))
+    spec = GroupSpec(
+        id, amounts, rules, strategy, name or "", lifetime == "detached", target, domain
+    )
+    # As in Ray, the creator's handle also lists the resources that were given as 0.
+    listed = zip(bundles, _bundles(spec), strict=True)
+    group = _restore(id, [dict.fromkeys(given, 0.0) | booked for given, booked in listed])
     if not name:  # Nothing can go wrong, so there is no need to wait.
         entry = group_waits.of(client).create(spec, pickle.dumps(group))
         group._first_answer = entry, client.control.living
@@ -136,6 +132,44 @@ def placement_group(
             f"another, or use that group: get_placement_group({name!r})."
         )
     return group
+
+
+def validate_placement_group(
+    bundles: list[Bundle],
+    strategy: str | None = None,
+    lifetime: str | None = None,
+    _soft_target_node_id: str | None = None,
+    bundle_label_selector: list[dict[str, str]] | None = None,
+    topology_strategy: dict[str, str] | None = None,
+) -> None:
+    """Raise what `placement_group` would raise for these arguments. It needs no runtime."""
+    _check_bundles(bundles)
+    strategy, _ = _read_topology(strategy, topology_strategy)
+    if strategy not in _STRATEGIES:
+        hint = suggestion(str(strategy).upper(), _STRATEGIES)
+        raise ValueError(f"Invalid placement group strategy {strategy}. {hint}")
+    if lifetime not in (None, "detached"):
+        raise ValueError(
+            f"A placement group's lifetime must be None or 'detached', not {lifetime!r}."
+        )
+    _rules(bundles, bundle_label_selector)
+    _target(_soft_target_node_id, strategy)
+
+
+def _target(node_id: str | None, strategy: str) -> bytes:
+    if node_id is None:
+        return b""
+    if strategy != "STRICT_PACK":
+        raise ValueError(f"_soft_target_node_id needs STRICT_PACK, but got {strategy}.")
+    return bytes.fromhex(node_hex("_soft_target_node_id", node_id))
+
+
+def _rules(bundles: list[Bundle], given: list[dict[str, str]] | None) -> list[labels.Rules]:
+    selectors = [{}] * len(bundles) if given is None else given
+    if not isinstance(selectors, list) or len(selectors) != len(bundles):
+        raise ValueError("bundle_label_selector must be a list with one selector for each bundle.")
+    with as_value_error():
+        return [labels.parse_selector("bundle_label_selector", selector) for selector in selectors]
 
 
 def remove_placement_group(placement_group: PlacementGroup) -> None:
@@ -196,6 +230,28 @@ def _id_of(group: object) -> bytes:
     if not isinstance(group, PlacementGroup):
         raise TypeError(f"Expected what placement_group() returns, but got {group!r}.")
     return group.id.binary()
+
+
+def _read_topology(strategy: str | None, topology: object) -> tuple[str, str]:
+    """The strategy among nodes, and the label whose value all those nodes must share."""
+    if topology is None:
+        return strategy or "PACK", ""
+    if strategy is not None:
+        raise ValueError(
+            "Give strategy or topology_strategy, not both. In the latter, the strategy among "
+            f"nodes has the key {labels.NODE_ID!r}."
+        )
+    if isinstance(topology, dict):
+        match [item for item in topology.items() if item[0] != labels.NODE_ID]:
+            case []:
+                return topology.get(labels.NODE_ID, "PACK"), ""
+            case [(str(domain), "STRICT_PACK")] if domain:
+                check_text("A key of topology_strategy", domain)
+                return topology.get(labels.NODE_ID, "PACK"), domain
+    raise ValueError(
+        "topology_strategy must be a dict such as {'rack': 'STRICT_PACK'}, with at most one label "
+        f"beside {labels.NODE_ID!r}, and only STRICT_PACK for it. Got {topology!r}."
+    )
 
 
 def _check_bundles(bundles: object) -> None:

@@ -143,6 +143,7 @@ _PLACEMENT: dict[str, Check] = {
     "scheduling_strategy": placement.check_strategy,
     "accelerator_type": check_name,
     "label_selector": labels.parse_selector,
+    "fallback_strategy": labels.parse_fallbacks,
     "placement_group": placement.check_group,
     "placement_group_bundle_index": partial(_whole_number, least=-1),
     "placement_group_capture_child_tasks": _flag,

@@ -49,15 +49,19 @@ def needs(name: str, options: Mapping[str, Any], scope: Scope, default_cpus: flo
         GPU: options.get("num_gpus") or 0,
     }
     if options.get("memory"):
-        amounts[MEMORY] = options["memory"]
+        amounts[MEMORY] = int(options["memory"])  # Whole bytes.
     if accelerator := options.get("accelerator_type"):
         amounts[f"accelerator_type:{accelerator}"] = _ACCELERATOR_SHARE
     fixed = resources.to_fixed(amounts)
 
     placement = _placement(name, options, scope, fixed)
     if selector := options.get("label_selector"):
-        rules = (*placement.labels, *labels.parse_selector("label_selector", selector))
-        placement = msgspec.structs.replace(placement, labels=rules)
+        selectors = (
+            labels.parse_selector("label_selector", selector),
+            *labels.parse_fallbacks("fallback_strategy", options.get("fallback_strategy") or []),
+        )
+        first, *rest = ((*placement.labels, *rules) for rules in selectors)
+        placement = msgspec.structs.replace(placement, labels=first, fallbacks=tuple(rest))
     return Needs(fixed, _environment(name, options, scope), placement)
 
 
@@ -93,7 +97,10 @@ def _placement(name: str, options: Mapping[str, Any], scope: Scope, amounts: Amo
         node = bytes.fromhex(strategy.node_id)
         if strategy._spill_on_unavailable:
             return Placement(node=node)
-        return Placement(node=node, insistence="soft" if strategy.soft else "hard")
+        if strategy.soft:
+            return Placement(node=node, insistence="soft")
+        fails_if_full = bool(strategy._fail_on_unavailable)
+        return Placement(node=node, insistence="hard", fails_if_full=fails_if_full)
     if isinstance(strategy, NodeLabelSchedulingStrategy):
         return Placement(labels=strategy._hard, preferred_labels=strategy._soft)
     return Placement(spread=True) if strategy == "SPREAD" else ANYWHERE

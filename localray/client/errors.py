@@ -15,8 +15,9 @@ from localray.protocol.values import INPUT_FAILED, Failure, Payload
 Unpack = Callable[[Payload], Any]
 
 
-def cancelled(task: bytes) -> Failure:
-    return Failure("TaskCancelledError", "", facts={"task": task})
+def cancelled(task: bytes, while_running: str = "") -> Failure:
+    """With the name of a method that had started, the error is that method's own, as on Ray."""
+    return Failure("TaskCancelledError", "", facts={"task": task, "function_name": while_running})
 
 
 def timed_out(name: str, timeout: float, explanation: str) -> Failure:
@@ -55,7 +56,11 @@ def build(failure: Failure, unpack: Unpack | None = None) -> ex.RayError:
     if kind == "RayTaskError":
         return _task_error(failure, unpack)
     if kind == "TaskCancelledError":
-        return ex.TaskCancelledError(TaskID(facts["task"]))
+        error = ex.TaskCancelledError(TaskID(facts["task"]))
+        if name := facts.get("function_name"):
+            trace = f"{ex.__name__}.TaskCancelledError: {error}"
+            return ex.RayTaskError(name, trace, error).as_instanceof_cause()
+        return error
     if kind == "ActorUnavailableError":
         return ex.ActorUnavailableError(message, actor)
     if kind == "ActorDiedError":

@@ -36,6 +36,7 @@ class Submitter:
         self._reactor = control.reactor
         self._objects = objects
         self._serializer = serializer
+        self._tasks = tasks
         self._admit = tasks.admit
         self._backlog = backlog
         self._numbers, self._id_suffix = ids.numbers, ids.suffix
@@ -85,5 +86,5 @@ class Submitter:
             if self._control.is_distributed and any(map(blob_of, values)):
                 return False  # The reactor must choose a node that is near those blobs.
             task.call.inputs = values
-        is_clear = not self._reactor.calls and self._objects.may_send(task)
+        is_clear = not self._reactor.calls and self._tasks.may_send(task)
         return is_clear and task.route.send_now(task)

@@ -214,6 +214,8 @@ class Actors:
         actor = self._actors.get(id)
         if actor and (no_restart or not actor.can_restart()):
             self.end(actor, actor.death_error("it was killed by `ray.kill`."))
+        elif actor and not actor.worker and actor.is_living():
+            actor.restarts += 1  # As in Ray, though there is no process to replace.
         if actor and actor.worker:
             self._workers.kill(actor.worker, "`ray.kill` was called")
             self._workers.when_dead(actor.worker.id, actor, lambda _: done())

@@ -18,8 +18,31 @@ def plan(
     spec: GroupSpec, placed: Sequence[Node | None], nodes: Iterable[Node], ignoring: Ignoring
 ) -> Plan | None:
     """Place the bundles that are not placed yet, all or none."""
-    # Keep GPU nodes for the bundles that need them.
-    nodes = sorted(nodes, key=lambda node: (bool(node.info.gpus), node.resource_pool.ledger.load()))
+
+    def rank(node: Node) -> tuple[bool, bool, float]:
+        """GPU nodes are kept for the bundles that need them."""
+        return (
+            node.id != spec.preferred_node,
+            bool(node.info.gpus),
+            node.resource_pool.ledger.load(),
+        )
+
+    nodes = sorted(nodes, key=rank)
+    if not spec.domain:
+        return _plan_among(spec, placed, nodes, ignoring)
+    chosen = {node.info.labels[spec.domain] for node in placed if node}
+    domains: dict[str, list[Node]] = {}
+    for node in nodes:
+        value = node.info.labels.get(spec.domain)
+        if value is not None and (value in chosen or not chosen):
+            domains.setdefault(value, []).append(node)
+    plans = (_plan_among(spec, placed, members, ignoring) for members in domains.values())
+    return next(filter(None, plans), None)
+
+
+def _plan_among(
+    spec: GroupSpec, placed: Sequence[Node | None], nodes: list[Node], ignoring: Ignoring
+) -> Plan | None:
     if len(placed) == 1 and ignoring == "nothing":  # For one bundle, all strategies are alike.
         fit = (n for n in nodes if n.resource_pool.ledger.fits(spec.bundles[0]))
         return next(({0: n} for n in fit if labels.matches(spec.labels[0], n.info.labels)), None)

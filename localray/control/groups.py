@@ -168,9 +168,10 @@ class Groups:
             why = (
                 "the nodes could not hold that even if they were empty. Ask for less, or add nodes"
             )
+        within = f" within one {spec.domain}" if spec.domain else ""
         return (
             f"The placement group {spec.name or spec.id.hex()} needs [{bundles}] with "
-            f"{spec.strategy} and is waiting, because {why}."
+            f"{spec.strategy}{within} and is waiting, because {why}."
         )
 
     def _add_pending(self, group: Group) -> None:

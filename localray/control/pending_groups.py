@@ -77,7 +77,7 @@ class PendingGroups:
     def add(self, group: Group) -> None:
         spec = group.spec
         names = (tuple(dict(bundle)) for bundle in spec.bundles)
-        key = group if any(group.bundles) else (spec.strategy, *spec.labels, *names)
+        key = group if any(group.bundles) else (spec.strategy, spec.domain, *spec.labels, *names)
         if (lane := self._lanes.get(key)) is None:
             lane = self._lanes[key] = _GroupLane(key)
         self._entries[group] = next(self._arrivals), lane

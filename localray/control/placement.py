@@ -1,6 +1,7 @@
 """Decides which resource pools a demand may use, and which of them suits it best."""
 
 import itertools
+import math
 from collections.abc import Callable
 from functools import lru_cache, partial
 
@@ -13,6 +14,7 @@ from localray.core.resources import CPU, GPU, Amounts
 from localray.protocol.specs import Needs, Placement
 from localray.protocol.values import Failure
 
+_SPREAD_FROM = 0.5  # As in Ray, a node is packed up to this load, and then emptier ones go first.
 _KINDS_KEPT = 256  # For any other kind of demand, the first search looks at every node.
 
 
@@ -76,6 +78,14 @@ class Placer:
             return []
         return [other for other in self.allowed(needs) if _waste(needs.resources, other) < waste]
 
+    def preferred_to(self, found: ResourcePool, needs: Needs) -> list[ResourcePool]:
+        """The nodes that these needs would rather have, by an affinity or an earlier selector."""
+        if preferred := self.preferred(needs):
+            return [] if preferred is found else [preferred]
+        if not (needs.placement.fallbacks and (choice := _choice(needs.placement, found.node))):
+            return []
+        return [p for p in self.allowed(needs) if _choice(needs.placement, p.node) < choice]
+
     def is_feasible(self, needs: Needs, is_actor: bool) -> bool:
         if (resource_pools := self.pinned_to(needs)) is None:
             return self._vacancies(needs, is_actor).allows_any()
@@ -101,6 +111,10 @@ class Placer:
         if placement.insistence == "hard":
             problem = "cannot hold that" if placement.node in self.nodes else "is dead or unknown"
             message = f"{wanted} on node {placement.node.hex()}, which {problem}. Try soft=True."
+            return Failure(f"{kind}UnschedulableError", message)
+        if names_nodes(placement):
+            rules = labels.describe(placement.labels)
+            message = f"{wanted} on a node with {rules}, but no such node is alive and can hold it."
             return Failure(f"{kind}UnschedulableError", message)
         return None
 
@@ -137,7 +151,7 @@ class Placer:
     def _vacancies(self, needs: Needs, is_actor: bool | None) -> Vacancies:
         """With None for `is_actor`, a pool counts as vacant if only tasks fill it."""
         placement = needs.placement
-        rules = placement.labels, placement.preferred_labels
+        rules = placement.labels, placement.preferred_labels, placement.fallbacks
         return self._vacancies_by_kind(needs.resources, is_actor, placement.spread, *rules)
 
     def _new_vacancies(
@@ -147,8 +161,12 @@ class Placer:
         spread: bool,
         hard: labels.Rules,
         soft: labels.Rules,
+        fallbacks: tuple[labels.Rules, ...],
     ) -> Vacancies:
-        needs = Needs(amounts, "", Placement(spread=spread, labels=hard, preferred_labels=soft))
+        placement = Placement(
+            spread=spread, labels=hard, preferred_labels=soft, fallbacks=fallbacks
+        )
+        needs = Needs(amounts, "", placement)
         if is_actor is None:
             rank = partial(_rank_after_tasks, amounts)
         else:
@@ -156,11 +174,27 @@ class Placer:
         return Vacancies(self.changes, partial(_suits, needs), rank)
 
 
-def _suits(needs: Needs, resource_pool: ResourcePool) -> bool:
-    rules = needs.placement.labels
-    return resource_pool.ledger.could_ever_fit(needs.resources) and (
-        not rules or labels.matches(rules, resource_pool.node.info.labels)
+def names_nodes(placement: Placement) -> bool:
+    """Whether its labels admit only nodes of given ids, so that no new node could help."""
+    return bool(placement.labels) and all(
+        any(key == labels.NODE_ID and values and not negated for key, values, negated in rules)
+        for rules in (placement.labels, *placement.fallbacks)
     )
+
+
+def has_labels(placement: Placement, node: Node) -> bool:
+    return not placement.labels or _choice(placement, node) < math.inf
+
+
+def _choice(placement: Placement, node: Node) -> float:
+    """The position of the first selector that admits the node."""
+    selectors = enumerate((placement.labels, *placement.fallbacks))
+    return next((n for n, rules in selectors if labels.matches(rules, node.info.labels)), math.inf)
+
+
+def _suits(needs: Needs, resource_pool: ResourcePool) -> bool:
+    fits = resource_pool.ledger.could_ever_fit(needs.resources)
+    return fits and has_labels(needs.placement, resource_pool.node)
 
 
 def _waste(amounts: Amounts, bundle: ResourcePool) -> tuple[bool, int]:
@@ -186,7 +220,8 @@ def _rank(
     if not fits and (is_actor or not ledger.fits_with_owed_cpus(needs.resources)):
         return None
     rules = placement.preferred_labels
-    first = not fits, bool(rules) and not labels.matches(rules, node.info.labels)
+    choice = _choice(placement, node) if placement.fallbacks else 0
+    first = not fits, choice, bool(rules) and not labels.matches(rules, node.info.labels)
     if placement.group:
         # The plainest and smallest bundle goes first, since the others are meant for other work.
         sizes = (ledger.total[name] for name, _ in needs.resources)
@@ -197,11 +232,12 @@ def _rank(
         # Such actors book nothing, so they would pile up on one node unless leases were counted.
         is_elsewhere, has_no_cpus = node.id != placement.node, CPU not in ledger.total
         return *first, is_elsewhere, has_no_cpus, len(resource_pool.leases), node.number
+    load = ledger.load()
     return (
         *first,
         node.id != placement.node,
         bool(node.info.gpus),  # Keep GPU nodes' CPUs for what needs their GPUs.
+        load if load >= _SPREAD_FROM else 0,
         node is not home,
-        ledger.load(),
         node.number,
     )

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from localray.control.ledger import Ledger, Shares
+from localray.core import accelerators
 from localray.core.resources import CPU, UNIT, Amounts
 from localray.protocol.messages import JoinAsDriver, Message, Notice, Verdict
 from localray.protocol.peer import Peer
@@ -86,8 +87,9 @@ class Node:
         self.number = number  # How many nodes joined before this one.
         self.info = info
         self.peer = peer
+        self.devices = [*info.gpus, *accelerators.devices_in(info.resources)]
         self.resource_pool = ResourcePool(
-            self, Ledger(info.resources, dict.fromkeys(info.gpus, UNIT))
+            self, Ledger(info.resources, dict.fromkeys(self.devices, UNIT))
         )
         self.bundles: dict[ResourcePool, Shares] = {}
         self.is_short_of_memory = False  # While this is set, it is given no new work.

@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from operator import attrgetter
 
-from localray.control.placement import Placer
+from localray.control.placement import Placer, names_nodes
 from localray.control.queues import NO_GROUP, Queue, QueueLane, Queues, Tier, Turn
 from localray.control.records import Demand, Lease, Node, ResourcePool
 from localray.control.sleepers import Sleepers
 from localray.control.vacancies import Changes
 from localray.core.clock import Clock
-from localray.core.resources import CPU, Amounts, amount_of
+from localray.core.resources import CPU, Amounts, amount_of, describe
 from localray.protocol.messages import Recall
 from localray.protocol.values import Failure
 
@@ -49,6 +49,7 @@ class Scheduler:
         self._changed: dict[bytes, None] = {}
         self._held_back: dict[bytes, None] = {}  # Something there waits only for time to pass.
         self._doubtful: dict[Queue, None] = {}  # It may be that these can never be served.
+        self._impatient: dict[Queue, None] = {}  # These fail rather than wait.
         # This covers only the nodes' own resource pools, and only those with a lease to recall.
         self._recallable = Changes()
 
@@ -68,7 +69,7 @@ class Scheduler:
         self.on_changed(node.resource_pool)
         for lane in self._queues.lanes(NO_GROUP):
             lane.is_known_feasible = False
-            if lane.placement.node == node.id:
+            if lane.placement.node == node.id or names_nodes(lane.placement):
                 self._reconsider(lane)
             elif lane.is_sleeper and self.placer.allows(lane.needs(lane.floor), node.resource_pool):
                 self._sleepers.add_unseen(lane, node.resource_pool)
@@ -89,8 +90,12 @@ class Scheduler:
     def want(self, demand: Demand, count: int) -> None:
         placement = self.placer.in_effect(demand.needs)
         new_queue = self._queues.add(demand, placement, self._clock())
-        if new_queue and (placement.group or placement.insistence == "hard"):
+        if new_queue and (
+            placement.group or placement.insistence == "hard" or names_nodes(placement)
+        ):
             self._doubtful[new_queue] = None
+        if new_queue and placement.fails_if_full:
+            self._impatient[new_queue] = None
         demand.wanted += count
         self._changed[placement.group] = None
 
@@ -158,6 +163,8 @@ class Scheduler:
             except Exception:
                 self._held_back |= groups  # The next tick tries again.
                 raise
+            if self._impatient:
+                self._refuse_impatient()
         self._serving = None
 
     def refuse_culprit(self, explanation: str) -> None:
@@ -180,6 +187,20 @@ class Scheduler:
             while queue.demands and (failure := self.placer.refusal(demand := queue.first)):
                 self.withdraw(demand)
                 demand.on_refused(failure)
+
+    def _refuse_impatient(self) -> None:
+        for queue in list(self._impatient):
+            is_recent = self._clock() - queue.since < _LONGEST_RESERVATION
+            pools = self.placer.allowed(queue.needs)
+            if not (is_recent and any(_may_be_idle(pool, queue) for pool in pools)):
+                # A refusal would also take the leases whose workers are still starting.
+                for demand in [d for d in queue.demands if all(each.worker for each in d.leases)]:
+                    self.withdraw(demand)
+                    demand.on_refused(_refusal_to_wait(demand))
+            if queue.demands:
+                self._held_back[NO_GROUP] = None
+            else:
+                del self._impatient[queue]
 
     # Granting
 
@@ -267,7 +288,8 @@ class Scheduler:
         moment, demand = self._clock(), queue.first
         is_usable = partial(self._is_usable, queue.resources, queue.turn, ahead, moment)
         found = self.placer.choose(queue.needs, demand.is_actor, demand.asker.node, is_usable)
-        has_wishes = found and (found.group or queue.needs.placement.node)
+        placement = queue.needs.placement
+        has_wishes = placement.group or placement.node or placement.fallbacks
         if (
             found
             and has_wishes
@@ -291,11 +313,8 @@ class Scheduler:
             )
         if waited >= WAIT_FOR_PREFERRED:
             return False
-        preferred = self.placer.preferred(queue.needs)
-        if preferred is None or preferred is found:
-            return False
-        others = (lease.demand for lease in (*preferred.recallable, *preferred.recalled))
-        may_end_soon = any(other not in queue.demands for other in others)
+        better = self.placer.preferred_to(found, queue.needs)
+        may_end_soon = any(_may_be_idle(resource_pool, queue) for resource_pool in better)
         self.awaits_preferred_node |= may_end_soon
         return may_end_soon
 
@@ -390,6 +409,21 @@ class Scheduler:
             ), "a lease cannot be recalled"
         self._queues.check_invariants()
         self._sleepers.check_invariants()
+
+
+def _may_be_idle(resource_pool: ResourcePool, queue: Queue) -> bool:
+    """Whether the queue may lack room there only because of other demands' idle leases."""
+    leases = (*resource_pool.recallable, *resource_pool.recalled)
+    others = (lease for lease in leases if not lease.blocked and lease.demand not in queue.demands)
+    return any(others) and resource_pool.ledger.would_fit_after_tasks(queue.resources)
+
+
+def _refusal_to_wait(demand: Demand) -> Failure:
+    message = (
+        f"{demand.name} needs {describe(demand.needs.resources)} on node "
+        f"{demand.needs.placement.node.hex()}, which is full. To wait, drop _fail_on_unavailable."
+    )
+    return Failure(f"{'Actor' if demand.is_actor else 'Task'}UnschedulableError", message)
 
 
 def _is_reserved(

@@ -4,6 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Hashable, Iterator
 
+from localray.control.placement import has_labels
 from localray.control.queues import Queue
 from localray.control.records import Demand, ResourcePool
 from localray.control.scheduler import Scheduler
@@ -89,7 +90,7 @@ class Stalls:
         if queue.needs.placement.group:
             return "its placement group has not been placed."
         rules = queue.needs.placement.labels
-        nodes = [n for n in self._placer.nodes.values() if labels.matches(rules, n.info.labels)]
+        nodes = [n for n in self._placer.nodes.values() if has_labels(queue.needs.placement, n)]
         if rules and not nodes:
             return f"no node has the labels {labels.describe(rules)}. Add one, or change the rules."
         most = {

@@ -82,7 +82,7 @@ class Workers:
         threads = max(1, amount_of(CPU, demand.needs.resources) // UNIT)
         job, only_for = demand.job, lease if demand.is_actor else None
         node, env = lease.resource_pool.node, demand.needs.env
-        gpus = tuple(gpu for gpu in node.info.gpus if gpu in lease.gpus)
+        gpus = tuple(gpu for gpu in node.devices if gpu in lease.gpus)
         pool = self._pool(Kind(node, job, job.generation, env, threads, gpus, only_for))
         if pool.idle:
             worker = pool.idle.popitem()[0]

@@ -1,8 +1,10 @@
 """Rules about node labels, in Ray's selector syntax: `a`, `!a`, `in(a,b)` and `!in(a,b)`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import NamedTuple
 
+from localray.core.refusals import TypeOrValueError
 from localray.core.text import check_name, check_text
 
 NODE_ID = "ray.io/node-id"
@@ -28,7 +30,32 @@ def matches(rules: Rules, labels: Mapping[str, str]) -> bool:
 def parse_selector(name: str, selector: object) -> Rules:
     if not isinstance(selector, dict):
         raise TypeError(f"{name} must be a dict such as {{'zone': 'a'}}, but got {selector!r}.")
-    return tuple(sorted(_parse(name, key, text) for key, text in selector.items()))
+    with as_value_error():
+        return tuple(sorted(_parse(name, key, text) for key, text in selector.items()))
+
+
+def parse_fallbacks(name: str, fallbacks: object) -> tuple[Rules, ...]:
+    example = "[{'label_selector': {'zone': 'b'}}]"
+    if not isinstance(fallbacks, list):
+        raise TypeError(f"{name} must be a list such as {example}, but got {fallbacks!r}.")
+    for each in fallbacks:
+        if not (isinstance(each, dict) and each.keys() == {"label_selector"}):
+            raise ValueError(
+                f"Each item of {name} must have the one key 'label_selector', as in {example}, "
+                f"but got {each!r}."
+            )
+    with as_value_error():
+        what = f"A label_selector in {name}"
+        return tuple(parse_selector(what, each["label_selector"] or {}) for each in fallbacks)
+
+
+@contextmanager
+def as_value_error() -> Iterator[None]:
+    """Ray raises ValueError for a label of the wrong type."""
+    try:
+        yield
+    except TypeError as error:
+        raise TypeOrValueError(*error.args) from None
 
 
 def _parse(name: str, key: str, text: str) -> Rule:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from localray.core.ids import NodeID
-from localray.core.labels import Rule, Rules
+from localray.core.labels import Rule, Rules, as_value_error
 from localray.core.text import check_name, check_text
 
 if TYPE_CHECKING:
@@ -23,22 +23,38 @@ class PlacementGroupSchedulingStrategy:
 
 
 class NodeAffinitySchedulingStrategy:
-    """Run on one node. If `soft`, run elsewhere when that node is dead or too small."""
+    """Run on one node. If `soft`, run elsewhere when that node is dead or too small.
 
-    def __init__(self, node_id: str, soft: bool, _spill_on_unavailable: bool = False) -> None:
-        if isinstance(node_id, NodeID):
-            node_id = node_id.hex()
-        try:
-            NodeID.from_hex(node_id)
-        except (TypeError, ValueError):
-            raise ValueError(
-                f"Invalid node_id {node_id!r}. Give a node's hex id, such as nodes()[0]['NodeID']."
-            ) from None
+    Work waits while the node is full, unless it is told to spill to another node, or to fail.
+    """
+
+    def __init__(
+        self,
+        node_id: str,
+        soft: bool,
+        _spill_on_unavailable: bool = False,
+        _fail_on_unavailable: bool = False,
+    ) -> None:
+        self.node_id = node_hex("node_id", node_id)
         if _spill_on_unavailable and not soft:
             raise ValueError("_spill_on_unavailable needs soft=True.")
-        self.node_id = node_id
+        if _fail_on_unavailable and soft:
+            raise ValueError("_fail_on_unavailable needs soft=False.")
         self.soft = soft
         self._spill_on_unavailable = _spill_on_unavailable
+        self._fail_on_unavailable = _fail_on_unavailable
+
+
+def node_hex(name: str, node_id: str | NodeID) -> str:
+    if isinstance(node_id, NodeID):
+        return node_id.hex()
+    try:
+        NodeID.from_hex(node_id)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"Invalid {name} {node_id!r}. Give a node's hex id, such as nodes()[0]['NodeID']."
+        ) from None
+    return node_id
 
 
 class _Operator:
@@ -53,8 +69,9 @@ class _ListOperator(_Operator):
     def __init__(self, *values: str) -> None:
         if not values:
             raise ValueError(f"{type(self).__name__}() needs at least one label value.")
-        for value in values:
-            check_text(f"A value of {type(self).__name__}()", value)
+        with as_value_error():
+            for value in values:
+                check_text(f"A value of {type(self).__name__}()", value)
         self.values = list(values)
 
 
@@ -86,8 +103,9 @@ class NodeLabelSchedulingStrategy:
     ) -> None:
         if not hard and not soft:
             raise ValueError("NodeLabelSchedulingStrategy needs a rule in `hard` or in `soft`.")
-        self._hard = _rules("hard", hard)
-        self._soft = _rules("soft", soft)
+        with as_value_error():
+            self._hard = _rules("hard", hard)
+            self._soft = _rules("soft", soft)
 
 
 def _rules(name: str, operators: dict[str, _Operator] | None) -> Rules:

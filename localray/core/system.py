@@ -97,6 +97,17 @@ def adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
+def command_line() -> memoryview:
+    """The memory from which `ps` reads this process's arguments. It is empty if that is unknown."""
+    fields = "".join(_read("/proc/self/stat", "\n")).rpartition(")")[2].split() if LINUX else []
+    start, end = map(int, fields[45:47]) if len(fields) >= 47 else (0, 0)
+    if not 0 < start < end:
+        return memoryview(bytearray())
+    import ctypes
+
+    return memoryview((ctypes.c_char * (end - start)).from_address(start)).cast("B")
+
+
 def session_members(session: int) -> Iterator[int]:
     if LINUX:
         pids = [int(name) for name in os.listdir("/proc") if name.isdigit()]

@@ -26,6 +26,8 @@ class Placement(Struct, frozen=True, array_like=True, gc=False):
     spread: bool = False
     labels: Rules = ()
     preferred_labels: Rules = ()
+    fallbacks: tuple[Rules, ...] = ()  # Each stands in for `labels` if no earlier one finds room.
+    fails_if_full: bool = False
 
 
 ANYWHERE = Placement()
@@ -46,6 +48,8 @@ class GroupSpec(Record):
     strategy: str
     name: str
     detached: bool
+    preferred_node: bytes = b""
+    domain: str = ""  # A label. All bundles go to nodes that have the same value of it.
 
 
 class Endpoint(Record):
@@ -170,6 +174,7 @@ class CallOptions(Record):
     timeout: float = 0
     retry_timeouts: bool = False  # Whether `retry_exceptions` covers TaskTimeoutError.
     writable_args: bool = False
+    lends_when_paused: bool = False  # Its CPUs, while it waits for its reader.
 
 
 class ActorSpec(Record):

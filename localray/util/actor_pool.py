@@ -10,13 +10,13 @@ from typing import Any, TypeVar
 from localray.actor import ActorHandle
 from localray.util import engine
 from localray.util.engine import ObjectRef
-from localray.util.pools.roster import ActorRoster
 
 __all__ = ["ActorPool"]
 
 V = TypeVar("V")
 
-Start = Callable[[Any, V], ObjectRef[Any]]  # Given an actor and a value, calls a method.
+Start = Callable[[Any, V], Any]  # Given an actor and a value, calls a method.
+Key = Any  # What is waited for in a call's place: its first ref, or its generator.
 
 
 class ActorPool:
@@ -26,14 +26,15 @@ class ActorPool:
     """
 
     def __init__(self, actors: Iterable[ActorHandle[Any]]) -> None:
-        self._roster = ActorRoster()
-        for actor in actors:
-            self._roster.add(actor)
-        self._waiting: deque[tuple[Start[Any], Any]] = deque()
-        # Both hold results that have not been collected: all in the order of their start, and
-        # those that are known to be ready in the order of their end.
-        self._started: OrderedDict[ObjectRef[Any], None] = OrderedDict()
-        self._finished: OrderedDict[ObjectRef[Any], None] = OrderedDict()
+        # These four and `_return_actor` have Ray's names, which subclasses such as Flower's use.
+        self._idle_actors = list(actors)
+        self._future_to_actor: dict[Key, tuple[int, ActorHandle[Any]]] = {}  # Running calls.
+        self._next_task_index = 0
+        self._pending_submits: deque[tuple[Start[Any], Any]] = deque()
+        # Both hold calls that have not been collected: all in the order of their start, with what
+        # they returned, and those that are known to be ready in the order of their end.
+        self._started: OrderedDict[Key, Any] = OrderedDict()
+        self._finished: OrderedDict[Key, None] = OrderedDict()
 
     def map(self, fn: Start[V], values: Iterable[V]) -> Iterator[Any]:
         """Submit every value, and yield the results in order. Earlier results are discarded."""
@@ -44,13 +45,25 @@ class ActorPool:
         return self._map(fn, values, self.get_next_unordered)
 
     def submit(self, fn: Start[V], value: V) -> None:
-        """Have `fn(actor, value)` called once an actor is free. It must return a ref."""
-        self._waiting.append((fn, value))
-        self._start_waiting()
+        """Have `fn(actor, value)` called once an actor is free. It returns what `.remote` did."""
+        if not self._idle_actors:
+            self._pending_submits.append((fn, value))
+            return
+        call = fn(self._idle_actors[-1], value)
+        key = call[0] if isinstance(call, list) and call else call
+        if not (isinstance(key, ObjectRef) or hasattr(call, "next_ready")):
+            raise TypeError(
+                "The pool's function must return one ObjectRef, a list of them or a generator of "
+                f"them, but returned {call!r}. Write it as "
+                "`lambda actor, value: actor.method.remote(value)`."
+            )
+        self._future_to_actor[key] = self._next_task_index, self._idle_actors.pop()
+        self._next_task_index += 1
+        self._started[key] = call
 
     def has_next(self) -> bool:
         """Whether there is a result left to collect, ready or not."""
-        return bool(self._started or self._waiting)
+        return bool(self._started or self._future_to_actor or self._pending_submits)
 
     def get_next(self, timeout: float | None = None, ignore_if_timedout: bool = False) -> Any:
         """The result of the oldest call, or TimeoutError. `ignore_if_timedout` then drops it."""
@@ -73,23 +86,17 @@ class ActorPool:
 
     def has_free(self) -> bool:
         """Whether a call that is submitted now would start at once."""
-        return bool(self._roster.idle) and not self._waiting
+        return bool(self._idle_actors) and not self._pending_submits
 
     def pop_idle(self) -> ActorHandle[Any] | None:
         """Take an idle actor out of the pool, if there is one."""
-        if not self.has_free():
-            return None
-        actor = next(reversed(self._roster.idle))
-        self._roster.remove(actor)
-        handle: ActorHandle[Any] = actor.handle
-        return handle
+        return self._idle_actors.pop() if self.has_free() else None
 
     def push(self, actor: ActorHandle[Any]) -> None:
         """Add an actor to the pool."""
-        if actor in (pooled.handle for pooled in self._roster.actors):
+        if actor in (*self._idle_actors, *(busy[1] for busy in self._future_to_actor.values())):
             raise ValueError("Actor already belongs to current ActorPool")
-        self._roster.add(actor)
-        self._start_waiting()
+        self._return_actor(actor)
 
     def _map(self, fn: Start[V], values: Iterable[V], take: Callable[[], Any]) -> Iterator[Any]:
         while self.has_next():
@@ -103,52 +110,45 @@ class ActorPool:
 
         return results()
 
-    def _start_waiting(self) -> None:
-        while self._roster.idle and self._waiting:
-            fn, value = self._waiting.popleft()
-            actor = next(reversed(self._roster.idle))
-            ref = fn(actor.handle, value)
-            if not isinstance(ref, ObjectRef):
-                raise TypeError(
-                    f"The pool's function must return one ObjectRef, but returned {ref!r}. Write "
-                    "it as `lambda actor, value: actor.method.remote(value)`."
-                )
-            self._roster.add_call(actor, ref)
-            self._started[ref] = None
+    def _return_actor(self, actor: ActorHandle[Any]) -> None:
+        self._idle_actors.append(actor)
+        self._start_waiting()
 
-    def _oldest(self) -> ObjectRef[Any]:
+    def _start_waiting(self) -> None:
+        while self._idle_actors and self._pending_submits:
+            self.submit(*self._pending_submits.popleft())
+
+    def _oldest(self) -> Key:
         self._start_waiting()  # In case a function raised, and left its actor idle.
         if self._started:
             return next(iter(self._started))
-        if self._waiting:
+        if self._pending_submits:
             raise RuntimeError("The pool has no actor for the calls that wait. Add one: push().")
         raise StopIteration("No more results to get")
 
     def _wait(self, timeout: float | None, drop_oldest: bool) -> None:
         """Wait until one more call has finished."""
-        ready, _ = engine.wait(list(self._roster.calls), timeout=timeout)
+        ready, _ = engine.wait(list(self._future_to_actor), timeout=timeout)
         if not ready:
             if drop_oldest:
                 self._drop(self._oldest())
             dropped = ". The oldest call has been ignored." if drop_oldest else ""
             raise TimeoutError(f"Timed out waiting for result{dropped}")
         self._finished[ready[0]] = None
-        self._roster.remove_call(ready[0])
-        self._start_waiting()
+        self._return_actor(self._future_to_actor.pop(ready[0])[1])
 
-    def _collect(self, ref: ObjectRef[Any]) -> Any:
+    def _collect(self, key: Key) -> Any:
         """Ctrl-C while a large value is being read leaves it to be collected again."""
         try:
-            value = engine.get(ref)
+            value = engine.get(self._started[key])
         except Exception:
-            self._drop(ref)
+            self._drop(key)
             raise
-        self._drop(ref)
+        self._drop(key)
         return value
 
-    def _drop(self, ref: ObjectRef[Any]) -> None:
-        del self._started[ref]
-        self._finished.pop(ref, None)
-        if ref in self._roster.calls:
-            self._roster.remove_call(ref)
-            self._start_waiting()
+    def _drop(self, key: Key) -> None:
+        del self._started[key]
+        self._finished.pop(key, None)
+        if key in self._future_to_actor:
+            self._return_actor(self._future_to_actor.pop(key)[1])

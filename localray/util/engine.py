@@ -8,11 +8,12 @@ its functions from here runs on either engine. List only names that Ray has too.
 from localray.api import cancel, get, kill, put, remote, wait
 from localray.client.refs import ObjectRef
 from localray.driver.session import init, is_initialized
-from localray.overview import cluster_resources, nodes
+from localray.overview import available_resources, cluster_resources, nodes
 from localray.runtime_context import get_runtime_context
 
 __all__ = [
     "ObjectRef",
+    "available_resources",
     "cancel",
     "cluster_resources",
     "get",

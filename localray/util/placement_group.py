@@ -7,6 +7,7 @@ from localray.calls.groups import (
     placement_group,
     placement_group_table,
     remove_placement_group,
+    validate_placement_group,
 )
 
 __all__ = [
@@ -16,4 +17,5 @@ __all__ = [
     "placement_group",
     "placement_group_table",
     "remove_placement_group",
+    "validate_placement_group",
 ]

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import gc
+import inspect
 import threading
 import time
 import traceback
 from collections.abc import Callable, Sequence
 from functools import partial
+from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 from localray.client import errors
@@ -94,8 +96,11 @@ class ActorServer:
                 return lambda fn, /, *args, **kwargs: fn(self._context.instance, *args, **kwargs)
             case "__ray_terminate__":
                 return self._context.exit_actor
-        method: Callable[..., Any] = getattr(self._context.instance, call.target)  # type: ignore[arg-type]
-        return method
+        instance, name = self._context.instance, call.target
+        method: Callable[..., Any] = getattr(instance, name)  # type: ignore[arg-type]
+        if type(method) is MethodType and method.__self__ is instance and method.__name__ == name:
+            return method
+        return _method_of_class(instance, str(name), method)
 
     @property
     def is_stopping(self) -> bool:
@@ -144,16 +149,28 @@ class ActorServer:
             self._mailbox.read_orders()  # Control holds what the error contains before it answers.
         elif any("__repr__" in vars(cls) for cls in type(self._context.instance).__mro__[:-1]):
             self._label.set(replies.describe(self._context.instance))
+            self._label.set_title(spec.class_name)
         return failure is None
 
-    def _instantiate(self) -> None:
+    def _instantiate(self) -> object:
+        """Returns a coroutine if the constructor has yet to be awaited."""
         inputs: Any = self._order.inputs
         cls = self._client.reader.unpack(self._spec.cls)
         self._mailbox.report_imports(always=True)
         args, kwargs = self._executor.unpack_arguments(
             self._spec.args, inputs, self._spec.writable_args, recover=True
         )
+        if inspect.iscoroutinefunction(cls.__init__):
+            return self._await_constructor(cls, args, kwargs)
         self._context.instance = cls(*args, **kwargs)
+        return None
+
+    async def _await_constructor(
+        self, cls: Any, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> None:
+        instance = cls.__new__(cls, *args, **kwargs)
+        await instance.__init__(*args, **kwargs)
+        self._context.instance = instance
 
     def _on_own_thread(self, function: Callable[[], object]) -> None:
         """What an async actor builds, such as a queue, belongs to the loop of its methods."""
@@ -246,6 +263,19 @@ class ActorServer:
         if self._stop is None:
             traceback.print_exception(error)
             self.request_stop(SystemExit(1))
+
+
+def _method_of_class(
+    instance: object, name: str, attribute: Callable[..., Any]
+) -> Callable[..., Any]:
+    """A handle offers the class's methods, so an attribute of the instance must not hide one."""
+    if name not in getattr(instance, "__dict__", ()):
+        return attribute
+    member: Any = inspect.getattr_static(type(instance), name, attribute)
+    method: Callable[..., Any] = (
+        member.__get__(instance, type(instance)) if hasattr(member, "__get__") else member
+    )
+    return method
 
 
 def _refuse(channel: Channel, call: m.Call, group: str) -> None:

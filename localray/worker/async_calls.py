@@ -10,6 +10,7 @@ from contextlib import aclosing, closing, suppress
 from functools import partial
 from types import CoroutineType
 from typing import Any, Protocol
+from weakref import WeakSet
 
 from localray.client.client import Client
 from localray.client.objects.store import Blocks
@@ -48,6 +49,7 @@ class AsyncCalls:
         self._replies = LoopReplies(client)
         # For each caller, the end of the wait of its last call whose arguments are being fetched.
         self._last_fetching: dict[Channel, asyncio.Future[None]] = {}
+        self._interrupted: WeakSet[asyncio.Task[Any]] = WeakSet()
 
     def submit(self, channel: Channel, calls: Sequence[Call]) -> None:
         """From the main thread."""
@@ -65,7 +67,7 @@ class AsyncCalls:
         assert task
         self._context.concurrent_call.set(call)
         current_channel.set(channel)
-        stop = partial(task.get_loop().call_soon_threadsafe, task.cancel)
+        stop = partial(task.get_loop().call_soon_threadsafe, self._interrupt, task)
         executor.running[call.id], started = stop, time.time()
         try:
             if done := await self._run(channel, call):
@@ -84,19 +86,25 @@ class AsyncCalls:
                 del executor.running[call.id]
                 self._context.cancelled.pop(call.id, None)
 
+    def _interrupt(self, task: asyncio.Task[Any]) -> None:
+        self._interrupted.add(task)
+        task.cancel()
+
     async def _run(self, channel: Channel, call: Call) -> Done | None:
         """None if the actor is to exit instead of replying."""
         executor, replies, options, started = self._executor, self._replies, call.options, now()
         outlet = open_outlet(self._client, replies, channel, call) if options else None
+        cancelled, has_started = self._context.cancelled, False
         try:
             blocks = None
             if call.inputs or type(call.args) is not bytes or self._last_fetching:
                 blocks = await self._fetch_arguments(channel, call)
-            if call.id in self._context.cancelled:
+            if call.id in cancelled:
                 raise asyncio.CancelledError
             writable = options is not None and options.writable_args
             args, kwargs = executor.unpack_arguments(call.args, call.inputs, writable, blocks)
             del blocks
+            has_started = True
             result = self._actor.load(call)(*args, **kwargs)
             if type(result) is CoroutineType:
                 result = await result
@@ -106,15 +114,19 @@ class AsyncCalls:
             self._actor.request_stop(SystemExit(getattr(stop, "code", 0)))
             return None
         except asyncio.CancelledError:
-            return executor.cancelled(call, now() - started)
+            return (executor.stopped if has_started else executor.cancelled)(call, now() - started)
         except InputLost:
             return executor.not_run(call)
         except _NotStored as error:
             cause = error.__cause__ or error
             return executor.failed(channel.caller, call, cause, now() - started, None, replies)
         except BaseException as error:
+            if not outlet and asyncio.current_task() in self._interrupted:
+                return executor.stopped(call, now() - started)
             return executor.failed(channel.caller, call, error, now() - started, outlet, replies)
         del args, kwargs  # Control need not confirm the holds of refs that are dropped by now.
+        if cancelled and asyncio.current_task() in self._interrupted:  # The method has caught it.
+            return executor.stopped(call, now() - started)
         if outlet:
             return outlet.returned(now() - started)
         return replies.returned(channel.caller, call, result, now() - started)

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, suppress
 from functools import partial
+from queue import Empty
 from types import FrameType
 from typing import Any, Protocol
 
@@ -13,6 +14,7 @@ from localray.client import errors
 from localray.client.calls.timeouts import Alarms
 from localray.client.client import Client
 from localray.client.objects.store import Blocks
+from localray.client.waiting.lending import CpuLender
 from localray.client.waiting.reading import InputLost
 from localray.core import atomic
 from localray.core.clock import now
@@ -20,6 +22,7 @@ from localray.core.ids import TaskID
 from localray.core.wake_queue import WakeQueue
 from localray.exceptions import RayError, TaskCancelledError
 from localray.protocol.messages import Call, Done, ForgetCancels, Interrupt
+from localray.protocol.peer import ignore
 from localray.protocol.specs import CallOptions
 from localray.protocol.values import Payload
 from localray.worker.mailbox import Channel
@@ -32,6 +35,7 @@ _MOST_CANCELS = 1_000_000  # That an actor keeps for calls which it has yet to a
 _TASK_CANCELS_KEPT = 10_000  # Far more than are ever sent ahead to one worker.
 # A signal that comes just before a blocking system call does not interrupt it.
 _SIGNALS, _SIGNAL_INTERVAL = 20, 0.05
+_LEND_AFTER = 0.01  # Seconds. A shorter pause is only the question whether there is room.
 _EXHAUSTED = object()
 
 
@@ -54,7 +58,7 @@ class Executor:
         self._alarms = Alarms(client.reactor)
         self._paused: dict[bytes, Callable[[], object]] = {}  # Generators, and how to wake each.
         control = client.control
-        control.handle(Interrupt, lambda ask: control.reply(ask, self._on_interrupt(ask)))
+        control.handle(Interrupt, self._answer_interrupt)
         control.handle(ForgetCancels, self._forget_cancels)
         process.on_interrupt(self._on_signal)
         process.on_end(self._wake_generators)
@@ -114,17 +118,22 @@ class Executor:
         outlet: Outlet | None = None,
         replies: Replies | None = None,
     ) -> Done:
-        if isinstance(error, KeyboardInterrupt):
+        if is_interrupted := isinstance(error, KeyboardInterrupt):
             error = TaskCancelledError(TaskID(call.id)).with_traceback(error.__traceback__)
         if outlet:
             done = outlet.raised(error, seconds)
         else:
             done = (replies or self.replies).raised(caller, call, error, seconds)
-        done.retry &= call.id not in self._context.cancelled
+        done.retry &= not is_interrupted and call.id not in self._context.cancelled
         return done
 
     def cancelled(self, call: Call, seconds: float = 0) -> Done:
         return Done(call.id, [errors.cancelled(call.id)], seconds, blocked=True)
+
+    def stopped(self, call: Call, seconds: float) -> Done:
+        """For an async method that was cancelled after it had started."""
+        failure = errors.cancelled(call.id, while_running=self._context.name_of(call))
+        return Done(call.id, [failure], seconds, blocked=True)
 
     def not_run(self, call: Call) -> Done:
         return Done(call.id, [], seconds=0, blocked=True)
@@ -190,19 +199,31 @@ class Executor:
                     self._wait_for_room(call, outlet, watch)
 
     def _wait_for_room(self, call: Call, outlet: Outlet, watch: Stopwatch | None) -> None:
-        """A paused generator keeps its CPUs, or a thousand that are read in turn would start."""
+        """By default it keeps its CPUs, or a thousand that are read in turn would all start."""
         wakeups: WakeQueue[None] = WakeQueue()
         self._paused[call.id] = wake = partial(wakeups.put, None)
         if watch:
             watch.pause()
         if not (self._must_stop(call) or (watch and watch.is_overdue())):
             outlet.ask_for_room(wake, outlet.count)
-            wakeups.get()
+            if call.options and call.options.lends_when_paused:
+                self._wait_lending(wakeups)
+            else:
+                wakeups.get()
         del self._paused[call.id]
         if watch:
             if watch.is_overdue():
                 self._overdue = call
             watch.start()  # The clock runs on, since an overdue call may ignore the interrupt.
+
+    def _wait_lending(self, wakeups: WakeQueue[None]) -> None:
+        with suppress(Empty):
+            return wakeups.get(_LEND_AFTER)
+        lender = CpuLender(self._client.control, self._context)
+        lends = lender.lend(wakeups)
+        wakeups.get()
+        if lends:
+            lender.take_back(wakeups)
 
     def _wake_generators(self) -> None:
         for wake in list(self._paused.values()):
@@ -228,8 +249,18 @@ class Executor:
             self._overdue = call
             self._signal(call, _SIGNALS)
 
-    def _on_interrupt(self, request: Interrupt) -> bool:
-        """On the reactor's thread. Returns whether the caller must wait for a reply."""
+    def _answer_interrupt(self, request: Interrupt) -> None:
+        """On the reactor's thread."""
+        answer = partial(self._client.control.reply, request)
+        if request.recursive and request.call in self.running:
+            # The caller holds back its later calls until it hears, so they cannot release a child.
+            # It may have to wait for a reply in any case, so the delay costs it nothing.
+            self._on_interrupt(request, partial(answer, True))
+        else:
+            answer(self._on_interrupt(request, ignore))
+
+    def _on_interrupt(self, request: Interrupt, on_passed_on: Callable[[], object]) -> bool:
+        """Returns whether the caller must wait for a reply."""
         # Record the cancel before reading `main_call`. A starting call sets `main_call` before it
         # checks for a cancel, so one of the two always sees the other.
         context = self._context
@@ -238,7 +269,7 @@ class Executor:
         if context.actor is None and len(context.cancelled) > _TASK_CANCELS_KEPT:
             del context.cancelled[next(iter(context.cancelled))]
         if request.recursive:
-            self._client.tasks.cancel_children(request.call)
+            self._client.tasks.cancel_children(request.call, on_passed_on)
         if wake := self._paused.get(request.call):
             wake()
         if (call := context.main_call) and call.id == request.call:

@@ -1,4 +1,4 @@
-"""Tells the daemon, inside stdout and stderr themselves, whose output follows."""
+"""Tells the daemon, inside stdout and stderr themselves, whose output follows, and `ps` too."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import io
 import os
 import sys
 from contextlib import suppress
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
 from localray.core import system
@@ -14,6 +15,8 @@ from localray.protocol.wire import SOURCE_MARK
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
+
+IDLE = "IDLE"
 
 _MARK_INTERVAL = 0.01
 
@@ -26,6 +29,9 @@ class Label:
     def set(self, name: str) -> None:
         self.name = name
 
+    def set_title(self, name: str) -> None:
+        """Show `ps` another name than that of the output."""
+
 
 class PipeLabel(Label):
     """Python's own output is always marked first. Native output cannot be seen coming, so a new
@@ -33,6 +39,9 @@ class PipeLabel(Label):
     """
 
     def __init__(self) -> None:
+        self._command_line = system.command_line()
+        self._title_for = lru_cache(256)(partial(_title, len(self._command_line)))
+        self.set_title(IDLE)
         self._marked = ""
         self._marked_at = 0.0
         # User code may redirect the originals. And if the daemon dies, a `print` just before our
@@ -44,8 +53,12 @@ class PipeLabel(Label):
 
     def set(self, name: str) -> None:
         self.name = name
+        self._command_line[:] = self._title_for(name)
         if now() > self._marked_at + _MARK_INTERVAL:
             self.mark()
+
+    def set_title(self, name: str) -> None:
+        self._command_line[:] = self._title_for(name)
 
     def mark(self) -> None:
         if self._marked != self.name:
@@ -65,6 +78,11 @@ class PipeLabel(Label):
         raw = _MarkedFile(fd, "w", closefd=False)
         raw.label = self
         return io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)
+
+
+def _title(size: int, name: str) -> bytes:
+    """The last byte stays zero, or the kernel would show the environment that follows it."""
+    return f"ray::{name}".encode(errors="replace")[: max(0, size - 1)].ljust(size, b"\0")
 
 
 class _MarkedFile(io.FileIO):

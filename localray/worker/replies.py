@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import pickle
 import traceback
-from collections.abc import Sequence, Sized
+from collections.abc import Iterable, Sequence, Sized
 from typing import Any
 
 from localray.client.client import Client
@@ -87,6 +87,11 @@ class Replies:
     def _pack_several(self, result: Any, count: int, to: Recipient) -> tuple[list[Value], Keeps]:
         if count == 0:
             return [NOTHING], ()
+        if not isinstance(result, Iterable | Sized):
+            raise TypeError(
+                f"Task returned one {type(result).__name__}, but num_returns={count}. Return a "
+                f"tuple of {count} values, or change num_returns."
+            )
         results = result if isinstance(result, Sized) else list(result)
         if len(results) != count:
             raise ValueError(f"Task returned {len(results)} objects, but num_returns={count}.")

@@ -13,7 +13,7 @@ from localray.protocol import messages as m
 from localray.protocol.receipts import ReceiptFile
 from localray.worker.execution import Executor
 from localray.worker.mailbox import Channel, Mailbox
-from localray.worker.output import Label
+from localray.worker.output import IDLE, Label
 
 _IDLE = 0.02  # Seconds that a lease outlasts its last task.
 _AWAITING = 0.5  # The same, when the caller has said that more is coming.
@@ -123,6 +123,7 @@ class TaskServer:
             case m.Leased(id, needs, depth, lag):
                 self._lease, self._last_lease = _Lease(id, lag), id
                 self._context.enter_lease(id, needs, depth)
+                self._label.set_title(self._label.name or IDLE)  # A task of another name sets it.
             case m.Recall(id) if self._lease and self._lease.id == id:
                 self._lease.recalled = True
                 if self._is_over(self._lease):
@@ -176,6 +177,7 @@ class TaskServer:
         lease, self._lease = self._lease, None
         assert lease
         self._context.lease = 0
+        self._label.set_title(IDLE)
         if self._retiring:
             self._mailbox.report_imports()  # The worker that replaces us can then start warm.
         lingers = self._retiring and self._has_own_tasks()

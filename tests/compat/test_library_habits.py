@@ -132,8 +132,8 @@ def test_what_is_no_filesystem_is_refused_with_the_remedy(call):
         call(object())
 
 
-def test_a_topology_is_refused():
-    with pytest.raises(ValueError, match="topology_strategy is not supported"):
+def test_a_topology_that_ray_lacks_is_refused():
+    with pytest.raises(ValueError, match="only STRICT_PACK"):
         ray.util.placement_group([{"CPU": 1}], topology_strategy={"rack": "PACK"})
 
 

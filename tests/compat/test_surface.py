@@ -140,7 +140,7 @@ def test_a_home_of_names_that_localray_lacks_does_not_exist():
 
 @pytest.mark.parametrize("kind", ["task", "actor", "method"])
 def test_every_option_of_ray_is_known(kind):
-    assert set(ARGUMENTS[kind]) - set(getattr(options, kind.upper())) <= {"fallback_strategy"}
+    assert set(ARGUMENTS[kind]) - set(getattr(options, kind.upper())) == set()
 
 
 def test_init_takes_every_keyword_of_ray():

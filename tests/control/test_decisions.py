@@ -4,6 +4,7 @@ import pytest
 
 from localray.control import pending_groups, scheduler
 from localray.protocol import messages as m
+from localray.protocol.specs import Placement
 from localray.protocol.values import Blob, Packed
 from tests.control.rig import Rig
 
@@ -230,3 +231,46 @@ def test_all_queues_of_a_lane_can_be_served_at_once():
     rig.add_node(licence=3)
 
     assert rig.granted() == asked
+
+
+def test_work_that_may_spill_does_not_wait_for_a_task_that_is_blocked():
+    rig = Rig(CPU=1, card=1)
+    other = rig.add_node(CPU=1, card=1)
+    rig.want(CPU=1, card=1)
+    worker, lease = rig.leases[0]
+    rig.control.clients[worker.id].peer.say(m.Blocked(lease, True))
+
+    rig.want(CPU=1, card=1, placement=Placement(node=rig.node.id))
+
+    assert [grant.endpoint.node for grant in rig.driver.got(m.Granted)] == [rig.node.id, other.id]
+
+
+@pytest.mark.parametrize("is_idle", [True, False])
+def test_work_that_fails_on_a_full_node_first_lets_idle_leases_end(is_idle):
+    rig = Rig(CPU=1)
+    rig.want(CPU=1)
+    asked = rig.want(
+        CPU=1, placement=Placement(node=rig.node.id, insistence="hard", fails_if_full=True)
+    )
+
+    if is_idle:
+        rig.end_lease()
+    rig.pass_time(1)
+
+    assert (asked in rig.granted(), bool(rig.driver.got(m.Refused))) == (is_idle, not is_idle)
+
+
+def test_kinds_of_task_take_turns_in_order_however_many_wait():
+    names = [f"name{number}" for number in range(30)]
+    rig = Rig(CPU=1, **dict.fromkeys(names, 1))
+    rig.want(CPU=1)
+    asked = []
+    for name in names:
+        rig.time += 0.001
+        asked.append(rig.want(CPU=1, count=2, **{name: 1}))
+
+    while rig.leases:
+        rig.time += 0.001
+        rig.end_lease()
+
+    assert rig.granted()[1:] == asked * 2

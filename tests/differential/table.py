@@ -16,6 +16,11 @@ MODULES = [
     "client/test_tasks.py",
     "cluster/test_placement.py",
     "tune/test_run.py",
+    "calls/test_like_ray.py",
+    "worker/test_ordinary_classes.py",
+    "client/test_observable.py",
+    "cluster/test_constraints.py",
+    "util/test_like_ray.py",
 ]
 
 # The first cell of a row in docs/differences.md, and the tests that show it. A name without

@@ -93,6 +93,13 @@ def test_a_failing_initializer_fails_the_work():
         pool.map(abs, range(10))
 
 
+def test_an_initializer_may_wait_for_the_pools_creator(gate, monkeypatch):
+    monkeypatch.setattr("localray.util.pools.job_pool._START_PATIENCE", 0.1)
+    with Pool(1, gate.pass_through) as pool:
+        gate.open()
+        assert pool.apply(abs, (-1,)) == 1
+
+
 def test_processes_are_replaced_after_maxtasksperchild_and_gone_after_join():
     pool = Pool(1, maxtasksperchild=2)
     result = pool.map_async(pid, range(5), 1)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import os
+from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any, Protocol
 
@@ -70,8 +71,10 @@ class Route(Protocol):
     def send_now(self, task: Task) -> bool:
         """Send a ready call from the calling thread, if nothing is in its way."""
 
-    def cancel(self, task: Task, force: bool, recursive: bool) -> None:
-        """Stop a call that was sent."""
+    def cancel(
+        self, task: Task, force: bool, recursive: bool, then: Callable[[], object] = ...
+    ) -> None:
+        """Stop a call that was sent. Call `then` once no later call could overtake that."""
 
     def status(self, task: Task) -> tuple[str, bytes]:
         """A ready call's state as the state API names it, and its worker if it has one."""

@@ -13,6 +13,7 @@ from typing import Any
 
 from localray.client import errors
 from localray.client.calls import timeouts
+from localray.client.calls.cancels import CancelsUnderWay
 from localray.client.calls.history import History
 from localray.client.calls.lineage import Lineage
 from localray.client.calls.task import (
@@ -67,6 +68,9 @@ class Tasks:
         self.unfinished: dict[bytes, Task] = {}
         self.lineage = Lineage(control, objects, ids, config, self.admit)
         self.on_input_lost: Callable[[Blob, Callable[[Failure], object]], object] = ignore
+        self.cancels = CancelsUnderWay(control.reactor, self._hold_back)
+        # It is replaced while cancels are under way, so that other calls need no second check.
+        self.may_send: Callable[[Task], bool] = objects.may_send
         self._control = control
         self._reactor = control.reactor
         self._objects = objects
@@ -174,11 +178,22 @@ class Tasks:
     def _release_to_route(self, task: Task, published: bool = False) -> None:
         if task.state is not WAITING:
             return
-        if published or self._objects.may_send(task):
+        if published or self.may_send(task):
             task.state = READY
             task.route.enqueue(task)
+        elif self.cancels:
+            self.cancels.after_all(partial(self._release_when_published, task))
+        else:
+            self._release_when_published(task)
+
+    def _release_when_published(self, task: Task) -> None:
+        if self._objects.may_send(task):
+            self._release_to_route(task, True)
         else:
             self._objects.when_published(partial(self._release_to_route, task, True))
+
+    def _hold_back(self, is_held: bool) -> None:
+        self.may_send = (lambda _: False) if is_held else self._objects.may_send
 
     def on_progress(self, news: Progress, sender: bytes) -> None:
         task = self.unfinished.get(news.id)
@@ -377,16 +392,29 @@ class Tasks:
         elif borrowed:
             self._control.send(Cancel(object_id, force, recursive))
 
-    def cancel_children(self, parent: bytes) -> None:
-        for task in list(self._children.get(parent, {}).values()):
-            self._cancel(task, force=False, recursive=True)
+    def cancel_children(self, parent: bytes, then: Callable[[], object] = ignore) -> None:
+        """`then` is called once those of the cancels that later calls wait for have arrived."""
+        children = list(self._children.get(parent, {}).values())
+        left = len(children) + 1
 
-    def _cancel(self, task: Task, force: bool, recursive: bool) -> None:
+        def count_down() -> None:
+            nonlocal left
+            if not (left := left - 1):
+                then()
+
+        for task in children:
+            self._cancel(task, force=False, recursive=True, then=count_down)
+        count_down()
+
+    def _cancel(
+        self, task: Task, force: bool, recursive: bool, then: Callable[[], object] = ignore
+    ) -> None:
         task.stop_reason = CANCELLED
         if task.state is not SENT:
             self.fail(task, errors.cancelled(task.call.id))
+            then()
         else:
-            task.route.cancel(task, force, recursive)
+            task.route.cancel(task, force, recursive, then)
 
 
 def _note_copies(inputs: Sequence[Value], node: bytes) -> None:

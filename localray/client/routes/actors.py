@@ -6,6 +6,7 @@ All of this runs on the reactor's thread, except `Actors.route` and `ActorRoute.
 from __future__ import annotations
 
 from collections import defaultdict, deque
+from collections.abc import Callable
 from functools import partial
 from itertools import chain, takewhile
 from weakref import WeakValueDictionary
@@ -145,9 +146,18 @@ class ActorRoute:
     def channel(self) -> tuple[Connection | None, bytes]:
         return self._connection, self._worker
 
-    def cancel(self, task: Task, force: bool, recursive: bool) -> None:
-        request = m.Interrupt(self._worker, task.call.id, recursive)
-        self._control.request(request, partial(self._on_interrupted, task))
+    def cancel(
+        self, task: Task, force: bool, recursive: bool, then: Callable[[], object] = ignore
+    ) -> None:
+        is_concurrent = task.template.group not in self._ordered
+        on_arrived = self._tasks.cancels.add() if is_concurrent else ignore
+
+        def on_answer(is_running: bool) -> None:
+            self._on_interrupted(task, is_running)
+            on_arrived()
+            then()
+
+        self._control.request(m.Interrupt(self._worker, task.call.id, recursive), on_answer)
 
     def status(self, task: Task) -> tuple[str, bytes]:
         if task.state is READY:

@@ -20,6 +20,7 @@ from localray.client.control import ControlClient
 from localray.client.routes.leases import Lease, WorkerConnection, function_of, slack_for
 from localray.core import locks
 from localray.protocol import messages as m
+from localray.protocol.peer import ignore
 from localray.protocol.specs import Needs
 from localray.protocol.values import Failure, blob_of
 from localray.transport import network
@@ -191,7 +192,10 @@ class TaskQueue:
                 return True
         return False
 
-    def cancel(self, task: Task, force: bool, recursive: bool) -> None:
+    def cancel(
+        self, task: Task, force: bool, recursive: bool, then: Callable[[], object] = ignore
+    ) -> None:
+        then()  # A task may hold the GIL for long, so nothing waits for its worker's answer.
         lease: Lease = task.sent_to
         if force:
             lease.worker.connection.drain()  # To know which task is running now.

@@ -57,6 +57,7 @@ class Pool:
         self._processes = self._pool.size  # Libraries read it.
         self._callbacks = Callbacks(self._pool)
         weakref.finalize(self, self._pool.close).atexit = False
+        self._pool.wait_until_started()
 
     def apply(
         self,

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import atexit
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -26,16 +27,26 @@ from localray.util.pools.process import Function, PoolProcess, globals_probe
 from localray.util.pools.process_handle import ProcessHandle
 from localray.util.pools.roster import ActorState
 from localray.util.pools.supervisor import ActorSupervisor
+from localray.util.pools.waiters import Waiters
+
+_START_PATIENCE = 30  # Seconds.
 
 
 def capacity(options: Mapping[str, Any]) -> int:
     """How many workers with these options the cluster has room for, and at most one to a CPU."""
     if not engine.is_initialized():
         engine.init(ignore_reinit_error=True)
-    totals = engine.cluster_resources()
-    needs = {"CPU": options.get("num_cpus") or 1, "GPU": options.get("num_gpus")}
+    return max(1, _room(_needs(options, default_cpus=1), engine.cluster_resources()))
+
+
+def _needs(options: Mapping[str, Any], default_cpus: int) -> dict[str, float]:
+    needs = {"CPU": options.get("num_cpus") or default_cpus, "GPU": options.get("num_gpus")}
     needs.update(options.get("resources") or {})
-    return max(1, min(int(totals.get(name, 0) / need) for name, need in needs.items() if need))
+    return {name: need for name, need in needs.items() if need}
+
+
+def _room(needs: dict[str, float], resources: Mapping[str, float]) -> int:
+    return min(int(resources.get(name, 0) / need) for name, need in needs.items())
 
 
 class JobPool:
@@ -58,6 +69,9 @@ class JobPool:
         self._supervisor = ActorSupervisor(engine.remote(**{"num_cpus": 0, **options})(PoolProcess))
         room = capacity(options)
         self.size = size or room
+        self._with_room = self.size  # How many of the processes can start at once.
+        if needs := _needs(options, default_cpus=0):
+            self._with_room = min(self.size, _room(needs, engine.available_resources()))
         self._probe = self._initialization = None
         if initializer is not None:
             self._probe = globals_probe(initializer)
@@ -71,6 +85,8 @@ class JobPool:
         self._lock = locks.reentrant()  # No process starts once the pool has failed or finished.
         self._queue = JobQueue(self.size)
         self._threads: list[threading.Thread] = []
+        self._starts: list[None] = []  # One for each first process that has started, or failed to.
+        self._start_waiters = Waiters()
 
         _pools.add(self)
         close_with_worker(self.close)
@@ -87,6 +103,18 @@ class JobPool:
     @property
     def is_closed(self) -> bool:
         return self._queue.is_closed
+
+    def wait_until_started(self) -> None:
+        """Wait for the processes that have room, and their initializers, but not for ever.
+
+        An initializer may wait for something that the pool's creator has yet to do.
+        """
+        deadline = time.monotonic() + _START_PATIENCE
+        try:
+            self._start_waiters.wait_for(lambda: len(self._starts) >= self._with_room, deadline)
+        except BaseException:
+            self.terminate()
+            raise
 
     def add(self, jobs: Sequence[Job] | Iterator[Job]) -> bool:
         """Queue jobs, or return False if the pool is closed. An iterator is drawn as needed."""
@@ -121,6 +149,8 @@ class JobPool:
 
     def _serve(self) -> None:
         process = self._start_process()
+        self._starts.append(None)
+        self._start_waiters.wake()
         while jobs := self._queue.take(self._most_jobs_for(process)):
             try:
                 if not engine.is_initialized():  # On Ray, a call would start a new runtime.

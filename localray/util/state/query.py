@@ -24,9 +24,7 @@ class Query(Generic[S]):
         self._schema = schema
         self._limit = limit
         self._shown = columns(schema, detail)
-        self._filters = list(filters or ())
-        for filter in self._filters:
-            _check_filter(filter, columns(schema, detail=True))
+        self._filters = [_parse(each, columns(schema, detail=True)) for each in filters or ()]
 
     def run(self, rows: Iterable[Row]) -> list[S]:
         return [
@@ -46,19 +44,20 @@ def columns(schema: type[StateSchema], detail: bool) -> list[str]:
     return [field.name for field in fields if detail or field.default is not None]
 
 
-def _check_filter(filter: object, known: list[str]) -> None:
+def _parse(filter: object, known: list[str]) -> Filter:
     if not (isinstance(filter, tuple | list) and len(filter) == 3):
         raise ValueError(
             f"filters must be a list such as [('state', '=', 'ALIVE')], but holds {filter!r}."
         )
-    column, predicate, _ = filter
-    if column not in known:
+    column, predicate, value = filter
+    if str(column).lower() not in known:
         raise ValueError(
             f"Cannot filter by {column!r}: there is no such column. "
             + suggestion(str(column), known)
         )
     if predicate not in ("=", "!="):
         raise ValueError(f"Unsupported filter predicate {predicate!r}. Use '=' or '!='.")
+    return column.lower(), predicate, value
 
 
 def _equal(cell: object, value: object) -> bool:
