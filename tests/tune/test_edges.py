@@ -21,6 +21,7 @@ from localray.tune.storage import mirror
 from localray.tune.storage.location import Location
 from localray.tune.storage.reading import read_experiment
 from localray.tune.storage.settings import SavedSettings
+from localray.tune.trainable import session
 from tests.tune.trainables import Counter, count_up, report_with_checkpoint
 
 
@@ -164,6 +165,51 @@ def test_a_csv_file_stops_widening_for_a_trial_that_never_stops_inventing_names(
 
     with open(tmp_path / "progress.csv", newline="") as file:
         assert [len(row) for row in csv.reader(file)] == [101] * 103
+
+
+def test_trackers_hear_how_a_trial_ended_even_if_one_of_them_fails(fit):
+    def tracked(config):
+        session.current().on_end.append(lambda failed: Path("ended").write_text(str(failed)))
+        session.current().on_end.append(lambda failed: 1 / 0)
+        return 1 / config["x"]
+
+    results = fit(tracked, {"x": tune.grid_search([0, 1])})
+
+    assert [Path(result.path, "ended").read_text() for result in results] == ["True", "False"]
+
+
+def test_an_analysis_ranks_the_trials_of_a_library_that_subclasses_it():
+    class Foreign:
+        def __init__(self, last, recent):
+            self.config, self.last_result = {"x": last}, {"loss": last}
+            self.metric_analysis = {"loss": {"last": last, "last-5-avg": recent}}
+
+    class Analysis(tune.ExperimentAnalysis):
+        def __init__(self, trials):
+            self.trials, self.default_metric, self.default_mode = trials, "loss", "min"
+
+    analysis = Analysis([Foreign(1, 9), Foreign(2, 3)])
+
+    assert (analysis.best_config, analysis.best_result) == ({"x": 1}, {"loss": 1})
+    assert analysis.get_best_config(scope="last-5-avg") == {"x": 2}
+
+
+def test_the_best_checkpoint_of_a_trial_is_found_by_its_directory(fit, tmp_path):
+    (result,) = fit(count_up)
+    analysis = tune.ExperimentAnalysis(tmp_path / "exp")
+
+    assert analysis.get_best_checkpoint(result.path, "score", "max") == result.checkpoint
+    with pytest.raises(ValueError, match="not the directory of one"):
+        analysis.get_best_checkpoint(str(tmp_path), "score", "max")
+
+
+def test_a_domain_that_was_made_a_grid_is_still_one_after_a_restore(runtime, tmp_path):
+    config = tune.RunConfig(name="exp", storage_path=tmp_path, verbose=0)
+    tune.Tuner(count_up, param_space={"x": tune.choice([1, 2]).grid()}, run_config=config)
+
+    results = tune.Tuner.restore(tmp_path / "exp", count_up).fit()
+
+    assert [result.config["x"] for result in results] == [1, 2]
 
 
 # Variables

@@ -73,6 +73,8 @@ class Session:
         self.context = context
         self.checkpoint = checkpoint
         self.on_report: Callable[[dict[str, Any], Checkpoint | None], None] | None = None
+        # The process is killed without running `atexit`, so trackers close their runs from here.
+        self.on_end: list[Callable[[bool], object]] = []  # Each hears whether the trial failed.
 
 
 def current() -> Session | None:

@@ -49,6 +49,7 @@ class TrialWorker:
     def __init__(self, trainable_name: str) -> None:
         self._name = trainable_name
         self._home = os.environ["TUNE_ORIG_WORKING_DIR"] = os.getcwd()
+        self._has_failed = False
         self._uploader: ArtifactUploader | None = None
         self._runner: ClassRunner | FunctionRunner | None = None
         self._logs = contextlib.ExitStack()
@@ -61,15 +62,16 @@ class TrialWorker:
         self._assignment = _on_this_host(assignment)
         self._meter = Meter(assignment.context.trial_id, assignment.totals)
         self._uploader = _uploader_for(self._assignment)
+        self._has_failed = False
         self._enter_directory()
-        with self._explaining_missing_files():
+        with self._running_user_code():
             self._runner = self._set_up(trainable)
         return self.step()
 
     def step(self) -> Report | Ending:
         assert self._runner
         started, steps = time.monotonic(), self._meter.steps
-        with self._explaining_missing_files():
+        with self._running_user_code():
             report = self._runner.step()
         if report is None:
             _flush()
@@ -99,13 +101,21 @@ class TrialWorker:
                 self._runner.instance.stop()
             return keep
         finally:
-            self._logs.close()
-            _flush()  # The process is about to be killed.
-            if self._uploader:
-                self._uploader.upload()
+            self._close()
 
     def __repr__(self) -> str:
         return self._name  # It labels what the trial prints.
+
+    def _close(self) -> None:
+        """The steps run from last to first, and each runs even if another has failed."""
+        with contextlib.ExitStack() as steps:
+            if self._uploader:
+                steps.callback(self._uploader.upload)
+            steps.callback(_flush)  # The process is about to be killed.
+            steps.callback(self._logs.close)
+            if current := session.current():
+                while current.on_end:
+                    steps.callback(current.on_end.pop(0), self._has_failed)
 
     def _enter_directory(self) -> None:
         home, directory = self._assignment.home, self._assignment.context.trial_dir
@@ -153,10 +163,14 @@ class TrialWorker:
         return None
 
     @contextlib.contextmanager
-    def _explaining_missing_files(self) -> Iterator[None]:
+    def _running_user_code(self) -> Iterator[None]:
+        """Note a failure, and explain one that comes of the trial's working directory."""
         try:
             yield
-        except FileNotFoundError as error:
+        except BaseException as error:
+            self._has_failed = True
+            if not isinstance(error, FileNotFoundError):
+                raise
             name = error.filename or str(error)
             if not self._assignment.chdir or os.path.isabs(str(name)):
                 raise
