@@ -208,12 +208,8 @@ class ActorClass(Generic[T]):
 
     def _default_cpus(self) -> int:
         """As in Ray: none, unless the actor asks for some other resource."""
-        return int(
-            any(
-                self._options.get(name) is not None
-                for name in ("num_gpus", "resources", "accelerator_type")
-            )
-        )
+        asked = (self._options.get(name) for name in ("num_gpus", "resources", "accelerator_type"))
+        return int(any(value not in (None, {}) for value in asked))
 
     def _resolve_options(self) -> tuple[Interface, dict[str, int]]:
         options, cls = self._options, self._class.interface

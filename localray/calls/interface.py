@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-from localray.calls.options import Options
+from localray.calls.options import METHOD, Options, validate
 from localray.calls.signature import ANYTHING, Parameters, Signature, parameters_of
 from localray.client.objects import pickling
 from localray.core.text import printable
@@ -54,7 +54,7 @@ class ClassInterface:
             is_async |= inspect.iscoroutinefunction(member) or inspect.isasyncgenfunction(member)
             methods[name] = Method(
                 parameters_of(member, drop_self=not (is_static or inspect.ismethod(member))),
-                getattr(member, METHOD_OPTIONS, {}),
+                _options_of(member),
                 _is_generator(member),
                 _is_generator(inspect.unwrap(member)),
                 getattr(member, INVOCATION_DECORATOR, None),
@@ -86,6 +86,15 @@ class Interface(NamedTuple):
 def decode(encoded: bytes) -> Interface:
     cls, *rest = pickle.loads(encoded)
     return Interface(ClassInterface(*pickle.loads(cls)), *rest)
+
+
+def _options_of(method: object) -> Options:
+    """Libraries that make methods give them options as attributes, the way Ray's `@method` does."""
+    if not (marks := getattr(method, "__dict__", None)):
+        return {}
+    marked = {name: marks[key] for name in METHOD if (key := f"__ray_{name}__") in marks}
+    validate(marked, METHOD, "actor methods")
+    return {**marked, **getattr(method, METHOD_OPTIONS, {})}
 
 
 def _is_generator(function: object) -> bool:

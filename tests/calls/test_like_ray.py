@@ -56,7 +56,7 @@ class Box:
 
     @logged
     def count(self, n):
-        yield from range(n)
+        yield from (number for number in range(n))  # Ray calls `send`, which `range` lacks.
 
 
 RemoteBox = ray.remote(Box)
@@ -111,6 +111,30 @@ def test_a_bool_or_a_whole_float_counts_as_its_number(runtime):
 
     assert ray.wait([ref], num_returns=1.0) == ([ref], [])
     assert get(ref) == {"CPU": 1}
+
+
+def test_get_takes_a_negative_timeout_for_none(runtime):
+    assert ray.get(echo.remote(1), timeout=-1) == 1
+
+
+def test_an_empty_dict_of_resources_gives_an_actor_no_cpu(runtime):
+    box = RemoteBox.options(resources={}).remote()
+
+    assigned = box.__ray_call__.remote(lambda _: ray.get_runtime_context().get_assigned_resources())
+
+    assert get(assigned) == {}
+
+
+def test_a_method_may_have_its_options_as_attributes(runtime):
+    class Pairs:
+        def pair(self):
+            return 1, 2
+
+        pair.__ray_num_returns__ = 2
+
+    first, second = ray.remote(Pairs).remote().pair.remote()
+
+    assert get([first, second]) == [1, 2]
 
 
 def test_an_async_actor_may_declare_a_concurrency_group_of_size_0(runtime):
@@ -179,7 +203,7 @@ def test_a_node_of_a_graph_tells_what_was_bound(runtime):
         graph = MultiOutputNode([node], {})
     call = RemoteBox.bind().read.bind(1)
 
-    assert (node.get_args(), node.get_kwargs()) == ((), {"value": given})
+    assert (list(node.get_args()), node.get_kwargs()) == ([], {"value": given})
     assert node.get_options() == {"num_cpus": 0}
     assert (call.get_method_name(), call.get_args()) == ("read", (1,))
     assert node.get_stable_uuid() == node.get_stable_uuid() != call.get_stable_uuid()
@@ -196,7 +220,7 @@ def test_the_context_is_the_same_in_the_driver_and_in_a_task(runtime):
     assert get(ray.remote(facts).remote()) == facts()
     assert session.startswith("session_")
     assert ids["GPU"] == ids["TPU"] == ids["neuron_cores"] == []
-    assert not runtime["webui_url"]
+    assert not runtime.address_info["webui_url"]
 
 
 def test_workers_import_from_the_code_search_path(tmp_path):
