@@ -1,12 +1,12 @@
 """Run Ray programs without Ray: `import localray as ray`."""
 
 import sys as _sys
+from typing import TYPE_CHECKING
 
 from localray.core import lazy as _lazy
 from localray.core import real_ray as _real_ray
 from localray.core.version import __version__
 
-TYPE_CHECKING = False  # Importing it from `typing` would take longer than all the rest.
 if TYPE_CHECKING:
     from localray import actor, cloudpickle, exceptions, remote_function, runtime_context, util
     from localray.api import cancel, get, get_actor, kill, method, put, remote, wait

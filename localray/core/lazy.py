@@ -10,8 +10,8 @@ import importlib
 import sys
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
+from typing import TYPE_CHECKING
 
-TYPE_CHECKING = False  # As in `localray/__init__.py`.
 if TYPE_CHECKING:
     from collections.abc import Sequence
 

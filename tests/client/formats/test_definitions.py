@@ -130,8 +130,8 @@ def test_type_aliases(tmp_path):
 
         @ray.remote
         def describe(row: Row[int], tree: Tree):
-            return Row.__value__.__origin__, Tree.__name__
+            return str(Row.__value__), Tree.__name__
 
-        assert ray.get(describe.remote([], 1)) == (list, "Tree")
+        assert ray.get(describe.remote([], 1)) == ("list[T]", "Tree")
     """
     run_driver(tmp_path, textwrap.dedent(source))
