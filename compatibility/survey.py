@@ -21,10 +21,17 @@ HERE = Path(__file__).parent
 MODULES = [
     "ray",
     "ray.actor",
+    "ray.air",
+    "ray.air.session",
     "ray.autoscaler.sdk",
     "ray.cluster_utils",
     "ray.dag",
     "ray.data",
+    "ray.data.aggregate",
+    "ray.data.block",
+    "ray.data.expressions",
+    "ray.data.grouped_data",
+    "ray.data.preprocessors",
     "ray.exceptions",
     "ray.experimental",
     "ray.experimental.internal_kv",
@@ -38,9 +45,14 @@ MODULES = [
     "ray.tune.logger",
     "ray.tune.schedulers",
     "ray.tune.search",
+    "ray.tune.search.bayesopt",
+    "ray.tune.search.hyperopt",
+    "ray.tune.search.nevergrad",
     "ray.tune.search.optuna",
     "ray.tune.search.sample",
+    "ray.tune.search.variant_generator",
     "ray.tune.stopper",
+    "ray.tune.utils",
     "ray.util",
     "ray.util.annotations",
     "ray.util.dask",
@@ -54,20 +66,14 @@ MODULES = [
 ]
 # Packages that gather names from the modules below them. Only those modules are looked up.
 _GATHERERS = [
-    "ray.air",
     "ray.data.datasource",
-    "ray.data.preprocessors",
     "ray.tune.analysis",
     "ray.tune.experiment",
-    "ray.tune.search.bayesopt",
-    "ray.tune.search.hyperopt",
-    "ray.tune.search.nevergrad",
     "ray.tune.trainable",
-    "ray.tune.utils",
 ]
 _MADE_BY_THE_RUNTIME = re.compile(
     r"Actor(Class|Handle|Method)|RemoteFunction|RuntimeContext|(Dynamic)?ObjectRefGenerator|Dataset"
-    r"|(Class|ClassMethod|DAG|Function|InputAttribute)Node"
+    r"|(Class|ClassMethod|DAG|Function|InputAttribute)Node|\w+Expr|GroupedData"
 )
 
 
@@ -85,9 +91,11 @@ def survey(package):
 
 def load(path):
     """None if there is no such module. One that needs a package which is missing is an error."""
+    parent, _, name = path.rpartition(".")
+    if parent and not load(parent):
+        return None
     if path in sys.modules or importlib.util.find_spec(path):
         return importlib.import_module(path)
-    parent, _, name = path.rpartition(".")
     return getattr(sys.modules[parent], name, None)  # Ray's `util.pdb` is only an attribute.
 
 

@@ -64,7 +64,6 @@ def test_a_parameter_has_the_default_that_it_has_in_ray():
 
     assert differing == [
         ("ray.init", "local_mode"),  # None leaves the choice to the pytest option.
-        ("ray.tune.Tuner", "trainable"),  # Required: there is no run without it.
     ]
 
 

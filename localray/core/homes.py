@@ -30,6 +30,7 @@ HOMES = {
     "data._internal.random_config": "RandomSeedConfig",
     "data._internal.savemode": "SaveMode",
     "data._internal.stats_summary_actor": "list_stats_summaries",
+    "data.block": "DataContext",
     "data.catalog": (
         "Catalog CatalogAccessMode DatabricksUnityCatalog GravitinoCatalog ReaderFormat "
         "ResolvedSource"
@@ -51,6 +52,7 @@ HOMES = {
     "data.datasource.partitioning": (
         "PartitionStyle Partitioning PathPartitionFilter PathPartitionParser"
     ),
+    "data.grouped_data": "Dataset",
     "data.iterator": "DataIterator DatasetIterator",
     "data.preprocessor": "Preprocessor",
     "data.preprocessors.chain": "Chain",

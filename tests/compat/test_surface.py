@@ -57,8 +57,6 @@ def test_every_name_imports_from_where_ray_defines_it():
 
 def test_under_the_alias_the_private_homes_exist_too_and_both_names_give_one_module():
     pairs = [*homes_in_use(private=True), *homes_in_use(private=False)]
-    # The helpers of dicts have a private home that Tune shares with parts that localray lacks.
-    pairs = [pair for pair in pairs if pair[1] != "ray._private.dict"]
     output = aliased(f"""
         import sys
         from importlib import import_module
