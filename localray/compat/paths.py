@@ -7,7 +7,7 @@ PRIVATE_PATHS = {
     "ray._common.network_utils": "localray.compat.network_utils",
     "ray._common.test_utils": "localray.compat.common_test_utils",
     "ray._private.internal_api": "localray.compat.internal_api",
-    "ray._private.dict": "localray.tune.utils",
+    "ray._private.dict": "localray.tune.utils.dicts",
     "ray._private.ray_constants": "localray.compat.ray_constants",
     "ray._private.ray_logging.logging_config": "localray.client.logging_config",
     "ray._private.runtime_env.context": "localray.compat.plugins",
