@@ -16,6 +16,8 @@ MODULES = [
     "client/test_tasks.py",
     "cluster/test_placement.py",
     "tune/test_run.py",
+    "tune/test_like_ray.py",
+    "tune/test_utils.py",
     "calls/test_like_ray.py",
     "worker/test_ordinary_classes.py",
     "client/test_observable.py",

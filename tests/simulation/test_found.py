@@ -156,9 +156,9 @@ def so_have_those_that_were_sent_ahead():
 def an_actor_that_is_being_killed_leaves_no_escrow():
     actor = start_grower(node := other_node())
     ray.get(actor.__ray_ready__.remote())
-    ref = actor.wrap.remote(0.3)
+    ref = actor.wrap.remote(0.9)  # Longer than the kill can be delayed.
     sleep(0.1)
-    node.frozen_until = seams.kernel.time + 0.7  # The actor outlives the news of its death.
+    node.frozen_until = seams.kernel.time + 1.3  # The actor outlives the news of its death.
     ray.kill(actor)
 
     with pytest.raises(ActorDiedError):

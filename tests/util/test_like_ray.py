@@ -18,7 +18,7 @@ class Speller:
         return word[0], word[-1]
 
     def letters(self, word):
-        yield from word
+        yield from (letter for letter in word)  # Ray needs `send` of what is delegated to.
 
 
 def test_an_actor_pool_takes_calls_with_several_results_and_generators():
