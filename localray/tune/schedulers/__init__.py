@@ -6,6 +6,8 @@ from localray.tune.schedulers.hyperband import HyperBandScheduler
 from localray.tune.schedulers.median_stopping_rule import MedianStoppingRule
 from localray.tune.schedulers.named import create_scheduler
 from localray.tune.schedulers.pbt import PopulationBasedTraining
+from localray.tune.schedulers.pbt_replay import PopulationBasedTrainingReplay
+from localray.tune.schedulers.resource_changing_scheduler import ResourceChangingScheduler
 
 __all__ = [
     "ASHAScheduler",
@@ -14,6 +16,8 @@ __all__ = [
     "HyperBandScheduler",
     "MedianStoppingRule",
     "PopulationBasedTraining",
+    "PopulationBasedTrainingReplay",
+    "ResourceChangingScheduler",
     "TrialScheduler",
     "create_scheduler",
 ]

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import pickle
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from localray.tune.checks import check_metric, check_mode
@@ -51,6 +54,7 @@ class TrialScheduler(Rebuildable):
 
     _metric: str | None = None
     _mode: str | None = None
+    _supports_buffered_results = True
 
     def __init__(self) -> None:
         pass
@@ -59,11 +63,17 @@ class TrialScheduler(Rebuildable):
     def metric(self) -> str | None:
         return self._metric
 
+    @property
+    def supports_buffered_results(self) -> bool:
+        """Whether it could hear results late. It has no effect, because none is held back."""
+        return self._supports_buffered_results
+
     def set_search_properties(self, metric: str | None, mode: str | None, **spec: Any) -> bool:
-        """Take the experiment's metric and mode, unless the scheduler was given its own."""
+        """Take the experiment's metric and mode. False if one that it was given wins over them."""
+        has_own = (self._metric and metric) or (self._mode and mode)
         self._metric = self._metric or metric
         self._mode = self._mode or mode
-        return True
+        return not has_own
 
     def prepare(self, metric: str | None, mode: str | None) -> None:
         """Called once before the experiment, to refuse settings that cannot work."""
@@ -116,6 +126,16 @@ class TrialScheduler(Rebuildable):
                 self.on_trial_complete(replay, trial, last)
             elif trial.status == "ERROR":
                 self.on_trial_error(replay, trial)
+
+    def save(self, checkpoint_path: str) -> None:
+        """Pickle the scheduler's attributes to this file. Tune itself has no need of that."""
+        import cloudpickle
+
+        Path(checkpoint_path).write_bytes(cloudpickle.dumps(vars(self)))
+
+    def restore(self, checkpoint_path: str) -> None:
+        """Load the file that `save` wrote."""
+        vars(self).update(pickle.loads(Path(checkpoint_path).read_bytes()))
 
     def debug_string(self) -> str:
         """A description of the scheduler, for people."""
@@ -177,9 +197,17 @@ class ComparingScheduler(FIFOScheduler):
         self._metric = self._objective.metric
 
     def _read(self, result: Result) -> tuple[float, float] | None:
-        """The time and score of a new result. Unlike `_peek`, this raises if either is missing."""
+        """The time and score of a new result. Unlike `_peek`, this says if either is missing."""
         self._objective.score(result)
-        read_number(result, self._time_attr, f"{type(self).__name__}, as its time_attr,")
+        name = type(self).__name__
+        if self._time_attr in result:
+            read_number(result, self._time_attr, f"{name}, as its time_attr,")
+        else:
+            warnings.warn(
+                f"A result lacks {self._time_attr!r}, the time_attr of {name}, which stops no "
+                "trial over such results.",
+                stacklevel=1,
+            )
         return self._peek(result)
 
     def _peek(self, result: Mapping[str, Any] | None) -> tuple[float, float] | None:

@@ -71,6 +71,9 @@ class HyperBandScheduler(ComparingScheduler):
     1/`reduction_factor` continue from their checkpoints, and the others are stopped.
     """
 
+    _supports_buffered_results = False
+    _num_stopped = 0
+
     def __init__(
         self,
         time_attr: str = "training_iteration",
@@ -81,14 +84,14 @@ class HyperBandScheduler(ComparingScheduler):
         stop_last_trials: bool = True,
     ) -> None:
         super().__init__(time_attr, metric, mode)
-        check_number("max_t", max_t, at_least=1)
+        check_number("max_t", max_t, above=0)
         check_number("reduction_factor", reduction_factor, above=1)
         if math.isinf(max_t):
             raise ValueError("max_t must be finite.")
         self._max_t = max_t
         self._factor = reduction_factor
         self._stop_last_trials = stop_last_trials
-        self._most_halvings = int(math.log(max_t, reduction_factor) + _SLACK)
+        self._most_halvings = max(int(math.log(max_t, reduction_factor) + _SLACK), 0)
         self._opened = 0
         self._filling: _Bracket | None = None
         self._seats: dict[str, tuple[_Bracket, _Member]] = {}  # Of the live trials.
@@ -131,6 +134,7 @@ class HyperBandScheduler(ComparingScheduler):
     ) -> bool:
         """Stop the losers but for `reporting`, and say whether that is one of them."""
         losers = bracket.halve(self._factor)
+        self._num_stopped += len(losers)
         for loser in losers:
             if loser is not reporting:
                 self._seats.pop(loser.trial.trial_id, None)
@@ -162,6 +166,10 @@ class HyperBandScheduler(ComparingScheduler):
         if self._filling is not None:
             self._filling.closed = True
             self._halve(tune_controller, self._filling)
+
+    def state(self) -> dict[str, int]:
+        """How many brackets it has opened, and how many trials have lost in them."""
+        return {"num_brackets": self._opened, "num_stopped": self._num_stopped}
 
     def resume(
         self, tune_controller: TrialControl, trials: Sequence[Trial], history: History

@@ -58,10 +58,10 @@ class MedianStoppingRule(ComparingScheduler):
     ) -> None:
         super().__init__(time_attr, metric, mode)
         check_number("grace_period", grace_period, at_least=0)
-        check_count("min_samples_required", min_samples_required, at_least=1)
+        check_count("min_samples_required", min_samples_required, at_least=0)
         check_number("min_time_slice", min_time_slice, at_least=0)
         self._grace_period = grace_period
-        self._min_samples = min_samples_required
+        self._min_samples = max(min_samples_required, 1)
         self._time_slice = min_time_slice
         self._hard_stop = hard_stop
         self.needs_population = min_time_slice > 0

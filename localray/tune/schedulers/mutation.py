@@ -12,6 +12,10 @@ from localray.tune.search.sample import Categorical, Domain, Function
 from localray.tune.search.space import Config, Path
 
 
+class _BadMutationError(TypeError, ValueError):
+    pass
+
+
 class Mutator:
     """Changes the parameters named in `mutations`, each to a nearby value or a fresh one."""
 
@@ -72,7 +76,7 @@ def _domains(mutations: Config, prefix: Path) -> list[tuple[Path, Domain]]:
         elif callable(how):
             found.append((path, Function(_without_arguments(how))))
         else:
-            raise TypeError(
+            raise _BadMutationError(
                 f"hyperparam_mutations[{space.name_of(path)!r}] must be a list of values, a "
                 f"function of no arguments or a domain other than sample_from(), but got {how!r}."
             )

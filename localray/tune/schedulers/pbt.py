@@ -3,23 +3,32 @@
 from __future__ import annotations
 
 import math
-import os
 import random
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from localray.tune.checks import check_number
-from localray.tune.logger.text import to_json
+from localray.tune.errors import TuneError
+from localray.tune.objective import read_number
 from localray.tune.schedulers.base import ComparingScheduler, History, Result, TrialControl
 from localray.tune.schedulers.mutation import Mutator
+from localray.tune.schedulers.pbt_policy import log_replacement
 from localray.tune.search import space
 from localray.tune.search.samplers import seed_from
 from localray.tune.search.space import Config
 
 if TYPE_CHECKING:
     from localray.tune.trial import Trial
+
+
+class _NothingToMutateError(ValueError, TuneError):
+    pass
+
+
+class _MissingAttributeError(ValueError, RuntimeError):
+    pass
 
 
 @dataclass(eq=False)
@@ -39,6 +48,7 @@ class PopulationBasedTraining(ComparingScheduler):
     """
 
     needs_population = True
+    _num_checkpoints = _num_perturbations = 0
 
     def __init__(
         self,
@@ -62,7 +72,7 @@ class PopulationBasedTraining(ComparingScheduler):
         check_number("quantile_fraction", quantile_fraction, at_least=0, at_most=0.5)
         check_number("resample_probability", resample_probability, at_least=0, at_most=1)
         if not hyperparam_mutations and custom_explore_fn is None:
-            raise ValueError(
+            raise _NothingToMutateError(
                 "PopulationBasedTraining needs hyperparam_mutations or custom_explore_fn, "
                 "to know what it may change."
             )
@@ -85,20 +95,30 @@ class PopulationBasedTraining(ComparingScheduler):
         trial.config = self._mutator.complete(trial.config, self._rng)
 
     def on_trial_result(self, tune_controller: TrialControl, trial: Trial, result: Result) -> str:
-        point = self._read(result) if self._require_attrs else self._peek(result)
+        point = self._require(result) if self._require_attrs else self._peek(result)
         member = self._members[trial.trial_id]
         if point is None or point[0] < self._due(member):
             return self.CONTINUE
         member.time, member.score = point
         if self._synch:
+            self._num_checkpoints += 1
             return self.PAUSE
         worst, best = self._extremes()
         if member in worst and self._replace(tune_controller, member, best):
             return self.NOOP
         tune_controller.save_trial(trial)  # Whatever its rank now, it may be the best later.
+        self._num_checkpoints += 1
         others_wait = any(m.trial.status != "RUNNING" for m in self._members.values())
         # Without a checkpoint, a paused trial would start all over again.
         return self.PAUSE if others_wait and trial.checkpoint is not None else self.CONTINUE
+
+    def _require(self, result: Result) -> tuple[float, float] | None:
+        try:
+            self._objective.score(result)
+            read_number(result, self._time_attr, f"{type(self).__name__}, as its time_attr,")
+        except ValueError as error:
+            raise _MissingAttributeError(*error.args) from None
+        return self._peek(result)
 
     def _due(self, member: _Member) -> float:
         return self._meeting if self._synch else max(member.time + self._interval, self._burn_in)
@@ -121,9 +141,10 @@ class PopulationBasedTraining(ComparingScheduler):
         source = self._rng.choice(sources)
         config = self._explore(source.trial.config)
         if self._log_config:
-            _log_replacement(member, source, config)
+            log_replacement(member.trial, source.trial, config)
         control.clone_trial(member.trial, source.trial, config)
         member.time, member.score = source.time, None
+        self._num_perturbations += 1
         return True
 
     def _explore(self, config: Config) -> Config:
@@ -173,6 +194,21 @@ class PopulationBasedTraining(ComparingScheduler):
     def on_trial_remove(self, tune_controller: TrialControl, trial: Trial) -> None:
         self._members.pop(trial.trial_id, None)
 
+    def last_scores(self, trials: Iterable[Trial]) -> list[float]:
+        """The scores by which the unfinished ones were last ranked. Higher is always better."""
+        members = (self._members.get(trial.trial_id) for trial in trials)
+        return [member.score for member in members if member and member.score is not None]
+
+    def reset_stats(self) -> None:
+        """Start the counts of `debug_string` again."""
+        self._num_checkpoints = self._num_perturbations = 0
+
+    def debug_string(self) -> str:
+        return (
+            f"PopulationBasedTraining: {self._num_checkpoints} checkpoints, "
+            f"{self._num_perturbations} perturbs"
+        )
+
     def resume(
         self, tune_controller: TrialControl, trials: Sequence[Trial], history: History
     ) -> None:
@@ -186,11 +222,3 @@ class PopulationBasedTraining(ComparingScheduler):
                     member.time, member.score = time, score
             if not trial.is_finished():
                 self._members[trial.trial_id] = member
-
-
-def _log_replacement(member: _Member, source: _Member, config: Config) -> None:
-    old, new = member.trial, source.trial
-    row = [old.trial_id, new.trial_id, member.time, source.time, new.config, config]
-    path = os.path.join(os.path.dirname(old.local_path), "pbt_global.txt")
-    with open(path, "a", encoding="utf-8") as log:
-        log.write(to_json(row) + "\n")

@@ -1,0 +1,1 @@
+"""Callbacks through which training libraries report to Tune."""
