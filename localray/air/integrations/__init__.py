@@ -1,0 +1,1 @@
+"""Logs experiments to the services that track them."""
