@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from localray.tune.resources import PlacementGroupFactory
-from localray.tune.trainable.session import current, get_checkpoint, report
+from localray.tune.trainable.session import current
 
 __all__ = [
     *("report", "get_checkpoint", "get_experiment_name"),

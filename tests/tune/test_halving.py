@@ -215,8 +215,8 @@ def test_a_users_scheduler_hears_the_results_again_and_does_not_act_twice():
         (lambda: ASHAScheduler(max_t=2, grace_period=5), "at least grace_period=5"),
         (lambda: ASHAScheduler(reduction_factor=1), "reduction_factor must be greater than 1"),
         (lambda: ASHAScheduler().prepare("loss", None), "needs a `metric` and a `mode`"),
-        (lambda: HyperBandScheduler(max_t=0), "max_t must be at least 1"),
-        (lambda: MedianStoppingRule(min_samples_required=0), "min_samples_required"),
+        (lambda: HyperBandScheduler(max_t=0), "max_t must be greater than 0"),
+        (lambda: MedianStoppingRule(min_samples_required=-1), "min_samples_required"),
         (lambda: as_scheduler("hyperbnd"), "Did you mean 'hyperband'"),
     ],
 )

@@ -50,7 +50,11 @@ def setup_mlflow(
         mlflow.set_registry_uri(registry_uri)
     name = experiment_name or _named_in_environment() or (trial and trial.context.trial_name)
     found = _find_experiment(
-        mlflow.MlflowClient(), experiment_id, name, create_experiment_if_not_exists, artifact_location
+        mlflow.MlflowClient(),
+        experiment_id,
+        name,
+        create_experiment_if_not_exists,
+        artifact_location,
     )
     mlflow.end_run()  # That of an earlier call, if there is one.
     mlflow.set_experiment(experiment_id=found)
@@ -73,7 +77,7 @@ class MLflowLoggerCallback(LoggerCallback):
 
     The MLflow experiment is made if it does not exist, and is by default named after Tune's. With
     `save_artifact`, the trial's directory is uploaded at its end. MLflow lets no parameter change,
-    so under population-based training `log_params_on_trial_end` logs the last config, not the first.
+    so under population-based training `log_params_on_trial_end` logs the last config instead.
     """
 
     def __init__(

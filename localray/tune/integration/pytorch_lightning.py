@@ -37,7 +37,7 @@ _HOOKS = [
 
 
 class TuneCallback(_Callback):
-    """Calls `_handle(trainer, pl_module)` at each of Lightning's hooks in `on`, less their "on_"."""
+    """Calls `_handle(trainer, pl_module)` at the hooks in `on`, named without their "on_"."""
 
     def __init__(self, on: str | list[str] = "validation_end") -> None:
         self._on = [on] if isinstance(on, str) else list(on)

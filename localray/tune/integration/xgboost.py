@@ -23,8 +23,9 @@ class TuneReportCheckpointCallback(BoostingReporter, _Callback):
     """Reports each round's evaluation, under names such as "valid-logloss".
 
     `metrics` lists those to report, or maps new names to them. `results_postprocessing_fn` may then
-    change the dict; under `xgboost.cv` its values are (mean, deviation) pairs. The model is saved as
-    `filename` every `frequency` rounds. With `checkpoint_at_end`, a last report saves the final one.
+    change the dict; under `xgboost.cv` its values are (mean, deviation) pairs. The model is saved
+    as `filename` every `frequency` rounds. With `checkpoint_at_end`, one more report saves the
+    final model.
     """
 
     CHECKPOINT_NAME = "model.ubj"

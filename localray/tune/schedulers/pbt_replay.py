@@ -71,4 +71,6 @@ class PopulationBasedTrainingReplay(FIFOScheduler):
             reached = trial.last_result.get("training_iteration", 0)
             due = [change for change in self._changes if change.iteration <= reached]
             # The run may have ended between a result and the change that it called for.
-            self._made = len(due) if due and due[-1].config == trial.config else max(len(due) - 1, 0)
+            self._made = (
+                len(due) if due and due[-1].config == trial.config else max(len(due) - 1, 0)
+            )

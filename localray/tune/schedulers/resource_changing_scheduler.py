@@ -69,11 +69,11 @@ class DistributeResources(Rebuildable):
         total: Counter[str] = Counter()
         for node in nodes:
             total.update(node)
-        total.subtract(self.reserve_resources)  # type: ignore[arg-type]
+        total.subtract(self.reserve_resources)
         others = [other for other in tune_controller.get_live_trials() if other is not trial]
         limits = self._limits(dict(total), trial, others, scheduler)
         for other in others:
-            total.subtract(_held_by(other))  # type: ignore[arg-type]
+            total.subtract(_held_by(other))
         allowed = {name: min(limit, total[name]) for name, limit in limits.items()}
         # Only what fits on some node is offered, or the trial would wait for ever.
         if self.add_bundles:
@@ -81,9 +81,7 @@ class DistributeResources(Rebuildable):
         options = (self._grown(base, allowed, node) for node in nodes if _fits(base, node))
         return max(options, key=_size, default=None)
 
-    def _limits(
-        self, total: Amounts, trial: Trial, others: list[Trial], scheduler: Any
-    ) -> Amounts:
+    def _limits(self, total: Amounts, trial: Trial, others: list[Trial], scheduler: Any) -> Amounts:
         """The most that the trial may have, however much is free."""
         return {name: math.ceil(amount / (len(others) + 1)) for name, amount in total.items()}
 
@@ -136,9 +134,7 @@ class DistributeResourcesToTopJob(DistributeResources):
         check_mode(mode)
         self.metric, self.mode = metric, mode
 
-    def _limits(
-        self, total: Amounts, trial: Trial, others: list[Trial], scheduler: Any
-    ) -> Amounts:
+    def _limits(self, total: Amounts, trial: Trial, others: list[Trial], scheduler: Any) -> Amounts:
         metric, mode = self.metric or scheduler.metric, self.mode or scheduler._mode
         objective = Objective(metric, mode, type(self).__name__)
 
