@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 from localray.tune.resources import PlacementGroupFactory
-from localray.tune.trainable.session import current
+from localray.tune.trainable.session import current, get_checkpoint, report
 
 __all__ = [
-    *("report", "get_checkpoint", "get_experiment_name"),
-    *("get_trial_dir", "get_trial_id", "get_trial_name", "get_trial_resources"),
+    "get_checkpoint",
+    "get_experiment_name",
+    "get_trial_dir",
+    "get_trial_id",
+    "get_trial_name",
+    "get_trial_resources",
+    "report",
 ]
 
 

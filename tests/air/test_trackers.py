@@ -182,7 +182,11 @@ def test_wandb_has_a_run_for_each_trial(tmp_path):
     assert not history[0].keys() & {"secret", "thing", "done", "pid"}
     assert [a.manifest.contents[0].path for a in of_kind(first, "artifact")] == ["weights"] * 2
     assert len({run.run_id for run in of_kind(restored, "run")}) == 1
-    assert [of_kind(trial, "exit")[-1].exit_code for trial in (first, restored, failed)] == [0, 0, 1]
+    assert [of_kind(trial, "exit")[-1].exit_code for trial in (first, restored, failed)] == [
+        0,
+        0,
+        1,
+    ]
 
     inside = sorted(tmp_path.glob("second/inside_*"), key=lambda p: p.name[-1])
     assert [values(of_kind(trial, "history")[0].item)["own"] for trial in inside] == [1, 2]

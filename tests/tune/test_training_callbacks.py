@@ -138,10 +138,18 @@ def test_lightning_reports_at_its_hooks_and_resumes_from_the_checkpoint(run_each
                 return torch.optim.SGD(self.parameters(), lr=0.25)
 
         def fit(epochs, path=None):
-            quiet = ("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary")
+            quiet = (
+                "logger",
+                "enable_checkpointing",
+                "enable_progress_bar",
+                "enable_model_summary",
+            )
             callback = getattr(pytorch_lightning, kind)(**options)
             trainer = lightning.Trainer(
-                max_epochs=epochs, accelerator="cpu", callbacks=callback, **dict.fromkeys(quiet, False)
+                max_epochs=epochs,
+                accelerator="cpu",
+                callbacks=callback,
+                **dict.fromkeys(quiet, False),
             )
             batches = torch.utils.data.DataLoader([0.0, 0.0])
             trainer.fit(Model(), batches, batches, ckpt_path=path)
