@@ -49,6 +49,8 @@ def setup_wandb(
         "group": os.environ.get(WANDB_GROUP_ENV_VAR) or (trial and trial.context.experiment_name),
         "id": trial and trial.context.trial_id,
         "name": trial and trial.context.trial_name,
+        # W&B would keep the directory of the first trial that this process has run.
+        "dir": os.environ.get("WANDB_DIR") or (trial and trial.context.trial_dir),
         "resume": "allow" if trial and trial.checkpoint else None,
         "reinit": "finish_previous",
         "config": config,
