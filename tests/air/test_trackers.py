@@ -9,7 +9,9 @@ import struct
 
 import pytest
 
-from tests.support import run_driver
+from tests.support import start_driver
+
+pytestmark = pytest.mark.timeout(300)
 
 ENVIRONMENT = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -120,7 +122,12 @@ def run_script(tmp_path, library, script):
     if not importlib.util.find_spec(library):
         pytest.skip(f"could not import {library!r}")
     homes = {f"WANDB_{kind}_DIR": str(tmp_path / kind) for kind in ("CACHE", "CONFIG", "DATA")}
-    run_driver(tmp_path, EXPERIMENT + script, env={**ENVIRONMENT, **homes})
+    with start_driver(tmp_path, EXPERIMENT + script, env={**ENVIRONMENT, **homes}) as driver:
+        try:
+            output = driver.communicate()  # It can outlast `run_driver` on a busy machine.
+        finally:
+            driver.kill()
+    assert driver.returncode == 0, "\n".join(output)
 
 
 def test_mlflow_has_one_whole_run_for_each_trial(tmp_path):

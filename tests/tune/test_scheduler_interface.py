@@ -15,9 +15,12 @@ from localray.tune.schedulers import (
     PopulationBasedTrainingReplay,
     ResourceChangingScheduler,
 )
-from tests.tune.simulation import SimulatedTrial
 
 GOAL = {"metric": "score", "mode": "max"}
+
+
+class Trial:
+    trial_id, status = "a", "RUNNING"
 
 
 def pbt(**options):
@@ -36,7 +39,7 @@ def test_a_scheduler_says_whether_it_takes_the_experiments_goal(make):
 @pytest.mark.filterwarnings("ignore:A result lacks 'epoch'")
 @pytest.mark.parametrize("kind", [ASHAScheduler, MedianStoppingRule])
 def test_a_result_without_the_time_attr_is_passed_over(kind):
-    scheduler, trial = kind(time_attr="epoch", **GOAL), SimulatedTrial("a", {})
+    scheduler, trial = kind(time_attr="epoch", **GOAL), Trial()
     scheduler.on_trial_add(None, trial)
 
     assert scheduler.on_trial_result(None, trial, {"score": 1}) == "CONTINUE"
@@ -44,12 +47,13 @@ def test_a_result_without_the_time_attr_is_passed_over(kind):
 
 def test_pbt_requires_its_time_attr():
     with pytest.raises(RuntimeError, match="'epoch'"):
-        pbt(time_attr="epoch", **GOAL).on_trial_result(None, SimulatedTrial("a", {}), {"score": 1})
+        pbt(time_attr="epoch", **GOAL).on_trial_result(None, Trial(), {"score": 1})
 
 
 def test_asha_is_saved_with_what_it_has_seen(tmp_path):
     def decide(scheduler, name, score):
-        trial = SimulatedTrial(name, {})
+        trial = Trial()
+        trial.trial_id = name
         scheduler.on_trial_add(None, trial)
         return scheduler.on_trial_result(None, trial, {"score": score, "training_iteration": 1})
 
