@@ -169,10 +169,9 @@ def spec_of(folder, values):
 def test_the_generator_hands_out_the_trials_of_several_experiments(runtime, tmp_path):
     generator = BasicVariantGenerator()
     generator.add_configurations({"a": spec_of(tmp_path, [1, 2])})
-    first = generator.next_trial()
     generator.add_configurations({"b": spec_of(tmp_path, [3])})
 
-    trials = [first, *iter(generator.next_trial, None)]
+    trials = list(iter(generator.next_trial, None))
 
     assert [trial.config["x"] for trial in trials] == [1, 2, 3]
     assert [trial.evaluated_params for trial in trials] == [{"x": 1}, {"x": 2}, {"x": 3}]

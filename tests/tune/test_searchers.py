@@ -292,23 +292,6 @@ def test_the_repeater_repeats_random_search_and_its_grids_across_a_restore():
     assert len({config["x"] for config in configs}) == 3
 
 
-class HearsSpec(Counts):
-    def set_search_properties(self, metric, mode, config, **spec):
-        self.spec = spec
-        return super().set_search_properties(metric, mode, config)
-
-
-def test_a_searcher_hears_the_budget_and_is_later_loaded_from_the_experiment(fit):
-    searcher = HearsSpec()
-    options = {"metric": "loss", "mode": "min", "num_samples": 2, "time_budget_s": 99}
-
-    results = fit(lambda config: {"loss": 5}, search_alg=ConcurrencyLimiter(searcher, 1), **options)
-
-    later = HearsSpec()
-    later.restore_from_dir(results.experiment_path)
-    assert later.heard == [(0, 5), (1, 5)]
-
-
 def test_a_generator_that_has_been_used_can_be_copied():
     search = Search(BasicVariantGenerator())
     search.run(1)

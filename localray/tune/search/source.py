@@ -55,7 +55,10 @@ class SearchAlgorithm(Rebuildable):
         mode: str | None = None,
     ) -> None:
         """Receive the search space and the goal. Called before any config is asked for."""
-        raise NotImplementedError
+        raise NotImplementedError(
+            f"{type(self).__name__} must define prepare() and next_config(), because an experiment "
+            "does not call next_trial(). To work on Ray too, subclass Searcher instead."
+        )
 
     def next_config(self, trial_id: str) -> Suggestion | None:
         """The next config, or None if the search must wait for results or has finished."""
