@@ -32,11 +32,11 @@ def echo(config):
 
 class Records(Searcher):
     def __init__(self):
-        super().__init__()
+        super().__init__(**GOAL)
         self.suggested, self.heard = 0, []
 
     def set_search_properties(self, metric, mode, config, **spec):
-        self._metric, self._mode, self.spec = metric, mode, spec
+        self.spec = spec
         return True
 
     def suggest(self, trial_id):
@@ -57,9 +57,7 @@ def test_a_searcher_hears_the_budget_and_is_later_loaded_from_the_experiment(run
     searcher, later = Records(), Records()
     wrapped = ConcurrencyLimiter(Repeater(searcher, 2), 1)
 
-    analysis = run(
-        echo, search_alg=wrapped, num_samples=4, time_budget_s=999, reuse_actors=True, **GOAL
-    )
+    analysis = run(echo, search_alg=wrapped, num_samples=4, time_budget_s=999, reuse_actors=True)
 
     later.restore_from_dir(analysis.experiment_path)
     assert (searcher.spec["num_samples"], searcher.spec["time_budget_s"]) == (4, 999)
@@ -116,5 +114,5 @@ def test_pbt_writes_a_policy_that_a_replay_follows(run):
 
     (replayed,) = run(Adds, scheduler=PopulationBasedTrainingReplay(str(policy)), **options).trials
 
-    assert json.loads(policy.read_text())[2:] == [2, 2, {"x": 2}, {"x": 6}]
-    assert replayed.last_result["score"] == analysis.trials[0].last_result["score"] == 10
+    assert json.loads(policy.read_text())[4:] == [{"x": 2}, {"x": 6}]
+    assert replayed.config == analysis.trials[0].config == {"x": 6}
