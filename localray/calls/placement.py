@@ -112,6 +112,8 @@ def _in_group(
     group, index = strategy.placement_group, strategy.placement_group_bundle_index
     if group is None:
         return ANYWHERE
+    if group == "default":  # As if no strategy were given.
+        return Placement(group=scope.captured_by, captures=True) if scope.captured_by else ANYWHERE
     check_group("The strategy's placement_group", group)
     if group.is_empty:
         return ANYWHERE

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from localray.core.ids import NodeID
 from localray.core.labels import Rule, Rules, as_value_error
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class PlacementGroupSchedulingStrategy:
     """Run in one bundle of a placement group, or with the index -1 in any."""
 
-    placement_group: PlacementGroup | None
+    placement_group: PlacementGroup | Literal["default"] | None
     placement_group_bundle_index: int = -1
     placement_group_capture_child_tasks: bool | None = None
 

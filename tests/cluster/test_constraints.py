@@ -10,7 +10,7 @@ from localray.util.scheduling_strategies import (
     NodeAffinitySchedulingStrategy,
     NodeLabelSchedulingStrategy,
 )
-from tests.cluster.support import Resident, get, on, start, where
+from tests.cluster.support import Resident, get, inside, on, start, where
 from tests.support import wait_until
 
 NOBODY = "ab" * 28
@@ -134,3 +134,14 @@ def test_malformed_constraints_are_refused(runtime):
             refused()
     with pytest.raises(TypeError):
         where.options(fallback_strategy={"label_selector": {}})
+
+
+def test_a_strategy_with_the_default_group_follows_the_parent(runtime):
+    current = ray.remote(num_cpus=0)(lambda: ray.util.get_current_placement_group())
+    child = current.options(**inside("default", captures=True))
+    parent = ray.remote(lambda: get(child.remote()))
+    group = placement_group([{"CPU": 1}])
+
+    assert get(child.remote()) is None
+    assert get(parent.options(**inside(group, captures=True)).remote()) == group
+    remove_placement_group(group)

@@ -182,7 +182,7 @@ def test_rows_are_filtered_limited_and_read_either_way(runtime):
         return "".join(task["name"] for task in state.list_tasks(filters=filters, **options))
 
     assert names() == "abc"
-    assert names(("NAME", "=", "B")) == "b"
+    assert names(("NAME", "=", "B"), _explain=True) == "b"
     assert names(("name", "!=", "a"), limit=1) == "b"
     assert names(("name", "!=", "a"), ("name", "!=", "b"), ("state", "=", "finished")) == "c"
     assert names(("attempt_number", "=", "0"), ("actor_id", "=", None)) == "abc"

@@ -1,7 +1,7 @@
 """The state API: what a cluster is doing, and what it has done.
 
 Without an `address`, each function asks the cluster that this process is connected to, or else the
-one that `init("auto")` would find. `raise_on_missing_output` has no effect.
+one that `init("auto")` would find. `raise_on_missing_output` and `_explain` have no effect.
 """
 
 import sys
@@ -50,6 +50,7 @@ def list_tasks(
     timeout: float = 30,
     detail: bool = False,
     raise_on_missing_output: bool = True,
+    _explain: bool = False,
 ) -> list[TaskState]:
     """One row for each actor's creation, then one for each attempt of each call, oldest first."""
     return _list(tasks.tasks, Query(TaskState, filters, limit, detail), address, timeout)
@@ -62,6 +63,7 @@ def list_actors(
     timeout: float = 30,
     detail: bool = False,
     raise_on_missing_output: bool = True,
+    _explain: bool = False,
 ) -> list[ActorState]:
     """Dead actors too."""
     return _list(tables.actors, Query(ActorState, filters, limit, detail), address, timeout)
@@ -74,6 +76,7 @@ def list_nodes(
     timeout: float = 30,
     detail: bool = False,
     raise_on_missing_output: bool = True,
+    _explain: bool = False,
 ) -> list[NodeState]:
     """Dead nodes too. The head comes first."""
     return _list(tables.nodes, Query(NodeState, filters, limit, detail), address, timeout)
@@ -86,6 +89,7 @@ def list_objects(
     timeout: float = 30,
     detail: bool = False,
     raise_on_missing_output: bool = True,
+    _explain: bool = False,
 ) -> list[ObjectState]:
     """The values in the object store. Small ones never go there."""
     return _list(tables.objects, Query(ObjectState, filters, limit, detail), address, timeout)
@@ -98,6 +102,7 @@ def list_placement_groups(
     timeout: float = 30,
     detail: bool = False,
     raise_on_missing_output: bool = True,
+    _explain: bool = False,
 ) -> list[PlacementGroupState]:
     """Removed groups too."""
     return _list(
@@ -115,6 +120,7 @@ def list_workers(
     timeout: float = 30,
     detail: bool = False,
     raise_on_missing_output: bool = True,
+    _explain: bool = False,
 ) -> list[WorkerState]:
     """Drivers and workers, dead ones too."""
     return _list(tables.workers, Query(WorkerState, filters, limit, detail), address, timeout)
@@ -127,13 +133,17 @@ def list_jobs(
     timeout: float = 30,
     detail: bool = False,
     raise_on_missing_output: bool = True,
+    _explain: bool = False,
 ) -> list[JobState]:
     """One row for each driver that has ever connected."""
     return _list(tables.jobs, Query(JobState, filters, limit, detail), address, timeout)
 
 
 def get_task(
-    id: str | ObjectRef[Any], address: str | None = None, timeout: float = 30
+    id: str | ObjectRef[Any],
+    address: str | None = None,
+    timeout: float = 30,
+    _explain: bool = False,
 ) -> TaskState | list[TaskState] | None:
     """The task with this id or this result. A list, if it has had several attempts."""
     if isinstance(id, ObjectRef):
@@ -142,20 +152,24 @@ def get_task(
     return attempts if len(attempts) > 1 else _first(attempts)
 
 
-def get_actor(id: str, address: str | None = None, timeout: float = 30) -> ActorState | None:
+def get_actor(
+    id: str, address: str | None = None, timeout: float = 30, _explain: bool = False
+) -> ActorState | None:
     """The actor with this hex id, or None if there is none."""
     query = _by_id(ActorState, "actor_id", id)
     return _first(_list(tables.actors, query, address, timeout))
 
 
-def get_node(id: str, address: str | None = None, timeout: float = 30) -> NodeState | None:
+def get_node(
+    id: str, address: str | None = None, timeout: float = 30, _explain: bool = False
+) -> NodeState | None:
     """The node with this hex id, or None if there is none."""
     query = _by_id(NodeState, "node_id", id)
     return _first(_list(tables.nodes, query, address, timeout))
 
 
 def get_placement_group(
-    id: str, address: str | None = None, timeout: float = 30
+    id: str, address: str | None = None, timeout: float = 30, _explain: bool = False
 ) -> PlacementGroupState | None:
     """The placement group with this hex id, or None if there is none."""
     query = _by_id(PlacementGroupState, "placement_group_id", id)
@@ -163,7 +177,10 @@ def get_placement_group(
 
 
 def summarize_tasks(
-    address: str | None = None, timeout: float = 30, raise_on_missing_output: bool = True
+    address: str | None = None,
+    timeout: float = 30,
+    raise_on_missing_output: bool = True,
+    _explain: bool = False,
 ) -> dict[str, Any]:
     """How many attempts of each function are in each state."""
     with connect(address, timeout) as ask:
@@ -171,7 +188,10 @@ def summarize_tasks(
 
 
 def summarize_actors(
-    address: str | None = None, timeout: float = 30, raise_on_missing_output: bool = True
+    address: str | None = None,
+    timeout: float = 30,
+    raise_on_missing_output: bool = True,
+    _explain: bool = False,
 ) -> dict[str, Any]:
     """How many actors of each class are in each state."""
     with connect(address, timeout) as ask:
@@ -179,7 +199,10 @@ def summarize_actors(
 
 
 def summarize_objects(
-    address: str | None = None, timeout: float = 30, raise_on_missing_output: bool = True
+    address: str | None = None,
+    timeout: float = 30,
+    raise_on_missing_output: bool = True,
+    _explain: bool = False,
 ) -> dict[str, Any]:
     """How much of the object store each call site has filled."""
     with connect(address, timeout) as ask:
