@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import errno
 import importlib
 import os
-from collections.abc import Iterator
 from typing import Any
 
 from localray.exceptions import RayError
@@ -35,26 +33,18 @@ class NoExperimentError(TuneError, FileNotFoundError, ValueError):
     """A directory holds no experiment."""
 
 
-@contextlib.contextmanager
-def raising_tune_errors() -> Iterator[None]:
-    """Make what a plug-in raises a TuneError too. The runtime's and the disk's errors pass."""
-    try:
-        yield
-    except (TuneError, RayError):
-        raise
-    except Exception as error:
-        if is_disk_full(error) or (both := _also_tune_error(error)) is error:
-            raise
-        raise both from error
+def as_tune_error(error: Exception) -> Exception:
+    """A copy of a plug-in's error that is a TuneError too.
 
-
-def _also_tune_error(error: Exception) -> Exception:
-    """A copy of the error with both classes, or the error itself if its class allows none."""
+    The runtime's and the disk's errors stay as they are, as do those that cannot be copied.
+    """
+    if isinstance(error, TuneError | RayError) or is_disk_full(error):
+        return error
     kind = type(error)
     members = {
         "__module__": __name__,
         "__str__": lambda _: str(error),
-        "__reduce__": lambda _: (_also_tune_error, (error,)),
+        "__reduce__": lambda _: (as_tune_error, (error,)),
     }
     try:
         both = type(f"TuneError({kind.__name__})", (kind, TuneError), members)

@@ -14,7 +14,7 @@ import pytest
 import localray as ray
 from localray import tune
 from localray.tune import utils
-from localray.tune.errors import raising_tune_errors
+from localray.tune.errors import as_tune_error
 from localray.tune.execution.launcher import Launcher
 from localray.tune.logger import CSVLoggerCallback
 from localray.tune.storage import mirror
@@ -30,15 +30,9 @@ class PickyError(Exception):
         super().__init__(f"code {code}")
 
 
-def raised_through_tune(error):
-    with pytest.raises(type(error)) as caught, raising_tune_errors():
-        raise error
-    return caught.value
-
-
 @pytest.mark.parametrize("error", [KeyError("k"), FileNotFoundError(2, "Gone", "a.txt")])
 def test_a_plug_ins_error_gains_tunes_class_and_keeps_the_rest(error):
-    both = pickle.loads(pickle.dumps(raised_through_tune(error)))
+    both = pickle.loads(pickle.dumps(as_tune_error(error)))
 
     assert isinstance(both, tune.TuneError)
     assert isinstance(both, type(error))
@@ -46,7 +40,7 @@ def test_a_plug_ins_error_gains_tunes_class_and_keeps_the_rest(error):
 
 
 def test_an_error_that_cannot_be_copied_is_raised_as_it_is():
-    assert raised_through_tune(error := PickyError(code=3)) is error
+    assert as_tune_error(error := PickyError(code=3)) is error
 
 
 def test_a_nested_stop_dict_means_its_flat_form(fit):

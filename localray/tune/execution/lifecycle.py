@@ -17,7 +17,7 @@ from typing import Any
 
 from localray.exceptions import RayError
 from localray.tune import files
-from localray.tune.errors import is_disk_full, raising_tune_errors
+from localray.tune.errors import as_tune_error, is_disk_full
 from localray.tune.execution.hooks import Hooks
 from localray.tune.execution.launcher import Launcher
 from localray.tune.execution.ledger import Ledger
@@ -87,11 +87,7 @@ class Lifecycle:
         except RayError as error:
             self._fail(trial, error)
         else:
-            with raising_tune_errors():
-                if isinstance(outcome, Report):
-                    self._take_report(trial, outcome)
-                else:
-                    self._take_ending(trial, outcome)
+            self._take(trial, outcome)
         # The trial waits inside report() until this is done, so no crash loses what it reported.
         self.commit()
         if self._pool.is_between_steps(trial):
@@ -143,6 +139,17 @@ class Lifecycle:
         self._leave(trial, Trial.PAUSED)
 
     # Outcomes
+
+    def _take(self, trial: Trial, outcome: Report | Ending) -> None:
+        try:
+            if isinstance(outcome, Report):
+                self._take_report(trial, outcome)
+            else:
+                self._take_ending(trial, outcome)
+        except Exception as error:
+            if (both := as_tune_error(error)) is error:
+                raise
+            raise both from error
 
     def _take_report(self, trial: Trial, report: Report) -> None:
         result = {**report.metrics, "config": trial.config, "experiment_tag": trial.experiment_tag}

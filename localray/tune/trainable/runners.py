@@ -10,7 +10,6 @@ from types import GeneratorType
 from typing import Any, NamedTuple
 
 from localray.tune.checkpoint import Checkpoint
-from localray.tune.nested import without_config
 from localray.tune.trainable.base import Trainable
 from localray.tune.trainable.session import Session
 from localray.tune.trainable.shelf import Draft, Shelf
@@ -36,7 +35,8 @@ class ClassRunner:
         self._frequency = checkpoint_frequency
 
     def step(self) -> Report:
-        metrics = without_config(self.instance.train())  # The driver has the config.
+        metrics = dict(self.instance.train())
+        metrics.pop("config", None)  # The driver has it.
         due = self._frequency and self.instance.iteration % self._frequency == 0
         return Report(metrics, self.save() if due or metrics.get("should_checkpoint") else None)
 
