@@ -151,6 +151,7 @@ _PLACEMENT: dict[str, Check] = {
 }
 TASK: dict[str, Check] = {
     **_PLACEMENT,
+    "_generator_lends_cpus": _flag,
     "max_calls": partial(_whole_number, least=0),
     "max_retries": _limit,
     "name": check_text,
@@ -245,7 +246,7 @@ def call_options(
 ) -> CallOptions | None:
     """`most_unread` is an actor's limit for all its generators."""
     retry_on = options.get("retry_exceptions")
-    classes = (Exception,) if retry_on is True else tuple(retry_on or ())
+    classes = (BaseException,) if retry_on is True else tuple(retry_on or ())
     returns = get(options, "num_returns", "streaming" if is_generator else 1)
     if returns in STREAMS and not is_generator:
         raise ValueError(
@@ -267,6 +268,7 @@ def call_options(
         chosen.yields = returns if returns in STREAMS else "counted"
     if returns == "streaming":  # Nobody could read the others before they end.
         limits = (int(get(options, _BACKPRESSURE, -1)), most_unread)
+        chosen.lends_when_paused = get(options, "_generator_lends_cpus", False)
         chosen.backpressure = min((limit for limit in limits if limit > 0), default=0)
     return None if chosen == _DEFAULT_CALL else chosen
 

@@ -106,15 +106,16 @@ def test_calls_go_on_when_a_cancel_finds_its_actor_frozen():
         get(held)
 
 
-def test_a_task_that_raises_keyboard_interrupt_is_not_retried(gate):
-    @ray.remote(retry_exceptions=True)
-    def interrupt():
+@pytest.mark.parametrize(("error", "attempts"), [(KeyboardInterrupt, 1), (GeneratorExit, 2)])
+def test_retry_exceptions_covers_all_but_keyboard_interrupt(gate, error, attempts):
+    @ray.remote(retry_exceptions=True, max_retries=1)
+    def fail():
         gate.arrive()
-        raise KeyboardInterrupt
+        raise error
 
-    with pytest.raises(TaskCancelledError):
-        get(interrupt.remote())
-    assert len(gate.arrivals()) == 1
+    with pytest.raises(RayTaskError):
+        get(fail.remote())
+    assert len(gate.arrivals()) == attempts
 
 
 @pytest.mark.parametrize(
