@@ -71,6 +71,11 @@ _GATHERERS = [
     "ray.tune.experiment",
     "ray.tune.trainable",
 ]
+# Names that libraries take from these modules, although Ray defines or lists them elsewhere.
+_BORROWED = {
+    "ray.tune.search.repeater": "TRIAL_INDEX",
+    "ray.tune.utils.util": "deep_update flatten_dict merge_dicts unflatten_dict unflattened_lookup",
+}
 _MADE_BY_THE_RUNTIME = re.compile(
     r"Actor(Class|Handle|Method)|RemoteFunction|RuntimeContext|(Dynamic)?ObjectRefGenerator|Dataset"
     r"|(Class|ClassMethod|DAG|Function|InputAttribute)Node|\w+Expr|GroupedData"
@@ -174,6 +179,9 @@ def homes():
             holders = [each for each in near if vars(load(each)).get(name) is value]
             if holders and getattr(value, "__module__", "").startswith("ray"):
                 found[f"{path}.{name}"] = sorted(holders)
+    for holder, names in _BORROWED.items():
+        for name in (name for name in names.split() if hasattr(load(holder), name)):
+            found.setdefault(f"{holder.rpartition('.')[0]}.{name}", []).append(holder)
     return found
 
 

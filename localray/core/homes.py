@@ -145,7 +145,7 @@ HOMES = {
     "tune.search.hyperopt.hyperopt_search": "HyperOptSearch",
     "tune.search.nevergrad.nevergrad_search": "NevergradSearch",
     "tune.search.optuna.optuna_search": "OptunaSearch",
-    "tune.search.repeater": "Repeater",
+    "tune.search.repeater": "Repeater TRIAL_INDEX",
     "tune.search.sample": (
         "choice lograndint loguniform qlograndint qloguniform qrandint qrandn quniform randint "
         "randn sample_from uniform"
@@ -172,8 +172,9 @@ HOMES = {
     "tune.tune_config": "ResumeConfig TuneConfig",
     "tune.tuner": "Tuner",
     "tune.utils.util": (
-        "UtilMonitor _detect_config_single date_str diagnose_serialization validate_save_restore "
-        "wait_for_gpu warn_if_slow"
+        "UtilMonitor _detect_config_single date_str deep_update diagnose_serialization flatten_dict"
+        " merge_dicts unflatten_dict unflattened_lookup validate_save_restore wait_for_gpu "
+        "warn_if_slow"
     ),
     "util.actor_pool": "ActorPool",
     "util.check_serialize": "inspect_serializability",

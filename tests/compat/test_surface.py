@@ -86,6 +86,18 @@ def test_a_home_is_reached_by_every_form_of_import(package):
     """)
 
 
+def test_the_constants_of_results_are_the_keys_and_files_of_a_trial(runtime, tmp_path):
+    from localray.air import constants
+    from localray.tune import result
+
+    [trial] = ray.tune.run(lambda config: 1, storage_path=str(tmp_path), verbose=0).trials
+
+    keys = {result.DONE, result.TRIAL_ID, result.TIME_TOTAL_S, constants.TRAINING_ITERATION}
+    assert keys <= trial.last_result.keys()
+    assert trial.last_result[result.DEFAULT_METRIC] == 1
+    assert list(tmp_path.rglob(constants.EXPR_RESULT_FILE))
+
+
 def test_importing_a_home_replaces_nothing_in_its_package():
     output = aliased(f"""
         from importlib import import_module
