@@ -22,6 +22,10 @@ class SimulatedTrial:
     last_result: dict = field(default_factory=dict)
     search_memo: object = None
 
+    @property
+    def has_reported_at_least_once(self):
+        return bool(self.last_result)
+
     def is_finished(self):
         return self.status in ("TERMINATED", "ERROR")
 

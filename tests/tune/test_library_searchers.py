@@ -366,3 +366,15 @@ def test_an_experiment_is_restored_and_teaches_a_later_search(make, fit, tmp_pat
     later.restore_from_dir(results.experiment_path)
     Search(later)
     assert [params for params, _ in later._finished()] == [result.config for result in results]
+
+
+def test_a_trial_that_never_reported_is_no_result_after_a_restore_either(fit, tmp_path):
+    def silent(config):
+        pass
+
+    with pytest.warns(UserWarning, match="without reporting"):
+        fit(silent, SPACE, search_alg=hyperopt_search(), metric="loss", mode="min")
+
+    (result,) = tune.Tuner.restore(str(tmp_path / "exp"), silent).fit()
+
+    assert result.error is None

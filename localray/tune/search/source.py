@@ -236,5 +236,8 @@ class SearchGenerator(SearchAlgorithm):
             if trial.status == "ERROR":
                 self.on_trial_complete(trial_id, error=True)
             elif trial.status == "TERMINATED":
-                self.on_trial_complete(trial_id, space.flatten(trial.last_result or {}))
+                is_silent = not trial.has_reported_at_least_once
+                self.on_trial_complete(
+                    trial_id, None if is_silent else space.flatten(trial.last_result)
+                )
         self._suggested = len(trials)
