@@ -5,9 +5,10 @@ from localray.tune.search.named import create_searcher
 from localray.tune.search.sample import grid_search
 from localray.tune.search.searcher import Searcher
 from localray.tune.search.source import SearchAlgorithm, SearchGenerator
-from localray.tune.search.wrappers import ConcurrencyLimiter, Repeater
+from localray.tune.search.wrappers import TRIAL_INDEX, ConcurrencyLimiter, Repeater
 
 __all__ = [
+    "TRIAL_INDEX",
     "BasicVariantGenerator",
     "ConcurrencyLimiter",
     "Repeater",
