@@ -6,6 +6,7 @@ These tests pass on Ray too.
 import copy
 import pickle
 
+import numpy as np
 import pytest
 
 from localray import tune
@@ -87,6 +88,15 @@ def test_a_users_sampler_can_be_quantized():
 
     assert domain.quantized(0.5).sample() == 2
     assert domain.sample() == 1.9
+
+
+@pytest.mark.parametrize("seed", [int, np.random.default_rng, np.random.RandomState])
+def test_the_generator_that_flaml_makes_seeds_a_domain_and_can_be_pickled(seed):
+    rng = sample._BackwardsCompatibleNumpyRng(seed(1))
+    twin, domain = pickle.loads(pickle.dumps(rng)), tune.uniform(0, 1)
+
+    assert domain.sample(random_state=rng) == domain.sample(random_state=twin)
+    assert rng.integers(10**6) == twin.integers(10**6)
 
 
 def test_a_domain_follows_a_change_of_its_bounds():

@@ -28,6 +28,9 @@ from localray.tune.search.samplers import (
     Uniform,
     check_size,
 )
+from localray.tune.search.samplers import (
+    _BackwardsCompatibleNumpyRng as _BackwardsCompatibleNumpyRng,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import Self

@@ -13,6 +13,7 @@ from typing import Any
 from localray.tune.checks import check_number, check_type
 
 LARGEST = 1e100  # Well within floats, so that the arithmetic of a draw stays within them too.
+_OTHER_NAME = {"integers": "randint", "randint": "integers", "rand": "random"}
 
 
 def check_size(name: str, value: Any) -> None:
@@ -36,6 +37,30 @@ def seed_from(random_state: Any) -> int:
     return int.from_bytes(random_state.bytes(6), "little")
 
 
+class _BackwardsCompatibleNumpyRng:
+    """A NumPy generator that has the methods' names of both `Generator` and `RandomState`.
+
+    Samplers written for Ray are given one, and FLAML makes its own by this name.
+    """
+
+    def __init__(self, generator_or_seed: Any = None) -> None:
+        import numpy
+
+        is_seed = isinstance(generator_or_seed, numbers.Integral)
+        self._rng = numpy.random.default_rng(generator_or_seed) if is_seed else generator_or_seed
+
+    @property
+    def rng(self) -> Any:
+        import numpy
+
+        return numpy.random if self._rng is None else self._rng
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self.rng, name if hasattr(self.rng, name) else _OTHER_NAME.get(name, name))
+
+
 class Sampler:
     """A way to draw from a domain. A subclass overrides `sample`."""
 
@@ -54,9 +79,7 @@ class Sampler:
     def _draw(self, domain: Any, rng: random.Random) -> Any:
         if not self._is_custom:
             return domain._value(self, rng)
-        import numpy
-
-        return self.sample(domain, random_state=numpy.random.default_rng(rng.getrandbits(32)))
+        return self.sample(domain, random_state=_BackwardsCompatibleNumpyRng(rng.getrandbits(32)))
 
 
 class BaseSampler(Sampler):
