@@ -1,8 +1,4 @@
-"""A small part of Ray Data: lazy tables that stream through tasks and actors in blocks."""
-
-from typing import TYPE_CHECKING
-
-from localray.core.lazy import no_attribute
+"""Ray Data's API: lazy tables that stream through tasks and actors in blocks."""
 
 try:
     import pyarrow as _pyarrow  # noqa: F401
@@ -14,6 +10,7 @@ except ImportError as _error:
     ) from _error
 
 from localray.data.compute import ActorPoolStrategy, TaskPoolStrategy
+from localray.data.context import BadInput, DataContext, ExecutionOptions, ExecutionResources
 from localray.data.creation import (
     from_items,
     from_pandas,
@@ -23,16 +20,18 @@ from localray.data.creation import (
     read_parquet,
 )
 from localray.data.dataset import Dataset
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name):
-        raise no_attribute(__name__, name)
-
+from localray.data.iterator import DataIterator
+from localray.data.schema import Schema
 
 __all__ = [
     "ActorPoolStrategy",
+    "BadInput",
+    "DataContext",
+    "DataIterator",
     "Dataset",
+    "ExecutionOptions",
+    "ExecutionResources",
+    "Schema",
     "TaskPoolStrategy",
     "from_items",
     "from_pandas",

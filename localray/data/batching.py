@@ -1,12 +1,14 @@
-"""Cuts a stream of blocks into batches of one size."""
+"""Cuts and joins a stream of blocks, by rows or by bytes."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from localray.data.blocks import Block, concatenate
+from localray.data.blocks import Block, concatenate, consolidated, divide, size_of, take
+from localray.data.context import DataContext
 
 
 def batches(blocks: Iterable[Block], size: int | None) -> Iterator[Block]:
@@ -19,7 +21,8 @@ def batches(blocks: Iterable[Block], size: int | None) -> Iterator[Block]:
             continue
         start = 0
         while rows + len(block) - start >= size:
-            yield concatenate([*held, block.slice(start, size - rows)])
+            rest = block.slice(start, size - rows)
+            yield concatenate([*held, rest]) if held else rest
             start += size - rows
             held, rows = [], 0
         if start < len(block):
@@ -36,7 +39,7 @@ def shuffled(blocks: Iterable[Block], buffer_size: int, seed: int | None) -> Ite
     rows = 0
 
     def mix() -> Block:
-        return concatenate(held).take(random.permutation(rows))
+        return take(concatenate(held), random.permutation(rows))
 
     for block in blocks:
         held.append(block)
@@ -47,3 +50,41 @@ def shuffled(blocks: Iterable[Block], buffer_size: int, seed: int | None) -> Ite
             yield mixed.slice(buffer_size)
     if rows:
         yield mix()
+
+
+def reblocked(blocks: Iterable[Block]) -> Iterator[Block]:
+    """Join small blocks and cut large ones. There is always at least one."""
+    sizer = Sizer()
+    for block in blocks:
+        yield from sizer.add(block)
+    yield from sizer.finish()
+
+
+class Sizer:
+    """Makes blocks of between half the target size and all of it, as far as the rows allow."""
+
+    def __init__(self) -> None:
+        self._most = DataContext.get_current().target_max_block_size or math.inf
+        self._held: list[Block] = []
+        self._size = 0
+        self.has_given = False
+
+    def add(self, block: Block) -> list[Block]:
+        self._held.append(block)
+        self._size += size_of(block)
+        return self.flush() if 2 * self._size >= self._most else []
+
+    def flush(self) -> list[Block]:
+        held, size = self._held, self._size
+        self._held, self._size = [], 0
+        if not held or (self.has_given and not any(held)):
+            return []
+        self.has_given = True
+        block = held[0] if len(held) == 1 else consolidated(concatenate(held))
+        if size <= self._most:
+            return [block]
+        bounds = divide(len(block), math.ceil(size / self._most))
+        return [block.slice(start, stop - start) for start, stop in bounds]
+
+    def finish(self) -> list[Block]:
+        return self.flush() or ([] if self.has_given else [concatenate([])])

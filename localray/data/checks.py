@@ -7,7 +7,7 @@ from numbers import Integral
 
 def outside(what: str) -> str:
     return (
-        f"{what} is outside localray, which has a small part of Ray Data (docs/data.md). To run "
+        f"{what} is outside localray, which has most of Ray Data (docs/data.md). To run "
         "this program on Ray itself, set LOCALRAY_ENGINE=ray (docs/ray.md)."
     )
 

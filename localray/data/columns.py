@@ -6,6 +6,8 @@ shape, or else pickles.
 
 from __future__ import annotations
 
+import contextlib
+import datetime
 import pickle
 from collections.abc import Sequence
 from typing import Any
@@ -17,6 +19,7 @@ from numpy.typing import NDArray
 import localray
 
 _NOT_ARROWS = (pa.ArrowException, OverflowError, TypeError, ValueError)
+_TEXTS = (pa.string(), pa.large_string())
 
 
 class _PickleType(pa.ExtensionType):  # type: ignore[misc]
@@ -33,33 +36,92 @@ class _PickleType(pa.ExtensionType):  # type: ignore[misc]
         return cls()
 
 
-def from_values(values: Sequence[Any] | NDArray[Any]) -> pa.Array:
+def from_values(values: Sequence[Any] | NDArray[Any], was: pa.DataType | None = None) -> pa.Array:
+    """`was` is the type that the values may have come from. It stays if inference would lose it."""
     if isinstance(values, np.ndarray) and values.ndim > 1:
         return _tensors(values)
     if not isinstance(values, np.ndarray) or values.dtype == object:
-        values = list(values)
-        if any(isinstance(value, np.ndarray) for value in values):
-            return _arrays(values)
-        if any(isinstance(value, tuple | set) for value in values):  # Arrow would make them lists.
-            return pickled(values)
+        return _from_objects(values if type(values) is list else list(values), was)
     try:
         return pa.array(values)
     except _NOT_ARROWS:
         return pickled(values)
 
 
-def from_series(series: Any) -> pa.Array:
-    if isinstance(series.dtype, np.dtype):
-        return from_values(series.to_numpy())
+def from_series(series: Any, was: pa.DataType | None = None) -> pa.Array:
     try:
-        return pa.array(series)
+        if not isinstance(series.dtype, np.dtype):
+            return pa.array(series)
     except _NOT_ARROWS:
         return pickled(series.tolist())
+    values = series.to_numpy()
+    if values.dtype != object:
+        return from_values(values.copy() if values.flags.writeable else values)
+    if set(map(type, values[~(is_missing := series.isna().to_numpy())])) == {str}:
+        values = np.where(is_missing, None, values)  # pandas marks missing text with NaN.
+    return from_values(values, was)
+
+
+def restored(array: pa.Array, original: pa.ChunkedArray) -> pa.Array:
+    """Put back what NumPy could not hold of a column: its nulls, or its time zone."""
+    kind, was = array.type, original.type
+    if pa.types.is_dictionary(was):
+        was = was.value_type
+    if pa.types.is_timestamp(kind) and not kind.tz:
+        if pa.types.is_timestamp(was) and was.tz:
+            return array.cast(pa.timestamp(kind.unit, was.tz))
+        return _cast_if_exact(array, was) if pa.types.is_date64(was) else array
+    if not (original.null_count and pa.types.is_floating(kind)) or array.null_count:
+        return array
+    values = array.to_numpy()
+    is_gap = np.isnan(values)
+    if pa.types.is_integer(was):
+        return _cast_if_exact(pa.array(values, mask=is_gap), was)
+    if not pa.types.is_floating(was):
+        return array
+    if np.isnan(to_numpy(original)).sum() > original.null_count:  # It has real NaNs as well.
+        if len(array) != len(original):
+            return array
+        is_gap &= to_numpy(original.is_null())
+    return pa.array(values, mask=is_gap)
 
 
 def pickled(values: Sequence[Any] | NDArray[Any]) -> pa.Array:
-    pickles = [localray.cloudpickle.dumps(value) for value in values]
+    pickles = [
+        pickle.dumps(value, 5)
+        if type(value) is np.ndarray and not value.dtype.hasobject and value.flags.writeable
+        else localray.cloudpickle.dumps(value)
+        for value in values
+    ]
     return pa.ExtensionArray.from_storage(_PickleType(), pa.array(pickles, pa.large_binary()))
+
+
+def plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The same values, with no view or dictionary, which many of Arrow's kernels refuse."""
+    if pa.types.is_dictionary(column.type):
+        kind = without_views(column.type.value_type)
+        chunks = [chunk.dictionary.cast(kind).take(chunk.indices) for chunk in column.chunks]
+        return pa.chunked_array(chunks, kind)
+    kind = without_views(column.type)
+    return column if kind == column.type else column.cast(kind)
+
+
+def without_views(kind: pa.DataType) -> pa.DataType:
+    def inner(field: pa.Field) -> pa.Field:
+        return field.with_type(without_views(field.type))
+
+    if pa.types.is_struct(kind):
+        return pa.struct(list(map(inner, kind)))
+    if pa.types.is_list(kind):
+        return pa.list_(inner(kind.value_field))
+    if pa.types.is_large_list(kind):
+        return pa.large_list(inner(kind.value_field))
+    # An older pyarrow has no predicates for the views.
+    return {"string_view": pa.large_string(), "binary_view": pa.large_binary()}.get(str(kind), kind)
+
+
+def is_pickled(kind: pa.DataType) -> bool:
+    return isinstance(kind, _PickleType)
 
 
 def is_native(column: pa.ChunkedArray) -> bool:
@@ -72,26 +134,122 @@ def to_values(column: pa.ChunkedArray) -> list[Any]:
         return [data and pickle.loads(data) for data in pickles]
     if isinstance(column.type, pa.FixedShapeTensorType):
         return list(to_numpy(column).copy())  # A row must not pin its whole block in the store.
-    values: list[Any] = column.to_pylist()
-    return values
+    is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
+    if (is_number and not column.null_count) or column.type in _TEXTS:
+        return to_numpy(column).tolist()  # type: ignore[no-any-return]  # It makes no scalars.
+    return column.to_pylist()  # type: ignore[no-any-return]
 
 
 def to_numpy(column: pa.ChunkedArray) -> NDArray[Any]:
-    """A read-only view, where Arrow's layout is NumPy's."""
+    """A read-only view, where Arrow's layout is NumPy's. Python values, where NumPy would round."""
     if isinstance(column.type, _PickleType):
         return objects(to_values(column))
-    whole = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     if isinstance(column.type, pa.FixedShapeTensorType):
-        flat = whole.storage.flatten().to_numpy(zero_copy_only=False)
-        return np.asarray(flat).reshape(len(whole), *column.type.shape)
-    if pa.types.is_dictionary(column.type):
-        whole = whole.dictionary_decode()
-    return np.asarray(whole.to_numpy(zero_copy_only=False))
+        flat = _whole(column).storage.flatten().to_numpy(zero_copy_only=False)
+        return np.asarray(flat).reshape(len(column), *column.type.shape)
+    if not pa.types.is_primitive(column.type):
+        column = plain(column)
+    if not fits_numpy(column):
+        return objects(column.to_pylist())
+    return np.asarray(_whole(column).to_numpy(zero_copy_only=False))
+
+
+def fits_numpy(column: pa.ChunkedArray) -> bool:
+    """Whether Arrow's own conversion to NumPy or pandas keeps every value."""
+    kind = column.type
+    if pa.types.is_integer(kind):
+        if not column.null_count or kind.bit_width < 64:
+            return True
+        present = _whole(column).drop_null().to_numpy()
+        return not len(present) or max(-int(present.min()), int(present.max())) <= 2**53
+    if not kind.num_fields:
+        return not isinstance(kind, pa.BaseExtensionType)
+    if not _is_list(kind):
+        return False
+    items = pa.chunked_array([chunk.flatten() for chunk in column.chunks], kind.value_type)
+    return not (items.null_count or pa.types.is_temporal(items.type)) and fits_numpy(items)
 
 
 def objects(values: list[Any]) -> NDArray[Any]:
     """One element for each value, where `np.array` would look inside them."""
     return np.fromiter(values, object, len(values))
+
+
+def _whole(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def _from_objects(values: list[Any], was: pa.DataType | None) -> pa.Array:
+    kinds = set(map(type, values)) - {type(None)}
+    if was is not None and not isinstance(was, _PickleType | pa.FixedShapeTensorType):
+        if not kinds:
+            return pa.nulls(len(values), was)
+        if kinds == {np.ndarray} and _is_list(was):  # That is how NumPy shows a column of lists.
+            with contextlib.suppress(*_NOT_ARROWS):
+                return pa.array(values)
+        elif _is_lost_in_python(was) and (array := _as_type(values, was)) is not None:
+            return array
+    if any(issubclass(kind, np.ndarray) for kind in kinds):
+        return _arrays(values)
+    if _would_change(values, kinds):
+        return pickled(values)
+    try:
+        array = pa.array(values)
+        return _with_nanoseconds(array, values) if pa.types.is_temporal(array.type) else array
+    except _NOT_ARROWS:
+        return pickled(values)
+
+
+def _would_change(values: list[Any], kinds: set[type]) -> bool:
+    """Whether Arrow would accept these values, and turn some into others."""
+    if any(issubclass(kind, tuple | set) for kind in kinds):
+        return True
+    if {str, bytes} <= kinds or {datetime.date, datetime.datetime} <= kinds:
+        return True
+    if kinds == {datetime.datetime}:
+        return len({value.tzinfo is None for value in values if value}) > 1
+    return False
+
+
+def _with_nanoseconds(array: pa.Array, values: list[Any]) -> pa.Array:
+    """Arrow infers microseconds, also for pandas' values that have more digits."""
+    if pa.types.is_timestamp(array.type) and any(getattr(v, "nanosecond", 0) for v in values):
+        return pa.array(values, pa.timestamp("ns", array.type.tz))
+    if pa.types.is_duration(array.type) and any(getattr(v, "nanoseconds", 0) for v in values):
+        return pa.array(values, pa.duration("ns"))
+    return array
+
+
+def _is_lost_in_python(kind: pa.DataType) -> bool:
+    """Whether inference from a type's Python values may round them, fail, or vary by block."""
+    if pa.types.is_map(kind) or pa.types.is_decimal(kind) or pa.types.is_uint64(kind):
+        return True
+    if isinstance(kind, pa.BaseExtensionType) or getattr(kind, "unit", "us") != "us":
+        return True
+    return any(_is_lost_in_python(kind.field(index).type) for index in range(kind.num_fields))
+
+
+def _as_type(values: list[Any], kind: pa.DataType) -> pa.Array | None:
+    """None unless the type gives back these very values."""
+    with contextlib.suppress(*_NOT_ARROWS):
+        back = (array := pa.array(values, kind)).to_pylist()
+        # Equal values may still differ, as 1 and Decimal(1) do, or one moment in two zones.
+        first = next(index for index, value in enumerate(values) if value is not None)
+        if back == values and str(back[first]) == str(values[first]):
+            return array if type(back[first]) is type(values[first]) else None
+    return None
+
+
+def _cast_if_exact(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    with contextlib.suppress(pa.ArrowException):
+        if (cast := array.cast(kind)).cast(array.type).equals(array):
+            return cast
+    return array
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    is_fixed = pa.types.is_fixed_size_list(kind)
+    return bool(is_fixed or pa.types.is_list(kind) or pa.types.is_large_list(kind))
 
 
 def _arrays(values: list[Any]) -> pa.Array:

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import localray
-from localray.data.checks import check_count, check_optional_count, refuse
+from localray.data.checks import check_count, check_optional_count, outside, refuse
+
+_ONLY_RAYS = {"fallback_strategy", "ray_remote_args_fn"}
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,8 @@ class Compute:
         options = {name: value for name, value in options.items() if value is not None}
         for name in options.keys() & {"num_returns", "lifetime", "get_if_exists"}:
             raise ValueError(f"{name} cannot be set for a Dataset's tasks and actors.")
+        for name in options.keys() & _ONLY_RAYS:
+            raise ValueError(outside(f"The option {name}"))
         localray.remote(**options)(_Example if is_class else _example)  # Raises for a bad option.
         if strategy is None or strategy == ("actors" if is_class else "tasks"):
             return cls(_pool(concurrency) if is_class else _tasks(concurrency), options)

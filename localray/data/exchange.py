@@ -21,7 +21,7 @@ def store_frames(refs: list[localray.ObjectRef[Any]]) -> Stored:
 
 def frames_of(spans: Iterable[Span]) -> list[localray.ObjectRef[Any]]:
     convert = localray.remote(_to_frame)
-    return [convert.remote(*span) for span in spans]
+    return [convert.remote(*span[:3]) for span in spans]
 
 
 def _to_block(frame: Any) -> tuple[Block, int]:

@@ -208,9 +208,9 @@ def test_files_are_found_and_read(runtime, tmp_path, monkeypatch):
         (lambda: data.range(1).map_batches(len, batch_format="torch"), "batch_format"),
         (lambda: data.range(1).map_batches(len, num_gpus=1), "batch_size"),
         (lambda: data.range(1).iter_batches(batch_size=0), "batch_size"),
-        (lambda: data.range(1).filter(expr="id > 1"), "expr.*LOCALRAY_ENGINE=ray"),
-        (lambda: data.range(1).groupby("id"), r"Dataset\.groupby is outside.*docs/ray\.md"),
-        (lambda: data.read_json, "outside localray"),
+        (lambda: data.range(1).map(len, ray_remote_args_fn=len), "args_fn.*LOCALRAY_ENGINE=ray"),
+        (lambda: data.range(1).to_spark(), r"Dataset\.to_spark is outside.*docs/ray\.md"),
+        (lambda: data.read_snowflake, "outside localray"),
     ],
 )
 def test_a_mistake_is_refused_without_starting_anything(make, message):

@@ -38,7 +38,7 @@ def test_work_runs_only_when_asked_for_and_not_far_ahead(runtime, gate):
     assert gate.arrivals() == []
 
     assert next(batches)["id"] == [0]
-    assert len(gate.arrivals()) <= 4
+    assert len(gate.arrivals()) <= 24  # Later calls may overtake the first.
     assert len(list(batches)) == 199
 
     kept = noted.materialize()
@@ -48,10 +48,14 @@ def test_work_runs_only_when_asked_for_and_not_far_ahead(runtime, gate):
 
 def test_take_ends_the_work_that_it_does_not_need(runtime, gate):
     def stuck_after_first(row):
-        gate.pass_through() if row["id"] else gate.wait_for_arrivals()
-        return row
+        if row["id"] == 2:
+            gate.pass_through()
+        if row["id"] == 1:
+            gate.wait_for_arrivals()
+        return row["id"] > 0
 
-    assert data.range(100, override_num_blocks=100).map(stuck_after_first).take(1) == [{"id": 0}]
+    numbers = data.range(100, override_num_blocks=100)
+    assert numbers.filter(stuck_after_first).take(1) == [{"id": 1}]
 
     wait_until(lambda: ray.available_resources().get("CPU") == 2, "the CPUs are free")
     assert data.range(3).map(lambda row: row).count() == 3

@@ -1,0 +1,174 @@
+"""The two ways to run the calls of a stage: as tasks, and on a pool of actors."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import localray
+from localray.data.execution.scheduler import UNREAD_BLOCKS, Call
+from localray.data.execution.worker import Order, PoolWorker, Program, run_task
+from localray.data.planning import Stage
+from localray.data.task import logger
+from localray.exceptions import RayError, RayTaskError
+from localray.util.pools.roster import ActorState, PooledActor
+from localray.util.pools.supervisor import ActorSupervisor, Retirement
+
+Stream = localray.ObjectRefGenerator[Any]
+
+_RETRIES = 3  # The default of a task.
+_BACKPRESSURE = {"_generator_backpressure_num_objects": 2 * UNREAD_BLOCKS + 1}
+_PAUSING = {**_BACKPRESSURE, "_generator_lends_cpus": True}
+# Seconds that work which is no longer needed gets to end by itself, since killing costs a process.
+_GRACE = 0.1
+_KILLING = 10.0  # Seconds to wait for killed tasks, so that a sink can remove all that they wrote.
+_CLEANING_UP = 30.0
+
+
+class Tasks:
+    def __init__(
+        self, stage: Stage, program: Program, options: Mapping[str, Any], *, pauses: bool
+    ) -> None:
+        self._stage = stage
+        self._program = program
+        self._options = {"name": str(stage), **options, **(_PAUSING if pauses else {})}
+        self._task: Any = None  # A stage that only passes spans on needs none.
+        self._stored: Any = None
+
+    def has_room(self) -> bool:
+        return True
+
+    def submit(self, call: Call) -> Stream:
+        if not self._task:
+            self._task = localray.remote(**{**self._options, **self._stage.compute.options})(
+                run_task
+            )
+            self._stored = localray.put(self._program)
+        stream: Stream = self._task.remote(self._stored, *_arguments(call))
+        return stream
+
+    def give_up_cpus(self) -> None:
+        self._stage.give_up_cpus()
+        self._task = None
+
+    def on_done(self, stream: Stream) -> None:
+        pass
+
+    def abandon(self, streams: Collection[Stream], grace: float = _GRACE) -> None:
+        if not (ends := [stream.completed() for stream in streams]):
+            return
+        for stream in streams:
+            stream.close()
+        _, running = localray.wait(ends, num_returns=len(ends), timeout=grace)
+        for end in running:
+            # An interrupt could land in an import, and leave the worker with half a module.
+            localray.cancel(end, force=True)
+        _observe(ends, _KILLING)
+
+
+class Actors:
+    """Work goes only to an actor that has started, so one that finds no place holds nothing up."""
+
+    def __init__(self, stage: Stage, program: Program, options: Mapping[str, Any]) -> None:
+        assert stage.pool
+        defaults = {"num_cpus": 0, "max_restarts": _RETRIES, "max_task_retries": _RETRIES}
+        actor_class = localray.remote(**{**defaults, **options, **stage.compute.options})(
+            PoolWorker
+        )
+        self._supervisor = ActorSupervisor(actor_class)
+        self._roster = self._supervisor.roster
+        self._stage = stage
+        self._initial_size = stage.pool.initial_size
+        self._program = localray.put(program)
+        self._chosen: PooledActor | None = None
+        self._abandoned: list[localray.ObjectRef[None]] = []
+        self.most_started = 0
+
+    def start(self) -> None:
+        self._grow(self._initial_size)
+
+    @property
+    def starting(self) -> dict[localray.ObjectRef[Any], PooledActor]:
+        """The ref that is ready once each new actor has been constructed."""
+        starting = self._roster.in_state(ActorState.STARTING)
+        return {ref: actor for actor in starting for ref in actor.calls}
+
+    def on_started(self, ref: localray.ObjectRef[Any]) -> None:
+        self._supervisor.collect(self._roster.calls[ref], ref)  # Raises a constructor's error.
+
+    def has_room(self) -> bool:
+        """It is asked only when there is work, so the pool doubles here while all are busy."""
+        self._chosen = actor = self._roster.least_busy()
+        if actor and not actor.calls:
+            return True
+        ready = len(self._roster.in_state(ActorState.READY))
+        self._grow(min(max(self._initial_size, 2 * ready), self._stage.most_actors))
+        if self._roster.in_state(ActorState.STARTING):
+            return False  # Work queues behind other work only when no further actor is on its way.
+        return actor is not None and len(actor.calls) < self._stage.calls_per_actor
+
+    def submit(self, call: Call) -> Stream:
+        assert self._chosen
+        stream: Stream = self._chosen.handle.run.options(**_BACKPRESSURE).remote(*_arguments(call))
+        self._roster.add_call(self._chosen, stream.completed())
+        return stream
+
+    def on_done(self, stream: Stream) -> None:
+        self._roster.remove_call(stream.completed())
+
+    def abandon(self, streams: Collection[Stream]) -> None:
+        for stream in streams:
+            self._abandoned.append(stream.completed())
+            localray.cancel(stream)
+
+    def retire_idle(self) -> None:
+        """Let the actors that have no work clean up, and give back their resources."""
+        self._supervisor.kill_all(ActorState.STARTING)
+        for actor in list(self._roster.idle):
+            self._retire(actor)
+        if self._supervisor.retiring_count:
+            self._supervisor.wait(0)
+
+    def close(self) -> None:
+        try:
+            self._supervisor.kill_all(ActorState.STARTING)
+            for actor in self._roster.in_state(ActorState.READY):
+                self._retire(actor)
+            while self._supervisor.retiring_count:
+                self._supervisor.wait(None)
+        finally:
+            self._supervisor.kill_all()
+        _observe(self._abandoned, _KILLING)
+
+    def _grow(self, size: int) -> None:
+        self._supervisor.grow(size, self._program)
+        self.most_started = max(self.most_started, len(self._roster.actors))
+
+    def _retire(self, actor: PooledActor) -> None:
+        def report(answer: localray.ObjectRef[None]) -> bool:
+            with contextlib.suppress(RayError):  # An actor that has died has nothing to clean up.
+                try:
+                    localray.get(answer)
+                except RayTaskError as error:
+                    logger.warning(f"The clean-up of {self._stage} failed: {error}")
+            return False
+
+        retirement = Retirement(1.0, lambda handle: handle.close.remote(), _CLEANING_UP, report)
+        self._supervisor.retire(actor, retirement)
+
+
+def _arguments(call: Call) -> list[Any]:
+    positions: dict[localray.ObjectRef[Any], int] = {}
+    bounds = [
+        (positions.setdefault(span.ref, len(positions)), span.start, span.stop)
+        for span in call.inputs
+    ]
+    return [Order(call.index, call.origin, call.make, bounds), *positions]
+
+
+def _observe(ends: list[localray.ObjectRef[None]], timeout: float) -> None:
+    """Read the errors of abandoned calls, which the runtime would otherwise print as unhandled."""
+    for end in localray.wait(ends, num_returns=len(ends), timeout=timeout)[0] if ends else ():
+        with contextlib.suppress(RayError):
+            localray.get(end)

@@ -1,0 +1,1 @@
+"""The methods of a Dataset, by subject. Each checks its arguments, and adds or runs one node."""

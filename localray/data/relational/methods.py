@@ -1,0 +1,5 @@
+from localray.data.methods.base import DatasetBase
+
+
+class RelationalMethods(DatasetBase):
+    pass
