@@ -78,7 +78,10 @@ class Stalls:
         if stall not in self._explained and stall not in stalled:
             if not (reason := self.reason(queue)):
                 return
-            demand.job.notify(f"{request} and is waiting, because {reason}")
+            cause = demand.job.id, demand.name, reason  # Its kinds may all lack the same.
+            if cause not in self._explained:
+                self._explained.add(cause)
+                demand.job.notify(f"{request} and is waiting, because {reason}")
         stalled.add(stall)
 
     def reason(self, queue: Queue) -> str:

@@ -274,3 +274,16 @@ def test_kinds_of_task_take_turns_in_order_however_many_wait():
         rig.end_lease()
 
     assert rig.granted()[1:] == asked * 2
+
+
+def test_kinds_of_task_that_wait_for_the_same_reason_get_one_notice():
+    names = [f"name{number}" for number in range(30)]
+    rig = Rig(CPU=1, **dict.fromkeys(names, 1))
+    rig.actor(CPU=1)
+    for name in names:
+        rig.want(CPU=1, **{name: 1})
+
+    rig.pass_time(5)
+
+    (notice,) = rig.driver.notices()
+    assert "its CPU is held by 1 x actor A" in notice
