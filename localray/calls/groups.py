@@ -119,9 +119,7 @@ def placement_group(
     spec = GroupSpec(
         id, amounts, rules, strategy, name or "", lifetime == "detached", target, domain
     )
-    # As in Ray, the creator's handle also lists the resources that were given as 0.
-    listed = zip(bundles, _bundles(spec), strict=True)
-    group = _restore(id, [dict.fromkeys(given, 0.0) | booked for given, booked in listed])
+    group = _restore(id, _bundles(spec))
     if not name:  # Nothing can go wrong, so there is no need to wait.
         entry = group_waits.of(client).create(spec, pickle.dumps(group))
         group._first_answer = entry, client.control.living

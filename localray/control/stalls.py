@@ -24,7 +24,8 @@ class Stalls:
         self._placer = scheduler.placer
         self._fail_infeasible = config.enable_infeasible_task_early_exit
         self._clock = clock
-        self._explained: set[Hashable] = set()  # Each stall is explained only once.
+        self._explained: dict[Hashable, Hashable] = {}  # Each stall is explained only once.
+        self._causes: set[Hashable] = set()  # Those of the stalls that have been explained.
         self._sweep: Iterator[int] = iter(())
 
     def check(self) -> None:
@@ -42,7 +43,7 @@ class Stalls:
 
     def _visit_all(self) -> Iterator[int]:
         """Yields the work that it has done. Anything may change before it is resumed."""
-        stalled: set[Hashable] = set()
+        stalled: dict[Hashable, Hashable] = {}
         for queue in self._scheduler.waiting():
             for index, demand in enumerate(list(queue.demands)):
                 # What was found holds for a while, and finding it costs more than the rest.
@@ -53,7 +54,7 @@ class Stalls:
                 if demand in queue.demands:
                     self._explain(queue, demand, stalled)
                 yield 1
-        self._explained = stalled
+        self._explained, self._causes = stalled, set(stalled.values())
 
     def _is_stalled(self, queue: Queue) -> bool:
         if not queue.demands or self._clock() - queue.since < _EXPLAIN_AFTER:
@@ -62,7 +63,7 @@ class Stalls:
             return all(_lacking(queue, resource_pool) for resource_pool in resource_pools)
         return not queue.needs.placement.group  # `Groups` explains why a group is pending.
 
-    def _explain(self, queue: Queue, demand: Demand, stalled: set[Hashable]) -> None:
+    def _explain(self, queue: Queue, demand: Demand, stalled: dict[Hashable, Hashable]) -> None:
         kind = "actor" if demand.is_actor else "task"
         request = f"The {kind} {demand.name} needs {resources.describe(queue.resources)}"
         hopeless = _held_by_submitter(demand, self._placer.pinned_to(queue.needs) or [])
@@ -73,16 +74,15 @@ class Stalls:
             error = f"{kind.title()}UnschedulableError"
             demand.on_refused(Failure(error, f"{request}, but {hopeless}"))
             return
-        # One notice stands for all the amounts that a function or a class asks for.
+        # One notice stands for all that a function or a class asks for and lacks for one reason.
         stall = demand.job.id, queue.lane.key, demand.name
-        if stall not in self._explained and stall not in stalled:
+        if not (cause := stalled.get(stall) or self._explained.get(stall)):
             if not (reason := self.reason(queue)):
                 return
-            cause = demand.job.id, demand.name, reason  # Its kinds may all lack the same.
-            if cause not in self._explained:
-                self._explained.add(cause)
+            if (cause := (demand.job.id, demand.name, reason)) not in self._causes:
+                self._causes.add(cause)
                 demand.job.notify(f"{request} and is waiting, because {reason}")
-        stalled.add(stall)
+        stalled[stall] = cause
 
     def reason(self, queue: Queue) -> str:
         """Say why the queue is stalled, or return "" if it only waits for running tasks."""

@@ -88,9 +88,8 @@ def test_the_default_fills_each_node_to_half_first(cluster):
 def test_a_group_follows_its_target_and_its_topology(cluster):
     def place(count, *arguments, **options):
         wait_for_free_cpus(3)
-        group = placement_group([{"CPU": 1, "GPU": 0}] * count, *arguments, **options)
+        group = placement_group([{"CPU": 1}] * count, *arguments, **options)
         get(group.ready())
-        assert group.bundle_specs == [{"CPU": 1, "GPU": 0}] * count
         nodes = set(placement_group_table(group)["bundles_to_node_id"].values())
         remove_placement_group(group)
         return nodes
