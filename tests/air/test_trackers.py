@@ -178,7 +178,7 @@ def values(items):
 def test_wandb_has_a_run_for_each_trial(tmp_path):
     run_script(tmp_path, "wandb", WANDB)
 
-    first, restored, failed = sorted(tmp_path.glob("exp/train_*"), key=lambda p: p.name[-1])
+    first, restored, failed = (next(tmp_path.glob(f"exp/*_x={x}*")) for x in (1, 2, 3))
     run = of_kind(first, "run")[0]
     config = values(run.config.update)
     history = [values(row.item) for row in of_kind(first, "history")]
@@ -195,7 +195,7 @@ def test_wandb_has_a_run_for_each_trial(tmp_path):
         1,
     ]
 
-    inside = sorted(tmp_path.glob("second/inside_*"), key=lambda p: p.name[-1])
+    inside = [next(tmp_path.glob(f"second/*_x={x}*")) for x in (1, 2)]
     assert [values(of_kind(trial, "history")[0].item)["own"] for trial in inside] == [1, 2]
     assert [of_kind(trial, "exit")[0].exit_code for trial in inside] == [0, 1]
     assert of_kind(inside[0], "run")[0].run_group == "second"
