@@ -21,6 +21,7 @@ from localray.data.creation import (
 )
 from localray.data.dataset import Dataset
 from localray.data.iterator import DataIterator
+from localray.data.preprocessor import Preprocessor
 from localray.data.schema import Schema
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "Dataset",
     "ExecutionOptions",
     "ExecutionResources",
+    "Preprocessor",
     "Schema",
     "TaskPoolStrategy",
     "from_items",

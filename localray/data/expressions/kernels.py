@@ -14,6 +14,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from localray.data import columns
+
 Value: TypeAlias = Any
 
 _EXACT_DIGITS = 15  # An integer of this many digits is exact as a float64.
@@ -102,7 +104,7 @@ def list_sort(lists: Value, order: str, null_placement: str) -> Value:
         keys = {
             "row": np.repeat(np.arange(len(chunk)), lengths),
             "is_null": is_null,
-            "value": plain(pa.chunked_array([values])),
+            "value": columns.plain(pa.chunked_array([values])),
         }
         nulls = "ascending" if null_placement == "at_end" else "descending"
         by = [("row", "ascending"), ("is_null", nulls), ("value", order)]
@@ -183,9 +185,3 @@ def _lists(values: pa.Array, lengths: Any, like: pa.Array) -> pa.Array:
 
 def _is_text(kind: pa.DataType) -> bool:
     return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
-
-
-def plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-    kind = {"string_view": pa.large_string(), "binary_view": pa.large_binary()}.get(str(kind), kind)
-    return column.cast(kind)

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from localray.data import columns
+from localray.data import blocks, columns
 from localray.data.blocks import Block
 from localray.data.datatype import DataType
 from localray.data.expressions import kernels
@@ -238,10 +238,7 @@ class ColumnExpr(Expr):
         return f"col({self._name!r})"
 
     def _value(self, block: Block) -> Value:
-        if self._name not in block.column_names:
-            raise KeyError(
-                f"There is no column {self._name!r}. The dataset has {block.column_names}."
-            )
+        blocks.require([self._name], block.column_names)
         return block[self._name]
 
     def _renamed(self, mapping: Mapping[str, str]) -> Expr:
@@ -438,7 +435,7 @@ def as_expr(value: Any) -> Expr:
 def _plain(value: Value) -> Value:
     if isinstance(value, pa.Scalar):
         return value
-    return kernels.plain(pa.chunked_array([value]) if isinstance(value, pa.Array) else value)
+    return columns.plain(pa.chunked_array([value]) if isinstance(value, pa.Array) else value)
 
 
 def _apply(expr: Expr, kernel: Callable[..., Value], values: list[Value]) -> Value:
