@@ -65,14 +65,14 @@ class Shipment:
         from localray.shipping import archives
 
         path, is_module = Path(os.path.abspath(os.path.expanduser(source))), field == "py_modules"
-        suffixes = (".py", ".whl", ".zip") if is_module else (".zip",)
+        suffixes = (".py", ".whl", *env_fields.ARCHIVES) if is_module else env_fields.ARCHIVES
         if path.is_dir():
             select = selection.of_package if is_module else selection.of_working_dir
             return archives.pack(select(path, self._excludes)), ".zip"
         if not path.exists():
             raise ValueError(f"{path} does not exist")
-        if path.suffix not in suffixes or not path.is_file():
+        if not path.name.endswith(suffixes) or not path.is_file():
             raise ValueError(f"it must be a directory or a {' or '.join(suffixes)} file")
         if path.suffix == ".py":
             return archives.pack({path.name: path}), ".zip"
-        return archives.read(path), path.suffix
+        return archives.read(path), ".whl" if path.suffix == ".whl" else ".zip"

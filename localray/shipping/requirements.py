@@ -44,7 +44,9 @@ def _included(path: str, data: bytes) -> list[str]:
     try:
         lines = list(RequirementsFile.parse(path))
     except (InstallationError, LookupError, UnicodeError) as error:
-        raise ValueError(f"pip cannot read {path}: {error}. Save it as UTF-8") from None
+        raise ValueError(
+            f"{path} is unreadable: {error}. Save it as UTF-8, and use a UTF-8 locale"
+        ) from None
     return [
         os.path.normpath(os.path.join(os.path.dirname(path), name))
         for line in lines

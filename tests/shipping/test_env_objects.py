@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import pytest
 
+import localray as ray
 from localray.exceptions import RuntimeEnvSetupError
 from localray.runtime_env import RuntimeEnv, RuntimeEnvConfig
 from localray.shipping import archives
@@ -100,6 +101,14 @@ def test_code_may_be_in_a_tar_file_or_on_the_node_already(runtime, tmp_path):
         get(call.options(runtime_env={"py_modules": [f"local://{top}/no"]}).remote(abs, -1))
     with pytest.raises(ValueError, match="absolute"):
         RuntimeEnv(working_dir="local://top")
+
+
+def test_a_job_ships_a_tar_file_as_it_is(tmp_path):
+    top = write(tmp_path / "top", {"shipped.py": "VALUE = 4"})
+
+    ray.init("local", num_cpus=1, runtime_env={"working_dir": tar_of(top, tmp_path / "a.tar.gz")})
+
+    assert get(call.remote(version, "top.shipped")) == 4
 
 
 def test_a_tar_file_keeps_its_links_and_its_executables(tmp_path):
