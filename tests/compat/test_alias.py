@@ -156,7 +156,7 @@ def test_a_module_that_localray_lacks_says_to_use_ray(statement, missing):
     [
         ("import localray.rllib.algorithms", "ray.rllib"),
         ("from localray.util import metrics", "ray.util.metrics"),
-        ("from localray.tune.search.hyperopt import HyperOptSearch", "ray.tune.search.hyperopt"),
+        ("from localray.tune.search.ax import AxSearch", "ray.tune.search.ax"),
         ("from localray.train import ScalingConfig", "ray.train.ScalingConfig"),
     ],
 )

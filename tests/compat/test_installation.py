@@ -8,6 +8,7 @@ import venv
 from pathlib import Path
 
 import pytest
+import uv
 
 from localray.core.version import __version__
 from localray.shipping.runtime_env import site_packages
@@ -97,6 +98,24 @@ def test_workers_have_the_alias_whenever_the_driver_imports_it(environment, star
     """
 
     assert environment.output(source) == "2.61.0 True\n"
+
+
+def test_a_ray_that_a_runtime_environment_installs_does_not_displace_it(environment, tmp_path):
+    environment.alias("install")
+    source = f"""
+        import ray
+
+        def look():
+            import ray as found
+            return found.__name__
+
+        env = {{"uv": ["--no-index", {str(write_wheel(tmp_path, "ray", "3.0"))!r}]}}
+        ray.init(num_cpus=1, runtime_env=env)
+        print(ray.get(ray.remote(look).remote()))
+    """
+    (environment.root / "bin" / "uv").symlink_to(uv.find_uv_bin())
+
+    assert environment.output(source) == "localray\n"
 
 
 def test_a_notebook_that_is_running_gains_the_alias(environment):
