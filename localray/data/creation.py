@@ -1,25 +1,23 @@
-"""The functions that make a Dataset."""
+"""The functions that make a Dataset from numbers, or from what is in memory."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import localray
-from localray.data import blocks, exchange, execution, files, planning, sources
+from localray.data import blocks, exchange, execution, planning, sources
 from localray.data.blocks import BLOCK_SIZE, Block
-from localray.data.checks import check_count, check_optional_count, outside, refuse
+from localray.data.checks import check_count, check_optional_count
 from localray.data.compute import Compute
-from localray.data.csv import Csv
-from localray.data.dataset import Dataset
-from localray.data.files import FileReader, Path
-from localray.data.parquet import Parquet
+from localray.data.dataset import Dataset, MaterializedDataset
+from localray.data.io import generated, options
+from localray.data.io.custom import Custom
+from localray.data.io.libraries import require
 
-_REMOTE_OPTIONS = (
-    *("num_cpus", "num_gpus", "memory", "resources", "accelerator_type"),
-    *("label_selector", "max_calls", "runtime_env"),
-)
+Refs = localray.ObjectRef[Any] | list[localray.ObjectRef[Any]]
 
 
 def range(
@@ -32,150 +30,133 @@ def range(
     """The numbers from 0 up to `n`, in the column "id"."""
     check_count("n", n, at_least=0)
     compute = Compute.of(None, None, concurrency, {})
-    num_blocks = _num_blocks(parallelism, override_num_blocks)
-    return Dataset(sources.Range(f"range({n})", compute, num_blocks, int(n)))
+    num_blocks = options.num_blocks(parallelism, override_num_blocks)
+    return Dataset(sources.Numbers(int(n), compute, num_blocks))
+
+
+def range_tensor(
+    n: int,
+    *,
+    shape: tuple[int, ...] = (1,),
+    parallelism: int = -1,
+    concurrency: int | None = None,
+    override_num_blocks: int | None = None,
+) -> Dataset:
+    """For each number from 0 up to `n`, an array filled with it, in the column "data"."""
+    check_count("n", n, at_least=0)
+    for length in shape:
+        check_count("Each number in shape", length)
+    compute = Compute.of(None, None, concurrency, {})
+    num_blocks = options.num_blocks(parallelism, override_num_blocks)
+    return Dataset(Custom(generated.Tensors(int(n), tuple(shape)), compute, num_blocks))
 
 
 def from_items(
     items: Sequence[Any], *, parallelism: int = -1, override_num_blocks: int | None = None
-) -> Dataset:
+) -> MaterializedDataset:
     """A row for each item. One that is not a dict goes in the column "item"."""
     if isinstance(items, str | bytes | Mapping) or blocks.is_frame(items):
         raise TypeError(f"items must be a list of rows, but got a {type(items).__name__}.")
-    num_blocks = _num_blocks(parallelism, override_num_blocks)
+    num_blocks = options.num_blocks(parallelism, override_num_blocks)
     table = blocks.from_rows([i if isinstance(i, Mapping) else {"item": i} for i in items])
-    num_blocks = num_blocks or max(
-        planning.default_num_blocks(execution.capacity()), math.ceil(table.nbytes / BLOCK_SIZE)
-    )
-    return Dataset(sources.store("from_items", _divided(table, num_blocks)))
+    return _stored("from_items", [table], num_blocks or _default_num_blocks(table))
 
 
-def from_pandas(dfs: Any, override_num_blocks: int | None = None) -> Dataset:
-    """A block for each DataFrame, without its index."""
-    check_optional_count("override_num_blocks", override_num_blocks)
-    frames = dfs if isinstance(dfs, list) else [dfs]
-    for frame in frames:
-        if not blocks.is_frame(frame):
-            raise TypeError(
-                f"dfs must be a pandas DataFrame or a list of them, but got {type(frame).__name__}."
-            )
-    tables = list(map(blocks.from_frame, frames))
-    if override_num_blocks:
-        tables = _divided(blocks.concatenate(tables), override_num_blocks)
-    return Dataset(sources.store("from_pandas", tables))
+def from_pandas(dfs: Any, override_num_blocks: int | None = None) -> MaterializedDataset:
+    """A block for each DataFrame. An index that holds data becomes columns."""
+    return _stored("from_pandas", _each(exchange.frame_to_block, dfs), override_num_blocks)
 
 
-def from_pandas_refs(dfs: localray.ObjectRef[Any] | list[localray.ObjectRef[Any]]) -> Dataset:
+def from_arrow(tables: Any, *, override_num_blocks: int | None = None) -> MaterializedDataset:
+    """A block for each Arrow table, or for the bytes of one in Arrow's streaming format."""
+    return _stored("from_arrow", _each(exchange.table_to_block, tables), override_num_blocks)
+
+
+def from_numpy(ndarrays: Any) -> MaterializedDataset:
+    """A block for each array, with a row for each step along its first axis, in "data"."""
+    return _stored("from_numpy", _each(exchange.array_to_block, ndarrays), None)
+
+
+def from_pandas_refs(dfs: Refs) -> MaterializedDataset:
     """As `from_pandas`, for DataFrames that are in the object store."""
-    refs = dfs if isinstance(dfs, list) else [dfs]
-    if not all(isinstance(ref, localray.ObjectRef) for ref in refs):
-        raise TypeError("dfs must be an ObjectRef or a list of them. For values, use from_pandas.")
-    return Dataset(exchange.store_frames(refs))
+    return MaterializedDataset(exchange.store("from_pandas", exchange.frame_to_block, dfs))
 
 
-def read_csv(
-    paths: Path | Sequence[Path],
-    *,
-    filesystem: Any = None,
+def from_arrow_refs(tables: Refs) -> MaterializedDataset:
+    """As `from_arrow`, for tables that are in the object store."""
+    return MaterializedDataset(exchange.store("from_arrow", exchange.table_to_block, tables))
+
+
+def from_numpy_refs(ndarrays: Refs) -> MaterializedDataset:
+    """As `from_numpy`, for arrays that are in the object store."""
+    return MaterializedDataset(exchange.store("from_numpy", exchange.array_to_block, ndarrays))
+
+
+def from_torch(dataset: Any, local_read: bool = False) -> Dataset:
+    """The items of a PyTorch dataset, in the column "item".
+
+    One task reads them, which with `local_read` runs on this node.
+    """
+    if not hasattr(dataset, "__getitem__") and not hasattr(dataset, "__iter__"):
+        raise TypeError(f"dataset must be a PyTorch dataset, but got {type(dataset).__name__}.")
+    compute = Compute.of(None, None, None, {})
+    source = generated.OneTask("from_torch", partial(generated.torch_blocks, dataset))
+    return Dataset(Custom(source, options.on_this_node(compute) if local_read else compute, None))
+
+
+def from_huggingface(
+    dataset: Any,
     parallelism: int = -1,
-    arrow_open_stream_args: dict[str, Any] | None = None,
-    partition_filter: None = None,
-    partitioning: str | None = "hive",
-    include_paths: bool = False,
-    ignore_missing_paths: bool = False,
-    shuffle: None = None,
-    file_extensions: Sequence[str] | None = None,
     concurrency: int | None = None,
     override_num_blocks: int | None = None,
-    fallback_strategy: None = None,
-    ray_remote_args: dict[str, Any] | None = None,
-    **options: Any,
 ) -> Dataset:
-    """The rows of CSV files, or of directories of them.
-
-    `options` are a task's, such as `num_cpus`, and pyarrow.csv's `read_options`, `parse_options`
-    and `convert_options`.
-    """
-    refuse(
-        "read_csv",
-        partition_filter=partition_filter,
-        shuffle=shuffle,
-        fallback_strategy=fallback_strategy,
-    )
-    compute = _take_compute(options, concurrency, ray_remote_args)
-    reader = FileReader(
-        "read_csv",
-        compute,
-        _num_blocks(parallelism, override_num_blocks),
-        Csv(arrow_open_stream_args or {}, options),
-        _is_hive(partitioning),
-        include_paths,
-        files.find(paths, filesystem, file_extensions, ignore_missing_paths),
-    )
-    return Dataset(reader)
+    """The rows of a Hugging Face `Dataset`, or of an `IterableDataset`, which one task reads."""
+    datasets = require("datasets", "from_huggingface()", "datasets")
+    num_blocks = options.num_blocks(parallelism, override_num_blocks)
+    if isinstance(dataset, datasets.IterableDataset):
+        source = generated.OneTask(
+            "from_huggingface", partial(generated.huggingface_blocks, dataset)
+        )
+        return Dataset(Custom(source, Compute.of(None, None, concurrency, {}), num_blocks))
+    if isinstance(dataset, Mapping):
+        raise TypeError(f"Choose one of the splits {list(dataset)}, as in dataset['train'].")
+    if not isinstance(dataset, datasets.Dataset):
+        raise TypeError(f"dataset must be one of Hugging Face, but got {type(dataset).__name__}.")
+    table = dataset.with_format("arrow")[:].replace_schema_metadata()
+    return _stored("from_huggingface", [table], num_blocks or _default_num_blocks(table))
 
 
-def read_parquet(
-    paths: Path | Sequence[Path],
-    *,
-    filesystem: Any = None,
-    columns: Sequence[str] | None = None,
-    parallelism: int = -1,
-    partitioning: str | None = "hive",
-    include_paths: bool = False,
-    file_extensions: Sequence[str] | None = ("parquet",),
-    ignore_missing_paths: bool = False,
-    concurrency: int | None = None,
-    override_num_blocks: int | None = None,
-    ray_remote_args: dict[str, Any] | None = None,
-    **options: Any,
-) -> Dataset:
-    """The rows of Parquet files, or of directories of them.
-
-    `options` are a task's, such as `num_cpus`, and `filter`, an expression of pyarrow.compute.
-    """
-    compute = _take_compute(options, concurrency, ray_remote_args)
-    condition = options.pop("filter", None)
-    refuse("read_parquet", **options)
-    if columns is not None:
-        if isinstance(columns, str) or not len(columns):
-            raise ValueError(f"columns must be a list of one or more names, but got {columns!r}.")
-        columns = list(dict.fromkeys([*columns, "path"] if include_paths else columns))
-    reader = FileReader(
-        "read_parquet",
-        compute,
-        _num_blocks(parallelism, override_num_blocks),
-        Parquet(columns, condition),
-        _is_hive(partitioning),
-        include_paths,
-        files.find(paths, filesystem, file_extensions, ignore_missing_paths),
-    )
-    return Dataset(reader)
+def from_modin(df: Any) -> MaterializedDataset:
+    """A block for each partition of rows of a Modin DataFrame that runs on this runtime."""
+    partitions = require("modin.distributed.dataframe.pandas", "from_modin()", "modin")
+    return from_pandas_refs(partitions.unwrap_partitions(df, axis=0))
 
 
-def _take_compute(
-    options: dict[str, Any], concurrency: int | None, remote_options: dict[str, Any] | None
-) -> Compute:
-    """Removes a task's options from `options`."""
-    taken = {name: options.pop(name) for name in _REMOTE_OPTIONS if name in options}
-    given = {name: value for name, value in taken.items() if value is not None}
-    return Compute.of(None, None, concurrency, {**(remote_options or {}), **given})
+def from_dask(df: Any) -> MaterializedDataset:
+    """A block for each partition of a Dask DataFrame, which is computed in tasks here."""
+    require("dask.dataframe", "from_dask()", "'dask[dataframe]'")
+    from localray.util.dask import ray_dask_get
+
+    if not hasattr(df, "to_delayed") or not hasattr(df, "columns"):
+        raise TypeError(f"df must be a Dask DataFrame, but got {type(df).__name__}.")
+    optimized = df.optimize()
+    graph, keys = optimized.__dask_graph__(), optimized.__dask_keys__()
+    return from_pandas_refs(list(ray_dask_get(graph, keys, ray_persist=True)))
 
 
-def _num_blocks(parallelism: int, override: int | None) -> int | None:
-    """`parallelism` is the older name."""
-    check_optional_count("override_num_blocks", override)
-    if parallelism == -1:
-        return override
-    check_count("parallelism", parallelism)
-    return override or parallelism
+def _each(convert: Any, values: Any) -> list[Block]:
+    return list(map(convert, values if isinstance(values, list) else [values]))
 
 
-def _is_hive(partitioning: object) -> bool:
-    if partitioning not in ("hive", None):
-        raise ValueError(outside("A partitioning other than 'hive' or None"))
-    return partitioning is not None
+def _default_num_blocks(table: Block) -> int:
+    fewest = planning.default_num_blocks(execution.capacity())
+    return max(fewest, math.ceil(blocks.size_of(table) / BLOCK_SIZE))
 
 
-def _divided(table: Block, parts: int) -> list[Block]:
-    return [table.slice(start, stop - start) for start, stop in blocks.divide(len(table), parts)]
+def _stored(name: str, tables: list[Block], num_blocks: int | None) -> MaterializedDataset:
+    check_optional_count("override_num_blocks", num_blocks)
+    if num_blocks:
+        whole = blocks.concatenate(tables)
+        bounds = blocks.divide(len(whole), num_blocks)
+        tables = [whole.slice(start, stop - start) for start, stop in bounds]
+    return MaterializedDataset(sources.store(name, tables))

@@ -1,7 +1,8 @@
-"""CSV files, in pieces that end where a record does.
+"""CSV files. Stored Datasets name `Csv` and its attributes.
 
-One task reads a small file. The consumer reads a large one, since only a pass from its start can
-tell where the records end, and tasks parse the pieces.
+A column has one type in a whole file, whatever comes late in it. So a file of several chunks is
+parsed twice: once to find the types, and once for the rows. Tasks do both side by side, on ranges
+of bytes, unless the file is compressed or a range turns out to end within quotes.
 """
 
 from __future__ import annotations
@@ -9,41 +10,48 @@ from __future__ import annotations
 import contextlib
 import copy
 import io
-import logging
-import math
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, TextIO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
-from localray.data import blocks, dialects
-from localray.data.blocks import BLOCK_SIZE, Block
-from localray.data.files import File
-from localray.data.sources import Read
+from localray.data import dialects
+from localray.data.blocks import Block
+from localray.data.io import lines
+from localray.data.io.format import Format, InTasks, Part, Request
+from localray.data.io.paths import File
+from localray.data.io.records import Records
+from localray.data.task import skip, tolerates, warn_once
 
-_logger = logging.getLogger("localray.data")
-
-_COMPRESSED = (".bz2", ".gz", ".lz4", ".zst")
-_EXPANSION = 5  # A guess at how much larger such a file's text is.
 _SAMPLE = 2**18  # Characters from which the dialect is found.
-_NUMERIC = (pa.null(), pa.int64(), pa.float64())
-_NAME_THE_TYPE = (
-    "Name its type, with convert_options=pyarrow.csv.ConvertOptions(column_types={NAME: 'string'})."
-)
 _OPTIONS = {
     "read_options": pa.csv.ReadOptions,
     "parse_options": pa.csv.ParseOptions,
     "convert_options": pa.csv.ConvertOptions,
 }
+# Within each of these, a type holds every value of those before it. Text holds all others.
+_WIDENING = (
+    (pa.int64(), pa.float64()),
+    (pa.date32(), pa.timestamp("s"), pa.timestamp("ns")),
+    (pa.timestamp("s", "UTC"), pa.timestamp("ns", "UTC")),
+)
+# Numbers that are not the same once parsed, as patterns of RE2.
+_ZERO_FIRST = r"[-+]?0\d+"
+_TOO_PRECISE = r"[-+]?(\d{16,}|[0.]*[1-9](\.?\d){17,})"
+_SYNTAX = ("delimiter", "quote_char", "double_quote", "escape_char")
+_UNNAMED = "\0"  # With its position, this stands for a second column without a name.
 
 
-class Csv:
+class Csv(Format):
+    name = "CSV"
+
     def __init__(self, stream_options: dict[str, Any], options: dict[str, Any]) -> None:
         for name, value in options.items():
             if name not in _OPTIONS:
@@ -57,186 +65,255 @@ class Csv:
         self._stream_options = stream_options
         self._read, self._parse, self._convert = (copy.copy(options.get(n)) for n in _OPTIONS)
 
-    def pieces(self, file: File) -> int:
-        is_compressed = file.path.endswith(_COMPRESSED) or self._stream_options.get("compression")
-        return max(1, math.ceil(file.size * (_EXPANSION if is_compressed else 1) / BLOCK_SIZE))
+    def names(self, file: File) -> list[str]:
+        with self._opened(file, Request()) as (parser, _):
+            return parser.names
 
-    def reads(self, file: File) -> Iterator[Read]:
-        return iter([partial(self._whole, file)]) if self.pieces(file) == 1 else self._cut(file)
+    def divide(self, file: File, request: Request, in_tasks: InTasks) -> Iterable[Part]:
+        whole = super().divide(file, request, in_tasks)
+        parts = lines.divide(file, self._encoding, self._stream_options)
+        if request.limit is not None or len(parts) < 2:
+            return whole
+        with self._opened(file, request) as (parser, _):
+            pass
+        schemas = in_tasks(parser.survey_range, parts)
+        # The first range begins with a record, and so does each after one that ends with a record.
+        if any(schema is None for schema in schemas):
+            return whole
+        parser = parser.knowing(schemas)
+        return [part._replace(detail=parser) for part in parts]
 
-    def finish(self, block: Block) -> Block:
-        return block
+    def read(self, part: Part, request: Request) -> Iterator[Block]:
+        if part.bounds:
+            with _remedies():
+                yield part.detail.rows(part.detail.text_of(part))
+            return
+        with self._opened(part.file, request) as (parser, chunks):
+            first, second = next(chunks, ""), next(chunks, None)
+            if second is None:
+                yield parser.rows(first)
+                return
+            parser = parser.knowing(parser.survey(chain([first, second], chunks), request.limit))
+        with self._opened(part.file, request) as (_, chunks):
+            yield from map(parser.rows, chunks)
 
-    def _whole(self, file: File) -> Block:
-        return blocks.concatenate(read() for read in self._cut(file))
+    @property
+    def _encoding(self) -> str:
+        return str(self._read.encoding) if self._read else "utf-8"
 
-    def _cut(self, file: File) -> Iterator[Read]:
-        encoding = self._read.encoding if self._read else "utf-8"
-        with _blaming(file.path), file.open(**self._stream_options) as raw:
-            buffered = io.BufferedReader(raw)
-            stream = io.TextIOWrapper(
-                buffered, dialects.find_encoding(buffered.peek(16), encoding), newline=""
-            )
+    @contextlib.contextmanager
+    def _opened(self, file: File, request: Request) -> Iterator[tuple[_Parser, Iterator[str]]]:
+        """How to parse the file, and its records below the header."""
+        with _remedies(), lines.opened(file, self._encoding, self._stream_options) as stream:
             parser, text = self._begin(file.path, stream)
-            pieces = parser.pieces(text, stream)
-            head = next(pieces, b"")
-            first = parser.parse(head)
-            yield partial(_identity, parser.tidy(first))
-            rest = None
-            for piece in pieces:
-                rest = rest or parser.after(head, first)
-                yield partial(rest.parse_more, piece)
+            yield parser.keeping(request.columns), parser.records.chunks(text, stream)
 
     def _begin(self, path: str, stream: TextIO) -> tuple[_Parser, str]:
-        """How to parse the file, and its first text from the header on."""
-        read = copy.copy(self._read) or pa.csv.ReadOptions()
+        read = self._read or pa.csv.ReadOptions()
         parse = copy.copy(self._parse) or pa.csv.ParseOptions()
         convert = copy.copy(self._convert) or pa.csv.ConvertOptions()
-        is_told = read.skip_rows or read.column_names or read.autogenerate_column_names
-        deque(islice(stream, read.skip_rows), maxlen=0)
-        text = stream.read(_SAMPLE) + stream.readline()
+        skipped = sum(map(len, islice(stream, read.skip_rows)))
+        text = lines.more(stream, _SAMPLE)
+        has_names = bool(read.column_names or read.autogenerate_column_names)
         dialect = dialects.find_dialect(
             text,
             self._parse.delimiter if self._parse else None,
             parse.quote_char or "",
-            has_header=not is_told,
+            has_header=not (read.skip_rows or has_names),
         )
-        if dialect.title:
-            _logger.warning("Skipping the title above the header of %s: %r", path, dialect.title)
+        for doubt in dialect.doubts:
+            warn_once(f"{path}: {doubt}")
         if not self._convert:
             convert.decimal_point = dialects.find_decimal_point(dialect)
-        read.encoding, read.skip_rows = "utf8", 0
         parse.delimiter, parse.newlines_in_values = dialect.delimiter, True
-        above = sum(map(len, islice(io.StringIO(text, newline=""), dialect.preamble)))
-        return _Parser(path, read, parse, convert), text[above:] + _more(stream)
+        records = Records(parse)
+        text = records.completed(text, stream)
+        sample = io.StringIO(text, newline="")
+        deque(islice(sample, dialect.preamble), maxlen=0)
+        start = sample.tell()
+        header = records.completed(sample.readline(), sample)
+        if has_names:
+            sample.seek(start)
+        for _ in range(read.skip_rows_after_names):
+            if not (line := sample.readline()):  # The rows to skip go on past the sample.
+                skipped += len(records.completed(stream.readline(), stream))
+            records.completed(line, sample)
+        names = read.column_names or _header(header, parse, read.autogenerate_column_names)
+        names = _distinct(names, convert.include_columns)
+        parser = _Parser(path, names, skipped + sample.tell(), records, parse, convert)
+        return parser, sample.read()
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Parser:
     path: str
-    read: Any
+    names: list[str]
+    start: int  # The number of characters above the first row.
+    records: Records
     parsing: Any
     convert: Any
-    schema: pa.Schema | None = None  # That of the file's first piece.
+    is_surveyed: bool = False
 
-    def pieces(self, text: str, stream: TextIO) -> Iterator[bytes]:
-        """Each ends with the first line after a block's worth that does not end within quotes."""
-        quoted = self._quoted()
+    def keeping(self, columns: frozenset[str] | None) -> _Parser:
+        if columns is None:
+            return self
+        offered = self.convert.include_columns or self.names
+        convert = copy.copy(self.convert)
+        convert.include_columns = [name for name in offered if name in columns] or offered[:1]
+        return replace(self, convert=convert)
 
-        def unclosed(text: str) -> str | None:
-            last = deque(quoted.finditer(text), maxlen=1)
-            return last[0][0] if last and last[0]["open"] is not None else None
+    def knowing(self, schemas: Iterable[pa.Schema]) -> _Parser:
+        """A parser that gives each column a type which holds its values in all those chunks."""
+        seen: dict[str, set[pa.DataType]] = {}
+        for field in chain.from_iterable(schemas):
+            seen.setdefault(field.name, set()).add(field.type)
+        convert = copy.copy(self.convert)
+        convert.column_types = {name: _widest(types) for name, types in seen.items()}
+        return replace(self, convert=convert, is_surveyed=True)
 
-        while text:
-            parts = [text]
-            value = is_open = unclosed(text)
-            while is_open:
-                if not (line := stream.readline()):
-                    raise ValueError(f"the quote that begins {value!r:.40} is never closed.")
-                parts.append(line)
-                is_open = unclosed(self.parsing.quote_char + line)
-            yield "".join(parts).encode()
-            text = _more(stream)
+    def text_of(self, part: Part) -> str:
+        return lines.within(part)[self.start if part.bounds and not part.bounds[0] else 0 :]
 
-    def parse(self, data: bytes) -> Block:
+    def survey_range(self, part: Part) -> pa.Schema | None:
+        """None leaves the file to one reader, which also says best what is wrong with it."""
+        try:
+            text = self.text_of(part)
+            if self.start > part.weight // 4 or self.records.unclosed(text):
+                return None
+            return next(self.survey([text], None))
+        except (OSError, ValueError):
+            return None
+
+    def survey(self, chunks: Iterable[str], limit: int | None) -> Iterator[pa.Schema]:
+        rows = 0
+        for text in chunks:
+            block = self.parse(text, is_trial=True)
+            self._report_losses(text, block.schema)
+            yield block.schema
+            if limit is not None and (rows := rows + len(block)) >= limit:
+                return
+
+    def rows(self, text: str) -> Block:
+        block = self.parse(text)
+        if not self.is_surveyed:
+            self._report_losses(text, block.schema)
+        # Delimiters at the ends of lines make columns with neither a name nor a value.
+        kept = [
+            field.name
+            for field in block.schema
+            if _shown(field.name).strip() or field.type != pa.null()
+        ]
+        return block.select(kept).rename_columns(_distinct(list(map(_shown, kept)), None))
+
+    def parse(self, text: str, *, is_trial: bool = False) -> Block:
+        """A trial reports no bad row, because the same text will be parsed again."""
+        data = text.encode()
         if self.parsing.ignore_empty_lines:
-            data = self._without_blank_rows(data)
-        if not data or data.isspace():
+            data = self.records.without_blank_rows(data)
+        if not self.names:
             return pa.table({})
         if not data.endswith((b"\n", b"\r")):
             data += b"\n"
-        read = copy.copy(self.read)
-        read.block_size = len(data)  # So that no row is too long. The pieces run in parallel.
-        return pa.csv.read_csv(pa.BufferReader(data), read, self.parsing, self.convert)
-
-    def tidy(self, block: Block) -> Block:
-        """Drop the columns without a name or a value, which delimiters at line ends make."""
-        kept = [
-            index
-            for index, (name, column) in enumerate(zip(block.column_names, block, strict=True))
-            if name.strip() or column.null_count < len(column)
-        ]
-        block = block.select(kept)
-        for name in block.column_names:
-            if block.column_names.count(name) > 1:
-                raise ValueError(
-                    f"it has several columns named {name!r}. Pass read_options="
-                    "pyarrow.csv.ReadOptions(skip_rows=1) if its header has two rows, and add "
-                    "column_names=[...] to name them yourself."
-                )
+        bad_rows: list[Any] = []
+        handler = self.parsing.invalid_row_handler
+        if is_trial if handler else tolerates("row"):
+            handler = partial(_set_aside, bad_rows)
+        # A copy of options without a handler would call None, so they are made anew.
+        parsing = pa.csv.ParseOptions(
+            **{name: getattr(self.parsing, name) for name in _SYNTAX},
+            newlines_in_values=True,
+            ignore_empty_lines=self.parsing.ignore_empty_lines or not text,
+            invalid_row_handler=handler,
+        )
+        # All is one block for Arrow, so that no row is too long.
+        read = pa.csv.ReadOptions(column_names=self.names, block_size=len(data), use_threads=False)
+        block = pa.csv.read_csv(pa.BufferReader(data), read, parsing, self.convert)
+        for row in () if is_trial else bad_rows:
+            widths = f"{row.actual_columns} fields, but the header has {row.expected_columns}"
+            skip("row", self.path, ValueError(f"The row has {widths}."), row.text)
         return block
 
-    def after(self, head: bytes, first: Block) -> _Parser:
-        """The parser of the later pieces, which have no header. `first` was made from `head`."""
-        header = first.column_names
-        if self.convert.include_columns:  # Then those are not all that the file has.
-            header = replace(self, convert=pa.csv.ConvertOptions()).parse(head).column_names
-        read, convert = copy.copy(self.read), copy.copy(self.convert)
-        read.column_names, read.autogenerate_column_names = header, False
-        read.skip_rows_after_names = 0
-        # Other types stay open, so that a column of whole numbers can go on with fractions.
-        fixed = {f.name: f.type for f in first.schema if f.type not in (pa.null(), pa.int64())}
-        convert.column_types = {**fixed, **convert.column_types}
-        return _Parser(self.path, read, self.parsing, convert, first.schema)
-
-    def parse_more(self, data: bytes) -> Block:
-        assert self.schema is not None
-        with _blaming(self.path):
-            block = self.parse(data)
-            for before, now in zip(self.schema, block.schema, strict=False):
-                if before.type == pa.int64() and now.type not in _NUMERIC:
-                    raise ValueError(
-                        f"the column {now.name!r} begins with numbers, and goes on with "
-                        f"{now.type} values. {_NAME_THE_TYPE}"
+    def _report_losses(self, text: str, schema: pa.Schema) -> None:
+        chosen = self.convert.column_types
+        numbers = [f for f in schema if f.type in _WIDENING[0] and f.name not in chosen]
+        edge = rf'[{re.escape(self.parsing.delimiter)}"\r\n ]'
+        anywhere = rf"(^|{edge})({_ZERO_FIRST}|{_TOO_PRECISE})({edge}|$)"
+        if not numbers or not pc.match_substring_regex(text, anywhere).as_py():
+            return
+        as_text = pa.csv.ConvertOptions(
+            column_types={field.name: pa.string() for field in numbers},
+            include_columns=[field.name for field in numbers],
+        )
+        block = replace(self, convert=as_text).parse(text, is_trial=True)
+        for field, column in zip(numbers, block.columns, strict=True):
+            losses = {"leading zeros": _ZERO_FIRST}
+            if field.type == pa.float64():
+                losses["digits"] = _TOO_PRECISE
+            for what, pattern in losses.items():
+                if pc.any(pc.match_substring_regex(column, f"^ *{pattern} *$")).as_py():
+                    warn_once(
+                        f"The CSV column {field.name!r} is read as numbers, and loses {what}. To "
+                        "keep it as text, pass convert_options=pyarrow.csv.ConvertOptions("
+                        f"column_types={{{field.name!r}: 'string'}})."
                     )
-            return self.tidy(block)
-
-    def _quoted(self) -> re.Pattern[str]:
-        """Matches a quoted value. Only a quote at the start of a field begins one."""
-        if not self.parsing.quote_char:
-            return re.compile("(?!)")
-        quote, delimiter = re.escape(self.parsing.quote_char), re.escape(self.parsing.delimiter)
-        escape = re.escape(self.parsing.escape_char or "")
-        plain = f"[^{quote}{escape}]*"
-        escaped = f"{quote}{quote}|{escape}." if escape else quote * 2
-        begin = rf"{quote}(?<![^{delimiter}\r\n]{quote})"
-        return re.compile(rf"{begin}{plain}(?:(?:{escaped}){plain})*(?:{quote}|(?P<open>\Z))", re.S)
-
-    def _without_blank_rows(self, data: bytes) -> bytes:
-        """Spreadsheets save them as a line of delimiters."""
-        filler = rf"[{re.escape(self.parsing.delimiter)} \t]+(?![^\r\n])"
-        # A search for one literal character first is many times faster than for a class.
-        ends = ("\n" if b"\n" in data else "\r").encode()
-        if not re.search(ends + filler.encode(), data) and not re.match(filler.encode(), data):
-            return data
-        pattern = rf"({self._quoted().pattern})|(?<![^\r\n]){filler}"
-        return re.sub(pattern.encode(), rb"\1", data, flags=re.S)
 
 
-def _more(stream: TextIO) -> str:
-    return stream.read(BLOCK_SIZE) + stream.readline()
+def _header(record: str, parsing: Any, is_numbered: bool) -> list[str]:
+    if not record.strip():
+        return []
+    data = record.rstrip("\r\n").encode() + b"\n"
+    read = pa.csv.ReadOptions(
+        autogenerate_column_names=is_numbered, block_size=len(data), use_threads=False
+    )
+    return list(pa.csv.read_csv(pa.BufferReader(data), read, parsing).column_names)
 
 
-def _identity(block: Block) -> Block:
-    return block
+def _distinct(names: list[str], included: list[str] | None) -> list[str]:
+    """The names of a header, or with `included` None those of the finished rows."""
+    first: dict[str, int] = {}
+    for index, name in enumerate(names):
+        is_repeated = first.setdefault(name, index) != index
+        if is_repeated and (included is None or (name.strip() and name in (included or [name]))):
+            raise ValueError(
+                f"it has several columns named {name!r}. Pass read_options="
+                "pyarrow.csv.ReadOptions(skip_rows=1) if its header has two rows, and add "
+                "column_names=[...] to name them yourself."
+            )
+    return [name if first[name] == i else f"{name}{_UNNAMED}{i}" for i, name in enumerate(names)]
+
+
+def _shown(name: str) -> str:
+    return name.partition(_UNNAMED)[0]
+
+
+def _widest(types: set[pa.DataType]) -> pa.DataType:
+    types = types - {pa.null()} or types
+    for order in (tuple(types)[:1], *_WIDENING):
+        if types <= set(order):
+            return max(types, key=order.index)
+    return pa.string()
+
+
+def _set_aside(bad_rows: list[Any], row: Any) -> str:
+    bad_rows.append(row)
+    return "skip"
 
 
 @contextlib.contextmanager
-def _blaming(path: str) -> Iterator[None]:
+def _remedies() -> Iterator[None]:
     try:
         yield
     except UnicodeError as error:
         raise ValueError(
-            f"{path} cannot be read as CSV: {error}. Name its encoding, as in "
+            f"{error}. Name its encoding, as in "
             "read_options=pyarrow.csv.ReadOptions(encoding='cp1252') for a file from Windows."
         ) from None
-    except ValueError as error:
-        remedy = ""
-        if "columns, got" in str(error):
-            remedy = (
-                "\nEvery row must have as many fields as the header. To skip those that do not, "
-                "pass parse_options=pyarrow.csv.ParseOptions(invalid_row_handler=lambda _: 'skip')."
-            )
-        elif "conversion error" in str(error):
-            remedy = f"\n{_NAME_THE_TYPE}"
-        raise ValueError(f"{path} cannot be read as CSV: {error}{remedy}") from None
+    except pa.ArrowInvalid as error:
+        if "columns, got" not in str(error):
+            raise
+        # Arrow counts the rows of a chunk, so its number would mislead.
+        raise ValueError(
+            f"{re.sub(r'Row #[0-9]+: ', '', str(error))}\nEvery row must have as many fields as "
+            "the header. To skip those that do not, set DataContext.max_bad_rows, or pass "
+            "parse_options=pyarrow.csv.ParseOptions(invalid_row_handler=lambda _: 'skip')."
+        ) from None

@@ -16,7 +16,7 @@ from localray.data.plan import Node
 from localray.data.relational.methods import RelationalMethods
 from localray.data.schema import Schema as Schema
 from localray.data.schema import described
-from localray.data.sources import Planned, Stored
+from localray.data.sources import Stored
 
 
 class Dataset(TransformMethods, RelationalMethods, SplitMethods, WriteMethods, IterationMethods):
@@ -31,9 +31,7 @@ class Dataset(TransformMethods, RelationalMethods, SplitMethods, WriteMethods, I
     def __new__(cls, node: Any = None, context: DataContext | None = None) -> Dataset:
         return super().__new__(MaterializedDataset if isinstance(node, Stored) else cls)
 
-    def __init__(self, node: Any, context: DataContext | None = None) -> None:
-        if not isinstance(node, Node):
-            node = node.to_node() if hasattr(node, "to_node") else Planned(node)
+    def __init__(self, node: Node, context: DataContext | None = None) -> None:
         self._node = node
         self._context = (context or DataContext.get_current()).copy()
 
@@ -84,7 +82,8 @@ class Dataset(TransformMethods, RelationalMethods, SplitMethods, WriteMethods, I
         if "_source" not in state:
             vars(self).update(state)
             return
-        Dataset.__init__(self, state["_source"])  # The first release stored a source and steps.
+        source = state["_source"]  # The first release stored a source and steps.
+        Dataset.__init__(self, source if isinstance(source, Node) else source.to_node())
         for step in state["_steps"]:
             self._node = Apply(self._node, step)
 

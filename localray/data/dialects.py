@@ -1,12 +1,13 @@
-"""Works out from its first lines how a CSV file was saved.
+"""Finds a CSV file's delimiter, header and decimal point, by reading its first rows each way.
 
 A well-formed file with commas reads as pyarrow reads it. Of any other, what is evident is taken,
-and what is ambiguous is an error that names the option which settles it.
+what is likely is announced, and what is open is an error that names the option which settles it.
+The sniffers of Python, CleverCSV and DuckDB cannot do this job, because none says when it is in
+doubt: they split `Length, m;Weight, kg` at its commas.
 """
 
 from __future__ import annotations
 
-import codecs
 import csv
 import io
 import re
@@ -17,24 +18,12 @@ from typing import NamedTuple
 
 _DELIMITERS = ",;\t|"
 _SAMPLE = 200  # Rows.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # It begins like that of UTF-16.
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
-_OTHER_FORMATS = {
-    b"PK\x03\x04": "a workbook or a zip archive. Save or unpack it as CSV",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save it as CSV",
-    b"PAR1\x15": "a Parquet file. Use read_parquet(), or file_extensions=['csv']",
-    b"\x1f\x8b": "compressed. Give it the extension .gz",
-}
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\1*(?:\r|\n)')
-_NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*")
+_NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*|\d{4}-\d\d-\d\d.*")
 _DECIMAL_COMMA = re.compile(r"\s*[-+]?\d*,\d+([eE][-+]?\d+)?\s*")
 _DECIMAL_POINT = re.compile(r"\s*[-+]?\d*\.\d+\s*")
 _THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*")
+_NAME_THE_DELIMITER = "parse_options=pyarrow.csv.ParseOptions(delimiter=...)"
 
 
 class _Row(NamedTuple):
@@ -50,46 +39,32 @@ class _Row(NamedTuple):
 class Dialect:
     delimiter: str
     preamble: int  # Lines above the table.
-    title: str  # What the first of those says, if any says anything.
     cells: list[str]  # A sample of the values.
-
-
-def find_encoding(head: bytes, declared: str) -> str:
-    """A byte-order mark outranks what the user has declared."""
-    for magic, what in _OTHER_FORMATS.items():
-        if head.startswith(magic):
-            raise ValueError(f"it is {what}.")
-    if marked := next((name for mark, name in _MARKS if head.startswith(mark)), None):
-        return marked
-    if b"\0" in head[:16] and codecs.lookup(declared).name == "utf-8":
-        raise ValueError(
-            "it has zero bytes, so it is binary, or UTF-16 without a byte-order mark. For that, "
-            "pass read_options=pyarrow.csv.ReadOptions(encoding='utf-16-le')."
-        )
-    return declared
+    doubts: list[str]  # What the user should be told. Each follows the file's name.
 
 
 def find_dialect(text: str, delimiter: str | None, quote: str, *, has_header: bool) -> Dialect:
     """`delimiter` is the user's choice, if there is one."""
     start = 0
+    doubts: list[str] = []
     if hint := _EXCEL_HINT.match(text):
         delimiter, start = delimiter or hint[1], 1
-    tables = {each: _rows(text, each, quote, start) for each in delimiter or _DELIMITERS}
-    delimiter = max(tables, key=lambda each: _regularity(tables[each]))
+    tried = delimiter or [each for each in _DELIMITERS if each == "," or each in text]
+    tables = {each: _rows(text, each, quote, start) for each in tried}
+    delimiter = delimiter or _choose_delimiter(tables, doubts, has_header)
     rows = tables[delimiter]
-    header = _find_header(rows) if has_header and rows else 0
-    return Dialect(
-        delimiter,
-        preamble=rows[header].line if rows else start,
-        title=delimiter.join(rows[0].cells).strip(delimiter) if header else "",
-        cells=[cell for row in rows[header + has_header :] for cell in row.cells],
-    )
+    header = _find_header(rows, doubts) if has_header and rows else 0
+    if header:
+        title = delimiter.join(rows[0].cells).strip(delimiter)
+        doubts.append(f"Skipping the title above the header: {title!r}")
+    cells = [cell for row in rows[header + has_header :] for cell in row.cells]
+    return Dialect(delimiter, rows[header].line if rows else start, cells, doubts)
 
 
 def find_decimal_point(dialect: Dialect) -> str:
     """Spreadsheets separate with semicolons where the comma is taken for decimals."""
-    commas = list(filter(_DECIMAL_COMMA.fullmatch, dialect.cells))
-    if dialect.delimiter != ";" or not commas:
+    commas = list(filter(_DECIMAL_COMMA.fullmatch, dialect.cells * (dialect.delimiter == ";")))
+    if not commas:
         return "."
     points = list(filter(_DECIMAL_POINT.fullmatch, dialect.cells))
     if not points and not all(map(_THOUSANDS.fullmatch, commas)):
@@ -112,8 +87,8 @@ def _rows(text: str, delimiter: str, quote: str, start: int) -> list[_Row]:
     line = start
     try:
         for cells in reader:
-            if (row := _Row(line, cells)).filled:
-                rows.append(row)
+            if "".join(cells).strip():
+                rows.append(_Row(line, cells))
             if len(rows) == _SAMPLE:
                 break
             line = start + reader.line_num
@@ -134,7 +109,40 @@ def _regularity(rows: list[_Row]) -> tuple[float, int]:
     return (count / len(rows), width) if is_table else (0, 1)
 
 
-def _find_header(rows: list[_Row]) -> int:
+def _choose_delimiter(tables: dict[str, list[_Row]], doubts: list[str], has_header: bool) -> str:
+    scores = {each: _regularity(rows) for each, rows in tables.items()}
+    best, *others = sorted(scores, key=scores.__getitem__, reverse=True)
+    if others and scores[others[0]][0] == scores[best][0] > 0:
+        both = f"rows split evenly at {best!r} and at {others[0]!r}"
+        # A comma in each name and number, as in "Length, m;1,5", makes one column more.
+        if scores[best][1] - (best == ",") <= scores[others[0]][1]:
+            raise ValueError(f"its {both}. Name the delimiter, with {_NAME_THE_DELIMITER}.")
+        doubts.append(f"The {both}. Taking {best!r}; to choose, pass {_NAME_THE_DELIMITER}.")
+    rows = tables[best]
+    is_one_column = best != "," and all(len(row.cells) == 1 for row in tables[","])
+    if is_one_column and len(rows[0].cells) == 1:
+        index = next(index for index, row in enumerate(rows) if len(row.cells) > 1)
+        if not (has_header and _is_evident_header(rows, index)):
+            doubts.append(
+                f"Reading one column, though rows below its name contain {best!r}. If that line "
+                "is a title, pass read_options=pyarrow.csv.ReadOptions(skip_rows=1)."
+            )
+            return ","
+    return best
+
+
+def _is_evident_header(rows: list[_Row], index: int) -> bool:
+    """Whether a row has no number, and follows a blank line or stands above a column of them."""
+    header, below = rows[index], rows[index + 1 :]
+    if any(map(_NUMBER.fullmatch, header.cells)):
+        return False
+    columns = zip(*(row.cells for row in below if len(row.cells) == len(header.cells)), strict=True)
+    return header.line > rows[index - 1].line + 1 or any(
+        any(column) and all(map(_NUMBER.fullmatch, filter(None, column))) for column in columns
+    )
+
+
+def _find_header(rows: list[_Row], doubts: list[str]) -> int:
     """Its index. A title is narrower than the table, or padded to its width with empty cells."""
     width = _width(rows)[0]
 
@@ -144,20 +152,22 @@ def _find_header(rows: list[_Row]) -> int:
     index = next((index for index, row in enumerate(rows) if not is_title(row)), 0)
     if width == 1 or index == 0:
         return 0
-    above, header, below = rows[:index], rows[index], rows[index + 1 :]
-    is_set_off = header.line > above[-1].line + 1
-    has_numbers = any(_NUMBER.fullmatch(cell) for row in below for cell in row.cells)
+    first, header = rows[0], rows[index]
     could_be_data = any(map(_NUMBER.fullmatch, header.cells))
-    looks_like_title = all(row.filled == 1 for row in above) and (
-        has_numbers or " " in above[0].cells[0] or len(above[0].cells) == width
-    )
-    if len(header.cells) == width and not could_be_data and (is_set_off or looks_like_title):
-        return index
-    if len(rows[0].cells) == width and could_be_data and not is_set_off:
-        return 0  # A header that names only its first column.
+    if len(header.cells) == width and not could_be_data:
+        is_set_off = header.line > rows[index - 1].line + 1
+        # A header cannot leave two columns without a name, and a lone name rarely has a space.
+        is_no_header = len(first.cells) > 2 or (len(first.cells) == 1 and " " in first.cells[0])
+        is_one_cell = all(row.filled == 1 for row in rows[:index])
+        if is_set_off or (is_one_cell and (is_no_header or _is_evident_header(rows, index))):
+            return index
+    skip = f"read_options=pyarrow.csv.ReadOptions(skip_rows={header.line})"
+    if len(first.cells) == width:
+        if not could_be_data:
+            doubts.append(f"The header names only one column. If it is a title, pass {skip}.")
+        return 0
     raise ValueError(
-        f"line {rows[0].line + 1} has {rows[0].filled} name(s), but line {header.line + 1} has "
+        f"line {first.line + 1} has {first.filled} name(s), but line {header.line + 1} has "
         f"{len(header.cells)} fields, so it is unclear which is the header. To skip a title, pass "
-        f"read_options=pyarrow.csv.ReadOptions(skip_rows={header.line}). To name the delimiter, "
-        "pass parse_options=pyarrow.csv.ParseOptions(delimiter=...)."
+        f"{skip}. To name the delimiter, pass {_NAME_THE_DELIMITER}."
     )

@@ -1,73 +1,148 @@
-"""Parquet files, in runs of row groups."""
+"""Parquet files, in runs of row groups. Stored Datasets name `Parquet`."""
 
 from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from localray.data import blocks, columns
 from localray.data.blocks import BLOCK_SIZE, Block
-from localray.data.files import File
-from localray.data.sources import Read
+from localray.data.io import paths, schemas
+from localray.data.io.format import Format, InTasks, Part, Request
+from localray.data.io.paths import File
 
 _EXPANSION = 4  # A guess at how much larger a file's data are in memory.
+_SAMPLED_FILES = 16
+_SMALL_READ = 2**16  # Bytes of a column to fetch at a time, when only the first rows are wanted.
 
 
 @dataclass(frozen=True)
-class Parquet:
-    columns: list[str] | None
-    filter: Any  # An expression of pyarrow.compute.
+class Parquet(Format):
+    name = "Parquet"
 
-    def pieces(self, file: File) -> int:
-        return max(1, math.ceil(file.size * _EXPANSION / BLOCK_SIZE))
+    declared: pa.Schema | None = None
+    merge_schema: bool = False
+    tensors: dict[str, tuple[Any, tuple[int, ...]]] | None = None
+    reader_options: dict[str, Any] = field(default_factory=dict)
 
-    def reads(self, file: File) -> Iterator[Read]:
-        if self.pieces(file) == 1:
-            yield partial(self._read, file, None)
-            return
-        with _opened(file) as parquet:
-            metadata = parquet.metadata
-        groups: list[int] = []
-        size = 0
-        for index in range(metadata.num_row_groups):
-            groups.append(index)
-            size += metadata.row_group(index).total_byte_size
-            if size >= BLOCK_SIZE // 2 or index == metadata.num_row_groups - 1:
-                yield partial(self._read, file, groups)
-                groups, size = [], 0
+    def weight(self, file: File) -> int:
+        return file.size * _EXPANSION
 
-    def finish(self, block: Block) -> Block:
-        if self.filter is not None:
-            block = block.filter(self.filter)
-        for name in self.columns or ():
-            if name not in block.column_names:
-                raise ValueError(f"There is no column {name!r} in the Parquet file.")
-        return block if self.columns is None else block.select(self.columns)
+    def names(self, file: File) -> list[str]:
+        with self._opened(file) as (parquet, _):
+            return list(parquet.schema_arrow.names)
 
-    def _read(self, file: File, groups: list[int] | None) -> Block:
-        with _opened(file) as parquet:
-            wanted = None
-            if self.columns and self.filter is None:
-                # If one is not in the file, it may come from the path. Else `finish` says so.
-                wanted = [name for name in self.columns if name in parquet.schema_arrow.names]
-            if groups is None:
-                block = parquet.read(wanted or None)
+    def schema(self, found: Sequence[File], *, is_thorough: bool = False) -> pa.Schema | None:
+        if self.declared is not None:
+            return self.declared
+        if not (self.merge_schema or is_thorough) and len(found) > _SAMPLED_FILES:
+            # The sample has both ends, since columns come and go with time.
+            found = [found[round(i)] for i in np.linspace(0, len(found) - 1, _SAMPLED_FILES)]
+        merged = None
+        for schema in paths.each(found[0].system, self._schema_of, found):
+            if schema is not None:
+                # A file that is corrupt or clashes is reported by the task that reads it.
+                with contextlib.suppress(ValueError):
+                    merged = schema if merged is None else schemas.widened(merged, schema)
+        return merged
+
+    def num_rows(self, file: File) -> int | None:
+        with self._opened(file) as (parquet, _):
+            return int(parquet.metadata.num_rows)
+
+    def divide(self, file: File, request: Request, in_tasks: InTasks) -> Iterable[Part]:
+        parts = []
+        with self._opened(file) as (parquet, stream):
+            groups: list[int] = []
+            weight = 0
+            for index in (kept := self._groups(parquet, stream, request)):
+                groups.append(index)
+                weight += _weight(parquet.metadata.row_group(index), None)
+                if weight >= BLOCK_SIZE // 2 or index == kept[-1]:
+                    parts.append(Part(file, weight, tuple(groups)))
+                    groups, weight = [], 0
+        return parts or [Part(file, 0, ())]
+
+    def read(self, part: Part, request: Request) -> Iterator[Block]:
+        is_limited = request.limit is not None
+        with self._opened(part.file, is_limited=is_limited) as (parquet, stream):
+            schema = parquet.schema_arrow
+            names = [n for n in schema.names if request.columns is None or n in request.columns]
+            groups = self._groups(parquet, stream, request) if part.bounds is None else part.bounds
+            sizes = [parquet.metadata.row_group(index) for index in groups]
+            rows = sum(size.num_rows for size in sizes)
+            weight = sum(_weight(size, request.columns) for size in sizes)
+            if not rows:
+                yield self._finish(blocks.empty(schema).select(names))
+            elif not names:
+                yield blocks.without_columns(rows)
+            elif weight <= 2 * BLOCK_SIZE and not is_limited:
+                yield self._finish(parquet.read_row_groups(groups, names).select(names))
             else:
-                block = parquet.read_row_groups(groups, wanted or None)
+                at_once = math.ceil(rows / math.ceil(max(1, weight) / BLOCK_SIZE))
+                at_once = max(1, min(at_once, request.limit or at_once))
+                for batch in parquet.iter_batches(at_once, groups, names):
+                    yield self._finish(pa.Table.from_batches([batch]).select(names))
+
+    @contextlib.contextmanager
+    def _opened(self, file: File, *, is_limited: bool = False) -> Iterator[tuple[Any, Any]]:
+        import pyarrow.parquet
+
+        options = {
+            "pre_buffer": not is_limited and file.system.type_name != "local",
+            "buffer_size": _SMALL_READ if is_limited else 0,
+            **self.reader_options,
+        }
+        with file.open(seekable=True) as stream:
+            yield pyarrow.parquet.ParquetFile(stream, **options), stream
+
+    def _schema_of(self, file: File) -> pa.Schema | None:
+        try:
+            with self._opened(file) as (parquet, _):
+                return self._finish(blocks.empty(parquet.schema_arrow)).schema
+        except (OSError, ValueError):
+            return None
+
+    def _groups(self, parquet: Any, stream: Any, request: Request) -> list[int]:
+        """The row groups whose statistics leave room for a matching row."""
+        groups = list(range(parquet.num_row_groups))
+        if not request.predicates or self.declared is not None or self.reader_options:
+            return groups
+        # Statistics pass over NaN, so for floats Arrow would drop groups that have a match.
+        usable = {f.name for f in parquet.schema_arrow if not pa.types.is_floating(f.type)}
+        conditions = [condition for condition, names in request.predicates if names <= usable]
+        if not conditions:
+            return groups
+        import pyarrow.dataset
+
+        fragment = pyarrow.dataset.ParquetFileFormat().make_fragment(stream)
+        for condition in conditions:
+            with contextlib.suppress(pa.ArrowException):  # The filter itself says what is wrong.
+                fragment = fragment.subset(condition)
+        return [group.id for group in fragment.row_groups]
+
+    def _finish(self, block: Block) -> Block:
+        for name, (dtype, shape) in (self.tensors or {}).items():
+            if name in block.column_names:
+                flat = np.frombuffer(b"".join(block[name].to_pylist()), dtype)
+                tensors = flat.reshape(len(block), *shape)
+                kind = pa.fixed_shape_tensor(pa.from_numpy_dtype(dtype), shape)
+                column = columns.from_values(tensors) if len(block) else pa.chunked_array([], kind)
+                block = block.set_column(block.column_names.index(name), name, column)
         return block.replace_schema_metadata()
 
 
-@contextlib.contextmanager
-def _opened(file: File) -> Iterator[Any]:
-    import pyarrow.parquet
-
-    with file.open(seekable=True) as stream:
-        try:
-            yield pyarrow.parquet.ParquetFile(stream)
-        except pa.ArrowInvalid as error:
-            raise ValueError(f"{file.path} cannot be read as Parquet: {error}") from None
+def _weight(group: Any, names: frozenset[str] | None) -> int:
+    """A value takes about eight bytes in memory, however well it is encoded."""
+    chunks = map(group.column, range(group.num_columns))
+    return sum(
+        max(chunk.total_uncompressed_size, 8 * chunk.num_values)
+        for chunk in chunks
+        if names is None or chunk.path_in_schema.partition(".")[0] in names
+    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -18,8 +18,6 @@ from localray.data.compute import Compute
 from localray.data.flow import Flow, Run, Work, rows_of
 from localray.data.flow import Span as Span
 from localray.data.plan import Node
-
-Read = Callable[[], Block]
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,28 +115,6 @@ class Range:
 
     def to_node(self) -> Node:
         return Numbers(self.rows, self.compute, self.num_blocks)
-
-
-@dataclass(frozen=True, eq=False)
-class Planned(Node):
-    """A reader that plans its own reads."""
-
-    reader: Any
-
-    def __str__(self) -> str:
-        return str(self.reader.name)
-
-    def lower(self) -> Flow:
-        def choose(run: Run) -> Flow:
-            reads, parts = self.reader.plan(self.reader.num_blocks or run.default_num_blocks)
-            work = (Work(partial(_one, read)) for read in reads)
-            return Flow(str(self), lambda run: work, compute=self.reader.compute, split=parts)
-
-        return Flow.chosen(str(self), choose)
-
-
-def _one(read: Read) -> Iterator[Block]:
-    yield read()
 
 
 def _ids(start: int, stop: int) -> Iterator[Block]:

@@ -86,3 +86,39 @@ def test_s3_keys_that_a_uri_cannot_hold(s3, tmp_path):  # noqa: F811
         assert read_parquet("s3://bucket/my tables{s3.query}").take() == [dict(x=5, year="2024")]
         """,
     )
+
+
+def test_writes_to_s3_are_whole_and_resume(s3, tmp_path):  # noqa: F811
+    s3.put("out put/old.parquet", parquet_of(id=[-1]))
+    s3.put("out put.txt", b"A neighbour.")
+
+    run_driver(
+        tmp_path,
+        """
+        import pytest
+        import localray
+        from localray.data import range, read_parquet
+
+        def write(failing_at, **options):
+            def step(row):
+                return {**row, "k": "a/b", "run": failing_at, "_": 1 / (row["id"] - failing_at)}
+
+            steps = range(4, override_num_blocks=4).map(step)
+            steps.write_parquet(out, partition_cols=["k"], mode="overwrite", **options)
+
+        localray.init("local", num_cpus=1)
+        out = "s3://bucket/out put/"
+        for options in {}, {"resume": True}:
+            with pytest.raises(ZeroDivisionError):
+                write(3, **options)
+            assert read_parquet(out).take_all() == [{"id": -1}]
+        write(9, resume=True)
+        rows = read_parquet(out + "k=*/*.parquet").take_all()
+        assert [(row["id"], row["k"]) for row in rows] == [(n, "a/b") for n in (0, 1, 2, 3)]
+        assert (rows[0]["run"], rows[3]["run"]) == (3, 9)
+        """,
+    )
+
+    objects = [key for key in s3.keys() if not key.endswith("/")]  # noqa: SIM118
+    assert [key.rpartition("/")[0] for key in objects] == ["", *["out put/k=a%2Fb"] * 4]
+    assert not [key for key in s3.keys() if "_localray" in key]  # noqa: SIM118

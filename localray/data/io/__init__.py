@@ -1,1 +1,1 @@
-"""Reading and writing files."""
+"""Reads and writes: `scan` plans a read and `reader` does it, `writing` runs a write."""

@@ -1,0 +1,196 @@
+"""What each reader gives, and how little of its files it reads."""
+
+import gzip
+import os
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.fs
+import pyarrow.parquet as pq
+import pytest
+from fsspec.implementations.local import LocalFileSystem
+
+from localray import data
+from localray.data.block import BlockMetadata
+from localray.data.datasource import FileBasedDatasource, Partitioning
+from localray.data.expressions import col
+
+
+class Counting(LocalFileSystem):
+    """Notes in a file each read of any process."""
+
+    cachable = False
+
+    def __init__(self, log):
+        super().__init__()
+        self.log = log
+
+    def _open(self, path, *args, **options):
+        file, log = open(path, "rb", buffering=0), self.log  # noqa: SIM115
+
+        class Reads:
+            def __getattr__(self, name):
+                return getattr(file, name)
+
+            def read(self, size=-1):
+                content = file.read(size)
+                with open(log, "a") as notes:
+                    notes.write(f"{len(content)} {path}\n")
+                return content
+
+        return Reads()
+
+    def reads(self):
+        """The bytes and the files since the last call."""
+        with open(self.log) as notes:
+            pairs = [line.split(" ", 1) for line in notes.read().splitlines()]
+        os.remove(self.log)
+        return sum(int(size) for size, _ in pairs), {path for _, path in pairs}
+
+
+def test_a_parquet_set_is_read_only_where_the_plan_needs_it(runtime, tmp_path):
+    noise = np.random.default_rng(0).random(200_000)
+    for day in range(4):
+        (tmp_path / f"day={day}").mkdir()
+        table = pa.table({"id": np.arange(200_000), "a": noise, "b": noise, "c": noise})
+        pq.write_table(table, tmp_path / f"day={day}/x.parquet", 50_000, use_dictionary=False)
+    total = sum(path.stat().st_size for path in tmp_path.rglob("*.parquet"))
+    system = Counting(str(tmp_path / "log"))
+
+    def share(use):
+        use(data.read_parquet(tmp_path, filesystem=system))
+        return system.reads()[0] / total
+
+    dataset = data.read_parquet(tmp_path)
+    assert (dataset.count(), dataset.columns()) == (800_000, ["id", "a", "b", "c", "day"])
+    assert share(lambda ds: (ds.count(), ds.schema())) < 0.03
+    assert share(lambda ds: ds.take(5)) < 0.12
+    assert share(lambda ds: ds.select_columns(["a"]).materialize()) < 0.4
+    assert share(lambda ds: ds.filter(expr=col("day") == "2").materialize()) < 0.33
+    assert share(lambda ds: ds.filter(expr=col("id") < 7).materialize()) < 0.4
+    assert share(lambda ds: ds.materialize()) > 0.99
+    few = dataset.filter(expr=(col("id") < 2) & (col("day") >= "2")).select_columns(["day", "id"])
+    assert few.take_all() == [{"day": day, "id": n} for day in "23" for n in (0, 1)]
+    assert dataset.filter(expr=col("day") == "2").count() == 200_000
+    assert dataset.filter(expr=col("day") == "9").to_pandas().shape == (0, 5)
+
+
+def test_a_filter_is_exact_where_statistics_and_paths_would_mislead(runtime, tmp_path):
+    (tmp_path / "k=a").mkdir()
+    pq.write_table(pa.table({"x": [1.0, np.nan], "k": ["a", "b"]}), tmp_path / "k=a/x.parquet")
+    dataset = data.read_parquet(tmp_path)
+
+    assert dataset.filter(expr=col("x") != 1.0).count() == 1
+    assert dataset.filter(expr=col("k") == "b").count() == 1
+
+
+def test_parquet_files_whose_schema_has_evolved(runtime, tmp_path):
+    for n in range(40):
+        pq.write_table(pa.table({"a": pa.array([n], pa.int32())}), tmp_path / f"{n:02}.parquet")
+    pq.write_table(pa.table({"a": [2**40], "b": ["x"]}), tmp_path / "01.parquet")
+
+    rows = data.read_parquet(tmp_path, columns=["b", "a"]).take(2)
+    assert rows == [{"b": None, "a": 0}, {"b": "x", "a": 2**40}]
+    assert data.read_parquet(tmp_path).select_columns(["b"]).take(2) == [{"b": None}, {"b": "x"}]
+    assert data.read_parquet(tmp_path).filter(expr=col("b") == "x").count() == 1
+    assert data.read_parquet(tmp_path, merge_schema=True).columns() == ["a", "b"]
+
+    pq.write_table(pa.table({"a": ["x"]}), tmp_path / "02.parquet")
+    with pytest.raises(ValueError, match=r"02\.parquet .* column 'a' holds string.*schema="):
+        data.read_parquet(tmp_path).take_all()
+    as_text = data.read_parquet(tmp_path, schema=pa.schema({"a": pa.string()}))
+    assert as_text.take(3) == [{"a": "0"}, {"a": str(2**40)}, {"a": "x"}]
+    assert data.read_parquet(tmp_path, skip_paths=tmp_path / "02.parquet").count() == 39
+
+
+def test_bytes_in_parquet_become_tensors(runtime, tmp_path):
+    tensor = np.arange(6, dtype="int16").reshape(2, 3)
+    pq.write_table(pa.table({"t": [tensor.tobytes()]}), tmp_path / "a.parquet")
+
+    (row,) = data.read_parquet(tmp_path, tensor_column_schema={"t": ("int16", (2, 3))}).take()
+
+    np.testing.assert_array_equal(row["t"], tensor)
+
+
+def test_bad_files_and_rows_are_named_or_skipped_and_reported(runtime, monkeypatch, tmp_path):
+    pq.write_table(pa.table({"x": [1]}), tmp_path / "a.parquet")
+    (tmp_path / "b.parquet").write_text("torn")
+    (tmp_path / "a.csv").write_text("x,y\n1,2\n3\n4,5\n6,7\n")
+    (tmp_path / "a.json").write_text('{"x": 1}\n{"x":\n{"x": 2}\n')
+    with pytest.raises(ValueError, match=r"b\.parquet cannot be read as Parquet"):
+        data.read_parquet(tmp_path).count()
+
+    for limit in "max_bad_files", "max_bad_rows":
+        monkeypatch.setattr(data.DataContext.get_current(), limit, 1)
+    parquet, json = data.read_parquet(tmp_path), data.read_json(tmp_path)
+    csv = data.read_csv(tmp_path / "a.csv")
+
+    assert [[row["x"] for row in each.take_all()] for each in (parquet, csv, json)] == [
+        [1],
+        [1, 4, 6],
+        [1, 2],
+    ]
+    reports = [bad for each in (parquet, csv, json) for bad in each.bad_inputs()]
+    assert [(bad.kind, os.path.basename(bad.where)) for bad in reports] == [
+        ("file", "b.parquet"),
+        ("row", "a.csv"),
+        ("row", "a.json"),
+    ]
+
+
+def test_images_are_decoded_resized_and_labelled_by_their_directory(runtime, tmp_path):
+    image = pytest.importorskip("PIL.Image", reason="needs pillow")
+    pixels = np.random.default_rng(0).integers(0, 255, (6, 8, 3), dtype="uint8")
+    for label, rows in ("cat", 6), ("dog", 4):
+        (tmp_path / label).mkdir()
+        image.fromarray(pixels[:rows]).save(tmp_path / label / "a.PNG")
+    labels = Partitioning("dir", base_dir=tmp_path, field_names=["label"])
+
+    cat, dog = data.read_images(tmp_path, partitioning=labels, override_num_blocks=1).take_all()
+    small = data.read_images(tmp_path, size=(3, 5), mode="L", include_paths=True).take_batch()
+
+    np.testing.assert_array_equal(cat["image"], pixels)
+    assert (cat["label"], dog["label"], dog["image"].shape) == ("cat", "dog", (4, 8, 3))
+    expected = image.fromarray(pixels).resize((5, 3), image.Resampling.BILINEAR).convert("L")
+    np.testing.assert_array_equal(small["image"][0], expected)
+    assert small["path"][1] == f"{tmp_path}/dog/a.PNG"
+    (tmp_path / "torn.png").write_text("torn")
+    with pytest.raises(ValueError, match=r"torn\.png cannot be read as an image"):
+        data.read_images(tmp_path).take_all()
+
+
+def test_whole_files_and_arrays(runtime, tmp_path):
+    (tmp_path / "a.gz").write_bytes(gzip.compress(b"\0a"))
+    np.save(tmp_path / "plain.npy", np.eye(2))
+    np.save(tmp_path / "objects.npy", np.array([{1}]))
+
+    assert data.read_binary_files(tmp_path / "a.gz", include_paths=True).take_all() == [
+        {"bytes": b"\0a", "path": f"{tmp_path}/a.gz"}
+    ]
+    assert data.read_numpy(tmp_path / "plain.npy").take_batch()["data"].tolist() == [[1, 0], [0, 1]]
+    with pytest.raises(ValueError, match=r"objects\.npy cannot be read.*allow_pickle"):
+        data.read_numpy(tmp_path / "objects.npy").take()
+    assert data.read_numpy(tmp_path / "objects.npy", allow_pickle=True).take() == [{"data": {1}}]
+
+
+class Squares(data.Datasource):
+    def get_read_tasks(self, parallelism):
+        def task(n):
+            return data.ReadTask(lambda: [pa.table({"n": [n * n]})], BlockMetadata(1, 8, None))
+
+        return [task(n) for n in range(parallelism)]
+
+
+class Words(FileBasedDatasource):
+    def _read_stream(self, f, path):
+        yield pa.table({"word": f.read().decode().split()})
+
+
+def test_sources_of_a_users_own(runtime, tmp_path):
+    (tmp_path / "a.gz").write_bytes(gzip.compress(b"to be"))
+
+    squares = data.read_datasource(Squares(), override_num_blocks=4)
+    words = data.read_datasource(Words(tmp_path, include_paths=True))
+
+    assert [row["n"] for row in squares.take_all()] == [0, 1, 4, 9]
+    assert words.take_all() == [{"word": w, "path": f"{tmp_path}/a.gz"} for w in ("to", "be")]
