@@ -50,6 +50,7 @@ from localray.data.reading import (
     read_text,
 )
 from localray.data.schema import Schema
+from localray.data.seeds import RandomSeedConfig
 
 __all__ = [
     "ActorPoolStrategy",
@@ -67,6 +68,7 @@ __all__ = [
     "ReadTask",
     "RowBasedFileDatasink",
     "SaveMode",
+    "RandomSeedConfig",
     "Schema",
     "TaskPoolStrategy",
     "from_arrow",

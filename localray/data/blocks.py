@@ -236,7 +236,10 @@ def select(block: Block, names: Sequence[str]) -> Block:
 def require(names: Iterable[str], available: Collection[str]) -> None:
     for name in names:
         if name not in available:
-            raise MissingColumnError(f"There is no column {name!r} among {list(available)}.")
+            # A reader leaves out the columns that are not used, so it knows better what there is.
+            describe = task.current_task().describe_input
+            about = f". {describe()}" if describe else f" among {list(available)}."
+            raise MissingColumnError(f"There is no column {name!r}{about}")
 
 
 def with_column(block: Block, name: str, column: pa.Array | pa.ChunkedArray) -> Block:
@@ -290,8 +293,8 @@ def _with_index_as_columns(frame: Any, *, is_result: bool) -> Any:
         values = index.get_level_values(level)
         if name is None and (values.dtype.kind in "iu" or not len(values)):
             # In a function's result, these are the positions that the rows had in its batch.
-            is_counting = (
-                type(values).__name__ == "RangeIndex" or (values == range(len(values))).all()
+            is_counting = type(values).__name__ == "RangeIndex" or np.array_equal(
+                values, range(len(values))
             )
             if not (is_result or is_counting):
                 task.warn_once(_INDEX_LEFT_OUT.format("of integers that has no name"))

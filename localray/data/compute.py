@@ -23,12 +23,17 @@ class TaskPoolStrategy:
 
 @dataclass(init=False)
 class ActorPoolStrategy:
-    """Runs a callable class on `size` actors, or on a pool that grows while all are busy."""
+    """Runs a callable class on `size` actors, or on a pool that grows while all are busy.
+
+    An actor runs `max_concurrent_calls_per_actor` at once only with `enable_true_multi_threading`.
+    """
 
     min_size: int
     max_size: float
     initial_size: int
     max_tasks_in_flight_per_actor: int | None
+    max_concurrent_calls_per_actor: int | None = None
+    enable_true_multi_threading: bool = False
 
     def __init__(
         self,
@@ -38,6 +43,8 @@ class ActorPoolStrategy:
         max_size: float | None = None,
         initial_size: int | None = None,
         max_tasks_in_flight_per_actor: int | None = None,
+        max_concurrent_calls_per_actor: int | None = None,
+        enable_true_multi_threading: bool | None = None,
         **others: Any,
     ) -> None:
         refuse("ActorPoolStrategy", **others)
@@ -46,12 +53,15 @@ class ActorPoolStrategy:
         for name, value in {"size": size, **bounds}.items():
             check_optional_count(name, value)
         check_optional_count("max_tasks_in_flight_per_actor", max_tasks_in_flight_per_actor)
+        check_optional_count("max_concurrent_calls_per_actor", max_concurrent_calls_per_actor)
         if size and any(bounds.values()):
             raise ValueError("Give either size, or min_size, max_size and initial_size.")
         self.min_size = size or min_size or 1
         self.max_size = size or max_size or float("inf")
         self.initial_size = initial_size or self.min_size
         self.max_tasks_in_flight_per_actor = max_tasks_in_flight_per_actor
+        self.max_concurrent_calls_per_actor = max_concurrent_calls_per_actor
+        self.enable_true_multi_threading = bool(enable_true_multi_threading)
         if not self.min_size <= self.initial_size <= self.max_size:
             raise ValueError(f"A pool needs min_size <= initial_size <= max_size, but got {self}.")
 
@@ -87,6 +97,8 @@ class Compute:
                 f"compute must be {'an' if is_class else 'a'} {kind.__name__} for {function!r}, "
                 f"but got {strategy!r}. Functions run as tasks, and callable classes on actors."
             )
+        if isinstance(strategy, ActorPoolStrategy) and strategy.enable_true_multi_threading:
+            options.setdefault("max_concurrency", strategy.max_concurrent_calls_per_actor or 1)
         return cls(strategy, options)
 
     @property

@@ -18,6 +18,8 @@ from localray.data.schema import Schema as Schema
 from localray.data.schema import described
 from localray.data.sources import Stored
 
+_MOST_FOOTERS = 32  # That a repr reads, to count the rows.
+
 
 class Dataset(TransformMethods, RelationalMethods, SplitMethods, WriteMethods, IterationMethods):
     """Rows in order, computed anew for each use unless `materialize` has kept them.
@@ -54,7 +56,8 @@ class Dataset(TransformMethods, RelationalMethods, SplitMethods, WriteMethods, I
         lines = list(optimizer.node_lines(self._node)) if self._node.inputs else []
         node, label = self._node, "schema"
         try:
-            schema, rows = self._seen_schema or node.schema(), node.num_rows()
+            schema = self._seen_schema or node.schema()
+            rows = node.num_rows() if len(node.input_files()) <= _MOST_FOOTERS else None
             while schema is None and len(node.inputs) == 1:
                 node, label = node.inputs[0], "input_schema"
                 schema = node.schema()

@@ -73,9 +73,10 @@ class _Loops:
         """
         collate = tensors.collator(dtypes, device, collate_fn, pin_memory)
         shuffle = local_shuffle_buffer_size, local_shuffle_seed
+        format = getattr(collate_fn, "_batch_format", "numpy")
         # torch has no read-only tensors, so each gets memory of its own.
         return Batches(
-            self._pass, prefetch_batches, batch_size, "numpy", drop_last, *shuffle, collate, True
+            self._pass, prefetch_batches, batch_size, format, drop_last, *shuffle, collate, True
         )
 
 

@@ -16,6 +16,7 @@ from localray.data.compute import Compute
 from localray.data.expressions import Expr
 from localray.data.flow import Flow, Head, Piece, Run, Span, Spread, Transform
 from localray.data.plan import Node, Unary
+from localray.data.seeds import Seeds
 from localray.data.steps import Step
 from localray.data.task import current_task
 
@@ -256,22 +257,21 @@ class Sample(_SameColumns):
     """No rule passes it, since that could move the bounds of tasks and change what a seed draws."""
 
     fraction: float
-    seed: int | None
+    seeds: Seeds
 
     def __str__(self) -> str:
         return f"Sample({self.fraction})"
 
     def lower(self) -> Flow:
-        def prepare(run: Run) -> object:
-            return np.random.SeedSequence(self.seed).entropy
-
         apply = partial(_sample, self.fraction)
-        return self.input.lower().then(Transform(str(self), apply, prepare=prepare))
+        return self.input.lower().then(
+            Transform(str(self), apply, prepare=lambda run: self.seeds.draw())
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class ShuffleBlocks(_SameColumns):
-    seed: int | None
+    seeds: Seeds
 
     def num_rows(self) -> int | None:
         return self.input.num_rows()
@@ -285,7 +285,7 @@ class ShuffleBlocks(_SameColumns):
             if flow.steps or split > 1:
                 flow = Flow.of(str(self), run.collect(flow.then(Spread())))
             work = list(flow.work(run))  # Reads are only put in another order, and still stream.
-            order = np.random.default_rng(self.seed).permutation(len(work))
+            order = np.random.default_rng(self.seeds.draw()).permutation(len(work))
             return replace(flow, work=lambda run: (work[index] for index in order))
 
         return Flow.chosen(str(self), choose, (before,))
@@ -368,8 +368,8 @@ def _filter(predicate: Expr, wanted: frozenset[str] | None, block: Block) -> Blo
     return blocks.filter(blocks.keep(block, wanted), mask.cast(pa.bool_()))
 
 
-def _sample(fraction: float, entropy: int, inputs: Iterator[Block]) -> Iterator[Block]:
-    random = np.random.default_rng([entropy, current_task().index])
+def _sample(fraction: float, seed: int, inputs: Iterator[Block]) -> Iterator[Block]:
+    random = np.random.default_rng([seed, current_task().index])
     for block in inputs:
         yield blocks.filter(block, pa.array(random.random(len(block)) < fraction))
 

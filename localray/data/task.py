@@ -6,7 +6,7 @@ import contextlib
 import logging
 import pickle
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -28,6 +28,9 @@ class Task:
     reports: list[str | BadInput] = field(default_factory=list)  # They leave with the next block.
     warned: set[str] = field(default_factory=set)
     skipped: Counter[str] = field(default_factory=Counter)
+    describe_input: Callable[[], str] | None = (
+        None  # A reader's sentence on the file that it reads.
+    )
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:

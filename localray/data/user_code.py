@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _CONCURRENT_CALLS = 32  # Of an async function, in one task or actor.
+_ITEMS_AHEAD = 16
 
 
 class UserCode:
@@ -139,7 +140,23 @@ class _AsyncFunction(Function):
         async def finish() -> Any:
             result = function(*args)
             if inspect.isasyncgen(result):
-                return iter([item async for item in result])
+                return self._rest(await _next_items(result), result)
             return await result if inspect.isawaitable(result) else result
 
         return asyncio.run_coroutine_threadsafe(finish(), self._loop)
+
+    def _rest(self, items: list[Any], generator: AsyncIterator[Any]) -> Iterator[Any]:
+        """A generator runs only a little ahead of its reader, since it may yield without end."""
+        while items:
+            yield from items
+            is_over = len(items) < _ITEMS_AHEAD
+            items = [] if is_over else self._submit(_next_items, generator).result()
+
+
+async def _next_items(generator: AsyncIterator[Any]) -> list[Any]:
+    items = []
+    async for item in generator:
+        items.append(item)
+        if len(items) == _ITEMS_AHEAD:
+            break
+    return items

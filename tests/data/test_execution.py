@@ -2,6 +2,7 @@
 
 import os
 import signal
+from copy import copy
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ import pytest
 
 import localray as ray
 from localray import data
+from localray.cluster_utils import Cluster
 from localray.data import planning
 from localray.data.compute import Compute
 from localray.exceptions import ActorDiedError
@@ -173,3 +175,154 @@ def test_growing_pools_leave_room_for_each_other_and_for_tasks():
 
     assert [each.most_actors for each in stages] == [0, 5, 3]
     assert on_gpus.most_actors == 4
+
+
+@pytest.mark.init(object_store_memory=100 * MIB)
+def test_steps_that_expand_their_rows_pause_and_leave_the_cpus_to_others(runtime, gate):
+    def expand(row):
+        for _ in range(60):
+            gate.arrive()
+            yield {"x": np.zeros(MIB, np.uint8)}
+
+    numbers = data.range(4, override_num_blocks=4)
+    numbers.context.target_max_block_size = 2 * MIB
+    numbers.context.execution_options.resource_limits = data.ExecutionResources(
+        object_store_memory=8 * MIB
+    )
+    wide = numbers.flat_map(expand).map_batches(copy, batch_size=1)
+
+    for count, _ in enumerate(wide.iter_rows()):
+        assert len(gate.arrivals()) - count < 50
+        if count == 5:
+            assert ray.get(ray.remote(num_cpus=2)(lambda: "ran").remote()) == "ran"
+    assert count == 239
+
+
+def test_cpus_that_are_taken_for_good_hold_nothing_up(runtime):
+    class Holder:
+        def __call__(self, row):
+            return row
+
+    numbers = data.range(40, override_num_blocks=40)
+    rows = iter(numbers.iter_rows())
+    next(rows)
+    group = ray.util.placement_group([{"CPU": 2}])
+    ray.get(group.ready())
+
+    assert len(list(rows)) == 39
+    assert numbers.limit(3).map(Holder, num_cpus=1, concurrency=1).count() == 3
+
+
+def test_a_pool_whose_cpus_are_taken_after_it_was_planned_starts_without(runtime, monkeypatch):
+    class Holder:
+        def __call__(self, row):
+            return row
+
+    def share_and_lose(*args, share=planning.share):
+        ray.get(ray.util.placement_group([{"CPU": 2}]).ready())
+        return share(*args)
+
+    monkeypatch.setattr(planning, "share", share_and_lose)
+
+    assert data.range(3).map(Holder, num_cpus=1, concurrency=1).count() == 3
+
+
+@pytest.mark.init(num_cpus=1)
+def test_a_task_or_a_trial_that_holds_the_only_cpu_can_loop_over_batches(runtime):
+    def total(dataset):
+        return sum(batch["id"].sum() for batch in dataset.iter_batches())
+
+    numbers = data.range(10).map(lambda row: row)
+    group = ray.util.placement_group([{"CPU": 1}])
+    inside = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(group, 0, True)
+
+    assert ray.get(ray.remote(scheduling_strategy=inside)(total).remote(numbers)) == 45
+    ray.util.remove_placement_group(group)
+    assert ray.get(ray.remote(total).remote(numbers)) == 45
+
+
+def test_a_model_is_cleaned_up_before_the_pass_returns(runtime, tmp_path):
+    class Model:
+        def __call__(self, row):
+            return row
+
+        def __ray_shutdown__(self):
+            (tmp_path / "shutdown").touch()
+
+        def __del__(self):
+            (tmp_path / "del").touch()
+
+    for consume in data.Dataset.count, lambda dataset: next(iter(dataset.iter_rows())):
+        consume(data.range(2).map(Model, concurrency=1))
+
+        (tmp_path / "shutdown").unlink()
+        (tmp_path / "del").unlink()
+
+
+@pytest.mark.init(num_gpus=2)
+def test_a_pool_on_gpus_overlaps_with_the_steps_before_it(runtime, gate):
+    class Model:
+        def __call__(self, batch):
+            gate.arrive()
+            gate.wait_for_arrivals(2)
+            return {"gpu": [os.environ["CUDA_VISIBLE_DEVICES"]]}
+
+    def decode(row):
+        if row["id"] == 5:
+            gate.wait_for_arrivals()
+        return row
+
+    labels = data.range(6).map(decode).map_batches(Model, batch_size=1, num_gpus=1)
+
+    assert len({row["gpu"] for row in labels.take_all()}) == 2
+
+
+def test_an_error_that_is_caught_is_not_also_printed(runtime, capfd):
+    with pytest.raises(KeyError):
+        data.range(8).map(lambda row: row["typo"]).take_all()
+    data.range(1).materialize()
+    ray.shutdown()
+
+    assert "Unhandled error" not in capfd.readouterr().err
+
+
+def test_a_task_that_crashes_between_two_blocks_loses_no_row(runtime, gate):
+    def crash_once(batch):
+        for n in batch["id"]:
+            if n == 3 and gate.arrive() == 1:
+                os.kill(os.getpid(), signal.SIGKILL)
+            yield {"id": [n]}
+
+    numbers = data.range(6, override_num_blocks=1)
+    numbers.context.target_max_block_size = 8
+
+    assert numbers.map_batches(crash_once).take_all() == numbers.take_all()
+
+
+def test_a_lost_node_costs_no_row():
+    class Widen:
+        def __call__(self, batch):
+            for n in range(8):  # So many blocks that each call pauses.
+                yield {"id": batch["id"] * 8 + n, "pad": np.zeros((1, 2**18), np.uint8)}
+
+    cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0})
+    try:
+        doomed = cluster.add_node(num_cpus=2, resources={"model": 1})
+        ray.init(cluster.address)
+        numbers = data.range(3, override_num_blocks=3)
+        numbers.context.target_max_block_size = 2**19
+        numbers.context.execution_options.resource_limits = data.ExecutionResources(
+            object_store_memory=2 * MIB
+        )
+        wide = numbers.map_batches(Widen, resources={"model": 1}, concurrency=1)
+        seen = []
+        for row in wide.map_batches(copy, batch_size=2).iter_rows():
+            seen.append(row["id"])
+            if len(seen) == 1:
+                cluster.add_node(num_cpus=2, resources={"model": 1})
+                cluster.remove_node(doomed)
+
+        assert seen == list(range(24))
+    finally:
+        ray.shutdown()
+        cluster.shutdown()

@@ -184,18 +184,19 @@ class Pipeline:
             runner.abandon(own)
 
     def _on_stall(self) -> None:
-        """Actors or groups that came after the start may have taken the CPUs that tasks need."""
+        """Actors or groups that came after the start may have taken the CPUs that a stage needs."""
         from localray.util import state
 
         self._runtime.check_alive()
         self._scheduler.on_stall()
         for lane, runner in self._runners.items():
             needed = lane.stage.compute.needs.get("CPU", 0)
-            if isinstance(runner, Actors) or not (lane.running and needed):
-                continue
-            if self._free_cpus() >= needed:
+            is_waiting = runner.is_stuck if isinstance(runner, Actors) else lane.running
+            if not (needed and is_waiting and self._free_cpus() < needed):
                 continue
             runner.give_up_cpus()
+            if isinstance(runner, Actors):
+                continue
             for stream, reading in list(self._streams.items()):
                 task = reading.call.lane is lane and state.get_task(stream.completed())
                 if isinstance(task, state.common.TaskState) and task.state.startswith("PENDING"):

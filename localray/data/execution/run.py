@@ -164,7 +164,7 @@ class Execution:
         runners: list[Tasks | Actors] = []
         for stage, program in zip(stages, programs, strict=True):
             if stage.pool:
-                runners.append(Actors(stage, program, options))
+                runners.append(Actors(stage, program, options, may_lose_blocks=self.nodes > 1))
                 continue
             # A paused task lends only its CPUs, so it must hold nothing else that others wait for.
             pauses = not (keeps_all and stage is stages[-1]) and not any(

@@ -12,7 +12,7 @@ from localray.data.execution.worker import Order, PoolWorker, Program, run_task
 from localray.data.planning import Stage
 from localray.data.task import logger
 from localray.exceptions import RayError, RayTaskError
-from localray.util.pools.roster import ActorState, PooledActor
+from localray.util.pools.roster import ActorRoster, ActorState, PooledActor
 from localray.util.pools.supervisor import ActorSupervisor, Retirement
 
 Stream = localray.ObjectRefGenerator[Any]
@@ -23,7 +23,7 @@ _PAUSING = {**_BACKPRESSURE, "_generator_lends_cpus": True}
 # Seconds that work which is no longer needed gets to end by itself, since killing costs a process.
 _GRACE = 0.1
 _KILLING = 10.0  # Seconds to wait for killed tasks, so that a sink can remove all that they wrote.
-_CLEANING_UP = 30.0
+_DRAINING, _CLEANING_UP = 5.0, 30.0  # Seconds for an actor's cancelled calls, and for its hooks.
 
 
 class Tasks:
@@ -70,15 +70,17 @@ class Tasks:
 class Actors:
     """Work goes only to an actor that has started, so one that finds no place holds nothing up."""
 
-    def __init__(self, stage: Stage, program: Program, options: Mapping[str, Any]) -> None:
+    def __init__(
+        self, stage: Stage, program: Program, options: Mapping[str, Any], *, may_lose_blocks: bool
+    ) -> None:
         assert stage.pool
         defaults = {"num_cpus": 0, "max_restarts": _RETRIES, "max_task_retries": _RETRIES}
-        actor_class = localray.remote(**{**defaults, **options, **stage.compute.options})(
-            PoolWorker
-        )
-        self._supervisor = ActorSupervisor(actor_class)
-        self._roster = self._supervisor.roster
+        self._takes_turns = may_lose_blocks and "max_concurrency" not in stage.compute.options
+        if self._takes_turns:
+            defaults["max_concurrency"] = stage.calls_per_actor + 1
+        self._options = {**defaults, **options}
         self._stage = stage
+        self._supervisor = self._new_supervisor()
         self._initial_size = stage.pool.initial_size
         self._program = localray.put(program)
         self._chosen: PooledActor | None = None
@@ -87,6 +89,21 @@ class Actors:
 
     def start(self) -> None:
         self._grow(self._initial_size)
+
+    @property
+    def _roster(self) -> ActorRoster:
+        return self._supervisor.roster
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether it has actors, none of which has started."""
+        return 0 < len(self._roster.in_state(ActorState.STARTING)) == len(self._roster.actors)
+
+    def give_up_cpus(self) -> None:
+        self._supervisor.kill_all()
+        self._stage.give_up_cpus()
+        self._supervisor = self._new_supervisor()
+        self.start()
 
     @property
     def starting(self) -> dict[localray.ObjectRef[Any], PooledActor]:
@@ -141,8 +158,12 @@ class Actors:
             self._supervisor.kill_all()
         _observe(self._abandoned, _KILLING)
 
+    def _new_supervisor(self) -> ActorSupervisor:
+        options = {**self._options, **self._stage.compute.options}
+        return ActorSupervisor(localray.remote(**options)(PoolWorker))
+
     def _grow(self, size: int) -> None:
-        self._supervisor.grow(size, self._program)
+        self._supervisor.grow(size, self._program, self._takes_turns)
         self.most_started = max(self.most_started, len(self._roster.actors))
 
     def _retire(self, actor: PooledActor) -> None:
@@ -154,7 +175,9 @@ class Actors:
                     logger.warning(f"The clean-up of {self._stage} failed: {error}")
             return False
 
-        retirement = Retirement(1.0, lambda handle: handle.close.remote(), _CLEANING_UP, report)
+        retirement = Retirement(
+            _DRAINING, lambda handle: handle.close.remote(), _CLEANING_UP, report
+        )
         self._supervisor.retire(actor, retirement)
 
 

@@ -7,8 +7,11 @@ the labels, so it routes blocks without touching them.
 from __future__ import annotations
 
 import contextlib
+import contextvars
+import gc
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -64,19 +67,39 @@ def run_task(program: Program, order: Order, *inputs: Block) -> Iterator[Any]:
 
 
 class PoolWorker:
-    def __init__(self, program: Program) -> None:
+    """With `takes_turns` the actor has several threads, and user code still sees only one.
+
+    That is for clusters. A call that makes a lost block again must get past a paused one, which
+    may be waiting for that very block to be consumed.
+    """
+
+    def __init__(self, program: Program, takes_turns: bool) -> None:
         self._program = program
         self._stack = contextlib.ExitStack()
-        with Task(0, None, program.context).running():
-            self._functions = _start(program, self._stack)
+        self._thread = ThreadPoolExecutor(1) if takes_turns else None
+        self._steps: list[Apply] = []
+        self._in_turn(self._construct)
 
     def run(self, order: Order, *inputs: Block) -> Iterator[Any]:
-        yield from _run(self._program, self._functions, order, inputs)
+        items = _run(self._program, self._steps, order, inputs)
+        while (item := self._in_turn(partial(next, items, self))) is not self:
+            yield item
+            del item
 
     def close(self) -> None:
         """Call the user's `__ray_shutdown__`, and drop the instance so that `__del__` runs."""
-        self._functions = []
-        self._stack.close()
+        self._steps.clear()
+        self._in_turn(self._stack.close)
+        gc.collect()  # It may be in a cycle, as with the traceback of a cancelled call.
+
+    def _construct(self) -> None:
+        with Task(0, None, self._program.context).running():
+            self._steps = _start(self._program, self._stack)
+
+    def _in_turn(self, function: Callable[[], Any]) -> Any:
+        if not self._thread:
+            return function()
+        return self._thread.submit(contextvars.copy_context().run, function).result()
 
     def __repr__(self) -> str:
         return self._program.name  # The runtime puts this before what the user's class prints.

@@ -11,6 +11,7 @@ from localray.data.checks import check_count, check_optional_count
 from localray.data.compute import ActorPoolStrategy, Compute, Concurrency, Strategy
 from localray.data.expressions import Expr, StarExpr, _parse
 from localray.data.methods.base import DatasetBase
+from localray.data.seeds import RandomSeedConfig, Seeds
 from localray.data.steps import Step
 from localray.data.user_code import UserCode
 
@@ -186,8 +187,6 @@ class TransformMethods(DatasetBase):
     ) -> Self:
         """Keep these columns, in this order."""
         names = _check_names("cols", cols)
-        if not names:
-            raise ValueError("select_columns requires at least one column to select.")
         options = _compute(compute, concurrency, ray_remote_args)
         return self._derive(nodes.Select(self._node, options, names))
 
@@ -230,17 +229,15 @@ class TransformMethods(DatasetBase):
         check_count("limit", limit, at_least=0)
         return self._derive(nodes.Limit(self._node, int(limit)))
 
-    def random_sample(self, fraction: float, *, seed: int | None = None) -> Self:
+    def random_sample(self, fraction: float, *, seed: int | RandomSeedConfig | None = None) -> Self:
         """Keep each row with this probability."""
         if not 0 <= fraction <= 1:
             raise ValueError(f"Fraction must be between 0 and 1, but got {fraction}.")
-        check_optional_count("seed", seed, at_least=0)
-        return self._derive(nodes.Sample(self._node, fraction, seed))
+        return self._derive(nodes.Sample(self._node, fraction, Seeds(seed)))
 
-    def randomize_block_order(self, *, seed: int | None = None) -> Self:
+    def randomize_block_order(self, *, seed: int | RandomSeedConfig | None = None) -> Self:
         """Shuffle the blocks and not the rows within them, which moves no data."""
-        check_optional_count("seed", seed, at_least=0)
-        return self._derive(nodes.ShuffleBlocks(self._node, seed))
+        return self._derive(nodes.ShuffleBlocks(self._node, Seeds(seed)))
 
     def union(self, *other: DatasetBase) -> Self:
         """These rows, followed by those of each other Dataset."""

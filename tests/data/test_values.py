@@ -1,0 +1,135 @@
+"""Values leave a step as they entered it. The steps run in this process, on single blocks."""
+
+import datetime
+import math
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from localray.data import blocks, steps
+from localray.data.user_code import UserCode
+
+MOMENT = 1_700_000_000_123_456_789
+LARGE = 2**60 + 1
+COLUMNS = {
+    "large beside null": pa.array([LARGE, None, 1]),
+    "small beside null": pa.array([7, None, 1], pa.int32()),
+    "unsigned": pa.array([2**64 - 1, None, 1], pa.uint64()),
+    "float": pa.array([0.5, None, 1.5]),
+    "bool": pa.array([True, None, False]),
+    "decimal": pa.array([Decimal("1.10"), None, Decimal("12345678901234567890.05")]),
+    "nanoseconds": pa.array([MOMENT, None, 1], pa.timestamp("ns")),
+    "zone": pa.array([MOMENT, None, 1], pa.timestamp("ns", "Asia/Tokyo")),
+    "zone in seconds": pa.array([5, None, 1], pa.timestamp("s", "Europe/Paris")),
+    "duration": pa.array([1001, None, 1], pa.duration("ns")),
+    "date": pa.array([datetime.date(2020, 1, 2), None, datetime.date(1, 1, 1)]),
+    "time": pa.array([datetime.time(1, 2, 3), None, datetime.time(4)]),
+    "ragged": pa.array([[1, 2], None, []]),
+    "even lists": pa.array([[1, 2], [3, 4], [5, 6]]),
+    "list with gaps": pa.array([[LARGE, None], None, [1]]),
+    "list of lists": pa.array([[[1], [2, 3]], [[4]], [[5], [6]]]),
+    "list of text": pa.array([["a"], ["b", "c"], []]),
+    "struct": pa.array([{"n": LARGE, "s": "a"}, None, {"n": None, "s": "b"}]),
+    "struct of moments": pa.array([{"t": MOMENT}] * 3, pa.struct({"t": pa.timestamp("ns", "UTC")})),
+    "map": pa.array([[("a", 1)], None, []], pa.map_(pa.string(), pa.int64())),
+    "large text": pa.array(["a", None, ""], pa.large_string()),
+    "bytes": pa.array([b"a\0", None, b""]),
+    "dictionary": pa.array(["x", None, "x"]).dictionary_encode(),
+    "nothing": pa.nulls(3, pa.int64()),
+}
+if int(pa.__version__.partition(".")[0]) >= 18:
+    COLUMNS["view"] = pa.array(["longer than a view holds", None, "a"], pa.string_view())
+    COLUMNS["binary view"] = pa.array([b"a", None, b"b"], pa.binary_view())
+    COLUMNS["list of views"] = pa.array([["a"], None, []], pa.list_(pa.string_view()))
+
+
+def through(block, way, function=lambda it: it):
+    started = UserCode(function).start()
+    if way == "rows":
+        return blocks.concatenate(steps.map_rows(started, iter([block])))
+    made = steps.map_batches(started, iter([block]), size=None, format=way, writable=False)
+    return blocks.concatenate(made)
+
+
+@pytest.mark.parametrize("way", ["rows", "numpy", "pandas"])
+def test_a_function_that_changes_nothing_changes_nothing(way):
+    for name, column in COLUMNS.items():
+        block = pa.table({name: column})
+
+        result = through(block, way)
+
+        assert repr(blocks.to_rows(result)) == repr(block.to_pylist()), name
+        assert not isinstance(result[0].type, pa.ExtensionType), name
+
+
+def test_rows_of_every_type_can_be_chosen_and_joined():
+    block = pa.table(COLUMNS)
+    rows = block.to_pylist()
+
+    assert blocks.take(block, [2, 0]).to_pylist() == [rows[2], rows[0]]
+    assert blocks.filter(block, pa.array([True, None, False])).to_pylist() == rows[:1]
+    assert blocks.filter(block, pa.array([True] * 3)).schema == block.schema
+    assert blocks.concatenate([block, through(block, "rows")]).to_pylist() == rows * 2
+
+
+def test_integers_beside_nulls_are_floats_only_where_that_is_exact():
+    batch = blocks.to_batch(pa.table({"small": [1, None], "large": [LARGE, None]}), "numpy")
+
+    assert batch["small"].dtype == np.float64
+    assert batch["large"].tolist() == [LARGE, None]
+
+
+def test_a_function_may_change_the_type_of_a_column():
+    block = pa.table({name: COLUMNS[name] for name in ("small beside null", "decimal", "zone")})
+
+    def change(row):
+        zone = row["zone"] and row["zone"].astimezone(datetime.timezone.utc)
+        return {"decimal": row["decimal"] and row["decimal"] / 1000, "zone": zone}
+
+    halves = through(block, "numpy", lambda batch: {name: batch[name] / 2 for name in [*batch][:1]})
+    changed = through(block, "rows", change)
+
+    assert halves[0].to_pylist() == [3.5, None, 0.5]
+    assert changed["decimal"][0].as_py() == Decimal("0.0011")
+    assert changed["zone"].type == pa.timestamp("ns", "UTC")
+
+
+def test_nan_and_null_stay_apart():
+    nan, null = through(pa.table({"x": [math.nan, None]}), "numpy")[0].to_pylist()
+
+    assert math.isnan(nan) and null is None
+
+
+def test_values_that_arrow_would_alter_are_kept():
+    day, moment = datetime.date(2020, 1, 2), datetime.datetime(2020, 1, 2, 3)
+    for values in (
+        ["a", b"b"],
+        [day, moment],
+        [moment, moment.replace(tzinfo=datetime.timezone.utc)],
+        [pd.Timestamp(MOMENT), pd.Timestamp(0)],
+        [LARGE, 0.5],
+    ):
+        rows = [{"x": value} for value in values]
+        assert repr(blocks.to_rows(blocks.from_rows(rows))) == repr(rows)
+
+
+def test_an_index_that_holds_data_is_kept_or_reported(caplog):
+    frame = pd.DataFrame({"city": ["a", "a", "b"], "n": [1, 2, 3]})
+
+    def names(of):
+        return blocks.from_frame(of).column_names
+
+    assert blocks.from_frame(frame.groupby("city").sum()).to_pydict() == {
+        "city": ["a", "b"],
+        "n": [3, 3],
+    }
+    assert names(frame.set_axis(["x", "y", "z"])) == ["index", "city", "n"]
+    assert names(frame.set_index("city", drop=False)) == names(frame[1:]) == ["city", "n"]
+    assert len(through(pa.table(frame), "pandas", lambda batch: batch.iloc[[2, 0, 1]])) == 3
+    assert caplog.text == ""
+
+    assert names(frame.set_axis([101, 7, 55])) == ["city", "n"]
+    assert "index of integers that has no name, which is left out" in caplog.text
