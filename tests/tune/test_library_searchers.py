@@ -5,6 +5,7 @@ import json
 import math
 import statistics
 import sys
+import threading
 from types import SimpleNamespace
 
 import pytest
@@ -281,14 +282,18 @@ def test_nevergrad_goes_on_after_trials_that_overlapped():
     assert search.ask() is not None
 
 
-def test_an_optimizer_that_works_in_sequence_is_not_asked_ahead():
-    search = Search(nevergrad_search(optimizer="NGOpt", optimizer_kwargs={"budget": 10}))
+@pytest.mark.filterwarnings("ignore:COBYLA")
+@pytest.mark.parametrize("name", ["NGOpt", "Powell"])
+def test_an_optimizer_that_works_in_sequence_hangs_neither_the_search_nor_the_exit(name):
+    before = set(threading.enumerate())
+    search = Search(nevergrad_search(optimizer=name, optimizer_kwargs={"budget": 10}))
     first = search.ask()
     assert search.ask() is None
 
     search.tell(first, 1)
 
     assert search.ask() is not None
+    assert all(thread.daemon for thread in set(threading.enumerate()) - before)
 
 
 @pytest.mark.parametrize(

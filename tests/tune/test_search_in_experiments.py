@@ -57,7 +57,8 @@ def test_a_searcher_hears_the_budget_and_is_later_loaded_from_the_experiment(run
     searcher, later = Records(), Records()
     wrapped = ConcurrencyLimiter(Repeater(searcher, 2), 1)
 
-    analysis = run(echo, search_alg=wrapped, num_samples=4, time_budget_s=999, reuse_actors=True)
+    budget = {"num_samples": 4, "time_budget_s": 999}
+    analysis = run(echo, config={"fixed": 1}, search_alg=wrapped, reuse_actors=True, **budget)
 
     later.restore_from_dir(analysis.experiment_path)
     assert (searcher.spec["num_samples"], searcher.spec["time_budget_s"]) == (4, 999)

@@ -61,6 +61,7 @@ class TrialScheduler(Rebuildable):
 
     @property
     def metric(self) -> str | None:
+        """The name of the result by which it compares trials."""
         return self._metric
 
     @property

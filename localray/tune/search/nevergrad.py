@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 import warnings
+from concurrent.futures import Future
 from typing import Any
 
 from localray.tune import codec
@@ -140,7 +142,7 @@ class NevergradSearch(LibrarySearcher):
         if candidate is not None:
             return candidate
         if not start["given"] and not self._must_wait():
-            candidate = self._optimizer.ask()
+            candidate = _ask(self._optimizer)
             if codec.encode(self._params_in(candidate)) == codec.encode(start["params"]):
                 return candidate
         try:
@@ -165,7 +167,7 @@ class NevergradSearch(LibrarySearcher):
         if self._must_wait():
             return None
         self._reseed()
-        self._proposed = optimizer.ask()
+        self._proposed = _ask(optimizer)
         return self._params_in(self._proposed)
 
     def on_trial_complete(
@@ -199,6 +201,23 @@ class NevergradSearch(LibrarySearcher):
             return super()._params_of(config)
         values = {**flatten(config), **config}
         return {name: values[name] for name in self._params_in(self._space) if name in values}
+
+
+def _ask(optimizer: Any) -> Any:
+    """Ask from a daemon thread, so that any thread that the optimizer starts is a daemon too.
+
+    Those that wrap SciPy start one that waits for results, and would keep the program from exiting.
+    """
+    answer: Future[Any] = Future()
+
+    def ask() -> None:
+        try:
+            answer.set_result(optimizer.ask())
+        except BaseException as error:
+            answer.set_exception(error)
+
+    threading.Thread(target=ask, daemon=True).start()
+    return answer.result()
 
 
 def _check_made(optimizer: Any, options: Any, names: Any) -> None:

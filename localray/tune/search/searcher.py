@@ -63,10 +63,12 @@ class Searcher(Rebuildable):
 
     @property
     def metric(self) -> Any:
+        """The name of the result to optimize, or a list of them."""
         return self._metric
 
     @property
     def mode(self) -> Any:
+        """Whether to minimize or maximize: "min" or "max", or a list of those."""
         return self._mode
 
     def set_search_properties(
