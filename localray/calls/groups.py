@@ -11,8 +11,7 @@ from localray.client import current, errors
 from localray.client.refs import Entry, ObjectRef, ref_to
 from localray.core import labels, resources
 from localray.core.ids import JOB_ID_SIZE, PlacementGroupID
-from localray.core.labels import as_value_error
-from localray.core.strategies import node_hex
+from localray.core.labels import as_value_error, node_hex
 from localray.core.text import check_name, check_text, suggestion
 from localray.driver.session import connected
 from localray.exceptions import RaySystemError

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from localray.core.ids import NodeID
 from localray.core.refusals import TypeOrValueError
 from localray.core.text import check_name, check_text
 
@@ -32,6 +33,18 @@ def parse_selector(name: str, selector: object) -> Rules:
         raise TypeError(f"{name} must be a dict such as {{'zone': 'a'}}, but got {selector!r}.")
     with as_value_error():
         return tuple(sorted(_parse(name, key, text) for key, text in selector.items()))
+
+
+def node_hex(name: str, node_id: str | NodeID) -> str:
+    if isinstance(node_id, NodeID):
+        return node_id.hex()
+    try:
+        NodeID.from_hex(node_id)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"Invalid {name} {node_id!r}. Give a node's hex id, such as nodes()[0]['NodeID']."
+        ) from None
+    return node_id
 
 
 def parse_fallbacks(name: str, fallbacks: object) -> tuple[Rules, ...]:

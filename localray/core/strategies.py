@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Literal
 
-from localray.core.ids import NodeID
-from localray.core.labels import Rule, Rules, as_value_error
+from localray.core.labels import Rule, Rules, as_value_error, node_hex
 from localray.core.text import check_name, check_text
 
 if TYPE_CHECKING:
@@ -43,18 +42,6 @@ class NodeAffinitySchedulingStrategy:
         self.soft = soft
         self._spill_on_unavailable = _spill_on_unavailable
         self._fail_on_unavailable = _fail_on_unavailable
-
-
-def node_hex(name: str, node_id: str | NodeID) -> str:
-    if isinstance(node_id, NodeID):
-        return node_id.hex()
-    try:
-        NodeID.from_hex(node_id)
-    except (TypeError, ValueError):
-        raise ValueError(
-            f"Invalid {name} {node_id!r}. Give a node's hex id, such as nodes()[0]['NodeID']."
-        ) from None
-    return node_id
 
 
 class _Operator:
