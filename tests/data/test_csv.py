@@ -89,6 +89,7 @@ def test_a_file_reads_as_the_clean_one_does(read, content):
         ("genres\nA|B\nC|D\n", [{"genres": "A|B"}, {"genres": "C|D"}]),
         ("a term\nx; y\nz; w\n", [{"a term": "x; y"}, {"a term": "z; w"}]),
         ("word,\ncat,noun\nrun,verb\n", [{"word": "cat", "": "noun"}, {"word": "run", "": "verb"}]),
+        ("a,b\nx\0,1\n", [{"a": "x\0", "b": 1}]),
         ('"a\nb",c\n1,2\n', [{"a\nb": 1, "c": 2}]),
         ('size,n\n5" disk,1\n', [{"size": '5" disk', "n": 1}]),
     ],

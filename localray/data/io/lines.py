@@ -35,7 +35,7 @@ def opened(file: File, encoding: str, stream_options: dict[str, Any]) -> Iterato
                 raise ValueError(f"it is {what}.")
         if (marked := json.detect_encoding(head)) in _MARKED:
             encoding = marked
-        elif b"\0" in head and _is_utf8(encoding):
+        elif marked != "utf-8" and _is_utf8(encoding):
             raise UnicodeError(
                 "it has zero bytes, so it is binary, or 'utf-16-le' without a byte-order mark"
             )

@@ -9,10 +9,14 @@ from typing import Any, TextIO
 
 from localray.data.io import lines
 
+_TAIL = 2**16
+
 
 class Records:
     def __init__(self, parse_options: Any) -> None:
         self._quote: str = parse_options.quote_char or ""
+        self._has_escapes = bool(parse_options.escape_char)
+        self._field_ends = f"{parse_options.delimiter}\r\n"
         self._delimiter = re.escape(parse_options.delimiter)
         self._quoted = re.compile("(?!)")  # It matches a quoted value.
         if self._quote:
@@ -26,8 +30,27 @@ class Records:
 
     def unclosed(self, text: str) -> str | None:
         """The quoted value in which the text ends, if it does."""
-        last = deque(self._quoted.finditer(text), maxlen=1) if self._quote in text else None
+        if not self._quote or self._ends_plainly(text):
+            return None
+        last = deque(self._quoted.finditer(text), maxlen=1)
         return last[0][0] if last and last[0]["open"] is not None else None
+
+    def _ends_plainly(self, text: str) -> bool:
+        """Whether the last quotes alone show that none is open, which spares a pass over all.
+
+        An even run of quotes changes nothing. An odd one within a field cannot begin a value.
+        """
+        end = len(text)
+        while end := text.rfind(self._quote, 0, end) + 1:
+            start = end - 1
+            while start and text[start - 1] == self._quote:
+                start -= 1
+            if self._has_escapes or len(text) - start > _TAIL:
+                return False
+            if (end - start) % 2:
+                return bool(start) and text[start - 1] not in self._field_ends
+            end = start
+        return True
 
     def completed(self, text: str, stream: TextIO) -> str:
         """The text, and as many of the stream's lines as its last record needs."""
