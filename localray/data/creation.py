@@ -59,27 +59,32 @@ def from_items(
         raise TypeError(f"items must be a list of rows, but got a {type(items).__name__}.")
     num_blocks = options.num_blocks(parallelism, override_num_blocks)
     table = blocks.from_rows([i if isinstance(i, Mapping) else {"item": i} for i in items])
-    return _stored("from_items", [table], num_blocks or _default_num_blocks(table))
+    stored = _store("from_items", [table], num_blocks or _default_num_blocks(table))
+    return MaterializedDataset(stored)
 
 
 def from_pandas(dfs: Any, override_num_blocks: int | None = None) -> MaterializedDataset:
     """A block for each DataFrame. An index that holds data becomes columns."""
-    return _stored("from_pandas", _each(exchange.frame_to_block, dfs), override_num_blocks)
+    stored = _store("from_pandas", _each(exchange.frame_to_block, dfs), override_num_blocks)
+    return MaterializedDataset(exchange.StoredFrames.of(stored))
 
 
 def from_arrow(tables: Any, *, override_num_blocks: int | None = None) -> MaterializedDataset:
     """A block for each Arrow table, or for the bytes of one in Arrow's streaming format."""
-    return _stored("from_arrow", _each(exchange.table_to_block, tables), override_num_blocks)
+    stored = _store("from_arrow", _each(exchange.table_to_block, tables), override_num_blocks)
+    return MaterializedDataset(stored)
 
 
 def from_numpy(ndarrays: Any) -> MaterializedDataset:
     """A block for each array, with a row for each step along its first axis, in "data"."""
-    return _stored("from_numpy", _each(exchange.array_to_block, ndarrays), None)
+    stored = _store("from_numpy", _each(exchange.array_to_block, ndarrays), None)
+    return MaterializedDataset(stored)
 
 
 def from_pandas_refs(dfs: Refs) -> MaterializedDataset:
     """As `from_pandas`, for DataFrames that are in the object store."""
-    return MaterializedDataset(exchange.store("from_pandas", exchange.frame_to_block, dfs))
+    stored = exchange.store("from_pandas", exchange.frame_to_block, dfs)
+    return MaterializedDataset(exchange.StoredFrames.of(stored))
 
 
 def from_arrow_refs(tables: Refs) -> MaterializedDataset:
@@ -123,7 +128,8 @@ def from_huggingface(
     if not isinstance(dataset, datasets.Dataset):
         raise TypeError(f"dataset must be one of Hugging Face, but got {type(dataset).__name__}.")
     table = dataset.with_format("arrow")[:].replace_schema_metadata()
-    return _stored("from_huggingface", [table], num_blocks or _default_num_blocks(table))
+    stored = _store("from_huggingface", [table], num_blocks or _default_num_blocks(table))
+    return MaterializedDataset(stored)
 
 
 def from_modin(df: Any) -> MaterializedDataset:
@@ -153,10 +159,10 @@ def _default_num_blocks(table: Block) -> int:
     return max(fewest, math.ceil(blocks.size_of(table) / BLOCK_SIZE))
 
 
-def _stored(name: str, tables: list[Block], num_blocks: int | None) -> MaterializedDataset:
+def _store(name: str, tables: list[Block], num_blocks: int | None) -> sources.Stored:
     check_optional_count("override_num_blocks", num_blocks)
     if num_blocks:
         whole = blocks.concatenate(tables)
         bounds = blocks.divide(len(whole), num_blocks)
         tables = [whole.slice(start, stop - start) for start, stop in bounds]
-    return MaterializedDataset(sources.store(name, tables))
+    return sources.store(name, tables)

@@ -15,6 +15,14 @@ from localray.data.flow import Span, rows_of
 from localray.data.sources import Stored
 
 
+class StoredFrames(Stored):
+    """Blocks that were DataFrames. Ray keeps them so, and libraries that ask for blocks know it."""
+
+    @classmethod
+    def of(cls, stored: Stored) -> StoredFrames:
+        return cls(stored.name, stored.spans)
+
+
 def store(name: str, convert: Callable[[Any], Block], given: Any) -> Stored:
     """`name` is that of the function which takes values where this takes their refs."""
     refs = given if isinstance(given, list) else [given]

@@ -25,6 +25,14 @@ def test_arrow_tables(runtime):
     assert data.from_arrow(TABLE.slice(0, 0)).columns() == ["n", "text"]
 
 
+def test_the_blocks_of_data_frames_are_handed_out_as_data_frames(runtime):
+    frame = pd.DataFrame({"n": [1, 2]})
+
+    (bundle,) = data.from_pandas(frame).iter_internal_ref_bundles()
+
+    pd.testing.assert_frame_equal(localray.get(*bundle.block_refs), frame)
+
+
 def test_numpy_arrays(runtime):
     array = np.arange(6).reshape(3, 2)
     dataset = data.from_numpy_refs([localray.put(array)])

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import localray
 from localray.data import blocks, exchange
+from localray.data.block import BlockMetadata, RefBundle
 from localray.data.checks import refuse
 from localray.data.compute import Compute
 from localray.data.datasource import Datasink, FilenameProvider, SaveMode
@@ -243,6 +244,15 @@ class WriteMethods(ResultMethods):
         return exchange.refs_of(
             self._spans(keeps_all=True), partial(exchange.block_to_arrays, column)
         )
+
+    def iter_internal_ref_bundles(self) -> Iterator[RefBundle]:
+        """The ref of each block: an Arrow table, or straight after `from_pandas` a DataFrame."""
+        if not isinstance(self._node, exchange.StoredFrames):
+            yield from super().iter_internal_ref_bundles()
+            return
+        for span in self._node.spans:
+            (ref,) = exchange.refs_of([span], blocks.to_frame)
+            yield RefBundle(((ref, BlockMetadata(span.rows, span.nbytes)),))
 
     def to_modin(self) -> Any:
         """A Modin DataFrame with a partition for each block."""
