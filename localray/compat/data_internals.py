@@ -8,12 +8,9 @@ from typing import Any
 from localray.data import blocks
 from localray.data.blocks import Block
 from localray.data.datasource import FileBasedDatasource, Partitioning, PartitionStyle
-from localray.data.datasource.datasink import TaskContext
 from localray.data.io import options
 from localray.data.io.paths import Paths
 from localray.data.parquet import Parquet
-
-__all__ = ["DelegatingBlockBuilder", "ParquetDatasource", "TaskContext"]
 
 
 class DelegatingBlockBuilder:

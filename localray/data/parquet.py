@@ -25,6 +25,7 @@ _SMALL_READ = 2**16  # Bytes of a column to fetch at a time, when only the first
 @dataclass(frozen=True)
 class Parquet(Format):
     name = "Parquet"
+    is_columnar = True
 
     declared: pa.Schema | None = None
     merge_schema: bool = False
@@ -57,16 +58,23 @@ class Parquet(Format):
             return int(parquet.metadata.num_rows)
 
     def divide(self, file: File, request: Request, in_tasks: InTasks) -> Iterable[Part]:
-        parts = []
         with self._opened(file) as (parquet, stream):
-            groups: list[int] = []
-            weight = 0
-            for index in (kept := self._groups(parquet, stream, request)):
-                groups.append(index)
-                weight += _weight(parquet.metadata.row_group(index), None)
-                if weight >= BLOCK_SIZE // 2 or index == kept[-1]:
-                    parts.append(Part(file, weight, tuple(groups)))
-                    groups, weight = [], 0
+            metadata, kept = parquet.metadata, self._groups(parquet, stream, request)
+        counts = [metadata.row_group(index).num_rows for index in kept]
+        width = _row_width(metadata, kept, request.columns)
+        size = min(BLOCK_SIZE / width, sum(counts) / request.fewest_parts)  # In rows.
+        parts: list[Part] = []
+        groups: list[int] = []
+        rows = total = 0
+        for index, count in zip(kept, counts, strict=True):
+            groups.append(index)
+            rows, total = rows + count, total + count
+            is_enough = request.limit is not None and total >= request.limit
+            if rows + count / 2 >= size or index == kept[-1] or is_enough:
+                parts.append(Part(file, int(rows * width), tuple(groups)))
+                groups, rows = [], 0
+            if is_enough:
+                break
         return parts or [Part(file, 0, ())]
 
     def read(self, part: Part, request: Request) -> Iterator[Block]:
@@ -75,9 +83,8 @@ class Parquet(Format):
             schema = parquet.schema_arrow
             names = [n for n in schema.names if request.columns is None or n in request.columns]
             groups = self._groups(parquet, stream, request) if part.bounds is None else part.bounds
-            sizes = [parquet.metadata.row_group(index) for index in groups]
-            rows = sum(size.num_rows for size in sizes)
-            weight = sum(_weight(size, request.columns) for size in sizes)
+            rows = sum(parquet.metadata.row_group(index).num_rows for index in groups)
+            weight = rows * _row_width(parquet.metadata, groups, request.columns)
             if not rows:
                 yield self._finish(blocks.empty(schema).select(names))
             elif not names:
@@ -138,11 +145,14 @@ class Parquet(Format):
         return block.replace_schema_metadata()
 
 
-def _weight(group: Any, names: frozenset[str] | None) -> int:
-    """A value takes about eight bytes in memory, however well it is encoded."""
-    chunks = map(group.column, range(group.num_columns))
-    return sum(
+def _row_width(metadata: Any, groups: Sequence[int], names: frozenset[str] | None) -> float:
+    """The bytes of a row in memory, where a value takes about eight however well it is encoded."""
+    if not groups:
+        return 1
+    group = metadata.row_group(groups[0])
+    weight = sum(
         max(chunk.total_uncompressed_size, 8 * chunk.num_values)
-        for chunk in chunks
+        for chunk in map(group.column, range(group.num_columns))
         if names is None or chunk.path_in_schema.partition(".")[0] in names
     )
+    return float(max(1, weight / max(1, group.num_rows)))

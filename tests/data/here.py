@@ -5,7 +5,7 @@ from localray.data import blocks
 
 
 class _Run:
-    default_num_blocks = 1
+    cpus = default_num_blocks = 1
 
     @property
     def context(self):

@@ -11,9 +11,12 @@ import pytest
 from fsspec.implementations.local import LocalFileSystem
 
 from localray import data
+from localray.data import parquet
 from localray.data.block import BlockMetadata
 from localray.data.datasource import FileBasedDatasource, Partitioning
 from localray.data.expressions import col
+from localray.data.io import scan
+from tests.data.here import read_here, work_of
 
 
 class Counting(LocalFileSystem):
@@ -103,6 +106,31 @@ def test_parquet_files_whose_schema_has_evolved(runtime, tmp_path):
     assert data.read_parquet(tmp_path, skip_paths=tmp_path / "02.parquet").count() == 39
 
 
+def test_a_missing_column_names_the_file_that_lacks_it(runtime, tmp_path):
+    (tmp_path / "a.csv").write_text("id,price\n1,2\n")
+    (tmp_path / "b.csv").write_text("id,cost\n1,2\n")
+    pq.write_table(pa.table({"id": [1], "cost": [2]}), tmp_path / "b.parquet")
+
+    for dataset in data.read_csv(tmp_path / "*.csv"), data.read_parquet(tmp_path):
+        for use in dataset.select_columns, lambda name: dataset.filter(expr=col(name) > 0):  # noqa: B023
+            with pytest.raises(ValueError, match=r"'price'.*/b\.\w+, which has \['id', 'cost'\]"):
+                use("price").take_all()
+
+
+def test_a_large_parquet_file_is_divided_by_the_columns_that_are_used(tmp_path, monkeypatch):
+    for module in parquet, scan:
+        monkeypatch.setattr(module, "BLOCK_SIZE", 8000)
+    pq.write_table(pa.table({name: range(4000) for name in "abcd"}), tmp_path / "a.parquet", 100)
+    whole = data.read_parquet(tmp_path)._node
+
+    def tasks(node):
+        return len(work_of(data.Dataset(node)))
+
+    assert tasks(whole) > 3 * tasks(whole.push_columns(frozenset("a"))) > 3
+    assert tasks(whole.push_limit(5)) == 1
+    assert [row["d"] for row in read_here(data.Dataset(whole))] == list(range(4000))
+
+
 def test_bytes_in_parquet_become_tensors(runtime, tmp_path):
     tensor = np.arange(6, dtype="int16").reshape(2, 3)
     pq.write_table(pa.table({"t": [tensor.tobytes()]}), tmp_path / "a.parquet")
@@ -122,15 +150,15 @@ def test_bad_files_and_rows_are_named_or_skipped_and_reported(runtime, monkeypat
 
     for limit in "max_bad_files", "max_bad_rows":
         monkeypatch.setattr(data.DataContext.get_current(), limit, 1)
-    parquet, json = data.read_parquet(tmp_path), data.read_json(tmp_path)
+    tables, json = data.read_parquet(tmp_path), data.read_json(tmp_path)
     csv = data.read_csv(tmp_path / "a.csv")
 
-    assert [[row["x"] for row in each.take_all()] for each in (parquet, csv, json)] == [
+    assert [[row["x"] for row in each.take_all()] for each in (tables, csv, json)] == [
         [1],
         [1, 4, 6],
         [1, 2],
     ]
-    reports = [bad for each in (parquet, csv, json) for bad in each.bad_inputs()]
+    reports = [bad for each in (tables, csv, json) for bad in each.bad_inputs()]
     assert [(bad.kind, os.path.basename(bad.where)) for bad in reports] == [
         ("file", "b.parquet"),
         ("row", "a.csv"),

@@ -14,6 +14,7 @@ import pytest
 
 from localray import data
 from localray.data.datasource import FilenameProvider
+from localray.data.io import sinks
 from localray.data.io.staging import Staged, Staging
 from tests.support import start_driver, wait_until
 
@@ -48,6 +49,15 @@ def test_values_come_back_from_each_format(runtime, tmp_path):
         assert read(tmp_path / name).take_all() == table.to_pylist()
     assert pq.read_metadata(*files(tmp_path / "p")).row_group(1).column(0).compression == "ZSTD"
     assert files(tmp_path / "c")[0].read_text().startswith('"n";"x"')
+
+
+def test_only_columns_with_repeated_values_get_a_dictionary():
+    file = pa.BufferOutputStream()
+
+    sinks.encode_parquet(pa.table({"id": np.arange(9000), "k": np.arange(9000) % 7}), file)
+
+    group = pq.read_metadata(pa.BufferReader(file.getvalue())).row_group(0)
+    assert [group.column(n).has_dictionary_page for n in (0, 1)] == [False, True]
 
 
 def test_json_has_times_as_pandas_writes_them(runtime, tmp_path):

@@ -24,6 +24,7 @@ class Request:
     columns: frozenset[str] | None = None
     predicates: tuple[Any, ...] = ()  # Expressions of pyarrow.compute, each with its columns.
     limit: int | None = None
+    fewest_parts: int = 1  # Of each large file, to keep the CPUs busy.
 
 
 class Part(NamedTuple):
@@ -38,6 +39,7 @@ class Part(NamedTuple):
 class Format:
     name: str  # As in "cannot be read as CSV".
     declared: pa.Schema | None = None  # The user's schema, to which every file is converted.
+    is_columnar = False  # Whether the columns that are not wanted cost nothing.
     _stream_options: dict[str, Any]
 
     def weight(self, file: File) -> int:

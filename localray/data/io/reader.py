@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import pyarrow as pa
@@ -17,7 +17,7 @@ from localray.data.expressions import Expr
 from localray.data.io import schemas
 from localray.data.io.format import Format, Part, Request
 from localray.data.io.paths import File
-from localray.data.task import skip
+from localray.data.task import current_task, skip
 
 _PATH_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 
@@ -62,34 +62,36 @@ class Reader:
         """The rows of small files are gathered, so that the next step gets blocks worth a call."""
         held: list[Any] = []
         size = rows = 0
+        first = parts[0].file  # Of the files that are held.
         with contextlib.closing(self._items(parts)) as items:
-            for item in items:
+            for file, item in items:
                 is_row = isinstance(item, dict)
                 weight = _weight(item)
                 if held and (size + weight > BLOCK_SIZE or not _are_alike(held[0], item)):
-                    yield self._gathered(held)
+                    yield self._gathered(held, first)
                     held, size = [], 0
+                first = first if held else file
                 held.append(item)
                 size += weight
                 rows += (not self.predicates) if is_row else len(item)
                 if self.limit is not None and rows >= self.limit:
                     break
                 if size >= BLOCK_SIZE // 2 and not is_row:
-                    yield self._gathered(held)
+                    yield self._gathered(held, first)
                     held, size = [], 0
         if held:
-            yield self._gathered(held)
+            yield self._gathered(held, first)
 
     def read_columns(self, part: Part) -> Iterator[Block]:
         """A block without rows."""
         for block in replace(self, predicates=(), limit=1).read([part]):
             yield block.slice(0, 0)
 
-    def _items(self, parts: Sequence[Part]) -> Generator[Block | Row, None, None]:
+    def _items(self, parts: Sequence[Part]) -> Generator[tuple[File, Any], None, None]:
         for part in parts:
             constants = self.constants(part.file)
             for item in self._sound(part, constants):
-                yield item if isinstance(item, dict) else self._narrow(item)
+                yield part.file, item if isinstance(item, dict) else self._narrow(item, part.file)
 
     def _sound(self, part: Part, constants: dict[str, Any]) -> Iterator[Block | Row]:
         """Whatever is raised here is the file's fault, and so it can be skipped."""
@@ -117,7 +119,8 @@ class Reader:
             schema = schemas.widened(schema, block.schema)
         return schemas.conformed(block, schema)
 
-    def _narrow(self, block: Block) -> Block:
+    def _narrow(self, block: Block, file: File) -> Block:
+        self._come_from(file)
         if self.condition is not None:
             block = block.filter(self.condition)
         if self.chosen is not None:
@@ -125,15 +128,27 @@ class Reader:
             block = block.select([name for name in self.chosen if name in block.column_names])
         if not self.predicates:
             return blocks.keep(block, self.wanted)
+        for predicate in self.predicates:
+            blocks.require(sorted(predicate._columns()), block.column_names)
         *first, last = self.predicates
         for predicate in first:  # They go in order, since one may guard the next against an error.
             block = blocks.filter(block, predicate._evaluate(block))
         return blocks.filter(blocks.keep(block, self.wanted), last._evaluate(block))
 
-    def _gathered(self, items: list[Any]) -> Block:
+    def _gathered(self, items: list[Any], first: File) -> Block:
+        self._come_from(first)
         if isinstance(items[0], dict):
-            return self._narrow(blocks.from_rows(items))
+            return self._narrow(blocks.from_rows(items), first)
         return blocks.concatenate(items)
+
+    def _come_from(self, file: File) -> None:
+        """A later step that misses a column sees only those that were read, and no file's name."""
+        if self.request.columns is not None or self.predicates:
+            current_task().describe_input = partial(self._describe, file)
+
+    def _describe(self, file: File) -> str:
+        names = dict.fromkeys([*self.format.names(file), *self.constants(file)])
+        return f"The rows come from {file.path}, which has {list(names)}."
 
 
 def _weight(item: Any) -> int:

@@ -20,11 +20,12 @@ from localray.data.datasource.shuffling import FileShuffleConfig
 from localray.data.expressions import Expr
 from localray.data.flow import Flow, Piece, Run, Spread, Work
 from localray.data.io import paths
-from localray.data.io.format import Format, Part
+from localray.data.io.format import Format, Part, Request
 from localray.data.io.paths import File
 from localray.data.io.reader import Reader
 from localray.data.plan import Node
 
+_PARTS_PER_CPU = 2
 _UNREADABLE = (OSError, ValueError)  # The task that reads such a file reports it, or skips it.
 
 
@@ -88,10 +89,7 @@ class Scan(Node):
         return None if None in counts else sum(filter(None, counts))
 
     def size_bytes(self) -> int:
-        weight = sum(map(self.format.weight, self._pruned()[0]))
-        if self.wanted is None or not (names := self.names()):
-            return weight
-        return weight * max(1, len(self.wanted.intersection(names))) // len(names)
+        return int(sum(map(self.format.weight, self._pruned()[0])) * self._share(self.wanted))
 
     def input_files(self) -> list[str]:
         return [file.path for file in self.files]
@@ -190,9 +188,11 @@ class Scan(Node):
         if self.limit is not None and is_countable:
             files = self._enough(files, self.limit)
         target = self._target(run, files)
+        wanted_parts = self.blocks or _PARTS_PER_CPU * run.cpus
+        request = replace(reader.request, fewest_parts=math.ceil(wanted_parts / len(files)))
         group: list[Part] = []
         weight = 0
-        for part in (part for file in files for part in self._parts(run, reader, file)):
+        for part in (part for file in files for part in self._parts(run, request, file)):
             if group and weight + part.weight > target:
                 yield Work(partial(reader.read, group), key=_key(group))
                 group, weight = [], 0
@@ -228,11 +228,20 @@ class Scan(Node):
         even = max(1, sum(map(self.format.weight, files)) / tasks)
         return min(BLOCK_SIZE, even if self.blocks else 2 ** int(math.log2(even)))
 
-    def _parts(self, run: Run, reader: Reader, file: File) -> Sequence[Part]:
-        if (weight := self.format.weight(file)) > BLOCK_SIZE:
+    def _parts(self, run: Run, request: Request, file: File) -> Sequence[Part]:
+        weight = self.format.weight(file)
+        # Dividing opens the file here, which is worth it only for memory or for idle CPUs.
+        is_heavy = weight * self._share(request.columns) > BLOCK_SIZE
+        if is_heavy or (weight > BLOCK_SIZE and request.fewest_parts > 1):
             with contextlib.suppress(*_UNREADABLE):
-                return list(self.format.divide(file, reader.request, partial(self._in_tasks, run)))
+                return list(self.format.divide(file, request, partial(self._in_tasks, run)))
         return [Part(file, weight)]
+
+    def _share(self, columns: frozenset[str] | None) -> float:
+        """How much of a file those columns are."""
+        if columns is None or not self.format.is_columnar or not (names := self.names()):
+            return 1
+        return max(1, len(columns.intersection(names))) / len(names)
 
     def _in_tasks(
         self, run: Run, function: Callable[[Any], Any], items: Sequence[Any]
@@ -242,7 +251,8 @@ class Scan(Node):
         return [span.note[0] for span in run.collect(flow)]
 
     def _split(self, run: Run) -> int:
-        parts = sum(max(1, self.format.weight(file) // BLOCK_SIZE) for file in self.files)
+        size = BLOCK_SIZE / self._share(self.wanted)
+        parts = sum(max(1, self.format.weight(file) // size) for file in self.files)
         return math.ceil((self.blocks or run.default_num_blocks) / parts)
 
 

@@ -26,6 +26,8 @@ Options = dict[str, Any]
 Encode = Callable[..., None]  # It takes a block, an open file, and the user's options.
 
 _ROWS_AT_ONCE = 2**14  # Rows as Python objects are many times the size of their block.
+_DICTIONARY_SAMPLE = 8192  # Rows.
+_WIDE_NUMBERS = (pa.int32(), pa.int64(), pa.uint32(), pa.uint64(), pa.float32(), pa.float64())
 _EXTENSIONS = {"brotli": "br", "bz2": "bz2", "gzip": "gz", "lz4": "lz4", "zstd": "zst"}
 
 
@@ -156,7 +158,21 @@ def encode_parquet(block: Block, file: pa.NativeFile, **options: Any) -> None:
     if schema is not None:
         kept = pa.schema(field for field in schema if field.name in block.column_names)
         block = block.select(kept.names).cast(kept)
+    if not options.keys() & {"use_dictionary", "column_encoding", "use_byte_stream_split"}:
+        options["use_dictionary"] = _worth_a_dictionary(block)
     pyarrow.parquet.write_table(block, file, **options)
+
+
+def _worth_a_dictionary(block: Block) -> list[str] | bool:
+    """Arrow would hash every distinct number until its dictionary overflows, in each row group."""
+    if any(kind.num_fields or hasattr(kind, "storage_type") for kind in block.schema.types):
+        return True  # A list would have to name the leaves of nested columns.
+    sample = block.slice(0, _DICTIONARY_SAMPLE)
+    return [
+        name
+        for name, column in zip(sample.column_names, sample.columns, strict=True)
+        if column.type not in _WIDE_NUMBERS or len(column.unique()) < 0.9 * _DICTIONARY_SAMPLE
+    ]
 
 
 def encode_csv(block: Block, file: pa.NativeFile, **options: Any) -> None:
