@@ -30,6 +30,8 @@ KINDS = [
     ([-math.inf, -1.5, -0.0, 0.0, 1.0, 1.0 + 2**-52, 1e300, math.nan], [pa.float64()]),
     ([False, True], [pa.bool_()]),
     (WORDS, [*TEXT, getattr(pa, "string_view", pa.string)()]),
+    (["A", "N", "R"], TEXT),
+    (["CH", "é", "NO"], TEXT),
     ([Decimal("-1.5"), Decimal(0), Decimal("0.1")], [pa.decimal128(5, 1), pa.decimal128(9, 4)]),
     ([datetime.date(1969, 1, 1), datetime.date(2024, 2, 29)], [pa.date32()]),
     (

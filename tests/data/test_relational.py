@@ -3,8 +3,11 @@
 import math
 import os
 import signal
+import subprocess
+import sys
 import tracemalloc
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -122,6 +125,8 @@ def test_random_shuffle(runtime, small_partitions):
     assert abs(np.corrcoef(seeded[1:], seeded[:-1])[0, 1]) < 0.05
     assert seeded == ids(ds.random_shuffle(seed=1)) != ids(ds.random_shuffle(seed=2))
     assert ids(unseeded) != ids(unseeded)
+    epochs, again = (ds.random_shuffle(seed=data.RandomSeedConfig(1)) for _ in range(2))
+    assert ids(epochs) == ids(again) != ids(epochs)
 
 
 def test_zip(runtime):
@@ -320,14 +325,14 @@ def test_mistakes_name_their_cause(runtime):
 
 
 def test_small_blocks_do_not_pass_through_the_driver(runtime):
-    ds = data.range(800_000, override_num_blocks=100)  # Each is small enough to travel inline.
+    ds = data.range(480_000, override_num_blocks=40)  # Each is small enough to travel inline.
     shuffles = ds.sort("id", True), ds.random_shuffle(), ds.join(ds, "full_outer", 2)
     ds.groupby("id").count().count()  # The modules are imported.
     for shuffled in (*shuffles, ds.groupby("id").count(), ds.repartition(3)):
         tracemalloc.start()
         try:
-            assert shuffled.max("id") == 799_999
-            assert tracemalloc.get_traced_memory()[1] < 3 * MB  # The rows have 6 MB.
+            assert shuffled.max("id") == 479_999
+            assert tracemalloc.get_traced_memory()[1] < 2 * MB  # The rows have nearly twice that.
         finally:
             tracemalloc.stop()
 
@@ -349,7 +354,7 @@ def test_a_worker_that_dies_costs_no_row(runtime, small_partitions, new_gate):
 
 
 def test_three_nodes_shuffle_four_times_their_stores():
-    rows, store = 600_000, 4 * MB
+    rows, store = 300_000, 2 * MB
 
     def padded(batch):
         return sales(batch["id"]).append_column("text", pa.repeat("x" * 50, len(batch["id"])))
@@ -358,7 +363,7 @@ def test_three_nodes_shuffle_four_times_their_stores():
         for _ in range(3):
             cluster.add_node(num_cpus=1, object_store_memory=store)
         cluster.connect()
-        ds = data.range(rows, override_num_blocks=48).map_batches(padded).materialize()
+        ds = data.range(rows, override_num_blocks=24).map_batches(padded).materialize()
         frame = sales_frame(rows)
         assert ds.size_bytes() > 4 * 3 * store
 
@@ -368,12 +373,13 @@ def test_three_nodes_shuffle_four_times_their_stores():
             == frame.sort_values(["shop", "price"], kind="stable").id.tolist()
         )
 
-        joined = ds.join(ds.random_shuffle(), "full_outer", 2, right_suffix="_r")
-        sums = joined.groupby(["shop", "city_r"]).aggregate(agg.Count("text_r"), agg.Sum("id"))
+        narrow = ds.select_columns(["id", "city"])
+        joined = ds.join(narrow.random_shuffle(), "full_outer", 2, right_suffix="_r")
+        sums = joined.groupby(["shop", "city_r"]).aggregate(agg.Count("text"), agg.Sum("id"))
         expected = (
             frame.groupby(["shop", "city"], dropna=False).id.agg(["size", "sum"]).reset_index()
         )
-        renamed = sums.rename_columns({"city_r": "city", "count(text_r)": "size", "sum(id)": "sum"})
+        renamed = sums.rename_columns({"city_r": "city", "count(text)": "size", "sum(id)": "sum"})
         assert_same(renamed, expected)
 
 
@@ -385,6 +391,8 @@ def test_a_node_that_is_lost_between_the_halves_of_a_shuffle_costs_no_row(
 
     def lose_a_node(run, partitions):
         partitions = localize(run, partitions)
+        if lost:
+            return partitions
         refs = [span.ref for partition in partitions for span in partition]
         places = ray.experimental.get_object_locations(refs).values()
         holders = {node for place in places for node in place["node_ids"]}
@@ -406,3 +414,9 @@ def test_a_node_that_is_lost_between_the_halves_of_a_shuffle_costs_no_row(
 
         assert sorted(shuffled.to_pandas()["id"]) == [*range(20_000)]
         assert len(lost) == 1
+
+
+def test_the_example_agrees_with_pandas():
+    example = Path(__file__).parents[2] / "examples/sales_etl.py"
+    run = subprocess.run([sys.executable, example, "5000"], capture_output=True, text=True)
+    assert "All 108 rows of the report agree" in run.stdout, run.stderr

@@ -111,19 +111,22 @@ class Join(Node):
         sizes = sides[LEFT].sizes + sides[RIGHT].sizes
         count = max(self.fewest_partitions, shuffle.partition_count(run, sizes.sum()))
         indexed: list[Side] = []
-        partitions: list[Partition] = []  # For each task, the indexed side and then the other.
+        partitions: tuple[list[Partition], list[Partition]] = [], []
         for first, stop in shuffle.balanced(sizes, count):
             side = min(RIGHT, LEFT, key=lambda side: sides[side].sizes[first:stop].sum())
-            others = sides[matching.other(side)].partition(first, stop)
+            other = matching.other(side)
             most = shuffle.partition_size(run) if self.spec.can_copy(side) else math.inf
-            for share in _shares(others, most):
+            for share in _shares(sides[other].partition(first, stop), most):
                 indexed.append(side)
-                partitions += [sides[side].partition(first, stop), share]
-        partitions = shuffle.localize(run, partitions)
-        return [
-            Work(partial(_join, self.spec, side, schemas, len(own)), [*own, *others])
-            for side, own, others in zip(indexed, partitions[::2], partitions[1::2], strict=True)
-        ]
+                partitions[side].append(sides[side].partition(first, stop))
+                partitions[other].append(share)
+        works = []
+        for side, *pair in zip(
+            indexed, *(shuffle.localize(run, p) for p in partitions), strict=True
+        ):
+            own, others = pair[side], pair[matching.other(side)]
+            works.append(Work(partial(_join, self.spec, side, schemas, len(own)), [*own, *others]))
+        return works
 
 
 def _shares(partition: Partition, most: float) -> Iterator[Partition]:

@@ -25,6 +25,7 @@ from localray.data.relational.repartition import (
     Zip,
 )
 from localray.data.relational.sort import Order, Sort
+from localray.data.seeds import RandomSeedConfig, Seeds
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -58,13 +59,16 @@ class RelationalMethods(DatasetBase):
         return self._derive(Sort(self._node, Order(keys, tuple(map(bool, directions))), limits))
 
     def random_shuffle(
-        self, *, seed: int | None = None, num_blocks: int | None = None, **ray_remote_args: Any
+        self,
+        *,
+        seed: int | RandomSeedConfig | None = None,
+        num_blocks: int | None = None,
+        **ray_remote_args: Any,
     ) -> Self:
         """The rows in a random order, which without a `seed` is another in each pass."""
-        check_optional_count("seed", seed, at_least=0)
         if num_blocks is not None:
             raise ValueError("random_shuffle() takes no num_blocks. Call repartition() after it.")
-        return self._derive(RandomShuffle(self._node, seed, _compute(ray_remote_args)))
+        return self._derive(RandomShuffle(self._node, Seeds(seed), _compute(ray_remote_args)))
 
     def repartition(
         self,

@@ -20,6 +20,7 @@ from localray.data.plan import Node, Unary
 from localray.data.relational import shuffle
 from localray.data.relational.shuffle import Partition
 from localray.data.relational.sort import Order
+from localray.data.seeds import Seeds
 from localray.data.task import current_task
 
 
@@ -141,11 +142,8 @@ class Rebatch(_SameRows):
 class RandomShuffle(_SameRows):
     """Every order is equally likely: rows go to random partitions, and each of those is mixed."""
 
-    seed: int | None
+    seeds: Seeds
     compute: Compute | None
-
-    def __str__(self) -> str:
-        return "RandomShuffle()" if self.seed is None else f"RandomShuffle(seed={self.seed})"
 
     def lower(self) -> Flow:
         flow = self.input.lower()
@@ -153,7 +151,7 @@ class RandomShuffle(_SameRows):
 
     def _shuffled(self, flow: Flow, run: Run) -> Flow:
         # The driver draws the seed, because a task that is run again must mix as it did before.
-        random = np.random.default_rng(self.seed)
+        random = np.random.default_rng(self.seeds.draw())
         mix = Transform("Mix", partial(_mix_blocks, int(random.integers(2**63))))
         spans = run.collect(flow.then(mix), in_store=True)
         schema = shuffle.best_schema(span.note for span in spans)

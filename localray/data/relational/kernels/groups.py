@@ -15,6 +15,7 @@ from localray.data.relational.kernels import arrays
 from localray.data.relational.kernels.arrays import Column, Indices
 
 _SLOTS_PER_ROW = 8  # An array with a slot for each possible key beats hashing, up to this size.
+_EARLY_ROWS = 4096  # A few large groups all have a row among so many.
 
 
 class Groups:
@@ -71,8 +72,11 @@ class Groups:
     @cached_property
     def members(self) -> Indices:
         """One row of each group."""
-        rows = np.empty(self.count, np.int64)
-        rows[self.ids] = np.arange(len(self.ids))
+        rows = np.full(self.count, -1)
+        for stop in (min(len(self.ids), _EARLY_ROWS), len(self.ids)):
+            rows[self.ids[:stop]] = np.arange(stop)
+            if self.count <= stop and rows.min(initial=0) >= 0:
+                break
         return rows
 
     def where(self, keep: NDArray[np.bool_]) -> Groups:
@@ -106,7 +110,7 @@ def _codes(column: Column) -> tuple[Indices, int]:
     if pa.types.is_dictionary(column.type):
         if 0 < sum(len(chunk.dictionary) for chunk in column.chunks) <= len(column):
             return _codes_of_categories(column)
-    elif (values := arrays.integers(column)) is not None:
+    elif (values := _as_integers(column)) is not None:
         least = values.min()
         if (width := int(values.max()) - int(least) + 1) <= _SLOTS_PER_ROW * len(values):
             dense = (values - least).view(np.int64)
@@ -119,6 +123,24 @@ def _codes(column: Column) -> tuple[Indices, int]:
     chunks = column.dictionary_encode("encode").chunks  # They share one dictionary.
     indices = [chunk.indices.to_numpy() for chunk in chunks]
     return np.concatenate(indices, dtype=np.int64), len(chunks[-1].dictionary)
+
+
+def _as_integers(column: Column) -> Indices | None:
+    """Flags and country codes, which all have one byte or all two, need no hashing either."""
+    if column.type not in (pa.string(), pa.large_string()) or column.null_count:
+        return arrays.integers(column)
+    width = len(column[0].as_buffer())
+    if width not in (1, 2):
+        return None
+    parts = []
+    for chunk in filter(len, column.chunks):
+        _, offsets, data = chunk.buffers()
+        kind = np.int32 if column.type == pa.string() else np.int64
+        bounds = np.frombuffer(offsets, kind, chunk.offset + len(chunk) + 1)[chunk.offset :]
+        if (np.diff(bounds) != width).any():
+            return None
+        parts.append(np.frombuffer(data, f">u{width}", len(chunk), int(bounds[0])))
+    return np.concatenate(parts, dtype=np.int64)
 
 
 def _codes_of_categories(column: Column) -> tuple[Indices, int]:
