@@ -8,6 +8,7 @@
     options, rounds, report     what was asked for; who runs when; the table
     workloads/, workload        what is measured; the means to declare and time it
     engines, adapters/          who is measured; Ray's API on top of Pool and Dask
+    data_files, data_peers      the files of the `data` suite; its programs for DuckDB and Daft
     session, driver             one life of an engine, from outside; from inside
     processes, sandbox          an engine's processes; its home and network
 

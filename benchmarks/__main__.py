@@ -1,9 +1,11 @@
 """Run the same workloads on localray and its installed peers, and print a Markdown table."""
 
 import argparse
+import os
 import sys
+import tempfile
 
-from benchmarks import report
+from benchmarks import data_files, report
 from benchmarks.options import parse
 from benchmarks.rounds import run_rounds
 from benchmarks.workloads import SUITES, load_workloads
@@ -36,7 +38,9 @@ def main() -> int:
         else:
             parser.error(f"{name} is neither a suite nor a workload: --list names them")
     rows = list(chosen.values())
-    results = run_rounds(engines, rows, options.rounds, options.scale)
+    with tempfile.TemporaryDirectory() as directory:
+        os.environ.setdefault(data_files.DIRECTORY, directory)
+        results = run_rounds(engines, rows, options.rounds, options.scale)
     print(report.render(engines, rows, results))
     return 1 if results.failures else 0
 

@@ -21,7 +21,8 @@ def measure(ray: object, module: str, name: str, scale: float, arguments: list[i
     from benchmarks.workload import Meter, Workload
 
     workload: Workload = getattr(import_module(module), name)
-    workload.measure(ray, Meter(scale * WARM_UP_SCALE), *arguments)
+    if not workload.warms_itself:
+        workload.measure(ray, Meter(scale * WARM_UP_SCALE), *arguments)
     return workload.measure(ray, Meter(scale), *arguments)
 
 

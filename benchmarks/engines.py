@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -29,8 +30,16 @@ class Engine:
         return self.can_import(self.library)
 
     def can_import(self, library: str) -> bool:
-        search = f"import importlib.util as u; raise SystemExit(not u.find_spec({library!r}))"
-        return subprocess.run([self.python, "-c", search], cwd=ROOT).returncode == 0
+        return has_library(self.python, library)
+
+
+@cache
+def has_library(python: str, library: str) -> bool:
+    """A name with a hyphen is that of a package which holds only a program."""
+    search = f"import importlib.util as u; raise SystemExit(not u.find_spec({library!r}))"
+    if "-" in library:
+        search = f"import importlib.metadata as m; m.version({library!r})"
+    return subprocess.run([python, "-c", search], cwd=ROOT, capture_output=True).returncode == 0
 
 
 # Settings are the defaults, except that no engine joins a running cluster or serves a dashboard.

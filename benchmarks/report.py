@@ -32,6 +32,8 @@ def render(engines: Sequence[Engine], workloads: Sequence[Workload], results: Re
         targets = ", ".join(target for target, _ in row.targets())
         verdicts = ", ".join(verdict for _, verdict in row.targets())
         lines.append([workload.title, workload.unit, *figures, targets, verdicts])
+    if not any(line[-1] for line in lines[1:]):
+        lines = [line[:-2] for line in lines]
     legend = (
         f"Medians ± half the range; rounds: {results.rounds}, scale: {results.scale:g}. "
         "In brackets, how many times better localray is."
@@ -41,6 +43,11 @@ def render(engines: Sequence[Engine], workloads: Sequence[Workload], results: Re
         for workload in workloads
         for engine in engines
         if (workload.name, engine.name) in results.skipped
+    ]
+    notes += [
+        f"Skipped {workload.name} on {reference.label}, which needs {', '.join(reference.needs)}."
+        for workload in workloads
+        if (reference := workload.reference) and (workload.name, "reference") in results.skipped
     ]
     return "\n".join([markdown_table(lines), "", legend, *notes, describe_machine(results)])
 
@@ -76,6 +83,8 @@ class Row:
         advantage = self.advantage(column)
         if column != "localray" and advantage and math.isfinite(advantage):
             text += f" ({number(advantage)}x)"
+        if column == "reference" and not self.targets():  # A target would have named it.
+            text = f"{self.label(column)}: {text}"
         return text
 
     def targets(self) -> list[tuple[str, str]]:

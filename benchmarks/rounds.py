@@ -9,7 +9,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from benchmarks.engines import Engine
+from benchmarks.engines import Engine, has_library
 from benchmarks.session import EngineError, Session
 from benchmarks.workload import Meter, Workload
 
@@ -51,9 +51,15 @@ def run_rounds(
         and engine.name not in workload.skip
         and not engine.can_import(workload.needs)
     }
+    results.skipped |= {
+        (workload.name, "reference")
+        for workload in workloads
+        if (reference := workload.reference)
+        and not all(has_library(reference.python, library) for library in reference.needs)
+    }
     for number in range(rounds):
         for workload in workloads:
-            if workload.reference:
+            if workload.reference and (workload.name, "reference") not in results.skipped:
                 results.take(workload, "reference", workload.reference.measure, Meter(scale))
 
         first = number % len(engines)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -21,6 +22,8 @@ class Reference:
 
     label: str
     measure: Callable[[Meter], float]
+    needs: Collection[str] = ()  # Optional libraries. It is skipped if `python` lacks one.
+    python: str = sys.executable
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class Workload:
     cpus: int | None = None  # None leaves the number to the engine.
     # `measure` takes (ray, meter) in a warmed-up driver; a probe's takes a fresh Session.
     probe: bool = False
+    warms_itself: bool = False  # Otherwise a smaller run comes first.
     arguments: tuple[int, ...] = ()  # For `measure`, after the meter.
 
     @property

@@ -6,7 +6,6 @@ import subprocess
 import sys
 from contextlib import closing
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -58,12 +57,12 @@ def test_every_workload_runs_and_is_reported(suite):
     assert list(table) == [workload.title for workload in workloads]
     for workload in workloads:
         row = table[workload.title]
-        if workload.needs and not find_spec(workload.needs):
+        if workload.needs and not ENGINES["localray"].can_import(workload.needs):
             assert row["localray"] == "skipped", row
             continue
         assert re.fullmatch(r"-?[\d,.]+", row["localray"]), row  # Added memory can be negative.
         assert (row.get("Pool", "-") == "-") == ("pool" in workload.skip), row
-        assert ("unmeasured" in row["Result"]) == ("ray" in workload.at_least), row
+        assert ("unmeasured" in row.get("Result", "")) == ("ray" in workload.at_least), row
     assert re.search(r"\d+ CPUs .* Python 3\.\d+", run.stdout)
     assert re.search(r", localray \d", run.stdout) or all(w.probe for w in workloads)
 

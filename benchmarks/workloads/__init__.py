@@ -19,6 +19,7 @@ SUITES = {
     "hosts": ("hosts",),
     "libraries": ("libraries",),
     "tune": ("tune",),
+    "data": ("data",),
 }
 
 
