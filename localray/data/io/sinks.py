@@ -180,7 +180,7 @@ def encode_csv(block: Block, file: pa.NativeFile, **options: Any) -> None:
 
     block = _storable(block)
     for field in block.schema:
-        if pa.types.is_nested(getattr(field.type, "storage_type", field.type)):
+        if getattr(field.type, "storage_type", field.type).num_fields:
             raise ValueError(
                 f"The column {field.name!r} holds {field.type}, which CSV has no form for. Drop "
                 "it, or use write_json() or write_parquet()."
