@@ -159,6 +159,13 @@ def test_what_is_unclear_is_an_error_whose_remedy_works(read, content, message, 
     assert read(content, **{type(remedy).__name__.replace("Options", "_options").lower(): remedy})
 
 
+def test_the_schema_is_previewed_without_a_run_or_a_warning(tmp_path, caplog):
+    (tmp_path / "a.csv").write_text("Scores\n" + CLEAN)
+
+    assert data.read_csv(tmp_path)._node.previewed_schema().names == ["name", "city", "score"]
+    assert not caplog.text
+
+
 def test_a_workbook_is_named(read):
     with pytest.raises(ValueError, match="workbook"):
         read(b"PK\x03\x04\x14\x00")

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from localray.data.blocks import BLOCK_SIZE
 from localray.data.compute import Compute
+from localray.data.context import DataContext
 from localray.data.datasource.partitioning import Partitioning
 from localray.data.datasource.shuffling import FileShuffleConfig
 from localray.data.expressions import Expr
@@ -24,6 +25,7 @@ from localray.data.io.format import Format, Part, Request
 from localray.data.io.paths import File
 from localray.data.io.reader import Reader
 from localray.data.plan import Node
+from localray.data.task import Task
 
 _PARTS_PER_CPU = 2
 _UNREADABLE = (OSError, ValueError)  # The task that reads such a file reports it, or skips it.
@@ -76,6 +78,13 @@ class Scan(Node):
         if not set(self.chosen) <= set(schema.names):
             return None
         return pa.schema(map(schema.field, self.chosen))
+
+    def previewed_schema(self) -> pa.Schema | None:
+        """That of the first file's first rows. It is only for showing, as later ones may differ."""
+        first = Part(self.files[0], 0)
+        with Task(0, None, DataContext.get_current()).running():  # Its warnings go nowhere.
+            block = next(self._reader().read_columns(first), None)
+        return None if block is None else block.schema
 
     def num_rows(self) -> int | None:
         if self.condition is not None:
