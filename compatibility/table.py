@@ -7,6 +7,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from compatibility import survey
+from compatibility.libraries import LIBRARIES
 from localray.compat.alias import RAY_VERSION
 
 HERE = Path(__file__).parent
@@ -21,15 +22,17 @@ both have behaves otherwise.
 
 ## Libraries that were tried
 
-Each was run unchanged through [`localray run`](unchanged-programs.md), without Ray installed.
+Each program ran unchanged on Ray {version}. Then Ray was uninstalled, and the program ran again
+under [the installed alias](unchanged-programs.md#with-no-wrapper). Each checks its job's result.
+Where an extra requires another version of Ray, it was left out: `--as-version` satisfies it.
 
-| Library | Version | Program | Outcome |
-|---|---|---|---|
+| Library | Version | Program | On Ray | On localray | Remarks |
+|---|---|---|---|---|---|
 {libraries}
 
-`python3 -m compatibility` installs them in an environment of their own, runs the programs and
-records the outcome. A library that requires Ray, as prefect-ray does, is installed with
-`pip install --no-deps`, or beside Ray. Modin also needs pyarrow.
+`python3 dev.py --with test -m compatibility` installs the libraries with uv, runs the programs and
+records the outcomes. [libraries.py](../compatibility/libraries.py) has the older versions of their
+dependencies that some need. Set `UV_TORCH_BACKEND=cpu` to spare a CUDA build of torch.
 
 ## Functions and classes
 
@@ -72,9 +75,11 @@ def page():
 
 
 def _libraries():
+    words = {True: "passes", False: "**fails**", None: "not run"}
     for name, run in json.loads((HERE / "tried.json").read_text()).items():
         program = f"[with_{name}.py](../compatibility/programs/with_{name}.py)"
-        yield run["distribution"], run["version"], program, "passes" if run["passed"] else "fails"
+        outcomes, library = [words[run.get(e)] for e in ("ray", "localray")], LIBRARIES[name]
+        yield library.distribution, run["version"], program, *outcomes, library.remark
 
 
 def _modules(rays, ours):

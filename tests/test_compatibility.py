@@ -6,6 +6,7 @@ import json
 import pytest
 
 from compatibility import pages, reference, survey, table
+from compatibility.libraries import LIBRARIES
 
 RAYS = json.loads((table.HERE / "ray-names.json").read_text())
 
@@ -28,13 +29,13 @@ def test_every_public_function_and_class_has_a_docstring():
     assert not bare
 
 
-def test_every_library_that_was_tried_has_passed():
+def test_every_program_was_tried_on_both_engines_and_each_failure_is_explained():
     tried = json.loads((table.HERE / "tried.json").read_text())
     programs = (table.HERE / "programs").glob("with_*.py")
 
-    assert {f"with_{name}" for name, run in tried.items() if run["passed"]} == {
-        program.stem for program in programs
-    }
+    assert {path.stem.removeprefix("with_") for path in programs} == set(tried) == set(LIBRARIES)
+    for name, run in tried.items():
+        assert all([run["ray"], run["localray"]]) or LIBRARIES[name].remark
 
 
 def shared_signatures():

@@ -32,8 +32,14 @@ def squares(square: Collect[tuple]) -> list:
     return list(square)
 
 
+def module_of(*functions):
+    module = ad_hoc_utils.create_temporary_module(*functions)
+    ray.cloudpickle.register_pickle_by_value(module)  # Ray's workers could not import it.
+    return module
+
+
 ray.init()
-flow = ad_hoc_utils.create_temporary_module(spend_per_signup, above_average)
+flow = module_of(spend_per_signup, above_average)
 adapter = h_ray.RayGraphAdapter(result_builder=base.PandasDataFrameResult())
 inputs = {"spend": pd.Series([10, 40, 90]), "signups": pd.Series([1, 2, 3])}
 table = driver.Driver({}, flow, adapter=adapter).execute(["above_average"], inputs=inputs)
@@ -42,7 +48,7 @@ ray.shutdown()
 
 dynamic = (
     driver.Builder()
-    .with_modules(ad_hoc_utils.create_temporary_module(number, square, squares))
+    .with_modules(module_of(number, square, squares))
     .enable_dynamic_execution(allow_experimental_mode=True)
     .with_local_executor(executors.SynchronousLocalTaskExecutor())
     .with_remote_executor(h_ray.RayTaskExecutor(num_cpus=2))
