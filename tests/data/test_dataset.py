@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -236,6 +237,13 @@ def test_it_is_ray_data_in_an_unchanged_program(tmp_path):
     result = subprocess.run(command, capture_output=True, text=True)
 
     assert (result.stdout, result.stderr) == ("[{'x': 0}, {'x': -1}]\n", "")
+
+
+def test_the_example_of_batch_inference_checks_its_answers(tmp_path):
+    pytest.importorskip("PIL")
+    source = (Path(__file__).parents[2] / "examples" / "label_images.py").read_text()
+
+    assert "All 200 labels are right." in run_driver(tmp_path, source)[0]
 
 
 def test_without_pyarrow_the_import_names_the_extra(tmp_path):
