@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from localray.data.blocks import Block, concatenate, consolidated, divide, size_of, take
+from localray.data.blocks import Block, concatenate, consolidated, divide, part, size_of, take
 from localray.data.context import DataContext
 
 
@@ -26,7 +26,7 @@ def batches(blocks: Iterable[Block], size: int | None) -> Iterator[Block]:
             start += size - rows
             held, rows = [], 0
         if start < len(block):
-            held.append(block.slice(start))
+            held.append(part(block, start))
             rows += len(block) - start
     if held:
         yield concatenate(held)
@@ -47,7 +47,7 @@ def shuffled(blocks: Iterable[Block], buffer_size: int, seed: int | None) -> Ite
         if rows >= 2 * buffer_size:  # So that a row is copied twice on average, whatever the sizes.
             mixed = mix()
             held, rows = [mixed.slice(0, buffer_size)], buffer_size
-            yield mixed.slice(buffer_size)
+            yield part(mixed, buffer_size)
     if rows:
         yield mix()
 

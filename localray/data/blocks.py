@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -44,13 +45,11 @@ def check_format(batch_format: object) -> None:
 
 def from_rows(rows: Sequence[Mapping[str, Any]], was: pa.Schema | None = None) -> Block:
     """A row that lacks a key has None there. `was` is the schema that the rows came from."""
-    names = dict.fromkeys(itertools.chain.from_iterable(rows))
-    if not names:
+    values = _values_by_name(rows)
+    if not values:
         return without_columns(len(rows))
     types = dict(zip(was.names, was.types, strict=True)) if was else {}
-    return _table(
-        {name: columns.from_values([r.get(name) for r in rows], types.get(name)) for name in names}
-    )
+    return _table({name: columns.from_values(it, types.get(name)) for name, it in values.items()})
 
 
 def to_rows(block: Block) -> list[Row]:
@@ -65,7 +64,7 @@ def to_rows(block: Block) -> list[Row]:
 def runs_of_rows(block: Block) -> Iterator[list[Row]]:
     """Rows are many times the size of their block, so only a few are made at a time."""
     count = max(1, min(_MOST_ROWS, len(block) * _RUN_BYTES // max(1, size_of(block))))
-    return (to_rows(block.slice(start, count)) for start in range(0, len(block), count))
+    return (to_rows(part(block, start, start + count)) for start in range(0, len(block), count))
 
 
 def from_batch(batch: object, given: Block | None = None) -> Block:
@@ -171,15 +170,15 @@ def to_frame(block: Block) -> Any:
 def concatenate(blocks: Iterable[Block]) -> Block:
     """Blocks that were made apart may differ in their columns and types. No value is lost."""
     parts = list(blocks)
-    parts = [part for part in parts if part.num_rows] or [max(parts, key=_width, default=EMPTY)]
+    parts = [each for each in parts if each.num_rows] or [max(parts, key=_width, default=EMPTY)]
     if len(parts) == 1:
         return parts[0]
     if not any(map(_width, parts)):
         return without_columns(sum(map(len, parts)))
     schema = parts[0].schema
-    if all(part.schema == schema for part in parts[1:]):
+    if all(each.schema == schema for each in parts[1:]):
         return pa.concat_tables(parts)
-    names = dict.fromkeys(name for part in parts for name in part.column_names)
+    names = dict.fromkeys(name for each in parts for name in each.column_names)
     return pa.table({name: _joined(name, parts) for name in names})
 
 
@@ -206,6 +205,11 @@ def size_of(block: Block) -> int:
         return int(block.get_total_buffer_size())
 
 
+def part(block: Block, start: int, stop: int | None = None) -> Block:
+    """As `block[start:stop]`, which invents rows past the end of a block that has no columns."""
+    return block.slice(start, (len(block) if stop is None else min(stop, len(block))) - start)
+
+
 def take(block: Block, indices: Any) -> Block:
     if not _width(block):
         return without_columns(len(indices))
@@ -215,7 +219,7 @@ def take(block: Block, indices: Any) -> Block:
 def filter(block: Block, mask: Any) -> Block:
     """The rows where the mask is true, and not null."""
     if not _width(block):
-        return without_columns(len(pa.nulls(len(block)).filter(mask)))
+        return without_columns(len(pa.chunked_array([pa.nulls(len(block))]).filter(mask)))
     return _selected(block, lambda table: table.filter(mask))
 
 
@@ -271,6 +275,15 @@ def compact(block: Block) -> Block:
     return pa.table(copies, schema=block.schema)
 
 
+def _values_by_name(rows: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    # Plain dicts of one length most likely have the same keys, and then need no search for others.
+    if set(map(type, rows)) == {dict} and len(set(map(len, rows))) == 1:
+        with contextlib.suppress(KeyError):
+            return {name: list(map(itemgetter(name), rows)) for name in rows[0]}
+    names = dict.fromkeys(itertools.chain.from_iterable(rows))
+    return {name: [row.get(name) for row in rows] for name in names}
+
+
 def _width(block: Block) -> int:
     return int(block.num_columns)
 
@@ -313,8 +326,8 @@ def _with_index_as_columns(frame: Any, *, is_result: bool) -> Any:
 
 def _joined(name: str, parts: list[Block]) -> pa.ChunkedArray:
     pieces = [
-        part[name] if name in part.column_names else pa.chunked_array([pa.nulls(len(part))])
-        for part in parts
+        each[name] if name in each.column_names else pa.chunked_array([pa.nulls(len(each))])
+        for each in parts
     ]
     if len({str(piece.type) for piece in pieces}) == 1:
         return pa.concat_tables([pa.table({name: piece}) for piece in pieces])[0]

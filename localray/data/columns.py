@@ -20,6 +20,9 @@ import localray
 
 _NOT_ARROWS = (pa.ArrowException, OverflowError, TypeError, ValueError)
 _TEXTS = (pa.string(), pa.large_string())
+# If Arrow infers just this type for values that begin with such a one, it has changed none of them.
+_SIMPLE = {int: pa.int64(), float: pa.float64(), str: pa.string(), bool: pa.bool_()}
+_SAMPLE = 256  # Values that show whether a column's texts repeat.
 
 
 class _PickleType(pa.ExtensionType):  # type: ignore[misc]
@@ -41,6 +44,10 @@ def from_values(values: Sequence[Any] | NDArray[Any], was: pa.DataType | None = 
     if isinstance(values, np.ndarray) and values.ndim > 1:
         return _tensors(values)
     if not isinstance(values, np.ndarray) or values.dtype == object:
+        if len(values) and type(values[0]) in _SIMPLE:
+            with contextlib.suppress(*_NOT_ARROWS):
+                if (array := pa.array(values)).type == _SIMPLE[type(values[0])]:
+                    return array
         return _from_objects(values if type(values) is list else list(values), was)
     try:
         return pa.array(values)
@@ -149,6 +156,10 @@ def to_numpy(column: pa.ChunkedArray) -> NDArray[Any]:
         return np.asarray(flat).reshape(len(column), *column.type.shape)
     if not pa.types.is_primitive(column.type):
         column = plain(column)
+        if column.type in _TEXTS and _repeats(column):  # Then a few strings serve all rows.
+            encoded = _whole(column.dictionary_encode(null_encoding="encode"))
+            texts: NDArray[Any] = encoded.dictionary.to_numpy(zero_copy_only=False)
+            return texts.take(encoded.indices.to_numpy())
     if not fits_numpy(column):
         return objects(column.to_pylist())
     return np.asarray(_whole(column).to_numpy(zero_copy_only=False))
@@ -173,6 +184,10 @@ def fits_numpy(column: pa.ChunkedArray) -> bool:
 def objects(values: list[Any]) -> NDArray[Any]:
     """One element for each value, where `np.array` would look inside them."""
     return np.fromiter(values, object, len(values))
+
+
+def _repeats(column: pa.ChunkedArray) -> bool:
+    return len(column) >= 4 * _SAMPLE and len(column.slice(0, _SAMPLE).unique()) <= _SAMPLE // 2
 
 
 def _whole(column: pa.ChunkedArray) -> pa.Array:

@@ -15,7 +15,7 @@ from localray.data.plan import Node
 
 
 def optimize(node: Node, context: DataContext) -> Node:
-    node = _push_filters(node)
+    node = _push_filters(node, set())
     if not skips_inputs(context):
         node = _push_limits(node)
     return node.push_columns(None)
@@ -61,9 +61,16 @@ def _indented(text: str, depth: int) -> str:
     return f"{'   ' * (depth - 1)}+- {text}" if depth else text
 
 
-def _push_filters(node: Node) -> Node:
+def _push_filters(node: Node, settled: set[Node]) -> Node:
+    """`settled` are the subtrees in which no filter can move, so that none is visited again."""
+    if node not in settled:
+        node = node.with_inputs(*(_push_filters(each, settled) for each in node.inputs))
+        settled.add(node := _push_filter(node, settled))
+    return node
+
+
+def _push_filter(node: Node, settled: set[Node]) -> Node:
     """Two filters never trade places, because the first may guard the second against an error."""
-    node = node.with_inputs(*map(_push_filters, node.inputs))
     if not isinstance(node, Filter) or node.predicate._has_udf():
         return node
     below, left = node.input, []
@@ -74,7 +81,7 @@ def _push_filters(node: Node) -> Node:
             left.append(part)
     if below is node.input:
         return node
-    below = _push_filters(below)
+    below = _push_filters(below, settled)
     return replace(node, input=below, predicate=reduce(operator.and_, left)) if left else below
 
 

@@ -79,11 +79,16 @@ def _can_join(stage: Stage, step: Transform) -> bool:
 
 
 def share(
-    stages: list[Stage], capacity: Mapping[str, float], free_cpus: float = math.inf
+    stages: list[Stage],
+    capacity: Mapping[str, float],
+    free_cpus: float = math.inf,
+    *,
+    is_limited: bool = False,
 ) -> dict[str, float]:
     """Size the pools and windows, so that no stage can hold what another needs to go on.
 
-    `free_cpus` are those that nobody else holds for good. Returns the most that the pools hold.
+    `free_cpus` are those that nobody else holds for good. `is_limited` says that the cluster has
+    more than `capacity`. Returns the most that the pools hold.
     """
     pools = [(stage, stage.pool) for stage in stages if stage.pool]
     tasks = [stage for stage in stages if not stage.pool]
@@ -104,8 +109,9 @@ def share(
             stage.give_up_cpus()  # The actors hold them for as long as they wait for these tasks.
         _check_fit(stage, 1, spare, capacity)
         fitting = [spare[name] / amount for name, amount in stage.compute.needs.items()]
-        # Nothing else holds back tasks that reserve nothing, so only those that may run are sent.
-        window = _AHEAD * max(1, int(min(fitting))) if fitting else int(cpus)
+        # Tasks are sent ahead only where the runtime will keep them waiting.
+        ahead = _AHEAD if fitting and not is_limited else 1
+        window = ahead * max(1, int(min(fitting, default=cpus)))
         stage.window = getattr(stage.compute.strategy, "size", None) or window
     for name in spare:  # What is left for pools to grow into, once any one task can run.
         spare[name] -= max((stage.compute.needs.get(name, 0) for stage in tasks), default=0)

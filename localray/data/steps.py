@@ -91,7 +91,7 @@ def map_batches(
         if len(block) == 1:
             task.skip("row", function.name, error, blocks.to_rows(block)[0])
             return
-        for half in block.slice(0, len(block) // 2), block.slice(len(block) // 2):
+        for half in block.slice(0, len(block) // 2), blocks.part(block, len(block) // 2):
             batch = blocks.to_batch(half, format, writable=writable)
             try:
                 made = list(results_of(function(batch), half))

@@ -14,7 +14,7 @@ from localray import data
 from localray.cluster_utils import Cluster
 from localray.data import planning
 from localray.data.compute import Compute
-from localray.exceptions import ActorDiedError
+from localray.exceptions import ActorDiedError, RayActorError
 from tests.support import wait_for_exit, wait_until
 
 MIB = 2**20
@@ -63,14 +63,17 @@ def test_take_ends_the_work_that_it_does_not_need(runtime, gate):
     assert data.range(3).map(lambda row: row).count() == 3
 
 
-def test_concurrency_limits_the_tasks(runtime, tmp_path):
+def test_concurrency_and_resource_limits_bound_the_tasks(runtime, tmp_path):
     def alone(batch):
         (tmp_path / "busy").mkdir()
         np.sort(np.random.default_rng().random(10**5))
         (tmp_path / "busy").rmdir()
         return batch
 
-    assert data.range(100).map_batches(alone, concurrency=1).count() == 100
+    numbers = data.range(100)
+    assert numbers.map_batches(alone, concurrency=1).count() == 100
+    numbers.context.execution_options.resource_limits = data.ExecutionResources(cpu=1)
+    assert numbers.map_batches(alone).count() == 100
 
 
 @pytest.mark.parametrize(
@@ -94,18 +97,26 @@ def test_a_class_runs_on_a_pool_that_ends_with_the_pass(runtime, gate, options, 
         wait_for_exit(pid)
 
 
-def test_a_pool_survives_a_crash_but_not_a_failing_constructor(runtime, gate):
-    class CrashesOnce:
+def test_a_pool_survives_crashes_but_not_a_failing_constructor(runtime, gate):
+    class Crashes:
         def __call__(self, row):
-            if row["id"] == 7 and gate.arrive() == 1:
+            if row["id"] % 4 == 3 and gate.arrive() % 2:
                 os.kill(os.getpid(), signal.SIGKILL)
             return row
 
-    class Broken(CrashesOnce):
+    class Broken(Crashes):
         def __init__(self):
             raise OSError("no such model")
 
-    assert data.range(20).map(CrashesOnce, concurrency=1).take() == data.range(20).take()
+    class Doomed(Crashes):
+        def __init__(self):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    numbers = data.range(16, override_num_blocks=4)
+    one_by_one = data.ActorPoolStrategy(size=1, max_tasks_in_flight_per_actor=1)
+    assert numbers.map(Crashes, compute=one_by_one).take() == numbers.take()
+    with pytest.raises(RayActorError):
+        numbers.map(Doomed, max_restarts=1).count()
     with pytest.raises(ActorDiedError, match="no such model"):
         data.range(20).map(Broken).count()
 

@@ -122,6 +122,9 @@ def test_steps_over_rows_and_columns(runtime):
     assert wide.filter(expr="b < -1").count() == 4
     assert ids(numbers.limit(2).union(numbers.filter(expr="id > 4"), wide.limit(1))) == [0, 1, 5, 0]
     assert numbers.limit(0).take() == []
+    bare = numbers.drop_columns("id")
+    assert bare.map(copy).take() == list(bare.iter_rows()) == [{}] * 6
+    assert list(map(len, bare.iter_batches(batch_size=2, batch_format="pyarrow"))) == [2, 2, 2]
     assert numbers.take_batch(4)["id"].tolist() == [0, 1, 2, 3]
     for wrong in (
         wide.select_columns("z"),

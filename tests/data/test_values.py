@@ -61,7 +61,9 @@ def test_a_function_that_changes_nothing_changes_nothing(way):
 
         result = through(block, way)
 
-        assert repr(blocks.to_rows(result)) == repr(block.to_pylist()), name
+        # Equality would take 7.0 for 7.
+        assert str(result[0].to_pylist()[0]) == str(column.to_pylist()[0]), name
+        assert blocks.to_rows(result) == block.to_pylist(), name
         assert not isinstance(result[0].type, pa.ExtensionType), name
 
 
@@ -97,6 +99,15 @@ def test_a_function_may_change_the_type_of_a_column():
     assert changed["zone"].type == pa.timestamp("ns", "UTC")
 
 
+def test_texts_that_repeat_share_their_strings():
+    texts = pa.chunked_array([["one", None] * 600, ["two", "one"] * 600])
+
+    values = blocks.to_batch(pa.table({"x": texts}), "numpy")["x"]
+
+    assert values.tolist() == texts.to_pylist()
+    assert values[0] is values[-1]
+
+
 def test_nan_and_null_stay_apart():
     nan, null = through(pa.table({"x": [math.nan, None]}), "numpy")[0].to_pylist()
 
@@ -111,9 +122,15 @@ def test_values_that_arrow_would_alter_are_kept():
         [moment, moment.replace(tzinfo=datetime.timezone.utc)],
         [pd.Timestamp(MOMENT), pd.Timestamp(0)],
         [LARGE, 0.5],
+        [1, True],
+        [0.5, True],
     ):
         rows = [{"x": value} for value in values]
         assert repr(blocks.to_rows(blocks.from_rows(rows))) == repr(rows)
+
+
+def test_rows_of_one_length_may_have_other_keys():
+    assert blocks.from_rows([{"a": 1}, {"b": 2}]).to_pydict() == {"a": [1, None], "b": [None, 2]}
 
 
 def test_an_index_that_holds_data_is_kept_or_reported(caplog):

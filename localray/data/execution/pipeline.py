@@ -145,8 +145,7 @@ class Pipeline:
             except RaySystemError:
                 raise
             except RayError as error:
-                is_skipped = self._monitor.skip_block(str(call.lane.stage), error)
-                self._finish(stream, None if is_skipped else error)
+                self._finish(stream, error)
                 return
             block, reading.block = reading.block, None
             self._on_label(call, block, label)
@@ -169,7 +168,9 @@ class Pipeline:
 
     def _finish(self, stream: Stream, error: BaseException | None) -> None:
         call = self._streams.pop(stream).call
-        self._runners[call.lane].on_done(stream)
+        self._runners[call.lane].on_done(stream, error)
+        if error and self._monitor.skip_block(str(call.lane.stage), error):
+            error = None
         self._stats[call.lane].tasks += 1
         if not call.is_done:  # Its last result may have reached a limit.
             self._scheduler.on_done(call, error)

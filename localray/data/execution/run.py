@@ -26,6 +26,7 @@ from localray.data.stats import RunStats
 from localray.exceptions import RayError
 
 _STORE_SHARE = 0.5  # Of the object store, for the results that wait in one flow.
+_COUNTED = ("CPU", "GPU", "memory")
 
 
 def execute(
@@ -158,7 +159,8 @@ class Execution:
             for name, amount in self._capacity.items()
         }
         free_cpus = min(self._free_cpus(), self._total.get("CPU", 0) - self._reserved["CPU"])
-        held = planning.share(stages, capacity, free_cpus)
+        is_limited = any(self._capacity.get(it) != self._total.get(it) for it in _COUNTED)
+        held = planning.share(stages, capacity, free_cpus, is_limited=is_limited)
         selector = self.context.execution_options.label_selector
         options = {"label_selector": selector} if selector else {}
         runners: list[Tasks | Actors] = []

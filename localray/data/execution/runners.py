@@ -11,13 +11,14 @@ from localray.data.execution.scheduler import UNREAD_BLOCKS, Call
 from localray.data.execution.worker import Order, PoolWorker, Program, run_task
 from localray.data.planning import Stage
 from localray.data.task import logger
-from localray.exceptions import RayError, RayTaskError
+from localray.exceptions import ActorDiedError, RayError, RayTaskError
 from localray.util.pools.roster import ActorRoster, ActorState, PooledActor
 from localray.util.pools.supervisor import ActorSupervisor, Retirement
 
 Stream = localray.ObjectRefGenerator[Any]
 
 _RETRIES = 3  # The default of a task.
+_RESTARTS = 20  # Rare crashes add up in a long run, but a constructor may crash every time.
 _BACKPRESSURE = {"_generator_backpressure_num_objects": 2 * UNREAD_BLOCKS + 1}
 _PAUSING = {**_BACKPRESSURE, "_generator_lends_cpus": True}
 # Seconds that work which is no longer needed gets to end by itself, since killing costs a process.
@@ -52,7 +53,7 @@ class Tasks:
         self._stage.give_up_cpus()
         self._task = None
 
-    def on_done(self, stream: Stream) -> None:
+    def on_done(self, stream: Stream, error: BaseException | None) -> None:
         pass
 
     def abandon(self, streams: Collection[Stream], grace: float = _GRACE) -> None:
@@ -74,7 +75,7 @@ class Actors:
         self, stage: Stage, program: Program, options: Mapping[str, Any], *, may_lose_blocks: bool
     ) -> None:
         assert stage.pool
-        defaults = {"num_cpus": 0, "max_restarts": _RETRIES, "max_task_retries": _RETRIES}
+        defaults = {"num_cpus": 0, "max_restarts": _RESTARTS, "max_task_retries": _RETRIES}
         self._takes_turns = may_lose_blocks and "max_concurrency" not in stage.compute.options
         if self._takes_turns:
             defaults["max_concurrency"] = stage.calls_per_actor + 1
@@ -131,8 +132,11 @@ class Actors:
         self._roster.add_call(self._chosen, stream.completed())
         return stream
 
-    def on_done(self, stream: Stream) -> None:
+    def on_done(self, stream: Stream, error: BaseException | None) -> None:
+        actor = self._roster.calls.get(stream.completed())
         self._roster.remove_call(stream.completed())
+        if actor and isinstance(error, ActorDiedError) and not isinstance(error, RayTaskError):
+            self._supervisor.kill(actor)  # If the run may go on, another takes its place.
 
     def abandon(self, streams: Collection[Stream]) -> None:
         for stream in streams:

@@ -81,7 +81,7 @@ class Batches:
             for first in range(start, end, step):
                 yield block.slice(first, min(step, end - first))
             if end < len(block):
-                held, rows = [block.slice(end)], len(block) - end
+                held, rows = [blocks.part(block, end)], len(block) - end
         if held and not self.drop_last:
             yield blocks.concatenate(held)
 
@@ -89,7 +89,8 @@ class Batches:
         size = self.size or len(block)
         starts = range(0, len(block), size)
         if self.format not in ("default", "numpy"):
-            return [blocks.to_batch(block.slice(start, size), self.format) for start in starts]
+            parts = (blocks.part(block, start, start + size) for start in starts)
+            return [blocks.to_batch(part, self.format) for part in parts]
         arrays = blocks.to_batch(block, self.format, writable=self.writable).items()
         return [{name: array[start : start + size] for name, array in arrays} for start in starts]
 

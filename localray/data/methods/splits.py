@@ -106,7 +106,7 @@ class SplitMethods(DatasetBase):
 
     def _cut(self, stored: Stored, bounds: list[int]) -> list[Self]:
         # A part with no rows keeps an empty span, which tells its columns.
-        nothing = [span.cut(0, 0) for span in stored.spans if span.rows][:1]
+        nothing = [span.cut(0, 0) for span in stored.spans if span.rows][:1] or stored.spans[:1]
         parts = cut_spans(stored.spans, bounds)
         return [self._derive(replace(stored, spans=tuple(part or nothing))) for part in parts]
 
