@@ -21,7 +21,8 @@ import localray
 _NOT_ARROWS = (pa.ArrowException, OverflowError, TypeError, ValueError)
 _TEXTS = (pa.string(), pa.large_string())
 # If Arrow infers just this type for values that begin with such a one, it has changed none of them.
-_SIMPLE = {int: pa.int64(), float: pa.float64(), str: pa.string(), bool: pa.bool_()}
+_SIMPLE = {int: pa.int64(), str: pa.string(), bool: pa.bool_()}
+_MERGED = ({str, bytes}, {bool, float}, {datetime.date, datetime.datetime})
 _SAMPLE = 256  # Values that show whether a column's texts repeat.
 
 
@@ -64,8 +65,8 @@ def from_series(series: Any, was: pa.DataType | None = None) -> pa.Array:
     values = series.to_numpy()
     if values.dtype != object:
         return from_values(values.copy() if values.flags.writeable else values)
-    if set(map(type, values[~(is_missing := series.isna().to_numpy())])) == {str}:
-        values = np.where(is_missing, None, values)  # pandas marks missing text with NaN.
+    if set(map(type, values[~(is_missing := series.isna().to_numpy())])) in ({str}, {bool}):
+        values = np.where(is_missing, None, values)  # pandas marks a gap among these with NaN.
     return from_values(values, was)
 
 
@@ -219,7 +220,7 @@ def _would_change(values: list[Any], kinds: set[type]) -> bool:
     """Whether Arrow would accept these values, and turn some into others."""
     if any(issubclass(kind, tuple | set) for kind in kinds):
         return True
-    if {str, bytes} <= kinds or {datetime.date, datetime.datetime} <= kinds:
+    if any(pair <= kinds for pair in _MERGED):
         return True
     if kinds == {datetime.datetime}:
         return len({value.tzinfo is None for value in values if value}) > 1

@@ -229,9 +229,9 @@ def test_a_pool_whose_cpus_are_taken_after_it_was_planned_starts_without(runtime
         def __call__(self, row):
             return row
 
-    def share_and_lose(*args, share=planning.share):
+    def share_and_lose(*args, share=planning.share, **options):
         ray.get(ray.util.placement_group([{"CPU": 2}]).ready())
-        return share(*args)
+        return share(*args, **options)
 
     monkeypatch.setattr(planning, "share", share_and_lose)
 
