@@ -4,7 +4,9 @@ These tests pass on Ray too.
 """
 
 import copy
+import inspect
 import pickle
+from typing import Any
 
 import numpy as np
 import pytest
@@ -64,6 +66,14 @@ def test_samplers_have_the_details_that_libraries_read():
     assert not isinstance(tune.loguniform(1, 2).sampler, sample.Float._Uniform)
     assert str(tune.sample_from(lambda: 1).get_sampler()) == "Base"
     assert sample.Categorical([1]).grid().is_grid()
+
+
+def test_the_annotation_of_is_valid_is_the_type_that_flaml_checks_values_against():
+    domains = tune.uniform(0, 1), tune.randint(0, 1), tune.choice([1])
+
+    parameters = [inspect.signature(domain.is_valid).parameters["value"] for domain in domains]
+
+    assert [parameter.annotation for parameter in parameters] == [float, int, Any]
 
 
 class Upper(sample.Sampler):

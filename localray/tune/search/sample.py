@@ -4,7 +4,7 @@ A restored experiment goes on with the sequence that it began, so what a domain 
 generator is part of the stored format.
 """
 
-from __future__ import annotations
+# Annotations are evaluated here, because FLAML checks values against those of `is_valid`.
 
 import copy
 import itertools
@@ -83,7 +83,7 @@ class Domain(Rebuildable):
         """A value from the distribution that one of Tune's own samplers describes."""
         raise ValueError(f"{type(sampler).__name__} cannot draw a value from {self!r}.")
 
-    def _with(self, sampler: Sampler) -> Self:
+    def _with(self, sampler: Sampler) -> "Self":
         changed = copy.copy(self)
         changed.set_sampler(sampler, allow_override=True)
         return changed
@@ -190,21 +190,21 @@ class _Range(Domain):
         if not math.isfinite(self.upper - self.lower):
             raise ValueError(f"A uniform range needs finite bounds, but got {self.domain_str}.")
 
-    def _shaped(self, shape: Sampler) -> Self:
+    def _shaped(self, shape: Sampler) -> "Self":
         is_stepped = isinstance(self.sampler, Quantized)
         return self._with(Quantized(shape, self.q) if is_stepped else shape)
 
-    def uniform(self) -> Self:
+    def uniform(self) -> "Self":
         """The same range, drawn evenly."""
         self._check_bounded()
         return self._shaped(Uniform())
 
-    def loguniform(self, base: object = None) -> Self:
+    def loguniform(self, base: object = None) -> "Self":
         """The same range, in which all orders of magnitude are equally likely, for any `base`."""
         self._check_bounded()
         return self._shaped(LogUniform())
 
-    def quantized(self, q: float) -> Self:
+    def quantized(self, q: float) -> "Self":
         """The same, in multiples of `q`."""
         return self._with(Quantized(self._shape, q))
 
@@ -249,7 +249,7 @@ class Float(_Range):
         shape = self._shape
         return (shape.mean, shape.sd) if isinstance(shape, Normal) else None
 
-    def normal(self, mean: float = 0.0, sd: float = 1.0) -> Float:
+    def normal(self, mean: float = 0.0, sd: float = 1.0) -> "Float":
         """A normal distribution, clipped to this range."""
         return self._shaped(Normal(mean, sd))
 
@@ -346,6 +346,9 @@ class Integer(_Range):
     def cast(self, value: Any) -> int:
         return int(value)
 
+    def is_valid(self, value: int) -> bool:  # type: ignore[override]
+        return super().is_valid(value)
+
 
 def _at_or_below(value: float, values: range) -> int:
     return min(max(math.floor(value) // values.step * values.step, values[0]), values[-1])
@@ -361,15 +364,15 @@ class Categorical(Domain):
         self.categories = _listed("choice", categories)
         self._arguments = (self.categories,), {}
 
-    def uniform(self) -> Categorical:
+    def uniform(self) -> "Categorical":
         """The same categories, all equally likely."""
         return self._with(Uniform())
 
-    def grid(self) -> Categorical:
+    def grid(self) -> "Categorical":
         """The same categories, all of which a search tries, as it does those of `grid_search`."""
         return self._with(Grid())
 
-    def _with_categories(self, categories: list[Any]) -> Categorical:
+    def _with_categories(self, categories: list[Any]) -> "Categorical":
         return Categorical(categories)._with(self.sampler)
 
     def _value(self, sampler: Sampler, rng: random.Random) -> Any:
