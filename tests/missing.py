@@ -11,6 +11,7 @@ REMEDIES = {
     "OpenSSH": "ssh: apt-get install openssh-client openssh-server",
     "Slurm": "Slurm: apt-get install slurmctld slurmd slurm-client munge",
     "Chromium": "Chromium: apt-get install chromium",
+    "PostgreSQL": "PostgreSQL: apt-get install postgresql",
     "setpriv": "setpriv, and running as root: apt-get install util-linux",
     "a second user|private mounts": "root: run the tests as that user",
     "torch": "torch: {pip} torch, from PyTorch's index of CPU builds if you have no GPU",

@@ -20,7 +20,7 @@ from localray.node.output import Lines, OutputPipe
 from localray.node.storage import Storage
 from localray.node.throttle import Throttle
 from localray.node.troubles import Troubles
-from localray.protocol import addresses
+from localray.protocol import addresses, receipts
 from localray.protocol.messages import (
     AwaitShown,
     FlushOutput,
@@ -245,6 +245,7 @@ class Daemon:
                 worker.stdout.close()
                 worker.stderr.close()
                 message.last_words = "\n".join(worker.stderr.lines.recent)
+                message.receipt = receipts.collect(worker.spec.socket)
                 for path in (worker.spec.socket, addresses.handover_socket(worker.spec.socket)):
                     with suppress(OSError):
                         os.unlink(path)

@@ -80,7 +80,7 @@ def test_a_task_that_its_dead_worker_never_read_is_run_elsewhere(tmp_path):
         import localray as ray
 
         ray.init(num_cpus=1)
-        where = ray.remote(lambda: os.getpid())
+        where = ray.remote(max_retries=0)(lambda: os.getpid())
         first = ray.get(where.remote())
         os.kill(first, signal.SIGSTOP)
         unread = where.remote()
@@ -89,6 +89,26 @@ def test_a_task_that_its_dead_worker_never_read_is_run_elsewhere(tmp_path):
         print(ray.get(unread) != first)
     """
     assert run_driver(tmp_path, source, env=macos.environment(tmp_path))[0] == "True\n"
+
+
+def test_a_task_that_its_worker_read_spends_an_attempt(tmp_path):
+    source = """
+        import os
+        import localray as ray
+
+        @ray.remote(max_retries=0)
+        def crash():
+            with open("runs", "a") as runs:
+                runs.write("x")
+            os._exit(1)
+
+        ray.init(num_cpus=1)
+        try:
+            ray.get(crash.remote())
+        except ray.exceptions.WorkerCrashedError:
+            print(open("runs").read())
+    """
+    assert run_driver(tmp_path, source, env=macos.environment(tmp_path))[0] == "x\n"
 
 
 def test_a_download_does_not_ask_the_system_for_proxies(tmp_path, monkeypatch):
