@@ -60,6 +60,9 @@ class _Class:
     def __init__(self, cls: type) -> None:
         self.cls = cls
         self.interface = ClassInterface.of(cls)
+        loop = getattr(cls, "__event_loop__", "asyncio")
+        if loop not in ("asyncio", "uvloop"):
+            raise ValueError(f"__event_loop__ must be 'asyncio' or 'uvloop', but is {loop!r}.")
         has_own_way = any("__init__" in vars(c) or "__new__" in vars(c) for c in cls.__mro__[:-1])
         unchecked = Signature(self.interface.name, ANYTHING if has_own_way else ())
         self.signature = self.interface.signatures.get("__init__", unchecked)
@@ -112,6 +115,7 @@ class ActorClass(Generic[T]):
             is_async=interface.cls.is_async,
             concurrency=concurrency,
             writable_args=interface.writable_args,
+            event_loop=getattr(self._cls, "__event_loop__", "asyncio"),
         )
         entry = client.objects.create(spec.id)
         if not name:

@@ -97,6 +97,14 @@ class RuntimeContext:
         """The temp directory of this process's node, whatever `_temp_dir` was."""
         return os.fsdecode(directories.temp_root())
 
+    def get_node_dir(self) -> str:
+        """A private directory that is removed with this process's node. Ray lacks this method.
+
+        Its path is short enough for Unix sockets. The node's own files are there too, so put a
+        prefix on the names of yours.
+        """
+        return os.fsdecode(self._context.node.directory)
+
     def get_node_labels(self) -> dict[str, str]:
         """The labels of this process's node."""
         return dict(self._context.node.labels)

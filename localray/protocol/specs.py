@@ -194,6 +194,7 @@ class ActorSpec(Record):
     is_async: bool
     concurrency: dict[str, int]  # By group. The default group is "".
     writable_args: bool = False
+    event_loop: str = "asyncio"  # The module whose `new_event_loop` an async actor runs on.
 
 
 class TaskLabel(Record):

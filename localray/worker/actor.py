@@ -60,7 +60,7 @@ class ActorServer:
             if spec.is_async:
                 from localray.worker.async_calls import AsyncCalls
 
-                loop = LoopGroup(name, limit, self._on_crash)
+                loop = LoopGroup(name, limit, self._on_crash, spec.event_loop)
                 self._loops[group] = AsyncCalls(client, executor, self, loop)
             elif spec.concurrency != {"": 1}:
                 self._threads[group] = ThreadGroup(name, limit, self._on_crash)

@@ -6,6 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterable
 from contextlib import suppress
+from importlib import import_module
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
@@ -59,12 +60,11 @@ class ThreadGroup:
 
 
 class LoopGroup:
-    def __init__(self, name: str, limit: int, on_crash: OnCrash) -> None:
-        import asyncio
+    def __init__(self, name: str, limit: int, on_crash: OnCrash, library: str) -> None:
         from concurrent.futures import Future
 
         self._ended: Future[Any] = Future()
-        self.loop = asyncio.new_event_loop()
+        self.loop: asyncio.AbstractEventLoop = import_module(library).new_event_loop()
         self._limit = limit
         self._on_crash = on_crash
         self._waiting: deque[LoopJob] = deque()

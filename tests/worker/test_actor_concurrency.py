@@ -441,3 +441,21 @@ def test_a_call_that_waited_for_its_input_while_the_connection_failed_is_sent(ga
     gate.open()
 
     assert ray.get(waiting, timeout=PATIENCE) == "late"
+
+
+def test_a_class_chooses_its_event_loop(runtime):
+    class Plain:
+        async def library(self):
+            return type(asyncio.get_running_loop()).__module__.partition(".")[0]
+
+    class Fast(Plain):
+        __event_loop__ = "uvloop"
+
+    class Wrong(Plain):
+        __event_loop__ = "trio"
+
+    actors = [ray.remote(cls).remote() for cls in (Plain, Fast)]
+
+    assert ray.get([actor.library.remote() for actor in actors]) == ["asyncio", "uvloop"]
+    with pytest.raises(ValueError, match="must be 'asyncio' or 'uvloop', but is 'trio'"):
+        ray.remote(Wrong).remote()
