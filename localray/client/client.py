@@ -72,7 +72,7 @@ class Client:
         control.handle(m.Output, console.show)
         control.handle(m.Notice, lambda notice: console.notify(notice.text))
         control.handle(m.AwaitShown, self._answer_when_shown)
-        for survey in (m.ListTasks, m.ListActivities, m.ListUses, m.DumpStacks):
+        for survey in (m.ListTasks, m.ListActivities, m.ListUses, m.ListMetrics, m.DumpStacks):
             # The answer goes through the queue, so that it counts the calls that wait there.
             control.handle(survey, partial(reactor.call_soon, self._answer_survey))
         self._thread = threading.Thread(target=self._run, name="localray-reactor", daemon=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterable, Iterator
 
-from localray.client import stacks
+from localray.client import metrics, stacks
 from localray.client.calls.history import History
 from localray.client.calls.task import WAITING, Task
 from localray.client.calls.tasks import Tasks
@@ -49,6 +49,8 @@ class Introspection:
                 self._control.reply(request, [activity])
             case m.ListUses():
                 self._control.reply(request, self._uses())
+            case m.ListMetrics():
+                self._control.reply(request, metrics.table.report(self._context.id))
             case m.DumpStacks():
                 thread = Background("stacks")
                 thread.submit(self._dump_stacks, request)

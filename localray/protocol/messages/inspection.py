@@ -118,6 +118,25 @@ class ListUses(Request[list[Use]]):
     """For the clients."""
 
 
+class MetricValues(Record):
+    name: str
+    kind: str
+    description: str
+    tag_keys: tuple[str, ...]
+    boundaries: tuple[float, ...]
+    # The values of the tags, and the metric's value or sum followed by each bucket's count.
+    series: list[tuple[tuple[str, ...], list[float]]]
+
+
+class ProcessMetrics(Record):
+    reporter: bytes  # Clients that share a process all give the same.
+    metrics: list[MetricValues]
+
+
+class ListMetrics(Request[list[ProcessMetrics]]):
+    """For the clients."""
+
+
 class OpenCall(Record):
     """An unfinished call, as its caller sees it."""
 
