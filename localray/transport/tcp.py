@@ -58,9 +58,20 @@ def connect(
         time.sleep(_REDIAL)
 
 
+def accept(listener: socket.socket, token: bytes, patience: float) -> socket.socket:
+    """Take a connection and wait for its handshake. Raises OSError if the caller is a stranger."""
+    sock = listener.accept()[0]
+    sock.settimeout(GREETING_TIMEOUT)
+    return _greet(sock, Handshake(token), patience)
+
+
 def _connect(address: Address, handshake: Handshake, patience: float) -> socket.socket:
-    sock = socket.create_connection(address, _CONNECT_TIMEOUT)
+    return _greet(socket.create_connection(address, _CONNECT_TIMEOUT), handshake, patience)
+
+
+def _greet(sock: socket.socket, handshake: Handshake, patience: float) -> socket.socket:
     try:
+        _say(sock, handshake)
         while handshake.wanted:
             _step(sock, handshake)
         tune(sock, patience)
