@@ -11,6 +11,7 @@ class Library(NamedTuple):
 
 # Each environment, and what it needs besides its libraries. They are apart since their pins clash.
 ENVIRONMENTS = {
+    "flaml": ["lightgbm", "optuna", "ray[tune]", "scikit-learn", "xgboost-cpu"],
     "flower": ["moto[server]", "ray[data]"],
     "hydra": [],
     "numpy1": ["numpy<2", "pandas<3", "pyarrow<24", "ray[tune]", "xgboost<2.1"],
@@ -27,14 +28,8 @@ LIBRARIES = {
     "daft": Library("daft", "flower", "`daft[ray]` requires a Ray before 2.60."),
     "econml": Library("econml", "torch"),
     "evotorch": Library("evotorch", "torch", "A `seed` together with actors fails on Ray itself."),
-    "flaml": Library(
-        "flaml",
-        "torch",
-        "`tune.run` works and `AutoML` fails. `flaml[ray]` requires a Ray before 2.5.",
-    ),
-    "flaml_serial": Library(
-        "flaml", "torch", "Without a runtime too, `tune.run` works and `AutoML` fails."
-    ),
+    "flaml": Library("flaml", "flaml", "`flaml[ray]` requires a Ray before 2.5."),
+    "flaml_serial": Library("flaml", "flaml", "Without a runtime."),
     "flower": Library("flwr", "flower", "`flwr[simulation]` requires Ray 2.55.1."),
     "flower_legacy": Library("flwr", "flower"),
     "fugue": Library("fugue", "workflows", "Its Ray engine runs on Data."),
