@@ -93,12 +93,12 @@ def get(object_refs: Sequence[ObjectRef[R]], *, timeout: float | None = None) ->
 def get(object_refs: Any, *, timeout: float | None = None, _use_object_store: bool = False) -> Any:
     """Wait for the value of a ref, or for the values of a list of refs.
 
-    Raises a task's error, or GetTimeoutError. As in Ray, a negative `timeout` means no limit.
+    Raises a task's error, or GetTimeoutError. As in Ray, a `timeout` of -1 means no limit.
     Arrays in a value are read-only.
     """
     __tracebackhide__ = True
     if timeout is not None:
-        timeout = None if isinstance(timeout, int | float) and timeout < 0 else _seconds(timeout)
+        timeout = None if timeout == -1 else _seconds(timeout)
     try:
         if type(object_refs) is ObjectRef:
             entry = object_refs._entry

@@ -24,7 +24,7 @@ else:
 
 __all__ = ["RuntimeEnv", "RuntimeEnvConfig", "RuntimeEnvContext", "RuntimeEnvPlugin"]
 
-_DROPPED_IF_EMPTY = ("env_vars", "excludes", "preload_modules")
+_DROPPED_IF_EMPTY = {"env_vars": dict, "excludes": list, "preload_modules": list}
 
 _Path = str | os.PathLike[str]
 _Requirements = Sequence[str] | dict[str, Any] | _Path
@@ -70,6 +70,8 @@ class RuntimeEnv(dict[str, Any]):
     known_fields: ClassVar[frozenset[str]] = envs.KNOWN_FIELDS
     extensions_fields: ClassVar[frozenset[str]] = frozenset(envs.EXTENSIONS)
 
+    _dropped: frozenset[str] = frozenset()  # The fields that were given empty.
+
     def __init__(
         self,
         *,
@@ -91,7 +93,7 @@ class RuntimeEnv(dict[str, Any]):
         fields |= {"pip": pip, "uv": uv, "py_executable": py_executable}
         fields |= {"preload_modules": preload_modules}
         given = {name: value for name, value in fields.items() if value is not None}
-        super().__init__(_checked(given) if _validate else given)
+        super().__init__(self._without_empty(_checked(given)) if _validate else given)
 
     def __setitem__(self, name: str, value: Any) -> None:
         if hasattr(type(value), "__dataclass_fields__"):
@@ -100,7 +102,13 @@ class RuntimeEnv(dict[str, Any]):
             value = dataclasses.asdict(value)
         checked = _checked({} if value is None else {name: value})
         self.pop(name, None)
-        self.update(checked)
+        self.update(self._without_empty(checked))
+
+    def __missing__(self, name: str) -> Any:
+        """As in Ray an empty field is dropped, but a program may go on to fill it in place."""
+        if name not in self._dropped:
+            raise KeyError(name)
+        return self.setdefault(name, _DROPPED_IF_EMPTY[name]())
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The default would check each field again, in a process that may know no plugins.
@@ -226,6 +234,11 @@ class RuntimeEnv(dict[str, Any]):
         env.update(env_fields.normalize("RuntimeEnv", json.loads(serialized_runtime_env)))
         return env
 
+    def _without_empty(self, fields: dict[str, Any]) -> dict[str, Any]:
+        empty = {name for name in fields.keys() & _DROPPED_IF_EMPTY if not fields[name]}
+        self._dropped |= empty
+        return {name: value for name, value in fields.items() if name not in empty}
+
     def _text(self, name: str) -> str | None:
         value = self.get(name)
         return value if isinstance(value, str) else None
@@ -236,7 +249,7 @@ def _checked(fields: dict[str, Any]) -> dict[str, Any]:
     fields = env_fields.normalize("RuntimeEnv", fields)
     if "config" in fields:
         fields["config"] = RuntimeEnvConfig(**fields["config"] or {})
-    return {name: value for name, value in fields.items() if value or name not in _DROPPED_IF_EMPTY}
+    return fields
 
 
 def _as_dataclass(data_class: type, value: object) -> object:

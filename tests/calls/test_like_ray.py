@@ -113,7 +113,7 @@ def test_a_bool_or_a_whole_float_counts_as_its_number(runtime):
     assert get(ref) == {"CPU": 1}
 
 
-def test_get_takes_a_negative_timeout_for_none(runtime):
+def test_get_takes_a_timeout_of_minus_one_for_none(runtime):
     assert ray.get(echo.remote(1), timeout=-1) == 1
 
 

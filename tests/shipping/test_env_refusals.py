@@ -57,3 +57,15 @@ def test_a_tar_file_is_refused_for_what_a_zip_file_would_be(tmp_path, monkeypatc
     with pytest.raises(ValueError, match="top/data"):
         unpack(whole)
     assert not (tmp_path / "root").exists()
+
+
+def test_a_field_that_was_given_empty_can_be_filled_in_place():
+    env = RuntimeEnv(env_vars={})
+    env["excludes"] = []
+
+    env["env_vars"]["A"] = "1"
+    env["excludes"].append("data")
+
+    assert env == {"env_vars": {"A": "1"}, "excludes": ["data"]}
+    with pytest.raises(KeyError):
+        env["preload_modules"]

@@ -209,11 +209,21 @@ def test_a_domain_that_was_made_a_grid_is_still_one_after_a_restore(runtime, tmp
 # Variables
 
 
-def test_a_variable_that_is_no_number_is_named(fit, monkeypatch):
-    monkeypatch.setenv("TUNE_GLOBAL_CHECKPOINT_S", "often")
+def test_a_variable_that_makes_no_sense_is_named_and_ignored(fit, monkeypatch):
+    wrong = {
+        "TUNE_GLOBAL_CHECKPOINT_S": "often",
+        "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "true",
+        "TUNE_FUNCTION_THREAD_TIMEOUT_S": "-1",
+        "TUNE_MAX_LEN_IDENTIFIER": "1.5",
+    }
+    for name, value in wrong.items():
+        monkeypatch.setenv(name, value)
 
-    with pytest.raises(ValueError, match=r"TUNE_GLOBAL_CHECKPOINT_S.*'often'"):
-        fit(count_up)
+    with pytest.warns(UserWarning, match="is ignored") as caught:
+        (result,) = fit(count_up)
+
+    assert {str(warning.message).split()[0] for warning in caught} == wrong.keys()
+    assert Path(result.path, "progress.csv").exists()
 
 
 def test_variables_choose_when_snapshots_are_written_and_who_gets_ctrl_c(fit, monkeypatch):
@@ -354,3 +364,14 @@ def test_warn_if_slow_warns_only_past_its_threshold(caplog):
             pass
 
     assert (quick.too_slow, slow.too_slow, len(caplog.messages)) == (False, True, 1)
+
+
+def test_a_reporter_may_have_its_own_names_for_the_arguments_of_setup(fit):
+    class Reporter(tune.CLIReporter):
+        def setup(self, began, total, goal, direction, **more):
+            self.told = total, goal, direction
+
+    reporter = Reporter()
+    fit(lambda config: {"a": 1}, metric="a", mode="max", progress_reporter=reporter)
+
+    assert reporter.told == (1, "a", "max")

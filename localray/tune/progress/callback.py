@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from typing import TYPE_CHECKING, Any
 
+from localray.core import hints
 from localray.tune import variables
 from localray.tune.callback import Callback
 from localray.tune.progress import overview
@@ -52,8 +53,13 @@ class ProgressCallback(Callback):
         self._metric = metric
         self._path = path
         self._prints_errors = variables.is_on("TUNE_PRINT_ALL_TRIAL_ERRORS", True)
-        self._reporter.setup(
-            start_time=time.time(), total_samples=total, metric=metric, mode=mode, name=name
+        _set_up(
+            self._reporter,
+            name,
+            start_time=time.time(),
+            total_samples=total,
+            metric=metric,
+            mode=mode,
         )
 
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
@@ -96,3 +102,13 @@ class ProgressCallback(Callback):
         first = sorted(names, key=lambda name: name != self._metric)[:5]
         values = ((name, last_reported(trial, name)) for name in first)
         return overview.describe(values) or "no metrics"
+
+
+def _set_up(reporter: ProgressReporter, name: str | None, **arguments: Any) -> None:
+    """Ray passes these by keyword, but a reporter may have its own names for them."""
+    try:
+        hints.signature(reporter.setup).bind(**arguments, name=name)
+    except TypeError:
+        reporter.setup(*arguments.values(), name=name)
+    else:
+        reporter.setup(**arguments, name=name)
