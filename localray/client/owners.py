@@ -1,6 +1,6 @@
 """Finds the client that a ref belongs to."""
 
-from localray.client import current, refs
+from localray.client import current, portability, refs
 from localray.client.client import Client
 from localray.client.refs import Entry, Table
 
@@ -20,6 +20,9 @@ class _CurrentTables(refs.Tables):
 
     def of(self, entry: Entry) -> Table:
         return client_of(entry).objects
+
+    def note_unportable(self, usage: str) -> None:
+        portability.note_indirect(usage)
 
 
 def connect_refs() -> None:

@@ -41,6 +41,11 @@ def note_refused(usage: str) -> None:
         _report(usage)
 
 
+def note_indirect(usage: str) -> None:
+    """For a use that reaches us through the standard library, which our own libraries avoid."""
+    _report(usage)
+
+
 def note_option(name: str) -> None:
     if (addition := f"the option {name}") in additions.LOCAL_ONLY:
         _report(addition)

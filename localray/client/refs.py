@@ -53,6 +53,9 @@ class Tables:
     def of(self, entry: Entry) -> Table:
         raise stale(entry, is_forked=False)
 
+    def note_unportable(self, usage: str) -> None:
+        """Tell the portability check, which needs the client too."""
+
 
 tables = Tables()
 
@@ -97,11 +100,55 @@ def restore_copy(id: bytes, data: bytes | tuple[bytes, ...]) -> ObjectRef[Any]:
     return ref_to(table.adopt_copy(id, value) if table else Entry(id, None))
 
 
+class _OfWaiter:
+    """A method of the asyncio task that waits for a ref. Other refs lack it, as all do in Ray."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, ref: ObjectRef[Any] | None, owner: type) -> Any:
+        if (waiter := getattr(ref, "_waiter", None)) is None:
+            raise AttributeError(f"'ObjectRef' object has no attribute {self._name!r}")
+        return getattr(waiter, self._name)
+
+
+class _StartingWaiter(_OfWaiter):
+    """The first method that `asyncio.wait` asks for. It exists only on an event loop."""
+
+    def __get__(self, ref: ObjectRef[Any] | None, owner: type) -> Any:
+        import asyncio
+
+        if ref is not None and (loop := asyncio._get_running_loop()):
+            waiter = getattr(ref, "_waiter", None)
+            if waiter is None or waiter.cancelled() or waiter.get_loop() is not loop:
+                tables.of(ref._entry)  # A stale ref is refused here, and not in the task.
+                ref._waiter = waiter = loop.create_task(_value_of(ref_to(ref._entry)))
+                # The program may read the error through the ref, so asyncio must not log it.
+                waiter.add_done_callback(lambda task: task.cancelled() or task.exception())
+                tables.note_unportable("refs in asyncio.wait() from Python 3.11")
+        return super().__get__(ref, owner)
+
+
+async def _value_of(ref: ObjectRef[R]) -> R:
+    return await ref
+
+
 class ObjectRef(Generic[R]):
     """A value that a task will return or that `put` has stored. `get` or `await` gives it."""
 
-    __slots__ = ("_entry", "__weakref__")
+    __slots__ = ("_entry", "_waiter", "__weakref__")
     __module__ = "localray"
+
+    _waiter: asyncio.Task[R]
+
+    # From Python 3.11, `asyncio.wait` uses what it is given as futures, without wrapping it.
+    add_done_callback = _StartingWaiter()
+    remove_done_callback = _OfWaiter()
+    cancel = _OfWaiter()
+    cancelled = _OfWaiter()
+    done = _OfWaiter()
+    exception = _OfWaiter()
+    result = _OfWaiter()
 
     def __init__(self, id: bytes) -> None:
         check_id("ObjectRef", id, OBJECT_ID_SIZE)
@@ -151,7 +198,7 @@ class ObjectRef(Generic[R]):
         return tables.of(self._entry).waiting.future(self._entry)
 
     def as_future(self) -> asyncio.Future[R]:
-        """An `asyncio.Future` of the value, as `asyncio.wait` needs."""
+        """An `asyncio.Future` of the value."""
         import asyncio
 
         return asyncio.wrap_future(self.future())

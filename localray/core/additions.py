@@ -50,6 +50,7 @@ REFUSED_BY_RAY = {
     "memory among the custom resources": "Use the option memory.",
     "name or _labels in @method": "Give it to the method's options().",
     "an InputNode outside a `with`": "Build the graph inside `with InputNode() as inp`.",
+    "refs in asyncio.wait() from Python 3.11": "Pass ref.as_future().",
     "is_canceled() in an async actor": "Catch asyncio.CancelledError.",
 }
 

@@ -4,6 +4,7 @@ import asyncio
 import fractions
 import functools
 import json
+import sys
 import warnings
 
 import pytest
@@ -138,6 +139,39 @@ def test_the_next_ref_can_be_awaited_with_a_timeout_on_a_loop(runtime, gate):
     gate.open()
 
     assert ray.get(asyncio.run(refs._next_async(PATIENCE))) is None
+
+
+def test_asyncio_waits_for_refs_on_every_python(runtime, gate):
+    slow = ray.remote(lambda: gate.pass_through() or "slow").remote()
+    failing = ray.remote(lambda: 1 / 0).remote()
+
+    async def until_one_fails():
+        (done,), (pending,) = await asyncio.wait([slow, failing], return_when="FIRST_EXCEPTION")
+        assert isinstance(done.exception(), ZeroDivisionError) and not pending.done()
+        assert await asyncio.wait([pending], timeout=0.01) == (set(), {pending})
+        pending.cancel()
+
+    async def until_done():
+        (done,), _ = await asyncio.wait([slow])
+        return done.result(), await done
+
+    assert not any(hasattr(slow, name) for name in ("add_done_callback", "cancel", "result"))
+    asyncio.run(until_one_fails())
+    gate.open()
+    assert asyncio.run(until_done()) == ("slow", "slow")
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="Ray takes them too")
+def test_refs_in_asyncio_wait_are_flagged(runtime, monkeypatch):
+    monkeypatch.setenv(additions.CHECK, "1")
+
+    with pytest.warns(PortabilityWarning, match="Ray refuses refs in asyncio.wait"):
+        asyncio.run(asyncio.wait([task.remote()]))
+
+
+def test_a_deadline_that_has_passed_is_not_taken_for_no_limit(runtime):
+    with pytest.raises(ValueError, match="non-negative"):
+        ray.get(task.remote(), timeout=-0.5)
 
 
 def test_get_actor_says_in_which_namespace_the_name_is(runtime):
