@@ -293,3 +293,14 @@ def test_an_experiment_shows_its_settings(runtime, tmp_path):
     assert (experiment.spec["run"], experiment.spec["config"]) == ("count_up", {"env": "maze"})
     assert experiment.path == str(tmp_path / "named")
     assert tune.RunConfig().storage_path == os.path.expanduser("~/ray_results")
+
+
+def test_a_number_that_the_last_result_lacks_is_an_empty_column(fit):
+    def train(config):
+        tune.report({"loss": 2, "val": {"loss": 3}})
+        tune.report({"loss": 1})
+
+    frame = fit(train).get_dataframe()
+
+    assert frame["loss"].tolist() == [1]
+    assert frame["val/loss"].isna().tolist() == [True]

@@ -114,7 +114,8 @@ class ExperimentAnalysis:
                 result = pick(scored, key=lambda row: score(row, metric) or 0.0, default={})
             if result and trial.has_reported_at_least_once:
                 rows.append({**_row(trial, result), "logdir": trial.trial_id})
-        return to_frame(rows)
+        # A number that only other results had is a column too, with nothing in it.
+        return to_frame(rows, (name for trial in self.trials for name in trial.metric_analysis))
 
     def get_all_configs(self, prefix: bool = False) -> dict[str, dict[str, Any]]:
         """Each trial's config, by its id. `prefix` flattens it, to keys such as `config/lr`."""

@@ -111,7 +111,7 @@ def _fits(value: Any, category: Any) -> bool:
     if isinstance(category, Categorical):
         return any(_fits(value, inner) for inner in category.categories)
     if isinstance(category, Float | Integer):
-        return isinstance(value, int | float) and category.is_valid(value)
+        return isinstance(value, int | float) and category.lower <= value <= category.upper
     if isinstance(category, dict) and isinstance(value, dict):
         return value.keys() == category.keys() and all(_fits(value[k], category[k]) for k in value)
     if isinstance(category, list | tuple) and isinstance(value, list | tuple):
