@@ -24,10 +24,11 @@ _INSTALLER = "localray"
 # Each of Ray's extras, and those of localray whose libraries it brings.
 _EXTRAS = {
     **dict.fromkeys(["adag", "cgraph", "client", "cpp", "default", "observability"], ()),
-    **dict.fromkeys(["llm", "rllib", "serve", "serve-async-inference", "serve-grpc"], ()),
-    **dict.fromkeys(["air", "all", "all-cpp"], ("data", "tune")),
+    **dict.fromkeys(["llm", "rllib"], ()),
+    **dict.fromkeys(["serve", "serve-async-inference", "serve-grpc"], ("serve",)),
+    **dict.fromkeys(["air", "all", "all-cpp"], ("data", "serve", "train", "tune")),
     "data": ("data",),
-    "train": ("tune",),
+    "train": ("train", "tune"),
     "tune": ("tune",),
 }
 
