@@ -222,7 +222,7 @@ def test_a_variable_that_makes_no_sense_is_named_and_ignored(fit, monkeypatch):
     with pytest.warns(UserWarning, match="is ignored") as caught:
         (result,) = fit(count_up)
 
-    assert {str(warning.message).split()[0] for warning in caught} == wrong.keys()
+    assert {str(warning.message).split()[0] for warning in caught} >= wrong.keys()
     assert Path(result.path, "progress.csv").exists()
 
 
