@@ -336,7 +336,9 @@ def _joined(name: str, parts: list[Block]) -> pa.ChunkedArray:
             with contextlib.suppress(pa.ArrowException):
                 tables = [pa.table({name: piece}) for piece in form]
                 return pa.concat_tables(tables, promote_options="permissive")[0]
-    return columns.pickled([value for piece in pieces for value in columns.to_values(piece)])
+    values = [value for piece in pieces for value in columns.to_values(piece)]
+    are_integers = all(pa.types.is_integer(it.type) or it.type == pa.null() for it in pieces)
+    return columns.from_values(values) if are_integers else columns.pickled(values)
 
 
 def _table(arrays: dict[str, pa.Array]) -> Block:

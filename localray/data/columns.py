@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import datetime
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ _TEXTS = (pa.string(), pa.large_string())
 # If Arrow infers just this type for values that begin with such a one, it has changed none of them.
 _SIMPLE = {int: pa.int64(), str: pa.string(), bool: pa.bool_()}
 _MERGED = ({str, bytes}, {bool, float}, {datetime.date, datetime.datetime})
+_FOR_VIEWS = {"string_view": pa.large_string(), "binary_view": pa.large_binary()}
 _SAMPLE = 256  # Values that show whether a column's texts repeat.
 
 
@@ -40,12 +41,23 @@ class _PickleType(pa.ExtensionType):  # type: ignore[misc]
         return cls()
 
 
+class _FineTime(datetime.time):
+    """A time of day with the digits that Python's lacks. Unlike for moments, pandas has none."""
+
+    nanosecond = 0
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return _FineTime, (self.hour, self.minute, self.second, self.microsecond), vars(self)
+
+
 def from_values(values: Sequence[Any] | NDArray[Any], was: pa.DataType | None = None) -> pa.Array:
     """`was` is the type that the values may have come from. It stays if inference would lose it."""
     if isinstance(values, np.ndarray) and values.ndim > 1:
         return _tensors(values)
     if not isinstance(values, np.ndarray) or values.dtype == object:
-        if len(values) and type(values[0]) in _SIMPLE:
+        # Otherwise a run of small numbers would get another type than one with a large number.
+        is_special = was is not None and _is_lost_in_python(was) and not is_pickled(was)
+        if len(values) and type(values[0]) in _SIMPLE and not is_special:
             with contextlib.suppress(*_NOT_ARROWS):
                 if (array := pa.array(values)).type == _SIMPLE[type(values[0])]:
                     return array
@@ -105,27 +117,20 @@ def pickled(values: Sequence[Any] | NDArray[Any]) -> pa.Array:
 
 
 def plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """The same values, with no view or dictionary, which many of Arrow's kernels refuse."""
+    """The same values, with no view, dictionary or short decimal, which many kernels refuse."""
     if pa.types.is_dictionary(column.type):
         kind = without_views(column.type.value_type)
         chunks = [chunk.dictionary.cast(kind).take(chunk.indices) for chunk in column.chunks]
-        return pa.chunked_array(chunks, kind)
+        column = pa.chunked_array(chunks, kind)
     kind = without_views(column.type)
+    if pa.types.is_decimal(kind) and kind.bit_width < 128:
+        kind = pa.decimal128(kind.precision, kind.scale)
     return column if kind == column.type else column.cast(kind)
 
 
 def without_views(kind: pa.DataType) -> pa.DataType:
-    def inner(field: pa.Field) -> pa.Field:
-        return field.with_type(without_views(field.type))
-
-    if pa.types.is_struct(kind):
-        return pa.struct(list(map(inner, kind)))
-    if pa.types.is_list(kind):
-        return pa.list_(inner(kind.value_field))
-    if pa.types.is_large_list(kind):
-        return pa.large_list(inner(kind.value_field))
     # An older pyarrow has no predicates for the views.
-    return {"string_view": pa.large_string(), "binary_view": pa.large_binary()}.get(str(kind), kind)
+    return _with_leaves(kind, lambda leaf: _FOR_VIEWS.get(str(leaf), leaf))
 
 
 def is_pickled(kind: pa.DataType) -> bool:
@@ -142,6 +147,8 @@ def to_values(column: pa.ChunkedArray) -> list[Any]:
         return [data and pickle.loads(data) for data in pickles]
     if isinstance(column.type, pa.FixedShapeTensorType):
         return list(to_numpy(column).copy())  # A row must not pin its whole block in the store.
+    if column.type == pa.time64("ns"):
+        return _fine_times(column)
     is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
     if (is_number and not column.null_count) or column.type in _TEXTS:
         return to_numpy(column).tolist()  # type: ignore[no-any-return]  # It makes no scalars.
@@ -162,7 +169,8 @@ def to_numpy(column: pa.ChunkedArray) -> NDArray[Any]:
             texts: NDArray[Any] = encoded.dictionary.to_numpy(zero_copy_only=False)
             return texts.take(encoded.indices.to_numpy())
     if not fits_numpy(column):
-        return objects(column.to_pylist())
+        is_time = column.type == pa.time64("ns")
+        return objects(_fine_times(column) if is_time else column.to_pylist())
     return np.asarray(_whole(column).to_numpy(zero_copy_only=False))
 
 
@@ -175,11 +183,17 @@ def fits_numpy(column: pa.ChunkedArray) -> bool:
         present = _whole(column).drop_null().to_numpy()
         return not len(present) or max(-int(present.min()), int(present.max())) <= 2**53
     if not kind.num_fields:
-        return not isinstance(kind, pa.BaseExtensionType)
+        return not isinstance(kind, pa.BaseExtensionType) and kind != pa.time64("ns")
     if not _is_list(kind):
         return False
     items = pa.chunked_array([chunk.flatten() for chunk in column.chunks], kind.value_type)
     return not (items.null_count or pa.types.is_temporal(items.type)) and fits_numpy(items)
+
+
+def has_gaps(column: pa.ChunkedArray) -> bool:
+    """Whether it has nulls for which NumPy's usual dtype has no value."""
+    kind = column.type
+    return bool(column.null_count and (pa.types.is_integer(kind) or pa.types.is_boolean(kind)))
 
 
 def objects(values: list[Any]) -> NDArray[Any]:
@@ -210,10 +224,10 @@ def _from_objects(values: list[Any], was: pa.DataType | None) -> pa.Array:
     if _would_change(values, kinds):
         return pickled(values)
     try:
-        array = pa.array(values)
-        return _with_nanoseconds(array, values) if pa.types.is_temporal(array.type) else array
-    except _NOT_ARROWS:
-        return pickled(values)
+        return _with_nanoseconds(pa.array(values), values)
+    except _NOT_ARROWS:  # Half of all 64-bit hashes are too large for the integers that it infers.
+        unsigned = _as_type(values, pa.uint64()) if kinds == {int} else None
+        return pickled(values) if unsigned is None else unsigned
 
 
 def _would_change(values: list[Any], kinds: set[type]) -> bool:
@@ -228,12 +242,51 @@ def _would_change(values: list[Any], kinds: set[type]) -> bool:
 
 
 def _with_nanoseconds(array: pa.Array, values: list[Any]) -> pa.Array:
-    """Arrow infers microseconds, also for pandas' values that have more digits."""
-    if pa.types.is_timestamp(array.type) and any(getattr(v, "nanosecond", 0) for v in values):
-        return pa.array(values, pa.timestamp("ns", array.type.tz))
-    if pa.types.is_duration(array.type) and any(getattr(v, "nanoseconds", 0) for v in values):
-        return pa.array(values, pa.duration("ns"))
-    return array
+    """Arrow infers microseconds, also for values that have more digits."""
+
+    def finer(leaf: pa.DataType) -> pa.DataType:
+        if pa.types.is_timestamp(leaf):
+            return pa.timestamp("ns", leaf.tz)
+        return pa.duration("ns") if pa.types.is_duration(leaf) else leaf
+
+    if pa.types.is_time64(array.type) and _has_nanoseconds(values):
+        extra = np.array([getattr(value, "nanosecond", 0) for value in values])
+        whole = array.cast(pa.int64()).fill_null(0).to_numpy()
+        return pa.array(1000 * whole + extra, pa.time64("ns"), mask=np.asarray(array.is_null()))
+    kind = _with_leaves(array.type, finer)
+    return pa.array(values, kind) if kind != array.type and _has_nanoseconds(values) else array
+
+
+def _has_nanoseconds(value: Any) -> bool:
+    if isinstance(value, list | dict):
+        return any(map(_has_nanoseconds, value.values() if isinstance(value, dict) else value))
+    return bool(getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0))
+
+
+def _fine_times(column: pa.ChunkedArray) -> list[Any]:
+    times: list[Any] = column.cast(pa.time64("us"), safe=False).to_pylist()
+    extra = column.cast(pa.int64()).fill_null(0).to_numpy() % 1000
+    for row in np.flatnonzero(extra):
+        times[row] = _FineTime.fromisoformat(times[row].isoformat())
+        times[row].nanosecond = int(extra[row])
+    return times
+
+
+def _with_leaves(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
+    """The same nesting, with other types at its ends."""
+
+    def inner(field: pa.Field) -> pa.Field:
+        return field.with_type(_with_leaves(field.type, change))
+
+    if pa.types.is_struct(kind):
+        return pa.struct(list(map(inner, kind)))
+    if pa.types.is_map(kind):
+        return pa.map_(inner(kind.key_field), inner(kind.item_field), kind.keys_sorted)
+    if pa.types.is_large_list(kind):
+        return pa.large_list(inner(kind.value_field))
+    if _is_list(kind):
+        return pa.list_(inner(kind.value_field), getattr(kind, "list_size", -1))
+    return change(kind)
 
 
 def _is_lost_in_python(kind: pa.DataType) -> bool:
@@ -247,6 +300,8 @@ def _is_lost_in_python(kind: pa.DataType) -> bool:
 
 def _as_type(values: list[Any], kind: pa.DataType) -> pa.Array | None:
     """None unless the type gives back these very values."""
+    if pa.types.is_time64(kind) and _has_nanoseconds(values):
+        return None
     with contextlib.suppress(*_NOT_ARROWS):
         back = (array := pa.array(values, kind)).to_pylist()
         # Equal values may still differ, as 1 and Decimal(1) do, or one moment in two zones.

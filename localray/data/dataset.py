@@ -12,7 +12,7 @@ from localray.data.iterator import IterationMethods
 from localray.data.methods.splits import SplitMethods
 from localray.data.methods.transforms import TransformMethods
 from localray.data.nodes import Apply
-from localray.data.plan import Node
+from localray.data.plan import Node, preview
 from localray.data.relational.methods import RelationalMethods
 from localray.data.schema import Schema as Schema
 from localray.data.schema import described
@@ -52,15 +52,15 @@ class Dataset(TransformMethods, RelationalMethods, SplitMethods, WriteMethods, I
         self._name = name
 
     def __repr__(self) -> str:
-        """It runs nothing, so after a function it shows the columns that go in."""
+        """It runs no step, so after a function it shows the columns that go in."""
         lines = list(optimizer.node_lines(self._node)) if self._node.inputs else []
         node, label = self._node, "schema"
         try:
-            schema = self._seen_schema or node.schema()
+            schema = self._seen_schema or preview(node)
             rows = node.num_rows() if len(node.input_files()) <= _MOST_FOOTERS else None
             while schema is None and len(node.inputs) == 1:
                 node, label = node.inputs[0], "input_schema"
-                schema = node.schema()
+                schema = preview(node)
         except Exception:  # A repr must not fail over a file that is gone. A run will report it.
             schema = rows = None
         facts: dict[str, object] = {"name": self._name} if self._name else {}

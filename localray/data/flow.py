@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import bisect
+import hashlib
 import itertools
-from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol
@@ -73,6 +74,11 @@ class Work(NamedTuple):
     make: Callable[..., Iterable[Block | Piece]]
     spans: Sequence[Span] = ()
     key: Hashable = None  # It names the input in every run, so that a later one can skip it.
+
+
+def key_of(description: object) -> str:
+    """A key of Work, which is the same in every process and can be the name of a file."""
+    return hashlib.sha256(ascii(description).encode()).hexdigest()[:32]
 
 
 class Run(Protocol):
@@ -171,6 +177,22 @@ class Flow:
                 "A Dataset with a limit cannot resume, since it would take other rows."
             )
         return replace(self, is_done=is_done)
+
+    def depending_on(self, origins: Sequence[Hashable]) -> Flow:
+        """Its rows will be combined with those of other Work, so its keys change with theirs."""
+
+        def changed(key: Hashable) -> Hashable:
+            return None if key is None or None in origins else key_of((key, others))
+
+        def work(run: Run) -> Iterator[Work | Span]:
+            for it in self.work(run):
+                if isinstance(it, Work):
+                    yield it._replace(key=changed(it.key))
+                else:
+                    yield it._replace(origin=None)
+
+        others = key_of(origins)
+        return replace(self, work=work)
 
     def resolved(self, run: Run) -> Flow:
         if not self.choose:

@@ -88,7 +88,8 @@ class DataIterator(_Loops):
 
     def materialize(self) -> Any:
         """Make one pass, and return a Dataset of its rows, which the object store holds."""
-        return self._dataset._derive(Stored("materialized", tuple(self._pass(threading.Event()))))
+        spans = tuple(span._replace(note=None) for span in self._pass(threading.Event()))
+        return self._dataset._derive(Stored("materialized", spans))
 
     def schema(self) -> Schema | None:
         """The columns and their types."""

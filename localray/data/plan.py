@@ -38,6 +38,10 @@ class Node:
     def schema(self) -> pa.Schema | None:
         return None
 
+    def likely_schema(self) -> pa.Schema | None:
+        """Only for showing, since later rows may widen a type. A source may read a little."""
+        return self.schema()
+
     def names(self) -> list[str] | None:
         return None if (schema := self.schema()) is None else list(schema.names)
 
@@ -86,3 +90,19 @@ class Node:
 @dataclass(frozen=True, eq=False)
 class Unary(Node):
     input: Node
+
+
+@dataclass(frozen=True, eq=False)
+class _Described(Node):
+    described: pa.Schema
+
+    def schema(self) -> pa.Schema:
+        return self.described
+
+
+def preview(node: Node) -> pa.Schema | None:
+    """The likely schema of a plan, unless a user's function hides it."""
+    schemas = [preview(each) for each in node.inputs]
+    if any(schema is None for schema in schemas):
+        return None
+    return node.with_inputs(*map(_Described, schemas)).likely_schema()

@@ -162,7 +162,7 @@ def test_what_is_unclear_is_an_error_whose_remedy_works(read, content, message, 
 def test_the_schema_is_previewed_without_a_run_or_a_warning(tmp_path, caplog):
     (tmp_path / "a.csv").write_text("Scores\n" + CLEAN)
 
-    assert data.read_csv(tmp_path)._node.previewed_schema().names == ["name", "city", "score"]
+    assert "schema={name: string, city: string, score: " in repr(data.read_csv(tmp_path))
     assert not caplog.text
 
 

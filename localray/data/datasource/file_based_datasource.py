@@ -65,6 +65,8 @@ class FileBasedDatasource(Datasource):
 class _UsersFormat(Format):
     """Lets the scan of the built-in readers do the rest."""
 
+    is_built_in = False
+
     def __init__(self, source: FileBasedDatasource) -> None:
         self.name = source.get_name()
         self._stream_options = source._open_stream_args

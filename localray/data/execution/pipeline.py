@@ -39,7 +39,7 @@ class Pipeline:
         runners: list[Tasks | Actors],
         monitor: Monitor,
         *,
-        free_cpus: Callable[[], float],
+        most_free_cpus: Callable[[], float],  # On one node.
         keeps_actors: bool,
     ) -> None:
         self._scheduler = scheduler
@@ -47,7 +47,7 @@ class Pipeline:
         self._pools = {lane: it for lane, it in self._runners.items() if isinstance(it, Actors)}
         self._monitor = monitor
         self._stats = {lane: monitor.add_stage(str(lane.stage)) for lane in scheduler.lanes}
-        self._free_cpus = free_cpus
+        self._most_free_cpus = most_free_cpus
         self._keeps_actors = keeps_actors
         self._runtime = RuntimeWatch()
         self._streams: dict[Stream, _Reading] = {}
@@ -193,7 +193,7 @@ class Pipeline:
         for lane, runner in self._runners.items():
             needed = lane.stage.compute.needs.get("CPU", 0)
             is_waiting = runner.is_stuck if isinstance(runner, Actors) else lane.running
-            if not (needed and is_waiting and self._free_cpus() < needed):
+            if not (needed and is_waiting and self._most_free_cpus() < needed):
                 continue
             runner.give_up_cpus()
             if isinstance(runner, Actors):

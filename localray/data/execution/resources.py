@@ -21,22 +21,32 @@ def capacity() -> Mapping[str, float]:
     return {**bundles, "object_store_memory": total["object_store_memory"]}
 
 
-def cpus_held_for_good(total: float) -> float:
-    """Those of actors and placement groups, which may never end. Tasks do, so they do not count."""
+def free_cpus(total: float) -> list[float]:
+    """What no actor or placement group holds, since those may never end. Tasks do.
+
+    There is a number for each node, unless nothing is held or this process is in a group.
+    """
     group = _enclosing_group()
     if not group and localray.available_resources().get("CPU", 0) >= total:
-        return 0
+        return [total]
     from localray.util import state
 
     group_id = group.id.hex() if group else None
     alive = state.list_actors(filters=[("state", "=", "ALIVE")], limit=sys.maxsize, detail=True)
     held = [
-        actor.required_resources or {} for actor in alive if actor.placement_group_id == group_id
+        (actor.node_id, (actor.required_resources or {}).get("CPU", 0))
+        for actor in alive
+        if actor.placement_group_id == group_id
     ]
-    if not group:
-        for each in localray.util.placement_group_table().values():
-            held += each["bundles"].values() if each["state"] == "CREATED" else ()
-    return sum(amounts.get("CPU", 0) for amounts in held)
+    if group:
+        return [max(0, total - sum(cpus for _, cpus in held))]
+    for each in localray.util.placement_group_table().values():
+        for index, node in each["bundles_to_node_id"].items() if each["state"] == "CREATED" else ():
+            held.append((node, each["bundles"][index].get("CPU", 0)))
+    free = {it["NodeID"]: it["Resources"].get("CPU", 0) for it in localray.nodes() if it["Alive"]}
+    for node, cpus in held:
+        free[node] = free.get(node, 0) - cpus
+    return [max(0, cpus) for cpus in free.values()]
 
 
 def _enclosing_group() -> PlacementGroup | None:

@@ -129,7 +129,7 @@ class Execution:
                 scheduler,
                 runners,
                 self._monitor,
-                free_cpus=self._free_cpus,
+                most_free_cpus=lambda: max(self._free_cpus()),
                 keeps_actors=any(stage.pool for stage in stages) and self.nodes > 1,
             )
             yield from pipeline.run(work)
@@ -158,7 +158,7 @@ class Execution:
             name: amount - (name != "CPU") * self._reserved[name]
             for name, amount in self._capacity.items()
         }
-        free_cpus = min(self._free_cpus(), self._total.get("CPU", 0) - self._reserved["CPU"])
+        free_cpus = min(sum(self._free_cpus()), self._total.get("CPU", 0) - self._reserved["CPU"])
         is_limited = any(self._capacity.get(it) != self._total.get(it) for it in _COUNTED)
         held = planning.share(stages, capacity, free_cpus, is_limited=is_limited)
         selector = self.context.execution_options.label_selector
@@ -184,9 +184,8 @@ class Execution:
             if self._parked and vars(self).get("nodes", 1) == 1:
                 self._end_parked()
 
-    def _free_cpus(self) -> float:
-        total = self._total.get("CPU", 0)
-        return max(0, total - resources.cpus_held_for_good(total))
+    def _free_cpus(self) -> list[float]:
+        return resources.free_cpus(self._total.get("CPU", 0))
 
     def _end_parked(self) -> None:
         while self._parked:

@@ -40,6 +40,7 @@ class Format:
     name: str  # As in "cannot be read as CSV".
     declared: pa.Schema | None = None  # The user's schema, to which every file is converted.
     is_columnar = False  # Whether the columns that are not wanted cost nothing.
+    is_built_in = True  # A user's reader runs only when rows are asked for.
     _stream_options: dict[str, Any]
 
     def weight(self, file: File) -> int:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import math
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -19,7 +18,7 @@ from localray.data.context import DataContext
 from localray.data.datasource.partitioning import Partitioning
 from localray.data.datasource.shuffling import FileShuffleConfig
 from localray.data.expressions import Expr
-from localray.data.flow import Flow, Piece, Run, Spread, Work
+from localray.data.flow import Flow, Piece, Run, Spread, Work, key_of
 from localray.data.io import paths
 from localray.data.io.format import Format, Part, Request
 from localray.data.io.paths import File
@@ -37,6 +36,7 @@ class _Memory:
     def __init__(self) -> None:
         self.schemas: dict[bool, pa.Schema | None] = {}  # By whether every file was asked.
         self.rows: dict[str, int | None] = {}
+        self.preview: pa.Schema | None = None  # That of the first rows.
         self.passes = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -79,12 +79,14 @@ class Scan(Node):
             return None
         return pa.schema(map(schema.field, self.chosen))
 
-    def previewed_schema(self) -> pa.Schema | None:
-        """That of the first file's first rows. It is only for showing, as later ones may differ."""
-        first = Part(self.files[0], 0)
-        with Task(0, None, DataContext.get_current()).running():  # Its warnings go nowhere.
-            block = next(self._reader().read_columns(first), None)
-        return None if block is None else block.schema
+    def likely_schema(self) -> pa.Schema | None:
+        if (schema := self.schema()) is not None or not self.format.is_built_in:
+            return schema
+        if self.memory.preview is None:
+            with Task(0, None, DataContext()).running():  # Its warnings go nowhere.
+                found = self._reader().read_columns(Part(self.files[0], 0))
+                self.memory.preview = next((block.schema for block in found), None)
+        return self.memory.preview
 
     def num_rows(self) -> int | None:
         if self.condition is not None:
@@ -271,5 +273,4 @@ def _noted(function: Callable[[Any], Any], item: Any) -> Iterator[Piece]:
 
 def _key(parts: list[Part]) -> str:
     """It is the same in another process, unless a file has changed."""
-    described = [(p.file.path, p.file.size, p.file.modified, p.bounds) for p in parts]
-    return hashlib.sha256(ascii(described).encode()).hexdigest()[:32]
+    return key_of([(p.file.path, p.file.size, p.file.modified, p.bounds) for p in parts])

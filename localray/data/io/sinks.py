@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import posixpath
 from collections.abc import Callable, Sequence
@@ -179,17 +180,25 @@ def encode_csv(block: Block, file: pa.NativeFile, **options: Any) -> None:
     import pyarrow.csv
 
     block = _storable(block)
-    for field in block.schema:
-        if getattr(field.type, "storage_type", field.type).num_fields:
-            raise ValueError(
-                f"The column {field.name!r} holds {field.type}, which CSV has no form for. Drop "
-                "it, or use write_json() or write_parquet()."
-            )
-    plain = pa.table(list(map(columns.plain, block.columns)), block.column_names)
+    plain = pa.table(list(map(_for_csv, block.column_names, block.columns)), block.column_names)
     write_options = options.pop("write_options", None)
     if not isinstance(write_options, pyarrow.csv.WriteOptions):
         write_options = pyarrow.csv.WriteOptions(**(write_options or {}), **options)
     pyarrow.csv.write_csv(plain, file, write_options)
+
+
+def _for_csv(name: str, column: Any) -> Any:
+    column = columns.plain(column)
+    with contextlib.suppress(pa.ArrowException):
+        if not getattr(column.type, "storage_type", column.type).num_fields:
+            if isinstance(column.type, pa.BaseExtensionType):  # Such as UUIDs.
+                texts = [None if it is None else str(it) for it in column.to_pylist()]
+                return pa.array(texts, pa.large_string())
+            return column.cast(pa.large_string()) if "binary" in str(column.type) else column
+    raise ValueError(
+        f"The column {name!r} holds {column.type}, which CSV has no form for. Drop it, or use "
+        "write_json() or write_parquet()."
+    )
 
 
 def portable_csv_options(options: Options) -> Options:
@@ -219,7 +228,11 @@ def encode_numpy(block: Block, file: pa.NativeFile, *, column: str) -> None:
 def _storable(block: Block) -> Block:
     """Pickles stay out of files. Arrays of several shapes, and tuples, become lists."""
     for index, (name, column) in enumerate(zip(block.column_names, block.columns, strict=True)):
-        if columns.is_native(column) or isinstance(column.type, pa.FixedShapeTensorType):
+        if not columns.is_pickled(column.type):
+            # Parquet's writer fails on views within other types.
+            inner = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+            if columns.without_views(inner) != inner:
+                block = block.set_column(index, name, columns.plain(column))
             continue
         values = columns.to_values(column)
         try:

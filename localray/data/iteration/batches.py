@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from localray.data import batching, blocks
+from localray.data import batching, blocks, columns
 from localray.data.blocks import Block
 from localray.data.checks import check_count, check_optional_count
 from localray.data.flow import Span
@@ -88,9 +88,11 @@ class Batches:
     def _converted(self, block: Block) -> list[Any]:
         size = self.size or len(block)
         starts = range(0, len(block), size)
-        if self.format not in ("default", "numpy"):
+        # A null changes the dtype of its own batch, and must not change that of the others.
+        has_gaps = any(map(columns.has_gaps, block.columns))
+        if has_gaps or self.format not in ("default", "numpy"):
             parts = (blocks.part(block, start, start + size) for start in starts)
-            return [blocks.to_batch(part, self.format) for part in parts]
+            return [blocks.to_batch(part, self.format, writable=self.writable) for part in parts]
         arrays = blocks.to_batch(block, self.format, writable=self.writable).items()
         return [{name: array[start : start + size] for name, array in arrays} for start in starts]
 

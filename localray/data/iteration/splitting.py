@@ -15,6 +15,7 @@ from localray.data.flow import Span, cut_spans
 from localray.data.methods.base import DatasetBase
 from localray.data.task import logger
 
+ODD_ROW = "odd row"  # The note of a last row that only some consumers get.
 # A consumer waits while another has more than this many bytes and rounds to catch up on.
 _LAG_BYTES, _LAG_ROUNDS = 2**26, 2
 _PATIENCE = 30.0  # Seconds after its last request, past which a consumer is not waited for.
@@ -30,7 +31,11 @@ def deal(spans: Iterable[Span], n: int, equal: bool) -> Iterator[list[list[Span]
             *shares, held = cut_spans(held, [*(i * (rows // n) for i in range(n + 1)), rows])
             yield shares
     each, extra = divmod(sum(span.rows for span in held), n)
-    yield cut_spans(held, [i * each + (0 if equal else min(i, extra)) for i in range(n + 1)])
+    shares = cut_spans(held, [i * each + (0 if equal else min(i, extra)) for i in range(n + 1)])
+    for share in shares[: 0 if equal else extra]:
+        even, (odd,) = cut_spans(share, [0, each, each + 1])
+        share[:] = [*even, odd._replace(note=ODD_ROW)]
+    yield shares
 
 
 class Coordinator:

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
+import pyarrow as pa
+
 from localray.data import blocks, nodes
 from localray.data.aggregate import AggregateFn
 from localray.data.blocks import BLOCK_SIZE, Block
@@ -56,6 +58,12 @@ class Aggregate(Unary):
     def columns(self) -> list[str]:
         """Those that its input must have."""
         return Aggregation(self.keys, self.functions).columns
+
+    def likely_schema(self) -> pa.Schema | None:
+        aggregation, schema = Aggregation(self.keys, self.functions), self.input.schema()
+        if schema is None or aggregation.reads_any_column:
+            return None
+        return aggregation.finish(aggregation.summarize(blocks.empty(schema))).schema
 
     def names(self) -> list[str] | None:
         return [*self.keys, *(name for name, _ in self.functions)]

@@ -7,7 +7,7 @@ both sides are partitioned by key.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -40,6 +40,14 @@ class Join(Node):
         pairs = [*zip(*self.spec.keys, strict=True), *self.spec.equal]
         on = (one if one == other else f"{one} = {other}" for one, other in pairs)
         return f"Join({self.spec.kind} on {', '.join(on)})"
+
+    def likely_schema(self) -> pa.Schema | None:
+        schemas, layout = [node.schema() or pa.schema([]) for node in self.inputs], self._layout()
+        if layout is None:
+            return None
+        return pa.schema(
+            {new: schemas[side].field(old).type for new, (side, old) in layout.items()}
+        )
 
     def names(self) -> list[str] | None:
         layout = self._layout()
@@ -89,9 +97,13 @@ class Join(Node):
             size = estimates[side]
             return not self.spec.can_copy(side), limit if size is None else size
 
+        origins: list[Hashable] = []
+
         def partitioned(side: Side) -> Buckets:
             flow = flows[side].then(shuffle.by_hash(self.spec.keys[side], count, self.wanted))
-            return Buckets(run.collect(flow, in_store=True), count)
+            spans = run.collect(flow, in_store=True)
+            origins.extend(span.origin for span in spans)
+            return Buckets(spans, count)
 
         side = min(RIGHT, LEFT, key=promise)
         first = partitioned(side)
@@ -99,7 +111,8 @@ class Join(Node):
             build = Work(partial(_index, self.spec, side, first.schema), first.spans)
             index = run.collect(Flow("Index", lambda run: [build]), in_store=True)
             probe = partial(_probe, self.spec, side, self.wanted, index)
-            return flows[matching.other(side)].then(Transform(str(self), probe, self.compute))
+            streamed = flows[matching.other(side)].resolved(run).depending_on(origins)
+            return streamed.then(Transform(str(self), probe, self.compute))
         second = partitioned(matching.other(side))
         works = self._partition_works(run, (first, second) if side == LEFT else (second, first))
         return Flow(str(self), lambda run: works, compute=self.compute)

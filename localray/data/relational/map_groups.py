@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from localray.data import blocks
+from localray.data import blocks, columns
 from localray.data.blocks import BLOCK_SIZE, Block
 from localray.data.compute import Compute
 from localray.data.flow import Flow, Run, Transform, Work
@@ -72,30 +72,32 @@ def _map_groups(
     function: Callable[[Any], Any],
     stream: Iterable[Block],
 ) -> Iterator[Block]:
-    held: list[Any] = []
-    values = 0
     for block in filter(len, stream):
-        for group in _groups(block, keys, batch_format, writable):
-            result = function(group)
-            for batch in result if isinstance(result, Iterator) else [result]:
-                held.append(batch := _kept(batch))
-                values += _count_values(batch)
-                if len(held) >= _RESULTS_AT_ONCE or values >= _VALUES_AT_ONCE:
-                    yield from _to_blocks(held)
-                    held, values = [], 0
-    yield from _to_blocks(held)
+        for rows, offsets in _in_groups(block, keys):
+            held: list[Any] = []
+            values = first = 0  # `first` is the row at which the groups of the held results begin.
+            groups = _batches(rows, pairwise(offsets), batch_format, writable)
+            for group, (start, stop) in zip(groups, pairwise(offsets), strict=True):
+                result = function(group)
+                for batch in result if isinstance(result, Iterator) else [result]:
+                    first = first if held else start
+                    held.append(batch := _kept(batch, rows, start, stop))
+                    values += _count_values(batch)
+                    if len(held) >= _RESULTS_AT_ONCE or values >= _VALUES_AT_ONCE:
+                        yield from _to_blocks(held, rows[first:stop])
+                        held, values = [], 0
+            yield from _to_blocks(held, rows[first:])
 
 
-def _groups(
-    block: Block, keys: tuple[str, ...], batch_format: str | None, writable: bool
-) -> Iterator[Any]:
+def _in_groups(block: Block, keys: tuple[str, ...]) -> Iterator[tuple[Block, list[int]]]:
+    """Runs of whole groups, each with the offsets of its groups."""
     groups = Groups.of([block[key] for key in keys], len(block))
     # A null turns integers into floats, which must not reach the groups that have none. So groups
     # are converted together only if they have nulls in the same columns.
     gaps = [
         pa.chunked_array([groups.where(column.is_null().to_numpy()).sizes > 0])
         for column in block.columns
-        if column.null_count and (pa.types.is_integer(column.type) or column.type == pa.bool_())
+        if columns.has_gaps(column)
     ]
     alike = Groups.of(gaps, groups.count)
     sortable = [arrays.take(block[k], groups.members) for k in keys if arrays.is_scalar(block[k])]
@@ -107,7 +109,7 @@ def _groups(
     for first, stop in pairwise(alike.offsets):
         offsets = groups.offsets[first : stop + 1]
         rows = block.slice(offsets[0], offsets[-1] - offsets[0])
-        yield from _batches(rows, pairwise((offsets - offsets[0]).tolist()), batch_format, writable)
+        yield rows, (offsets - offsets[0]).tolist()
 
 
 def _batches(
@@ -124,7 +126,7 @@ def _batches(
         yield from (frame.iloc[start:stop].reset_index(drop=True) for start, stop in bounds)
 
 
-def _kept(batch: Any) -> Any:
+def _kept(batch: Any, rows: Block, start: int, stop: int) -> Any:
     """A copy that the function cannot change later. What cannot join others becomes a block."""
     if blocks.is_frame(batch) and batch.index.names == [None] and batch.index.dtype.kind == "i":
         return batch.copy()
@@ -133,7 +135,7 @@ def _kept(batch: Any) -> Any:
         lengths = {-1 if values is None else len(values) for values in copy.values()}
         if len(lengths) == 1 and -1 not in lengths:
             return copy
-    return blocks.from_batch(batch)
+    return batch if type(batch) is pa.Table else blocks.from_batch(batch, rows[start:stop])
 
 
 def _kept_column(values: Any) -> Any:
@@ -147,8 +149,8 @@ def _kept_column(values: Any) -> Any:
 def _count_values(batch: Any) -> int:
     if type(batch) is dict:
         return sum(getattr(values, "size", len(values)) for values in batch.values())
-    rows, columns = batch.shape
-    return int(rows * columns)
+    rows, width = batch.shape
+    return int(rows * width)
 
 
 def _form(batch: Any) -> object:
@@ -163,17 +165,18 @@ def _form(batch: Any) -> object:
     return None
 
 
-def _to_blocks(batches: list[Any]) -> Iterator[Block]:
+def _to_blocks(batches: list[Any], given: Block) -> Iterator[Block]:
     for form, run in groupby(batches, _form):
         alike = list(run)
         if form is None:
             yield blocks.concatenate(alike).combine_chunks()
         elif type(alike[0]) is dict:
-            yield blocks.from_batch({name: _joined([b[name] for b in alike]) for name in alike[0]})
+            joined = {name: _joined([batch[name] for batch in alike]) for name in alike[0]}
+            yield blocks.from_batch(joined, given)
         else:
             import pandas as pd
 
-            yield blocks.from_batch(pd.concat(alike, ignore_index=True))
+            yield blocks.from_batch(pd.concat(alike, ignore_index=True), given)
 
 
 def _joined(parts: list[Any]) -> Any:

@@ -177,6 +177,10 @@ class Zip(Node):
     def __str__(self) -> str:
         return "Zip()"
 
+    def likely_schema(self) -> pa.Schema | None:
+        schemas = [part.schema() or pa.schema([]) for part in self.parts]
+        return next(_zip(schemas, [0] * len(schemas))).schema
+
     def names(self) -> list[str] | None:
         names = [part.names() for part in self.parts]
         return None if None in names else _distinct(name for each in names for name in each or ())

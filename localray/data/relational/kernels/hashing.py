@@ -55,12 +55,22 @@ def _words(column: Column) -> Indices:
         unit = "day" if kind == pa.date32() else "ms" if kind == pa.date64() else None
         scale = _NANOSECONDS[unit or getattr(kind, "unit", "ns")]
         return values.view(np.uint64) * np.uint64(scale) if scale > 1 else values.view(np.uint64)
-    if pa.types.is_decimal(kind):  # Through text, the rounding does not depend on the scale.
-        column = column.cast(pa.string()).cast(pa.float64())
+    if pa.types.is_decimal(kind):
+        return _words_of_decimals(column)
     if pa.types.is_floating(column.type):
         return _words_of_floats(column.fill_null(0).to_numpy())
     text = column.cast(pa.large_binary()).fill_null(b"")
     return np.concatenate([_words_of_text(chunk) for chunk in text.chunks if len(chunk)])
+
+
+def _words_of_decimals(column: Column) -> Indices:
+    """Those of the nearest floats, or of the integers if those are too large for a float."""
+    # Through text, the rounding does not depend on the scale.
+    floats = column.cast(pa.string()).cast(pa.float64()).fill_null(0).to_numpy()
+    words = _words_of_floats(floats)
+    rows = np.flatnonzero((np.abs(floats) >= 2.0**53) & (np.abs(floats) <= 2.0**64))
+    words[rows] = [int(value) % 2**64 for value in column.take(rows).to_pylist()]
+    return words
 
 
 def _words_of_floats(floats: Indices) -> Indices:

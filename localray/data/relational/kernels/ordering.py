@@ -91,9 +91,20 @@ def _order_of_ranks(ranks: list[Indices], count: int) -> Indices:
         room -= used
     rows = arrays.stable_order(prefix, 2 ** (available - room))
     if not is_exact:
-        prefix = prefix[rows]
-        equals_next = np.append(prefix[1:] == prefix[:-1], False)
-        ties = np.flatnonzero(equals_next | np.roll(equals_next, 1))
+        ties = _unsettled(prefix[rows], ranks, rows)
         tied = rows[ties]
         rows[ties] = tied[np.lexsort([column[tied] for column in reversed(ranks)])]
     return rows
+
+
+def _unsettled(prefixes: Indices, ranks: list[Indices], rows: Indices) -> Indices:
+    """The places in runs of one prefix whose keys differ. Keys that only repeat are in order."""
+    places = np.flatnonzero(prefixes[1:] == prefixes[:-1])
+    one, following = rows[places], rows[places + 1]
+    differs = np.any([column[one] != column[following] for column in ranks], axis=0)
+    mixed = np.unique(prefixes[places[differs]])
+    starts = np.searchsorted(prefixes, mixed)
+    sizes = np.searchsorted(prefixes, mixed, "right") - starts
+    return np.asarray(
+        np.repeat(starts - arrays.offsets(sizes)[:-1], sizes) + np.arange(sizes.sum())
+    )
