@@ -1,6 +1,7 @@
-"""`localray dashboard`, and `start --include-dashboard`."""
+"""`localray dashboard`, and `start --include-dashboard` and `--metrics-export-port`."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import click
 
@@ -8,7 +9,7 @@ from localray.cli.errors import brief_errors
 from localray.cluster.admin import Admin
 from localray.cluster.launch import Launcher
 from localray.dashboard.server import serve
-from localray.driver.dashboard import launch, listen, location, new_token
+from localray.driver.dashboard import launch, launch_metrics, listen, location, new_token
 from localray.exceptions import RaySystemError
 from localray.transport import discovery
 
@@ -31,14 +32,26 @@ def dashboard(address: str | None, port: int | None) -> None:
 
 
 def include(cluster: Launcher, port: int | None) -> None:
-    try:
+    with _stopping_on_error(cluster):
         _, url = launch(cluster.access.address, port, detached=True)
+    click.echo(f"The dashboard is at http://{url}")
+
+
+def include_metrics(cluster: Launcher, port: int) -> None:
+    with _stopping_on_error(cluster):
+        _, notice = launch_metrics(cluster.access.address, port, detached=True)
+    click.echo(notice)
+
+
+@contextmanager
+def _stopping_on_error(cluster: Launcher) -> Iterator[None]:
+    try:
+        yield
     except BaseException as error:
         cluster.stop()
         if isinstance(error, ValueError | RaySystemError):
             raise click.ClickException(str(error)) from None
         raise
-    click.echo(f"The dashboard is at http://{url}")
 
 
 def _find_cluster() -> str:

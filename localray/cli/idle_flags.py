@@ -8,8 +8,8 @@ from localray.cli.launching import F
 from localray.core.lazy import HAND_OFF
 
 _PORTS = (
-    "dashboard-agent-grpc-port dashboard-agent-listen-port max-worker-port metrics-export-port "
-    "min-worker-port object-manager-port ray-client-server-port runtime-env-agent-port"
+    "dashboard-agent-grpc-port dashboard-agent-listen-port max-worker-port min-worker-port "
+    "object-manager-port ray-client-server-port runtime-env-agent-port"
 )
 _TEXTS = (
     "dashboard-host include-log-monitor log-color log-style node-name plasma-directory "

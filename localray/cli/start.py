@@ -43,6 +43,7 @@ def _read_labels(_: click.Context, __: click.Parameter, file: IO[bytes] | None) 
 @click.option("--system-config", callback=parse_json, help="The cluster's settings, as JSON.")
 @click.option("--include-dashboard", type=bool, is_flag=False, flag_value=True, help="Serve it.")
 @click.option("--dashboard-port", type=PORT, help="By default 8265, or any.")
+@click.option("--metrics-export-port", type=PORT, help="Serve Prometheus there, on loopback.")
 @idle_flags
 def start(
     head: bool,
@@ -58,6 +59,7 @@ def start(
     system_config: dict[str, Any] | None,
     include_dashboard: bool | None,
     dashboard_port: int | None,
+    metrics_export_port: int | None,
     **shape: Any,
 ) -> None:
     """Start a cluster, or add a node on this host to one."""
@@ -95,6 +97,10 @@ def start(
         from localray.cli.dashboard import include
 
         include(launched, dashboard_port)
+    if metrics_export_port is not None and head:  # The head's endpoint covers every node.
+        from localray.cli.dashboard import include_metrics
+
+        include_metrics(launched, metrics_export_port)
     if block:
         _stay(launched)
     else:

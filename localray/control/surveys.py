@@ -40,6 +40,8 @@ class Surveys:
                 self._ask_clients(asker, message, self._control.clients)
             case m.ListUses():
                 self._ask_clients(asker, message, self._control.clients)
+            case m.ListMetrics():
+                self._ask_clients(asker, message, self._control.clients)
             case m.DumpStacks(clients):
                 self._ask_clients(asker, message, clients)
             case m.ReportCoverage(job):

@@ -22,6 +22,7 @@ LOCAL_ONLY = {
     "the option writable_args": "Copy the array inside the task.",
     "init(local_mode=True)": "Leave it out.",
     "experimental.in_store": "Return the value itself.",
+    "util.collect_metrics": "Read Ray's Prometheus endpoint.",
     "util.explain": "Use `ray status` or Ray's dashboard.",
     "util.renew_workers": "Call shutdown(), then init().",
     "with Cluster()": "Call cluster.shutdown() in a `finally`.",

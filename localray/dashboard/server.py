@@ -1,4 +1,7 @@
-"""Serves the page and its data, to whoever is on this machine and knows the token."""
+"""Serves the page and its data, to whoever is on this machine and knows the token.
+
+A server with no token serves the metrics instead, and nothing else.
+"""
 
 import json
 import os
@@ -16,10 +19,11 @@ from urllib.parse import parse_qsl
 import msgspec
 
 from localray.cluster.admin import Admin
-from localray.dashboard import logs, nodes, timeline, work
+from localray.dashboard import logs, nodes, prometheus, timeline, work
 from localray.dashboard.history import History
 from localray.dashboard.view import Question
 from localray.driver.dashboard import SETTINGS
+from localray.util.state import samples
 
 _FILES = {
     "": ("index.html", "text/html"),
@@ -46,7 +50,7 @@ _HEADERS = {
 }
 
 
-def serve(admin: Admin, listener: socket.socket, token: str) -> None:
+def serve(admin: Admin, listener: socket.socket, token: str | None) -> None:
     """Returns when the cluster has ended."""
     server = _Server(listener, admin.address, token)
     threading.Thread(target=server.serve_forever, args=(3600,), daemon=True).start()
@@ -76,7 +80,7 @@ class _Server(socketserver.ThreadingTCPServer):
 
     daemon_threads = True
 
-    def __init__(self, listener: socket.socket, cluster: str, token: str) -> None:
+    def __init__(self, listener: socket.socket, cluster: str, token: str | None) -> None:
         socketserver.BaseServer.__init__(self, listener.getsockname(), _Handler)
         self.socket = listener
         self.cluster = cluster
@@ -96,7 +100,9 @@ class _Handler(BaseHTTPRequestHandler):
         path, _, query = self.path.partition("?")
         token, slash, name = path.removeprefix("/").partition("/")
         if not _OWN_HOST.fullmatch(self.headers.get("Host", "")):
-            self._refuse(HTTPStatus.FORBIDDEN, "Open the dashboard as 127.0.0.1 or localhost.")
+            self._refuse(HTTPStatus.FORBIDDEN, "Address this server as 127.0.0.1 or localhost.")
+        elif self.server.token is None:
+            self._answer_prometheus(path)
         elif not secrets.compare_digest(token.encode(), self.server.token.encode()):
             self._refuse(HTTPStatus.FORBIDDEN, "Open the whole URL that localray printed.")
         elif not slash:  # The page's links are relative.
@@ -127,6 +133,17 @@ class _Handler(BaseHTTPRequestHandler):
             raise
         else:
             self._send(HTTPStatus.OK, "application/json", msgspec.json.encode(answer))
+
+    def _answer_prometheus(self, path: str) -> None:
+        if path not in ("/", "/metrics"):
+            return self._refuse(HTTPStatus.NOT_FOUND, "The metrics are at /metrics.")
+        try:
+            with Admin(self.server.cluster) as admin:
+                text = prometheus.render(samples.collect(admin.ask))
+        except OSError as error:
+            self._refuse(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
+        else:
+            self._send(HTTPStatus.OK, prometheus.MEDIA_TYPE, text.encode())
 
     def _refuse(self, status: HTTPStatus, reason: str) -> None:
         self._send(status, "text/plain", reason.encode(errors="replace"))

@@ -18,7 +18,6 @@ _UNSUPPORTED = (
 _WITHOUT_EFFECT = (
     "_driver_object_store_memory",
     "_enable_object_reconstruction",
-    "_metrics_export_port",
     "_node_name",
     "_plasma_directory",
     "_redis_password",

@@ -1,4 +1,7 @@
-"""Starts the dashboard as a process of its own, so that it never takes a driver's GIL."""
+"""Starts the dashboard and the metrics endpoint.
+
+Each is a process of its own, so that it never takes a driver's GIL.
+"""
 
 from __future__ import annotations
 
@@ -20,10 +23,14 @@ _LOOPBACK = "127.0.0.1"
 _USUAL_PORT = 8265
 
 
+def check_port(name: str, port: object) -> None:
+    if port is not None and (type(port) is not int or not 0 <= port <= 65535):
+        raise ValueError(f"{name} must be an int from 0 to 65535, but got {port!r}.")
+
+
 def listen(port: int | None) -> socket.socket:
     """None means the usual port, or any if that is taken."""
-    if port is not None and (type(port) is not int or not 0 <= port <= 65535):
-        raise ValueError(f"dashboard_port must be an int from 0 to 65535, but got {port!r}.")
+    check_port("dashboard_port", port)
     try:
         return socket.create_server((_LOOPBACK, _USUAL_PORT if port is None else port))
     except OSError as error:
@@ -46,18 +53,39 @@ def location(listener: socket.socket, token: str) -> str:
 def launch(address: str, port: int | None, *, detached: bool) -> tuple[Interpreter, str]:
     """It ends with the cluster, and unless `detached`, with this process too."""
     token = new_token()
+    with listen(port) as listener:
+        return _start(listener, address, token, detached), location(listener, token)
+
+
+def launch_metrics(address: str, port: int, *, detached: bool) -> tuple[Interpreter | None, str]:
+    """The server, which ends as the dashboard does, and a notice for the user.
+
+    A taken port is no failure, since many programs name one that nobody scrapes.
+    """
+    try:
+        listener = socket.create_server((_LOOPBACK, port))
+    except OSError as error:
+        return None, f"Metrics are not served. Choose another port than {port}. ({error})"
+    with listener:
+        url = f"http://{_LOOPBACK}:{listener.getsockname()[1]}/metrics"
+        return _start(listener, address, None, detached), f"Metrics are at {url}"
+
+
+def _start(listener: socket.socket, address: str, token: str | None, detached: bool) -> Interpreter:
+    """Without a token, the server has only the metrics."""
     settings = json.dumps({"address": address, "token": token, "detached": detached})
-    with listen(port) as listener, tempfile.TemporaryFile() as log:
+    with tempfile.TemporaryFile() as log:
         server = Interpreter("dashboard", log, {SETTINGS: settings}, listener.fileno())
         try:
             if not server.lifeline.recv(1):
                 log.seek(0)
                 last_words = log.read().decode(errors="replace")
-                raise RaySystemError(f"The dashboard failed to start. It wrote:\n{last_words}")
+                what = "dashboard" if token else "metrics endpoint"
+                raise RaySystemError(f"The {what} failed to start. It wrote:\n{last_words}")
         except BaseException:
             server.close()
             raise
-        return server, location(listener, token)
+        return server
 
 
 def include(client: Client, host: str, port: int | None) -> None:
@@ -67,4 +95,12 @@ def include(client: Client, host: str, port: int | None) -> None:
     notice = f"The dashboard is at http://{url}"
     if host not in (_LOOPBACK, "localhost"):
         notice += f" and not on {host}: it listens on loopback only. Forward its port with ssh -L."
+    client.reactor.call_soon(client.console.notify, notice)
+
+
+def include_metrics(client: Client, port: int) -> None:
+    check_port("_metrics_export_port", port)
+    server, notice = launch_metrics(client.context.address, port, detached=False)
+    if server:
+        client.after_close.insert(0, server.close)
     client.reactor.call_soon(client.console.notify, notice)

@@ -53,6 +53,7 @@ def init(
     namespace: str | None = None,
     runtime_env: Mapping[str, Any] | None = None,
     _memory: float | None = None,
+    _metrics_export_port: int | None = None,
     _node_ip_address: str | None = None,
     _system_config: Mapping[str, Any] | None = None,
     _temp_dir: str | os.PathLike[str] | None = None,
@@ -151,11 +152,16 @@ def init(
     if was_found:
         notice = f"Joined the cluster that `localray start` made, at {address}."
         client.reactor.call_soon(client.console.notify, notice)
-    if include_dashboard:
+    # As on Ray, a program that joins a cluster leaves the metrics to whoever started it.
+    metrics_port = _metrics_export_port if address == "local" else None
+    if include_dashboard or metrics_port is not None:
         from localray.driver import dashboard
 
         try:
-            dashboard.include(client, dashboard_host, dashboard_port)
+            if include_dashboard:
+                dashboard.include(client, dashboard_host, dashboard_port)
+            if metrics_port is not None:
+                dashboard.include_metrics(client, metrics_port)
         except BaseException:
             shutdown()
             raise

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from localray.util.executor import Executor
     from localray.util.progress_bar import progress
     from localray.util.state.explaining import explain
+    from localray.util.state.samples import collect_metrics
 else:
 
     def __getattr__(name):
@@ -40,12 +41,14 @@ _SOURCES = {
     "localray.util.executor": "Executor",
     "localray.util.progress_bar": "progress",
     "localray.util.state.explaining": "explain",
+    "localray.util.state.samples": "collect_metrics",
 }
 
 __all__ = [
     "ActorPool",
     "Executor",
     "as_completed",
+    "collect_metrics",
     "deregister_serializer",
     "disable_log_once_globally",
     "enable_periodic_logging",

@@ -16,7 +16,7 @@ def test_each_flag_has_its_effect_or_none(tmp_path):
         *("--memory=1000", f"--object-store-memory={2**20}", "--labels=zone=b"),
         *(f"--labels-file={labels}", f"--object-spilling-directory={spill}"),
         '--system-config={"enable_infeasible_task_early_exit": true}',
-        *("--dashboard-host=0.0.0.0", "--metrics-export-port=8080", "--no-monitor", "-vv"),
+        *("--dashboard-host=0.0.0.0", "--min-worker-port=8080", "--no-monitor", "-vv"),
     )
     try:
         with ray.init():

@@ -155,7 +155,7 @@ def test_a_module_that_localray_lacks_says_to_use_ray(statement, missing):
     ("statement", "missing"),
     [
         ("import localray.rllib.algorithms", "ray.rllib"),
-        ("from localray.util import metrics", "ray.util.metrics"),
+        ("from localray.util import spark", "ray.util.spark"),
         ("from localray.tune.search.ax import AxSearch", "ray.tune.search.ax"),
         ("from localray.train import ScalingConfig", "ray.train.ScalingConfig"),
     ],

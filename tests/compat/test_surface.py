@@ -159,7 +159,7 @@ def test_init_takes_every_keyword_of_ray():
     arguments.check_others(dict.fromkeys(others), known=())
 
     hidden = {name: 1 for name in others if name.startswith("_")}
-    assert "_metrics_export_port" in hidden
+    assert "_node_name" in hidden
     assert ray.init("local", num_cpus=1, **hidden)["gcs_address"]
 
 
