@@ -66,6 +66,16 @@ class Endpoint(Record):
 LONGEST_SILENCE = 3  # Times `Access.patience`. After that, a peer is taken to be out of reach.
 
 
+class Identity(Record):
+    """A certificate for TLS and its private key, both as PEM."""
+
+    certificate: bytes
+    key: bytes
+
+    def __repr__(self) -> str:
+        return "Identity(...)"  # Without the key.
+
+
 class Access(Record):
     """What a process needs to reach the rest of its cluster. It never leaves the host."""
 

@@ -56,6 +56,15 @@ def load_or_create() -> bytes:
     return load()
 
 
+def derive(token: bytes, purpose: str) -> bytes:
+    """32 secret bytes for one purpose. They reveal neither the token nor another purpose's."""
+    import hmac  # It loads OpenSSL, which most commands have no use for.
+
+    if not token:
+        raise ValueError("A cluster that listens on no network has no token to derive a key from.")
+    return hmac.digest(token, b"localray key for " + purpose.encode(), "sha256")
+
+
 def remedy() -> str:
     """What to tell a process whose token is missing or wrong."""
     if os.environ.get(VARIABLE):
