@@ -179,7 +179,7 @@ class RuntimeEnv(dict[str, Any]):
         return self._text("pip")
 
     def preload_modules(self) -> list[str]:
-        """The field of that name. It has no effect, since nodes choose what to preload."""
+        """The modules that its workers are forked with, as far as they are safe to fork."""
         return list(self.get("preload_modules", ()))
 
     def env_vars(self) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""The names under which older programs import Tune's settings and results."""
+"""The names under which older programs import Tune's and Train's settings and results."""
 
 from typing import TYPE_CHECKING
 
@@ -6,6 +6,7 @@ from localray.core.lazy import lazy_attribute
 
 if TYPE_CHECKING:
     from localray.air import session
+    from localray.train.config import ScalingConfig
     from localray.tune.analysis.result import Result
     from localray.tune.config import CheckpointConfig, FailureConfig, RunConfig
 else:
@@ -14,6 +15,9 @@ else:
         return lazy_attribute(__name__, name, _SOURCES, "integrations session")
 
 
-_SOURCES = {"localray.tune": "CheckpointConfig FailureConfig Result RunConfig"}
+_SOURCES = {
+    "localray.train": "ScalingConfig",
+    "localray.tune": "CheckpointConfig FailureConfig Result RunConfig",
+}
 
-__all__ = ["CheckpointConfig", "FailureConfig", "Result", "RunConfig", "session"]
+__all__ = ["CheckpointConfig", "FailureConfig", "Result", "RunConfig", "ScalingConfig", "session"]

@@ -1,7 +1,7 @@
 """Decides which workers are forked from a warm template, and what that template imports.
 
 Control goes by evidence: once two workers have imported a slow library, the workers that follow
-them start with it already imported.
+them start with it already imported. An environment's `preload_modules` need no evidence.
 """
 
 import itertools
@@ -58,6 +58,8 @@ class Warming:
 
     def preload_for(self, job: Job, env: str, threads: int) -> Preload | None:
         family = self._families.get((job, env, threads))
+        if family is None and job.driver and runtime_env.named_preloads(env):
+            family = self._family(job, env, threads)
         if family is None or not runtime_env.allows_preloading(env):
             return None
         if len(family.importers) >= _IMPORTERS_NEEDED:
@@ -71,5 +73,8 @@ class Warming:
     def _family(self, job: Job, env: str, threads: int) -> _Family:
         if (family := self._families.get((job, env, threads))) is None:
             family = _Family(next(self._family_ids))
+            if named := runtime_env.named_preloads(env):
+                family.modules = dict.fromkeys(named)
+                family.preload = Preload(family.id, named, job.spec.import_path)
             self._families.add((job, env, threads), family, footprint(env), job)
         return family

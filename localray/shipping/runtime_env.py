@@ -9,6 +9,7 @@ from typing import Any
 from localray.core import system
 from localray.core.text import suggestion
 from localray.shipping import env_fields
+from localray.shipping.preloading import FORK_SAFE
 
 EMPTY = "{}"
 
@@ -166,6 +167,12 @@ def allows_preloading(env: str) -> bool:
     is_plain = not plugin_fields(env) and not needs_new_interpreter(fields.get("env_vars", {}))
     is_ruled_out = any(map(fields.get, (HOOK, "py_executable", *env_fields.INSTALLERS)))
     return is_plain and not is_ruled_out and system.CAN_FORK_WORKERS
+
+
+def named_preloads(env: str) -> list[str]:
+    """Those of `preload_modules` that a template may import."""
+    named = parse(env).get("preload_modules", ())
+    return [name for name in dict.fromkeys(named) if name.partition(".")[0] in FORK_SAFE]
 
 
 def site_packages(virtual_environment: str) -> str:

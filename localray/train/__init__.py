@@ -1,31 +1,80 @@
-"""The names under which many Tune scripts import Tune's own things. Ray Train is not here."""
+"""Distributed training, with the API of Ray Train.
+
+Names are imported on first use, because Tune's trials import this package too.
+"""
 
 from typing import TYPE_CHECKING
 
-from localray.core.lazy import no_attribute
-from localray.tune.checkpoint import Checkpoint
-from localray.tune.config import CheckpointConfig, FailureConfig, RunConfig
-from localray.tune.trainable.session import get_checkpoint, get_context, report
+from localray.core.lazy import lazy_attribute
 
 if TYPE_CHECKING:
+    from localray.train.backend import BackendConfig
+    from localray.train.callback import UserCallback
+    from localray.train.checkpoints import (
+        CheckpointConsistencyMode,
+        CheckpointUploadMode,
+        ReportedCheckpoint,
+        ReportedCheckpointStatus,
+    )
+    from localray.train.config import FailureConfig, RunConfig, ScalingConfig
+    from localray.train.context import TrainContext
+    from localray.train.data_config import TRAIN_DATASET_KEY, DataConfig
+    from localray.train.errors import ControllerError, TrainingFailedError, WorkerGroupError
+    from localray.train.functions import (
+        get_all_reported_checkpoints,
+        get_context,
+        get_dataset_shard,
+        report,
+    )
     from localray.tune.analysis.result import Result
+    from localray.tune.checkpoint import Checkpoint
+    from localray.tune.config import CheckpointConfig, SyncConfig
+    from localray.tune.trainable.session import get_checkpoint
 else:
 
-    def __getattr__(name):  # Trials import this package, and have no use for the analysis.
-        if name == "Result":
-            from localray.tune import Result
+    def __getattr__(name):
+        return lazy_attribute(__name__, name, _SOURCES)
 
-            return Result
-        raise no_attribute(__name__, name)
+    def __dir__():
+        return __all__
 
+
+_SOURCES = {
+    "localray.train.backend": "BackendConfig",
+    "localray.train.callback": "UserCallback",
+    "localray.train.checkpoints": "CheckpointConsistencyMode CheckpointUploadMode "
+    "ReportedCheckpoint ReportedCheckpointStatus",
+    "localray.train.config": "FailureConfig RunConfig ScalingConfig",
+    "localray.train.context": "TrainContext",
+    "localray.train.data_config": "DataConfig TRAIN_DATASET_KEY",
+    "localray.train.errors": "ControllerError TrainingFailedError WorkerGroupError",
+    "localray.train.functions": "get_all_reported_checkpoints get_context get_dataset_shard report",
+    "localray.tune": "Checkpoint CheckpointConfig Result SyncConfig get_checkpoint",
+}
 
 __all__ = [
+    "TRAIN_DATASET_KEY",
+    "BackendConfig",
     "Checkpoint",
     "CheckpointConfig",
+    "CheckpointConsistencyMode",
+    "CheckpointUploadMode",
+    "ControllerError",
+    "DataConfig",
     "FailureConfig",
+    "ReportedCheckpoint",
+    "ReportedCheckpointStatus",
     "Result",
     "RunConfig",
+    "ScalingConfig",
+    "SyncConfig",
+    "TrainContext",
+    "TrainingFailedError",
+    "UserCallback",
+    "WorkerGroupError",
+    "get_all_reported_checkpoints",
     "get_checkpoint",
     "get_context",
+    "get_dataset_shard",
     "report",
 ]

@@ -33,6 +33,8 @@ class Tuner:
         tune_config: TuneConfig | None = None,
         run_config: RunConfig | None = None,
     ) -> None:
+        if for_tuner := getattr(trainable, "_for_tuner", None):  # It is one of Train's trainers.
+            param_space, run_config = for_tuner(param_space, run_config)
         check_sendable(trainable)
         self._trainable = trainable
         self._param_space = param_space

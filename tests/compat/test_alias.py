@@ -157,7 +157,7 @@ def test_a_module_that_localray_lacks_says_to_use_ray(statement, missing):
         ("import localray.rllib.algorithms", "ray.rllib"),
         ("from localray.util import spark", "ray.util.spark"),
         ("from localray.tune.search.ax import AxSearch", "ray.tune.search.ax"),
-        ("from localray.train import ScalingConfig", "ray.train.ScalingConfig"),
+        ("from localray.train import tensorflow", "ray.train.tensorflow"),
     ],
 )
 def test_it_says_so_without_the_alias_too(statement, missing):

@@ -48,6 +48,14 @@ def test_fresh_workers_start_warm_and_draw_different_numbers(runtime):
     assert len({number for _, number, _, _ in results}) == 6
 
 
+def test_preload_modules_are_there_in_the_first_worker_if_they_are_safe_to_fork(runtime):
+    @ray.remote(runtime_env={"preload_modules": ["numpy.random", "colorsys", "numpy.nothing"]})
+    def loaded():
+        return "numpy.random" in sys.modules, "colorsys" in sys.modules
+
+    assert ray.get(loaded.remote()) == (True, False)
+
+
 def test_tasks_that_import_pytest_start_warm(runtime):
     def check():
         was_warm = "_pytest.assertion.rewrite" in sys.modules

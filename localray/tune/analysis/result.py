@@ -1,16 +1,18 @@
-"""What one trial came to."""
+"""What one trial, or one run of Train, came to."""
 
 from __future__ import annotations
 
 import os
 from typing import Any
 
+from localray.tune import codec
 from localray.tune.analysis.frames import to_frame
 from localray.tune.checkpoint import Checkpoint
 from localray.tune.checks import check_mode
 from localray.tune.errors import TuneError
 from localray.tune.nested import flatten
 from localray.tune.retention import SavedCheckpoint, best, score
+from localray.tune.storage import runs
 from localray.tune.storage.location import Location
 from localray.tune.storage.reading import read_experiment, read_results_in
 from localray.tune.trial import Trial
@@ -26,9 +28,15 @@ _ADDED = frozenset(
 
 
 class Result:
-    """A trial's last `metrics`, its latest `checkpoint`, and its `error` if it failed."""
+    """A trial's or a run's last `metrics`, its latest `checkpoint`, and its `error` if it failed.
 
-    _storage_filesystem: Any = None  # Stored pickles may lack it.
+    A run's metrics are those of rank 0, and `return_value` is what its function returned there.
+    """
+
+    # Stored pickles may lack these.
+    _storage_filesystem: Any = None
+    _is_of_run = False
+    return_value: Any = None
 
     def __init__(
         self,
@@ -50,8 +58,10 @@ class Result:
 
     @classmethod
     def from_path(cls, path: str | os.PathLike[str], storage_filesystem: Any = None) -> Result:
-        """Read a trial's directory, within its experiment or taken out of it."""
+        """Read a run's directory, or a trial's, within its experiment or taken out of it."""
         home = Location.of(path, storage_filesystem)
+        if runs.exists(home):
+            return result_of_run(home, runs.read_record(home))
         try:
             trials = read_experiment(home.parent).trials
         except TuneError:
@@ -60,7 +70,9 @@ class Result:
             if trial.path == home.path:
                 return result_of(trial)
         if not (rows := read_results_in(home)):
-            raise RuntimeError(f"{home} is not the directory of a trial: it has no results.")
+            raise RuntimeError(
+                f"{home} is not the directory of a trial or a run: it has no results."
+            )
         names = set(home.names())
         by_name = {name: row for row in rows if (name := row.get("checkpoint_dir_name")) in names}
         system = home.filesystem
@@ -83,13 +95,25 @@ class Result:
     @property
     def metrics_dataframe(self) -> Any:
         """A row for each result. It is read from storage on first use."""
-        if self._frame is None:
+        if self._frame is None and self._is_of_run:
+            rows = list(runs.read_history(self._location))
+            first = min((row["rank"] for row in rows), default=0)
+            self._frame = to_frame(row["metrics"] for row in rows if row["rank"] == first)
+        elif self._frame is None:
             self._frame = to_frame(read_results_in(self._location))
         return self._frame
 
     @metrics_dataframe.setter
     def metrics_dataframe(self, frame: Any) -> None:
         self._frame = frame
+
+    @property
+    def rank_metrics_dataframe(self) -> Any:
+        """Every rank's reports in a run, indexed by `attempt`, `report` and `rank`. Not in Ray."""
+        rows = list(runs.read_history(self._location))
+        frame, levels = to_frame(row["metrics"] for row in rows), ["attempt", "report", "rank"]
+        frame.index = [[row[level] for row in rows] for level in levels]
+        return frame.rename_axis(levels).sort_index()
 
     def get_best_checkpoint(self, metric: str, mode: str) -> Checkpoint:
         """Of the kept checkpoints, the one that came with the best `metric`. Raises if none did."""
@@ -115,6 +139,18 @@ def result_of(trial: Trial) -> Result:
     home = trial._location
     kept = checkpoints_of(trial, best(trial.saved_checkpoints, trial.checkpoint_config))
     return Result(metrics, trial.checkpoint, trial.error, home.path, None, kept, home.filesystem)
+
+
+def result_of_run(home: Location, record: runs.RunRecord) -> Result:
+    places = record.locate(home)
+    kept = [(places[each.name], each.metrics) for each in best(record.saved(), record.retention)]
+    latest = next(reversed(places.values()), None)
+    metrics, error = codec.decode(record.metrics), codec.decode(record.error)
+    if isinstance(error, codec.Unloadable):
+        error = RuntimeError(error.text)
+    result = Result(metrics, latest, error, home.path, None, kept, home.filesystem)
+    result._is_of_run, result.return_value = True, codec.decode(record.return_value)
+    return result
 
 
 def checkpoints_of(trial: Trial, checkpoints: list[SavedCheckpoint]) -> list[Scored]:

@@ -19,7 +19,7 @@ from localray.tune.storage.location import Location
 from localray.tune.storage.records import Json
 from localray.tune.trial import Trial
 
-_SIGNS_OF_DAMAGE = (
+SIGNS_OF_DAMAGE = (
     ArithmeticError,
     AttributeError,
     LookupError,
@@ -180,7 +180,7 @@ def _whole_lines(journal: bytes) -> Iterator[Json]:
 def blaming(file: Location) -> Iterator[None]:
     try:
         yield
-    except _SIGNS_OF_DAMAGE as error:
+    except SIGNS_OF_DAMAGE as error:
         raise _damaged(file, f"{type(error).__name__}: {error}") from None
 
 

@@ -17,6 +17,7 @@ _logger = logging.getLogger("localray.tune")
 
 # The place is not stored, so that the directory can be moved.
 _RUN_FIELDS = ("verbose", "stop", "callbacks", "progress_reporter", "log_to_file")
+_FAILURE_FIELDS = ("max_failures", "fail_fast")  # Train's FailureConfig has more.
 
 
 def encode(
@@ -38,7 +39,9 @@ def encode(
         "first_checkpoint": first_checkpoint,
         "tune_config": {name: saving.encode(value) for name, value in tune_fields.items()},
         "run_config": run_fields,
-        "failure_config": codec.encode(dataclasses.asdict(run.failure_config)),
+        "failure_config": codec.encode(
+            {name: getattr(run.failure_config, name) for name in _FAILURE_FIELDS}
+        ),
         "checkpoint_config": codec.encode(dataclasses.asdict(run.checkpoint_config)),
     }
 

@@ -1,0 +1,291 @@
+"""The life of one gang, from the start of the training function. The gang has a single state.
+
+    RUNNING ─▶ FINISHED       every rank has returned
+       ╰─▶ FAILING ─▶ FAILED  one has raised or died, and the others have had their last word
+
+A new gang gets a new controller, so nothing that the old one says can reach it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from enum import Enum
+from typing import Any, NamedTuple
+
+from localray.train import messages as m
+from localray.train.control import blame
+from localray.train.control.blame import name_ranks
+from localray.train.control.rounds import Round, Rounds
+from localray.train.errors import WorkerGroupError
+
+State = Enum("State", "RUNNING FAILING FAILED FINISHED")
+
+# Seconds after the first failure, for which the gang is kept...
+_LAST_WORDS = 1.0  # while ranks have yet to deliver, or to reach a checkpoint that is under way;
+_CAUSE = 5.0  # while all errors are broken connections;
+_LAST_UPLOAD = 30.0  # while a checkpoint is uploaded that would be whole.
+_STILL = 6  # Times the patience, after which a gang in which nothing moves is described.
+_MOST_EXPLANATIONS = 100
+_MATCHING = (
+    "The files of each rank's n-th report form one checkpoint. If several ranks hand in files, "
+    "have them report equally often."
+)
+
+
+class Timing(NamedTuple):
+    patience: float = 10.0  # Seconds after which a wait is explained. A report waits half of it.
+    meeting_timeout: float = math.inf
+
+
+class Tell(NamedTuple):
+    rank: int
+    order: m.Order
+
+
+class Record(NamedTuple):
+    """Add to the history."""
+
+    rank: int
+    report: int
+    metrics: Any
+
+
+class Close(NamedTuple):
+    """Keep the round's checkpoint if it is whole, or discard its files, and tell the callbacks."""
+
+    round: Round
+
+
+class Explain(NamedTuple):
+    text: str
+    ranks: list[int]  # Those whose stacks belong to it.
+
+
+class Dismiss(NamedTuple):
+    """End the processes of ranks that have returned, so that whoever waits for them notices."""
+
+    ranks: list[int]
+
+
+Action = Tell | Record | Close | Explain | Dismiss
+
+
+class _Waiter(NamedTuple):
+    rank: int
+    id: int
+    since: float
+    question: Any
+
+
+class Controller:
+    def __init__(self, size: int, timing: Timing) -> None:
+        self.state = State.RUNNING
+        self.return_value: Any = None
+        self._timing = timing
+        self._rounds = Rounds(size, timing.patience / 2)
+        self._running = set(range(size))
+        self._returned: set[int] = set()
+        self._stillness = [m.Stillness()] * size
+        self._settling: list[_Waiter] = []
+        self._excused: set[int] = set()  # No report waits for these until they have caught up.
+        self._meeting: dict[int, _Waiter] = {}
+        self._explained: set[object] = set()  # Each kind of wait is explained once.
+        self._dismissal = ""
+        self._failures: dict[int, m.Failed] = {}
+        self._failed_at = 0.0
+        self._unflushed: set[int] = set()
+
+    @property
+    def is_over(self) -> bool:
+        return self.state in (State.FAILED, State.FINISHED)
+
+    @property
+    def error(self) -> WorkerGroupError:
+        only_echoes = all(map(blame.is_echo, self._failures.values()))
+        return blame.error_of(self._failures, self._dismissal if only_echoes else "")
+
+    def on_event(self, rank: int, event: m.Event, now: float) -> list[Action]:
+        """Call `advance` after the events of a delivery."""
+        match event:
+            case m.Reported():
+                return [Record(rank, self._rounds.on_report(rank, event, now), event.metrics)]
+            case m.Uploaded(report, part):
+                late = self._rounds.on_upload(rank, report, part)
+                return [Close(late)] if late else []
+            case m.Asked(id, m.Settle(reports) as question):
+                self._settling.append(_Waiter(rank, id, now, question))
+                return [Tell(each, m.Hurry(reports)) for each in self._awaited(reports)]
+            case m.Asked(id, m.Meet()) if rank in self._meeting:
+                error = RuntimeError("Two threads of one rank are in ray.train.collective at once.")
+                return [Tell(rank, m.Answer(id, error=error))]
+            case m.Asked(id, m.Meet() as question):
+                self._meeting[rank] = _Waiter(rank, id, now, question)
+            case m.Flushed():
+                self._unflushed.discard(rank)
+            case m.Returned(value) if rank in self._running:
+                self._running.remove(rank)
+                self._returned.add(rank)
+                self._rounds.on_return(rank)
+                self.return_value = value if rank == 0 else self.return_value
+            case m.Failed() if rank in self._running:
+                return self._on_failure(rank, event, now)
+        return []
+
+    def on_stillness(self, rank: int, stillness: m.Stillness) -> None:
+        self._stillness[rank] = stillness
+
+    def advance(self, now: float) -> list[Action]:
+        actions: list[Action] = [*self._close_rounds(now), *self._release_reports(now)]
+        if self.state is State.RUNNING:
+            actions += [*self._hold_meeting(now), *self._explain_stillness()]
+            self.state = State.RUNNING if self._running else State.FINISHED
+        elif self.state is State.FAILING and not self._awaits_last_words(now):
+            self.state = State.FAILED
+            actions += [Close(round) for round in self._rounds.abandon()]
+        return actions
+
+    def check_invariants(self) -> None:
+        self._rounds.check_invariants()
+        groups = self._running, self._returned, self._failures
+        assert sorted(rank for group in groups for rank in group) == [*range(len(self._stillness))]
+        assert bool(self._failures) == (self.state in (State.FAILING, State.FAILED))
+
+    # Reports
+
+    def _close_rounds(self, now: float) -> Iterator[Action]:
+        for round in self._rounds.close_due(now):
+            yield Close(round)
+            if (lacking := self._rounds.lacking_givers(round)) and self._is_new("lacking"):
+                yield Explain(
+                    f"The checkpoint of report {round.index + 1} has no files of "
+                    f"{name_ranks(lacking)}, which did not report that often. {_MATCHING}",
+                    [],
+                )
+
+    def _awaited(self, reports: int) -> list[int]:
+        ignored = self._excused | self._rounds.absent | self._failures.keys()
+        return [rank for rank in self._rounds.behind(reports) if rank not in ignored]
+
+    def _release_reports(self, now: float) -> Iterator[Action]:
+        counts = self._rounds.counts
+        if self._excused:
+            most = max(counts)
+            self._excused = {rank for rank in self._excused if counts[rank] < most}
+        for waiter in self._settling[:]:
+            reports = waiter.question.reports
+            if awaited := self._awaited(reports):
+                if now - waiter.since < self._timing.patience / 2:
+                    continue
+                self._excused.update(awaited)
+                if self._is_new("report", waiter.rank, *awaited):
+                    made = ", ".join(f"rank {rank} has made {counts[rank]}" for rank in awaited)
+                    yield Explain(
+                        f"Rank {waiter.rank} has waited {now - waiter.since:.0f} s at its report "
+                        f"{reports} for {name_ranks(awaited)} ({made}), and now goes on. "
+                        f"{_MATCHING}",
+                        [waiter.rank, *awaited],
+                    )
+            # A rank does not train on from a checkpoint that a failed rank has left unfinished.
+            is_doomed = any(counts[rank] < reports for rank in self._failures)
+            if not is_doomed and not self._rounds.uploaders(reports):
+                self._settling.remove(waiter)
+                yield Tell(waiter.rank, m.Answer(waiter.id))
+
+    # Meetings
+
+    def _hold_meeting(self, now: float) -> Iterator[Action]:
+        if not self._meeting:
+            return
+        first = next(iter(self._meeting.values()))
+        operation, waited = first.question.operation, now - first.since
+        missing = sorted(self._running.union(self._returned).difference(self._meeting))
+        other = [each.rank for each in self._meeting.values() if each.question[0] != operation]
+        place = f"{name_ranks(self._meeting.keys() - other).capitalize()} called {operation}()"
+        if other:
+            called = self._meeting[other[0]].question.operation
+            yield from self._adjourn(RuntimeError(f"{place}, but {name_ranks(other)} {called}()."))
+        elif not missing:
+            yield from self._adjourn(None, self._meeting[0].question.value)
+        elif gone := self._returned.intersection(missing):
+            text = f"{place}, but {name_ranks(gone)} returned without calling it."
+            yield from self._adjourn(RuntimeError(text))
+        else:
+            text = f"{place} {waited:.0f} s ago, and {name_ranks(missing)} has not."
+            if waited >= self._timing.meeting_timeout:
+                yield from self._adjourn(TimeoutError(text))
+            elif waited >= self._timing.patience and self._is_new(operation, *missing):
+                yield Explain(text, [*self._meeting, *missing])
+
+    def _adjourn(self, error: Exception | None, value: Any = None) -> Iterator[Action]:
+        while self._meeting:
+            rank, waiter = self._meeting.popitem()
+            yield Tell(rank, m.Answer(waiter.id, value, error))
+
+    # Waits that only the stacks show
+
+    def _explain_stillness(self) -> Iterator[Action]:
+        patience = self._timing.patience
+        stillness = {rank: self._stillness[rank] for rank in sorted(self._running)}
+        stuck = {
+            rank: each.collective
+            for rank, each in stillness.items()
+            if each.collective and each.seconds >= patience
+        }
+        if len(self._stillness) == 1 or not stillness:
+            return
+        if not stuck:
+            seconds = min(each.seconds for each in stillness.values())
+            if seconds >= _STILL * patience and self._is_new("still", *stillness):
+                yield Explain(f"No rank has moved or reported for {seconds:.0f} s.", [*stillness])
+            return
+        # Ranks cross the threshold one by one, so those that are about to do so count too.
+        inside = {rank: each.collective for rank, each in stillness.items() if each.collective}
+        if not self._is_new(*sorted(set(stuck.values()), key=str), *self._returned):
+            return
+        places = [
+            f"{name_ranks(rank for rank in inside if inside[rank] == name)} in {name}"
+            for name in dict.fromkeys(inside.values())
+        ]
+        text = f"A collective has not ended for {patience:.0f} s, with {' and '.join(places)}."
+        if outside := self._running.difference(inside):
+            text += f" It waits for {name_ranks(outside)}."
+        if self._returned:
+            self._dismissal = (
+                f"The training function had already returned on {name_ranks(self._returned)}. "
+                "Every rank must take part in every collective, so give all as many steps."
+            )
+            text += f" {self._dismissal}"
+        yield Explain(text, [*stillness])
+        if self._returned:
+            yield Dismiss(sorted(self._returned))
+
+    def _is_new(self, *situation: object) -> bool:
+        is_new = situation not in self._explained and len(self._explained) < _MOST_EXPLANATIONS
+        if is_new:
+            self._explained.add(situation)
+        return is_new
+
+    # Failure
+
+    def _on_failure(self, rank: int, failure: m.Failed, now: float) -> list[Action]:
+        self._running.remove(rank)
+        self._failures[rank] = failure
+        if self.state is not State.RUNNING:
+            return []
+        self.state, self._failed_at = State.FAILING, now
+        self._unflushed = set(self._running)
+        return [Tell(other, m.Flush()) for other in sorted(self._running)]
+
+    def _awaits_last_words(self, now: float) -> bool:
+        if not self._running:
+            return False
+        waited = now - self._failed_at
+        # The ranks that have failed got this far, so checkpoints up to there can still be whole.
+        reports = min(self._rounds.counts[rank] for rank in self._failures)
+        is_catching_up = self._running & self._unflushed or self._awaited(reports)
+        return bool(
+            (waited < _LAST_WORDS and is_catching_up)
+            or (waited < _CAUSE and all(map(blame.is_echo, self._failures.values())))
+            or (waited < _LAST_UPLOAD and self._rounds.uploaders(reports) & self._running)
+        )

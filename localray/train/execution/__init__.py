@@ -1,0 +1,1 @@
+"""What the driver does during `fit`: it carries out the controller's decisions."""

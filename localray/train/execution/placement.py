@@ -1,0 +1,166 @@
+"""Reserves what a whole gang needs, or nothing."""
+
+from __future__ import annotations
+
+import logging
+import time
+from typing import Any, NamedTuple
+
+import localray
+from localray.core import labels
+from localray.train.config import ScalingConfig
+from localray.train.control.layout import how_many_fit
+from localray.train.errors import UnusableRunError
+from localray.tune import variables
+from localray.util.placement_group import PlacementGroup
+from localray.util.pools.runtime_watch import RuntimeWatch
+from localray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+_logger = logging.getLogger("localray.train")
+
+_TRY = 1.0  # Seconds for which one size is tried.
+_NODES = 60.0  # Seconds for which a cluster that has become too small may grow again.
+
+
+class Reservation(NamedTuple):
+    size: int
+    group: PlacementGroup | None  # None for workers that reserve nothing.
+
+
+class Placement:
+    """A Tune trial that was given the trainer has reserved the `borrowed` group already."""
+
+    def __init__(
+        self, scaling: ScalingConfig, borrowed: PlacementGroup | None, patience: float
+    ) -> None:
+        self.runtime = RuntimeWatch()
+        self._scaling, self._borrowed, self._patience = scaling, borrowed, patience
+        self._nodes_timeout = variables.seconds("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", _NODES)
+        self._hoped_for = 0  # The size for which the gang was last stopped, in order to grow.
+        if not borrowed and (shortage := self._shortage()):
+            raise UnusableRunError(
+                f"{shortage} Ask for less in ScalingConfig, or give the cluster more: "
+                "init(num_cpus=..., num_gpus=..., resources=...) sets what this machine offers."
+            )
+
+    def reserve(self) -> Reservation:
+        scaling = self._scaling
+        if self._borrowed or not scaling._bundle:
+            return Reservation(scaling.max_workers, self._borrowed)
+        for size in range(self._affordable(held=0), scaling.min_workers, -1):
+            if group := self._try(size, lambda waited: waited < _TRY):
+                return Reservation(size, group)
+        wait = _Wait(self._patience, self._nodes_timeout, scaling)
+        group = self._try(scaling.min_workers, lambda waited: wait.go_on(waited, self._shortage()))
+        return Reservation(scaling.min_workers, group)
+
+    def release(self, reservation: Reservation) -> None:
+        if reservation.group and not self._borrowed and self.runtime.is_connected:
+            localray.util.remove_placement_group(reservation.group)
+
+    def can_grow(self, size: int) -> bool:
+        """Free resources may be scattered, so a size that has disappointed is not tried again."""
+        affordable = self._affordable(held=size)
+        if self._borrowed or affordable <= size or affordable == self._hoped_for:
+            self._hoped_for *= affordable > size
+            return False
+        self._hoped_for = affordable
+        return True
+
+    def actor_options(self, reservation: Reservation, index: int) -> dict[str, Any]:
+        bundle = self._scaling._bundle
+        options = {
+            "num_cpus": bundle.pop("CPU", 0),
+            "num_gpus": bundle.pop("GPU", 0),
+            "memory": bundle.pop("memory", None),
+            "resources": bundle,
+        }
+        if reservation.group:
+            strategy = PlacementGroupSchedulingStrategy(reservation.group, index)
+            return {**options, "scheduling_strategy": strategy}
+        selectors = self._scaling._selectors(reservation.size)
+        return {"scheduling_strategy": "DEFAULT", **options} | (
+            {"label_selector": selectors[index]} if selectors else {}
+        )
+
+    def _try(self, size: int, goes_on: Any) -> PlacementGroup | None:
+        scaling, started = self._scaling, time.monotonic()
+        self.runtime.check_connected()
+        group = localray.util.placement_group(
+            [scaling._bundle] * size,
+            scaling.placement_strategy,
+            bundle_label_selector=scaling._selectors(size),
+        )
+        is_ready = False
+        try:
+            while not (is_ready := group.wait(_TRY)) and goes_on(time.monotonic() - started):
+                self.runtime.check_alive()
+        finally:
+            if not is_ready:
+                self.release(Reservation(size, group))
+        return group if is_ready else None
+
+    def _affordable(self, held: int) -> int:
+        scaling = self._scaling
+        free = how_many_fit(scaling._bundle, [localray.available_resources()])
+        room = self._room(scaling._selectors(scaling.max_workers) or [{}])
+        return int(min(scaling.max_workers, held + free, room))
+
+    def _room(self, selectors: list[dict[str, str]]) -> float:
+        """How many workers fit in the nodes that match any of the selectors."""
+        rules = {labels.parse_selector("label_selector", selector) for selector in selectors}
+        nodes = [
+            node["Resources"]
+            for node in localray.nodes()
+            if node["Alive"] and any(labels.matches(each, node["Labels"]) for each in rules)
+        ]
+        scaling = self._scaling
+        return how_many_fit(scaling._bundle, nodes, scaling.placement_strategy) if nodes else 0
+
+    def _shortage(self) -> str | None:
+        """Why even an idle cluster could not hold the fewest workers, if that is so."""
+        scaling = self._scaling
+        selectors = scaling._selectors(scaling.min_workers) or [{}] * scaling.min_workers
+        distinct = [dict(each) for each in {tuple(each.items()) for each in selectors}]
+        demands = [([each], selectors.count(each)) for each in distinct]
+        for chosen, count in demands + [(distinct, len(selectors))] * (len(distinct) > 1):
+            if (room := self._room(chosen)) < count:
+                total = localray.cluster_resources()
+                supply = {name: total.get(name, 0) for name in scaling._bundle}
+                where = f" on nodes labelled {chosen}" if any(chosen) else ""
+                if scaling.placement_strategy.startswith("STRICT"):
+                    where += f" with {scaling.placement_strategy}"
+                return (
+                    f"Training needs {count} worker{'s' * (count > 1)} of {scaling._bundle}{where},"
+                    f" but the cluster has room for {room}. It has {supply} in all."
+                )
+        return None
+
+
+class _Wait:
+    """A busy cluster is waited for, as a task would. One that is too small is not for long."""
+
+    def __init__(self, patience: float, nodes_timeout: float, scaling: ScalingConfig) -> None:
+        self._next_word, self._nodes_timeout, self._scaling = patience, nodes_timeout, scaling
+        self._large_enough_at = 0.0
+
+    def go_on(self, waited: float, shortage: str | None) -> bool:
+        if not shortage:
+            self._large_enough_at = waited
+        elif waited - self._large_enough_at >= self._nodes_timeout:
+            raise TimeoutError(
+                f"{shortage} No node has joined in {self._nodes_timeout:g} s. Add one and call "
+                "fit() again, or let fewer workers train with num_workers=(least, most)."
+            )
+        if waited >= self._next_word:
+            self._next_word = 4 * waited
+            _logger.warning("Waiting to start the workers. %s", shortage or self._describe_use())
+        return True
+
+    def _describe_use(self) -> str:
+        scaling, available = self._scaling, localray.available_resources()
+        free = {name: available.get(name, 0) for name in scaling._bundle}
+        return (
+            f"They need {scaling.min_workers} times {scaling._bundle}, and other work leaves "
+            f"{free} free. If Tune trials call fit(), limit them with max_concurrent_trials."
+        )

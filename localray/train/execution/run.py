@@ -1,0 +1,263 @@
+"""One call of `fit`: gang after gang, until one finishes or the failures are spent."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import localray
+from localray.exceptions import RaySystemError
+from localray.train import messages as m
+from localray.train import stored
+from localray.train.callback import TrainRunContext
+from localray.train.context import Position
+from localray.train.control.controller import Controller, State, Timing
+from localray.train.data_config import DataConfig, make_shards
+from localray.train.errors import ControllerError, UnusableRunError, WorkerGroupError
+from localray.train.execution import directory
+from localray.train.execution.attempt import Attempt
+from localray.train.execution.gang import Gang
+from localray.train.execution.in_process import InProcessGang, launched_position
+from localray.train.execution.placement import Placement
+from localray.train.execution.progress import Progress
+from localray.train.worker.rank import Program
+from localray.train.worker.transfers import discard_downloads
+from localray.tune import variables
+from localray.tune.analysis.result import Result, result_of_run
+from localray.tune.checkpoint import Checkpoint
+from localray.tune.storage import runs
+from localray.tune.storage.location import Location
+from localray.tune.trainable import session as trials
+from localray.tune.trainable.shelf import new_series
+
+_logger = logging.getLogger("localray.train")
+
+
+class Plan(NamedTuple):
+    context: TrainRunContext
+    home: Location
+    program: Program
+    datasets: dict[str, Any]
+    data_config: DataConfig
+    first_checkpoint: Checkpoint | None  # For a run that has none of its own yet.
+    metadata: dict[str, Any]
+    trial: trials.TuneContext
+    arguments: dict[str, Any] | None  # Those to store for `restore`.
+    borrowed_group: Any = None
+
+
+def execute(plan: Plan) -> Result:
+    timing = Timing(
+        variables.seconds("RAY_TRAIN_COLLECTIVE_WARN_INTERVAL_S", Timing().patience),
+        _meeting_timeout(),
+    )
+    scaling, home = plan.context.scaling_config, plan.home
+    placement = program = None
+    if scaling.max_workers:
+        placement = Placement(scaling, plan.borrowed_group, timing.patience)
+        program = localray.put(plan.program)
+    elif rank := launched_position().world_rank:
+        home /= f"rank_{rank}"  # Under torchrun, each process is its own driver.
+    with directory.opened(home, plan.context.run_config.checkpoint_config) as opened:
+        run = _Run(plan, opened, timing)
+        with run.recording_failure():
+            value = run.on_gangs(placement, program) if placement else run.in_process()
+        return run.finish(value)
+
+
+def _meeting_timeout() -> float:
+    name = "RAY_TRAIN_COLLECTIVE_TIMEOUT_S"
+    return math.inf if os.environ.get(name) == "-1" else variables.seconds(name, math.inf)
+
+
+class _Run:
+    def __init__(self, plan: Plan, opened: directory.RunDirectory, timing: Timing) -> None:
+        self._plan, self._directory, self._timing = plan, opened, timing
+        self._config = plan.context.run_config
+        self._scaling = plan.context.scaling_config
+        self._backend_config = plan.context.backend_config
+        self._growth_checked_at = time.monotonic()
+        is_shown = self._config.verbose != 0 and opened.home == plan.home
+        # A debugger's prompt would be drawn over.
+        redraws = self._scaling.max_workers > 0
+        self._progress = Progress(str(self._config.name), opened.record, is_shown, redraws)
+        first = plan.first_checkpoint
+        if first and not opened.latest and not first._location.exists():
+            raise UnusableRunError(f"resume_from_checkpoint is {first.path}, which does not exist.")
+
+    @contextlib.contextmanager
+    def recording_failure(self) -> Iterator[None]:
+        try:
+            if self._plan.arguments is not None:
+                stored.write_trainer(self._directory.home, self._plan.arguments)
+            self._directory.clear_unfinished()
+            yield
+        except BaseException as error:
+            status = "failed" if isinstance(error, Exception) else "interrupted"
+            self._progress.say(f"{status} after {self._progress.status()}. {self._whereabouts()}")
+            try:
+                self._directory.end(status, error=stored.encode_error(error))
+            except Exception as unsaved:  # The run's own error is the one to raise.
+                _logger.warning("Cannot record the run's end: %s", unsaved)
+            raise
+
+    def finish(self, value: Any) -> Result:
+        self._directory.end("finished", return_value=stored.encode_small(value))
+        self._progress.say(f"finished after {self._progress.status()}. {self._whereabouts()}")
+        result = result_of_run(self._directory.home, self._directory.record)
+        result.return_value = value
+        return result
+
+    # On actors
+
+    def on_gangs(self, placement: Placement, program: Any) -> Any:
+        allowed, failures = self._config.failure_config.max_failures, 0
+        while True:
+            with _as_controller_error():
+                try:
+                    controller = self._run_gang(placement, program)
+                    error = controller.error if controller.state is State.FAILED else None
+                except WorkerGroupError as failed_start:
+                    error = failed_start
+                if error:
+                    self._tell_callbacks(error)
+                elif controller.state is State.FINISHED:
+                    return controller.return_value
+                else:
+                    continue  # It has paused, in order to grow.
+            failures += 1
+            if failures > allowed >= 0:
+                raise error
+            self._progress.erase()
+            limit = "" if allowed < 0 else f" of at most {allowed}"
+            _logger.warning(
+                "%s\nStarting the workers again (failure %d%s).", error, failures, limit
+            )
+
+    def _run_gang(self, placement: Placement, program: Any) -> Controller:
+        plan, config = self._plan, self._backend_config
+        backend, series = config.backend_cls(), new_series()
+        gang = Gang(placement, self._scaling._bundle, self._timing.patience)
+        is_connecting = has_finished = False
+
+        def shut_down() -> None:
+            if is_connecting:
+                backend.on_shutdown(gang, config)
+
+        try:
+            attempt = self._begin(gang, series)
+            env = getattr(self._config, "worker_runtime_env", None) or {}
+            modules = [*backend.preloaded_modules, *["localray.train.shards"] * bool(plan.datasets)]
+            gang.spawn(env, modules, keeps_order=isinstance(self._scaling.label_selector, list))
+            gang.assign(self._assignment(series), backend.share_cuda_visible_devices)
+            shards = make_shards(
+                plan.datasets, plan.data_config, len(gang), gang.handles, gang.node_ids, Position()
+            )
+            is_connecting = True
+            backend.on_start(gang, config)
+            backend.on_training_start(gang, config)
+            gang.start(program, config, shards)
+            attempt.supervise(lambda: self._is_time_to_grow(placement, len(gang)))
+            has_finished = attempt.controller.state is State.FINISHED
+            return attempt.controller
+        finally:
+            gang.stop(shut_down, has_finished)
+            self._directory.clear_unfinished()
+
+    def _is_time_to_grow(self, placement: Placement, size: int) -> bool:
+        now = time.monotonic()
+        is_due = now >= self._growth_checked_at + self._scaling.elastic_resize_monitor_interval_s
+        if size == self._scaling.max_workers or not is_due:
+            return False
+        self._growth_checked_at = now
+        return placement.can_grow(size)
+
+    def _tell_callbacks(self, error: WorkerGroupError) -> None:
+        for callback in self._plan.context._callbacks:
+            callback.after_exception(
+                run_context=self._plan.context, worker_exceptions=error.worker_failures
+            )
+
+    # In this process
+
+    def in_process(self) -> Any:
+        """The function gets the caller's thread, and raises its own errors, as a debugger needs."""
+        plan, config, position = self._plan, self._backend_config, launched_position()
+        gang, backend, series = InProcessGang(), config.backend_cls(), new_series()
+        attempt, link = self._begin(gang, series), gang.worker.link
+        errors: list[BaseException] = []
+
+        def supervise() -> None:
+            try:
+                with _as_controller_error():
+                    attempt.supervise(lambda: False)
+            except BaseException as error:
+                errors.append(error)
+                link.close(error)
+
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._directory.clear_unfinished)
+            stack.callback(discard_downloads, series, position.world_rank)
+            stack.callback(trials.enter, trials.current())  # type: ignore[arg-type]
+            gang.worker.assign(self._assignment(series)._replace(position=position))
+            shards = make_shards(plan.datasets, plan.data_config, 1, None, None, position)[0]
+            stack.callback(_shut_down, lambda: backend.on_shutdown(gang, config))
+            backend.on_start(gang, config)
+            backend.on_training_start(gang, config)
+            thread = threading.Thread(target=supervise, name="localray-controller", daemon=True)
+            thread.start()
+            stack.callback(thread.join)
+            stack.callback(link.send, m.Returned(None))
+            value = gang.worker.train(lambda: plan.program, config, shards)
+        if errors:
+            raise errors[0]
+        return value
+
+    # Either way
+
+    def _begin(self, gang: Gang | InProcessGang, series: str) -> Attempt:
+        self._directory.begin_attempt(len(gang))
+        workers = f"{len(gang)} worker{'s' * (len(gang) != 1)}"
+        where = f"on {workers}" if self._scaling.max_workers else "in this process"
+        start = f", from {first.path}" if (first := self._checkpoint()) else ""
+        self._progress.say(f"training {where}{start}.")
+        context = self._plan.context
+        return Attempt(gang, series, self._directory, context, self._progress, self._timing)
+
+    def _checkpoint(self) -> Checkpoint | None:
+        home, latest = self._plan.home, self._directory.latest
+        if not latest and self._directory.home != home and runs.exists(home):
+            # Under torchrun, a rank that has no checkpoints of its own goes on from rank 0's.
+            latest = next(reversed(runs.read_record(home).locate(home).values()), None)
+        return latest or self._plan.first_checkpoint
+
+    def _assignment(self, series: str) -> m.Assignment:
+        plan, home, marker = self._plan, self._directory.home, self._directory.marker
+        start = self._checkpoint()
+        return m.Assignment(Position(), {}, home, marker, series, start, plan.metadata, plan.trial)
+
+    def _whereabouts(self) -> str:
+        return f"The run is in {self._directory.home}"
+
+
+@contextlib.contextmanager
+def _as_controller_error() -> Iterator[None]:
+    try:
+        yield
+    except (RaySystemError, UnusableRunError):
+        raise
+    except Exception as error:
+        raise ControllerError(error) from error
+
+
+def _shut_down(action: Callable[[], object]) -> None:
+    try:
+        action()
+    except Exception as error:
+        _logger.warning("The backend did not shut down cleanly: %s", error)
