@@ -38,11 +38,13 @@ def connect(address: str, timeout: float) -> Iterator[source.Ask]:
         yield ask
 
 
-def choose_nodes(nodes: Sequence[Row], node_id: str | None, node_ip: str | None) -> list[Row]:
+def choose_nodes(
+    nodes: Sequence[Row], node_id: str | None, node_ip: str | None, *, dead_too: bool = False
+) -> list[Row]:
     living = [node for node in nodes if node["state"] == "ALIVE"]
     chosen = [
         node
-        for node in living
+        for node in (nodes if dead_too else living)
         if node["node_id"].startswith((node_id or "").lower())
         and node_ip in (None, node["node_ip"])
     ]

@@ -1,6 +1,6 @@
 """`localray logs`."""
 
-import time
+import codecs
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from typing import Any
@@ -9,7 +9,9 @@ import click
 
 from localray.cli import asking
 from localray.core.text import byte_size
+from localray.protocol.logs import stream_name
 from localray.util.state import live, tables, tasks
+from localray.util.state.logs import Log
 from localray.util.state.query import Row
 from localray.util.state.source import Ask
 
@@ -70,7 +72,7 @@ def cluster(
 ) -> None:
     """Print the log that GLOB matches, or list those that do."""
     with asking.connect(address, timeout) as ask:
-        nodes = asking.choose_nodes(list(tables.nodes(ask)), node_id, node_ip)
+        nodes = asking.choose_nodes(list(tables.nodes(ask)), node_id, node_ip, dead_too=True)
         order = [node["node_id"] for node in nodes]
         found = [
             log
@@ -85,7 +87,7 @@ def cluster(
             len({log["name"] for log in found}) == 1 and found[0]["node_id"] == order[0]
         )
         if glob and is_one and format == "default":
-            _print(ask, found[0]["node_id"], found[0]["name"], **reading)
+            _print(ask, Log(found[0]["node_id"], found[0]["name"]), **reading)
             return
     rows = [log | {"node_id": log["node_id"][:12], "size": byte_size(log["size"])} for log in found]
     asking.show(format, found, lambda: asking.table(rows) if rows else "No logs.")
@@ -141,13 +143,13 @@ def actor(
 @_err_option
 @_reading_options
 def task(id: str, attempt_number: int, address: str, timeout: float, **reading: Any) -> None:
-    """Print the latest output of the worker that ran a task, that of its other tasks included."""
+    """Print the lines that a task has written."""
     with asking.connect(address, timeout) as ask:
         nodes = _node_ids(ask, None, None)
         rows = (row for row in tasks.tasks(ask) if row["node_id"] in nodes)
         found = [r for r in rows if (r["task_id"], r["attempt_number"]) == (id, attempt_number)]
         what = f"attempt {attempt_number} of a task with the id {id}"
-        _print_output(ask, what, found, "worker_pid", **reading)
+        _print_output(ask, what, found, "worker_pid", id, **reading)
 
 
 @logs.command(hidden=True, context_settings={"ignore_unknown_options": True})
@@ -157,30 +159,29 @@ def job(arguments: Iterable[str]) -> None:
 
 
 def _node_ids(ask: Ask, node_id: str | None, node_ip: str | None) -> set[str]:
-    nodes = asking.choose_nodes(list(tables.nodes(ask)), node_id, node_ip)
+    nodes = asking.choose_nodes(list(tables.nodes(ask)), node_id, node_ip, dead_too=True)
     return {node["node_id"] for node in nodes}
 
 
 def _print_output(
-    ask: Ask, what: str, found: list[Row], pid_column: str, *, err: bool, **reading: Any
+    ask: Ask,
+    what: str,
+    found: list[Row],
+    pid_column: str,
+    task_id: str = "",
+    *,
+    err: bool,
+    **reading: Any,
 ) -> None:
     if not found:
-        raise click.ClickException(f"No {what} has run on a living node. See `localray list`.")
+        raise click.ClickException(f"No {what} has run. See `localray list`.")
     if len({row["node_id"] for row in found}) > 1:
         raise click.ClickException(f"Several nodes have had a {what}. Choose one with --node-id.")
-    name = f"worker-{found[0][pid_column]}.{'err' if err else 'out'}"
-    _print(ask, found[0]["node_id"], name, **reading)
+    name = stream_name(found[0][pid_column], is_stderr=err)
+    _print(ask, Log(found[0]["node_id"], name, task_id), **reading)
 
 
-def _print(ask: Ask, node_id: str, name: str, *, tail: int, follow: bool, interval: float) -> None:
-    offset = 0 if tail < 0 else None
-    while True:
-        try:
-            text, offset = live.read_log(ask, node_id, name, lines=max(tail, 0), offset=offset)
-        except FileNotFoundError:  # A worker has a log only once it has printed.
-            text, offset = "", 0
+def _print(ask: Ask, log: Log, *, tail: int, follow: bool, interval: float) -> None:
+    pieces = log.pieces(ask, tail, follow, interval)
+    for text in codecs.iterdecode(pieces, "utf-8", "backslashreplace"):
         click.echo(text, nl=False)
-        if not follow and (tail >= 0 or not text):
-            return
-        if not text:
-            time.sleep(interval)

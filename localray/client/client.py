@@ -6,6 +6,7 @@ import threading
 import traceback
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from localray.client.calls.functions import RunTimes
 from localray.client.calls.history import History
@@ -34,6 +35,8 @@ from localray.protocol import messages as m
 from localray.protocol.values import Failure
 from localray.transport.connection import Connection
 from localray.transport.reactor import Reactor
+
+_SURVEYS = m.ListTasks, m.ListActivities, m.ListUses, m.ListMetrics, m.ListStatuses, m.DumpStacks
 
 
 class Client:
@@ -72,7 +75,7 @@ class Client:
         control.handle(m.Output, console.show)
         control.handle(m.Notice, lambda notice: console.notify(notice.text))
         control.handle(m.AwaitShown, self._answer_when_shown)
-        for survey in (m.ListTasks, m.ListActivities, m.ListUses, m.ListMetrics, m.DumpStacks):
+        for survey in _SURVEYS:
             # The answer goes through the queue, so that it counts the calls that wait there.
             control.handle(survey, partial(reactor.call_soon, self._answer_survey))
         self._thread = threading.Thread(target=self._run, name="localray-reactor", daemon=True)
@@ -121,11 +124,11 @@ class Client:
     def _answer_when_shown(self, request: m.AwaitShown) -> None:
         self.console.when_shown(self.reactor.call_soon, self.control.reply, request, None)
 
-    def _answer_survey(self, request: m.Message) -> None:
+    def _answer_survey(self, request: m.Request[list[Any]]) -> None:
         try:
             from localray.client.introspection import Introspection
-        except OSError:
-            return  # No descriptor is free for the import. Control's poll goes on without us.
+        except OSError:  # No descriptor is free for the import. Control's poll goes on without us.
+            return self.control.reply(request, [])
         parts = self.control, self.context, self.tasks, self.history, self.waiting
         Introspection(*parts).answer(request)
 

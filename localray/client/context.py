@@ -9,7 +9,7 @@ from typing import NamedTuple, NoReturn
 
 from localray.core.config import Config
 from localray.exceptions import AsyncioActorExit
-from localray.protocol.messages import Call
+from localray.protocol.messages import Call, ShowStatus
 from localray.protocol.specs import Access, ActorSpec, JobSpec, Needs, NodeInfo
 
 
@@ -40,6 +40,7 @@ class Context:
         self.address = access.address
         self.config = config
         self.dashboard_url: str | None = None
+        self.publications: dict[int, Callable[[], ShowStatus]] = {}  # Those that are open.
         self._scope = lru_cache(64)(Scope)  # Equal scopes are one object, so `is` can compare them.
         self.scope = self._scope(env, 0)
 

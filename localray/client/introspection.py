@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 from localray.client import metrics, stacks
 from localray.client.calls.history import History
@@ -42,6 +43,7 @@ class Introspection:
             case m.ListTasks():
                 self._history.flush()
                 unfinished = self._history.describe(self._tasks.unfinished.values())
+                unfinished.caller = self._context.id
                 self._control.reply(request, [unfinished])
             case m.ListActivities():
                 submitted = list(map(_open_call, self._tasks.unfinished.values()))
@@ -51,10 +53,10 @@ class Introspection:
                 self._control.reply(request, self._uses())
             case m.ListMetrics():
                 self._control.reply(request, metrics.table.report(self._context.id))
+            case m.ListStatuses():
+                _in_background("statuses", partial(self._describe_statuses, request))
             case m.DumpStacks():
-                thread = Background("stacks")
-                thread.submit(self._dump_stacks, request)
-                thread.close(timeout=0)
+                _in_background("stacks", partial(self._dump_stacks, request))
 
     def _running(self) -> list[bytes]:
         main = self._context.main_call
@@ -83,6 +85,16 @@ class Introspection:
         }
         return [m.Use(self._context.id, *use) for use in uses]
 
+    def _describe_statuses(self, request: m.ListStatuses) -> None:
+        reports = [describe() for describe in self._context.publications.copy().values()]
+        self._reactor.call_soon(self._show_statuses, request, reports)
+
+    def _show_statuses(self, request: m.ListStatuses, reports: list[m.ShowStatus]) -> None:
+        for report in reports:
+            if report.number in self._context.publications:  # Or its last report is on its way.
+                self._control.send(report)
+        self._control.reply(request, [])
+
     def _dump_stacks(self, request: m.DumpStacks) -> None:
         context = self._context
         names = [printable(context.name_of(call))] if (call := context.main_call) else []
@@ -90,6 +102,12 @@ class Introspection:
         threads = worth_showing(list(stacks.take()), is_busy=is_busy)
         stack = m.ProcessStack(context.id, names, threads)
         self._reactor.call_soon(self._control.reply, request, [stack])
+
+
+def _in_background(name: str, function: Callable[[], object]) -> None:
+    thread = Background(name)
+    thread.submit(function)
+    thread.close(timeout=0)
 
 
 def _open_call(task: Task) -> m.OpenCall:

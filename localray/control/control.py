@@ -12,6 +12,7 @@ from localray.control.history import History
 from localray.control.jobs import Jobs
 from localray.control.memory import MemoryGuard
 from localray.control.nodes import Nodes
+from localray.control.output import RecentOutput
 from localray.control.packages import Packages
 from localray.control.placement import Placer
 from localray.control.polls import Polls
@@ -21,6 +22,7 @@ from localray.control.scheduler import Scheduler
 from localray.control.services import ErrorChannel, KeyValueStore
 from localray.control.shared_values import File, SharedValues
 from localray.control.stalls import Stalls
+from localray.control.statuses import Statuses
 from localray.control.task_queues import TaskQueues
 from localray.control.workers import Workers
 from localray.core.clock import Clock
@@ -45,6 +47,8 @@ class Control:
         self.jobs = Jobs(self.key_values, self._on_job_over, self._on_job_forgotten)
         self.errors = ErrorChannel()
         self.history = History()
+        self.output = RecentOutput()
+        self.statuses = Statuses()
         self.references = ReferenceTable(SharedValues(file, partial(self.tell_everyone, "disk")))
         self.blobs = Blobs(self.references)
         self.packages = Packages(self.references)
@@ -156,6 +160,7 @@ class Control:
     def _forget(self, client: ClientRecord, heir: Job | None = None) -> None:
         client.gone, client.has_lost_objects_on_ray = True, heir is None
         del self.clients[client.id]
+        self.statuses.forget(client.id)
         self.task_queues.forget(client)
         self.workers.verdict_waiters.forget(client)
         self.groups.waiters.forget(client)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,7 @@ Row = dict[str, Any]
 def rows(control: Control, kind: str) -> list[Row]:
     describe = {
         "actors": _actors,
+        "environments": _environments,
         "holders": _holders,
         "jobs": _jobs,
         "objects": _objects,
@@ -61,7 +63,17 @@ def _as_text(failure: object) -> Failure | None:
     """Drop the pickled exception, which may be large and which a tool could not load."""
     if not isinstance(failure, Failure):
         return None
-    return Failure(failure.kind, failure.message, _as_text(failure.cause), failure.facts)
+    cause = _as_text(failure.cause)
+    return Failure(failure.kind, failure.message, cause, failure.facts, failure.exception)
+
+
+def _environments(control: Control) -> Iterator[Row]:
+    workers: Counter[tuple[str, str]] = Counter()
+    for pool in control.workers.pools():
+        workers[pool.node.id.hex(), pool.kind.env] += len(pool.started)
+    for (node, env), count in workers.items():
+        if count:
+            yield {"node_id": node, "serialized_runtime_env": env, "ref_cnt": count}
 
 
 def _jobs(control: Control) -> Iterator[Row]:
@@ -158,6 +170,7 @@ def _pending(control: Control) -> Iterator[Row]:
                 "job_id": demand.job.id.hex(),
                 "resources": resources.to_floats(queue.resources),
                 "labels": labels.describe(queue.needs.placement.labels),
+                "placement": demand.needs.placement,
                 "reason": reason,
             }
     for group in control.groups.pending():

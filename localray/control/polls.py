@@ -60,6 +60,10 @@ class Polls:
         if not silent:
             finish()
 
+    def is_overdue(self, peer: Peer) -> bool:
+        """Whether it still owes the answer to a poll that has ended."""
+        return peer in self._overdue
+
     def tick(self) -> None:
         for finish, deadline in list(self._deadlines.items()):
             if deadline < self._clock():

@@ -87,6 +87,8 @@ class Session:
         control = self._control
         match message:
             case m.Output(job_id):
+                control.output.add(node.id, message)
+                message.calls = []  # A driver has no use for them.
                 job = control.jobs.active.get(job_id)
                 if job and job.driver and job.wants_output:
                     if node.info.host != job.spec.host:
@@ -156,6 +158,8 @@ class Session:
                     control.scheduler.set_blocked(lease, blocked)
             case m.TaskHistory():
                 control.history.add(client.job.id, message)
+            case m.ShowStatus():
+                control.statuses.update(client.id, client.job.id, message)
             case m.AskVerdict(id):
                 if worker := control.workers.all.get(id):
                     control.workers.suspect(worker)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from itertools import chain
+from operator import attrgetter
 from typing import TypeVar
 
 from localray.control import allocation
 from localray.control.control import Control
+from localray.protocol import logs
 from localray.protocol import messages as m
 from localray.protocol.peer import Peer
 
@@ -32,8 +34,10 @@ class Surveys:
                 self._ask_nodes(asker, message)
             case m.ForceStacks():
                 self._ask_nodes(asker, message)
-            case m.ListLogs(node):
-                self._ask_nodes(asker, message, only=node)
+            case m.ListLogs():
+                self._list_logs(asker, message)
+            case m.ReadLog(_, name) if logs.pid_of(name) is not None:
+                asker.reply(message, [self._control.output.read(message)])
             case m.ReadLog(node):
                 self._ask_nodes(asker, message, only=node)
             case m.ListActivities():
@@ -49,10 +53,11 @@ class Surveys:
                 ids = [w.id for w in workers if w.job.id == job and w.orders]
                 self._ask_clients(asker, message, ids)
             case m.ListTasks():
-                self._collect_tasks(0, partial(asker.reply, message))
-            case m.FollowTasks(seen):
-                history = self._control.history
-                self._collect_tasks(seen, lambda new: asker.reply(message, (history.added, new)))
+                self._list_tasks(asker, message)
+            case m.FollowTasks():
+                self._follow_tasks(asker, message)
+            case m.ListStatuses():
+                self._list_statuses(asker, message)
             case m.FlushOutput(job):
                 known = self._control.jobs.get(job)
                 used = [
@@ -73,14 +78,45 @@ class Surveys:
         answer = partial(_reply_joined, asker, request)
         self._polls.ask(self._clients(ids), request, _CLIENT_TIMEOUT, answer)
 
-    def _collect_tasks(self, seen: int, answer: Callable[[list[m.TaskHistory]], object]) -> None:
+    def _list_logs(self, asker: Peer, request: m.ListLogs) -> None:
+        def done(files: list[list[m.LogInfo]]) -> None:
+            found = chain(*files, self._control.output.listing(request.node))
+            asker.reply(request, sorted(found, key=attrgetter("name")))
+
+        self._polls.ask(self._nodes(request.node), request, _NODE_TIMEOUT, done)
+
+    def _list_tasks(self, asker: Peer, request: m.ListTasks) -> None:
         """Each client first sends the rest of its history, then answers with what is unfinished."""
 
         def done(unfinished: list[list[m.TaskHistory]]) -> None:
-            answer([*chain.from_iterable(unfinished), *self._control.history.since(seen)])
+            asker.reply(request, [*chain(*unfinished), *self._control.history.since(0)])
 
-        clients = self._clients(self._control.clients)
-        self._polls.ask(clients, m.ListTasks(), _CLIENT_TIMEOUT, done)
+        self._polls.ask(self._clients(self._control.clients), request, _CLIENT_TIMEOUT, done)
+
+    def _follow_tasks(self, asker: Peer, request: m.FollowTasks) -> None:
+        clients, history = self._control.clients, self._control.history
+        asked = set(clients)
+
+        def done(answers: list[list[m.TaskHistory]]) -> None:
+            unfinished, ended = list(chain(*answers)), history.since(request.seen)
+            silent = (asked & clients.keys()) - {batch.caller for batch in unfinished}
+            has_gap = request.seen + len(ended) < history.added
+            asker.reply(request, m.TaskNews(history.added, ended, has_gap, unfinished, [*silent]))
+
+        self._polls.ask(self._prompt_clients(asked), m.ListTasks(), _CLIENT_TIMEOUT, done)
+
+    def _list_statuses(self, asker: Peer, request: m.ListStatuses) -> None:
+        statuses, clients = self._control.statuses, self._control.clients
+
+        def done(_: object) -> None:
+            silent = {id for id in statuses.open if self._polls.is_overdue(clients[id].peer)}
+            asker.reply(request, statuses.listing(silent))
+
+        self._polls.ask(self._prompt_clients(statuses.open), request, _CLIENT_TIMEOUT, done)
+
+    def _prompt_clients(self, ids: Iterable[bytes]) -> list[Peer]:
+        """A page asks every second, and must not wait each time for a client that is stuck."""
+        return [peer for peer in self._clients(ids) if not self._polls.is_overdue(peer)]
 
     def _nodes(self, only: bytes = b"") -> list[Peer]:
         return [node.peer for node in self._control.living.values() if only in (b"", node.id)]

@@ -420,6 +420,9 @@ class Workers:
         self._supervisor.report("worker_start_timeout", text, worker.job)
         return because
 
+    def pools(self) -> list[Pool]:
+        return list(self._pools.values())
+
     def check_invariants(self) -> None:
         for node in self._scheduler.placer.nodes.values():
             for resource_pool in (node.resource_pool, *node.bundles):

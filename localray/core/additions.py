@@ -24,6 +24,7 @@ LOCAL_ONLY = {
     "experimental.in_store": "Return the value itself.",
     "util.collect_metrics": "Read Ray's Prometheus endpoint.",
     "util.explain": "Use `ray status` or Ray's dashboard.",
+    "util.publish_status": "Use util.metrics.",
     "util.renew_workers": "Call shutdown(), then init().",
     "with Cluster()": "Call cluster.shutdown() in a `finally`.",
     "Cluster.node_of": "Have the task report get_runtime_context().get_node_id().",

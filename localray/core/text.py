@@ -17,6 +17,13 @@ def harmless(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def without_colours(text: str) -> str:
+    """Drop the escape codes that colour a terminal's text or move its cursor."""
+    import re
+
+    return re.sub(r"\033\[[0-9;?]*[A-Za-z]", "", text)
+
+
 def screen_width(text: str) -> int:
     """The columns that harmless text fills: two for most Asian letters, and none for an accent."""
     from unicodedata import category, east_asian_width

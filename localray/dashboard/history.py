@@ -59,7 +59,8 @@ class History:
 
     def _fetch(self, ask: Ask) -> Snapshot:
         started = now()
-        self._seen, batches = ask(FollowTasks(self._seen))
+        news = ask(FollowTasks(self._seen))
+        self._seen, batches = news.seen, [*news.unfinished, *news.ended]
         rest = min(max(_REST * (now() - started), _SHORTEST_REST), _LONGEST_REST)
         moment = time.time()
         # An attempt that ends while control is asking around is reported both ways, in this order.

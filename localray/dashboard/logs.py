@@ -5,6 +5,7 @@ from typing import Any
 
 from localray.dashboard.view import Question, plain, short
 from localray.util.state import live
+from localray.util.state.logs import Log
 
 _LINES = 1000
 _MOST_CHOICES = 2000
@@ -29,6 +30,7 @@ def view(question: Question) -> dict[str, Any]:
     if chosen:
         node, _, name = chosen.partition("/")
         with suppress(FileNotFoundError, ConnectionError):  # It has gone since it was listed.
-            text = live.read_log(question.ask, node, name, lines=_LINES).text
+            pieces = Log(node, name).pieces(question.ask, _LINES, False, 0)
+            text = b"".join(pieces).decode(errors="backslashreplace")
     lines = filter(question.matches, plain(text).splitlines(keepends=True))
     return {"choices": choices, "chosen": chosen, "text": "".join(lines)}

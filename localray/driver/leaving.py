@@ -12,7 +12,7 @@ _LONGEST_WAIT = 4.5
 
 
 def await_output(client: Client) -> None:
-    client.reactor.call_soon(client.history.flush)
+    client.reactor.call_soon(client.history.close, client.tasks.unfinished.values())
     if not _flush(client, _USUAL_WAIT) and not _has_stopped_node(client):
         _flush(client, _LONGEST_WAIT)
 

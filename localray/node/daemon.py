@@ -253,7 +253,6 @@ class Daemon:
 
     def _forward(self, output: Output) -> None:
         self._control.send(output)
-        self._inspector.output.add(output)
         if output.lines and self._spec.keep_logs:
             self._background.submit(self._append_to_log, output)
 

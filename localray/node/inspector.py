@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from localray.core.background import Background
 from localray.node import stack_dumps, usage
-from localray.node.logs import LogFiles, RecentOutput
+from localray.node.logs import LogFiles
 from localray.node.troubles import Troubles
 from localray.protocol import messages as m
 from localray.protocol.peer import Peer
@@ -28,7 +28,6 @@ class Inspector:
         store: Store,
         troubles: Troubles,
     ) -> None:
-        self.output = RecentOutput()
         self._files = LogFiles(node.log_directory)
         self._reactor = reactor
         self._node = node
@@ -61,15 +60,9 @@ class Inspector:
                 store = self._store.usage()
                 self._answer_in_background(message, lambda: [usage.measure(self._node, store)])
             case m.ListLogs():
-                held = self.output.sizes()
-                self._answer_in_background(
-                    message, lambda: self._listing(self._files.sizes() | held)
-                )
-            case m.ReadLog(_, name, offset, lines):
-                piece = self.output.read(name, offset, lines)
-                self._answer_in_background(
-                    message, lambda: [piece or self._files.read(name, offset, lines)]
-                )
+                self._answer_in_background(message, lambda: self._listing(self._files.sizes()))
+            case m.ReadLog(_, name, offset):
+                self._answer_in_background(message, lambda: [self._files.read(name, offset)])
             case m.ForceStacks(workers):
                 pids = {id: self._pids[id] for id in workers if id in self._pids}
                 self._answer_in_background(

@@ -1,17 +1,19 @@
 """Reads a worker's stdout or stderr, and turns it into lines with their source."""
 
 import os
+import re
 from collections import deque
 
 from localray.node import redrawing
 from localray.node.throttle import Throttle
 from localray.protocol.messages import Output
-from localray.protocol.wire import READ_SIZE, SOURCE_MARK
+from localray.protocol.wire import CALL_SOURCE, READ_SIZE, SOURCE_MARK
 from localray.transport.reactor import Reactor
 
 _LONGEST_LINE = 2**20
 _MOST_READS = 32  # These empty a full pipe, yet a worker that never stops cannot stall a flush.
 _NESTED_BAR_WAIT = 1.0  # Seconds to wait and see whether a newline leads to a nested progress bar.
+_CALL = re.compile(CALL_SOURCE + rb"((?:[0-9a-f]{2})*)")
 
 
 class Lines:
@@ -24,6 +26,7 @@ class Lines:
         self._job = job
         self._is_stderr = is_stderr
         self._name = ""
+        self._call = b""
         self._partial = b""
 
     def feed(self, data: bytes) -> list[Output]:
@@ -46,15 +49,24 @@ class Lines:
         if len(self._partial) > _LONGEST_LINE:
             complete.append(self._partial)
             self._partial = b""
-        outputs = [self._new_output()]
+        outputs, count = [self._new_output()], 0  # Of the lines since the last mark.
         for raw in complete:
             text, mark, name = raw.partition(SOURCE_MARK)
             if text or not mark:
                 outputs[-1].lines.append(redrawing.as_shown(text))
                 self.recent.append(outputs[-1].lines[-1][:500])
-            if mark:
+                count += 1
+            if not mark:
+                continue
+            if count:
+                outputs[-1].calls.append((self._call, count))
+            call = _CALL.fullmatch(name)
+            self._call, count = bytes.fromhex(call[1].decode()) if call else b"", 0
+            if not call:
                 self._name = name.decode(errors="replace")
                 outputs.append(self._new_output())
+        if count:
+            outputs[-1].calls.append((self._call, count))
         is_redrawn = b"\r" in self._partial or redrawing.UP in self._partial
         if is_redrawn and b"\0" not in self._partial:
             outputs[-1].unfinished = redrawing.as_shown(self._partial)

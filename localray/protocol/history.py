@@ -9,6 +9,9 @@ from msgspec.structs import replace
 
 from localray.protocol.messages import TaskHistory
 from localray.protocol.specs import TaskLabel, TaskRecord
+from localray.protocol.values import Failure
+
+MOST_ABANDONED = 10_000  # Of one caller's unfinished calls. More would displace the history.
 
 _Batch = tuple[list[TaskLabel], list[int], list[TaskRecord]]  # And each record's label, by index.
 
@@ -41,6 +44,12 @@ def unpack(batches: Iterable[TaskHistory]) -> Iterator[list[TaskRecord]]:
         for record, index in zip(records, indices, strict=True):
             record.label = labels[index]
         yield records
+
+
+def abandoned(record: TaskRecord, failure: Failure, moment: float) -> TaskRecord:
+    """An unfinished attempt, once its caller has gone."""
+    worker = record.worker if record.state == "RUNNING" else b""
+    return replace(record, state="FAILED", worker=worker, ended=moment, failure=failure)
 
 
 def _with_env(label: TaskLabel, translation: dict[str, str]) -> TaskLabel:

@@ -7,6 +7,7 @@ from msgspec import Struct
 INLINE_LIMIT = 100 * 1024
 MOST_INLINE = 2**30  # Of a call's inputs together, or of its results, since they share one frame.
 INPUT_FAILED = "InputFailed"  # The task never ran. The cause is the failure of an argument.
+CALLER_ENDED = "CallerEnded"  # Only in the history, since nobody is left to read the result.
 
 PathEntry = tuple[bytes, bool]  # Of the import path, and whether it comes after all of the job's.
 
@@ -46,6 +47,7 @@ class Failure(Record, tag=1):
     message: str
     cause: "bytes | Packed | Failure | None" = None
     facts: dict[str, Any] = {}
+    exception: str = ""  # The class and the start of the message of what user code has raised.
 
 
 Payload = bytes | Packed  # Plain bytes are a whole, self-contained pickle.

@@ -25,6 +25,7 @@ PREAMBLE = MAGIC + bytes([PROTOCOL, *sys.version_info[:2]])
 
 # In a worker's stdout or stderr, this and the rest of its line name the source of what follows.
 SOURCE_MARK = b"\0localray source: "
+CALL_SOURCE = b"\t"  # A source that is this and an id in hex is a call. No name starts with it.
 
 # An older msgspec raises TypeError for a key that is itself a map.
 _MALFORMED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError, TypeError)

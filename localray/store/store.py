@@ -167,9 +167,11 @@ class Store:
             blob.freed = True
             self._settle(blob)
 
-    def pins(self) -> list[tuple[bytes, int, str]]:
-        """The id and size of each pinned blob, with the name of each of its readers."""
-        return [(id, self._blobs[id].size, r.name) for r in self._readers for id in r.pins]
+    def pins(self) -> list[tuple[bytes, int, str, bytes]]:
+        """The id and size of each pinned blob, with the name and client of each of its readers."""
+        return [
+            (id, self._blobs[id].size, r.name, r.client) for r in self._readers for id in r.pins
+        ]
 
     def usage(self) -> StoreUsage:
         on_disk = sum(blob.size for blob in self._blobs.values() if blob.on_disk)

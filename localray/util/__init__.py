@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from localray.util.debug import disable_log_once_globally, enable_periodic_logging, log_once
     from localray.util.executor import Executor
     from localray.util.progress_bar import progress
+    from localray.util.publishing import publish_status
     from localray.util.state.explaining import explain
     from localray.util.state.samples import collect_metrics
 else:
@@ -40,6 +41,7 @@ _SOURCES = {
     "localray.util.debug": "disable_log_once_globally enable_periodic_logging log_once",
     "localray.util.executor": "Executor",
     "localray.util.progress_bar": "progress",
+    "localray.util.publishing": "publish_status",
     "localray.util.state.explaining": "explain",
     "localray.util.state.samples": "collect_metrics",
 }
@@ -63,6 +65,7 @@ __all__ = [
     "placement_group",
     "placement_group_table",
     "progress",
+    "publish_status",
     "register_serializer",
     "remove_placement_group",
     "renew_workers",

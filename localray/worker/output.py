@@ -11,20 +11,24 @@ from typing import TYPE_CHECKING
 
 from localray.core import system
 from localray.core.clock import now
-from localray.protocol.wire import SOURCE_MARK
+from localray.protocol.wire import CALL_SOURCE, SOURCE_MARK
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
+    from localray.client.context import Context
+
 IDLE = "IDLE"
 
 _MARK_INTERVAL = 0.01
+_NEWLINE = ord("\n")
 
 
 class Label:
     """The name of what a worker runs."""
 
     name = ""
+    context: Context | None = None  # It knows which call a thread belongs to.
 
     def set(self, name: str) -> None:
         self.name = name
@@ -36,6 +40,7 @@ class Label:
 class PipeLabel(Label):
     """Python's own output is always marked first. Native output cannot be seen coming, so a new
     name is marked at once too, unless names change so fast that the marks would cost real time.
+    A call is marked only when it prints, so one that does not pays nothing.
     """
 
     def __init__(self) -> None:
@@ -44,6 +49,7 @@ class PipeLabel(Label):
         self.set_title(IDLE)
         self._marked = ""
         self._marked_at = 0.0
+        self._marked_calls = [b"", b""]  # In each pipe.
         # User code may redirect the originals. And if the daemon dies, a `print` just before our
         # own end must not become the task's error, which would not be retried.
         self._pipes: tuple[int, ...] = (system.hold_pipe(1), system.hold_pipe(2))
@@ -63,9 +69,17 @@ class PipeLabel(Label):
     def mark(self) -> None:
         if self._marked != self.name:
             self._marked, self._marked_at = self.name, now()
+            self._marked_calls = [b"", b""]
             line = SOURCE_MARK + " ".join(self.name.split())[:200].encode(errors="replace") + b"\n"
             for pipe in self._pipes:
                 os.write(pipe, line)
+
+    def mark_call(self, stream: int) -> None:
+        call = self.context.current_call() if self.context else None
+        id = call.id if call else b""
+        if id != self._marked_calls[stream] and self._pipes:
+            self._marked_calls[stream] = id
+            os.write(self._pipes[stream], SOURCE_MARK + CALL_SOURCE + id.hex().encode() + b"\n")
 
     def _let_go(self) -> None:
         """A child that outlives us would otherwise wait for ever on a pipe that nobody reads."""
@@ -76,7 +90,7 @@ class PipeLabel(Label):
 
     def _open(self, fd: int) -> io.TextIOWrapper:
         raw = _MarkedFile(fd, "w", closefd=False)
-        raw.label = self
+        raw.label, raw.stream = self, fd - 1
         return io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)
 
 
@@ -87,10 +101,16 @@ def _title(size: int, name: str) -> bytes:
 
 class _MarkedFile(io.FileIO):
     label: PipeLabel
+    stream: int
+    _is_in_line = False  # A mark would break the line, so it stays with the call that began it.
 
     def write(self, data: ReadableBuffer, /) -> int:
         self.label.mark()
         rest = whole = memoryview(data).cast("B")
+        if whole:
+            if not self._is_in_line:
+                self.label.mark_call(self.stream)
+            self._is_in_line = whole[-1] != _NEWLINE
         while rest:
             rest = rest[super().write(rest) or 0 :]
         return len(whole)

@@ -88,6 +88,7 @@ class OwnProcess:
 
     def enter(self, client: Client) -> None:
         current.client = client
+        self.label.context = client.context
         client.on_abandon.append(lambda: signal.signal(signal.SIGINT, signal.default_int_handler))
         if self._measurement:
             self._measurement.report_through(client)

@@ -27,6 +27,7 @@ _READ_ONLY_HINT = (
     "option writable_args=True.\n"
 )
 _LONGEST_TRACEBACK = 100_000
+_LONGEST_MESSAGE = 500
 
 NOTHING = pickle.dumps(None)
 
@@ -81,8 +82,9 @@ class Replies:
             shown = actor.class_name if instance is None else describe(instance)
             facts |= {"actor_id": actor.id.hex(), "actor_repr": shown}
         # An error that a nested task raised keeps its first cause.
-        cause, keeps = self._pack_error(error.cause if isinstance(error, RayTaskError) else error)
-        return Failure("RayTaskError", format_error(error), cause, facts), keeps
+        origin = error.cause if isinstance(error, RayTaskError) else error
+        cause, keeps = self._pack_error(origin)
+        return Failure("RayTaskError", format_error(error), cause, facts, _name(origin)), keeps
 
     def _pack_several(self, result: Any, count: int, to: Recipient) -> tuple[list[Value], Keeps]:
         if count == 0:
@@ -130,6 +132,14 @@ def describe(instance: object) -> str:
         return printable(repr(instance))[:500]
     except Exception:
         return object.__repr__(instance)
+
+
+def _name(error: BaseException) -> str:
+    try:
+        message = str(error).strip()[:_LONGEST_MESSAGE]
+    except Exception:
+        message = ""
+    return printable(type(error).__name__ + (message and f": {message}"))
 
 
 def _calls_for_retry(call: Call, error: BaseException) -> bool:

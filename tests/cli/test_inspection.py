@@ -14,8 +14,7 @@ import pytest
 
 import localray as ray
 from localray.cluster_utils import Cluster
-from localray.node.logs import LogFiles, RecentOutput
-from localray.protocol.messages import Output
+from localray.node.logs import LogFiles
 from tests.commands import as_json, run
 from tests.support import PATIENCE, wait_until
 
@@ -112,7 +111,7 @@ def test_without_a_cluster_a_command_says_how_to_start_one(command):
     assert "localray start --head" in run(*command.split(), status=1)
 
 
-def test_logs_come_from_any_node_and_outlast_their_worker(far):
+def test_logs_come_from_any_node_and_outlast_their_worker_and_node(far):
     node, there = far
     actor = Talker.options(**there).remote()
     ray.get(call := actor.say.remote("oops", err=True))
@@ -131,6 +130,10 @@ def test_logs_come_from_any_node_and_outlast_their_worker(far):
     assert node.node_id[:12] in run("logs", "--node-id=z", status=1)
     assert "no log" in run("logs", "job", "--id=1", status=2)
 
+    node.kill()
+    wait_until(lambda: not all(n["Alive"] for n in ray.nodes()), "the node is known to be dead")
+    assert run("logs", "worker", "--pid", pid) == "one\ntwo\nthree\n"
+
 
 def test_logs_can_be_followed(runtime):
     actor = Talker.remote()
@@ -146,18 +149,6 @@ def test_logs_can_be_followed(runtime):
             follower.kill()
 
 
-def test_a_node_holds_only_the_latest_output():
-    recent = RecentOutput()
-    for pid in range(20):
-        for number in range(1100):
-            recent.add(Output(b"", f"f pid={pid}", False, [f"{number:01023}"]))
-
-    assert list(recent.sizes().items()) == [(f"worker-{pid}.out", MIB) for pid in range(4, 20)]
-    whole = recent.read("worker-19.out", 0, 0)
-    assert (int(whole.data[:1024]), whole.end) == (1100 - 1024, 1100 * 1024)
-    assert recent.read("worker-19.out", whole.end, 0).data == b""
-
-
 def test_only_the_files_of_the_log_directory_can_be_read(tmp_path):
     (tmp_path / "logs").mkdir()
     (tmp_path / "logs" / "a.log").write_bytes(b"1\n2\n3")
@@ -165,9 +156,9 @@ def test_only_the_files_of_the_log_directory_can_be_read(tmp_path):
     (tmp_path / "logs" / "link").symlink_to(tmp_path / "other")
     files = LogFiles(bytes(tmp_path / "logs"))
 
-    assert files.read("a.log", None, 2).data == b"2\n3"
+    assert files.read("a.log", 2).data == b"2\n3"
     for name in ("../other", str(tmp_path / "other"), "link"):
-        assert files.read(name, 0, 0) is None
+        assert files.read(name, 0) is None
 
 
 def functions(pid):

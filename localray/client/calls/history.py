@@ -5,13 +5,14 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import islice
 
 from localray.client.calls.task import WAITING, Task
 from localray.client.control import ControlClient
 from localray.protocol import history
 from localray.protocol.messages import Done, TaskHistory
 from localray.protocol.specs import TaskLabel, TaskRecord
-from localray.protocol.values import INPUT_FAILED, Failure
+from localray.protocol.values import CALLER_ENDED, INPUT_FAILED, Failure
 
 _BATCH = 4096
 _DELAY = 1.0  # Seconds of history that a crash of this process can lose.
@@ -23,6 +24,7 @@ class History:
         self._control = control
         self._reactor = control.reactor
         self._ended: list[TaskRecord] = []
+        self._is_closed = False
 
     def on_done(self, task: Task, worker: bytes, done: Done) -> None:
         last = done.values[-1]  # A generator may have given the earlier ones before it failed.
@@ -49,9 +51,12 @@ class History:
     ) -> None:
         if record := _describe(task, "FAILED", worker):
             if failure.kind == INPUT_FAILED and isinstance(failure.cause, Failure):
-                failure = Failure(INPUT_FAILED, failure.cause.message)
+                cause = failure.cause
+                failure = Failure(
+                    INPUT_FAILED, cause.message, None, {}, cause.exception or cause.kind
+                )
             message = failure.message[-_LONGEST_MESSAGE:]
-            record.failure = Failure(failure.kind, message, facts=failure.facts)
+            record.failure = Failure(failure.kind, message, None, failure.facts, failure.exception)
             record.ended = time.time()
             if done:
                 record.started, record.seconds = done.started, done.seconds
@@ -59,18 +64,20 @@ class History:
             self._add(record)
 
     def describe(self, unfinished: Iterable[Task]) -> TaskHistory:
-        records = (
-            _describe(task, *task.route.status(task))
-            if task.state is not WAITING
-            else _describe(task, "PENDING_ARGS_AVAIL", b"")
-            for task in unfinished
-        )
-        return history.pack([record for record in records if record])
+        return history.pack([] if self._is_closed else _describe_unfinished(unfinished))
 
     def flush(self) -> None:
-        if self._ended:
-            records, self._ended = self._ended, []
+        records, self._ended = self._ended, []
+        if records and not self._is_closed:
             self._control.send(history.pack(records))
+
+    def close(self, unfinished: Iterable[Task]) -> None:
+        """The program is ending. Record the calls that it leaves behind, and nothing after."""
+        failure, moment = Failure(CALLER_ENDED, "Its program ended before it did."), time.time()
+        for record in _describe_unfinished(islice(unfinished, history.MOST_ABANDONED)):
+            self._add(history.abandoned(record, failure, moment))
+        self.flush()
+        self._is_closed = True
 
     def _add(self, record: TaskRecord) -> None:
         ended = self._ended
@@ -96,6 +103,16 @@ def _success(task: Task, label: TaskLabel, worker: bytes, done: Done) -> TaskRec
         done.seconds,
         done.thread,
     )
+
+
+def _describe_unfinished(tasks: Iterable[Task]) -> list[TaskRecord]:
+    records = (
+        _describe(task, *task.route.status(task))
+        if task.state is not WAITING
+        else _describe(task, "PENDING_ARGS_AVAIL", b"")
+        for task in tasks
+    )
+    return [record for record in records if record]
 
 
 def _describe(task: Task, state: str, worker: bytes) -> TaskRecord | None:

@@ -59,6 +59,7 @@ from localray.protocol.messages.inspection import (
     ListLogs,
     ListMetrics,
     ListPins,
+    ListStatuses,
     ListUses,
     LogInfo,
     LogPiece,
@@ -71,6 +72,8 @@ from localray.protocol.messages.inspection import (
     ProcessStack,
     ReadLog,
     Shortage,
+    ShowStatus,
+    Status,
     StoreUsage,
     ThreadStack,
     Use,
@@ -166,6 +169,7 @@ from localray.protocol.messages.services import (
     StopNodes,
     SubscribeToErrors,
     TaskHistory,
+    TaskNews,
 )
 from localray.protocol.messages.store import (
     AddCopy,

@@ -3,8 +3,10 @@
 Whoever does not answer in time is left out, so a frozen process cannot hang a tool.
 """
 
+from typing import Literal
+
 from localray.core.resources import Amounts
-from localray.protocol.messages.base import Request
+from localray.protocol.messages.base import Message, Request
 from localray.protocol.values import Record
 
 
@@ -53,6 +55,7 @@ class ListLogs(Request[list[LogInfo]]):
 class LogPiece(Record):
     data: bytes
     end: int  # The offset to go on from.
+    start: int = 0  # The offset of the first byte that has not been dropped.
 
 
 class ReadLog(Request[list[LogPiece | None]]):
@@ -60,8 +63,8 @@ class ReadLog(Request[list[LogPiece | None]]):
 
     node: bytes
     name: str
-    offset: int | None  # None for the last `lines` lines.
-    lines: int = 0
+    offset: int | None  # None for the end.
+    call: bytes = b""  # Only this call's lines of a worker's output. Offsets then count only those.
 
 
 class Frame(Record):
@@ -99,6 +102,7 @@ class Pinned(Record):
     blob: bytes
     size: int
     reader: str
+    client: bytes  # Empty for a transfer.
 
 
 class ListPins(Request[list[Pinned]]):
@@ -135,6 +139,31 @@ class ProcessMetrics(Record):
 
 class ListMetrics(Request[list[ProcessMetrics]]):
     """For the clients."""
+
+
+class ShowStatus(Message):
+    """Client to control: at a publication's start and end, and before it answers ListStatuses."""
+
+    number: int
+    section: str
+    rows: bytes  # As JSON.
+    trouble: str = ""  # Why there are no rows this time.
+    is_last: bool = False
+
+
+class Status(Record):
+    client: bytes
+    job: bytes
+    number: int
+    section: str
+    rows: bytes
+    trouble: str
+    # A silent one's process does not answer, and an orphaned one's ended without closing it.
+    standing: Literal["open", "silent", "closed", "orphaned"] = "open"
+
+
+class ListStatuses(Request[list[Status]]):
+    """Control answers with all that it has, after asking the clients that have open ones."""
 
 
 class OpenCall(Record):

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from msgspec import field
+
 from localray.core.config import Config
 from localray.core.resources import Amounts
 from localray.protocol.messages.base import Message, Request
@@ -134,6 +136,8 @@ class Output(Message):
     is_stderr: bool
     lines: list[str]
     unfinished: str = ""  # A line that is being redrawn, such as a progress bar.
+    # Which call wrote how many of the lines, in their order.
+    calls: list[tuple[bytes, int]] = field(default_factory=list)
 
 
 class FlushOutput(Request[None]):

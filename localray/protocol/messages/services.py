@@ -5,7 +5,7 @@ from typing import Any
 from localray.protocol.messages.base import Message, Request
 from localray.protocol.messages.nodes import NodeStatus
 from localray.protocol.specs import NodeInfo
-from localray.protocol.values import Failure
+from localray.protocol.values import Failure, Record
 
 
 class ListNodes(Request[list[NodeStatus]]):
@@ -93,13 +93,22 @@ class TaskHistory(Message):
     records: bytes
     count: int
     envs: dict[str, str]  # The runtime environments that the records name, by their digests.
+    caller: bytes = b""  # Of unfinished calls.
 
 
 class ListTasks(Request[list[TaskHistory]]):
     """To control, which adds what each client has unfinished to the history that it keeps."""
 
 
-class FollowTasks(Request[tuple[int, list[TaskHistory]]]):
-    """ListTasks without the first `seen` batches of history. The answer has the next `seen`."""
+class TaskNews(Record):
+    seen: int  # For the next request.
+    ended: list[TaskHistory]
+    has_gap: bool  # Some batches were dropped before they could be seen.
+    unfinished: list[TaskHistory]  # One for each client that answered.
+    silent: list[bytes]  # The others.
+
+
+class FollowTasks(Request[TaskNews]):
+    """ListTasks without the first `seen` batches of history."""
 
     seen: int

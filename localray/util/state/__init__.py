@@ -4,19 +4,24 @@ Without an `address`, each function asks the cluster that this process is connec
 one that `init("auto")` would find. `raise_on_missing_output` and `_explain` have no effect.
 """
 
+import codecs
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
+from fnmatch import fnmatchcase
 from typing import Any
 
 from localray.client.refs import ObjectRef
 from localray.core.ids import TASK_ID_SIZE
-from localray.util.state import summaries, tables, tasks
+from localray.core.text import without_colours
+from localray.protocol.logs import pid_of
+from localray.util.state import live, logs, summaries, tables, tasks
 from localray.util.state.common import (
     ActorState,
     JobState,
     NodeState,
     ObjectState,
     PlacementGroupState,
+    RuntimeEnvState,
     TaskState,
     WorkerState,
 )
@@ -25,14 +30,20 @@ from localray.util.state.source import Ask, connect
 
 __all__ = [
     "get_actor",
+    "get_job",
+    "get_log",
     "get_node",
+    "get_objects",
     "get_placement_group",
     "get_task",
+    "get_worker",
     "list_actors",
     "list_jobs",
+    "list_logs",
     "list_nodes",
     "list_objects",
     "list_placement_groups",
+    "list_runtime_envs",
     "list_tasks",
     "list_workers",
     "summarize_actors",
@@ -139,6 +150,83 @@ def list_jobs(
     return _list(tables.jobs, Query(JobState, filters, limit, detail), address, timeout)
 
 
+def list_runtime_envs(
+    address: str | None = None,
+    filters: Iterable[Filter] | None = None,
+    limit: int = 100,
+    timeout: float = 30,
+    detail: bool = False,
+    raise_on_missing_output: bool = True,
+    _explain: bool = False,
+) -> list[RuntimeEnvState]:
+    """One row for each node and environment that has workers."""
+    query = Query(RuntimeEnvState, filters, limit, detail)
+    return _list(tables.runtime_envs, query, address, timeout)
+
+
+def list_logs(
+    address: str | None = None,
+    node_id: str | None = None,
+    node_ip: str | None = None,
+    glob_filter: str | None = None,
+    timeout: float = 30,
+) -> dict[str, list[str]]:
+    """The names of a node's logs, under "worker_out", "worker_err" and "internal"."""
+    with connect(address, timeout) as ask:
+        found = live.logs(ask, logs.choose_node(ask, node_id, node_ip))
+    groups: dict[str, list[str]] = {}
+    for name in (log["name"] for log in found if fnmatchcase(log["name"], glob_filter or "*")):
+        group = "internal" if pid_of(name) is None else f"worker_{name.rpartition('.')[2]}"
+        groups.setdefault(group, []).append(name)
+    return groups
+
+
+def get_log(
+    address: str | None = None,
+    node_id: str | None = None,
+    node_ip: str | None = None,
+    filename: str | None = None,
+    actor_id: str | None = None,
+    task_id: str | None = None,
+    pid: int | None = None,
+    follow: bool = False,
+    tail: int = -1,
+    timeout: float = 30,
+    suffix: str = "out",
+    encoding: str | None = "utf-8",
+    errors: str | None = "strict",
+    submission_id: str | None = None,
+    attempt_number: int = 0,
+    _interval: float | None = None,
+    filter_ansi_code: bool = False,
+) -> Generator[Any]:
+    """A log in pieces of text, or of bytes if `encoding` is None. `tail` is a number of lines."""
+    if suffix not in ("out", "err"):
+        raise ValueError(f"suffix must be 'out' or 'err', but got {suffix!r}.")
+    if not isinstance(tail, int):
+        raise TypeError(f"tail must be a number of lines, or -1 for all, but got {tail!r}.")
+    with connect(address, timeout) as ask:
+        is_stderr = suffix == "err"
+        if actor_id:
+            log = logs.of_actor(ask, actor_id, is_stderr=is_stderr)
+        elif task_id:
+            log = logs.of_task(ask, task_id, attempt_number, is_stderr=is_stderr)
+        elif pid:
+            log = logs.of_worker(ask, int(pid), node_id, node_ip, is_stderr)
+        elif filename:
+            log = logs.Log(logs.choose_node(ask, node_id, node_ip), filename)
+            log.read(ask, None)  # This raises if there is no such log.
+        elif submission_id:
+            raise ValueError("Read a submitted job's log with JobSubmissionClient.get_job_logs().")
+        else:
+            raise ValueError("Give a filename, an actor_id, a task_id, a pid or a submission_id.")
+        pieces = log.pieces(ask, tail, follow, _interval or 0.5)
+        if filter_ansi_code:
+            # Latin-1 leaves every other byte as it is.
+            pieces = (without_colours(p.decode("latin-1")).encode("latin-1") for p in pieces)
+        yield from codecs.iterdecode(pieces, encoding, errors or "strict") if encoding else pieces
+
+
 def get_task(
     id: str | ObjectRef[Any],
     address: str | None = None,
@@ -174,6 +262,27 @@ def get_placement_group(
     """The placement group with this hex id, or None if there is none."""
     query = _by_id(PlacementGroupState, "placement_group_id", id)
     return _first(_list(tables.placement_groups, query, address, timeout))
+
+
+def get_job(
+    id: str, address: str | None = None, timeout: float = 30, _explain: bool = False
+) -> JobState | None:
+    """The job with this hex id, or None if there is none."""
+    return _first(_list(tables.jobs, _by_id(JobState, "job_id", id), address, timeout))
+
+
+def get_worker(
+    id: str, address: str | None = None, timeout: float = 30, _explain: bool = False
+) -> WorkerState | None:
+    """The worker or driver with this hex id, or None if there is none."""
+    return _first(_list(tables.workers, _by_id(WorkerState, "worker_id", id), address, timeout))
+
+
+def get_objects(
+    id: str, address: str | None = None, timeout: float = 30, _explain: bool = False
+) -> list[ObjectState]:
+    """A list with the object of this hex id, if that is in the store."""
+    return _list(tables.objects, _by_id(ObjectState, "object_id", id), address, timeout)
 
 
 def summarize_tasks(

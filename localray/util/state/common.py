@@ -10,6 +10,7 @@ __all__ = [
     "NodeState",
     "ObjectState",
     "PlacementGroupState",
+    "RuntimeEnvState",
     "StateSchema",
     "TaskState",
     "WorkerState",
@@ -109,6 +110,17 @@ class PlacementGroupState(StateSchema):
     is_detached: bool | None = None
     bundles: list[dict[str, Any]] | None = None
     stats: dict[str, Any] | None = None
+
+
+@dataclass
+class RuntimeEnvState(StateSchema):
+    """A runtime environment that workers of a node are running in."""
+
+    runtime_env: dict[str, Any]
+    success: bool
+    node_id: str
+    ref_cnt: int | None = None  # How many workers.
+    error: str | None = None
 
 
 @dataclass

@@ -4,7 +4,6 @@ Each function takes the `ask` of `source.connect`, and returns what JSON can hol
 """
 
 from collections import Counter
-from typing import NamedTuple
 
 from msgspec.structs import asdict
 
@@ -13,11 +12,6 @@ from localray.core.ids import NodeID
 from localray.protocol import messages as m
 from localray.util.state.query import Row
 from localray.util.state.source import Ask
-
-
-class LogText(NamedTuple):
-    text: str
-    end: int  # As the next `offset`, it gives what has been written since.
 
 
 def nodes(ask: Ask) -> list[Row]:
@@ -53,6 +47,8 @@ def pending(ask: Ask) -> list[Row]:
     many waits a row stands for.
     """
     waits = [row | {"text": _describe_wait(row)} for row in ask(m.Inspect("pending"))]
+    for row in waits:
+        row.pop("placement", None)  # It has bytes, and only the dashboard tells waits apart by it.
     counts = Counter((row["job_id"], row["text"]) for row in waits)
     distinct = {(row["job_id"], row["text"]): row for row in waits}
     return [row | {"count": counts[key]} for key, row in distinct.items()]
@@ -62,18 +58,6 @@ def logs(ask: Ask, node_id: str | None = None) -> list[Row]:
     """The `node_id`, `name` and `size` of each log of one living node, or of all."""
     found = ask(m.ListLogs(NodeID.from_hex(node_id).binary() if node_id else b""))
     return [{"node_id": log.node.hex(), "name": log.name, "size": log.size} for log in found]
-
-
-def read_log(
-    ask: Ask, node_id: str, name: str, *, lines: int = 1000, offset: int | None = None
-) -> LogText:
-    """The last lines of a log, or else what follows an offset. At most 1 MiB either way."""
-    answers = ask(m.ReadLog(NodeID.from_hex(node_id).binary(), name, offset, lines))
-    if not answers:
-        raise ConnectionError(f"The node {node_id} is unknown, dead or not answering.")
-    if (piece := answers[0]) is None:
-        raise FileNotFoundError(f"The node {node_id} has no log named {name!r}.")
-    return LogText(piece.data.decode(errors="backslashreplace"), piece.end)
 
 
 def processes(ask: Ask) -> list[Row]:

@@ -7,7 +7,7 @@ from localray.util.state.source import Ask
 
 
 def objects(ask: Ask) -> list[Row]:
-    """Largest first. Each of a row's `holders` has a `kind`, and a `text` for people.
+    """Largest first. Each of a row's `holders` has a `kind`, an `id` and a `text`.
 
     An object that only arrays keep alive has no `object_id` any more.
     """
@@ -32,7 +32,7 @@ def objects(ask: Ask) -> list[Row]:
             row["node_ids"].append(pin.node.hex())
         reader = f"{pin.reader or 'a transfer'} at {addresses.get(pin.node)}"
         text = f"{reader} has it mapped, as it does for as long as an array views it"
-        row["holders"].append({"kind": "mapping", "text": text})
+        row["holders"].append({"kind": "mapping", "id": pin.client.hex(), "text": text})
     stored = [row for row in rows.values() if row["node_ids"]]  # The others are lost.
     return sorted(stored, key=lambda row: -row["object_size"])
 
@@ -66,4 +66,4 @@ def _describe(hold: Row, process: Row | None, uses: list[m.Use] | None) -> Row:
         text = f"{who} has a ref"
     if hold["inside"]:
         text += f", through the object {hold['inside']}"
-    return {"kind": kind, "text": text}
+    return {"kind": kind, "id": hold["holder"], "text": text}

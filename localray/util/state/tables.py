@@ -1,5 +1,6 @@
 """Turns control's answers into rows with Ray's columns. Those of tasks are in `tasks`."""
 
+import json
 from collections.abc import Iterator
 
 import msgspec
@@ -62,6 +63,12 @@ def placement_groups(ask: Ask) -> Iterator[Row]:
             "is_detached": status.spec.detached,
             "bundles": bundles,
         }
+
+
+def runtime_envs(ask: Ask) -> Iterator[Row]:
+    for row in ask(Inspect("environments")):
+        if env := json.loads(row["serialized_runtime_env"] or "{}"):
+            yield row | {"runtime_env": env, "success": True, "error": None}
 
 
 def workers(ask: Ask) -> Iterator[Row]:

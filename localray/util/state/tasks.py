@@ -8,12 +8,13 @@ from localray.core.ids import JOB_ID_SIZE, creation_task_id
 from localray.protocol import history
 from localray.protocol.messages import Inspect, ListTasks, TaskHistory
 from localray.protocol.specs import TaskRecord
-from localray.protocol.values import INPUT_FAILED, Failure
+from localray.protocol.values import CALLER_ENDED, INPUT_FAILED, Failure
 from localray.util.state.query import Row
 from localray.util.state.source import Ask
 from localray.util.state.tables import death_of
 
 _ERROR_TYPES = {
+    CALLER_ENDED: "WORKER_DIED",
     INPUT_FAILED: "TASK_EXECUTION_EXCEPTION",
     "ActorDiedError": "ACTOR_DIED",
     "ActorPlacementGroupRemoved": "ACTOR_PLACEMENT_GROUP_REMOVED",
@@ -123,6 +124,8 @@ def error_columns(failure: Failure | None, exit_reason: str = "") -> Row:
         return {"error_type": None, "error_message": None}
     if failure.kind == INPUT_FAILED:
         message = f"One of its arguments could not be computed:\n{failure.message}"
+    elif failure.kind == CALLER_ENDED:
+        message = failure.message
     elif failure.kind == "RayTaskError":
         message = f"User exception:\n{errors.build(failure)}"
     else:
