@@ -120,8 +120,10 @@ def _node(
             os.close(fd)
 
         from localray.node.template import Template
+        from localray.transport import network
         from localray.worker.main import run_worker
 
+        network.preload(launch.access)
         _end_loading()
         try:
             # What a task needs to submit others can wait until the first worker is under way.

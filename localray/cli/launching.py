@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 import click
 
+from localray.transport import tokens
+
 F = TypeVar("F", bound=Callable[..., None])
 
 PORT = click.IntRange(0, 65535)
@@ -29,6 +31,13 @@ def _parse_labels(context: click.Context, option: click.Parameter, text: str | N
     return {key.strip(): value.strip() for key, _, value in pairs}
 
 
+def _uses_tls(_: click.Context, __: click.Parameter, is_turned_off: bool) -> bool:
+    try:
+        return not is_turned_off and tokens.wants_tls()
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+
+
 _NODE_OPTIONS = (
     click.option("--num-cpus", type=int, help="By default, those that the node may use."),
     click.option("--num-gpus", type=int, help="By default, those that the node may use."),
@@ -37,6 +46,7 @@ _NODE_OPTIONS = (
     click.option("--object-store-memory", type=int, help="In bytes. By default, 30% of memory."),
     click.option("--temp-dir", help="Spill objects here, and keep the logs here afterwards."),
     click.option("--node-manager-port", type=PORT, default=0, help="By default, any."),
+    click.option("--no-tls", "tls", is_flag=True, callback=_uses_tls, help="Do not encrypt."),
 )
 
 interface_option = click.option(
@@ -52,7 +62,7 @@ timeout_option = click.option(
 
 
 def node_options(command: F) -> F:
-    """All but `temp_dir` and `node_manager_port` are the node's shape."""
+    """All but `temp_dir`, `node_manager_port` and `tls` are the node's shape."""
     for option in reversed(_NODE_OPTIONS):
         command = option(command)
     return command

@@ -14,6 +14,7 @@ from localray.cli import launching
 from localray.cluster.fleet import slurm as steps
 from localray.cluster.fleet.links import Fleet, Plan
 from localray.compat import environment
+from localray.transport import tokens
 
 _PASSED_ON = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
@@ -28,6 +29,7 @@ def slurm(
     command: tuple[str, ...],
     port: int,
     node_manager_port: int,
+    tls: bool,
     temp_dir: str | None,
     interface: str | None,
     timeout: float,
@@ -52,12 +54,14 @@ def slurm(
             steps.provide_token()
             fleet.links.extend(map(steps.link, shares))
             fleet.check(steps.REMEDY)
-            plan = Plan(None, interface, port, node_manager_port, temp_dir, detached=False)
+            plan = Plan(None, interface, port, node_manager_port, temp_dir, detached=False, tls=tls)
             given = {name: value for name, value in shape.items() if value is not None}
             shapes = [shape | share.shape() | given for share in shares]
             address = fleet.start(plan, shapes)["address"]
         hosts = ", ".join(share.host for share in shares)
         click.echo(f"Started a cluster at {address}, on {hosts}", err=True)
+        if not tls:  # Under `salloc`, the command's own host has no node to tell it so.
+            os.environ[tokens.TLS_VARIABLE] = "0"
         status = _run(command, address)
     sys.exit(status)
 

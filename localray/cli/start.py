@@ -50,6 +50,7 @@ def start(
     address: str | None,
     port: int | None,
     node_manager_port: int,
+    tls: bool,
     node_ip_address: str | None,
     block: bool,
     temp_dir: str | None,
@@ -78,9 +79,8 @@ def start(
             spill = directories.writable("--object-spilling-directory", object_spilling_directory)
         if labels_file:
             shape["labels"] = {**labels_file, **(shape["labels"] or {})}
-        options = hosting.Options(
-            shape, node_ip_address, node_manager_port, temp, not block, memory, spill, system_config
-        )
+        place = shape, node_ip_address, node_manager_port, temp
+        options = hosting.Options(*place, not block, memory, spill, system_config, tls)
         if address is None:
             launched: Launcher = hosting.start_head(options, 6379 if port is None else port)
         else:
@@ -110,22 +110,23 @@ def start(
 def _announce(launched: Launcher, ending: str) -> None:
     address = launched.access.address
     if isinstance(launched, Head):
-        lines = [f"Started a cluster at {address}", "", *_joining_steps(address), ""]
+        lines = [f"Started a cluster at {address}", "", *_joining_steps(launched), ""]
     else:
         lines = [f"Added a node to the cluster at {address}"]
     lines.append(f"Programs join it with init({address!r}). End it with {ending}.")
     click.echo("\n".join(lines))
 
 
-def _joining_steps(address: str) -> Iterator[str]:
+def _joining_steps(head: Head) -> Iterator[str]:
+    join = f"localray start --address {head.address}{'' if head.access.identity else ' --no-tls'}"
     if os.environ.get(tokens.VARIABLE):
         yield f"To add a host, set {tokens.VARIABLE} there as it is set here, and run:"
-        yield f"  localray start --address {address}"
+        yield f"  {join}"
         return
     save = "umask 077; mkdir -p .localray; cat > .localray/token"
     yield "To add a host, copy the token to it and start a node there:"
     yield f"  ssh HOST '{save}' < {shlex.quote(tokens.path())}"
-    yield f"  ssh HOST localray start --address {address}"
+    yield f"  ssh HOST {join}"
 
 
 def _stay(launched: Launcher) -> None:

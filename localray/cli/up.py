@@ -36,6 +36,7 @@ def up(
     python: str | None,
     port: int,
     node_manager_port: int,
+    tls: bool,
     temp_dir: str | None,
     interface: str | None,
     timeout: float,
@@ -46,18 +47,19 @@ def up(
         raise click.UsageError(f"Name each host once, also {', '.join(repeated)}.")
     with launching.fleet_errors("No cluster was started."):
         token = os.fsdecode(tokens.load_or_create())
-        plan = Plan(token, interface, port, node_manager_port, temp_dir, detached=True)
+        plan = Plan(token, interface, port, node_manager_port, temp_dir, detached=True, tls=tls)
         record = ssh.up(hosts, ssh.Route(command, python), plan, shape, timeout)
     click.echo(f"Started a cluster at {record.address}, on {', '.join(hosts)}\n")
-    click.echo("\n".join(_ways_in(record)))
+    click.echo("\n".join(_ways_in(record, tls)))
 
 
-def _ways_in(record: ssh.Record) -> Iterator[str]:
+def _ways_in(record: ssh.Record, tls: bool) -> Iterator[str]:
     port = discovery.parse(record.address)[1]
     tunnel = [*record.route.ssh, "-N", "-L", f"{port}:127.0.0.1:{port}", record.head]
+    plain = "" if tls else f"{tokens.TLS_VARIABLE}=0 "
     yield "On those hosts, init() joins it. From here, if the head's port can be reached:"
-    yield f"  RAY_ADDRESS={record.address} python program.py"
+    yield f"  {plain}RAY_ADDRESS={record.address} python program.py"
     yield "Or else through a tunnel:"
     yield f"  {shlex.join(tunnel)} &"
-    yield f"  RAY_ADDRESS=127.0.0.1:{port} python program.py"
+    yield f"  {plain}RAY_ADDRESS=127.0.0.1:{port} python program.py"
     yield "\nEnd it with `localray down`."

@@ -13,6 +13,7 @@ from localray.core.ids import NodeID
 from localray.protocol import addresses
 from localray.protocol import messages as m
 from localray.protocol.specs import NodeInfo
+from localray.protocol.wire import ProtocolError
 from localray.transport import discovery, sockets
 from localray.transport.blocking import BlockingConnection
 from localray.transport.connection import read_answer
@@ -27,9 +28,9 @@ _CHECK_INTERVAL = 0.1
 class Admin:
     """A blocking connection to control. Only one thread at a time may use it."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, *, tls: bool | None = None) -> None:
         self.address = discovery.resolve_auto() if address == "auto" else address
-        self.access, sock = discovery.reach(self.address)
+        self.access, sock = discovery.reach(self.address, tls)
         self._connection = BlockingConnection(sock)
         self._unread: deque[m.Message] = deque()
         self._token = 0
@@ -56,7 +57,9 @@ class Admin:
         while not self._unread:
             if not poll.poll(max(0, deadline - now()) * 1000):
                 return None
-            if (batch := self._connection.read()) is None:
+            if (batch := self._connection.read(socket.MSG_DONTWAIT)) is None:
+                if isinstance(error := self._connection.error, ProtocolError):
+                    raise ConnectionError(f"Cannot talk to the cluster at {self.address}. {error}")
                 raise ConnectionError(f"The cluster at {self.address} has ended.")
             self._unread += batch
         if isinstance(message := self._unread.popleft(), m.Dismissed):

@@ -12,9 +12,10 @@ from localray.cluster.admin import Admin
 from localray.cluster.launch import Head, Launcher, Ports
 from localray.cluster.node_spec import node_spec
 from localray.core.config import Config, load_config
+from localray.protocol.handshake import tls_difference
 from localray.protocol.messages import Introduce
 from localray.protocol.specs import NodeSpec
-from localray.transport import directories, tokens
+from localray.transport import directories, network, tokens
 
 
 class Options(NamedTuple):
@@ -26,6 +27,7 @@ class Options(NamedTuple):
     memory: int | None = None
     spill: bytes | None = None  # By default, `temp`.
     settings: dict[str, Any] | None = None  # The head's.
+    tls: bool = True
 
     def node_spec(self, config: Config, ip: str, *, is_head: bool) -> NodeSpec:
         spill = self.spill or self.temp
@@ -47,16 +49,21 @@ def start_head(options: Options, port: int) -> Head:
     config, interface = load_config(options.settings), listening.interface(options.ip)
     node = options.node_spec(config, interface.ip, is_head=True)
     token = tokens.load_or_create()
+    identity = network.identity(token) if options.tls else None
     with ExitStack() as opened:
         ports = Ports(*(_listen(opened, interface, number) for number in (port, options.node_port)))
         head = Head(**options.launcher_options(ports))
-        _launch_and_wait(head, node, lambda: head.found(config, node, token))
+        _launch_and_wait(head, node, lambda: head.found(config, node, token, identity))
     return head
 
 
 def join(options: Options, address: str) -> Launcher:
-    with Admin(address) as admin, ExitStack() as opened:
+    with Admin(address, tls=options.tls) as admin, ExitStack() as opened:
         access, facts = admin.access, admin.ask(Introduce())
+        # On a host that has a part of the cluster already, no handshake has compared the two.
+        if access.token and options.tls != bool(access.identity):
+            difference = tls_difference(cluster_has_tls=not options.tls)
+            raise ConnectionError(f"Cannot join {address}. {difference}")
         interface = listening.interface(options.ip, default=access.ip)
         control = facts.control
         # Keep the address that worked from this host, which may not be the one control knows.

@@ -20,7 +20,7 @@ from localray.transport import directories, discovery, processes, sockets
 if TYPE_CHECKING:
     from localray.core.config import Config
     from localray.protocol.messages import Launch
-    from localray.protocol.specs import Access, NodeSpec
+    from localray.protocol.specs import Access, Identity, NodeSpec
 
 _STOP_TIMEOUT = 10
 _FORCED_STOP_TIMEOUT = 1
@@ -197,12 +197,15 @@ class Head(Launcher):
     def address(self) -> str:
         return self.access.address
 
-    def found(self, config: Config, node: NodeSpec, token: bytes = b"") -> None:
+    def found(
+        self, config: Config, node: NodeSpec, token: bytes = b"", identity: Identity | None = None
+    ) -> None:
         from localray.protocol.specs import Access, Endpoint
 
         host, address = discovery.this_host(), addresses.address(node.ip, self.port)
         control = Endpoint(b"", host, node.ip, self.port, addresses.control_socket(self.directory))
-        self.launch(config, node, Access(address, host, node.ip, control, token, config.cutoff))
+        access = Access(address, host, node.ip, control, token, config.cutoff, identity=identity)
+        self.launch(config, node, access)
 
 
 class FakeHead(Head):

@@ -58,9 +58,10 @@ class ControlServer:
         if listeners := self._launch.control_listeners:
             from localray.transport.tcp import AuthenticatingListener
 
-            token, patience = self._access.token, self._access.patience
+            network.preload(self._access)
+            credentials, patience = self._access.credentials, self._access.patience
             AuthenticatingListener(
-                reactor, listeners, token, patience, self._admit, self._on_shortage
+                reactor, listeners, credentials, patience, self._admit, self._on_shortage
             )
         reactor.call_later(_TICK, self._tick)
         reactor.run()
@@ -80,7 +81,7 @@ class ControlServer:
         A driver that has no node of its own reaches every process through control's port.
         """
         if not target.node:
-            self._accept(sock)
+            self._accept(network.answer(self._access, sock, target))
             return
         living = self._control.living
         here = (node.info for node in living.values() if node.info.host == self._access.host)

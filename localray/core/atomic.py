@@ -10,6 +10,7 @@ A step that blocks, or that raises, ends the guarantee for those behind it.
 
 from collections import deque
 from collections.abc import Callable, Iterator, MutableSequence
+from functools import partial
 from itertools import compress, islice
 from operator import is_, methodcaller
 from typing import Any, TypeVar
@@ -22,6 +23,11 @@ _call = methodcaller("__call__")
 def run_all(*steps: Callable[[], object]) -> None:
     """Call each step in turn."""
     list(map(_call, steps))
+
+
+def joined(*steps: Callable[[], object]) -> Callable[[], object]:
+    """One step that calls all of these, and can be used once."""
+    return partial(list, map(_call, steps))
 
 
 def append_to_both(first: deque[Any], item: object, second: deque[Any], other: object) -> None:

@@ -1,4 +1,7 @@
-"""Carries the bytes between a driver that has no node and a process on a third host."""
+"""Carries the bytes between a driver that has no node and a process on a third host.
+
+TLS runs between those two, so these bytes are never decrypted here.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +35,7 @@ class DriverProxy:
         self._unsent: dict[socket.socket, bytes] = {}  # It has a key for each side that is open.
         address, target = network.route(access, endpoint)
         self._new_dial = partial(
-            Dial, reactor, address, access.token, target, access.patience, self._on_dialed
+            Dial, reactor, address, access.credentials, target, access.patience, self._on_dialed
         )
         self._dial: Dial | None = None
         reactor.connections.add(self)

@@ -12,7 +12,7 @@ from localray.node.storage import Storage
 from localray.protocol import addresses
 from localray.protocol.handshake import Target
 from localray.protocol.specs import Access, Endpoint, NodeInfo
-from localray.transport import sockets
+from localray.transport import network, sockets
 from localray.transport.connection import serve
 from localray.transport.handover import Handover
 from localray.transport.reactor import Reactor
@@ -34,8 +34,9 @@ class Gateway:
         self._node = node
         self._storage = storage
         self._socket = addresses.node_socket(node.directory)
+        network.preload(access)
         AuthenticatingListener(
-            reactor, listeners, access.token, access.patience, self._admit, on_shortage
+            reactor, listeners, access.credentials, access.patience, self._admit, on_shortage
         )
         door = sockets.listen(addresses.handover_socket(self._socket))
         serve(reactor, door, self._take_from_control, on_shortage, sockets.accept_handed_over)
@@ -50,20 +51,23 @@ class Gateway:
         sock, note = handed
         endpoint = msgspec.msgpack.decode(note, type=Endpoint)
         if endpoint.host == self._access.host:
-            self._deliver(sock, endpoint.path)
+            self._deliver(sock, Target(endpoint.node, os.path.basename(endpoint.path)))
         else:
             DriverProxy(self._reactor, self._access, sock, endpoint)
 
     def _admit(self, sock: socket.socket, target: Target) -> None:
         if target.node in (self._node.id, b""):
-            self._deliver(sock, os.path.join(self._node.directory, os.path.basename(target.name)))
+            self._deliver(sock, target)
         else:
             sock.close()  # The caller wants a dead node that once had this port.
 
-    def _deliver(self, sock: socket.socket, path: bytes) -> None:
-        if os.path.basename(path) == addresses.STREAMS:
-            BlobSender(self._reactor, self._storage, sock, self._access.patience).start()
-        elif path == self._socket:
+    def _deliver(self, sock: socket.socket, target: Target) -> None:
+        path = os.path.join(self._node.directory, os.path.basename(target.name))
+        if target.name != addresses.STREAMS and path != self._socket:
+            Handover(self._reactor, sock, path, target.pack())
+            return
+        sock = network.answer(self._access, sock, target)
+        if path == self._socket:
             self._storage.accept_client(sock)
         else:
-            Handover(self._reactor, sock, path)
+            BlobSender(self._reactor, self._storage, sock, self._access.patience).start()

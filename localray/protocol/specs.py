@@ -76,6 +76,16 @@ class Identity(Record):
         return "Identity(...)"  # Without the key.
 
 
+class Credentials(Record):
+    """What a TCP connection is opened with."""
+
+    token: bytes
+    identity: Identity | None  # None if TLS is off.
+
+    def __repr__(self) -> str:
+        return "Credentials(...)"
+
+
 class Access(Record):
     """What a process needs to reach the rest of its cluster. It never leaves the host."""
 
@@ -86,6 +96,11 @@ class Access(Record):
     token: bytes = b""  # Empty for a cluster that listens on no network.
     patience: float = 0  # Seconds that a link may be down.
     is_relayed: bool = False  # Every connection goes to control's port.
+    identity: Identity | None = None  # None if TLS is off, or there is no token.
+
+    @property
+    def credentials(self) -> Credentials:
+        return Credentials(self.token, self.identity)
 
     def __repr__(self) -> str:
         return f"Access({self.address})"  # Without the token.

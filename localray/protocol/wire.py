@@ -12,7 +12,7 @@ import msgspec
 from localray.protocol import messages, project, specs, values
 from localray.protocol.messages import Message
 
-PROTOCOL = 2
+PROTOCOL = 3
 MAX_FRAME = 2**31 - 1
 READ_SIZE = 2**16
 
@@ -49,11 +49,16 @@ def _digest_schemas() -> bytes:
     return source_hash(repr(sorted(schemas)).encode())  # hashlib would load OpenSSL.
 
 
-OPENING = PREAMBLE + _digest_schemas()  # What each end of a connection writes first.
+SCHEMAS = _digest_schemas()
+OPENING = PREAMBLE + SCHEMAS  # What each end of a connection writes first.
 
 
 class ProtocolError(ConnectionError):
     """The peer does not speak our protocol."""
+
+
+class Mismatch(ProtocolError):
+    """The peer is a localray process of another version, or with another setting."""
 
 
 def encode(batch: Sequence[Message]) -> bytes:
@@ -102,11 +107,7 @@ class Parser:
                 if len(data) < (start := len(OPENING)):
                     self._partial, self._needed = bytearray(data), start
                     return []
-                if data[:start] != OPENING:
-                    raise ProtocolError(
-                        "The peer runs another build of localray, whose messages differ from this "
-                        "one's. Install the same on both, and restart the cluster."
-                    )
+                check_schemas(data[len(PREAMBLE) : start])
                 self._greeted = True
 
         batch: list[Message] = []
@@ -129,12 +130,21 @@ class Parser:
         return batch
 
 
+def check_schemas(theirs: bytes | bytearray) -> None:
+    if theirs != SCHEMAS:
+        raise Mismatch(
+            "The peer runs another build of localray, whose messages differ from this one's "
+            f"({theirs.hex()} there, {SCHEMAS.hex()} here). Install the same on both, and restart "
+            "the cluster."
+        )
+
+
 def check_preamble(theirs: bytes | bytearray) -> None:
     if not theirs.startswith(MAGIC):
         raise ProtocolError("The peer is not a localray process.")
     if theirs != PREAMBLE:
         versions = "protocol {} on Python {}.{}".format
-        raise ProtocolError(
+        raise Mismatch(
             f"The peer speaks {versions(*theirs[-3:])}, and this process "
             f"{versions(*PREAMBLE[-3:])}. Use the same localray and Python on both."
         )

@@ -10,6 +10,7 @@ from localray.protocol.messages import Message
 class BlockingConnection:
     def __init__(self, sock: socket.socket) -> None:
         self.socket = sock
+        self.error: OSError | None = None  # Why reading has ended, if it did not end in order.
         self._parser = wire.Parser()
         sock.setblocking(True)
         self._write(wire.OPENING)
@@ -17,14 +18,15 @@ class BlockingConnection:
     def send(self, batch: Sequence[Message]) -> None:
         self._write(wire.encode(batch))
 
-    def read(self) -> list[Message] | None:
+    def read(self, flags: int = 0) -> list[Message] | None:
         """The messages that one read completes, which may be none. None once the peer is gone."""
         try:
-            data = self.socket.recv(wire.READ_SIZE)
+            data = self.socket.recv(wire.READ_SIZE, flags)
             return self._parser.feed(data) if data else None
         except BlockingIOError:
-            return []  # Its owner has made the socket non-blocking, and was woken for nothing.
-        except OSError:
+            return []  # Its owner does not want to wait, and was woken for no text.
+        except OSError as error:
+            self.error = error.with_traceback(None)
             return None
 
     def receive(self) -> Message | None:

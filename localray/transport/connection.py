@@ -60,10 +60,12 @@ class Connection:
         self.error: OSError | None = None
         self._reactor = reactor
         self._parser = wire.Parser()
+        self._decode_lone: Callable[[bytes], Message | None] = wire.decode_lone
         self._batch: list[Message] = []
         self._unhurried: list[Message] = []  # Invariant: it is empty unless `_batch` is.
         # Each item is a frame, followed by the size of every piece of it that was written.
         self._unsent: deque[list[Any]] = deque([[wire.OPENING]])
+        self._outbox = self._unsent  # What goes to the socket. With TLS it holds their records.
         self._behind = 0
         self._events = READABLE
         self._spinner = Spinner(_SPIN)
@@ -130,7 +132,7 @@ class Connection:
             # record it here.
             self._on_error(error)
             return None, ignore
-        return wire.decode_lone(data), partial(self._socket.recv, len(data))
+        return self._decode_lone(data), partial(self._socket.recv, len(data))
 
     def mute(self) -> None:
         """From a thread that is about to `peek`: keep an arrival from waking the reactor."""
@@ -207,6 +209,7 @@ class Connection:
         self._reactor.connections.remove(self)
         self._detach()
         self._unsent.clear()
+        self._outbox.clear()
         on_close, self.on_close, self.on_message = self.on_close, ignore, ignore
         on_close()
         self.give_up_on_answers()
@@ -296,7 +299,7 @@ class Connection:
 
     def _write(self, io: GilKeepingIO | None) -> None:
         """Write what fits. Without `io`, it can be interrupted at any point and called again."""
-        unsent = self._unsent
+        unsent = self._outbox
         while unsent:
             progress = unsent[0]
             rest = progress[0]

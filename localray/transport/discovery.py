@@ -143,13 +143,13 @@ def is_head(directory: bytes) -> bool:
     return os.path.exists(addresses.control_socket(directory))
 
 
-def reach(address: str) -> tuple[Access, socket.socket]:
-    """A socket to control, or else an error that says what to do."""
+def reach(address: str, tls: bool | None = None) -> tuple[Access, socket.socket]:
+    """A socket to control, or else an error that says what to do. `tls` is as for `stranger`."""
     from localray.exceptions import AuthenticationError
     from localray.transport.network import open_socket
 
     local = parts_here(address)
-    access = read_access(local[0]) if local else stranger(address)
+    access = read_access(local[0]) if local else stranger(address, tls)
     try:
         sock = open_socket(access, access.control, persist=False)
     except AuthenticationError as error:
@@ -164,20 +164,27 @@ def reach(address: str) -> tuple[Access, socket.socket]:
     return access, sock
 
 
-def stranger(address: str) -> Access:
-    """The way to a cluster that has no process on this host."""
+def stranger(address: str, tls: bool | None = None) -> Access:
+    """The way to a cluster that has no process here. By default the environment decides on TLS."""
     from localray.core.config import Config
     from localray.protocol.specs import Access, Endpoint
-    from localray.transport import tokens
+    from localray.transport import network, tokens
 
     host, port = parse(address)
     control = Endpoint(b"", "", host, port, addresses.control_socket(b""))
     name = addresses.address(host, port)
-    return Access(name, this_host(), "", control, tokens.load(), Config().cutoff)
+    access = Access(name, this_host(), "", control, tokens.load(), Config().cutoff)
+    if (tokens.wants_tls() if tls is None else tls) and access.token:
+        access.identity = network.identity(access.token)
+    return access
 
 
 def _explain(address: str, error: OSError | UnicodeError) -> str:
+    from localray.protocol.wire import Mismatch
+
     host, port = parse(address)
+    if isinstance(error, Mismatch):  # It names its own remedy.
+        return f"Cannot join {address}. {error}"
     if not isinstance(error, ConnectionRefusedError | FileNotFoundError):
         cause = str(getattr(error, "strerror", None) or error).rstrip(".")
         return f"Cannot join {address}: {cause}. Check the address, and the way to it."

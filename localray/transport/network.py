@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from localray.protocol.messages import Message
 from localray.protocol.peer import ignore
-from localray.protocol.specs import Access, Endpoint
+from localray.protocol.specs import Access, Endpoint, Identity
 from localray.transport import sockets
 from localray.transport.connection import Connection
 from localray.transport.reactor import Reactor
@@ -20,6 +20,7 @@ from localray.transport.unopened import BusyConnection
 
 if TYPE_CHECKING:
     from localray.protocol.handshake import Target
+    from localray.transport.remote import RemoteConnection
     from localray.transport.tcp import Address
 
 
@@ -45,11 +46,9 @@ def connect(
             return busy
         return Connection(reactor, sock, on_message, on_close)
 
-    from localray.transport.remote import RemoteConnection
-
-    connection = RemoteConnection(reactor, None, access.patience, on_message, on_close)
+    connection = _remote_kind(access)(reactor, None, access.patience, on_message, on_close)
     address, target = route(access, endpoint)
-    connection.dial(address, access.token, target)
+    connection.dial(address, access.credentials, target)
     return connection
 
 
@@ -61,17 +60,56 @@ def open_socket(access: Access, endpoint: Endpoint, *, persist: bool = True) -> 
     from localray.transport import tcp
 
     address, target = route(access, endpoint)
-    return tcp.connect(address, access.token, target, access.patience, persist=persist)
+    return tcp.connect(address, access.credentials, target, access.patience, persist=persist)
 
 
 def adopt(access: Access, reactor: Reactor, sock: socket.socket) -> Connection:
     """A connection over a socket that is open already."""
     if sock.family == socket.AF_UNIX:
         return Connection(reactor, sock)
+    return _remote_kind(access)(reactor, sock, access.patience)
+
+
+def _remote_kind(access: Access) -> type[RemoteConnection]:
+    if access.identity:
+        from localray.transport.tls_connection import TlsConnection
+
+        return TlsConnection
 
     from localray.transport.remote import RemoteConnection
 
-    return RemoteConnection(reactor, sock, access.patience)
+    return RemoteConnection
+
+
+def answer(access: Access, sock: socket.socket, target: Target) -> socket.socket:
+    """Keep a socket that has come from another host, for the target that its caller named."""
+    from localray.transport import tcp
+
+    return tcp.secure(sock, access.credentials, target, is_caller=False)
+
+
+def accept_handed_over(access: Access, door: socket.socket) -> socket.socket | None:
+    """As `sockets.accept`, for a worker's connections that its node's gateway has admitted."""
+    from localray.protocol.handshake import Target
+
+    if handed := sockets.accept_handed_over(door):
+        return answer(access, handed[0], Target.unpack(handed[1]))
+    return None
+
+
+def identity(token: bytes) -> Identity:
+    from localray.transport import certificates
+
+    return certificates.member(token)
+
+
+def preload(access: Access) -> None:
+    """For a server or a template, which could later lack the descriptors or the time for this."""
+    if access.token:
+        from localray.transport import tcp
+
+        _remote_kind(access)
+        tcp.prepare(access.credentials)
 
 
 def route(access: Access, endpoint: Endpoint) -> tuple[Address, Target]:

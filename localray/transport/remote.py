@@ -12,9 +12,9 @@ from localray.core.clock import now
 from localray.protocol.handshake import Target
 from localray.protocol.messages import Message
 from localray.protocol.peer import ignore
-from localray.protocol.specs import LONGEST_SILENCE
+from localray.protocol.specs import LONGEST_SILENCE, Credentials
 from localray.transport.reactor import Reactor
-from localray.transport.tcp import Address, Dial, tune
+from localray.transport.tcp import Address, Dial, prepare, secure, tune
 from localray.transport.unopened import UnopenedConnection
 
 _LONGEST_LATENCY = 0.5
@@ -38,7 +38,7 @@ class RemoteConnection(UnopenedConnection):
         self._dial: Dial | None = None
         super().__init__(reactor, sock, on_message, on_close)
 
-    def dial(self, address: Address, token: bytes, target: Target) -> None:
+    def dial(self, address: Address, credentials: Credentials, target: Target) -> None:
         """Raises OSError if this process has no descriptor for it."""
         started = now()
 
@@ -48,10 +48,13 @@ class RemoteConnection(UnopenedConnection):
                 self.close()
             else:
                 self.latency = min(now() - started, _LONGEST_LATENCY)
-                self._attach(outcome)
+                self._attach(secure(outcome, credentials, target, is_caller=True))
 
         try:
-            self._dial = Dial(self._reactor, address, token, target, self._patience, on_dialed)
+            prepare(credentials)
+            self._dial = Dial(
+                self._reactor, address, credentials, target, self._patience, on_dialed
+            )
         except OSError:
             self._reactor.connections.remove(self)
             raise

@@ -2,8 +2,10 @@
 
 import errno
 import os
+import select
 import socket
 import time
+from collections.abc import Callable
 
 from localray.core import shortages, system
 from localray.core.clock import now
@@ -78,6 +80,16 @@ def already_closed() -> socket.socket:
     sock, peer = shortages.with_descriptors(socket.socketpair)
     peer.close()
     return sock
+
+
+def read_poller(sock: socket.socket) -> Callable[[float], list[tuple[int, int]]]:
+    """A `poll` for one socket's input. It also sees the text that a `TlsSocket` holds."""
+    poller = select.poll()
+    poller.register(sock, select.POLLIN)
+    if not (has_unread := getattr(sock, "has_unread", None)):
+        return poller.poll
+    ready = [(sock.fileno(), select.POLLIN)]
+    return lambda milliseconds: ready if has_unread() else poller.poll(milliseconds)
 
 
 def receive_descriptors(sock: socket.socket, size: int, most: int) -> tuple[bytes, list[int]]:

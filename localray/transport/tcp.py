@@ -1,4 +1,8 @@
-"""TCP sockets. None leaves this module before its handshake has succeeded."""
+"""TCP sockets. None leaves this module before its handshake has succeeded.
+
+Those of `Dial` and `AuthenticatingListener` may yet be passed on or relayed, so they come without
+TLS. Whoever keeps one must pass it to `secure`.
+"""
 
 from __future__ import annotations
 
@@ -15,6 +19,7 @@ from localray.exceptions import AuthenticationError
 from localray.protocol import wire
 from localray.protocol.handshake import Handshake, Target
 from localray.protocol.peer import ignore
+from localray.protocol.specs import Credentials
 from localray.transport import sockets
 from localray.transport.connection import serve
 from localray.transport.reactor import Reactor
@@ -44,13 +49,14 @@ def listen(ips: Iterable[str], port: int) -> list[socket.socket]:
 
 
 def connect(
-    address: Address, token: bytes, target: Target, patience: float, *, persist: bool
+    address: Address, credentials: Credentials, target: Target, patience: float, *, persist: bool
 ) -> socket.socket:
     """Wait for a connection. With `persist`, also wait out a link that is down."""
     deadline = now() + patience
     while True:
         try:
-            return _connect(address, Handshake(token, target), patience)
+            sock = _connect(address, _handshake(credentials, target), patience)
+            return secure(sock, credentials, target, is_caller=True)
         except OSError as error:
             is_final = isinstance(error, (ConnectionRefusedError, *_HOPELESS))
             if is_final or not persist or now() > deadline:
@@ -58,11 +64,36 @@ def connect(
         time.sleep(_REDIAL)
 
 
-def accept(listener: socket.socket, token: bytes, patience: float) -> socket.socket:
+def accept(listener: socket.socket, credentials: Credentials, patience: float) -> socket.socket:
     """Take a connection and wait for its handshake. Raises OSError if the caller is a stranger."""
     sock = listener.accept()[0]
     sock.settimeout(GREETING_TIMEOUT)
-    return _greet(sock, Handshake(token), patience)
+    _greet(sock, handshake := _handshake(credentials), patience)
+    return secure(sock, credentials, handshake.target, is_caller=False)
+
+
+def prepare(credentials: Credentials) -> None:
+    """Load what TLS needs. `secure` then takes no descriptor, and so cannot fail."""
+    if credentials.identity:
+        from localray.transport import tls, tls_socket  # noqa: F401
+
+        tls.prepare(credentials.identity)
+
+
+def secure(
+    sock: socket.socket, credentials: Credentials, target: Target, *, is_caller: bool
+) -> socket.socket:
+    """Start TLS, unless the cluster has it off. It takes over the socket, and never waits."""
+    if not credentials.identity:
+        return sock
+
+    from localray.transport.tls_socket import TlsSocket
+
+    return TlsSocket(sock, credentials.identity, target, is_caller=is_caller)
+
+
+def _handshake(credentials: Credentials, target: Target | None = None) -> Handshake:
+    return Handshake(credentials.token, target, tls=credentials.identity is not None)
 
 
 def _connect(address: Address, handshake: Handshake, patience: float) -> socket.socket:
@@ -137,14 +168,14 @@ class Dial:
         self,
         reactor: Reactor,
         address: Address,
-        token: bytes,
+        credentials: Credentials,
         target: Target,
         patience: float,
         done: Callable[[socket.socket | OSError], object],
     ) -> None:
         self._reactor = reactor
         self._address = address
-        self._new_handshake = partial(Handshake, token, target)
+        self._new_handshake = partial(_handshake, credentials, target)
         self._patience = patience
         self._deadline = now() + patience
         self._done: Callable[[socket.socket | OSError], object] | None = done
@@ -184,13 +215,13 @@ class AuthenticatingListener:
         self,
         reactor: Reactor,
         listeners: Iterable[int],
-        token: bytes,
+        credentials: Credentials,
         patience: float,
         admit: Callable[[socket.socket, Target], object],
         on_shortage: Callable[[OSError], object] = ignore,
     ) -> None:
         self._reactor = reactor
-        self._token = token
+        self._credentials = credentials
         self._patience = patience
         self._admit = admit
         self._strangers: dict[Handshake, _Greeting] = {}
@@ -200,7 +231,7 @@ class AuthenticatingListener:
             serve(reactor, listener, self._greet, on_shortage)
 
     def _greet(self, sock: socket.socket) -> None:
-        handshake = Handshake(self._token)
+        handshake = _handshake(self._credentials)
         try:
             sock.setblocking(False)
             tune(sock, self._patience)

@@ -1,12 +1,174 @@
-"""TLS 1.3 between hosts."""
+"""TLS 1.3 between hosts, from a caller to the process that it wants.
+
+It starts after the token's handshake, which only admits and routes: a socket can be passed to a
+worker, or relayed, and a TLS session cannot. Both ends show the cluster's one certificate, and
+accept no other. That does not tell one worker from the next, so the caller's first record names its
+target again, and nobody else answers it.
+
+OpenSSL sees only buffers in memory. So the sockets keep their flags, their large reads and their
+way of ending: neither end says goodbye, and a frame's length shows whether all of it has come.
+"""
+
+from __future__ import annotations
 
 import os
 import ssl
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache, partial
 
-from localray.core import shortages
+from localray.core import atomic, shortages
+from localray.protocol.handshake import Target
 from localray.protocol.specs import Identity
+from localray.protocol.wire import ProtocolError
+
+RECORD = 2**14  # The most plain text in one record.
+PIECE = 2**18  # Bytes to encrypt or decrypt at a time, which then stay in the CPU's cache.
+
+Bytes = bytes | bytearray | memoryview
+
+
+class TlsError(ProtocolError):
+    """One end could not trust what it received. Nothing of that was used."""
+
+
+class Session:
+    """One end of a connection. It does no I/O, and only one thread at a time may use it.
+
+    Send `answer` when the session is new, and whenever decrypting has left one. A failure is kept
+    in `failure` and not raised, since the records before it are good.
+    """
+
+    def __init__(self, identity: Identity, target: Target, *, is_caller: bool) -> None:
+        self.is_established = False
+        self.failure: TlsError | None = None
+        self.answer = b""  # A part of the handshake, or an alert.
+        self._target = target.pack()
+        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        context = _member_context(identity.certificate, identity.key, is_caller)
+        self._ssl = context.wrap_bio(self._incoming, self._outgoing, server_side=not is_caller)
+        # What `peek` has done so far.
+        self._peeked = 0
+        self._first_byte = bytearray(1)
+        self._record: bytearray | None = None
+        self.decrypt(b"")
+
+    def encrypt(self, data: Bytes) -> bytes:
+        self._ssl.write(data)
+        return self._outgoing.read()
+
+    def decrypt(self, data: Bytes) -> bytes:
+        """The text of every record that these bytes complete."""
+        parts: list[Bytes] = []
+        try:
+            if self._peeked:
+                data = self._end_peek(data, parts)
+            self._incoming.write(data)
+            if not self.is_established:
+                self._shake_hands()
+            while self._incoming.pending and (part := self._ssl.read(RECORD)):
+                parts.append(part)
+        except ssl.SSLError as error:
+            self._on_error(error)
+        return b"".join(parts)
+
+    def decrypt_into(self, data: Bytes, memory: memoryview) -> int:
+        """As `decrypt`, once it is established. The memory must exceed the data by a record."""
+        incoming, read, filled = self._incoming, self._ssl.read, 0
+        incoming.write(data)
+        try:
+            while incoming.pending and (count := read(RECORD, memory[filled:])):
+                filled += count  # type: ignore[operator]
+        except ssl.SSLError as error:
+            self._on_error(error)
+        return filled
+
+    # For a thread that Ctrl-C may stop. `ssl` looks for signals after OpenSSL has done its work, so
+    # any call of it can take effect and still raise. These methods then see that from its buffers.
+
+    def encrypt_once(self, data: Bytes) -> Iterator[bytes]:
+        """Repeat this call until its result has been read, which runs no Python code."""
+        if not self._outgoing.pending:
+            self._ssl.write(data)
+        return map(self._outgoing.read, (-1,))
+
+    def may_peek(self) -> bool:
+        return self.is_established and not self._peeked
+
+    def peek(self, data: bytes) -> bytes:
+        """The text of a lone record, or b"". The data stays in the socket, to come to `decrypt`.
+
+        The record must have more than one byte, as one that starts a frame does.
+        """
+        atomic.run_all(
+            partial(self._incoming.write, data), partial(setattr, self, "_peeked", len(data))
+        )
+        try:
+            record = self._open_record()
+        except ssl.SSLError as error:
+            self._on_error(error)
+            return b""
+        return b"" if self._incoming.pending else bytes(record)
+
+    def peek_taker(self) -> Callable[[], object]:
+        """A function for when that data has been taken from the socket. It runs no Python code."""
+        return partial(vars(self).update, _peeked=0, _record=None)
+
+    def _open_record(self) -> bytearray:
+        """Reading one byte first gives the length of the rest, which an interrupt would lose."""
+        if self._record is None:
+            if not self._ssl.pending():
+                self._ssl.read(1, self._first_byte)
+            self._record = self._first_byte + bytes(self._ssl.pending())
+        if rest := self._ssl.pending():
+            self._ssl.read(rest, memoryview(self._record)[1:])
+        return self._record
+
+    def _end_peek(self, data: Bytes, parts: list[Bytes]) -> Bytes:
+        """Add the record that was peeked at, if it was whole. Returns the data that is new."""
+        seen = min(self._peeked, len(data))
+        try:
+            parts.append(self._open_record())
+        except ssl.SSLError as error:
+            self._on_error(error)
+        self._peeked, self._record = self._peeked - seen, None
+        return data[seen:]
+
+    def _shake_hands(self) -> None:
+        try:
+            self._ssl.do_handshake()
+            if not self._ssl.server_side:
+                self._ssl.write(self._target)
+            elif self._ssl.read(RECORD) != self._target:
+                self.failure = TlsError("TLS has refused a caller that wants another process")
+                raise ssl.SSLError
+            self.is_established = True
+        finally:
+            self.answer += self._outgoing.read()
+
+    def _on_error(self, error: ssl.SSLError) -> None:
+        if not (isinstance(error, ssl.SSLWantReadError) or self.failure):
+            reason = (error.reason or "broken record").lower().replace("_", " ")
+            self.failure = TlsError(f"TLS has refused bytes that were changed on the way: {reason}")
+            self.answer += self._outgoing.read()
+
+
+def prepare(identity: Identity) -> None:
+    """Do now what takes descriptors and time. Forked children inherit the result."""
+    for is_caller in (True, False):
+        _member_context(identity.certificate, identity.key, is_caller)
+
+
+@cache
+def _member_context(certificate: bytes, key: bytes, is_caller: bool) -> ssl.SSLContext:
+    context = new_context(ssl.PROTOCOL_TLS_CLIENT if is_caller else ssl.PROTOCOL_TLS_SERVER)
+    load_identity(context, Identity(certificate, key))
+    context.load_verify_locations(cadata=certificate.decode())
+    context.verify_mode = ssl.CERT_REQUIRED
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # It is trusted, and is no authority.
+    if not is_caller:
+        context.num_tickets = 0  # No session is resumed.
+    return context
 
 
 def new_context(side: int) -> ssl.SSLContext:
@@ -18,14 +180,17 @@ def new_context(side: int) -> ssl.SSLContext:
 
 
 def load_identity(context: ssl.SSLContext, identity: Identity) -> None:
-    with _as_path(identity.certificate) as certificate, _as_path(identity.key) as key:
-        shortages.with_descriptors(lambda: context.load_cert_chain(certificate, key))
+    def load() -> None:
+        with _as_path(identity.certificate) as certificate, _as_path(identity.key) as key:
+            context.load_cert_chain(certificate, key)
+
+    shortages.with_descriptors(load)
 
 
 @contextmanager
 def _as_path(text: bytes) -> Iterator[str]:
     """`ssl` reads keys only from files. A pipe leaves nothing behind, even if we are killed."""
-    read_end, write_end = shortages.with_descriptors(os.pipe)
+    read_end, write_end = os.pipe()
     with open(read_end, "rb", 0):
         with open(write_end, "wb") as pipe:
             pipe.write(text)

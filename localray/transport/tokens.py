@@ -7,6 +7,7 @@ from localray.exceptions import AuthenticationError
 
 VARIABLE = "LOCALRAY_TOKEN"
 FILE_VARIABLE = "LOCALRAY_TOKEN_FILE"
+TLS_VARIABLE = "LOCALRAY_TLS"
 
 _SHORTEST, _LONGEST = 16, 1024
 
@@ -54,6 +55,14 @@ def load_or_create() -> bytes:
             f"another path, or {VARIABLE} to a long random text."
         ) from None
     return load()
+
+
+def wants_tls() -> bool:
+    """Only a clear word turns it off."""
+    text = os.environ.get(TLS_VARIABLE, "")
+    if (word := text.strip().lower()) not in ("", "1", "true", "0", "false"):
+        raise ValueError(f"{TLS_VARIABLE} must be 1, or 0 to turn encryption off, not {text!r}.")
+    return word not in ("0", "false")
 
 
 def derive(token: bytes, purpose: str) -> bytes:

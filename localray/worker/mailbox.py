@@ -118,6 +118,8 @@ current_channel: ContextVar[Channel] = ContextVar("channel")
 
 
 class Mailbox:
+    accept_handed_over: Callable[[socket.socket], socket.socket | None]  # Set it, if it takes any.
+
     def __init__(
         self,
         path: bytes,
@@ -223,8 +225,7 @@ class Mailbox:
 
     def _next_caller(self, listener: int) -> socket.socket | None:
         if self._handover_listener and listener == self._handover_listener.fileno():
-            handed = sockets.accept_handed_over(self._handover_listener)
-            return handed[0] if handed else None
+            return self.accept_handed_over(self._handover_listener)
         return sockets.accept(self._listener)
 
     def _accept(self, listener: int) -> None:

@@ -15,7 +15,8 @@ import localray as ray
 from localray.exceptions import AuthenticationError
 from localray.protocol import wire
 from localray.protocol.handshake import Handshake, Target
-from localray.transport import discovery, tcp, tokens
+from localray.transport import certificates, discovery, tcp, tokens
+from localray.transport.tls_socket import TlsSocket
 from tests.hosts.support import Counter, call, noise, on
 from tests.support import PATIENCE
 
@@ -49,6 +50,7 @@ def test_strangers_are_refused_at_every_port_while_work_goes_on(lab):
     _, other = lab.cluster("head", "other")
     ray.init()
     counter, token = Counter.options(**on(other)).remote(), tokens.load()
+    identity = certificates.member(token)
     nodes = [(node["NodeManagerAddress"], node["NodeManagerPort"]) for node in ray.nodes()]
     greeting = len(Handshake(token).outgoing)
 
@@ -61,6 +63,7 @@ def test_strangers_are_refused_at_every_port_while_work_goes_on(lab):
 
             said, heard = shake_hands(insider := connect(), token)
             assert token not in said + heard
+            insider = stack.enter_context(TlsSocket(insider, identity, CONTROL, is_caller=True))
             insider.sendall(wire.OPENING + b"\xff\xff\xff\xff" + bytes(100))
             assert hear_out(insider) in (b"", wire.OPENING)  # An oversized frame.
 

@@ -43,7 +43,9 @@ def test_no_byte_can_be_changed_unnoticed():
 
 def test_a_listener_must_prove_the_token_too():
     caller = Handshake(TOKEN, TARGET)
-    for part in (wire.MAGIC, Handshake(b"other").outgoing[len(wire.MAGIC) :], b"+"):
+    said = Handshake(b"other").outgoing + b"+"
+    while said:
+        part, said = said[: caller.wanted], said[caller.wanted :]
         caller.feed(part)
     with pytest.raises(AuthenticationError, match="does not hold"):
         caller.feed(caller.outgoing[-32:])  # Its own proof, sent back.
@@ -55,6 +57,7 @@ def test_a_listener_must_prove_the_token_too():
         (wire, "PREAMBLE", wire.PREAMBLE[:-1] + b"\x63", r"Python 3\.99, and this process .* 3\."),
         (wire, "PREAMBLE", wire.MAGIC + b"\x63" + wire.PREAMBLE[-2:], "protocol 99 .* protocol"),
         (handshake, "__version__", "99.0", f"99.0, and this process {handshake.__version__}"),
+        (wire, "SCHEMAS", bytes(8), f"another build .*{'0' * 16} there, {wire.SCHEMAS.hex()} here"),
     ],
 )
 def test_a_mismatch_names_both_versions(module, name, value, text):
@@ -63,6 +66,16 @@ def test_a_mismatch_names_both_versions(module, name, value, text):
         listener = Handshake(TOKEN)
     with pytest.raises(wire.ProtocolError, match=text):
         converse(Handshake(TOKEN, TARGET), listener)
+
+
+@pytest.mark.parametrize("tls, text", [(True, "set LOCALRAY_TLS=0"), (False, "Drop --no-tls")])
+def test_ends_that_disagree_on_tls_both_refuse(tls, text):
+    caller, listener = Handshake(TOKEN, TARGET, tls=tls), Handshake(TOKEN, tls=not tls)
+    with pytest.raises(wire.Mismatch):
+        converse(caller, listener)
+    caller.feed(listener.outgoing[:1])
+    with pytest.raises(wire.Mismatch, match=text):
+        caller.feed(listener.outgoing[1:])
 
 
 @quick

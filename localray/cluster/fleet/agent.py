@@ -52,6 +52,7 @@ class _Agent:
         node_port: int,
         temp_dir: str | None,
         detached: bool,
+        tls: bool,
     ) -> dict[str, str]:
         """Start a node, or the head if `address` is None. `token` defaults to this host's own."""
         if token:
@@ -63,7 +64,7 @@ class _Agent:
             )
         ip = listening.address_of(interface) if interface else None
         temp = None if temp_dir is None else directories.writable("--temp-dir", temp_dir)
-        options = hosting.Options(shape, ip, node_port, temp, detached)
+        options = hosting.Options(shape, ip, node_port, temp, detached, tls=tls)
         if address:
             self._launched = hosting.join(options, address)
             return {}

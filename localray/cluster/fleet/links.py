@@ -48,6 +48,7 @@ class Plan(NamedTuple):
     node_port: int
     temp_dir: str | None
     detached: bool
+    tls: bool
 
 
 class Link:

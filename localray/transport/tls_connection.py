@@ -1,0 +1,113 @@
+"""A connection to another host, with TLS under its frames."""
+
+from __future__ import annotations
+
+import socket
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from localray.core import atomic
+from localray.core.system import READABLE
+from localray.protocol import wire
+from localray.protocol.messages import Message
+from localray.transport.remote import RemoteConnection
+from localray.transport.tls import PIECE, Session
+from localray.transport.tls_socket import TlsSocket, send_answer
+
+if TYPE_CHECKING:
+    from localray.transport.keeping_gil import GilKeepingIO
+
+
+class TlsConnection(RemoteConnection):
+    """The handshake has no timeout, since an actor answers it only between calls.
+
+    `send_now` and `peek` work, and may be interrupted anywhere, as on any connection.
+    """
+
+    _session: Session | None = None
+
+    def peek(self, *, may_sleep: bool) -> tuple[Message | None, Callable[[], object]]:
+        message, consume = super().peek(may_sleep=may_sleep)
+        if message and self._session:
+            consume = atomic.joined(consume, self._session.peek_taker())
+        return message, consume
+
+    def unmuter(self) -> Callable[[], object]:
+        if self._session and not self._session.is_established:  # Room in the socket is of no use.
+            return partial(self._reactor.watch_for, self._socket.fileno(), READABLE)
+        return super().unmuter()
+
+    def was_cut(self) -> bool:
+        return bool(self._session and self._session.failure) or super().was_cut()
+
+    def _attach(self, sock: socket.socket) -> None:
+        assert isinstance(sock, TlsSocket), "no socket of an encrypted cluster stays plain"
+        sock, self._session = sock.unwrap()
+        self._outbox = deque()
+        self._parser = parser = _DecryptingParser(sock, self._session, self._on_established)
+        self._decode_lone = parser.decode_lone
+        super()._attach(sock)
+
+    def _on_established(self) -> None:
+        self.unmuter()()
+        self._flush()
+
+    def _on_error(self, error: OSError) -> None:
+        super()._on_error(error)
+        if self._session and self._session.failure:
+            self.error = self._session.failure  # It is the cause of any other.
+
+    def _write(self, io: GilKeepingIO | None) -> None:
+        """Encrypt a piece whenever the last has left. A frame is unsent until all of it has."""
+        session, unsent, outbox = self._session, self._unsent, self._outbox
+        if not (session and session.is_established):
+            return
+        while unsent:
+            if outbox:
+                super()._write(io)
+                if outbox:
+                    return
+            progress = unsent[0]
+            frame, done = progress[0], sum(progress[1:])
+            if self.error or session.failure:
+                unsent.clear()
+            elif done == len(frame):
+                unsent.popleft()
+            else:
+                piece = memoryview(frame)[done : done + PIECE]
+                records: list[bytes] = []
+                atomic.run_all(
+                    partial(records.extend, session.encrypt_once(piece)),
+                    partial(outbox.append, records),
+                    partial(progress.append, len(piece)),
+                )
+
+
+class _DecryptingParser(wire.Parser):
+    def __init__(
+        self, sock: socket.socket, session: Session, on_established: Callable[[], object]
+    ) -> None:
+        super().__init__()
+        self._socket = sock
+        self._session = session
+        self._on_established: Callable[[], object] | None = on_established
+
+    def is_between_frames(self) -> bool:
+        return self._session.may_peek() and super().is_between_frames()
+
+    def decode_lone(self, data: bytes) -> Message | None:
+        return wire.decode_lone(self._session.peek(data))
+
+    def feed(self, data: bytes | bytearray) -> list[Message]:
+        session = self._session
+        text = b"" if session.failure else session.decrypt(data)
+        if session.answer or session.failure:
+            send_answer(self._socket, session)
+        if session.failure and not text:
+            raise session.failure
+        if self._on_established and session.is_established:
+            on_established, self._on_established = self._on_established, None
+            on_established()
+        return super().feed(text)
