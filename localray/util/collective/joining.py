@@ -18,8 +18,9 @@ import msgspec
 
 from localray.client.context import Context
 from localray.core.clock import now
-from localray.experimental import internal_kv as kv
+from localray.driver.session import running
 from localray.protocol.handshake import Target
+from localray.protocol.messages import KeyValueDelete, KeyValueGet, KeyValuePut
 from localray.protocol.specs import Endpoint
 from localray.protocol.wire import SEND_FLAGS
 from localray.transport import sockets, tcp
@@ -53,19 +54,19 @@ class Board:
     """A group's keys. Like the name of an actor, that of a group holds within a namespace."""
 
     def __init__(self, context: Context, group_name: str) -> None:
-        self._space = f"collective {(context.job.namespace, group_name)!r}"
+        self._space = f"collective {(context.job.namespace, group_name)!r}".encode()
 
     def post(self, key: str, value: object, *, overwrite: bool = True) -> bool:
         """Returns whether the key had a value already."""
         data = msgspec.msgpack.encode(value)
-        return kv._internal_kv_put(key, data, overwrite, namespace=self._space)
+        return bool(running().control.ask(KeyValuePut(self._space, key.encode(), data, overwrite)))
 
     def read(self, key: str, kind: type[T]) -> T | None:
-        data = kv._internal_kv_get(key, namespace=self._space)
+        data = running().control.ask(KeyValueGet(self._space, key.encode()))
         return None if data is None else msgspec.msgpack.decode(data, type=kind)
 
     def remove(self, key: str) -> None:
-        kv._internal_kv_del(key, namespace=self._space)
+        running().control.ask(KeyValueDelete(self._space, key.encode(), False))
 
 
 class Joining:
