@@ -64,6 +64,7 @@ def test_a_parameter_has_the_default_that_it_has_in_ray():
     ]
 
     assert differing == [
+        ("ray.data.DataContext", "target_max_block_size"),  # Smaller blocks bound memory better.
         ("ray.init", "local_mode"),  # None leaves the choice to the pytest option.
     ]
 

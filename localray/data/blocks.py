@@ -141,6 +141,16 @@ def from_frame(frame: Any, given: Block | None = None) -> Block:
     return pa.table(block.columns, schema=pa.schema(fields))
 
 
+def report_range_index(schema: pa.Schema) -> None:
+    """pandas stores an index of evenly spaced numbers as a note in the schema, with no column."""
+    for index in (schema.pandas_metadata or {}).get("index_columns", ()):
+        if isinstance(index, dict) and index.get("name") not in (None, *schema.names):
+            task.warn_once(
+                f"pandas has stored the index {index['name']!r} as a range and not as a column, so "
+                "it is left out. To keep it, call reset_index() before saving or converting."
+            )
+
+
 def to_frame(block: Block) -> Any:
     import pandas as pd
 

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 import localray
 
 _NOT_ARROWS = (pa.ArrowException, OverflowError, TypeError, ValueError)
-_TEXTS = (pa.string(), pa.large_string())
+TEXTS = (pa.string(), pa.large_string())
 # If Arrow infers just this type for values that begin with such a one, it has changed none of them.
 _SIMPLE = {int: pa.int64(), str: pa.string(), bool: pa.bool_()}
 _MERGED = ({str, bytes}, {bool, float}, {datetime.date, datetime.datetime})
@@ -150,7 +150,7 @@ def to_values(column: pa.ChunkedArray) -> list[Any]:
     if column.type == pa.time64("ns"):
         return _fine_times(column)
     is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
-    if (is_number and not column.null_count) or column.type in _TEXTS:
+    if (is_number and not column.null_count) or column.type in TEXTS:
         return to_numpy(column).tolist()  # type: ignore[no-any-return]  # It makes no scalars.
     return column.to_pylist()  # type: ignore[no-any-return]
 
@@ -162,12 +162,12 @@ def to_numpy(column: pa.ChunkedArray) -> NDArray[Any]:
     if isinstance(column.type, pa.FixedShapeTensorType):
         flat = _whole(column).storage.flatten().to_numpy(zero_copy_only=False)
         return np.asarray(flat).reshape(len(column), *column.type.shape)
+    if has_short_dictionaries(column) and column.type.value_type in TEXTS:
+        return _shared_texts(column)
     if not pa.types.is_primitive(column.type):
         column = plain(column)
-        if column.type in _TEXTS and _repeats(column):  # Then a few strings serve all rows.
-            encoded = _whole(column.dictionary_encode(null_encoding="encode"))
-            texts: NDArray[Any] = encoded.dictionary.to_numpy(zero_copy_only=False)
-            return texts.take(encoded.indices.to_numpy())
+        if column.type in TEXTS and _repeats(column):
+            return _shared_texts(column.dictionary_encode())
     if not fits_numpy(column):
         is_time = column.type == pa.time64("ns")
         return objects(_fine_times(column) if is_time else column.to_pylist())
@@ -190,6 +190,19 @@ def fits_numpy(column: pa.ChunkedArray) -> bool:
     return not (items.null_count or pa.types.is_temporal(items.type)) and fits_numpy(items)
 
 
+def has_short_dictionaries(column: pa.ChunkedArray) -> bool:
+    """Whether work on the dictionaries of its chunks is less than on its rows."""
+    if not pa.types.is_dictionary(column.type):
+        return False
+    return 0 < sum(len(chunk.dictionary) for chunk in column.chunks) <= len(column)
+
+
+def in_zone_of(value: Any, other: Any) -> Any:
+    """The same moments, since Arrow refuses to combine two time zones."""
+    zones = [getattr(each.type, "tz", None) for each in (value, other)]
+    return value.cast(pa.timestamp(value.type.unit, zones[1])) if all(zones) else value
+
+
 def has_gaps(column: pa.ChunkedArray) -> bool:
     """Whether it has nulls for which NumPy's usual dtype has no value."""
     kind = column.type
@@ -199,6 +212,16 @@ def has_gaps(column: pa.ChunkedArray) -> bool:
 def objects(values: list[Any]) -> NDArray[Any]:
     """One element for each value, where `np.array` would look inside them."""
     return np.fromiter(values, object, len(values))
+
+
+def _shared_texts(column: pa.ChunkedArray) -> NDArray[Any]:
+    """A few strings serve all rows of a dictionary."""
+    encoded = _whole(column)
+    texts = objects([*encoded.dictionary.to_pylist(), None])
+    indices = encoded.indices
+    if indices.null_count:
+        indices = indices.cast(pa.int64()).fill_null(len(texts) - 1)
+    return np.asarray(texts.take(indices.to_numpy()))
 
 
 def _repeats(column: pa.ChunkedArray) -> bool:
@@ -213,7 +236,7 @@ def _from_objects(values: list[Any], was: pa.DataType | None) -> pa.Array:
     kinds = set(map(type, values)) - {type(None)}
     if was is not None and not isinstance(was, _PickleType | pa.FixedShapeTensorType):
         if not kinds:
-            return pa.nulls(len(values), was)
+            return pa.nulls(len(values), was.value_type if pa.types.is_dictionary(was) else was)
         if kinds == {np.ndarray} and _is_list(was):  # That is how NumPy shows a column of lists.
             with contextlib.suppress(*_NOT_ARROWS):
                 return pa.array(values)

@@ -96,7 +96,7 @@ def _wants_progress() -> bool:
     return os.environ.get("RAY_DATA_DISABLE_PROGRESS_BARS", "0").lower() in ("", "0", "false")
 
 
-@dataclass
+@dataclass(kw_only=True)
 class DataContext:
     """The settings of Data. A Dataset copies the current ones when it is made.
 

@@ -55,6 +55,9 @@ def table_to_block(table: Any) -> Block:
         return pa.ipc.open_stream(table).read_all()
     if not isinstance(table, pa.Table | pa.RecordBatch):
         raise TypeError(f"Expected a pyarrow Table, but got {type(table).__name__}.")
+    if len(set(names := table.schema.names)) < len(names):
+        raise ValueError(f"Column names must differ, but a table has {names}.")
+    blocks.report_range_index(table.schema)
     return blocks.from_batch(table)
 
 

@@ -38,7 +38,8 @@ class Apply(Unary):
 
     def lower(self) -> Flow:
         step = self.step
-        return self.input.lower().then(
+        before = self.input.encoded() if step.hides_dictionaries else self.input
+        return before.lower().then(
             Transform(
                 str(step),
                 step.apply,
@@ -72,6 +73,9 @@ class _Projection(Unary):
     def push_limit(self, rows: int) -> Node | None:
         limited = self.input.push_limit(rows)
         return limited and replace(self, input=limited)
+
+    def encoded(self) -> Node:
+        return replace(self, input=self.input.encoded())
 
     def lower(self) -> Flow:
         apply = partial(_unless_blank, self.function())
@@ -169,21 +173,33 @@ class WithColumns(_Projection):
     def function(self) -> Callable[[Block], Block]:
         return partial(_with_columns, self.expressions)
 
+    def merged(self) -> WithColumns:
+        """One node for two that are independent, so that a loop over columns does not nest."""
+        before = self.input
+        if not isinstance(before, WithColumns) or self.compute or before.compute:
+            return self
+        used = set(self.expressions).union(*(it._columns() for it in self.expressions.values()))
+        if self._sees_batches or before._sees_batches or used & before.expressions.keys():
+            return self
+        return replace(before, expressions={**before.expressions, **self.expressions})
+
+    @property
+    def _sees_batches(self) -> bool:
+        return any(it._has_udf() for it in self.expressions.values())
+
     def schema(self) -> pa.Schema | None:
-        return None if any(it._has_udf() for it in self.expressions.values()) else super().schema()
+        return None if self._sees_batches else super().schema()
 
     def names(self) -> list[str] | None:
         names = self.input.names()
         return None if names is None else list(dict.fromkeys([*names, *self.expressions]))
 
     def push_filter(self, predicate: Expr) -> Node | None:
-        sees_batches = any(it._has_udf() for it in self.expressions.values())
-        is_blocked = sees_batches or predicate._columns() & self.expressions.keys()
+        is_blocked = self._sees_batches or predicate._columns() & self.expressions.keys()
         return None if is_blocked else self._filtered(predicate)
 
     def push_limit(self, rows: int) -> Node | None:
-        sees_batches = any(it._has_udf() for it in self.expressions.values())
-        return None if sees_batches else super().push_limit(rows)
+        return None if self._sees_batches else super().push_limit(rows)
 
     def push_columns(self, wanted: frozenset[str] | None) -> Node:
         if wanted is None:
@@ -198,9 +214,7 @@ class WithColumns(_Projection):
 class Filter(Unary):
     predicate: Expr
     compute: Compute | None = None
-    wanted: frozenset[str] | None = (
-        None  # The other columns serve the predicate, and are not copied.
-    )
+    wanted: frozenset[str] | None = None  # The others only serve the predicate.
 
     def __str__(self) -> str:
         return f"Filter({self.predicate})"
@@ -212,6 +226,9 @@ class Filter(Unary):
     def push_columns(self, wanted: frozenset[str] | None) -> Node:
         needed = None if wanted is None else wanted | self.predicate._columns()
         return replace(self, input=self.input.push_columns(needed), wanted=wanted)
+
+    def encoded(self) -> Node:
+        return replace(self, input=self.input.encoded())
 
     def lower(self) -> Flow:
         apply = partial(_unless_blank, partial(_filter, self.predicate, self.wanted))

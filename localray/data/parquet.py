@@ -85,29 +85,36 @@ class Parquet(Format):
             groups = self._groups(parquet, stream, request) if part.bounds is None else part.bounds
             rows = sum(parquet.metadata.row_group(index).num_rows for index in groups)
             weight = rows * _row_width(parquet.metadata, groups, request.columns)
+            blocks.report_range_index(schema)
+            types = _repeated_texts(parquet, groups, names) if request.may_encode else {}
+            if types and not self.reader_options:
+                options = {**self._options(part.file, is_limited), "metadata": parquet.metadata}
+                parquet = type(parquet)(stream, read_dictionary=list(types), **options)
             if not rows:
                 yield self._finish(blocks.empty(schema).select(names))
             elif not names:
                 yield blocks.without_columns(rows)
             elif weight <= 2 * BLOCK_SIZE and not is_limited:
-                yield self._finish(parquet.read_row_groups(groups, names).select(names))
+                yield self._finish(parquet.read_row_groups(groups, names).select(names), types)
             else:
                 at_once = math.ceil(rows / math.ceil(max(1, weight) / BLOCK_SIZE))
                 at_once = max(1, min(at_once, request.limit or at_once))
                 for batch in parquet.iter_batches(at_once, groups, names):
-                    yield self._finish(pa.Table.from_batches([batch]).select(names))
+                    yield self._finish(pa.Table.from_batches([batch]).select(names), types)
 
     @contextlib.contextmanager
     def _opened(self, file: File, *, is_limited: bool = False) -> Iterator[tuple[Any, Any]]:
         import pyarrow.parquet
 
-        options = {
+        with file.open(seekable=True) as stream:
+            yield pyarrow.parquet.ParquetFile(stream, **self._options(file, is_limited)), stream
+
+    def _options(self, file: File, is_limited: bool) -> dict[str, Any]:
+        return {
             "pre_buffer": not is_limited and file.system.type_name != "local",
             "buffer_size": _SMALL_READ if is_limited else 0,
             **self.reader_options,
         }
-        with file.open(seekable=True) as stream:
-            yield pyarrow.parquet.ParquetFile(stream, **options), stream
 
     def _schema_of(self, file: File) -> pa.Schema | None:
         try:
@@ -134,7 +141,10 @@ class Parquet(Format):
                 fragment = fragment.subset(condition)
         return [group.id for group in fragment.row_groups]
 
-    def _finish(self, block: Block) -> Block:
+    def _finish(self, block: Block, types: dict[str, pa.DataType] | None = None) -> Block:
+        for name, kind in (types or {}).items():
+            if pa.types.is_dictionary(block[name].type):
+                block = blocks.with_column(block, name, block[name].cast(kind))
         for name, (dtype, shape) in (self.tensors or {}).items():
             if name in block.column_names:
                 flat = np.frombuffer(b"".join(block[name].to_pylist()), dtype)
@@ -143,6 +153,20 @@ class Parquet(Format):
                 column = columns.from_values(tensors) if len(block) else pa.chunked_array([], kind)
                 block = block.set_column(block.column_names.index(name), name, column)
         return block.replace_schema_metadata()
+
+
+def _repeated_texts(parquet: Any, groups: Sequence[int], names: list[str]) -> dict[str, Any]:
+    """The type for each column that is stored as a short dictionary, and is faster read as one."""
+    schema = parquet.schema_arrow
+    texts = {f.name: f.type for f in schema if f.name in names and f.type in columns.TEXTS}
+    if not texts or not groups:
+        return {}
+    group = parquet.metadata.row_group(groups[0])
+    return {
+        chunk.path_in_schema: pa.dictionary(pa.int32(), texts[chunk.path_in_schema])
+        for chunk in map(group.column, range(group.num_columns))
+        if chunk.path_in_schema in texts and chunk.total_uncompressed_size < 2 * chunk.num_values
+    }
 
 
 def _row_width(metadata: Any, groups: Sequence[int], names: frozenset[str] | None) -> float:

@@ -74,6 +74,10 @@ class Node:
         """A node that gives at least those of the wanted columns that it has. None is all."""
         return self.with_inputs(*(node.push_columns(None) for node in self.inputs))
 
+    def encoded(self) -> Node:
+        """A node whose text may come as dictionaries, for a step that would hide or undo that."""
+        return self
+
     def lower(self) -> Flow:
         """The physical plan. It starts nothing."""
         raise NotImplementedError

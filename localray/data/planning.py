@@ -12,6 +12,7 @@ from localray.data.flow import Flow, Head, Transform
 
 _FEWEST_BLOCKS = 16
 _AHEAD = 2  # Calls under way for each that can run, so that no process waits for the consumer.
+_MOST_FUSED = 50  # Each step of a task nests some generators, and Python limits their depth.
 _ANYWHERE = Compute(TaskPoolStrategy(), {})
 
 
@@ -71,6 +72,8 @@ def fuse(flow: Flow, split: int = 1) -> list[Stage]:
 def _can_join(stage: Stage, step: Transform) -> bool:
     # Limits, splits and the gathering of rows from several blocks happen between two stages.
     if stage.limit is not None or stage.split > 1 or step.min_rows:
+        return False
+    if len(stage.transforms) >= _MOST_FUSED:
         return False
     if step.compute is None:
         return True

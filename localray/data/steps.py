@@ -30,6 +30,7 @@ class Step:
     apply: Callable[[Function, Iterator[Block]], Iterable[Block]]
     batch_size: int | None = None
     keeps_rows: bool = False  # Whether each row gives exactly one.
+    hides_dictionaries: bool = False  # Whether the function cannot tell them from plain text.
 
     def __str__(self) -> str:
         return f"{self.method}({self.code.name})"

@@ -9,7 +9,9 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
+
+import pyarrow as pa
 
 import localray
 from localray.data import context
@@ -20,17 +22,28 @@ T = TypeVar("T")
 logger = logging.getLogger("localray.data")
 
 
+class FileTypes(NamedTuple):
+    """What a task has found in a file, or has put in one."""
+
+    files: str  # It is the same for all files of one read or write.
+    path: str
+    schema: pa.Schema
+    is_written: bool = False
+
+
+Report = str | BadInput | FileTypes
+
+
 @dataclass
 class Task:
     index: int  # Its position in its stage, which is the same in a retry.
     origin: Hashable  # The key of the Work that its rows come from.
     context: DataContext
-    reports: list[str | BadInput] = field(default_factory=list)  # They leave with the next block.
+    reports: list[Report] = field(default_factory=list)  # They leave with the next block.
+    types: FileTypes | None = None  # Those that it has reported last.
     warned: set[str] = field(default_factory=set)
     skipped: Counter[str] = field(default_factory=Counter)
-    describe_input: Callable[[], str] | None = (
-        None  # A reader's sentence on the file that it reads.
-    )
+    describe_input: Callable[[], str] | None = None  # A reader's sentence on its file.
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -57,6 +70,14 @@ def warn_once(text: str) -> None:
     elif text not in task.warned:
         task.warned.add(text)
         task.reports.append(text)
+
+
+def note_types(file: FileTypes) -> None:
+    """Have the consumer warn if another file's types clash with these."""
+    task = current_task()
+    if not task.types or task.types._replace(path=file.path) != file:
+        task.types = file
+        task.reports.append(file)
 
 
 def tolerates(kind: Kind) -> bool:

@@ -4,7 +4,7 @@ from localray import data
 from localray.data import blocks
 
 
-class _Run:
+class Here:
     cpus = default_num_blocks = 1
 
     @property
@@ -16,7 +16,7 @@ class _Run:
 
 
 def work_of(dataset):
-    return list(dataset._node.lower().work(_Run()))
+    return list(dataset._node.lower().work(Here()))
 
 
 def read_here(dataset):

@@ -23,6 +23,8 @@ def test_arrow_tables(runtime):
     assert localray.get(refs) == [TABLE.slice(n, 1) for n in range(3)]
     assert data.from_arrow_refs(refs).take_all() == TABLE.to_pylist()
     assert data.from_arrow(TABLE.slice(0, 0)).columns() == ["n", "text"]
+    with pytest.raises(ValueError, match="Column names must differ"):
+        data.from_arrow(TABLE.rename_columns(["n", "n"]))
 
 
 def test_the_blocks_of_data_frames_are_handed_out_as_data_frames(runtime):

@@ -224,6 +224,16 @@ def test_cpus_that_are_taken_for_good_hold_nothing_up(runtime):
     assert numbers.limit(3).map(Holder, num_cpus=1, concurrency=1).count() == 3
 
 
+def test_cpus_that_are_free_only_on_different_nodes_hold_nothing_up():
+    with Cluster() as cluster:
+        for _ in range(2):
+            cluster.add_node(num_cpus=2)
+        cluster.connect()
+        ray.get(ray.util.placement_group([{"CPU": 1}] * 2, strategy="STRICT_SPREAD").ready())
+
+        assert data.range(3, override_num_blocks=1).map(copy, num_cpus=2).count() == 3
+
+
 def test_a_pool_whose_cpus_are_taken_after_it_was_planned_starts_without(runtime, monkeypatch):
     class Holder:
         def __call__(self, row):

@@ -51,6 +51,8 @@ def test_batches_are_whole_across_blocks_of_any_length(runtime):
             batches = iterator.iter_batches(batch_size=size, prefetch_batches=prefetch)
             assert [batch["id"].tolist() for batch in batches] == expected
     assert list(iterator.iter_rows()) == iterator.materialize().take_all() == numbers.take_all()
+    gap = data.from_items([1, 2, 3, None], override_num_blocks=1).iter_batches(batch_size=2)
+    assert [batch["item"].dtype for batch in gap] == [np.int64, np.float64]
     with pytest.raises(ZeroDivisionError):
         list(numbers.map(lambda row: 1 / 0).iter_batches())
 

@@ -118,6 +118,24 @@ def test_the_order_is_that_of_a_stable_sort(data, kinds):
     assert counts.tolist() == [sum(key(r) <= key(s) for r in rows) for s in rows_of(splitters)]
 
 
+def test_large_decimals_meet_their_integers():
+    numbers = [2**53 + 1, -(2**62) - 1, 2**63 - 1, 5, None]
+    decimals = pa.chunked_array([numbers], pa.decimal128(38, 2))
+
+    buckets = hashing.buckets_of([decimals], 1000)
+
+    assert (buckets == hashing.buckets_of([pa.chunked_array([numbers])], 1000)).all()
+
+
+@pytest.mark.skipif(not hasattr(pa, "decimal64"), reason="This pyarrow has no short decimals.")
+def test_short_decimals_are_keys_and_numbers():
+    block = pa.table({"x": pa.array([2, 1, 2], pa.decimal64(9, 2))})
+    aggregation = Aggregation(["x"], [("sum", agg.Sum("x"))])
+
+    assert ordering.order(block, [False]).tolist() == [1, 0, 2]
+    assert aggregation.finish(aggregation.summarize(block))["sum"].to_pylist() == [4, 1]
+
+
 def test_floats_that_differ_only_in_their_last_bits_are_ordered():
     random = np.random.default_rng(0)
     values = np.append(1 + random.integers(0, 500, 5000) * 2.0**-52, [-1e300, 1e300])

@@ -2,8 +2,11 @@
 
 import gzip
 import os
+from collections import Counter
+from copy import copy
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.fs
 import pyarrow.parquet as pq
@@ -16,7 +19,7 @@ from localray.data.block import BlockMetadata
 from localray.data.datasource import FileBasedDatasource, Partitioning
 from localray.data.expressions import col
 from localray.data.io import scan
-from tests.data.here import read_here, work_of
+from tests.data.here import Here, read_here, work_of
 
 
 class Counting(LocalFileSystem):
@@ -222,3 +225,83 @@ def test_sources_of_a_users_own(runtime, tmp_path):
 
     assert [row["n"] for row in squares.take_all()] == [0, 1, 4, 9]
     assert words.take_all() == [{"word": w, "path": f"{tmp_path}/a.gz"} for w in ("to", "be")]
+
+
+def test_text_is_read_as_a_dictionary_only_where_no_function_can_tell(runtime, tmp_path):
+    files = [["a", "b", None] * 100, [None] * 50, [f"text {n}" for n in range(9)], ["b"] * 300]
+    for number, texts in enumerate(files):
+        table = pa.table({"t": pa.array(texts, pa.large_string())})
+        pq.write_table(table, tmp_path / f"{number}.parquet", row_group_size=200)
+    dataset, texts = data.read_parquet(tmp_path), [text for file in files for text in file]
+
+    first = next(next(dataset._node.encoded().lower().work(Here())).make())
+    counts = {row["t"]: row["count()"] for row in dataset.groupby("t").count().take_all()}
+
+    assert first.schema.types == [pa.dictionary(pa.int32(), pa.large_string())]
+    assert counts == Counter(texts)
+    for size in None, 170:
+        same = dataset.map_batches(copy, batch_size=size)
+        batches = list(same.iter_batches(batch_size=None, batch_format="pyarrow"))
+        assert [text for batch in batches for text in batch["t"].to_pylist()] == texts
+        assert not any(pa.types.is_dictionary(batch["t"].type) for batch in batches)
+    kinds = dataset.map_batches(lambda b: {"kind": [str(b["t"].type)]}, batch_format="pyarrow")
+    assert kinds.unique("kind") == ["large_string"]
+
+
+def test_an_index_that_pandas_stores_as_a_range_is_reported(tmp_path, caplog):
+    frame = pd.DataFrame({"n": [1, 2]}, pd.RangeIndex(2023, 2025, name="year"))
+    frame.to_parquet(tmp_path / "a.parquet")
+    frame.reset_index().to_parquet(tmp_path / "b.parquet")
+
+    assert read_here(data.read_parquet(tmp_path / "b.parquet"))[0] == {"year": 2023, "n": 1}
+    assert caplog.text == ""
+    assert read_here(data.read_parquet(tmp_path / "a.parquet"))[0] == {"n": 1}
+    assert "the index 'year' as a range" in caplog.text
+
+
+def test_printing_shows_the_columns_of_a_whole_plan(tmp_path):
+    (tmp_path / "sales.csv").write_text("shop,price\n1,2.5\n")
+    (tmp_path / "shops.json").write_text('{"shop": 1, "city": "Bern"}')
+    sales, shops = data.read_csv(tmp_path / "sales.csv"), data.read_json(tmp_path / "shops.json")
+    joined = sales.join(shops, "inner", on=("shop",))
+    totals = joined.groupby("city").sum("price").sort("city")
+
+    assert "schema={shop: int64, price: double, city: string}" in str(joined)
+    assert " schema={city: string, sum(price): double}" in str(totals)
+    assert "input_schema={shop: int64, price: double, shop_1:" in str(sales.zip(shops).map(copy))
+
+
+def test_types_that_differ_among_files_are_reported_once(runtime, tmp_path, caplog):
+    for number, row in enumerate([",1", "1,1.5", "x,", "y,2"]):
+        (tmp_path / f"{number}.csv").write_text(f"code,price\n{row}\n")
+    dataset = data.read_csv(tmp_path, concurrency=1)
+
+    assert dataset.to_pandas()["code"].tolist() == [None, 1, "x", "y"]
+    (warning,) = caplog.messages
+    assert f"'code' holds int64 in {tmp_path}/1.csv, but string in {tmp_path}/2.csv" in warning
+    with pytest.raises(TypeError, match=r"from int64 and string.*1\.csv"):
+        dataset.filter(expr=col("code") == "x").count()
+
+    caplog.clear()
+    prices = dataset.select_columns(["price"])
+    prices.write_parquet(tmp_path / "same", schema=pa.schema({"price": pa.float64()}))
+    assert caplog.messages == []
+    prices.write_parquet(tmp_path / "mixed")
+    (warning,) = caplog.messages
+    assert "'price' holds int64 in some files" in warning
+
+
+def test_a_filter_with_any_constant_finds_its_row_groups(tmp_path):
+    moment = pd.Timestamp(1_700_000_000_123_456_789, tz="UTC")
+    table = pa.table(
+        {
+            "time": pa.array([0, moment.value], pa.timestamp("ns", "Asia/Tokyo")),
+            "hash": pa.array([1, 2**63 + 5], pa.uint64()),
+        }
+    )
+    pq.write_table(table, tmp_path / "a.parquet", row_group_size=1)
+
+    for name, value in ("time", moment), ("hash", 2**63 + 5):
+        for condition in col(name) == value, col(name).is_in([value]):
+            scanned = data.read_parquet(tmp_path)._node.push_filter(condition)
+            assert read_here(data.Dataset(scanned)) == table[1:].to_pylist()

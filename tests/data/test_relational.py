@@ -420,3 +420,12 @@ def test_the_example_agrees_with_pandas():
     example = Path(__file__).parents[2] / "examples/sales_etl.py"
     run = subprocess.run([sys.executable, example, "5000"], capture_output=True, text=True)
     assert "All 108 rows of the report agree" in run.stdout, run.stderr
+
+
+def test_moments_in_two_zones_are_joined(runtime):
+    def moments(zone, *seconds):
+        return data.from_arrow(pa.table({"id": pa.array(seconds, pa.timestamp("s", zone))}))
+
+    joined = moments("UTC", 1, 2).join(moments("Asia/Tokyo", 2, 3), "full_outer")
+
+    assert joined.sort("id").take_all() == moments("UTC", 1, 2, 3).take_all()

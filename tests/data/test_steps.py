@@ -284,3 +284,14 @@ def test_a_block_accessor_reads_tables_and_frames():
     assert accessor.slice(1, 2).to_pylist() == [{"x": 2, "y": "b"}]
     assert (accessor.sum("x", True), accessor.count("y", ignore_nulls=True)) == (9, 2)
     assert accessor.sum_of_squared_diffs_from_mean("x", True, mean=2) == pytest.approx(17)
+
+
+def test_a_loop_may_add_hundreds_of_steps(runtime):
+    wide = long = data.range(2, override_num_blocks=1)
+    for number in range(500):
+        wide = wide.with_column(f"c{number}", col("id") + number)
+    for _ in range(150):
+        long = long.map(lambda row: {"id": row["id"] + 1})
+
+    assert wide.with_column("id", col("c499") * 2).take(1)[0]["id"] == 998
+    assert long.take_all() == [{"id": 150}, {"id": 151}]

@@ -2,14 +2,18 @@
 
 import datetime
 import math
+import pickle
 from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from pyarrow.parquet import ParquetFile
 
 from localray.data import blocks, steps
+from localray.data.io import sinks
+from localray.data.relational.map_groups import _map_groups
 from localray.data.user_code import UserCode
 
 MOMENT = 1_700_000_000_123_456_789
@@ -38,11 +42,15 @@ COLUMNS = {
     "large text": pa.array(["a", None, ""], pa.large_string()),
     "bytes": pa.array([b"a\0", None, b""]),
     "dictionary": pa.array(["x", None, "x"]).dictionary_encode(),
+    "fine time": pa.array([123_456_789, None, 5000], pa.time64("ns")),
     "nothing": pa.nulls(3, pa.int64()),
 }
 if int(pa.__version__.partition(".")[0]) >= 18:
     COLUMNS["view"] = pa.array(["longer than a view holds", None, "a"], pa.string_view())
     COLUMNS["binary view"] = pa.array([b"a", None, b"b"], pa.binary_view())
+    COLUMNS["pairs of views"] = pa.array([["a", "b"], None, None], pa.list_(pa.string_view(), 2))
+    COLUMNS["map of views"] = pa.array([[(1, "a")], None, []], pa.map_(pa.int8(), pa.string_view()))
+    COLUMNS["struct of views"] = pa.array([{"s": "a"}] * 3, pa.struct({"s": pa.string_view()}))
     COLUMNS["list of views"] = pa.array([["a"], None, []], pa.list_(pa.string_view()))
 
 
@@ -50,11 +58,13 @@ def through(block, way, function=lambda it: it):
     started = UserCode(function).start()
     if way == "rows":
         return blocks.concatenate(steps.map_rows(started, iter([block])))
+    if way.startswith("groups in "):
+        return blocks.concatenate(_map_groups((), way.split()[-1], False, started, [block]))
     made = steps.map_batches(started, iter([block]), size=None, format=way, writable=False)
     return blocks.concatenate(made)
 
 
-@pytest.mark.parametrize("way", ["rows", "numpy", "pandas"])
+@pytest.mark.parametrize("way", ["rows", "numpy", "pandas", "groups in numpy", "groups in pandas"])
 def test_a_function_that_changes_nothing_changes_nothing(way):
     for name, column in COLUMNS.items():
         block = pa.table({name: column})
@@ -63,8 +73,31 @@ def test_a_function_that_changes_nothing_changes_nothing(way):
 
         # Equality would take 7.0 for 7.
         assert str(result[0].to_pylist()[0]) == str(column.to_pylist()[0]), name
-        assert blocks.to_rows(result) == block.to_pylist(), name
+        assert blocks.to_rows(result) == blocks.to_rows(block), name
         assert not isinstance(result[0].type, pa.ExtensionType), name
+
+
+def test_a_time_of_day_keeps_its_nanoseconds_also_in_a_pickle():
+    block = pa.table({"t": COLUMNS["fine time"]})
+
+    assert blocks.from_rows(pickle.loads(pickle.dumps(blocks.to_rows(block)))) == block
+    assert all(through(block, way) == block for way in ("rows", "numpy", "pandas"))
+
+
+def test_unsigned_hashes_make_one_column_whichever_comes_first():
+    for hashes in [1, None, 2**64 - 1], [2**63, 5, 6]:
+        block = through(pa.table({"i": [0, 1, 2]}), "rows", lambda r, h=hashes: {"h": h[r["i"]]})
+
+        assert block == pa.table({"h": pa.array(hashes, pa.uint64())})
+
+
+def test_parquet_holds_every_type():
+    stream = pa.BufferOutputStream()
+    block = pa.table(COLUMNS).drop_columns(["zone in seconds"]).slice(1)
+
+    sinks.encode_parquet(block, stream)
+
+    assert ParquetFile(pa.BufferReader(stream.getvalue())).read().to_pylist() == block.to_pylist()
 
 
 def test_rows_of_every_type_can_be_chosen_and_joined():
@@ -121,6 +154,7 @@ def test_values_that_arrow_would_alter_are_kept():
         [day, moment],
         [moment, moment.replace(tzinfo=datetime.timezone.utc)],
         [pd.Timestamp(MOMENT), pd.Timestamp(0)],
+        [[{"t": pd.Timestamp(MOMENT)}], []],
         [LARGE, 0.5],
         [1, True],
         [0.5, True],

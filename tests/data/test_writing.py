@@ -286,6 +286,25 @@ def test_a_write_that_failed_goes_on_with_what_is_left_or_has_changed(runtime, i
     assert sorted(out.iterdir()) == files(out)
 
 
+def test_a_resumed_join_is_done_again_if_its_small_side_has_changed(runtime, inputs, tmp_path):
+    def write(failing_at):
+        prices = data.read_csv(tmp_path / "prices.csv")
+        joined = data.read_csv(inputs).join(prices, "left_outer")
+        joined.map(lambda row: row if row["id"] != failing_at else 1 / 0).write_parquet(
+            tmp_path / "out", resume=True
+        )
+
+    (tmp_path / "prices.csv").write_text("id,price\n0,1\n")
+    with pytest.raises(ZeroDivisionError):
+        write(failing_at=4)
+    assert list(tmp_path.glob("out/_localray-resume/*.json"))
+    (tmp_path / "prices.csv").write_text("id,price\n0,200\n")
+
+    write(failing_at=None)
+
+    assert data.read_parquet(tmp_path / "out").to_pandas()["price"].dropna().tolist() == [200]
+
+
 def test_a_write_does_not_resume_from_another_pipeline_or_version(runtime, inputs):
     out = inputs.parent / "out"
     with pytest.raises(KeyError):

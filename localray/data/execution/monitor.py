@@ -8,9 +8,10 @@ import threading
 import time
 from collections.abc import Iterable
 
+from localray.data.clashes import Clashes
 from localray.data.context import LIMIT_NAMES, BadInput, DataContext
 from localray.data.stats import MOST_KEPT, RunStats, StageStats, counted, size
-from localray.data.task import logger
+from localray.data.task import FileTypes, Report, logger
 
 # Seconds before the first line and between two, where a line can be redrawn and where it cannot.
 _ON_SCREEN = 2.0, 0.5
@@ -28,6 +29,7 @@ class Monitor:
         self._context = context
         self._stats = stats
         self._warned: set[str] = set()
+        self._clashes = Clashes()
         self._started = time.monotonic()
         self._redraws = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
         delay, self._interval = _ON_SCREEN if self._redraws else _IN_LOG
@@ -38,10 +40,12 @@ class Monitor:
         self._stats.stages.append(stage := StageStats(name))
         return stage
 
-    def report(self, reports: Iterable[str | BadInput]) -> None:
+    def report(self, reports: Iterable[Report]) -> None:
         for report in reports:
             if isinstance(report, BadInput):
                 self._skip(report)
+            elif isinstance(report, FileTypes):
+                self.report(self._clashes.add(report))
             elif report not in self._warned and len(self._warned) < _MOST_WARNINGS:
                 self._warned.add(report)
                 logger.warning(report)

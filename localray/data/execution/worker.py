@@ -16,16 +16,22 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from localray.data import blocks
 from localray.data.batching import Sizer
 from localray.data.blocks import Block
-from localray.data.context import BadInput, DataContext
+from localray.data.context import DataContext
 from localray.data.flow import Piece, rows_of
-from localray.data.task import Task
+from localray.data.task import Report, Task
 from localray.data.user_code import Function, UserCode
 from localray.experimental import in_store
 
 Apply = Callable[..., Iterable[Block | Piece]]
+
+# glibc keeps twice as much free memory as the largest piece that it has seen freed, up to 32 MiB
+# (see mallopt). Otherwise it would return a block's arrays, and fault each page in for the next.
+np.empty(30 * 2**20, np.uint8)
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,7 @@ class Label(NamedTuple):
     rows: int | None  # None if the pair holds no result, and only ends the call.
     nbytes: int
     note: Any
-    reports: list[str | BadInput]
+    reports: list[Report]
     cost: Cost | None  # Only the last has it.
 
 

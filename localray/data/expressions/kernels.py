@@ -25,7 +25,7 @@ def binary(function: str, left: Value, right: Value) -> Value:
     """Arrow's `function` of two operands, once their types agree."""
     if isinstance(left, pc.Expression):
         return getattr(pc, function)(left, right)
-    left, right = _like(left, right), _like(right, left)
+    left, right = _like(left, right), columns.in_zone_of(_like(right, left), left)
     if function == "add" and _is_text(left.type) and _is_text(right.type):
         kind = left.type if left.type == right.type else pa.large_string()
         return pc.binary_join_element_wise(left.cast(kind), right.cast(kind), pa.scalar("", kind))
@@ -59,6 +59,7 @@ def is_in(value: Value, candidates: Value) -> Value:
             value = value.cast(candidates.type)
         elif pa.types.is_null(candidates.type):
             candidates = candidates.cast(value.type)
+        candidates = columns.in_zone_of(candidates, value)
     return pc.is_in(value, value_set=candidates)
 
 

@@ -18,6 +18,7 @@ from localray.data.datatype import DataType
 from localray.data.expressions import kernels
 from localray.data.expressions.kernels import Value
 from localray.data.expressions.namespaces import Datetimes, Lists, Strings, Structs
+from localray.data.task import current_task
 
 _OPERATORS: dict[str, Callable[..., Value]] = {
     "+": partial(kernels.binary, "add"),
@@ -116,7 +117,11 @@ class Expr:
             values = values.value
         if isinstance(values, Expr | builtins.str | bytes) or not isinstance(values, Iterable):
             raise TypeError(f"is_in() and not_in() take a list of values, but got {values!r}.")
-        candidates = values if isinstance(values, pa.Array) else pa.array([*values])
+        candidates = values if isinstance(values, pa.Array) else columns.from_values([*values])
+        if not columns.is_native(candidates):
+            raise TypeError(
+                f"is_in() and not_in() take values of one type, but got {values!r:.80}."
+            )
         return self._call("is_in", kernels.is_in, candidates)
 
     def not_in(self, values: Iterable[Any] | Expr) -> Expr:
@@ -253,7 +258,9 @@ class LiteralExpr(Expr):
 
     def to_pyarrow(self) -> pc.Expression:
         """The value as a scalar."""
-        return pc.scalar(self.value)
+        if not isinstance(value := self._value(blocks.EMPTY), pa.Scalar):
+            return super().to_pyarrow()
+        return pc.scalar(value)
 
     def _shown(self) -> str:
         return _short(self.value)
@@ -261,8 +268,6 @@ class LiteralExpr(Expr):
     def _value(self, block: Block) -> Value:
         if isinstance(self.value, pa.Scalar):
             return self.value
-        if isinstance(self.value, int) and 2**63 <= self.value < 2**64:
-            return pa.scalar(self.value, pa.uint64())
         one = columns.from_values([self.value])
         return one[0] if columns.is_native(one) else one.take(np.zeros(block.num_rows, np.int64))
 
@@ -445,7 +450,11 @@ def _apply(expr: Expr, kernel: Callable[..., Value], values: list[Value]) -> Val
         if all(pa.types.is_null(value.type) for value in values):
             return values[0]  # A block whose column holds only nulls does not know its type.
         kinds = " and ".join(str(value.type) for value in values)
-        raise TypeError(f"{expr} cannot be computed from {kinds}. Use cast() first.") from None
+        describe = current_task().describe_input
+        raise TypeError(
+            f"{expr} cannot be computed from {kinds}. Use cast() first."
+            + (f" {describe()}" if describe else "")
+        ) from None
     except pa.ArrowInvalid as error:
         raise ValueError(f"{expr} cannot be computed: {error}") from None
 

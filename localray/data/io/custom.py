@@ -9,11 +9,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import pyarrow as pa
+
 from localray.data import blocks
 from localray.data.blocks import Block
 from localray.data.compute import Compute
 from localray.data.datasource.datasource import Datasource, ReadTask
 from localray.data.flow import Flow, Run, Spread, Work
+from localray.data.io.generated import Tensors
 from localray.data.plan import Node
 
 
@@ -26,6 +29,9 @@ class Custom(Node):
 
     def __str__(self) -> str:
         return self.source.get_name()
+
+    def likely_schema(self) -> pa.Schema | None:
+        return self.source.schema() if isinstance(self.source, Tensors) else None
 
     def size_bytes(self) -> int | None:
         return self.source.estimate_inmemory_data_size()

@@ -24,6 +24,7 @@ class Request:
     columns: frozenset[str] | None = None
     predicates: tuple[Any, ...] = ()  # Expressions of pyarrow.compute, each with its columns.
     limit: int | None = None
+    may_encode: bool = False  # Whether text may come as dictionaries.
     fewest_parts: int = 1  # Of each large file, to keep the CPUs busy.
 
 

@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from localray.data import blocks
 from localray.data.block import BlockMetadata
@@ -26,6 +27,9 @@ class Tensors(Datasource):
 
     def get_name(self) -> str:
         return f"range_tensor({self.rows})"
+
+    def schema(self) -> pa.Schema:
+        return pa.schema({"data": pa.fixed_shape_tensor(pa.int64(), self.shape)})
 
     def estimate_inmemory_data_size(self) -> int:
         return 8 * self.rows * math.prod(self.shape)

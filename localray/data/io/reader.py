@@ -17,7 +17,7 @@ from localray.data.expressions import Expr
 from localray.data.io import schemas
 from localray.data.io.format import Format, Part, Request
 from localray.data.io.paths import File
-from localray.data.task import current_task, skip
+from localray.data.task import FileTypes, current_task, note_types, skip
 
 _PATH_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 
@@ -35,6 +35,8 @@ class Reader:
     wanted: frozenset[str] | None
     predicates: tuple[Expr, ...]
     limit: int | None
+    may_encode: bool
+    first_path: str  # It stands for all the files.
 
     @cached_property
     def request(self) -> Request:
@@ -47,7 +49,9 @@ class Reader:
             with contextlib.suppress(TypeError, ValueError, NotImplementedError):
                 conditions.append((predicate.to_pyarrow(), predicate._columns()))
         is_filtered = self.predicates or self.condition is not None
-        return Request(needed, tuple(conditions), None if is_filtered else self.limit)
+        return Request(
+            needed, tuple(conditions), None if is_filtered else self.limit, self.may_encode
+        )
 
     def constants(self, file: File) -> dict[str, Any]:
         """The columns that come from a file's path."""
@@ -100,6 +104,8 @@ class Reader:
                 if isinstance(item, dict):
                     yield item | {k: v for k, v in constants.items() if k not in item}
                 elif not blocks.is_blank(item):
+                    if self.schema is None:
+                        note_types(FileTypes(self.first_path, part.file.path, item.schema))
                     yield self._completed(item, constants)
         except (ImportError, MemoryError):
             raise
@@ -117,7 +123,7 @@ class Reader:
         schema = pa.schema(f for f in self.schema if needed is None or f.name in needed)
         if self.format.declared is None:
             schema = schemas.widened(schema, block.schema)
-        return schemas.conformed(block, schema)
+        return schemas.conformed(block, schema, may_encode=self.may_encode)
 
     def _narrow(self, block: Block, file: File) -> Block:
         self._come_from(file)

@@ -59,6 +59,7 @@ class Scan(Node):
     wanted: frozenset[str] | None = None
     predicates: tuple[Expr, ...] = ()
     limit: int | None = None
+    may_encode: bool = False
     memory: _Memory = field(default_factory=_Memory)
 
     def __str__(self) -> str:
@@ -114,6 +115,9 @@ class Scan(Node):
     def push_columns(self, wanted: frozenset[str] | None) -> Node:
         return replace(self, wanted=wanted)
 
+    def encoded(self) -> Node:
+        return replace(self, may_encode=self.condition is None)
+
     def lower(self) -> Flow:
         flow = Flow(self.name, self._work, compute=self.compute, split=self._split)
         return flow.then(Spread()) if self.blocks else flow
@@ -129,6 +133,8 @@ class Scan(Node):
             self.wanted,
             self.predicates,
             self.limit,
+            self.may_encode,
+            self.files[0].path,
         )
 
     def _schema_with(self, names: Iterable[str]) -> pa.Schema | None:

@@ -15,7 +15,7 @@ def widened(schema: pa.Schema, other: pa.Schema) -> pa.Schema:
         old = fields.setdefault(new.name, new)
         if old.type != new.type:
             try:
-                pair = [pa.schema([each.with_type(_plain(each.type))]) for each in (old, new)]
+                pair = [pa.schema([each.with_type(stored_type(each.type))]) for each in (old, new)]
                 fields[new.name] = pa.unify_schemas(pair, promote_options="permissive").field(0)
             except pa.ArrowException:
                 raise ValueError(
@@ -25,8 +25,14 @@ def widened(schema: pa.Schema, other: pa.Schema) -> pa.Schema:
     return pa.schema(fields.values())
 
 
-def conformed(block: Block, schema: pa.Schema) -> Block:
+def conformed(block: Block, schema: pa.Schema, *, may_encode: bool) -> Block:
     """The block with exactly these columns and types. A column that it lacks is null."""
+    if may_encode:
+        kept = {f.name: f for f in block.schema if pa.types.is_dictionary(f.type)}
+        schema = pa.schema(
+            kept[f.name] if f.name in kept and kept[f.name].type.value_type == f.type else f
+            for f in schema
+        )
     if block.schema == schema:
         return block
     result = block.select([])
@@ -38,6 +44,8 @@ def conformed(block: Block, schema: pa.Schema) -> Block:
             continue
         column = block[field.name]
         try:
+            if column.type != field.type and not pa.types.is_dictionary(field.type):
+                column = columns.plain(column)  # Arrow cannot cast every dictionary.
             result = result.append_column(field.with_nullable(True), column.cast(field.type))
         except pa.ArrowException as error:
             raise ValueError(
@@ -47,8 +55,8 @@ def conformed(block: Block, schema: pa.Schema) -> Block:
     return result
 
 
-def _plain(kind: pa.DataType) -> pa.DataType:
+def stored_type(kind: pa.DataType) -> pa.DataType:
     """Writers store the same values as views or dictionaries, which Arrow does not unify."""
     if pa.types.is_dictionary(kind):
-        return _plain(kind.value_type)
+        return stored_type(kind.value_type)
     return columns.without_views(kind)

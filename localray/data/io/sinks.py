@@ -22,6 +22,7 @@ from localray.data.datasource.file_datasink import RowBasedFileDatasink, _FileDa
 from localray.data.io import partitions
 from localray.data.io.libraries import require
 from localray.data.io.paths import Path
+from localray.data.task import FileTypes, note_types
 
 Options = dict[str, Any]
 Encode = Callable[..., None]  # It takes a block, an open file, and the user's options.
@@ -128,6 +129,9 @@ class TableFiles(_FileDatasink):
         options = {**self._options, **(self._options_fn() if self._options_fn else {})}
         with self.open_output_stream(posixpath.join(self.path, directory, name)) as file:
             self._encode(table, file, **options)
+        if self._encode is encode_parquet and options.get("schema") is None:
+            typed = pa.schema(it for it in table.schema if not columns.is_pickled(it.type))
+            note_types(FileTypes(self.path, name, typed, is_written=True))
 
 
 class ImageFiles(RowBasedFileDatasink):

@@ -91,9 +91,8 @@ class TransformMethods(DatasetBase):
             )
         is_writable = not zero_copy_batch or bool(ray_remote_args.get("writable_args"))
         apply = partial(steps.map_batches, size=size, format=batch_format, writable=is_writable)
-        return self._then(
-            Step("map_batches", code, where, apply, size, not udf_modifying_row_count)
-        )
+        keeps_rows, is_numpy = not udf_modifying_row_count, batch_format in ("default", "numpy")
+        return self._then(Step("map_batches", code, where, apply, size, keeps_rows, is_numpy))
 
     def filter(
         self,
@@ -175,7 +174,9 @@ class TransformMethods(DatasetBase):
         _check_names("The names of columns", list(named))
         concurrency = ray_remote_args.pop("concurrency", None)
         options = _compute(compute, concurrency, ray_remote_args, named.values())
-        return self._derive(nodes.WithColumns(self._node, options, named) if named else self._node)
+        return self._derive(
+            nodes.WithColumns(self._node, options, named).merged() if named else self._node
+        )
 
     def select_columns(
         self,

@@ -85,12 +85,14 @@ class Aggregate(Unary):
         return replace(self, input=self.input.push_columns(needed), functions=functions)
 
     def lower(self) -> Flow:
+        aggregation = Aggregation(self.keys, self.functions)
+        before = self.input if aggregation.reads_any_column else self.input.encoded()
         summarize = Transform(
             "Summarize",
-            partial(_summarize, Aggregation(self.keys, self.functions), len(self.keys)),
+            partial(_summarize, aggregation, len(self.keys)),
             prepare=lambda run: self._bucket_count(),
         )
-        summaries = self.input.lower().then(summarize)
+        summaries = before.lower().then(summarize)
         return Flow.chosen(str(self), partial(self._merging, summaries), inputs=(summaries,))
 
     def _bucket_count(self) -> int:

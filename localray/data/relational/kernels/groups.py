@@ -15,6 +15,7 @@ from localray.data.relational.kernels import arrays
 from localray.data.relational.kernels.arrays import Column, Indices
 
 _SLOTS_PER_ROW = 8  # An array with a slot for each possible key beats hashing, up to this size.
+_FEW_SLOTS = 2**12
 _EARLY_ROWS = 4096  # A few large groups all have a row among so many.
 
 
@@ -38,17 +39,24 @@ class Groups:
         ids, count = _codes(keys[0])
         for column in keys[1:]:
             codes, width = _codes(column)
-            ids, count = ids * width + codes, count * width
+            ids *= width
+            ids += codes
+            count *= width
             if count > _SLOTS_PER_ROW * rows:
                 ids, count = _codes(pa.chunked_array([ids]))
-        is_used = np.zeros(count, bool)
-        is_used[ids] = True
-        used = np.flatnonzero(is_used)
-        if len(used) == count:
-            return cls(ids, count, all_have_rows=True)
-        renumbered = np.empty(count, np.int64)
-        renumbered[used] = np.arange(len(used))
-        return cls(renumbered[ids], len(used), all_have_rows=True)
+        if count <= _FEW_SLOTS:
+            sizes = np.bincount(ids, minlength=count)
+        else:  # Only to find those that are used, with an eighth of the memory.
+            sizes = np.zeros(count, bool)
+            sizes[ids] = True
+        if len(used := np.flatnonzero(sizes)) < count:
+            renumbered = np.empty(count, np.int64)
+            renumbered[used] = np.arange(len(used))
+            ids = renumbered.take(ids)
+        groups = cls(ids, len(used), all_have_rows=True)
+        if count <= _FEW_SLOTS:
+            groups.sizes = sizes[used]
+        return groups
 
     @cached_property
     def sizes(self) -> Indices:
@@ -107,10 +115,9 @@ def _codes(column: Column) -> tuple[Indices, int]:
         seen: dict[Hashable, int] = {}
         codes = [seen.setdefault(hashable(each), len(seen)) for each in columns.to_values(column)]
         return np.array(codes, np.int64), len(seen)
-    if pa.types.is_dictionary(column.type):
-        if 0 < sum(len(chunk.dictionary) for chunk in column.chunks) <= len(column):
-            return _codes_of_categories(column)
-    elif (values := _as_integers(column)) is not None:
+    if columns.has_short_dictionaries(column):
+        return _codes_of_categories(column)
+    if (values := _as_integers(column)) is not None:
         least = values.min()
         if (width := int(values.max()) - int(least) + 1) <= _SLOTS_PER_ROW * len(values):
             dense = (values - least).view(np.int64)
@@ -146,10 +153,15 @@ def _as_integers(column: Column) -> Indices | None:
 def _codes_of_categories(column: Column) -> tuple[Indices, int]:
     """Each chunk has a dictionary of its own, which may repeat a value or hold a null."""
     dictionaries = [chunk.dictionary for chunk in column.chunks]
-    codes, count = _codes(pa.chunked_array([*dictionaries, pa.nulls(1, column.type.value_type)]))
+    null = pa.nulls(min(1, column.null_count), column.type.value_type)
+    codes, count = _codes(pa.chunked_array([*dictionaries, null]))
     starts = arrays.offsets(np.array([len(dictionary) for dictionary in dictionaries]))
-    entries = [
-        chunk.indices.cast(pa.int64()).fill_null(starts[-1] - start).to_numpy() + start
-        for chunk, start in zip(column.chunks, starts, strict=False)
-    ]
-    return codes[np.concatenate(entries)], count
+    result, row = np.empty(len(column), np.int64), 0
+    for chunk, start in zip(column.chunks, starts, strict=False):
+        indices = chunk.indices
+        if indices.null_count:
+            indices = indices.cast(pa.int64()).fill_null(starts[-1] - start)
+        # In the mode "raise", NumPy would fill a copy first.
+        codes[start:].take(indices.to_numpy(), out=result[row : row + len(chunk)], mode="clip")
+        row += len(chunk)
+    return result, count

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from localray.data import blocks
+from localray.data import blocks, columns
 from localray.data.blocks import BLOCK_SIZE, Block
 from localray.data.relational.kernels import arrays
 from localray.data.relational.kernels.arrays import Column, Indices
@@ -245,6 +245,7 @@ def _assemble(spec: JoinSpec, left: Block, right: Block) -> Block:
 def _coalesced(left: Column, right: Column) -> Column:
     if not left.null_count:
         return left
+    right = columns.in_zone_of(right, left)
     both = blocks.concatenate([pa.table([left], [""]), pa.table([right], [""])])[0]
     return arrays.take(both, np.arange(len(left)) + len(left) * left.is_null().to_numpy())
 
@@ -253,7 +254,7 @@ def _alike(one: Column, other: Column, names: Sequence[str]) -> tuple[Column, Co
     """Two key columns in one type."""
     kinds = one.type, other.type
     if arrays.is_scalar(one) and arrays.is_scalar(other):
-        one, other = arrays.comparable(one), arrays.comparable(other)
+        one, other = arrays.comparable(one), columns.in_zone_of(arrays.comparable(other), one)
         schemas = [pa.schema({"": one.type}), pa.schema({"": other.type})]
         try:
             kind = pa.unify_schemas(schemas, promote_options="permissive")[0].type

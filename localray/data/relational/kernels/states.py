@@ -81,8 +81,11 @@ def _sum(groups: Groups, column: Column) -> pa.Array:
     if pa.types.is_floating(kind):
         if groups.count == 1:
             return pa.repeat(pc.sum(column.cast(pa.float64())), 1)
-        sums = np.bincount(groups.ids, floats(column), groups.count)
-        return _for_each(groups, sums.astype(np.float64, copy=False))
+        sums, row = np.zeros(groups.count), 0
+        with np.errstate(invalid="ignore", over="ignore"):
+            for chunk in column.cast(pa.float64()).chunks:  # Joining them would take half as long.
+                np.add.at(sums, groups.ids[row : (row := row + len(chunk))], chunk.to_numpy())
+        return _for_each(groups, sums)
     if pa.types.is_duration(kind):
         return _sum(groups, column.cast(pa.int64())).cast(pa.int64()).cast(kind)
     if not pa.types.is_integer(kind) and not pa.types.is_boolean(kind):
