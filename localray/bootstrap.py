@@ -31,6 +31,7 @@ def main() -> None:
         "dashboard": _dashboard,
         "head": _head,
         "fake_head": _fake_head,
+        "jobs": _job_server,
         "node": _added_node,
         "member": _member,
         "worker": _worker,
@@ -49,7 +50,7 @@ def _head(lifeline_fd: int, lock: int, listener_fd: int, *_: int) -> None:
     def node() -> None:
         lifeline.close()
         listener.close()
-        for fd in (lock, *launch.control_listeners):
+        for fd in (lock, *launch.control_listeners, *launch.job_listeners):
             os.close(fd)
         os.setsid()
         _node(launch)
@@ -150,6 +151,13 @@ def _dashboard(lifeline_fd: int, listener_fd: int) -> None:
 
     _end_loading()
     run_included(socket.socket(fileno=lifeline_fd), socket.socket(fileno=listener_fd))
+
+
+def _job_server(link_fd: int, *listener_fds: int) -> None:
+    from localray.jobs import server
+
+    _end_loading()
+    server.run(socket.socket(fileno=link_fd), [socket.socket(fileno=fd) for fd in listener_fds])
 
 
 def _worker(spec_fd: int) -> None:

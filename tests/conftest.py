@@ -39,7 +39,9 @@ def leak_check(monkeypatch):
     monkeypatch.setenv("RAY_TMPDIR", temp)
     monkeypatch.setenv(leaks.MARK, temp)
     monkeypatch.setenv("LOCALRAY_TOKEN_FILE", f"{temp}/token")
-    for name in ("RAY_ADDRESS", "LOCALRAY_TOKEN"):
+    monkeypatch.setenv("LOCALRAY_JOB_HISTORY", f"{temp}/jobs.sqlite")
+    monkeypatch.setenv("LOCALRAY_DASHBOARD_PORT", "0")
+    for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "LOCALRAY_TOKEN"):
         monkeypatch.delenv(name, raising=False)
     check = leaks.LeakCheck(temp, temp)
     yield check

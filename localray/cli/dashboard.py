@@ -31,10 +31,12 @@ def dashboard(address: str | None, port: int | None) -> None:
         click.echo("The cluster has ended.")
 
 
-def include(cluster: Launcher, port: int | None) -> None:
+def include(cluster: Launcher, port: int | None) -> str:
+    """Returns the host and port at which it listens."""
     with _stopping_on_error(cluster):
         _, url = launch(cluster.access.address, port, detached=True)
     click.echo(f"The dashboard is at http://{url}")
+    return url.partition("/")[0]
 
 
 def include_metrics(cluster: Launcher, port: int) -> None:

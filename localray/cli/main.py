@@ -12,6 +12,7 @@ _COMMANDS = {
     "dashboard": "localray.cli.dashboard",
     "down": "localray.cli.down",
     "explain": "localray.cli.explain",
+    "job": "localray.cli.job",
     "list": "localray.cli.list",
     "logs": "localray.cli.logs",
     "memory": "localray.cli.memory",

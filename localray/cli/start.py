@@ -9,6 +9,7 @@ from typing import IO, Any
 import click
 
 from localray.cli.idle_flags import idle_flags
+from localray.cli.job_ports import JobPorts
 from localray.cli.launching import PORT, node_options, parse_json
 from localray.cluster import hosting
 from localray.cluster.launch import Head, Launcher
@@ -41,8 +42,20 @@ def _read_labels(_: click.Context, __: click.Parameter, file: IO[bytes] | None) 
 @click.option("--memory", type=click.IntRange(min=0), help="Bytes that tasks and actors may book.")
 @click.option("--object-spilling-directory", help="By default, the temp directory.")
 @click.option("--system-config", callback=parse_json, help="The cluster's settings, as JSON.")
-@click.option("--include-dashboard", type=bool, is_flag=False, flag_value=True, help="Serve it.")
-@click.option("--dashboard-port", type=PORT, help="By default 8265, or any.")
+@click.option(
+    "--include-dashboard",
+    type=bool,
+    is_flag=False,
+    flag_value=True,
+    help="Serve it. With false, the Jobs API is not served either.",
+)
+@click.option(
+    "--dashboard-port",
+    type=PORT,
+    envvar="LOCALRAY_DASHBOARD_PORT",
+    help="For the Jobs API and the dashboard, on loopback. By default 8265.",
+)
+@click.option("--jobs-tls-address", metavar="HOST:PORT", help="Serve the Jobs API there as HTTPS.")
 @click.option("--metrics-export-port", type=PORT, help="Serve Prometheus there, on loopback.")
 @idle_flags
 def start(
@@ -60,6 +73,7 @@ def start(
     system_config: dict[str, Any] | None,
     include_dashboard: bool | None,
     dashboard_port: int | None,
+    jobs_tls_address: str | None,
     metrics_export_port: int | None,
     **shape: Any,
 ) -> None:
@@ -70,7 +84,10 @@ def start(
         raise click.UsageError("--port is the head's. For this node's, use --node-manager-port.")
     if system_config is not None and not head:
         raise click.UsageError("--system-config is the head's. Its settings hold for every node.")
+    if jobs_tls_address is not None and not head:
+        raise click.UsageError("--jobs-tls-address is the head's, which serves the Jobs API.")
 
+    jobs = JobPorts()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it cleans up too.
     try:
         temp = None if temp_dir is None else directories.writable("--temp-dir", temp_dir)
@@ -82,7 +99,12 @@ def start(
         place = shape, node_ip_address, node_manager_port, temp
         options = hosting.Options(*place, not block, memory, spill, system_config, tls)
         if address is None:
-            launched: Launcher = hosting.start_head(options, 6379 if port is None else port)
+            if include_dashboard is None:
+                jobs.open_plain(dashboard_port)
+            if jobs_tls_address is not None:
+                jobs.open_tls(jobs_tls_address)
+            port = 6379 if port is None else port
+            launched: Launcher = hosting.start_head(options, port, jobs.listeners)
         else:
             launched = hosting.join(options, address)
     except (TypeError, ValueError) as error:
@@ -93,26 +115,29 @@ def start(
         ) from None
     except OSError as error:
         raise click.ClickException(str(error)) from None
+    finally:
+        jobs.close()
     if include_dashboard:
         from localray.cli.dashboard import include
 
-        include(launched, dashboard_port)
+        jobs.note_plain(include(launched, dashboard_port))
     if metrics_export_port is not None and head:  # The head's endpoint covers every node.
         from localray.cli.dashboard import include_metrics
 
         include_metrics(launched, metrics_export_port)
     if block:
-        _stay(launched)
+        _stay(launched, jobs.notices)
     else:
-        _announce(launched, f"`localray stop --address {launched.access.address}`")
+        _announce(launched, f"`localray stop --address {launched.access.address}`", jobs.notices)
 
 
-def _announce(launched: Launcher, ending: str) -> None:
+def _announce(launched: Launcher, ending: str, notices: list[str]) -> None:
     address = launched.access.address
     if isinstance(launched, Head):
         lines = [f"Started a cluster at {address}", "", *_joining_steps(launched), ""]
     else:
         lines = [f"Added a node to the cluster at {address}"]
+    lines += notices
     lines.append(f"Programs join it with init({address!r}). End it with {ending}.")
     click.echo("\n".join(lines))
 
@@ -129,10 +154,10 @@ def _joining_steps(head: Head) -> Iterator[str]:
     yield f"  ssh HOST {join}"
 
 
-def _stay(launched: Launcher) -> None:
+def _stay(launched: Launcher, notices: list[str]) -> None:
     status = 0
     try:
-        _announce(launched, "Ctrl-C")
+        _announce(launched, "Ctrl-C", notices)
         status = launched.wait()
     except KeyboardInterrupt:
         pass

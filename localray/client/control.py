@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import signal
 import threading
 from collections.abc import Callable
 from queue import Empty
@@ -49,6 +51,7 @@ class ControlClient:
         connection.on_message, connection.on_close = self._on_message, self._on_closed
         self.handle(m.Membership, lambda news: self.set_living(news.nodes))
         self.handle(m.Dismissed, self._on_dismissed)
+        self.handle(m.Terminate, self._on_terminate)
         self.handle(m.NodeNews, lambda news: self.set_living(news.applied_to(self.living)))
 
     def handle(self, kind: type[M], handler: Callable[[M], object]) -> None:
@@ -154,6 +157,11 @@ class ControlClient:
 
     def _on_dismissed(self, news: m.Dismissed) -> None:
         self.fail(Failure("RaySystemError", f"{news.text} Call shutdown(), then init() again."))
+
+    def _on_terminate(self, _: m.Terminate) -> None:
+        os.kill(os.getpid(), signal.SIGTERM)
+        # This matters only to a program that handles the signal.
+        self.fail(Failure("RaySystemError", "This job was stopped, as by `localray job stop`."))
 
     def _on_closed(self) -> None:
         if self.connection.was_cut():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
@@ -45,13 +45,15 @@ class Options(NamedTuple):
         }
 
 
-def start_head(options: Options, port: int) -> Head:
+def start_head(options: Options, port: int, job_listeners: Sequence[socket.socket] = ()) -> Head:
+    """It takes over `job_listeners`, on which it serves the REST API."""
     config, interface = load_config(options.settings), listening.interface(options.ip)
     node = options.node_spec(config, interface.ip, is_head=True)
     token = tokens.load_or_create()
     identity = network.identity(token) if options.tls else None
     with ExitStack() as opened:
-        ports = Ports(*(_listen(opened, interface, number) for number in (port, options.node_port)))
+        control, own = (_listen(opened, interface, number) for number in (port, options.node_port))
+        ports = Ports(control, own, job_listeners)
         head = Head(**options.launcher_options(ports))
         _launch_and_wait(head, node, lambda: head.found(config, node, token, identity))
     return head

@@ -34,6 +34,7 @@ class Ports(NamedTuple):
 
     control: list[socket.socket]
     node: list[socket.socket]
+    jobs: Sequence[socket.socket] = ()
 
 
 class Interpreter:
@@ -104,7 +105,7 @@ class Launcher:
         """With `ports`, the new process is one that `init()` finds when it is given no address."""
         self.launcher = os.getpid()
         self._ports = ports or Ports([], [])
-        listeners = [*self._ports.control, *self._ports.node]
+        listeners = [sock for group in self._ports for sock in group]
         self._note = discovery.STARTED if ports else str(os.getpid())
         self._detached = detached
         self._keep_logs = bool(keep_logs_in)
@@ -125,11 +126,12 @@ class Launcher:
 
         self.config, self.access = config, access
         discovery.leave_notes(self.directory, access, self._note)
-        control, own = (tuple(sock.fileno() for sock in group) for group in self._ports)
+        control, own, jobs = (tuple(sock.fileno() for sock in group) for group in self._ports)
         port = _port_of(self._ports.node) or (0 if isinstance(self, Head) else self.port)
         order = Launch(config, node, access, self.directory, self._detached, control, own, port)
+        order.job_listeners = jobs
         self._process.send(self._complete(order))
-        for sock in (*self._ports.control, *self._ports.node):
+        for sock in (*self._ports.control, *self._ports.node, *self._ports.jobs):
             sock.close()
 
     def is_running(self) -> bool:

@@ -1,6 +1,7 @@
 """Control's state machines, and the events that concern several of them. No I/O, no clock."""
 
 import math
+import time
 from collections.abc import Callable
 from functools import partial
 
@@ -63,6 +64,7 @@ class Control:
         self.polls = Polls(clock)
         self.living = self.scheduler.placer.nodes
         self.on_first_node: dict[Peer, Callable[[], object]] = {}
+        self.call_job_server = _refuse_jobs  # Control's own process replaces this.
         self.timers = (
             self.nodes.tick,
             self.scheduler.tick,
@@ -72,8 +74,10 @@ class Control:
             self.memory.tick,
             self.polls.tick,
             self.stalls.check,
+            self._hang_up,
         )
         self._clock = clock
+        self._to_hang_up_on: list[Peer] = []  # At the next tick, when their last message is out.
 
     def schedule(self) -> None:
         """Call after each batch of events."""
@@ -135,15 +139,28 @@ class Control:
         if len(self.nodes.all) > 1:
             client.send(m.Membership(list(self.living)))
 
+    def stop_driver(self, job_id: bytes) -> bool:
+        """Its job ends even if its process is frozen, or ignores the signal."""
+        if not ((job := self.jobs.active.get(job_id)) and job.driver):
+            return False
+        job.was_stopped = True
+        job.driver.send(m.Terminate())
+        self._to_hang_up_on.append(job.driver)
+        return True
+
     def end_job(self, driver: ClientRecord) -> None:
         job = driver.job
-        job.driver = None
+        job.driver, job.ended = None, time.time()
         self._forget(driver)
         self.actors.on_owner_gone(job)
         self.groups.on_keeper_gone(job)
         self.references.release_all(job)
         self.workers.renew(job)
         job.on_left(job)
+
+    def _hang_up(self) -> None:
+        while self._to_hang_up_on:
+            self._to_hang_up_on.pop().close()
 
     def _on_job_over(self, job: Job) -> None:
         """Drop what the job's workers have given it since it ended."""
@@ -218,3 +235,8 @@ class Control:
             client.send(news)
         for other in self.living.values():
             other.peer.send(news)
+
+
+def _refuse_jobs(request: m.JobCall, answer: Callable[[m.JobAnswer | None], object]) -> None:
+    reason = b"A runtime in local_mode takes no jobs, since they are processes. Leave that out."
+    answer(m.JobAnswer(501, reason) if request.may_start else None)

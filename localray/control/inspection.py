@@ -88,6 +88,10 @@ def _jobs(control: Control) -> Iterator[Row]:
             "entrypoint": job.spec.entrypoint,
             "namespace": job.spec.namespace,
             "runtime_env": job.spec.env,
+            "submission": job.spec.submission,
+            "status": "RUNNING" if job.driver else "STOPPED" if job.was_stopped else "SUCCEEDED",
+            "start_time": int(job.started * 1000),
+            "end_time": int(job.ended * 1000),
         }
 
 

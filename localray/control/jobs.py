@@ -67,4 +67,7 @@ def _abridged(spec: JobSpec) -> JobSpec:
     if len(env) > _LONGEST_KEPT:
         env = json.dumps({"omitted": f"It took {byte_size(len(env))}, and its job is over."})
     entrypoint = spec.entrypoint[:_LONGEST_KEPT]
-    return JobSpec(spec.namespace, env, b"", [], spec.pid, entrypoint, spec.host, spec.ip)
+    place = spec.host, spec.ip
+    return JobSpec(
+        spec.namespace, env, b"", [], spec.pid, entrypoint, *place, submission=spec.submission
+    )

@@ -27,6 +27,9 @@ class Packages:
             self._references.add(uri.encode(), job, partial(self._free, uri))
         return self._packages[uri].is_complete
 
+    def release(self, job: Job, uri: str) -> None:
+        self._references.release(job, uri.encode())
+
     def write(self, message: WritePackage) -> None:
         if package := self._packages.get(message.uri):
             package.chunks[message.index] = message.chunk

@@ -7,6 +7,7 @@ import signal
 import socket
 import time
 
+from localray.control.job_server import JobServerLink
 from localray.control.recent import Recent
 from localray.control.server import ControlServer
 from localray.core import system
@@ -27,6 +28,8 @@ class ControlProcess(ControlServer):
         self._node_pid: int | None = node_pid  # The daemon's pid is also its session's id.
         self._exits: Recent[int, int] = Recent(100)  # The status of each child, by its pid.
         self._control.nodes.describe_exit = self._describe_exit
+        self._job_server = JobServerLink(self._reactor, launch)
+        self._control.call_job_server = self._job_server.call
         # Cleaning up needs descriptors too, and must work when connections have taken them all.
         self._spares = [os.open(os.devnull, os.O_RDONLY) for _ in range(_SPARE_DESCRIPTORS)]
 
@@ -50,6 +53,8 @@ class ControlProcess(ControlServer):
 
     def _on_reaped(self, pid: int, status: int) -> None:
         self._exits.add(pid, status, size=0)
+        if pid == self._job_server.pid:
+            self._job_server.pid = None
         if pid == self._node_pid:
             self._node_pid = None  # Once it is reaped, another process may get that pid.
             self._free_spares()
@@ -81,6 +86,7 @@ class ControlProcess(ControlServer):
 
     def _clean_up(self) -> None:
         self._free_spares()
+        self._job_server.stop()
         for node in self._control.nodes.all.values():
             if node.info.host != self._access.host:
                 continue  # A node on another host ends itself when control's socket closes.

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from localray.control.ledger import Ledger, Shares
 from localray.core import accelerators
+from localray.core.masking import Masker
 from localray.core.resources import CPU, UNIT, Amounts
 from localray.protocol.messages import JoinAsDriver, Message, Notice, Verdict
 from localray.protocol.peer import Peer
@@ -34,6 +36,9 @@ class Job:
         self.driver_id = hello.id
         self.node = node
         self.wants_output = hello.wants_output
+        self.masker = Masker(hello.job.secrets.values()) if hello.job.secrets else None
+        self.started, self.ended = time.time(), 0.0  # Only tools read these.
+        self.was_stopped = False
         self.generation = 0  # A worker of an earlier generation takes no more tasks.
         self.workers: dict[Worker, None] = {}
         self.actors = 0  # How many are not dead.

@@ -87,6 +87,8 @@ class Session:
         control = self._control
         match message:
             case m.Output(job_id):
+                if (known := control.jobs.get(job_id)) and known.masker:
+                    message.lines = known.masker.data(message.lines)
                 control.output.add(node.id, message)
                 message.calls = []  # A driver has no use for them.
                 job = control.jobs.active.get(job_id)
@@ -244,6 +246,9 @@ class Session:
                 reply(message, [[node.id for node in blobs.locate(id)] for id in ids])
             case m.HoldPackage(uri):
                 reply(message, control.packages.hold(client.job, uri))
+            case m.ReleasePackage(uri):
+                control.packages.release(client.job, uri)
+                reply(message, None)
             case m.WritePackage():
                 control.packages.write(message)
                 reply(message, None)
@@ -332,6 +337,10 @@ class Session:
                 reply(message, control.groups.statuses(only))
             case m.Inspect(kind):
                 reply(message, inspection.rows(control, kind))
+            case m.JobCall():
+                control.call_job_server(message, partial(reply, message))
+            case m.StopDriver(id):
+                reply(message, control.stop_driver(id))
             case m.SubscribeToErrors():
                 control.errors.subscribers[self.peer] = None
                 reply(message, None)

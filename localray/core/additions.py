@@ -21,6 +21,7 @@ LOCAL_ONLY = {
     "the option timeout": "Use get(ref, timeout=...), then cancel(ref).",
     "the option writable_args": "Copy the array inside the task.",
     "init(local_mode=True)": "Leave it out.",
+    "retries and secrets in submit_job()": "Submit again yourself, and use env_vars.",
     "experimental.in_store": "Return the value itself.",
     "util.collect_metrics": "Read Ray's Prometheus endpoint.",
     "util.explain": "Use `ray status` or Ray's dashboard.",

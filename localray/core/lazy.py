@@ -24,7 +24,7 @@ HAND_OFF = (
 # The modules of the top level that are Ray's, with all that is below them.
 _PUBLIC = frozenset(
     {"actor", "cloudpickle", "cluster_utils", "dag", "exceptions", "experimental", "job_config"}
-    | {"remote_function", "runtime_context", "runtime_env", "types", "util"}
+    | {"job_submission", "remote_function", "runtime_context", "runtime_env", "types", "util"}
     | {"air", "autoscaler", "data", "train", "tune"}
 )
 

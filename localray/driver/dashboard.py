@@ -73,7 +73,8 @@ def launch_metrics(address: str, port: int, *, detached: bool) -> tuple[Interpre
 
 def _start(listener: socket.socket, address: str, token: str | None, detached: bool) -> Interpreter:
     """Without a token, the server has only the metrics."""
-    settings = json.dumps({"address": address, "token": token, "detached": detached})
+    jobs = detached and bool(token)  # As on Ray, `start` has one port for the page and the jobs.
+    settings = json.dumps({"address": address, "token": token, "detached": detached, "jobs": jobs})
     with tempfile.TemporaryFile() as log:
         server = Interpreter("dashboard", log, {SETTINGS: settings}, listener.fileno())
         try:

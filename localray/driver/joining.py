@@ -43,6 +43,8 @@ def _job_spec(wishes: Wishes, access: Access) -> JobSpec:
         wishes.actor_lifetime,
         wishes.logging,
         wishes.coverage,
+        submission=wishes.submission,
+        secrets=wishes.secrets,
     )
 
 

@@ -13,7 +13,7 @@ from localray.client import current
 from localray.cluster.launch import Head
 from localray.core import real_ray, shortages, system
 from localray.core.text import check_name
-from localray.driver import arguments, leaving, tools
+from localray.driver import arguments, leaving, submitted, tools
 from localray.driver.context import RayContext
 from localray.driver.shipping import Shipment
 from localray.driver.wishes import Wishes
@@ -113,8 +113,12 @@ def init(
             from localray.local.workers import check_environment
 
             check_environment(envs.inherit(envs.EMPTY, runtime_env))
-        shipment = Shipment(runtime_env)
+        inherited = submitted.Inheritance(runtime_env)
+        if address != "local":
+            inherited = submitted.inherit(runtime_env)
+        shipment = Shipment(inherited.runtime_env)
         job = Wishes(namespace, shipment.env, job_config._actor_lifetime, logging, wants_output)
+        job = job._replace(submission=inherited.mark, secrets=inherited.secrets)
         if search_path := (*job_config.code_search_path, *job_config._py_driver_sys_path):
             job = job._replace(search_path=search_path)
         if merger := None if local_mode else tools.coverage_merger():

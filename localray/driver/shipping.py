@@ -18,7 +18,7 @@ class Shipment:
     """Packs at once, so that a mistake is reported before any process starts."""
 
     def __init__(self, env: Mapping[str, Any] | None) -> None:
-        self._archives: dict[str, bytes] = {}
+        self.archives: dict[str, bytes] = {}  # By URI.
         fields = env_fields.normalize("runtime_env", env or {})
         self._excludes = fields.pop("excludes", [])
         if "working_dir" in fields:
@@ -34,7 +34,7 @@ class Shipment:
         for uri in runtime_env.shipped(self.env):
             if client.control.ask(HoldPackage(uri)):
                 continue
-            if (archive := self._archives.get(uri)) is None:
+            if (archive := self.archives.get(uri)) is None:
                 raise ValueError(
                     f"This cluster has no {uri}. A package lasts only as long as the jobs that use "
                     "it. Give the path that it was made from."
@@ -55,7 +55,7 @@ class Shipment:
         except (OSError, ValueError) as error:
             raise ValueError(f"Cannot ship {source!r} for {field}: {error}.") from None
         uri = env_fields.SHIPPED + hashlib.sha256(archive).hexdigest() + suffix
-        self._archives[uri] = archive
+        self.archives[uri] = archive
         return uri
 
     def _pack(self, field: str, source: str) -> tuple[bytes, str]:

@@ -11,3 +11,5 @@ class Wishes(NamedTuple):
     wants_output: bool
     coverage: str = ""
     search_path: tuple[str, ...] = ()  # For workers, ahead of the driver's import path.
+    submission: str = ""
+    secrets: dict[str, str] | None = None

@@ -148,7 +148,8 @@ class Template:
         for number, stream in enumerate(streams, start=1):
             os.dup2(stream, number)
             os.close(stream)
-        os.nice(max(0, spec.config.worker_niceness - os.nice(0)))
+        if runtime_env.variables(spec.env).get("RAY_worker_niceness") != "0":
+            os.nice(max(0, spec.config.worker_niceness - os.nice(0)))
 
         os.environ[WORKER_MARK] = spec.id.hex()
         try:

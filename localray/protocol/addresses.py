@@ -2,6 +2,8 @@
 
 LOCAL_IP = "127.0.0.1"  # In the address of a private runtime too, though nothing listens there.
 STREAMS = b"streams"  # What another host asks a node for, to copy blobs. It has no Unix socket.
+# A variable for the job server: the descriptor on which it serves HTTPS, and the host's name there.
+JOBS_TLS = "LOCALRAY_JOBS_TLS"
 
 
 def address(host: str, port: int) -> str:

@@ -119,9 +119,12 @@ class JobSpec(Record):
     logging: str = ""  # Its LoggingConfig, as JSON.
     coverage: str = ""  # The settings of the coverage.py that measures its driver, as JSON.
     project: Project | None = None
+    submission: str = ""  # The mark of the submitted job that has started its driver, if any.
+    secrets: dict[str, str] | None = None  # Variables for its workers, which no tool shows.
 
 
 JOBS = b"jobs"  # The namespace of the key-value store that holds each job's spec, by its id.
+JOB_SERVER = "_localray_jobs"  # The namespace of the driver that runs the submitted jobs.
 
 
 class NodeSpec(Record):

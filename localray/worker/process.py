@@ -69,6 +69,7 @@ class OwnProcess:
         stacks.dump_on_signal(stacks.dump_path(spec.node.directory, spec.id))
 
     def prepare(self, job: JobSpec, mailbox: Mailbox, access: Access) -> None:
+        os.environ.update(job.secrets or {})
         is_with_driver = job.host == access.host
         runtime_env.set_import_path(self._env, paths.for_worker(job.import_path, is_with_driver))
         sys.path_importer_cache.clear()  # The template's view of these directories may be old.

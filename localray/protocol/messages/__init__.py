@@ -79,6 +79,7 @@ from localray.protocol.messages.inspection import (
     Use,
     Wait,
 )
+from localray.protocol.messages.jobs import JobAnswer, JobCall, StopDriver, Terminate
 from localray.protocol.messages.leases import (
     AskVerdict,
     Blocked,
@@ -151,7 +152,12 @@ from localray.protocol.messages.objects import (
     Weigh,
     Whereabouts,
 )
-from localray.protocol.messages.packages import HoldPackage, ReadPackage, WritePackage
+from localray.protocol.messages.packages import (
+    HoldPackage,
+    ReadPackage,
+    ReleasePackage,
+    WritePackage,
+)
 from localray.protocol.messages.services import (
     AwaitNode,
     ClusterError,

@@ -23,6 +23,7 @@ class Launch(Message):
     control_listeners: tuple[int, ...] = ()  # The descriptors of its TCP sockets.
     node_listeners: tuple[int, ...] = ()
     node_port: int = 0
+    job_listeners: tuple[int, ...] = ()  # Those of the REST API, which control keeps for later.
 
 
 class ClusterFacts(Record):

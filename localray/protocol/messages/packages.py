@@ -9,6 +9,12 @@ class HoldPackage(Request[bool]):
     uri: str
 
 
+class ReleasePackage(Request[None]):
+    """Driver to control: my job goes on, but has no more use for it."""
+
+    uri: str
+
+
 class WritePackage(Request[None]):
     """Driver to control, for a package that it holds."""
 

@@ -138,9 +138,13 @@ class WorkerState(StateSchema):
 
 @dataclass
 class JobState(StateSchema):
-    job_id: str
-    submission_id: None  # Every job is a driver that connected by itself.
+    job_id: str | None  # A submitted job has one once its entrypoint has called `init`.
+    submission_id: str | None
     type: str
     status: str
     entrypoint: str
-    driver_info: dict[str, str]
+    driver_info: dict[str, str] | None
+    message: str | None = None
+    error_type: str | None = None
+    start_time: int | None = None
+    end_time: int | None = None

@@ -8,7 +8,8 @@ import msgspec
 from localray.calls import groups
 from localray.client import errors
 from localray.core import resources
-from localray.protocol.messages import Inspect, ListGroups, ListNodes
+from localray.protocol.messages import Inspect, JobCall, ListGroups, ListNodes
+from localray.protocol.specs import JOB_SERVER
 from localray.protocol.values import Failure
 from localray.util.state.query import Row
 from localray.util.state.source import Ask
@@ -84,11 +85,15 @@ def workers(ask: Ask) -> Iterator[Row]:
 
 
 def jobs(ask: Ask) -> Iterator[Row]:
-    for job in ask(Inspect("jobs")):
+    """The drivers, and then the submitted jobs. This never starts the job server."""
+    answer = ask(JobCall("GET", "/api/jobs/?own=1", may_start=False))
+    rows = msgspec.json.decode(answer.body) if answer and answer.status == 200 else []
+    submitted = [row for row in rows if row["type"] == "SUBMISSION"]
+    drivers = {job["job_id"]: job for job in ask(Inspect("jobs")) if job["namespace"] != JOB_SERVER}
+    for row in submitted:
+        drivers.pop(row["job_id"], None)
+    for job in drivers.values():
         driver = {"id": job["job_id"], "node_ip_address": job["ip"], "pid": str(job["pid"])}
-        yield job | {
-            "submission_id": None,
-            "type": "DRIVER",
-            "status": "RUNNING" if job["is_running"] else "SUCCEEDED",
-            "driver_info": driver,
-        }
+        unknown = dict.fromkeys(("submission_id", "message", "error_type"))
+        yield job | unknown | {"type": "DRIVER", "driver_info": driver}
+    yield from submitted
