@@ -1,7 +1,7 @@
 """The nodes: what is booked on each, and what is measured."""
 
 from localray.core.text import byte_size
-from localray.dashboard.view import Cell, Folded, Meter, Question, State, Table, short
+from localray.dashboard.view import Cells, Folded, Meter, Question, State, Table, short
 from localray.util.state import live
 from localray.util.state.query import Row
 
@@ -11,7 +11,7 @@ def view(question: Question) -> dict[str, Table]:
     return {"nodes": question.table("nodes", nodes, _row)}
 
 
-def _row(node: Row) -> tuple[str, dict[str, Cell]]:
+def _row(node: Row) -> tuple[str, Cells]:
     usage, is_dead = node["usage"], node["state"] == "DEAD"
     facts = [
         f"{node['hostname']}, at {node['node_ip']}:{node['port']}",

@@ -10,6 +10,7 @@ import secrets
 import socket
 import socketserver
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
@@ -19,20 +20,28 @@ from urllib.parse import parse_qsl
 import msgspec
 
 from localray.cluster.admin import Admin
-from localray.dashboard import logs, nodes, prometheus, timeline, work
-from localray.dashboard.history import History
-from localray.dashboard.view import Question
+from localray.dashboard import jobs, logs, nodes, prometheus, published, store, timeline, work
+from localray.dashboard.view import Question, Sources
 from localray.driver.dashboard import SETTINGS
 from localray.util.state import samples
 
 _FILES = {
     "": ("index.html", "text/html"),
+    "logs.js": ("logs.js", "text/javascript"),
     "page.css": ("page.css", "text/css"),
     "page.js": ("page.js", "text/javascript"),
     "tables.js": ("tables.js", "text/javascript"),
     "timeline.js": ("timeline.js", "text/javascript"),
 }
-_VIEWS = {"logs": logs.view, "nodes": nodes.view, "timeline": timeline.view, "work": work.view}
+_VIEWS: dict[str, Callable[[Question], object]] = {
+    "jobs": jobs.view,
+    "logs": logs.view,
+    "nodes": nodes.view,
+    "published": published.view,
+    "store": store.view,
+    "timeline": timeline.view,
+    "work": work.view,
+}
 
 # A site can point its own name at this machine, but then the browser sends that name.
 # Any port will do, since a tunnel may change it.
@@ -85,7 +94,7 @@ class _Server(socketserver.ThreadingTCPServer):
         self.socket = listener
         self.cluster = cluster
         self.token = token
-        self.history = History()
+        self.sources = Sources()
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -123,7 +132,7 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             # A connection each, so that a frozen node holds up only the views that ask it.
             with Admin(self.server.cluster) as admin:
-                answer = _VIEWS[view](Question(admin, self.server.history, parameters))
+                answer = _VIEWS[view](Question(admin, self.server.sources, parameters))
         except ValueError as error:
             self._refuse(HTTPStatus.BAD_REQUEST, str(error))
         except OSError as error:

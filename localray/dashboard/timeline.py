@@ -7,10 +7,11 @@ from typing import Any
 from msgspec import Struct
 
 from localray.dashboard.view import Question, short
-from localray.util.state.spans import MICROSECONDS, Span
+from localray.util.state.spans import MICROSECONDS, Span, Track
 
 _FIRST_ROWS = 16
 _NARROWEST = 3  # Pixels.
+_LATELY = 2 * MICROSECONDS
 
 
 class Bar(Struct):
@@ -19,6 +20,7 @@ class Bar(Struct):
     start: int
     end: int
     name: str
+    task: str
     count: int = 0
     failed: int = 0
     running: int = 0
@@ -26,7 +28,7 @@ class Bar(Struct):
 
 def view(question: Question) -> dict[str, Any]:
     """The window is from `start` to `end`, or the `last` so much, or else all. In microseconds."""
-    snapshot = question.snapshot()
+    snapshot, selection = question.snapshot, question.selection
     moment = int(snapshot.moment * MICROSECONDS)
     start = min((track.spans[0].start for track in snapshot.tracks), default=moment)
     end = max((track.spans[-1].end for track in snapshot.tracks), default=moment)
@@ -40,15 +42,32 @@ def view(question: Question) -> dict[str, Any]:
     for track in snapshot.tracks:
         first = bisect_right(track.spans, start, key=attrgetter("end"))
         spans = track.spans[first : bisect_left(track.spans, end, key=attrgetter("start"))]
-        if not question.matches(track.title, track.worker["node_id"]):
-            spans = [span for span in spans if question.matches(span.record.label.name)]
+        if selection:
+            spans = [span for span in spans if selection.has_call(span.record)]
         if spans:
             found.append((track, spans))
-    rows = [
-        {"title": track.title, "node": short(track.worker["node_id"]), "bars": bars(spans, pixel)}
-        for track, spans in found[: question.number("timeline", _FIRST_ROWS)]
-    ]
+    found.sort(key=lambda item: _rank(item[0], item[1], end))
+    shown = found[: question.number("timeline", _FIRST_ROWS)]
+    rows = [_row(question, track, bars(spans, pixel)) for track, spans in shown]
     return {"start": start, "end": end, "rows": rows, "total": len(found)}
+
+
+def _rank(track: Track, spans: list[Span], end: int) -> tuple[bool, bool, bool, str]:
+    """Those that are busy come first. Within each rank, rows keep their order as time passes."""
+    # A worker of short tasks is seldom caught running one, but it has just ended many.
+    lately = len(spans) - bisect_left(spans, end - _LATELY, key=attrgetter("end"))
+    is_busy = not spans[-1].record.ended or lately > 2
+    return not is_busy, not track.worker.get("is_alive"), not lately, track.worker["node_id"]
+
+
+def _row(question: Question, track: Track, bars: list[Bar]) -> dict[str, Any]:
+    process = question.snapshot.processes.get(bytes.fromhex(track.worker["worker_id"]))
+    return {
+        "title": process.title if process and process.actor else track.title,
+        "node": short(track.worker["node_id"]),
+        "log": process.log if process else "",
+        "bars": bars,
+    }
 
 
 def bars(spans: list[Span], pixel: float) -> list[Bar]:
@@ -57,11 +76,11 @@ def bars(spans: list[Span], pixel: float) -> list[Bar]:
     for span in spans:
         record, length = span.record, span.end - span.start
         if not found or length > narrow or span.start - found[-1].start > narrow:
-            found.append(Bar(span.start, span.end, record.label.name))
+            found.append(Bar(span.start, span.end, record.label.name, record.id.hex()))
             longest = length
         bar = found[-1]
         if length > longest:
-            bar.name, longest = record.label.name, length
+            bar.name, bar.task, longest = record.label.name, record.id.hex(), length
         bar.end = span.end
         bar.count += 1
         bar.failed += record.failure is not None

@@ -1,19 +1,27 @@
 """What the page asks, and the tables that it is given. `page/tables.js` draws them."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import TypeVar
 
 from msgspec import Struct
 
 from localray.cluster.admin import Admin
-from localray.core.text import byte_size
-from localray.dashboard.history import History, Snapshot
+from localray.core.text import byte_size, without_colours
+from localray.dashboard.history import History
+from localray.dashboard.resting import Resting
+from localray.dashboard.selection import Selection
+from localray.dashboard.snapshot import Process, Snapshot
+from localray.protocol.messages import ListStatuses
+from localray.util.state import memory
 
 T = TypeVar("T")
 
-_FIRST_ROWS = 10
-_ESCAPE_CODE = re.compile(r"\033\[[0-9;?]*[A-Za-z]")
+FIRST_ROWS = 10
+_LONGEST_LINE = 120  # A longer text is folded.
 
 
 class Meter(Struct, tag="meter"):
@@ -36,24 +44,77 @@ class Folded(Struct, tag="folded"):
     more: str
 
 
-Cell = str | int | Meter | State | TaskName | Folded | list[Meter]
+class Moment(Struct, tag="moment"):
+    """The page shows it in the reader's time zone."""
+
+    seconds: float
+
+
+class FilterLink(Struct, tag="filter"):
+    text: str
+    filter: str
+    section: str = ""  # To scroll to.
+
+
+class LogLink(Struct, tag="log"):
+    text: str
+    log: str
+    task: str = ""  # To show only its lines.
+
+
+class Parts(Struct, tag="parts"):
+    """A table that is folded below its row."""
+
+    text: str
+    rows: dict[str, Cells]
+    is_open: bool  # At first.
+
+
+Cell = (
+    str
+    | float
+    | Meter
+    | State
+    | TaskName
+    | Folded
+    | Moment
+    | FilterLink
+    | LogLink
+    | Parts
+    | list[Meter]
+    | list[LogLink]
+)
+Cells = dict[str, Cell]  # By the heading of the column.
 
 
 class Table(Struct):
-    rows: dict[str, dict[str, Cell]]  # By a lasting key, and then by the heading of the column.
+    rows: dict[str, Cells]  # By a lasting key.
     total: int
 
 
+class Sources:
+    """The answers that cost the cluster's programs something."""
+
+    def __init__(self) -> None:
+        self.snapshot = Resting(History().fetch)
+        self.objects = Resting(memory.objects)
+        self.statuses = Resting(lambda ask: ask(ListStatuses()))
+
+
 class Question:
-    def __init__(self, admin: Admin, history: History, parameters: dict[str, str]) -> None:
+    def __init__(self, admin: Admin, sources: Sources, parameters: dict[str, str]) -> None:
         self.address = admin.address
         self.ask = admin.ask
+        self.sources = sources
         self.parameters = parameters
-        self.filter = parameters.get("filter", "").strip().casefold()
-        self._history = history
 
+    @cached_property
     def snapshot(self) -> Snapshot:
-        return self._history.snapshot(self.ask)
+        return self.sources.snapshot.get(self.ask)
+
+    @cached_property
+    def selection(self) -> Selection:
+        return Selection(self.parameters.get("filter", ""), self.snapshot)
 
     def number(self, name: str, default: int) -> int:
         text = self.parameters.get(name, str(default))
@@ -61,22 +122,34 @@ class Question:
             raise ValueError(f"{name} must be a whole number, but got {text!r}.")
         return int(text)
 
-    def matches(self, *texts: str | None) -> bool:
-        return not self.filter or any(self.filter in text.casefold() for text in texts if text)
-
     def table(
-        self, name: str, items: Iterable[T], row: Callable[[T], tuple[str, dict[str, Cell]]]
+        self,
+        name: str,
+        items: Iterable[T],
+        row: Callable[[T], tuple[str, Cells]],
+        first: int = FIRST_ROWS,
     ) -> Table:
         """Only as many items become rows as the page has room for."""
         listed = list(items)
-        shown = map(row, listed[: self.number(name, _FIRST_ROWS)])
+        shown = map(row, listed[: self.number(name, first)])
         # A browser would put keys that look like numbers first.
         return Table({f"#{key}": cells for key, cells in shown}, len(listed))
 
 
-def plain(text: str) -> str:
-    """Without a terminal's colours."""
-    return _ESCAPE_CODE.sub("", text)
+def link_to(process: Process | None, text: str = "") -> Cell:
+    return FilterLink(text or process.title, f"pid={process.pid}") if process else ""
+
+
+def link_to_log(process: Process | None, task: bytes = b"", text: str = "Log") -> list[LogLink]:
+    return [LogLink(text, process.log, task.hex())] if process and process.log else []
+
+
+def fold(text: str) -> Cell:
+    """Its first line, with the rest a click away."""
+    text = without_colours(text).strip()
+    if len(text) <= _LONGEST_LINE and "\n" not in text:
+        return text
+    return Folded(text.partition("\n")[0][: 2 * _LONGEST_LINE], text)
 
 
 def short(id: str | None) -> str:

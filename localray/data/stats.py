@@ -13,7 +13,8 @@ MOST_KEPT = 1000  # Of the bad inputs. Later ones are only counted.
 @dataclass
 class StageStats:
     name: str
-    tasks: int = 0
+    submitted: int = 0
+    tasks: int = 0  # That have ended.
     actors: int = 0
     blocks: int = 0
     rows: int = 0
@@ -44,6 +45,7 @@ class RunStats:
     consumer_seconds: float = 0  # The part in which the consumer was busy with a result.
     skipped: Counter[str] = field(default_factory=Counter)
     bad_inputs: list[BadInput] = field(default_factory=list)
+    name: str = ""  # The Dataset's.
 
     def describe_skipped(self) -> str:
         return " and ".join(counted(n, f"bad {kind}") for kind, n in self.skipped.items())

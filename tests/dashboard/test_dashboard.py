@@ -1,53 +1,19 @@
 """The dashboard's server: how it starts and ends, whom it answers, and what it says."""
 
-import http.client
-import json
 import os
-import re
 import socket
 import subprocess
-from urllib.parse import urlencode, urlsplit
 
-import numpy as np
 import pytest
 
 import localray as ray
 from localray.cluster_utils import Cluster
 from tests import leaks
 from tests.cli.test_cli import LOCALRAY, START, localray
+from tests.dashboard.site import Site
 from tests.support import PATIENCE, start_driver, wait_until
 
 pytestmark = pytest.mark.init(include_dashboard=True, dashboard_port=0)
-
-
-class Site:
-    def __init__(self, text):
-        self.url = urlsplit("http://" + re.search(r"127\.0\.0\.1:\d+/\w+/", text)[0])
-
-    def request(self, path, method="GET", **headers):
-        connection = http.client.HTTPConnection(self.url.netloc, timeout=PATIENCE)
-        try:
-            connection.request(method, path, headers=headers)
-            response = connection.getresponse()
-            return response.status, response.read().decode()
-        finally:
-            connection.close()
-
-    def view(self, name, **parameters):
-        status, body = self.request(f"{self.url.path}{name}?{urlencode(parameters)}")
-        assert status == 200, body
-        return json.loads(body)
-
-    def rows(self, table, count, **parameters):
-        def look():
-            rows = self.view("work", **parameters)["tables"][table]["rows"]
-            return len(rows) == count and list(rows.values())
-
-        return wait_until(look, f"{table} has {count} rows")
-
-    def is_gone(self):
-        with socket.socket() as probe:
-            return probe.connect_ex((self.url.hostname, self.url.port)) != 0
 
 
 @pytest.fixture
@@ -206,14 +172,6 @@ def test_failures_are_grouped_and_counted_once(site):
     assert site.rows("failures", 1, filter="SAME")[0]["Times"] == 3
     assert site.rows("actors", 1)[0]["Death"]["text"] == "KeyError: 'model'"
     del broken
-
-
-def test_the_store_lists_the_largest_first_with_its_holder(site):
-    refs = [ray.put(np.zeros(size * 2**20, np.uint8)) for size in (1, 3, 2)]
-
-    (row,) = site.rows("objects", 1, objects=1)
-
-    assert (row["Object"], row["Held by"]) == (refs[1].hex(), f"driver pid={os.getpid()}")
 
 
 def test_nodes_show_their_bookings_their_use_and_their_death(tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import sys
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -56,7 +57,7 @@ def test_it_follows_a_program_and_says_when_that_has_ended(page, gate):
     expect(total(page, "running")).to_have_text("2")
     expect(page.locator("#nodes")).to_contain_text("2 of 2 CPU")
     expect(page.locator("#pending")).to_contain_text("Running tasks hold those resources.")
-    expect(page.locator("#logs pre")).to_have_text("working")
+    expect(page.locator("#log-text")).to_have_text("working")
     canvas = page.locator("canvas")
     expect(canvas).to_be_visible()
     canvas.hover(position={"x": canvas.bounding_box()["width"] - 1, "y": 30})
@@ -68,7 +69,8 @@ def test_it_follows_a_program_and_says_when_that_has_ended(page, gate):
     expect(page.locator("#pending")).to_contain_text("Nothing is waiting.")
 
     ray.shutdown()
-    expect(page.locator("#status")).to_contain_text("Disconnected")
+    expect(page.locator("#status")).to_have_text(re.compile(r"Last contact at \d\d:\d\d:\d\d"))
+    expect(page.locator("main")).to_have_css("filter", "grayscale(1)")
     expect(total(page, "finished")).to_have_text("3")
 
 
@@ -81,10 +83,14 @@ def test_names_logs_and_errors_stay_text_and_an_open_traceback_stays_open(page):
     actor = ray.remote(type("Actor", (), {})).options(name=MARKUP).remote()
     ray.util.placement_group([{MARKUP: 1}], name=MARKUP)
     refs = [shout.remote()]
+    cells = {MARKUP: MARKUP, "State": MARKUP, "__proto__": 0.00012345, "Pid": MARKUP}
+    ray.util.publish_status(MARKUP, lambda: [cells | {"Parts": [cells]}])
 
-    for section in ("pending", "failures", "tasks", "actors", "groups"):
+    expect(page.locator("#published h2")).to_have_text(MARKUP)
+    expect(page.locator("#published .parts td.number")).to_have_text("0.0001235")
+    for section in ("pending", "failures", "tasks", "slowest", "actors", "groups"):
         expect(page.locator(f"#{section}")).to_contain_text(MARKUP)
-    expect(page.locator("#logs pre")).to_have_text(MARKUP)
+    expect(page.locator("#log-text")).to_have_text(MARKUP)
     assert page.locator("img").count() == 0
 
     page.click("#failures summary")
@@ -94,13 +100,44 @@ def test_names_logs_and_errors_stay_text_and_an_open_traceback_stays_open(page):
     del actor
 
 
+def test_a_failure_leads_to_its_own_lines_and_a_log_can_be_searched_and_extended(page):
+    @ray.remote(num_cpus=2)
+    def chat(number):
+        print("\n".join(f"task {number} line {line}" for line in range(100)))
+        if number == 3:
+            print("giving up", file=sys.stderr)
+            raise ValueError("three")
+
+    refs = [chat.remote(number) for number in range(30)]
+    expect(total(page, "finished")).to_have_text("29")
+    text, note = page.locator("#log-text"), page.locator("#log-note")
+
+    page.locator("#failures").get_by_role("button", name="Log").click()
+    expect(text).to_have_text("\n".join(f"task 3 line {line}" for line in range(100)))
+    expect(page.locator("#log-errors")).to_have_text("giving up")
+    expect(page.locator("#log-task")).to_contain_text(refs[3].task_id().hex())
+
+    page.get_by_role("button", name="whole log").click()
+    expect(note).to_contain_text("These are the last 1,000 lines.")
+    expect(text).not_to_contain_text("task 0 ")
+    page.get_by_role("button", name="Load earlier lines").click()
+    expect(text).to_contain_text("task 0 line 0")
+    expect(note).to_be_hidden()
+    page.get_by_label("Search this log").fill("TASK 1 line 99")
+    expect(text).to_have_text("task 1 line 99")
+
+    page.locator("#slowest").get_by_role("button", name="worker pid").first.click()
+    expect(page.locator("#filter")).to_have_value(re.compile(r"pid=\d+"))
+    expect(page.locator("#jobs")).to_contain_text("Nothing matches the filter.")
+
+
 def test_a_hundred_thousand_tasks_can_be_filtered_and_zoomed_into(page):
     kinds = [ray.remote(lambda: None).options(name=f"kind-{n}") for n in range(100)]
     ray.get([kind.remote() for kind in kinds for _ in range(1000)])
 
     expect(total(page, "finished")).to_have_text("100,000")
     expect(page.locator("#tasks footer")).to_contain_text("10 of 100")
-    assert page.locator("*").count() < 1000
+    assert page.locator("*").count() < 1200
     page.click("#tasks footer button")
     expect(page.locator("#tasks tbody tr")).to_have_count(50)
 

@@ -4,6 +4,13 @@
 const PALETTE = ["#3b74d9", "#1f9078", "#8a5fd3", "#b87a14", "#2189ad", "#6b8e23", "#a8589f", "#66758a"];
 const colours = new Map();
 
+// Any other state is shown as a warning.
+const MOODS = {
+  good: /^(ALIVE|CREATED|RUNNING|HEALTHY)$/,
+  over: /^(DEAD|REMOVED|ENDED|FINISHED|SUCCEEDED|STOPPED|TERMINATED|DELETED)$/,
+  bad: /FAILED|ERROR|UNHEALTHY/,
+};
+
 export function colourOf(name) {
   if (!colours.has(name)) colours.set(name, PALETTE[colours.size % PALETTE.length]);
   return colours.get(name);
@@ -15,12 +22,22 @@ export function element(tag, properties, ...children) {
   return made;
 }
 
-export const figure = (value) => value.toLocaleString("en");
+export const figure = (value) =>
+  value.toLocaleString("en", Math.abs(value) < 1000 ? { maximumSignificantDigits: 4 } : {});
+
+export function clockTime(seconds) {
+  const date = new Date(seconds * 1000);
+  const isToday = date.toDateString() === new Date().toDateString();
+  return isToday ? date.toLocaleTimeString("en-GB") : date.toLocaleString("en-GB");
+}
 
 // Replacing equal text would undo the reader's selection.
 export function setText(node, text) {
   if (node.textContent !== text) node.textContent = text;
 }
+
+// The page listens for these, and knows where each kind of link leads.
+export const follow = (link) => dispatchEvent(new CustomEvent(`follow-${link.type}`, { detail: link }));
 
 function draw(cell) {
   if (Array.isArray(cell)) return element("div", {}, ...cell.map(draw));
@@ -29,11 +46,16 @@ function draw(cell) {
   if (cell.type === "folded") {
     return element("details", {}, element("summary", {}, cell.text), element("pre", {}, cell.more));
   }
+  if (cell.type === "moment") return clockTime(cell.seconds);
+  if (cell.type === "filter" || cell.type === "log") {
+    return element("button", { className: "link", onclick: () => follow(cell) }, cell.text);
+  }
   const made = element("div", { className: cell.type }, cell.text);
   if (cell.type === "meter") made.style.setProperty("--filled", `${cell.fraction * 100}%`);
   if (cell.type === "task") made.style.setProperty("--colour", colourOf(cell.text));
   if (cell.type === "state") {
     made.dataset.state = cell.text;
+    made.classList.add(...Object.keys(MOODS).filter((mood) => MOODS[mood].test(cell.text)));
     made.textContent = cell.text.toLowerCase().replaceAll("_", " ");
   }
   return made;
@@ -54,33 +76,51 @@ function fill(row, cells, tag) {
   });
 }
 
+// The folded table below a row, which stays open or shut as the reader leaves it.
+function partsRow(isOpen) {
+  const details = element("details", { open: isOpen }, element("summary"));
+  const row = element("tr", { className: "parts" }, element("td", {}, details));
+  const table = new Table(details);
+  row.show = ({ text, rows }, columns) => {
+    row.firstChild.colSpan = columns;
+    setText(details.firstChild, text);
+    table.show(rows);
+  };
+  return row;
+}
+
 export class Table {
   #rows = new Map();
 
-  constructor(section) {
+  constructor(parent) {
     const table = element("table");
     this.head = table.createTHead().insertRow();
     this.body = table.createTBody();
-    section.append(element("div", { className: "table" }, table));
+    parent.append(element("div", { className: "table" }, table));
   }
 
   show(rows) {
     const all = Object.values(rows);
     const hasContent = (heading) => all.some((row) => row[heading].length !== 0);
-    const headings = Object.keys(all[0] ?? {}).filter(hasContent);
-    const isNumber = (heading) => typeof all[0][heading] === "number";
+    const headings = Object.keys(all[0] ?? {}).filter((heading) => heading !== "Parts" && hasContent(heading));
+    const isNumber = (heading) => all.some((row) => typeof row[heading] === "number");
+    const numeric = headings.map(isNumber);
     this.body.closest("div").hidden = !all.length;
-    fill(this.head, headings.map((heading) => [heading, isNumber(heading)]), "th");
+    fill(this.head, headings.map((heading, index) => [heading, numeric[index]]), "th");
 
-    for (const [key, row] of this.#rows) {
-      if (key in rows) continue;
-      row.remove();
-      this.#rows.delete(key);
+    const wanted = new Map();
+    for (const [key, cells] of Object.entries(rows)) {
+      const row = this.#rows.get(key) ?? element("tr");
+      fill(row, headings.map((heading, index) => [cells[heading], numeric[index]]), "td");
+      wanted.set(key, row);
+      if (!cells.Parts) continue;
+      const parts = this.#rows.get(`parts ${key}`) ?? partsRow(cells.Parts.is_open);
+      parts.show(cells.Parts, headings.length);
+      wanted.set(`parts ${key}`, parts);
     }
-    Object.entries(rows).forEach(([key, cells], index) => {
-      if (!this.#rows.has(key)) this.#rows.set(key, element("tr"));
-      const row = this.#rows.get(key);
-      fill(row, headings.map((heading) => [cells[heading], isNumber(heading)]), "td");
+    for (const [key, row] of this.#rows) if (!wanted.has(key)) row.remove();
+    this.#rows = wanted;
+    [...wanted.values()].forEach((row, index) => {
       if (this.body.rows[index] !== row) this.body.insertBefore(row, this.body.rows[index] ?? null);
     });
   }

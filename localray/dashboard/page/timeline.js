@@ -1,6 +1,6 @@
 // Draws the bars of timeline.py on a canvas, and chooses the window. Times are in microseconds.
 
-import { colourOf, figure } from "./tables.js";
+import { colourOf, figure, follow } from "./tables.js";
 
 const GUTTER = 230;
 const AXIS = 22;
@@ -58,7 +58,7 @@ export class Timeline {
       this.#drag = [event.offsetX, event.offsetX];
     };
     this.canvas.onpointermove = (event) => this.#point(event);
-    this.canvas.onpointerup = () => this.#release();
+    this.canvas.onpointerup = (event) => this.#release(event);
     this.canvas.onpointercancel = () => (this.#drag = null);
     this.canvas.onpointerleave = () => (this.tip.hidden = true);
     addEventListener("resize", () => this.#draw());
@@ -106,15 +106,19 @@ export class Timeline {
     return this.#data.start + (Math.max(x, GUTTER) - GUTTER) / this.#scale;
   }
 
+  #under({ offsetX, offsetY }) {
+    const row = this.#data.rows[Math.floor((offsetY - AXIS) / ROW)];
+    const [time, slack] = [this.#timeAt(offsetX), 2 / this.#scale];
+    const near = (by) => row?.bars.find((bar) => bar.start - by <= time && time <= bar.end + by);
+    return { row, bar: offsetX >= GUTTER && (near(0) ?? near(slack)) };
+  }
+
   #point(event) {
     if (this.#drag) {
       this.#drag[1] = event.offsetX;
       this.#draw();
     }
-    const row = this.#data.rows[Math.floor((event.offsetY - AXIS) / ROW)];
-    const [time, slack] = [this.#timeAt(event.offsetX), 2 / this.#scale];
-    const near = (by) => row?.bars.find((bar) => bar.start - by <= time && time <= bar.end + by);
-    const bar = event.offsetX >= GUTTER && (near(0) ?? near(slack));
+    const { bar } = this.#under(event);
     this.tip.hidden = !bar || this.#drag !== null;
     if (!bar) return;
     this.tip.textContent = describe(bar);
@@ -122,11 +126,13 @@ export class Timeline {
     this.tip.style.top = `${event.clientY + 16}px`;
   }
 
-  #release() {
+  #release(event) {
     const [left, right] = (this.#drag ?? [0, 0]).sort((a, b) => a - b);
     this.#drag = null;
-    if (right - left > 4 && right > GUTTER) this.#zoom(this.#timeAt(left), this.#timeAt(right));
-    else this.#draw();
+    if (right - left > 4 && right > GUTTER) return this.#zoom(this.#timeAt(left), this.#timeAt(right));
+    this.#draw();
+    const { row, bar } = this.#under(event);
+    if (bar && row.log && event.button === 0) follow({ type: "log", log: row.log, task: bar.task });
   }
 
   #draw() {

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 
 from localray.data.clashes import Clashes
 from localray.data.context import LIMIT_NAMES, BadInput, DataContext
+from localray.data.execution.status import Status
 from localray.data.stats import MOST_KEPT, RunStats, StageStats, counted, size
 from localray.data.task import FileTypes, Report, logger
 
@@ -25,6 +26,7 @@ class ConsumerLeft(Exception):
 
 class Monitor:
     def __init__(self, context: DataContext, stats: RunStats, left: threading.Event | None) -> None:
+        self.status = Status(stats, left)
         self._left = left
         self._context = context
         self._stats = stats
@@ -38,6 +40,7 @@ class Monitor:
 
     def add_stage(self, name: str) -> StageStats:
         self._stats.stages.append(stage := StageStats(name))
+        self.status.publish()
         return stage
 
     def report(self, reports: Iterable[Report]) -> None:

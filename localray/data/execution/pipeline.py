@@ -98,6 +98,7 @@ class Pipeline:
     def _submit(self, call: Call) -> None:
         self._streams[self._runners[call.lane].submit(call)] = _Reading(call)
         stats = self._stats[call.lane]
+        stats.submitted += 1
         stats.started = stats.started or time.monotonic()
 
     def _wait_for_news(self) -> None:
@@ -203,6 +204,7 @@ class Pipeline:
                 if isinstance(task, state.common.TaskState) and task.state.startswith("PENDING"):
                     runner.abandon([stream], grace=0)
                     del self._streams[stream]
+                    self._stats[lane].submitted -= 1
                     self._submit(reading.call)
 
 

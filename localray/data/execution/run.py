@@ -41,8 +41,10 @@ def execute(
 
     So does setting `left`, from another thread. With `keeps_all`, results never wait for room.
     """
+    monitor = Monitor(context, stats, left)
     with (
-        contextlib.closing(Execution(context, Monitor(context, stats, left))) as run,
+        monitor.status,
+        contextlib.closing(Execution(context, monitor)) as run,
         contextlib.closing(run.stream(flow, keeps_all=keeps_all)) as spans,
     ):
         for span in spans:

@@ -41,7 +41,7 @@ class DatasetBase:
     ) -> Generator[Span, None, None]:
         """Run this Dataset, or a node that is built on it."""
         flow = optimizer.physical(node or self._node, self._context)
-        stats = RunStats()
+        stats = RunStats(name=self._name or "")
         if node or not isinstance(self._node, Stored):
             self._stats = stats
         return execution.execute(flow, self._context, stats, keeps_all=keeps_all, left=left)

@@ -101,6 +101,10 @@ class Controller:
         return self.state in (State.FAILED, State.FINISHED)
 
     @property
+    def report_counts(self) -> list[int]:
+        return self._rounds.counts[:]
+
+    @property
     def error(self) -> WorkerGroupError:
         only_echoes = all(map(blame.is_echo, self._failures.values()))
         return blame.error_of(self._failures, self._dismissal if only_echoes else "")

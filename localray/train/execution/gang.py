@@ -50,6 +50,10 @@ class Gang:
         return self._reservation.size
 
     @property
+    def places(self) -> list[Whereabouts]:
+        return self._places
+
+    @property
     def node_ids(self) -> list[str]:
         return [place.node_id for place in self._places]
 

@@ -26,6 +26,7 @@ from localray.train.execution.gang import Gang
 from localray.train.execution.in_process import InProcessGang, launched_position
 from localray.train.execution.placement import Placement
 from localray.train.execution.progress import Progress
+from localray.train.execution.status import Status
 from localray.train.worker.rank import Program
 from localray.train.worker.transfers import discard_downloads
 from localray.tune import variables
@@ -66,7 +67,7 @@ def execute(plan: Plan) -> Result:
         home /= f"rank_{rank}"  # Under torchrun, each process is its own driver.
     with directory.opened(home, plan.context.run_config.checkpoint_config) as opened:
         run = _Run(plan, opened, timing)
-        with run.recording_failure():
+        with run.status, run.recording_failure():
             value = run.on_gangs(placement, program) if placement else run.in_process()
         return run.finish(value)
 
@@ -87,6 +88,7 @@ class _Run:
         # A debugger's prompt would be drawn over.
         redraws = self._scaling.max_workers > 0
         self._progress = Progress(str(self._config.name), opened.record, is_shown, redraws)
+        self.status = Status(str(self._config.name), opened, self._progress)
         first = plan.first_checkpoint
         if first and not opened.latest and not first._location.exists():
             raise UnusableRunError(f"resume_from_checkpoint is {first.path}, which does not exist.")
@@ -134,6 +136,7 @@ class _Run:
             failures += 1
             if failures > allowed >= 0:
                 raise error
+            self.status.on_restart(error)
             self._progress.erase()
             limit = "" if allowed < 0 else f" of at most {allowed}"
             _logger.warning(
@@ -163,6 +166,7 @@ class _Run:
             backend.on_start(gang, config)
             backend.on_training_start(gang, config)
             gang.start(program, config, shards)
+            self.status.on_training(attempt, gang.places)
             attempt.supervise(lambda: self._is_time_to_grow(placement, len(gang)))
             has_finished = attempt.controller.state is State.FINISHED
             return attempt.controller
@@ -212,6 +216,7 @@ class _Run:
             backend.on_training_start(gang, config)
             thread = threading.Thread(target=supervise, name="localray-controller", daemon=True)
             thread.start()
+            self.status.on_training(attempt, [])
             stack.callback(thread.join)
             stack.callback(link.send, m.Returned(None))
             value = gang.worker.train(lambda: plan.program, config, shards)

@@ -17,6 +17,7 @@ from localray.tune.execution.lifecycle import Lifecycle
 from localray.tune.execution.lookahead import Lookahead
 from localray.tune.execution.pool import Pool
 from localray.tune.execution.resource_managers import PlacementGroupResourceManager, ResourceManager
+from localray.tune.execution.status import Status
 from localray.tune.experiment import Experiment
 from localray.tune.nested import flatten
 from localray.tune.objective import Objective
@@ -104,6 +105,7 @@ class TuneController:
             self._stopper,
             Objective(metric, mode or "max", "TuneConfig") if metric else None,
         )
+        self._status = Status(storage.location.name, self._ledger, metric)
         try:
             self._open(stored)
         except BaseException:
@@ -171,6 +173,7 @@ class TuneController:
 
     def close(self) -> None:
         """Let go of everything. Without `finish`, storage is left as a crash would leave it."""
+        self._status.close()
         self._ledger.writer.close()
         try:
             self._pool.kill_all()

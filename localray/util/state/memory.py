@@ -13,11 +13,12 @@ def objects(ask: Ask) -> list[Row]:
     """
     processes = {process["worker_id"]: process for process in live.processes(ask)}
     uses: dict[tuple[str, str], list[m.Use]] = {}
-    for use in ask(m.ListUses()):
+    blobs = ask(m.Inspect("holders"))
+    for use in ask(m.ListUses()) if blobs else ():  # A caller with a long queue works hard at this.
         uses.setdefault((use.client.hex(), use.held.hex()), []).append(use)
 
     rows = {}
-    for blob in ask(m.Inspect("holders")):
+    for blob in blobs:
         holders = [
             _describe(hold, processes.get(hold["holder"]), uses.get((hold["holder"], hold["held"])))
             for hold in blob["holds"]
@@ -27,7 +28,7 @@ def objects(ask: Ask) -> list[Row]:
     addresses = {node.info.id: node.info.ip for node in ask(m.ListNodes())}
     for pin in ask(m.ListPins()):
         orphan: Row = {"object_id": None, "object_size": pin.size, "call_site": "", "node_ids": []}
-        row = rows.setdefault(pin.blob.hex(), _row(orphan, []))
+        row = rows.setdefault(pin.blob.hex(), _row(orphan | {"blob_id": pin.blob.hex()}, []))
         if pin.node.hex() not in row["node_ids"]:
             row["node_ids"].append(pin.node.hex())
         reader = f"{pin.reader or 'a transfer'} at {addresses.get(pin.node)}"
@@ -40,6 +41,7 @@ def objects(ask: Ask) -> list[Row]:
 def _row(blob: Row, holders: list[Row]) -> Row:
     return {
         "object_id": blob["object_id"],
+        "blob_id": blob["blob_id"],
         "object_size": blob["object_size"],
         "node_ids": blob["node_ids"],
         "call_site": blob["call_site"] or None,

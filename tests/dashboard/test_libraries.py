@@ -1,0 +1,87 @@
+"""What Data, Train, Tune, Serve and Jobs show on the dashboard."""
+
+import pytest
+
+from localray import data, train, tune
+from localray.train.data_parallel_trainer import DataParallelTrainer
+from tests.dashboard.site import Site
+
+pytestmark = pytest.mark.init(include_dashboard=True, dashboard_port=0)
+
+
+@pytest.fixture
+def site(runtime):
+    return Site(runtime.dashboard_url)
+
+
+def is_in(wanted):
+    return lambda row: row["State"]["text"] == wanted
+
+
+def parts(row):
+    return list(row["Parts"]["rows"].values())
+
+
+def test_a_pipeline_is_shown_while_it_runs_and_with_its_end(site):
+    def spoil(batch):
+        raise KeyError("price")
+
+    dataset = data.range(100, override_num_blocks=2)
+    dataset.set_name("numbers")
+    rows = iter(dataset.iter_batches(batch_size=1, prefetch_batches=0))
+    next(rows)
+
+    (running,) = site.rows("Data pipelines", 1, that=is_in("RUNNING"))
+    list(rows)
+    with pytest.raises(KeyError):
+        data.range(1).map_batches(spoil).take_all()
+    failed, finished = site.rows("Data pipelines", 2, that=lambda row: not is_in("RUNNING")(row))
+
+    assert running["Dataset"] == finished["Dataset"] == "numbers"
+    assert is_in("FINISHED")(finished) and finished["Rows out"] == 100
+    assert [(stage["Running"], stage["Done"]) for stage in parts(finished)] == [(0, 2)]
+    assert is_in("FAILED")(failed) and "spoil" in failed["Dataset"]
+    assert "KeyError: 'price'" in failed["Error"]["more"]
+
+
+def test_a_training_run_shows_its_metrics_and_leads_to_each_ranks_log(site, tmp_path):
+    url, seen = site.url.geturl(), tmp_path / "seen"
+
+    def loop():
+        print("rank", train.get_context().get_world_rank())
+        train.report({"loss": 0.25})
+        if train.get_context().get_world_rank() == 0:
+            Site(url).rows("Training runs", 1, that=lambda row: "loss=0.25" in row["Progress"])
+            seen.touch()
+            raise ValueError("diverged")
+
+    scaling = train.ScalingConfig(num_workers=2)
+    config = train.RunConfig(name="net", storage_path=str(tmp_path), verbose=0)
+    with pytest.raises(Exception, match="diverged"):
+        DataParallelTrainer(loop, scaling_config=scaling, run_config=config).fit()
+
+    (run,) = site.rows("Training runs", 1, that=is_in("FAILED"))
+
+    assert seen.exists() and (run["Run"], run["Workers"]) == ("net", 2)
+    assert "diverged" in run["Latest error"]["more"]
+    assert [site.lines_of(rank["Log"][0])["text"] for rank in parts(run)] == [
+        "rank 0\n",
+        "rank 1\n",
+    ]
+
+
+def test_an_experiment_shows_its_trials(site, tmp_path):
+    tune.Tuner(
+        lambda config: {"score": 1 / config["x"]},
+        param_space={"x": tune.grid_search([2, 0])},
+        tune_config=tune.TuneConfig(metric="score", mode="max"),
+        run_config=tune.RunConfig(name="sweep", storage_path=str(tmp_path), verbose=0),
+    ).fit()
+
+    (row,) = site.rows("Tune experiments", 1, that=is_in("FINISHED"))
+
+    assert (row["Experiment"], row["Terminated"], row["Error"]) == ("sweep", 1, 1)
+    assert [(trial["Parameters"], trial["score"]) for trial in parts(row)] == [
+        ("x=0", ""),
+        ("x=2", 0.5),
+    ]
