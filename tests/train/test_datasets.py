@@ -1,0 +1,83 @@
+"""Each rank's share of a Dataset."""
+
+import os
+from itertools import chain
+
+import pytest
+
+import localray as ray
+from localray import train
+from localray.train.data_parallel_trainer import DataParallelTrainer
+from tests.train.support import Recorder, content, rank, report
+
+pytest.importorskip("pyarrow")
+
+
+def ids(batches):
+    return [batch["id"].tolist() for batch in batches]
+
+
+def test_ranks_get_as_many_batches_lose_no_row_and_go_on_in_mid_epoch(runtime, fit, tmp_path):
+    """The workers hold every CPU. One runtime serves it all, since importing Data is slow."""
+
+    def survey():
+        shard, tiny = train.get_dataset_shard("train"), train.get_dataset_shard("tiny")
+        with pytest.raises(KeyError, match="Did you mean 'train'"):
+            train.get_dataset_shard("trian")
+        train.report(
+            {
+                "full": ids(shard.iter_batches(batch_size=10)),
+                "ragged": ids(shard.iter_batches(batch_size=8)),
+                "dropped": ids(shard.iter_batches(batch_size=10, drop_last=True)),
+                "rows": len(list(shard.iter_rows())),
+                "materialized": shard.materialize().count(),
+                "tiny": ids(tiny.iter_batches()),
+                "whole": ids(train.get_dataset_shard("whole").iter_batches()),
+                "state": shard.state_dict(),
+            }
+        )
+
+    shuffled = ray.data.range(41, override_num_blocks=3).random_shuffle(seed=7).materialize()
+    datasets = {"train": shuffled, "tiny": ray.data.range(1), "whole": lambda: ray.data.range(3)}
+    config = train.DataConfig(datasets_to_split=["train", "tiny"])
+    fit(survey, datasets=datasets, dataset_config=config, callbacks=[recorder := Recorder()])
+
+    (ranks,) = recorder.rounds
+    lengths = {
+        key: [[*map(len, each[key])] for each in ranks] for key in ("full", "ragged", "dropped")
+    }
+    assert lengths == {
+        "full": [[10, 11], [10, 10]],
+        "ragged": [[8, 8, 5], [8, 8, 4]],
+        "dropped": [[10, 10], [10, 10]],
+    }
+    assert sorted(id for each in ranks for batch in each["full"] for id in batch) == [*range(41)]
+    assert [(each["rows"], each["materialized"]) for each in ranks] == [(20, 21), (20, 20)]
+    assert [(each["tiny"], each["whole"]) for each in ranks] == [([], [[0, 1, 2]])] * 2
+    assert ranks[0]["state"] == ranks[1]["state"]
+
+    def interrupted(config):
+        checkpoint = train.get_checkpoint()
+        shard = train.get_dataset_shard("train", checkpoint and content(checkpoint)["data"])
+        while shard.state_dict()["epoch"] < 2:
+            for batch in shard.iter_batches(batch_size=8, **config):
+                report({"ids": batch["id"].tolist()}, {"data": shard.state_dict()})
+                if not checkpoint and rank() == 1:
+                    os._exit(1)
+
+    for name, options in [
+        ("plain", {}),
+        ("mixed", {"local_shuffle_buffer_size": 8, "local_shuffle_seed": 1}),
+    ]:
+        recorder = Recorder()
+        settings = {"max_failures": 1, "callbacks": [recorder], "train_loop_config": options}
+        fit(interrupted, name=name, datasets={"train": shuffled}, **settings)
+
+        for number, each in enumerate(ranks):
+            batches = [round[number]["ids"] for round in recorder.rounds]
+            assert batches[:3] == batches[3:]
+            assert sorted(chain(*batches[:3])) == sorted(chain(*each["ragged"]))
+            assert (batches[:3] == each["ragged"]) == (name == "plain")
+
+    with pytest.raises(ValueError, match=r"Pass \['train'\] to restore\(\)"):
+        DataParallelTrainer.restore(tmp_path / "plain")
