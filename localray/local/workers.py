@@ -42,7 +42,7 @@ _raise_in = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_ulong, ctypes.py_object)(
 
 def check_environment(env: str) -> None:
     fields = runtime_env.parse(env)
-    if others := sorted(fields.keys() - {"config", "env_vars", "excludes"}):
+    if others := sorted(fields.keys() - {"config", "env_vars", "excludes", "preload_modules"}):
         raise ValueError(
             f"local_mode cannot apply runtime_env[{others[0]!r}], since its workers share this "
             "process. Leave out that field, or local_mode."

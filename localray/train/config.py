@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from localray.runtime_env import RuntimeEnv
 from localray.train.errors import refuse_unsupported
 from localray.tune import config as tune
 from localray.tune.checks import check_count, check_number, check_type
@@ -170,6 +171,7 @@ class RunConfig(tune.RunConfig):
         super().__post_init__()
         if self.worker_runtime_env is not None:
             check_type("worker_runtime_env", self.worker_runtime_env, dict)
+            RuntimeEnv(**self.worker_runtime_env)  # It checks each field.
         remedy = "Set the level of the logger 'localray.train'."
         refuse_unsupported("logging_config", self.logging_config, remedy)
         refuse_unsupported("health_config", self.health_config, "Stuck ranks are always reported.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from typing import Any
 
 from localray.tune import codec
@@ -10,6 +11,7 @@ from localray.tune.storage import runs
 from localray.tune.storage.location import Location
 
 _LARGEST = 1 << 20  # Bytes. A model or a table is not worth the time, since a script remakes it.
+_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
 class _Meter:
@@ -40,13 +42,16 @@ def encode_error(error: BaseException) -> Any:
 
 def write_trainer(home: Location, arguments: dict[str, Any]) -> None:
     encoded = {name: encode_small(value) for name, value in arguments.items()}
-    content = {"format": runs.FORMAT, "version": runs.VERSION, "arguments": encoded}
-    (home / runs.TRAINER).write(json.dumps(content).encode())
+    content = {"format": runs.FORMAT, "version": runs.VERSION, "python": _PYTHON}
+    (home / runs.TRAINER).write(json.dumps({**content, "arguments": encoded}).encode())
 
 
 def read_trainer(home: Location, replaced: dict[str, Any]) -> dict[str, Any]:
     """The stored arguments, but for those that are given anew."""
-    encoded = runs.read_versioned(home / runs.TRAINER)["arguments"]
+    content = runs.read_versioned(home / runs.TRAINER)
+    encoded = content["arguments"]
+    if content["python"] != _PYTHON:  # The bytecode of one Python can crash another.
+        encoded["train_loop_per_worker"] = codec.encode(codec.Unloadable("", None))
     arguments = {name: codec.decode(data) for name, data in encoded.items() if name not in replaced}
     for name, value in arguments.items():
         if codec.find_unloadable(value):

@@ -27,6 +27,7 @@ MODULES = [
     "client/test_observable.py",
     "cluster/test_constraints.py",
     "util/test_like_ray.py",
+    "train/test_like_ray.py",
 ]
 
 # The first cell of a row in docs/differences.md, and the tests that show it. A name without

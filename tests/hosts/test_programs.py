@@ -180,6 +180,8 @@ def test_the_example_trains_one_model_across_hosts(lab):
     need_namespaces()
     head, _ = lab.cluster("head", "other")
 
-    output = head.run(sys.executable, EXAMPLES / "train_across_hosts.py")
+    output = head.run(sys.executable, EXAMPLES / "train_digits.py")
 
-    assert re.search(r"on (head, other|other, head) learnt \[2.0, -3.0, 0.5\]", output)
+    runs = re.findall(r"(\d) gangs? on (?:head, other|other, head): accuracy (\S+)", output)
+    (one, undisturbed), (two, interrupted) = runs
+    assert (one, two) == ("1", "2") and float(interrupted) == float(undisturbed) > 0.9

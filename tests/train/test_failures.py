@@ -153,7 +153,7 @@ def test_an_elastic_run_shrinks_with_the_cluster_and_grows_with_it(cluster, fit)
         nodes = broadcast_from_rank_zero(context.get_local_world_size()), context.get_node_rank()
         report_epoch(epoch, nodes=nodes)
 
-    options = {"max_failures": 1, "elastic_resize_monitor_interval_s": 0, "num_to_keep": 1}
+    options = {"max_failures": 2, "elastic_resize_monitor_interval_s": 0, "num_to_keep": 1}
     result = fit(loop, (1, 3), callbacks=[Operator()], **options)
 
     assert sizes == [2, 1, 3]
@@ -177,6 +177,18 @@ def test_a_cluster_that_stays_too_small_ends_the_run(cluster, fit, monkeypatch):
 
     with pytest.raises(train.ControllerError, match=r"room for 1.*num_workers=\(least, most\)"):
         fit(loop, callbacks=[Operator()], max_failures=-1)
+
+
+def test_a_node_that_dies_while_the_workers_start_is_a_failure(cluster, fit, gate):
+    cluster.add_node(num_cpus=0)
+    node = cluster.add_node(num_cpus=2)
+    ray.init(cluster.address)
+    killer = threading.Thread(target=lambda: (gate.wait_for_arrivals(), node.kill()))
+    killer.start()
+
+    with pytest.raises(train.WorkerGroupError, match="died"):
+        fit(rank, worker_runtime_env={"worker_process_setup_hook": lambda: gate.pass_through()})
+    killer.join()
 
 
 # Waits

@@ -1,5 +1,6 @@
 """Metrics, checkpoints and where they are stored."""
 
+import atexit
 import os
 import sys
 import threading
@@ -34,6 +35,15 @@ def test_every_report_of_every_rank_is_kept_and_none_waits_for_a_rank(runtime, f
     assert list(means) == [step + 0.5 for step in range(3000)]
     assert recorder.rounds[7] == [{"nested": {"value": 7}}, {"nested": {"value": 8}}]
     assert len(recorder.rounds) == 3000
+
+
+def test_workers_have_their_environment_and_run_their_exit_hooks(runtime, fit, tmp_path):
+    def loop():
+        atexit.register((tmp_path / f"{os.environ['WORD']}-{rank()}").touch)
+
+    fit(loop, worker_runtime_env={"env_vars": {"WORD": "bye"}})
+
+    assert sorted(path.name for path in tmp_path.glob("bye-*")) == ["bye-0", "bye-1"]
 
 
 def test_metrics_of_any_kind_survive(fit):
@@ -180,7 +190,7 @@ def test_a_run_in_an_object_store_survives_a_crash(server, runtime, fit):
     assert stored.metrics == {"epoch": 2, "start": 1}
     assert content(stored.checkpoint) == {"epoch": 2, "rank/0": 2, "rank/1": 2}
     assert list(stored.metrics_dataframe["epoch"])[-2:] == [1, 2]
-    assert len({key.split("/")[2] for key in server.keys() if "checkpoint_" in key}) == 1
+    assert len({key.split("/")[2] for key in server.keys("runs") if "checkpoint_" in key}) == 1
 
 
 def test_checkpoints_travel_through_the_driver_to_storage_that_only_it_sees(runtime, fit, tmp_path):
@@ -199,7 +209,7 @@ def test_checkpoints_travel_through_the_driver_to_storage_that_only_it_sees(runt
     result._location.remove()
 
 
-def test_progress_is_one_line_in_a_terminal(tmp_path, gate):
+def test_progress_is_one_line_in_a_terminal(tmp_path):
     pexpect = pytest.importorskip("pexpect")
     (tmp_path / "driver.py").write_text(
         f"""

@@ -54,8 +54,8 @@ def test_a_new_run_has_the_fields_of_version_1(fit, tmp_path):
         record = json.loads((run / "run.json").read_text())
         trainer = json.loads((run / "trainer.json").read_text())
         line = json.loads((run / "metrics" / "000001-000000.jsonl").read_text().splitlines()[0])
-        parts = record, record["checkpoints"][0], record["retention"], trainer["arguments"], line
-        return record["version"], *map(sorted, parts)
+        parts = record, record["checkpoints"][0], record["retention"], line, trainer
+        return record["version"], *map(sorted, parts), sorted(trainer["arguments"])
 
     fit(lambda: report_epoch(0), 0)
 
@@ -76,6 +76,17 @@ def test_restore_asks_for_what_was_not_stored(fit, tmp_path):
 
     assert (type(restored), restored.backend_config.timeout_s) == (TorchTrainer, 5)
     assert "a bytes that was not stored" in repr(train.Result.from_path(run).return_value)
+
+
+def test_a_function_is_restored_only_by_the_python_that_stored_it(fit, tmp_path):
+    fit(lambda: report_epoch(first_epoch()), 0)
+    assert DataParallelTrainer.restore(tmp_path / "run").fit().metrics == {"epoch": 1}
+
+    file = tmp_path / "run" / "trainer.json"
+    file.write_text(json.dumps({**json.loads(file.read_text()), "python": "3.9"}))
+
+    with pytest.raises(ValueError, match=r"Pass train_loop_per_worker to restore\(\)"):
+        DataParallelTrainer.restore(tmp_path / "run")
 
 
 def test_resume_from_checkpoint_serves_until_the_run_has_one_of_its_own(fit, stored):

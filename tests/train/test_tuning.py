@@ -17,6 +17,7 @@ def endless(config):
         facts = {"size": context.get_world_size(), "start": start, **config["model"]}
         report_epoch(epoch, trial=context.get_trial_id(), **facts)
         if epoch == 0 and rank() == 1:
+            train.get_all_reported_checkpoints()
             os._exit(1)
 
 

@@ -10,11 +10,11 @@ from functools import partial
 from typing import Any, TypeVar
 
 import localray
-from localray.exceptions import RayError, RaySystemError, RayTaskError
+from localray.exceptions import ActorUnschedulableError, RayError, RaySystemError, RayTaskError
 from localray.train import messages as m
 from localray.train.backend import BackendConfig
 from localray.train.control import blame, layout
-from localray.train.execution.placement import Placement
+from localray.train.execution.placement import Placement, is_placed
 from localray.train.worker.rank import POLL, Program, TrainWorker, Whereabouts
 from localray.train.worker.transfers import discard_downloads
 from localray.util.pools.roster import PooledActor
@@ -28,6 +28,7 @@ _logger = logging.getLogger("localray.train")
 _THREADS = 16  # For the calls of one actor.
 _STACK = 2.0  # Seconds for a worker to say where it is.
 _SHUTDOWN = 10.0  # Seconds for a backend's last calls, after training has succeeded.
+_EXIT = 30.0  # Seconds for the workers' exit hooks.
 _STACKS_SHOWN = 4
 _OWN_MODULES = ("localray.train.worker.rank",)
 
@@ -154,11 +155,24 @@ class Gang:
                 is_expected = not has_finished or len(self._supervisor.roster.actors) < len(self)
                 level = logging.DEBUG if is_expected else logging.WARNING
                 _logger.log(level, "The backend did not shut down cleanly: %s", error)
+            if has_finished:
+                self._let_exit()
         finally:
             self._supervisor.kill_all()
             with contextlib.suppress(RayError):  # A runtime that has ended holds nothing.
                 self._placement.release(self._reservation)
                 self._clean_up()
+
+    def _let_exit(self) -> None:
+        """Exit hooks run, in which trackers upload and libraries remove their files."""
+        self._placement.runtime.check_connected()
+        exits = []
+        for rank, actor in enumerate(self._actors):
+            if actor in self._supervisor.roster.actors:
+                self.tell(rank, m.Flush())  # It ends the poll that is under way.
+                exits.append(actor.handle.__ray_terminate__.remote())
+                exits[-1].future()
+        localray.wait(exits, num_returns=len(exits), timeout=_EXIT)
 
     def _clean_up(self) -> None:
         self._placement.runtime.check_connected()
@@ -212,10 +226,14 @@ class Gang:
                 failures = {rank: each for rank, each in results.items() if type(each) is m.Failed}
                 if failures:
                     raise blame.error_of(failures)
-                text = pending and f"{blame.name_ranks(pending.values())} to {purpose}"
-                if pending and time.monotonic() > self._deadline:
+                if not pending:
+                    break
+                if not self._places:
+                    self._check_placed(min(pending.values()))
+                text = f"{blame.name_ranks(pending.values())} to {purpose}"
+                if time.monotonic() > self._deadline:
                     raise TimeoutError(f"Gave up waiting for {text}.")
-                if pending and time.monotonic() > explain_at:
+                if time.monotonic() > explain_at:
                     explain_at = float("inf")
                     stacks = self.stacks(pending.values()) if self._places else ""
                     _logger.warning("Still waiting for %s.%s", text, stacks)
@@ -223,6 +241,12 @@ class Gang:
             for ref in pending if self._placement.runtime.is_connected else ():
                 ref.future()
         return [results[rank] for rank in calls]
+
+    def _check_placed(self, rank: int) -> None:
+        """An actor whose node has died before it could start would wait for another node."""
+        if (group := self._reservation.group) and not is_placed(group):
+            error = ActorUnschedulableError("A node of the workers has died before they started.")
+            raise blame.error_of({rank: m.Failed(error, str(error))})
 
     def _ready(self, refs: list[Any], timeout: float) -> list[Any]:
         try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
@@ -20,6 +21,18 @@ def launched_position() -> Position:
     if not all(name in os.environ for name in names):
         return Position()
     return Position(*(int(os.environ[name]) for name in names))
+
+
+def meet_through_torch(operation: str, value: Any) -> Any:
+    """Under torchrun the ranks have no driver in common."""
+    distributed = sys.modules.get("torch.distributed")
+    if not (distributed and distributed.is_initialized()):
+        raise RuntimeError(
+            f"Under torchrun, {operation}() needs a process group. Use TorchTrainer."
+        )
+    distributed.barrier()
+    distributed.broadcast_object_list(values := [value])
+    return values[0]
 
 
 class InProcessGang:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import localray
@@ -25,6 +26,10 @@ _NODES = 60.0  # Seconds for which a cluster that has become too small may grow 
 class Reservation(NamedTuple):
     size: int
     group: PlacementGroup | None  # None for workers that reserve nothing.
+
+
+def is_placed(group: PlacementGroup) -> bool:
+    return bool(localray.util.placement_group_table(group).get("state") == "CREATED")
 
 
 class Placement:
@@ -83,7 +88,7 @@ class Placement:
             {"label_selector": selectors[index]} if selectors else {}
         )
 
-    def _try(self, size: int, goes_on: Any) -> PlacementGroup | None:
+    def _try(self, size: int, goes_on: Callable[[float], bool]) -> PlacementGroup | None:
         scaling, started = self._scaling, time.monotonic()
         self.runtime.check_connected()
         group = localray.util.placement_group(
@@ -93,8 +98,11 @@ class Placement:
         )
         is_ready = False
         try:
-            while not (is_ready := group.wait(_TRY)) and goes_on(time.monotonic() - started):
+            # Asking as well keeps a slow control from passing for a full cluster.
+            while not (is_ready := group.wait(_TRY) or is_placed(group)):
                 self.runtime.check_alive()
+                if not goes_on(time.monotonic() - started):
+                    break
         finally:
             if not is_ready:
                 self.release(Reservation(size, group))

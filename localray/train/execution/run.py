@@ -23,7 +23,7 @@ from localray.train.errors import ControllerError, UnusableRunError, WorkerGroup
 from localray.train.execution import directory
 from localray.train.execution.attempt import Attempt
 from localray.train.execution.gang import Gang
-from localray.train.execution.in_process import InProcessGang, launched_position
+from localray.train.execution.in_process import InProcessGang, launched_position, meet_through_torch
 from localray.train.execution.placement import Placement
 from localray.train.execution.progress import Progress
 from localray.train.execution.status import Status
@@ -38,6 +38,9 @@ from localray.tune.trainable import session as trials
 from localray.tune.trainable.shelf import new_series
 
 _logger = logging.getLogger("localray.train")
+
+# Seconds between gangs that keep failing before their first checkpoint.
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 10.0
 
 
 class Plan(NamedTuple):
@@ -120,7 +123,9 @@ class _Run:
 
     def on_gangs(self, placement: Placement, program: Any) -> Any:
         allowed, failures = self._config.failure_config.max_failures, 0
+        pause = 0.0
         while True:
+            checkpoints = self._directory.record.next_checkpoint
             with _as_controller_error():
                 try:
                     controller = self._run_gang(placement, program)
@@ -142,6 +147,9 @@ class _Run:
             _logger.warning(
                 "%s\nStarting the workers again (failure %d%s).", error, failures, limit
             )
+            has_advanced = self._directory.record.next_checkpoint > checkpoints
+            time.sleep(0 if has_advanced else pause)
+            pause = 0 if has_advanced else min(2 * pause or _FIRST_PAUSE, _LONGEST_PAUSE)
 
     def _run_gang(self, placement: Placement, program: Any) -> Controller:
         plan, config = self._plan, self._backend_config
@@ -201,6 +209,8 @@ class _Run:
             try:
                 with _as_controller_error():
                     attempt.supervise(lambda: False)
+                if attempt.controller.state is State.FAILED:  # An upload in the background has.
+                    raise attempt.controller.error
             except BaseException as error:
                 errors.append(error)
                 link.close(error)
@@ -210,6 +220,8 @@ class _Run:
             stack.callback(discard_downloads, series, position.world_rank)
             stack.callback(trials.enter, trials.current())  # type: ignore[arg-type]
             gang.worker.assign(self._assignment(series)._replace(position=position))
+            if position.world_size > 1:
+                gang.worker.session.meet = meet_through_torch
             shards = make_shards(plan.datasets, plan.data_config, 1, None, None, position)[0]
             stack.callback(_shut_down, lambda: backend.on_shutdown(gang, config))
             backend.on_start(gang, config)

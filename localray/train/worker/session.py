@@ -63,6 +63,7 @@ class TrainSession(Session):
         self.on_report = self._report
         self.reports = 0
         self.shards: dict[str, Any] = {}
+        self.meet: Callable[[str, Any], Any] = self._meet_at_the_driver
         self.transfers = Transfers(assignment, link)
         self._assignment = assignment
         self._link = link
@@ -101,7 +102,7 @@ class TrainSession(Session):
             self.shards[name].resume_from(state)
         return self.shards[name]
 
-    def meet(self, operation: str, value: Any) -> Any:
+    def _meet_at_the_driver(self, operation: str, value: Any) -> Any:
         is_first = self._assignment.position.world_rank == 0
         question = Meet(operation, cloudpickle.dumps(value) if is_first else None)
         return pickle.loads(self._link.ask(question))

@@ -1,0 +1,5 @@
+"""Where programs of Train's first version find its error."""
+
+from localray.train.errors import TrainingFailedError
+
+__all__ = ["TrainingFailedError"]

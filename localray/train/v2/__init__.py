@@ -1,0 +1,1 @@
+"""Paths of Ray's that programs import from, since its documentation names them."""
