@@ -94,6 +94,8 @@ def column_of(name: str, values: Any, original: pa.ChunkedArray | None = None) -
         array = columns.from_series(values, was)
         if values.dtype.kind != "f" or not isinstance(values.dtype, np.dtype):
             return array  # Only NumPy's floats stand in for something that pandas lacks.
+        if pa.types.is_floating(array.type) and not (original and columns.has_nan(original)):
+            array = pa.array(array.to_numpy(), from_pandas=True)  # NaN is how pandas marks a gap.
     elif isinstance(values, list | tuple | range):
         return columns.from_values(values, was)
     elif hasattr(values, "__array__") and (values := np.asanyarray(values)).ndim:
@@ -213,6 +215,15 @@ def size_of(block: Block) -> int:
         return int(block.nbytes)
     except pa.ArrowTypeError:  # An older pyarrow cannot measure views.
         return int(block.get_total_buffer_size())
+
+
+def weight_of(row: Row) -> int:
+    """The bytes of its texts and arrays, which are what makes a row large."""
+    return sum(
+        value.nbytes if isinstance(value, np.ndarray) else len(value)
+        for value in row.values()
+        if isinstance(value, bytes | str | np.ndarray)
+    )
 
 
 def part(block: Block, start: int, stop: int | None = None) -> Block:

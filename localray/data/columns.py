@@ -91,15 +91,17 @@ def restored(array: pa.Array, original: pa.ChunkedArray) -> pa.Array:
         if pa.types.is_timestamp(was) and was.tz:
             return array.cast(pa.timestamp(kind.unit, was.tz))
         return _cast_if_exact(array, was) if pa.types.is_date64(was) else array
-    if not (original.null_count and pa.types.is_floating(kind)) or array.null_count:
+    if not (original.null_count and pa.types.is_floating(kind)):
         return array
+    if array.null_count:
+        return _cast_if_exact(array, was) if pa.types.is_integer(was) else array
     values = array.to_numpy()
     is_gap = np.isnan(values)
     if pa.types.is_integer(was):
         return _cast_if_exact(pa.array(values, mask=is_gap), was)
     if not pa.types.is_floating(was):
         return array
-    if np.isnan(to_numpy(original)).sum() > original.null_count:  # It has real NaNs as well.
+    if has_nan(original):
         if len(array) != len(original):
             return array
         is_gap &= to_numpy(original.is_null())
@@ -201,6 +203,13 @@ def in_zone_of(value: Any, other: Any) -> Any:
     """The same moments, since Arrow refuses to combine two time zones."""
     zones = [getattr(each.type, "tz", None) for each in (value, other)]
     return value.cast(pa.timestamp(value.type.unit, zones[1])) if all(zones) else value
+
+
+def has_nan(column: pa.ChunkedArray) -> bool:
+    """Whether it has NaN itself, and not only nulls that NumPy shows so."""
+    if not pa.types.is_floating(column.type):
+        return False
+    return bool(np.isnan(to_numpy(column)).sum() > column.null_count)
 
 
 def has_gaps(column: pa.ChunkedArray) -> bool:

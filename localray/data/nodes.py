@@ -236,7 +236,7 @@ class Filter(Unary):
 
 
 @dataclass(frozen=True, eq=False)
-class _SameColumns(Unary):
+class SameColumns(Unary):
     def schema(self) -> pa.Schema | None:
         return self.input.schema()
 
@@ -245,7 +245,7 @@ class _SameColumns(Unary):
 
 
 @dataclass(frozen=True, eq=False)
-class Limit(_SameColumns):
+class Limit(SameColumns):
     rows: int
 
     def __str__(self) -> str:
@@ -270,7 +270,7 @@ class Limit(_SameColumns):
 
 
 @dataclass(frozen=True, eq=False)
-class Sample(_SameColumns):
+class Sample(SameColumns):
     """No rule passes it, since that could move the bounds of tasks and change what a seed draws."""
 
     fraction: float
@@ -287,7 +287,7 @@ class Sample(_SameColumns):
 
 
 @dataclass(frozen=True, eq=False)
-class ShuffleBlocks(_SameColumns):
+class ShuffleBlocks(SameColumns):
     seeds: Seeds
 
     def num_rows(self) -> int | None:

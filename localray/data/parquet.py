@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -145,6 +146,9 @@ class Parquet(Format):
         for name, kind in (types or {}).items():
             if pa.types.is_dictionary(block[name].type):
                 block = blocks.with_column(block, name, block[name].cast(kind))
+        for each in block.schema:
+            if each.metadata and (tensors := _rays_tensors(each, block[each.name])) is not None:
+                block = blocks.with_column(block, each.name, tensors)
         for name, (dtype, shape) in (self.tensors or {}).items():
             if name in block.column_names:
                 flat = np.frombuffer(b"".join(block[name].to_pylist()), dtype)
@@ -153,6 +157,23 @@ class Parquet(Format):
                 column = columns.from_values(tensors) if len(block) else pa.chunked_array([], kind)
                 block = block.set_column(block.column_names.index(name), name, column)
         return block.replace_schema_metadata()
+
+
+def _rays_tensors(field: pa.Field, column: pa.ChunkedArray) -> Any:
+    """Ray Data stores an array as a flat list, with its shape in the field or beside each value."""
+    name = field.metadata.get(b"ARROW:extension:name", b"")
+    if name == b"ray.data.arrow_variable_shaped_tensor":
+        flat, shapes = map(columns.to_numpy, column.flatten()[:2])
+        pairs = zip(flat, shapes, strict=True)
+        return columns.pickled([None if it is None else np.reshape(it, size) for it, size in pairs])
+    described = field.metadata.get(b"ARROW:extension:metadata", b"")
+    if not (name.startswith(b"ray.data.arrow_tensor") and described.startswith(b"[")):
+        return None
+    kind = pa.fixed_shape_tensor(field.type.value_type, json.loads(described))
+    if column.null_count:
+        raise ValueError(f"some rows of its column of arrays {field.name!r} are null.")
+    chunks = column.cast(kind.storage_type).chunks
+    return pa.chunked_array([pa.ExtensionArray.from_storage(kind, it) for it in chunks], kind)
 
 
 def _repeated_texts(parquet: Any, groups: Sequence[int], names: list[str]) -> dict[str, Any]:

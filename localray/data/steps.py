@@ -20,6 +20,7 @@ from localray.data.user_code import Function
 from localray.data.user_code import UserCode as UserCode
 
 _MOST_ROWS, _ROWS_BYTES = 2048, 2**21  # Of the results that exist as dicts at one time.
+_ROWS_PER_LOOK = 64
 
 
 @dataclass(frozen=True)
@@ -162,13 +163,22 @@ class _RowSource:
 
 
 def _built(rows: Iterator[Any], source: _RowSource, method: str = "map") -> Iterator[Block]:
+    def next_run(count: int) -> list[Row]:
+        """It ends early if the rows turn out larger than those before."""
+        run: list[Row] = []
+        # A row is copied, since the function may return the same dict each time.
+        while more := [
+            row.copy() if type(row) is dict else _as_row(row, method)
+            for row in itertools.islice(rows, min(_ROWS_PER_LOOK, count - len(run)))
+        ]:
+            run += more
+            if blocks.weight_of(run[-1]) * len(more) > _ROWS_BYTES:
+                break
+        return run
+
     def runs() -> Iterator[Block]:
         count = 1  # Nothing says yet how large a row is.
-        # A row is copied, since the function may return the same dict each time.
-        while run := [
-            row.copy() if type(row) is dict else _as_row(row, method)
-            for row in itertools.islice(rows, count)
-        ]:
+        while run := next_run(count):
             yield (block := blocks.from_rows(run, source.schema))
             fitting = len(run) * _ROWS_BYTES // max(1, block.get_total_buffer_size())
             count = max(1, min(fitting, 64 * count, _MOST_ROWS))

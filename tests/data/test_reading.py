@@ -305,3 +305,23 @@ def test_a_filter_with_any_constant_finds_its_row_groups(tmp_path):
         for condition in col(name) == value, col(name).is_in([value]):
             scanned = data.read_parquet(tmp_path)._node.push_filter(condition)
             assert read_here(data.Dataset(scanned)) == table[1:].to_pylist()
+
+
+def test_arrays_that_ray_has_written_keep_their_shapes(tmp_path):
+    def field(name, kind, extension, described):
+        notes = {"ARROW:extension:name": extension, "ARROW:extension:metadata": described}
+        return pa.field(name, kind, metadata=notes)
+
+    flat = pa.large_list(pa.uint8())
+    varying = pa.struct({"data": flat, "shape": pa.list_(pa.int64())})
+    fields = [
+        field("fixed", flat, "ray.data.arrow_tensor_v2", "[2, 1]"),
+        field("ragged", varying, "ray.data.arrow_variable_shaped_tensor", "2"),
+    ]
+    stored = [{"fixed": [1, 2], "ragged": {"data": [3, 4], "shape": [1, 2]}}]
+    pq.write_table(pa.Table.from_pylist(stored, pa.schema(fields)), tmp_path / "a.parquet")
+
+    (row,) = read_here(data.read_parquet(tmp_path))
+
+    assert (row["fixed"].tolist(), row["ragged"].tolist()) == ([[1], [2]], [[3, 4]])
+    assert row["fixed"].dtype == row["ragged"].dtype == np.uint8

@@ -147,6 +147,30 @@ def test_nan_and_null_stay_apart():
     assert math.isnan(nan) and null is None
 
 
+def test_a_gap_in_a_data_frame_is_null_unless_it_came_in_as_nan():
+    def with_gaps(frame):
+        return frame.assign(new=[math.nan, 1.0], masked=frame["masked"].where(frame["masked"] > 1))
+
+    result = through(pa.table({"nan": [math.nan, 1], "masked": [1.0, 2.0]}), "pandas", with_gaps)
+
+    assert (
+        str(result.to_pydict()) == "{'nan': [nan, 1.0], 'masked': [None, 2.0], 'new': [None, 1.0]}"
+    )
+    assert blocks.from_frame(pd.DataFrame({"x": [math.nan, 1]}))["x"].to_pylist() == [None, 1]
+
+
+def test_rows_that_grow_late_in_a_block_do_not_pile_up():
+    made, text = [], b"x" * 2**19
+
+    def grow(row):
+        made.append(row["id"])
+        return {"x": text if row["id"] > 300 else b""}
+
+    next(steps.map_rows(UserCode(grow).start(), iter([pa.table({"id": range(1000)})])))
+
+    assert len(made) < 450
+
+
 def test_values_that_arrow_would_alter_are_kept():
     day, moment = datetime.date(2020, 1, 2), datetime.datetime(2020, 1, 2, 3)
     for values in (

@@ -70,7 +70,7 @@ class Reader:
         with contextlib.closing(self._items(parts)) as items:
             for file, item in items:
                 is_row = isinstance(item, dict)
-                weight = _weight(item)
+                weight = blocks.weight_of(item) if is_row else item.get_total_buffer_size()
                 if held and (size + weight > BLOCK_SIZE or not _are_alike(held[0], item)):
                     yield self._gathered(held, first)
                     held, size = [], 0
@@ -155,12 +155,6 @@ class Reader:
     def _describe(self, file: File) -> str:
         names = dict.fromkeys([*self.format.names(file), *self.constants(file)])
         return f"The rows come from {file.path}, which has {list(names)}."
-
-
-def _weight(item: Any) -> int:
-    if not isinstance(item, dict):
-        return int(item.get_total_buffer_size())
-    return sum(len(v) if isinstance(v, bytes) else getattr(v, "nbytes", 0) for v in item.values())
 
 
 def _are_alike(first: Any, second: Any) -> bool:

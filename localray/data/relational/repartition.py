@@ -16,7 +16,7 @@ from localray.data.blocks import Block
 from localray.data.compute import Compute
 from localray.data.expressions import Expr
 from localray.data.flow import Flow, Piece, Run, Span, Transform, Work, cut_spans
-from localray.data.plan import Node, Unary
+from localray.data.plan import Node
 from localray.data.relational import shuffle
 from localray.data.relational.shuffle import Partition
 from localray.data.relational.sort import Order
@@ -25,13 +25,7 @@ from localray.data.task import current_task
 
 
 @dataclass(frozen=True, eq=False)
-class _SameRows(Unary):
-    def schema(self) -> pa.Schema | None:
-        return self.input.schema()
-
-    def names(self) -> list[str] | None:
-        return self.input.names()
-
+class _SameRows(nodes.SameColumns):
     def num_rows(self) -> int | None:
         return self.input.num_rows()
 

@@ -18,7 +18,7 @@ from localray.data import blocks, columns, nodes
 from localray.data.blocks import Block
 from localray.data.expressions import Expr
 from localray.data.flow import Flow, Piece, Run, Span, Transform, Work
-from localray.data.plan import Node, Unary
+from localray.data.plan import Node
 from localray.data.relational import shuffle
 from localray.data.relational.kernels import arrays, ordering
 from localray.data.relational.kernels.arrays import Indices
@@ -45,7 +45,7 @@ class _Sample(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Sort(Unary):
+class Sort(nodes.SameColumns):
     order: Order
     boundaries: tuple[Any, ...] = ()
     limit: int | None = None
@@ -54,12 +54,6 @@ class Sort(Unary):
     def __str__(self) -> str:
         keys = (f"{key} descending" if down else key for key, down in zip(*self.order, strict=True))
         return f"Sort({', '.join(keys)}{'' if self.limit is None else f'; first {self.limit}'})"
-
-    def schema(self) -> pa.Schema | None:
-        return self.input.schema()
-
-    def names(self) -> list[str] | None:
-        return self.input.names()
 
     def num_rows(self) -> int | None:
         return self.input.num_rows() if self.limit is None else None
