@@ -4,6 +4,9 @@ They have a link to each other and to nothing else. The driver is on the head.
 
 The sandbox keeps Ray on loopback, where it takes no second host. So its two nodes are those of
 its `cluster_utils`. They talk TCP too, and are spared the link and the start of a command.
+
+Ray does not encrypt. So calls and transfers have two rows: one with TLS turned off, and one with
+TLS, as localray comes.
 """
 
 from __future__ import annotations
@@ -14,7 +17,7 @@ import socket
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
@@ -80,13 +83,14 @@ def start_node(host: Host, store: int, *options: str) -> None:
 
 
 @contextmanager
-def head_only(ray: Ray, store: int = SMALL_STORE) -> Iterator[Callable[[], object]]:
+def head_only(ray: Ray, store: int = SMALL_STORE, *, tls: bool) -> Iterator[Callable[[], object]]:
     """A connected cluster, and a function that returns once the far node has joined it."""
     if ray.__name__ == "ray":
         with cluster_of(ray, [0], store) as (cluster, _):
             shape = {"num_cpus": os.cpu_count(), "resources": {"far": 1}}
             yield lambda: cluster.add_node(**shape, object_store_memory=store)
         return
+    os.environ["LOCALRAY_TLS"] = str(int(tls))
     with two_hosts() as (head, far):
         address = f"{head.ip}:{PORT}"
         start_node(head, store, "--head", f"--port={PORT}", "--num-cpus=0")
@@ -96,7 +100,7 @@ def head_only(ray: Ray, store: int = SMALL_STORE) -> Iterator[Callable[[], objec
 
 @host_workload("Hosts: a node joined", "ms", at_least={"ray": 10})
 def host_join(ray: Ray, meter: Meter) -> float:
-    with head_only(ray) as join:
+    with head_only(ray, tls=True) as join:
         with meter.lap():
             join()
         check([node["Alive"] for node in ray.nodes()], [True, True])
@@ -108,41 +112,77 @@ def object_size(meter: Meter) -> int:
 
 
 _SENDER = """
-import socket, sys
+import socket, ssl, sys
 data = b"x" * int(sys.argv[3])
-with socket.create_connection((sys.argv[1], int(sys.argv[2]))) as sock:
+sock = socket.create_connection((sys.argv[1], int(sys.argv[2])))
+if authority := sys.argv[4]:
+    context = ssl.create_default_context(cadata=authority)
+    sock = context.wrap_socket(sock, server_hostname=sys.argv[1])
+with sock:
     while sock.recv(1):
         sock.sendall(data)
 """
 
 
-def raw_stream(_: Ray, meter: Meter) -> float:
-    """From memory to warm memory, as an object goes."""
-    size = object_size(meter)
-    target = np.zeros(size, np.uint8)
+def bare_stream(meter: Meter, *, tls: bool) -> float:
+    """From memory to warm memory, as an object goes. The TLS socket is the standard library's."""
+    from localray.transport import certificates
+
+    size, token = object_size(meter), os.urandom(32)
+    target = np.zeros(size, np.uint8).data
+    authority = certificates.authority(token) if tls else ""
     with two_hosts() as (head, far), socket.create_server((head.ip, PORT)) as listener:
-        sender = far.popen(sys.executable, "-c", _SENDER, head.ip, str(PORT), str(size))
-        with sender, listener.accept()[0] as sock:
+        sender = far.popen(sys.executable, "-c", _SENDER, head.ip, str(PORT), str(size), authority)
+        sock, flags = listener.accept()[0], 0 if tls else socket.MSG_WAITALL
+        if tls:
+            sock = certificates.https_server(token, [head.ip]).wrap_socket(sock, server_side=True)
+        with sender, sock:
             for lap in (Meter(meter.scale), *[meter] * LAPS):
                 with lap.lap(size / 1e9):
                     sock.sendall(b".")
-                    received = sock.recv_into(target, size, socket.MSG_WAITALL)
+                    received = 0
+                    while received < size and (
+                        count := sock.recv_into(target[received:], 0, flags)
+                    ):
+                        received += count
                 check(received, size)
     return meter.rate
 
 
-def measure_raw_stream(meter: Meter) -> float:
+def raw_stream(_: Ray, meter: Meter) -> float:
+    return bare_stream(meter, tls=False)
+
+
+def tls_stream(_: Ray, meter: Meter) -> float:
+    return bare_stream(meter, tls=True)
+
+
+def measure_apart(function: str, meter: Meter) -> float:
     with closing(Session(ENGINES["localray"], 1, meter.scale)) as session:
-        return run_in(session, raw_stream.__name__)
+        return run_in(session, function)
 
 
 @host_workload(
     "Hosts: a 1 GB array moved",
     "GB/s",
     at_least={"reference": 0.7},
-    reference=Reference("raw TCP", measure_raw_stream),
+    reference=Reference("raw TCP", partial(measure_apart, raw_stream.__name__)),
 )
 def host_transfer(ray: Ray, meter: Meter) -> float:
+    return transfer(ray, meter, tls=False)
+
+
+@host_workload(
+    "Hosts, with TLS: a 1 GB array moved",
+    "GB/s",
+    at_least={"reference": 0.8},
+    reference=Reference("a bare TLS socket", partial(measure_apart, tls_stream.__name__)),
+)
+def host_tls_transfer(ray: Ray, meter: Meter) -> float:
+    return transfer(ray, meter, tls=True)
+
+
+def transfer(ray: Ray, meter: Meter, *, tls: bool) -> float:
     size = object_size(meter)
     make = ray.remote(**FAR)(lambda value: np.full(size // 8, value, np.int64))
 
@@ -153,37 +193,49 @@ def host_transfer(ray: Ray, meter: Meter) -> float:
             moved = ray.get(ref, timeout=PATIENCE)
         check((moved.nbytes, moved.min(), moved.max()), (size, value, value))
 
-    with head_only(ray, store=SMALL_STORE + 2 * size) as join:
+    with head_only(ray, store=SMALL_STORE + 2 * size, tls=tls) as join:
         join()
         for value, lap in enumerate((*[Meter(meter.scale)] * 3, *[meter] * LAPS)):
             move(value, lap)  # The first ones warm both stores' memory.
     return meter.rate
 
 
-def from_afar(name: str, local: Workload) -> Workload:
-    """A one-host workload with all its calls sent to the far host, and itself as the yardstick."""
+def from_afar(name: str, local: Workload) -> tuple[Workload, Workload]:
+    """A one-host workload with all its calls sent to the far host, without TLS and with it.
 
-    def measure(ray: Ray, meter: Meter) -> float:
-        pinned = SimpleNamespace(remote=lambda code: ray.remote(**FAR)(code), get=ray.get)
-        with head_only(ray) as join:
-            join()
-            local.measure(pinned, Meter(meter.scale * WARM_UP_SCALE))
-            return local.measure(pinned, meter)
+    The yardstick of the first is the workload itself, and that of the second is the first.
+    """
+
+    def row(name: str, heading: str, *, tls: bool, **fields: Any) -> Workload:
+        def measure(ray: Ray, meter: Meter) -> float:
+            pinned = SimpleNamespace(remote=lambda code: ray.remote(**FAR)(code), get=ray.get)
+            with head_only(ray, tls=tls) as join:
+                join()
+                local.measure(pinned, Meter(meter.scale * WARM_UP_SCALE))
+                return local.measure(pinned, meter)
+
+        measure.__name__ = name
+        title = f"{heading}: {local.title[0].lower()}{local.title[1:]}"
+        return host_workload(title, local.unit, **fields)(measure)
 
     def on_one_host(meter: Meter) -> float:
         with closing(Session(ENGINES["localray"], None, meter.scale)) as session:
             return session.measure(local)
 
-    measure.__name__ = name
-    return host_workload(
-        f"Hosts: {local.title[0].lower()}{local.title[1:]}",
-        local.unit,
-        at_least={"ray": 5, "reference": 0.5},
-        reference=Reference("one host", on_one_host),
-    )(measure)
+    one_host = Reference("one host", on_one_host)
+    no_tls = Reference("no TLS", partial(measure_apart, f"host_{name}.measure.__wrapped__"))
+    plain_targets, tls_targets = {"ray": 5, "reference": 0.5}, {"ray": 5, "reference": 0.7}
+    return (
+        row(f"host_{name}", "Hosts", tls=False, at_least=plain_targets, reference=one_host),
+        row(
+            f"host_tls_{name}", "Hosts, with TLS", tls=True, at_least=tls_targets, reference=no_tls
+        ),
+    )
 
 
-host_task_round_trip = from_afar("host_task_round_trip", tasks.task_round_trip)
-host_task_burst = from_afar("host_task_burst", tasks.task_burst)
-host_actor_round_trip = from_afar("host_actor_round_trip", actors.actor_round_trip)
-host_actor_burst = from_afar("host_actor_burst", actors.actor_burst)
+host_task_round_trip, host_tls_task_round_trip = from_afar("task_round_trip", tasks.task_round_trip)
+host_task_burst, host_tls_task_burst = from_afar("task_burst", tasks.task_burst)
+host_actor_round_trip, host_tls_actor_round_trip = from_afar(
+    "actor_round_trip", actors.actor_round_trip
+)
+host_actor_burst, host_tls_actor_burst = from_afar("actor_burst", actors.actor_burst)

@@ -9,10 +9,10 @@ A step that blocks, or that raises, ends the guarantee for those behind it.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator, MutableSequence
+from collections.abc import Callable, Iterable, Iterator, MutableSequence
 from functools import partial
 from itertools import compress, islice
-from operator import is_, methodcaller
+from operator import iadd, is_, methodcaller
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -33,6 +33,11 @@ def joined(*steps: Callable[[], object]) -> Callable[[], object]:
 def append_to_both(first: deque[Any], item: object, second: deque[Any], other: object) -> None:
     """What `run_all` would do with two appends, at a third of the cost."""
     any(map(deque.append, (first, second), (item, other)))
+
+
+def extend_each(targets: Iterable[MutableSequence[Any]], items: Iterable[Iterable[Any]]) -> None:
+    """Extend each target by its items. An iterator among those must run no Python code."""
+    list(map(iadd, targets, items))
 
 
 def record_result(

@@ -13,11 +13,12 @@ from __future__ import annotations
 
 import os
 import ssl
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache
+from typing import Any
 
-from localray.core import atomic, shortages
+from localray.core import shortages
 from localray.protocol.handshake import Target
 from localray.protocol.specs import Identity
 from localray.protocol.wire import ProtocolError
@@ -43,14 +44,12 @@ class Session:
         self.is_established = False
         self.failure: TlsError | None = None
         self.answer = b""  # A part of the handshake, or an alert.
+        self.peeked: list[Any] = []  # The size of the data that `peek` was given, then its record.
         self._target = target.pack()
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         context = _member_context(identity.certificate, identity.key, is_caller)
         self._ssl = context.wrap_bio(self._incoming, self._outgoing, server_side=not is_caller)
-        # What `peek` has done so far.
-        self._peeked = 0
         self._first_byte = bytearray(1)
-        self._record: bytearray | None = None
         self.decrypt(b"")
 
     def encrypt(self, data: Bytes) -> bytes:
@@ -61,7 +60,7 @@ class Session:
         """The text of every record that these bytes complete."""
         parts: list[Bytes] = []
         try:
-            if self._peeked:
+            if self.peeked:
                 data = self._end_peek(data, parts)
             self._incoming.write(data)
             if not self.is_established:
@@ -92,47 +91,41 @@ class Session:
             self._ssl.write(data)
         return map(self._outgoing.read, (-1,))
 
-    def may_peek(self) -> bool:
-        return self.is_established and not self._peeked
+    def peek(self, data: bytes) -> bytearray | None:
+        """The text of a lone record. The data stays in the socket, and so comes to `decrypt` too.
 
-    def peek(self, data: bytes) -> bytes:
-        """The text of a lone record, or b"". The data stays in the socket, to come to `decrypt`.
-
-        The record must have more than one byte, as one that starts a frame does.
+        Whoever takes it from the socket instead must clear `peeked` in the same step. The record
+        must have more than one byte, as one that starts a frame does.
         """
-        atomic.run_all(
-            partial(self._incoming.write, data), partial(setattr, self, "_peeked", len(data))
-        )
+        self.peeked.extend(map(self._incoming.write, (data,)))
         try:
-            record = self._open_record()
+            record = self._open_record(is_begun=False)
         except ssl.SSLError as error:
             self._on_error(error)
-            return b""
-        return b"" if self._incoming.pending else bytes(record)
+            return None
+        return None if self._incoming.pending else record
 
-    def peek_taker(self) -> Callable[[], object]:
-        """A function for when that data has been taken from the socket. It runs no Python code."""
-        return partial(vars(self).update, _peeked=0, _record=None)
-
-    def _open_record(self) -> bytearray:
+    def _open_record(self, *, is_begun: bool) -> bytearray:
         """Reading one byte first gives the length of the rest, which an interrupt would lose."""
-        if self._record is None:
-            if not self._ssl.pending():
-                self._ssl.read(1, self._first_byte)
-            self._record = self._first_byte + bytes(self._ssl.pending())
-        if rest := self._ssl.pending():
-            self._ssl.read(rest, memoryview(self._record)[1:])
-        return self._record
+        if not is_begun:
+            self._ssl.read(1, self._first_byte)
+        self.peeked.append(record := self._first_byte + bytes(rest := self._ssl.pending()))
+        self._ssl.read(rest, memoryview(record)[1:])
+        return record
 
     def _end_peek(self, data: Bytes, parts: list[Bytes]) -> Bytes:
-        """Add the record that was peeked at, if it was whole. Returns the data that is new."""
-        seen = min(self._peeked, len(data))
+        """Finish `peek`, wherever it stopped, and add its record. Returns the data that is new."""
+        size, *record = self.peeked
         try:
-            parts.append(self._open_record())
+            if not record:
+                record = [self._open_record(is_begun=self._ssl.pending() > 0)]
+            elif rest := self._ssl.pending():
+                self._ssl.read(rest, memoryview(record[0])[1:])
         except ssl.SSLError as error:
             self._on_error(error)
-        self._peeked, self._record = self._peeked - seen, None
-        return data[seen:]
+        parts += record
+        self.peeked.clear()
+        return data[size:]
 
     def _shake_hands(self) -> None:
         try:

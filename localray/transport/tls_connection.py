@@ -12,6 +12,7 @@ from localray.core import atomic
 from localray.core.system import READABLE
 from localray.protocol import wire
 from localray.protocol.messages import Message
+from localray.transport.connection import Connection
 from localray.transport.remote import RemoteConnection
 from localray.transport.tls import PIECE, Session
 from localray.transport.tls_socket import TlsSocket, send_answer
@@ -31,7 +32,7 @@ class TlsConnection(RemoteConnection):
     def peek(self, *, may_sleep: bool) -> tuple[Message | None, Callable[[], object]]:
         message, consume = super().peek(may_sleep=may_sleep)
         if message and self._session:
-            consume = atomic.joined(consume, self._session.peek_taker())
+            consume = atomic.joined(consume, self._session.peeked.clear)
         return message, consume
 
     def unmuter(self) -> Callable[[], object]:
@@ -65,24 +66,26 @@ class TlsConnection(RemoteConnection):
         if not (session and session.is_established):
             return
         while unsent:
-            if outbox:
-                super()._write(io)
-                if outbox:
-                    return
-            progress = unsent[0]
-            frame, done = progress[0], sum(progress[1:])
-            if self.error or session.failure:
+            if self.error or session.failure:  # A read reports that, after the peer's last data.
                 unsent.clear()
-            elif done == len(frame):
-                unsent.popleft()
+                return
+            progress = unsent[0]
+            if len(progress) == 1 and len(progress[0]) <= PIECE:
+                piece, is_last = progress[0], True
             else:
-                piece = memoryview(frame)[done : done + PIECE]
+                rest = memoryview(progress[0])[sum(progress[1:]) :]
+                piece, is_last = rest[:PIECE], len(rest) <= PIECE
+            if outbox:
+                is_last = not piece
+            elif piece:
                 records: list[bytes] = []
-                atomic.run_all(
-                    partial(records.extend, session.encrypt_once(piece)),
-                    partial(outbox.append, records),
-                    partial(progress.append, len(piece)),
-                )
+                additions = session.encrypt_once(piece), (records,), (len(piece),)
+                atomic.extend_each((records, outbox, progress), additions)
+            Connection._write(self, io)
+            if outbox:
+                return
+            if is_last:
+                unsent.popleft()
 
 
 class _DecryptingParser(wire.Parser):
@@ -95,10 +98,12 @@ class _DecryptingParser(wire.Parser):
         self._on_established: Callable[[], object] | None = on_established
 
     def is_between_frames(self) -> bool:
-        return self._session.may_peek() and super().is_between_frames()
+        # No frame, not even the opening, comes before the handshake has ended.
+        return not (self._needed or self._session.peeked)
 
     def decode_lone(self, data: bytes) -> Message | None:
-        return wire.decode_lone(self._session.peek(data))
+        record = self._session.peek(data)
+        return wire.decode_lone(bytes(record)) if record else None
 
     def feed(self, data: bytes | bytearray) -> list[Message]:
         session = self._session

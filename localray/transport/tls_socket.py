@@ -14,6 +14,7 @@ from localray.transport.tls import PIECE, RECORD, Bytes, Session
 
 _WHOLE, _PEEK = int(socket.MSG_WAITALL), int(socket.MSG_PEEK)
 _DONT_WAIT = int(socket.MSG_DONTWAIT)
+_send, _recv = socket.socket.send, socket.socket.recv  # These bypass TLS.
 
 
 class TlsSocket(socket.socket):
@@ -35,7 +36,7 @@ class TlsSocket(socket.socket):
         self._session_lock = locks.plain()  # Nobody waits for the network while holding it.
         self._writing_lock = locks.plain()  # Records must leave in the order that they were made.
         self._early: list[bytes] | None = []  # What was sent during the handshake.
-        self._unsent = memoryview(b"")  # The rest of the piece that `send` has begun.
+        self._unsent: Bytes = b""  # The rest of the piece that `send` has begun.
         self._piece_size = 0
         self._unread = b""
         send_answer(self, self._session)
@@ -55,10 +56,11 @@ class TlsSocket(socket.socket):
                 self._early.append(bytes(data))
                 return len(data)
             if not self._unsent:
-                piece = memoryview(data)[:PIECE]
-                self._unsent, self._piece_size = memoryview(self._encrypt(piece)), len(piece)
-            while self._unsent:
-                self._unsent = self._unsent[super().send(self._unsent, flags) :]
+                piece = data if len(data) <= PIECE else memoryview(data)[:PIECE]
+                self._unsent, self._piece_size = self._encrypt(piece), len(piece)
+            while (count := _send(self, self._unsent, flags)) < len(self._unsent):
+                self._unsent = memoryview(self._unsent)[count:]
+            self._unsent = b""
             return self._piece_size
 
     def sendall(self, data: Bytes, flags: int = 0, /) -> None:  # type: ignore[override]
@@ -69,17 +71,21 @@ class TlsSocket(socket.socket):
                 self._early.append(bytes(data))
 
     def recv(self, size: int, flags: int = 0, /) -> bytes:
-        wanted = size if flags & _WHOLE else 1
+        text, session = self._unread, self._session
         # A record that came in part earlier adds to the text, so this reads that much less.
-        most = max(size - RECORD, RECORD)
-        while len(self._unread) < wanted and (data := self._receive(most, flags)):
+        most = size - RECORD if size > 2 * RECORD else RECORD
+        while not text or (flags & _WHOLE and len(text) < size):
+            if session.failure:
+                raise session.failure
+            if not (data := _recv(self, most, flags & _DONT_WAIT)):
+                break
             with self._session_lock:
-                self._unread += self._session.decrypt(data)
-            self._after_decrypting()
-        text = self._unread[:size]
+                self._unread = text = text + session.decrypt(data)
+            if self._early is not None or session.failure:
+                self._answer()
         if not flags & _PEEK:
-            self._unread = self._unread[size:]
-        return text
+            self._unread = text[size:]
+        return text[:size]
 
     def recv_into(self, memory: memoryview, size: int = 0, flags: int = 0) -> int:  # type: ignore[override]
         """It returns as soon as it has anything, even with MSG_WAITALL."""
@@ -88,11 +94,16 @@ class TlsSocket(socket.socket):
             text = self.recv(min(size, PIECE), flags & _DONT_WAIT)
             memory[: len(text)] = text
             return len(text)
-        count = 0
-        while not count and (data := self._receive(min(size - RECORD, PIECE), flags)):
+        session, count = self._session, 0
+        while not count:
+            if session.failure:
+                raise session.failure
+            if not (data := _recv(self, min(size - RECORD, PIECE), flags & _DONT_WAIT)):
+                break
             with self._session_lock:
-                count = self._session.decrypt_into(data, memory)
-            self._after_decrypting()
+                count = session.decrypt_into(data, memory)
+            if session.failure:
+                self._answer()
         return count
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
@@ -111,15 +122,9 @@ class TlsSocket(socket.socket):
         for start in range(0, len(data), PIECE):
             super().sendall(self._encrypt(memoryview(data)[start : start + PIECE]), flags)
 
-    def _receive(self, size: int, flags: int) -> bytes:
-        if self._session.failure:
-            raise self._session.failure
-        return super().recv(size, flags & _DONT_WAIT)
-
-    def _after_decrypting(self) -> None:
+    def _answer(self) -> None:
         session = self._session
-        if session.answer or session.failure:
-            send_answer(self, session)
+        send_answer(self, session)
         if self._early is not None and session.is_established:
             # If the peer has gone, the next read says so, after its last data.
             with self._writing_lock, suppress(OSError):
@@ -130,8 +135,9 @@ class TlsSocket(socket.socket):
 def send_answer(sock: socket.socket, session: Session) -> None:
     """After a failure, this also makes the socket readable, so that its owner comes to hear."""
     answer, session.answer = session.answer, b""
-    with suppress(OSError):  # A new socket has room for a handshake, and an alert is a courtesy.
-        socket.socket.send(sock, answer, wire.SEND_FLAGS | _DONT_WAIT)
+    if answer:
+        with suppress(OSError):  # A new socket has room for a handshake. An alert is a courtesy.
+            _send(sock, answer, wire.SEND_FLAGS | _DONT_WAIT)
     if session.failure:
         with suppress(OSError):
             sock.shutdown(socket.SHUT_RDWR)

@@ -8,7 +8,7 @@ def test_the_workloads_across_hosts_run_when_they_are_named():
     need_namespaces()
     options = "--engines", "localray", "--rounds", "1", "--scale", "0.001"
 
-    run = run_benchmarks(*options, "host_transfer", "host_actor_burst")
+    run = run_benchmarks(*options, "host_tls_transfer", "host_tls_actor_burst")
 
     assert run.returncode == 0, run.stderr
     rows = parse_table(run.stdout).values()
