@@ -49,15 +49,9 @@ def listen(ips: Iterable[str], port: int) -> list[socket.socket]:
 
 
 def connect(
-    address: Address,
-    credentials: Credentials | bytes,
-    target: Target,
-    patience: float,
-    *,
-    persist: bool,
+    address: Address, credentials: Credentials, target: Target, patience: float, *, persist: bool
 ) -> socket.socket:
     """Wait for a connection. With `persist`, also wait out a link that is down."""
-    credentials = Credentials(credentials, None) if isinstance(credentials, bytes) else credentials
     deadline = now() + patience
     while True:
         try:
@@ -70,11 +64,8 @@ def connect(
         time.sleep(_REDIAL)
 
 
-def accept(
-    listener: socket.socket, credentials: Credentials | bytes, patience: float
-) -> socket.socket:
+def accept(listener: socket.socket, credentials: Credentials, patience: float) -> socket.socket:
     """Take a connection and wait for its handshake. Raises OSError if the caller is a stranger."""
-    credentials = Credentials(credentials, None) if isinstance(credentials, bytes) else credentials
     sock = listener.accept()[0]
     sock.settimeout(GREETING_TIMEOUT)
     _greet(sock, handshake := _handshake(credentials), patience)

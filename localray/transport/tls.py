@@ -141,8 +141,11 @@ class Session:
 
     def _on_error(self, error: ssl.SSLError) -> None:
         if not (isinstance(error, ssl.SSLWantReadError) or self.failure):
-            reason = (error.reason or "broken record").lower().replace("_", " ")
-            self.failure = TlsError(f"TLS has refused bytes that were changed on the way: {reason}")
+            cause = "bytes were changed on the way"
+            if not self.is_established:
+                cause += ", or the peer has another token"
+            detail = (getattr(error, "reason", None) or "no record").lower().replace("_", " ")
+            self.failure = TlsError(f"TLS has ended the connection, because {cause} [{detail}]")
             self.answer += self._outgoing.read()
 
 
@@ -159,6 +162,7 @@ def _member_context(certificate: bytes, key: bytes, is_caller: bool) -> ssl.SSLC
     context.load_verify_locations(cadata=certificate.decode())
     context.verify_mode = ssl.CERT_REQUIRED
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # It is trusted, and is no authority.
+    context.set_ecdh_curve("prime256v1")  # A system's first choice can take five times as long.
     if not is_caller:
         context.num_tickets = 0  # No session is resumed.
     return context

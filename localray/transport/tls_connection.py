@@ -12,6 +12,7 @@ from localray.core import atomic
 from localray.core.system import READABLE
 from localray.protocol import wire
 from localray.protocol.messages import Message
+from localray.protocol.peer import ignore
 from localray.transport.connection import Connection
 from localray.transport.remote import RemoteConnection
 from localray.transport.tls import PIECE, Session
@@ -36,9 +37,11 @@ class TlsConnection(RemoteConnection):
         return message, consume
 
     def unmuter(self) -> Callable[[], object]:
-        if self._session and not self._session.is_established:  # Room in the socket is of no use.
-            return partial(self._reactor.watch_for, self._socket.fileno(), READABLE)
-        return super().unmuter()
+        if not self._session:
+            return ignore
+        # Until the handshake has ended, room in the socket is of no use.
+        events = self._events if self._session.is_established else READABLE
+        return partial(self._reactor.watch_for, self._socket.fileno(), events)
 
     def was_cut(self) -> bool:
         return bool(self._session and self._session.failure) or super().was_cut()

@@ -74,19 +74,25 @@ class RemoteStore:
 
     def load(self, blobs: Sequence[Blob], deadline: float | None) -> Blocks:
         blocks = self.peek(blobs)
+        try:
+            self._load_missing(blobs, blocks, deadline)
+        except ConnectionError:  # A new stream helps if bytes were changed on the way.
+            try:
+                self._load_missing(blobs, blocks, deadline)
+            except ConnectionError as error:
+                raise errors.build(self._unreachable(error)) from None
+        return blocks
+
+    def _load_missing(self, blobs: Sequence[Blob], blocks: Blocks, deadline: float | None) -> None:
         requests = [
             ReadBlob(blob.id, arena.blob_size(blob.sizes), origin=blob.node)
             for blob in {blob.id: blob for blob in blobs if blob.id not in blocks}.values()
         ]
-        try:
-            for start in range(0, len(requests), _MOST_REQUESTS):
-                batch = requests[start : start + _MOST_REQUESTS]
-                with self._stream() as stream:
-                    streams.send_requests(stream, batch)
-                    blocks |= {ask.id: self._receive(stream, ask, deadline) for ask in batch}
-        except ConnectionError as error:
-            raise errors.build(self._unreachable(error)) from None
-        return blocks
+        for start in range(0, len(requests), _MOST_REQUESTS):
+            batch = requests[start : start + _MOST_REQUESTS]
+            with self._stream() as stream:
+                streams.send_requests(stream, batch)
+                blocks |= {ask.id: self._receive(stream, ask, deadline) for ask in batch}
 
     def release_dropped(self) -> None:
         """Its blocks are copies, which pin nothing."""

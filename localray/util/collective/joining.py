@@ -126,7 +126,7 @@ class Joining:
             return sockets.connect_patiently(place.path)
         access, target = self._access, Target(place.node, b"collective")
         address = place.ip, place.port
-        return tcp.connect(address, access.token, target, access.patience, persist=False)
+        return tcp.connect(address, access.credentials, target, access.patience, persist=False)
 
     def _accept(self, listeners: Sequence[socket.socket], hello: bytes) -> None:
         by_descriptor = {listener.fileno(): listener for listener in listeners}
@@ -145,7 +145,7 @@ class Joining:
     def _admit(self, listener: socket.socket) -> socket.socket:
         if listener.family == socket.AF_UNIX:
             return listener.accept()[0]
-        return tcp.accept(listener, self._access.token, self._access.patience)
+        return tcp.accept(listener, self._access.credentials, self._access.patience)
 
     def _link(self, sock: socket.socket, hello: bytes) -> None:
         """Raises OSError if the other end does not say who it is."""

@@ -8,7 +8,6 @@ values take, and the system calls order the ranks' accesses to shared memory.
 from __future__ import annotations
 
 import logging
-import select
 import socket
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -18,6 +17,7 @@ from localray.core.spinning import Spinner
 from localray.overview import nodes
 from localray.protocol.specs import Endpoint
 from localray.protocol.wire import SEND_FLAGS
+from localray.transport import sockets
 from localray.util.collective.calls import FRAME_SIZE, Call, Farewell, GroupError, unpack
 
 FIRST_NOTICE = 5.0  # Seconds
@@ -35,9 +35,7 @@ class Link:
         self.place = place
         self.socket = sock
         sock.setblocking(True)
-        poller = select.poll()
-        poller.register(sock, select.POLLIN)
-        self.poll = poller.poll
+        self.poll = sockets.read_poller(sock)
 
     def send(self, frame: bytes) -> None:
         """It never waits, since no rank is more than two frames ahead of another."""
