@@ -9,6 +9,7 @@
     workloads/, workload        what is measured; the means to declare and time it
     engines, adapters/          who is measured; Ray's API on top of Pool and Dask
     data_files, data_peers      the files of the `data` suite; its programs for DuckDB and Daft
+    training                    the programs of the `train` suite, for Train and for torchrun
     session, driver             one life of an engine, from outside; from inside
     processes, sandbox          an engine's processes; its home and network
 

@@ -45,7 +45,7 @@ def row_for(name, **samples):
 
 
 @pytest.mark.timeout(300)  # A suite takes many seconds of CPU, which other tests compete for.
-@pytest.mark.parametrize("suite", [suite for suite in SUITES if suite not in ("hosts", "scale")])
+@pytest.mark.parametrize("suite", [s for s in SUITES if s not in ("hosts", "scale", "train")])
 def test_every_workload_runs_and_is_reported(suite):
     scale = "0.001" if suite == "tune" else "0.01"
 
@@ -75,6 +75,19 @@ def test_every_workload_of_the_scale_suite_runs():
 
     measured = {key for key, (sample,) in results.samples.items() if sample > 0}
     assert measured == {(first.name, "reference"), *((w.name, "localray") for w in workloads)}
+
+
+@pytest.mark.timeout(300)
+def test_every_workload_of_the_train_suite_runs():
+    if not ENGINES["localray"].can_import("torch"):
+        pytest.skip("could not import 'torch'")
+    # torchrun runs the same functions, and would import torch in six more processes.
+    workloads = [replace(row, reference=None) for row in load_workloads(["train"]).values()]
+
+    results = run_rounds([ENGINES["localray"]], workloads, rounds=1, scale=0.01)
+
+    measured = {name for (name, _), (sample,) in results.samples.items() if sample > 0}
+    assert measured == {workload.name for workload in workloads}
 
 
 def test_a_rate_is_judged_against_each_peer_by_its_median():

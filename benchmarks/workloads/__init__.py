@@ -20,6 +20,7 @@ SUITES = {
     "libraries": ("libraries",),
     "tune": ("tune",),
     "data": ("data",),
+    "train": ("train",),
 }
 
 
