@@ -1,0 +1,1 @@
+"""Train with Hugging Face's libraries."""

@@ -1,0 +1,107 @@
+"""Transformers on two ranks. It is slow to import, so only the workers of one gang do that."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from localray import data, train
+from tests.train.integrations.support import from_ray, needs, on_two_ranks
+
+OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
+TOKENS = np.arange(17 * 4).reshape(17, 4) % 11  # One rank's shard has a row more than the other's.
+
+
+def function(config):
+    import torch
+    import transformers
+
+    module = from_ray("huggingface.transformers")
+    rank = train.get_context().get_world_rank()
+    rows = [{"input_ids": row, "labels": row[0] % 2} for row in torch.tensor(TOKENS)]
+
+    def new_trainer(output, steps, training=rows, evaluation=rows, use_cpu=True):
+        torch.manual_seed(0)
+        shape = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
+        tiny = transformers.BertConfig(vocab_size=11, num_hidden_layers=1, **shape)
+        arguments = transformers.TrainingArguments(
+            os.path.join(config["directory"], output),
+            max_steps=steps,
+            per_device_train_batch_size=2,
+            learning_rate=0.01,
+            lr_scheduler_type="constant",
+            **dict.fromkeys(("logging_steps", "eval_steps", "save_steps"), 3),
+            eval_strategy="steps",
+            save_total_limit=1,
+            use_cpu=use_cpu,
+            report_to="none",
+            disable_tqdm=True,
+        )
+        trainer = transformers.Trainer(
+            transformers.BertForSequenceClassification(tiny),
+            arguments,
+            train_dataset=training,
+            eval_dataset=evaluation,
+            callbacks=[module.RayTrainReportCallback()],
+        )
+        return module.prepare_trainer(trainer)
+
+    def weights(trainer):
+        return torch.nn.utils.parameters_to_vector(trainer.model.parameters()).detach()
+
+    def resumed(trainer):
+        with train.get_checkpoint().as_directory() as directory:
+            name = module.RayTrainReportCallback.CHECKPOINT_NAME
+            trainer.train(resume_from_checkpoint=os.path.join(directory, name))
+        return trainer
+
+    # Ranks with directories of their own stand for hosts that share no disk.
+    new_trainer(f"own-{rank}", 3).train()
+    interrupted = resumed(new_trainer("resumed", 6))
+    (whole := new_trainer("whole", 6)).train()
+    assert torch.allclose(weights(interrupted), weights(whole))
+
+    shard = train.get_dataset_shard("train")
+    batches = shard.iter_torch_batches(batch_size=2)
+    new_trainer("shards", 3, batches, {"shard": batches, "list": rows}).train()
+    trainer = resumed(new_trainer("more shards", 6, batches, batches))
+    torch.distributed.broadcast(of_first_rank := weights(trainer).clone(), 0)
+    assert weights(trainer).equal(of_first_rank)
+    with pytest.raises(TypeError, match="iter_torch_batches"):
+        trainer.get_eval_dataloader(shard)
+    predictions = trainer.predict(batches).predictions
+    expected = trainer.predict(rows).predictions
+    assert np.allclose(np.sort(predictions, axis=0), np.sort(expected, axis=0), atol=1e-5)
+    if not torch.cuda.is_available():
+        with pytest.warns(UserWarning, match="sees 1 of the 2 workers.*use_cpu=True"):
+            new_trainer("alone", 1, use_cpu=False)
+    return predictions.shape
+
+
+@needs("torch", "transformers", "accelerate")
+def test_transformers_trains_on_both_ranks_reads_shards_and_resumes(runtime, tmp_path):
+    from localray.train.torch import TorchTrainer
+
+    rows = data.from_items([{"input_ids": row, "labels": row[0] % 2} for row in TOKENS])
+    offline = {"env_vars": {**OFFLINE, "HF_HOME": str(tmp_path / "home")}}
+
+    result = TorchTrainer(
+        function,
+        train_loop_config={"directory": str(tmp_path)},
+        datasets={"train": rows},
+        **on_two_ranks(tmp_path, worker_runtime_env=offline),
+    ).fit()
+
+    checkpoints, metrics = zip(*result.best_checkpoints, strict=True)
+    assert [each["step"] for each in metrics] == [3, 6, 3, 6, 3, 6]
+    assert metrics[0]["eval_loss"] == pytest.approx(metrics[2]["eval_loss"])
+    assert metrics[4]["eval_shard_loss"] == pytest.approx(metrics[4]["eval_list_loss"], abs=0.02)
+    assert result.return_value == (len(TOKENS), 2)
+    for checkpoint in checkpoints:
+        found = {
+            path.name
+            for path in Path(checkpoint.path, "checkpoint").iterdir()
+            if not path.is_symlink()
+        }
+        assert found >= {"model.safetensors", "optimizer.pt", "rng_state_0.pth", "rng_state_1.pth"}
