@@ -126,3 +126,5 @@ def stop_node(sock: socket.socket, *, graceful: bool) -> None:
         sock.settimeout(_TIMEOUT)
         while daemon.read() is not None:  # The daemon's exit closes the socket.
             pass
+        if isinstance(daemon.error, ProtocolError):
+            raise daemon.error
