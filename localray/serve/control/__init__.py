@@ -1,0 +1,1 @@
+"""The controller, which compares what is wanted with what runs, and the actors that it uses."""

@@ -1,0 +1,171 @@
+"""Compares what is wanted with what runs. `plan` is a pure function that gives the next steps.
+
+An update has two stages. While it is TRYING, each deployment starts its first new replicas, and
+the old ones do all the serving. Once each has one that runs it is ROLLING, and an old replica is
+stopped for each new one. If new replicas keep failing, the last good release is wanted again.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from localray.serve.control.state import AppState, DeploymentState, Phase, ReplicaState, Stage
+from localray.serve.specs import DeploymentSpec
+
+_ATTEMPTS = 3  # For each replica, unless `max_constructor_retry_count` allows fewer in all.
+CRAMPED_PATIENCE = 0.5  # Seconds before an old replica is stopped to make room for a new one.
+
+
+@dataclass(frozen=True)
+class Start:
+    deployment: str
+
+
+@dataclass(frozen=True)
+class Stop:
+    replica: ReplicaState
+
+
+@dataclass(frozen=True)
+class Reconfigure:
+    replica: ReplicaState
+
+
+@dataclass(frozen=True)
+class Advance:
+    stage: Stage
+
+
+@dataclass(frozen=True)
+class GiveUp:
+    reason: str
+
+
+@dataclass(frozen=True)
+class Forget:
+    """The application has no replica left."""
+
+
+Step = Start | Stop | Reconfigure | Advance | GiveUp | Forget
+
+
+def plan(app: AppState, now: float) -> list[Step]:
+    """The steps that can be taken now. Once they have been applied there may be more."""
+    if app.stage in (Stage.DELETING, Stage.FAILED):
+        return _take_down(app)
+    if app.is_updating and (reason := _failure(app)):
+        return [GiveUp(reason)]
+    steps: list[Step] = []
+    for name, spec in app.wanted.deployments.items():
+        steps += _converge(app, name, spec, now)
+    return steps or _make_room(app, now) or _advance(app)
+
+
+def split(
+    deployment: DeploymentState, spec: DeploymentSpec | None
+) -> tuple[list[ReplicaState], list[ReplicaState]]:
+    """The living replicas that have the wanted code, and the others."""
+    new: list[ReplicaState] = []
+    old: list[ReplicaState] = []
+    for replica in deployment.living():
+        (new if spec and spec.can_reuse(replica.spec) else old).append(replica)
+    return new, old
+
+
+def is_complete(deployment: DeploymentState, spec: DeploymentSpec) -> bool:
+    """Whether it has as many replicas as are wanted, all as they are wanted, and no others."""
+    replicas = deployment.replicas
+    return len(replicas) == deployment.target and all(_is_ready(each, spec) for each in replicas)
+
+
+def _is_ready(replica: ReplicaState, spec: DeploymentSpec) -> bool:
+    return replica.phase is Phase.RUNNING and replica.is_configured and replica.spec == spec
+
+
+def _failure(app: AppState) -> str:
+    for name, spec in app.wanted.deployments.items():
+        deployment = app.deployments[name]
+        allowed = min(spec.config.max_constructor_retry_count, _ATTEMPTS * deployment.target)
+        if deployment.failures >= max(allowed, 1):
+            return f"The deployment {name!r} failed to start. {deployment.problem}"
+    return ""
+
+
+def _converge(app: AppState, name: str, spec: DeploymentSpec, now: float) -> Iterator[Step]:
+    deployment, config = app.deployments[name], spec.config
+    new, old = split(deployment, spec)
+    target, is_trying = deployment.target, app.stage is Stage.TRYING
+
+    # Those of a release that has been given up, or overtaken, before they ever served.
+    yield from (Stop(each) for each in old if each.is_standby or not each.is_up)
+    old = [each for each in old if each.is_up and not each.is_standby]
+
+    batch = max(1, int(target * config.rolling_update_percentage))
+    percent = config.max_surge_percent
+    surge = batch if percent is None else math.ceil(target * percent / 100)
+    up = [each for each in new if each.is_up]
+    wanted = target - len(new)
+    if old:
+        # The old replicas that must stay, and the new ones that may be started beside them.
+        needed = target - len(up) - (0 if surge else batch)
+        spare = 0 if is_trying and surge else max(0, len(old) - max(0, needed))
+        yield from map(Stop, old[:spare])
+        if surge:
+            wanted = min(wanted, surge - (len(new) if is_trying else len(new) - len(up)))
+        else:
+            wanted = min(wanted, target - len(deployment.replicas))
+    if now >= deployment.retry_at:
+        yield from [Start(name)] * wanted
+
+    if not (is_trying and app.last_good):
+        # The least advanced go first, and then those of the highest rank.
+        by_worth = sorted(new, key=lambda each: (not each.is_up, each.rank.rank))
+        yield from map(Stop, by_worth[target:])
+        new = by_worth[:target]
+    stale = [each for each in new if each.phase is Phase.RUNNING and not _is_ready(each, spec)]
+    updating = sum(each.phase is Phase.UPDATING for each in new)
+    yield from map(Reconfigure, stale[: max(0, batch - updating)])
+
+
+def _make_room(app: AppState, now: float) -> list[Step]:
+    """A new replica that cannot be placed beside the old ones takes the place of one."""
+    if any(replica.phase is Phase.STOPPING for replica in app.all_replicas()):
+        return []
+    parts = {
+        name: split(deployment, app.wanted.deployments.get(name))
+        for name, deployment in app.deployments.items()
+    }
+    for new, old in parts.values():
+        if any(now >= (each.cramped_since or math.inf) + CRAMPED_PATIENCE for each in new):
+            unwanted = [each for new, old in parts.values() if not new for each in old]
+            others = [each for _, old in parts.values() for each in old]
+            return [Stop(each) for each in (old or unwanted or others)[:1]]
+    return []
+
+
+def _advance(app: AppState) -> list[Step]:
+    wanted = [(app.deployments[name], spec) for name, spec in app.wanted.deployments.items()]
+    if app.stage is Stage.TRYING:
+        is_proven = all(
+            not deployment.target or any(_is_ready(each, spec) for each in deployment.replicas)
+            for deployment, spec in wanted
+        )
+        return [Advance(Stage.ROLLING)] if is_proven else []
+    if app.stage is Stage.ROLLING and all(is_complete(*pair) for pair in wanted):
+        # Only now has the last replica gone that might call a deployment which is no longer wanted.
+        rest = [d for name, d in app.deployments.items() if name not in app.wanted.deployments]
+        if any(deployment.replicas for deployment in rest):
+            return [Stop(each) for deployment in rest for each in deployment.living()]
+        return [Advance(Stage.SETTLED)]
+    return []
+
+
+def _take_down(app: AppState) -> list[Step]:
+    """Callers go before those that they call, so that their last requests can finish."""
+    order = [*reversed(app.wanted.deployments), *reversed(app.deployments)]
+    for deployment in (app.deployments[name] for name in order):
+        if deployment.replicas:
+            return [Stop(replica) for replica in deployment.living()]
+    return [Forget()] if app.stage is Stage.DELETING else []

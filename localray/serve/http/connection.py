@@ -1,0 +1,316 @@
+"""uvicorn's HTTP protocol, with limits on the client, and a record of where each request begins."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import math
+from collections.abc import Awaitable, Callable
+from email.utils import formatdate
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from uvicorn.config import Config
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.server import ServerState
+
+from localray.serve.config import HTTPOptions
+from localray.serve.context import RequestContext
+from localray.serve.http.answers import INTERNAL_ERROR, Answer
+from localray.serve.specs import new_request_id
+
+if TYPE_CHECKING:
+    from starlette.types import Receive, Scope, Send
+
+_LEAST_PROGRESS = 1024  # Bytes of a body that must arrive within each `client_timeout_s`.
+_LARGEST_MESSAGE = 2**24  # Of a WebSocket.
+
+Handler = Callable[["Exchange", "Scope", "Receive", "Send"], Awaitable[None]]
+
+
+class Exchange:
+    """One request and its response."""
+
+    __slots__ = ("connection", "context", "cycle", "deadline", "length", "task", "timer")
+
+    def __init__(self, connection: Connection, context: RequestContext, length: int) -> None:
+        self.connection = connection
+        self.context = context
+        self.length = length  # Of the body, or -1 if that comes in chunks.
+        self.cycle: Any = None  # uvicorn's. A WebSocket has none.
+        self.deadline = math.inf
+        self.task: asyncio.Task[Any] | None = None  # While the client's leaving should cancel it.
+        self.timer: asyncio.TimerHandle | None = None
+
+    def start_clock(self) -> None:
+        if self.deadline < math.inf and self.cycle:
+            self.timer = self.connection.loop.call_later(self.deadline - monotonic(), self._expire)
+
+    def stop_clock(self) -> None:
+        if self.timer:
+            self.timer.cancel()
+            self.timer = None
+
+    def _expire(self) -> None:
+        if not self.cycle.response_complete:
+            self.connection.refuse(Answer(408, f"Request {self.context.request_id} timed out."))
+
+
+class Site:
+    """The connections of one process, and what they share."""
+
+    def __init__(self, options: HTTPOptions, handler: Handler) -> None:
+        self.options = options
+        self.connections: set[Connection] = set()
+        self.state = ServerState()
+        self.config = Config(
+            self._serve,
+            http=Connection,
+            ws=_websocket_protocol,  # type: ignore[arg-type]
+            ws_max_size=min(_LARGEST_MESSAGE, options.max_body_bytes),
+            lifespan="off",
+            interface="asgi3",
+            log_config=None,
+            timeout_keep_alive=options.keep_alive_timeout_s,  # type: ignore[arg-type]
+        )
+        self.config.load()
+        logging.getLogger("uvicorn.error").setLevel(logging.ERROR)  # Clients cause its warnings.
+        self._handler = handler
+        self._timer: asyncio.TimerHandle
+        self._tick()
+
+    def close(self) -> None:
+        self._timer.cancel()
+        for connection in list(self.connections):
+            connection.transport.abort()
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        exchange: Exchange = scope.pop("state")["exchange"]
+        connection, cycle = exchange.connection, exchange.cycle
+        if connection.transport.is_closing():
+            await _until_lost(receive)
+            return
+        exchange.task, connection.running = asyncio.current_task(), exchange
+        try:
+            await self._handler(exchange, scope, receive, send)
+        except asyncio.CancelledError:
+            if exchange.task and not connection.is_lost:  # It is not we who have cancelled it.
+                connection.refuse(INTERNAL_ERROR)
+        finally:
+            exchange.task = None
+            exchange.stop_clock()
+            if connection.running is exchange:
+                connection.running = None
+        if cycle and not cycle.response_complete:
+            connection.transport.close()
+            cycle.disconnected = True  # Otherwise uvicorn would log that we gave no response.
+        elif not cycle and connection.transport.is_closing():
+            await asyncio.sleep(0)  # Likewise, it must first hear that the connection is lost.
+
+    def _tick(self) -> None:
+        date = formatdate(usegmt=True).encode()
+        self.state.default_headers = [(b"date", date), (b"server", b"uvicorn")]
+        now = monotonic()
+        for connection in list(self.connections):
+            connection.check_patience(now)
+        period = min(1, self.options.client_timeout_s / 4)
+        self._timer = asyncio.get_running_loop().call_later(period, self._tick)
+
+
+class _Refused(Exception):
+    """Stops the parser, after which uvicorn calls `send_400_response`."""
+
+
+class Connection(HttpToolsProtocol):
+    transport: Any
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site.config, site.state, {})
+        self.access_log = False
+        self.site = site
+        self.options = site.options
+        self.running: Exchange | None = None
+        self.exchange: Exchange | None = None  # Of the newest request whose head is complete.
+        self.is_between = True  # No byte of a request has been read since the last was answered.
+        self.is_complete = False  # The newest request has been read to its end.
+        self.is_lost = self.is_upgraded = self.is_lent = False
+        # What has been read since `is_between`, unless some of it has been acted on.
+        self.replay: list[bytes] | None = None
+        self.begun = 0  # The requests in those bytes. A client that pipelines sends several.
+        self.body_size = 0
+        self.since = monotonic()  # When the client last did what it had to.
+        self._is_in_head = False
+        self._head_size = self._received = self._body_size_since = self._unsent = 0
+        self._unsent_since = 0.0
+        self._refusal: Answer | None = None
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self.site.connections.add(self)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.is_lost = True
+        self.site.connections.discard(self)
+        super().connection_lost(exc)
+        if (running := self.running) and running.task and not running.cycle.response_complete:
+            running.cycle.disconnected = True
+            running.task.cancel()
+        self.running = self.exchange = None
+
+    def refuse(self, answer: Answer) -> None:
+        """End the connection, with this answer unless another has been begun."""
+        newest = self.exchange if not self._is_in_head else None
+        exchange = self.running or newest
+        if not (self.is_upgraded or (exchange and exchange.cycle.response_started)):
+            self.transport.write(answer.last_words())
+        if exchange and exchange.cycle and not exchange.cycle.response_complete:
+            exchange.cycle.disconnected = True
+            if task := exchange.task:
+                exchange.task = None
+                task.cancel()
+        self.transport.close()
+
+    def check_patience(self, now: float) -> None:
+        timeout, transport = self.options.client_timeout_s, self.transport
+        unsent = transport.get_write_buffer_size()
+        if unsent != self._unsent or not unsent:
+            self._unsent, self._unsent_since = unsent, now
+        elif now > self._unsent_since + timeout:
+            transport.abort()
+        if transport.is_closing() and not unsent:
+            self.site.connections.discard(self)
+        elif self.is_upgraded or self.is_lent:
+            pass
+        elif self.is_between:
+            if now > self.since + (self.options.keep_alive_timeout_s or timeout):
+                transport.close()
+        elif self._is_excused():
+            self.since, self._body_size_since = now, self.body_size
+        elif now > self.since + timeout:
+            self.refuse(Answer(408, f"The request did not arrive within {timeout} s."))
+
+    def _is_excused(self) -> bool:
+        """Whether the client has done its part since we last looked, or has nothing to do."""
+        if self.is_complete or self.flow.read_paused:
+            return True
+        if self._is_in_head or not self.exchange:
+            return self.running is not None
+        has_progressed = self.body_size >= self._body_size_since + _LEAST_PROGRESS
+        return has_progressed or bool(self.exchange.cycle.waiting_for_100_continue)
+
+    def resume_writing(self) -> None:
+        self._unsent = 0
+        super().resume_writing()
+
+    # From the parser
+
+    def data_received(self, data: bytes) -> None:
+        if self.is_between:
+            self.is_between = self.is_complete = False
+            self.exchange, self.replay, self.begun, self.since = None, [data], 0, monotonic()
+            self._is_in_head, self._head_size = True, 0
+        elif self.replay is not None:
+            self.replay.append(data)
+        self._received, begun = len(data), self.begun
+        is_all_head = self._is_in_head
+        super().data_received(data)
+        if self._is_in_head and is_all_head and self.begun <= max(begun, 1):
+            self._head_size += len(data)
+            if self._head_size > self.options.max_header_bytes:
+                self.refuse(self._head_too_large())
+        elif self.is_complete and self.cycle and self.cycle.response_complete:
+            self.on_exchange_over()  # It was answered before all of its body had come.
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        self.begun += 1
+        self._is_in_head, self.is_complete = True, False
+
+    def on_headers_complete(self) -> None:
+        options, listed = self.options, self.headers
+        if self._head_size + self._received > options.max_header_bytes:
+            size = len(self.url) + sum(len(name) + len(value) + 4 for name, value in listed)
+            if size > options.max_header_bytes:
+                self._stop_parser(self._head_too_large())
+        headers = dict(listed)
+        length = -1 if b"transfer-encoding" in headers else int(headers.get(b"content-length", 0))
+        if length > options.max_body_bytes:
+            self._stop_parser(self._body_too_large())
+        if not (id := headers.get(b"x-request-id")):
+            listed.append((b"x-request-id", id := self.new_request_id().encode()))
+        context = RequestContext(id.decode("latin-1"))
+        if model := headers.get(b"serve_multiplexed_model_id") or headers.get(
+            b"serve-multiplexed-model-id"
+        ):
+            context.multiplexed_model_id = model.decode("utf-8", "replace")
+        if session := headers.get(b"x-session-id"):
+            context.session_id = session.decode("utf-8", "replace")
+        self.exchange = exchange = Exchange(self, context, length)
+        if options.request_timeout_s:
+            exchange.deadline = monotonic() + options.request_timeout_s
+        self.scope["state"] = {"exchange": exchange}
+        self.body_size = self._body_size_since = self._head_size = 0
+        previous = self.cycle
+        super().on_headers_complete()
+        self._is_in_head = False
+        if self.cycle is not previous:
+            exchange.cycle = self.cycle
+            self.cycle.default_headers = [*self.cycle.default_headers, (b"x-request-id", id)]
+
+    def on_body(self, body: bytes) -> None:
+        self.body_size += len(body)
+        if self.body_size > self.options.max_body_bytes:
+            self._stop_parser(self._body_too_large())
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self.is_complete = True
+        super().on_message_complete()
+
+    def handle_websocket_upgrade(self) -> None:
+        self.is_upgraded = True
+        self.app_state = {"exchange": self.exchange}
+        super().handle_websocket_upgrade()
+
+    def send_400_response(self, msg: str) -> None:
+        self.refuse(self._refusal or Answer(400, msg))
+
+    def on_response_complete(self) -> None:
+        self.replay = None
+        if self.pipeline:
+            super().on_response_complete()
+            return
+        self.flow.resume_reading()
+        if self.is_complete and not self.transport.is_closing():
+            self.on_exchange_over()
+
+    def on_exchange_over(self) -> None:
+        """Every request so far has been read to its end, and answered."""
+        self.is_between, self.since = True, monotonic()
+
+    def new_request_id(self) -> str:
+        return new_request_id()
+
+    def _stop_parser(self, answer: Answer) -> None:
+        self._refusal = answer
+        raise _Refused
+
+    def _head_too_large(self) -> Answer:
+        limit = self.options.max_header_bytes
+        return Answer(431, f"The URL and headers exceed max_header_bytes, which is {limit:,}.")
+
+    def _body_too_large(self) -> Answer:
+        limit = self.options.max_body_bytes
+        return Answer(413, f"The body exceeds max_body_bytes, which is {limit:,}.")
+
+
+async def _until_lost(receive: Receive) -> None:
+    while not (await receive())["type"].endswith(".disconnect"):
+        await asyncio.sleep(0)
+
+
+def _websocket_protocol(**arguments: Any) -> Any:
+    """Imported at the first WebSocket, since most applications have none."""
+    from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+
+    return WebSocketsSansIOProtocol(**arguments)

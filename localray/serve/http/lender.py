@@ -1,0 +1,130 @@
+"""The proxy's end of the loans to one replica."""
+
+from __future__ import annotations
+
+import asyncio
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from localray.serve.board import MOST_LOANS, Board
+from localray.serve.http.answers import INTERNAL_ERROR
+from localray.serve.http.connection import Exchange
+from localray.serve.http.loans import Link, LoanState, Notice, Offer, Outcome
+from localray.serve.http.routes import Routes
+from localray.serve.http.transport import SocketTransport
+from localray.serve.routing.balancer import Seat
+from localray.serve.specs import Refusal
+
+# A replica may keep a connection for as many requests as it has lately had quick ones. So only a
+# busy connection skips the choice of a replica, and even that one is dealt anew now and then.
+_LEAST_STREAK, _LONGEST_STREAK = 16, 1024
+
+Adopt = Callable[[socket.socket, bytes, int], object]  # With the bytes received, and the streak.
+
+
+@dataclass
+class _Loan:
+    transport: SocketTransport
+    streak: int
+    answered: asyncio.Future[Refusal | None]
+
+
+class Lender:
+    def __init__(
+        self,
+        seat: Seat,
+        board: Board,
+        routes: Routes,
+        adopt: Adopt,
+        close: Callable[[socket.socket], object],
+    ) -> None:
+        """Raises OSError if the replica does not listen."""
+        sock = socket.socket(socket.AF_UNIX)
+        try:
+            sock.setblocking(False)
+            sock.connect(board.socket_path)
+        except OSError:
+            sock.close()
+            raise
+        self.has_ended = False
+        self._seat = seat
+        self._states = board.loans
+        self._adopt, self._close = adopt, close
+        self._loans: dict[int, _Loan] = {}
+        self._free: list[int] = []
+        self._link = Link(sock, self._on_notice, self.end)
+        self.tell(routes)
+
+    @property
+    def has_room(self) -> bool:
+        return not self.has_ended and len(self._loans) < MOST_LOANS
+
+    def tell(self, routes: Routes) -> None:
+        self._link.send(routes.table)
+
+    async def lend(self, exchange: Exchange, streak: int, is_invited: bool) -> Refusal | None:
+        """Returns once the request has been answered, or with the reason why it has not started."""
+        connection, context = exchange.connection, exchange.context
+        index = self._free.pop() if self._free else len(self._loans)
+        transport, answered = connection.transport, connection.loop.create_future()
+        self._loans[index] = _Loan(transport, streak, answered)
+        self._states[index] = LoanState.OFFERED
+        may_keep = streak >= _LEAST_STREAK and not (
+            context.multiplexed_model_id or context.session_id
+        )
+        received = b"".join(connection.replay or ())
+        offer = Offer(
+            *(index, received, context.route, context.request_id, exchange.deadline),
+            *(streak if may_keep else 0, is_invited),
+        )
+        transport.pause_reading()
+        exchange.stop_clock()
+        task, exchange.task, connection.is_lent = exchange.task, None, True
+        self._link.send(tuple(offer), transport.sock.fileno())
+        if refusal := await answered:
+            exchange.task, connection.is_lent = task, False
+            exchange.start_clock()
+            if not connection.flow.read_paused:
+                transport.resume_reading()
+        return refusal  # type: ignore[no-any-return]
+
+    def on_death(self) -> None:
+        """A child of the replica may hold its end of the link open."""
+        self._link.read_rest()
+        self.end()
+
+    def end(self) -> None:
+        self.has_ended = True
+        self._link.close()
+        for index, loan in list(self._loans.items()):
+            state = self._states[index]
+            if state == LoanState.RUNNING:
+                with suppress(OSError):
+                    loan.transport.sock.send(INTERNAL_ERROR.last_words())
+            outcomes = {LoanState.OFFERED: Outcome.STOPPING, LoanState.IDLE: Outcome.RETURNED}
+            self._on_notice((index, outcomes.get(LoanState(state), Outcome.CLOSED)))
+
+    def _on_notice(self, message: tuple[int, ...]) -> None:
+        index, outcome, received, quick = Notice(*message)  # type: ignore[arg-type]
+        loan = self._loans[index]
+        if outcome != Outcome.KEPT:
+            del self._loans[index]
+            self._free.append(index)
+        if outcome in (Outcome.FULL, Outcome.STOPPING):
+            if not loan.answered.done():
+                loan.answered.set_result(Refusal.FULL if outcome == Outcome.FULL else Refusal.GONE)
+            return
+        if loan.answered.done():
+            self._seat.kept -= 1
+        else:
+            loan.transport.detach()
+            loan.answered.set_result(None)
+        if outcome == Outcome.KEPT:
+            self._seat.kept += 1
+        elif outcome == Outcome.RETURNED:
+            streak = loan.streak // 2 if quick < 0 else min(loan.streak + quick, _LONGEST_STREAK)
+            self._adopt(loan.transport.sock, received, streak)
+        else:
+            self._close(loan.transport.sock)

@@ -1,0 +1,1 @@
+"""What runs in a replica: the user's object, and the limit on its requests."""

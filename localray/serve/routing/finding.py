@@ -1,0 +1,40 @@
+"""Finds Serve's actors by name."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import localray as ray
+from localray.serve.exceptions import RayServeException
+from localray.serve.specs import CONTROLLER, NAMESPACE
+
+
+def find(name: str) -> Any:
+    """The actor's handle, or None."""
+    try:
+        return ray.get_actor(name, NAMESPACE)
+    except ValueError:
+        return None
+
+
+def kill(name: str) -> None:
+    if actor := find(name):
+        ray.kill(actor)
+
+
+def find_controller() -> Any:
+    """Joins a standing cluster if there is one, but starts no runtime only to find it empty."""
+    if not ray.is_initialized():
+        try:
+            ray.init("auto", namespace=NAMESPACE)
+        except ConnectionError:
+            return None
+    return find(CONTROLLER)
+
+
+def running_controller() -> Any:
+    if (controller := find_controller()) is None:
+        raise RayServeException(
+            "There is no Serve instance running on this Ray cluster. Call serve.run() first."
+        )
+    return controller
