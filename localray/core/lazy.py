@@ -25,7 +25,7 @@ HAND_OFF = (
 _PUBLIC = frozenset(
     {"actor", "cloudpickle", "cluster_utils", "dag", "exceptions", "experimental", "job_config"}
     | {"job_submission", "remote_function", "runtime_context", "runtime_env", "types", "util"}
-    | {"air", "autoscaler", "data", "train", "tune"}
+    | {"air", "autoscaler", "data", "serve", "train", "tune"}
 )
 
 # Libraries still use this old name of `ray._private.worker`, which localray has another use for.
@@ -167,7 +167,7 @@ class Refuser:
     """An import finder that comes last, to explain a module that nothing has found."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        # Under the alias `from ray import serve` looks for `localray.serve`, so both end up here.
+        # Under the alias `from ray import rllib` looks for `localray.rllib`, so both end up here.
         if name.startswith(("localray.", "ray.") if _is_aliased() else "localray."):
             if is_only_asking():
                 return

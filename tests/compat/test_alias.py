@@ -39,7 +39,7 @@ def other_ray(tmp_path, monkeypatch):
     """Every test runs beside an installed Ray, of which this has the outline."""
     site = tmp_path / "site"
     write(site / "ray/__init__.py", "import ray._raylet")
-    for module in ("_raylet", "serve", "tune"):
+    for module in ("_raylet", "rllib", "tune"):
         write(site / f"ray/{module}.py")
     write(site / "ray-1.0.dist-info/METADATA", "Name: ray\nVersion: 1.0\n")
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(site), str(PACKAGE.parent)]))
@@ -140,8 +140,8 @@ def test_a_function_outranks_the_module_of_its_name(checkout):
 @pytest.mark.parametrize(
     ("statement", "missing"),
     [
-        ("import ray.serve.handle", "ray.serve"),
-        ("from ray import serve", "ray.serve"),
+        ("import ray.rllib.env", "ray.rllib"),
+        ("from ray import rllib", "ray.rllib"),
         ("from ray._common import absent", "ray._common.absent"),
     ],
 )
@@ -199,9 +199,9 @@ def test_the_names_of_tune_are_where_programs_import_them_from(package):
 @pytest.mark.parametrize("package", ["ray", "localray"])
 def test_an_attribute_that_localray_lacks_says_to_use_ray(package):
     launcher = RUN if package == "ray" else ()
-    statement = f"import {package}; {package}.serve.run"
+    statement = f"import {package}; {package}.rllib.env"
     error = run(*launcher, sys.executable, "-c", statement, status=1).stderr.splitlines()[-1]
-    assert "no attribute 'serve'" in error and "on Ray itself" in error
+    assert "no attribute 'rllib'" in error and "on Ray itself" in error
 
 
 def test_annotations_can_use_ray_types():
@@ -216,9 +216,9 @@ def test_annotations_can_use_ray_types():
 def test_a_library_can_ask_what_exists():
     output = aliased("""
         from importlib.util import find_spec
-        found = [bool(find_spec(name)) for name in ("ray", "ray.util", "ray.serve")]
+        found = [bool(find_spec(name)) for name in ("ray", "ray.util", "ray.rllib")]
         import ray
-        print(found, hasattr(ray, "serve"))
+        print(found, hasattr(ray, "rllib"))
     """)
     assert output == "[True, True, False] False\n"
 
@@ -299,7 +299,7 @@ def test_install_refuses_once_the_real_ray_is_imported():
     [("import localray", "from ray import tune"), ("from ray import tune", "import localray")],
 )
 def test_mixing_with_the_real_ray_warns_once_at_the_second_import(tmp_path, lines):
-    _, stderr = run_driver(tmp_path, "\n".join([*lines, "import ray.serve, localray.util"]))
+    _, stderr = run_driver(tmp_path, "\n".join([*lines, "import ray.rllib, localray.util"]))
     assert stderr.count(MIXED) == 1
     assert "driver.py:2: RuntimeWarning" in stderr
 
