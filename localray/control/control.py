@@ -30,7 +30,7 @@ from localray.core.clock import Clock
 from localray.core.config import Config
 from localray.protocol import messages as m
 from localray.protocol.peer import Peer
-from localray.protocol.specs import Endpoint
+from localray.protocol.specs import JOB_SERVER, Endpoint
 from localray.protocol.values import Failure
 
 _SHORTAGE_REPEATS = 30  # Seconds without a shortage, after which the next is worth a notice.
@@ -130,7 +130,8 @@ class Control:
         job = self.jobs.add(hello, peer, node)
         driver = self.clients[hello.id] = ClientRecord(hello.id, job, node, peer)
         peer.reply(hello, m.Welcome(job.id, node.info, self.config, list(self.living), hosts[1]))
-        if job.number == 1 and self.config.prestart_worker_first_driver and node.alive:
+        is_first = job.number == 1 and job.spec.namespace != JOB_SERVER  # That one has no tasks.
+        if is_first and self.config.prestart_worker_first_driver and node.alive:
             self.workers.prestart(node, job)
         return driver
 

@@ -59,9 +59,10 @@ _HEADERS = {
 }
 
 
-def serve(admin: Admin, listener: socket.socket, token: str | None) -> None:
-    """Returns when the cluster has ended."""
+def serve(admin: Admin, listener: socket.socket, token: str | None, jobs: bool = False) -> None:
+    """Returns when the cluster has ended. With `jobs`, the port serves the Jobs API too."""
     server = _Server(listener, admin.address, token)
+    server.cluster_token = admin.access.token if jobs else b""
     threading.Thread(target=server.serve_forever, args=(3600,), daemon=True).start()
     with suppress(ConnectionError):
         while True:
@@ -81,13 +82,14 @@ def run_included(lifeline: socket.socket, listener: socket.socket) -> None:
         lifeline.sendall(b".")
         if not settings["detached"]:
             threading.Thread(target=end_with_launcher, daemon=True).start()
-        serve(admin, listener, settings["token"])
+        serve(admin, listener, settings["token"], settings["jobs"])
 
 
 class _Server(socketserver.ThreadingTCPServer):
     """Not `HTTPServer`, which looks up its own name in the DNS."""
 
     daemon_threads = True
+    cluster_token = b""  # Only for the Jobs API, whose key comes from it.
 
     def __init__(self, listener: socket.socket, cluster: str, token: str | None) -> None:
         socketserver.BaseServer.__init__(self, listener.getsockname(), _Handler)
@@ -104,6 +106,16 @@ class _Handler(BaseHTTPRequestHandler):
     def handle(self) -> None:
         with suppress(ConnectionError):  # The tab was closed.
             super().handle()
+
+    def parse_request(self) -> bool:
+        """Returns whether the request is still to be answered. The Jobs API has its own checks."""
+        if not super().parse_request():
+            return False
+        if is_for_jobs := bool(self.server.cluster_token and self.path.startswith("/api/")):
+            from localray.jobs import rest
+
+            rest.answer(self, self.server.cluster, self.server.cluster_token)
+        return not is_for_jobs
 
     def do_GET(self) -> None:
         path, _, query = self.path.partition("?")

@@ -86,7 +86,7 @@ class Channel:
                 yield f"[The {missed:,} bytes of output before this are no longer kept.]\n"
             yield decoder.decode(piece.data, piece.is_last)
             offset, size = piece.end, size or piece.size  # A job may write faster than we read.
-            if piece.is_last or (not follow and offset >= size):
+            if piece.is_last or (not follow and (offset >= size or not piece.data)):
                 return
 
 

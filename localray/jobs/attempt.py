@@ -83,6 +83,7 @@ class Attempt:
         self._needs = job.submission.needs()
         self._selector = job.submission.entrypoint_label_selector or {}
         self._last_output = b""
+        self._stop_timeout = 0.0
 
     def run(self) -> Outcome:
         """When this returns, the job's resources are free."""
@@ -124,7 +125,8 @@ class Attempt:
         undo.callback(api.kill, supervisor)
         has_own_path = "PATH" in env["env_vars"]
         start = supervisor.start.remote(job.submission.entrypoint, self._variables(), has_own_path)
-        self._observer.on_started(job, self._await(start))
+        node_id, self._stop_timeout = self._await(start)
+        self._observer.on_started(job, node_id)
         return supervisor
 
     def _place(self, undo: ExitStack) -> dict[str, Any]:
@@ -196,7 +198,7 @@ class Attempt:
                 futures.wait((progress.future(), stop_request), None, futures.FIRST_COMPLETED)
                 if is_stopping := stop_request.done():
                     supervisor.stop.remote()
-            output, code = api.get(progress)
+            output, code = api.get(progress, timeout=self._stop_timeout)
             self._record(self._job.masker.feed(output, is_last=code is not None))
         if is_stopping:
             return STOPPED

@@ -145,7 +145,7 @@ class Manager:
             else:  # It may have ended since it was found.
                 size, has_ended = (self._history.find(id) or entry).log_size, True
             data, end = self._history.read_log(entry.number, offset, _LOG_PIECE)
-        return LogPiece(data, end, size if data else end, has_ended and (end >= size or not data))
+        return LogPiece(data, end, size, has_ended and (end >= size or not data))
 
     # The server's own calls
 
@@ -226,11 +226,12 @@ class Manager:
         submission, details = job.submission, job.details
         outcome = outcome._replace(message=job.masker.data(outcome.message))
         has_failed = outcome.status is JobStatus.FAILED
-        if has_failed and outcome.exit_code is None:  # Its log would not say why.
-            self.on_output(job, f"{outcome.message}\n".encode())
         if has_failed and job.stop_request.done():
             self._finish(job, STOPPED)
-        elif has_failed and details.attempts <= submission.max_retries:
+            return
+        if has_failed and outcome.exit_code is None:  # Its log would not say why.
+            self.on_output(job, f"{outcome.message}\n".encode())
+        if has_failed and details.attempts <= submission.max_retries:
             doubled = submission.retry_delay * 2 ** min(details.attempts - 1, 30)
             delay = max(submission.retry_delay, min(doubled, _LONGEST_RETRY_DELAY))
             notice = (

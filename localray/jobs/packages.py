@@ -125,9 +125,10 @@ class Packages:
     def delivered(self, package: Package) -> Iterator[None]:
         """Have control hold it meanwhile."""
         ask = self._client.control.ask
+        with self._lock:
+            package.attempts += 1
         try:
             with package.delivering:
-                package.attempts += 1
                 if not ask(HoldPackage(package.uri)):
                     count = -(-package.path.stat().st_size // CHUNK)
                     with open(package.path, "rb") as file:
@@ -135,7 +136,7 @@ class Packages:
                             ask(WritePackage(package.uri, index, count, file.read(CHUNK)))
             yield
         finally:
-            with package.delivering, self._lock:
+            with self._lock:
                 package.attempts -= 1
                 # Two uploads with the same contents are one package to control.
                 if not any(it.attempts for it in self._all if it.uri == package.uri):

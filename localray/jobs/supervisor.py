@@ -28,14 +28,18 @@ _USUAL_GRACE = 3.0
 _REAP_TIMEOUT = 5.0
 
 
+class Started(NamedTuple):
+    node_id: str
+    stop_timeout: float  # Seconds from `stop` to the last output, unless this actor is frozen.
+
+
 class Progress(NamedTuple):
     output: bytes
     exit_code: int | None  # It comes with the last output.
 
 
 class JobSupervisor:
-    def start(self, entrypoint: str, variables: dict[str, str], has_own_path: bool) -> str:
-        """Returns the id of this node."""
+    def start(self, entrypoint: str, variables: dict[str, str], has_own_path: bool) -> Started:
         assert current.client
         context = current.client.context
         system.adopt_orphans()
@@ -66,7 +70,7 @@ class JobSupervisor:
             setsigmask=(),
         )
         threading.Thread(target=self._watch, daemon=True).start()
-        return context.node.id.hex()
+        return Started(context.node.id.hex(), self._grace + 2 * _REAP_TIMEOUT)
 
     def read(self) -> Progress:
         """Wait for output or for the end."""

@@ -146,7 +146,7 @@ def list_jobs(
     raise_on_missing_output: bool = True,
     _explain: bool = False,
 ) -> list[JobState]:
-    """One row for each driver that has ever connected."""
+    """One row for each driver that joined by itself, and then one for each submitted job."""
     return _list(tables.jobs, Query(JobState, filters, limit, detail), address, timeout)
 
 
@@ -207,6 +207,7 @@ def get_log(
         raise TypeError(f"tail must be a number of lines, or -1 for all, but got {tail!r}.")
     with connect(address, timeout) as ask:
         is_stderr = suffix == "err"
+        log: logs.Log | logs.JobLog
         if actor_id:
             log = logs.of_actor(ask, actor_id, is_stderr=is_stderr)
         elif task_id:
@@ -217,7 +218,7 @@ def get_log(
             log = logs.Log(logs.choose_node(ask, node_id, node_ip), filename)
             log.read(ask, None)  # This raises if there is no such log.
         elif submission_id:
-            raise ValueError("Read a submitted job's log with JobSubmissionClient.get_job_logs().")
+            log = logs.JobLog(submission_id)
         else:
             raise ValueError("Give a filename, an actor_id, a task_id, a pid or a submission_id.")
         pieces = log.pieces(ask, tail, follow, _interval or 0.5)
@@ -267,8 +268,9 @@ def get_placement_group(
 def get_job(
     id: str, address: str | None = None, timeout: float = 30, _explain: bool = False
 ) -> JobState | None:
-    """The job with this hex id, or None if there is none."""
-    return _first(_list(tables.jobs, _by_id(JobState, "job_id", id), address, timeout))
+    """The job with this hex id or submission id, or None if there is none."""
+    queries = (_by_id(JobState, column, id) for column in ("job_id", "submission_id"))
+    return _first([job for query in queries for job in _list(tables.jobs, query, address, timeout)])
 
 
 def get_worker(

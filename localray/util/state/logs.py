@@ -4,9 +4,11 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import msgspec
+
 from localray.core.ids import NodeID
 from localray.protocol.logs import MOST_AT_ONCE, stream_name
-from localray.protocol.messages import LogPiece, ReadLog
+from localray.protocol.messages import JobCall, LogPiece, ReadLog
 from localray.util.state import tables, tasks
 from localray.util.state.query import Row
 from localray.util.state.source import Ask
@@ -70,6 +72,35 @@ class Log(NamedTuple):
             if not (tail := tail - len(lines)):
                 return offset + len(before) + 1, end
         return offset, end
+
+
+class JobLog(NamedTuple):
+    """That of a submitted job, which the job server keeps."""
+
+    submission_id: str
+
+    def pieces(self, ask: Ask, tail: int, follow: bool, interval: float) -> Iterator[bytes]:
+        """As `Log.pieces`, but it ends with the job."""
+        from localray.job_submission import channels, requests
+
+        def read(offset: int, wait: float) -> requests.LogPiece:
+            path = f"{channels.job_path(self.submission_id)}/output?offset={offset}&wait={wait}"
+            answer = ask(JobCall("GET", path))
+            assert answer, "a request that may start the job server has an answer"
+            if answer.status != 200:
+                raise ValueError(answer.body.decode())
+            return msgspec.json.decode(answer.body, type=requests.LogPiece)
+
+        written = [first := read(0, 0)]
+        while written[-1].data and written[-1].end < first.size:
+            written.append(read(written[-1].end, 0))
+        lines = b"".join(piece.data for piece in written).splitlines(keepends=True)
+        yield b"".join(lines if tail < 0 else lines[max(0, len(lines) - tail) :])
+        piece = written[-1]
+        while follow and not piece.is_last:
+            piece = read(piece.end, interval)
+            if piece.data:
+                yield piece.data
 
 
 def choose_node(ask: Ask, node_id: str | None, node_ip: str | None) -> str:
