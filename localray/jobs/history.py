@@ -97,21 +97,22 @@ class History:
             self._update(number, details)
 
     def find(self, id: str) -> Entry | None:
-        """The newest job with this submission id, or else our own with this job id."""
+        """Of the jobs with this submission id, our own or the newest. A job id means our own."""
         found = self._select("submission_id = :id", id=id) or self._select(
             "job_id = :id AND server = :server", id=id
         )
-        return found[-1] if found else None
+        return max(found, key=lambda entry: (entry.is_own, entry.number), default=None)
 
     def entries(self, *, only_own: bool) -> list[Entry]:
         return self._select("server = :server" if only_own else "TRUE")
 
     def delete(self, entry: Entry) -> None:
-        """Earlier jobs with its id go too, or one of them would take its place."""
+        """Ended jobs with the same id go too, or one of them would take its place."""
         with self._db:
             self._db.execute(
-                f"DELETE FROM jobs WHERE submission_id = :id AND number <= :last AND {_IS_VISIBLE}",
-                {"id": entry.details.submission_id, "last": entry.number, "server": self._server},
+                "DELETE FROM jobs WHERE number = :it OR "
+                f"submission_id = :id AND end_time IS NOT NULL AND {_IS_VISIBLE}",
+                {"id": entry.details.submission_id, "it": entry.number, "server": self._server},
             )
 
     def append_log(self, number: int, start: int, data: bytes) -> None:

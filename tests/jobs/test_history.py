@@ -14,7 +14,7 @@ from localray.job_submission import JobDetails, JobStatus, JobSubmissionClient, 
 from localray.jobs import history
 from localray.jobs.history import History
 from tests.jobs.support import job_server, run, start_sleeper, started_head, wait_for_lines
-from tests.support import is_running, wait_for_exit, wait_until
+from tests.support import is_running, wait_for_exit
 
 FIXTURE = Path(__file__).parent / "history-v1.sqlite"
 DAY = 86_400_000
@@ -43,8 +43,8 @@ def test_jobs_outlive_their_head_however_it_ends(monkeypatch, tmp_path):
     with started_head() as head:
         client = JobSubmissionClient(head.address)
         start_sleeper(client, submission_id="crashed")
-        job_server(head.address).kill()
-        wait_until(lambda: not job_server(head.address), "control knows of the death")
+        (server := job_server(head.address)).kill()
+        wait_for_exit(server.pid)
         _, pid = start_sleeper(JobSubmissionClient(head.url), submission_id="stopped")
     assert not is_running(pid)
 

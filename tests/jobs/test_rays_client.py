@@ -16,7 +16,7 @@ from tests.jobs.support import started_head
 RAY_PYTHON = os.environ.get("LOCALRAY_TEST_RAY_PYTHON", sys.executable)
 
 PROGRAM = """
-import asyncio, os, sys, time
+import asyncio, sys, time
 from ray.job_submission import JobStatus, JobSubmissionClient, JobType
 
 client = JobSubmissionClient(sys.argv[1])
@@ -31,9 +31,11 @@ env = {"working_dir": "project", "py_modules": ["tools", sys.argv[2]], "env_vars
 id = client.submit_job(
     entrypoint="python main.py", runtime_env=env, metadata={"by": "me"}, entrypoint_num_cpus=0.5
 )
-assert asyncio.run(follow(id)) == client.get_job_logs(id) == "tool 1.0 1\\n", client.get_job_logs(id)
+log = asyncio.run(follow(id))
+assert log == client.get_job_logs(id) == "tool 1.0 1\\n", log
 job = client.get_job_info(id)
-assert (job.status, job.type, job.metadata) == (JobStatus.SUCCEEDED, JobType.SUBMISSION, {"by": "me"})
+assert (job.status, job.type) == (JobStatus.SUCCEEDED, JobType.SUBMISSION)
+assert job.metadata == {"by": "me"}
 assert client.list_jobs() == [job] and job.driver_info.id == job.job_id
 
 id = client.submit_job(entrypoint="cat note; sleep 1000", runtime_env={"working_dir": "packed.zip"})
