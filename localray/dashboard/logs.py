@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from localray.core.text import byte_size, without_colours
+from localray.dashboard import jobs
 from localray.dashboard.snapshot import Process
 from localray.dashboard.view import Question, short
 from localray.protocol.logs import pid_of, stream_name
@@ -31,14 +32,14 @@ def view(question: Question) -> dict[str, Any]:
     node, _, name = chosen.partition("/")
     worker = workers.get((node, pid_of(name) or 0))
     errors, notes = Excerpt(), list[str]()
-    if task and (pid := pid_of(name)):
-        output, errors = (
-            _read(question, Log(node, stream_name(pid, is_stderr=is_stderr), task))
-            for is_stderr in (False, True)
-        )
+    if chosen.startswith(jobs.LOG_PREFIX):
+        output = _read(question, jobs.log_backwards(question.ask, name))
+    elif task and (pid := pid_of(name)):
+        streams = (Log(node, stream_name(pid, is_stderr=each), task) for each in (False, True))
+        output, errors = (_read(question, log.backwards(question.ask)) for log in streams)
         notes += _losses(question, node, pid)
     else:
-        output = _read(question, Log(node, name)) if chosen else Excerpt()
+        output = _read(question, Log(node, name).backwards(question.ask)) if chosen else Excerpt()
     if chosen:
         choices.setdefault(chosen, _label(node, name, worker))
     notes += [output.note, errors.note, worker.ending.partition("\n")[0] if worker else ""]
@@ -65,10 +66,15 @@ def _choices(question: Question, workers: dict[tuple[str, int], Process]) -> dic
         is_chosen = worker and (worker.id in involved or selection.has_process(worker.id))
         if log["size"] and len(choices) < _MOST_CHOICES and (is_chosen or selection.matches(label)):
             choices[f"{node}/{name}"] = label
+    for job in jobs.chosen(question)[-_MOST_CHOICES:]:
+        if id := job["submission_id"]:
+            choices[jobs.LOG_PREFIX + id] = f"job {id}"
     return choices
 
 
 def _label(node: str, name: str, worker: Process | None) -> str:
+    if f"{node}/" == jobs.LOG_PREFIX:
+        return f"job {name}"
     if worker is None:
         return f"{name} on {short(node)}"
     stream = "stderr" if name.endswith(".err") else "stdout"
@@ -90,10 +96,10 @@ def _losses(question: Question, node: str, pid: int) -> Iterator[str]:
                 yield "Its worker's earliest output is no longer held, so lines may be missing."
 
 
-def _read(question: Question, log: Log) -> Excerpt:
+def _read(question: Question, pieces: Iterator[LogPiece]) -> Excerpt:
     search, most = question.parameters.get("search", ""), question.number("lines", _FIRST_LINES)
     try:
-        return excerpt(log.backwards(question.ask), search, most)
+        return excerpt(pieces, search, most)
     except FileNotFoundError:  # A worker has a log only once it has printed.
         return Excerpt()
     except ConnectionError as error:

@@ -16,7 +16,7 @@ from localray.dashboard.resting import Resting
 from localray.dashboard.selection import Selection
 from localray.dashboard.snapshot import Process, Snapshot
 from localray.protocol.messages import ListStatuses
-from localray.util.state import memory
+from localray.util.state import memory, tables
 
 T = TypeVar("T")
 
@@ -97,6 +97,7 @@ class Sources:
 
     def __init__(self) -> None:
         self.snapshot = Resting(History().fetch)
+        self.jobs = Resting(lambda ask: list(tables.jobs(ask)))
         self.objects = Resting(memory.objects)
         self.statuses = Resting(lambda ask: ask(ListStatuses()))
 

@@ -3,6 +3,7 @@
 import pytest
 
 from localray import data, train, tune
+from localray.job_submission import JobSubmissionClient
 from localray.train.data_parallel_trainer import DataParallelTrainer
 from tests.dashboard.site import Site
 
@@ -85,3 +86,19 @@ def test_an_experiment_shows_its_trials(site, tmp_path):
         ("x=0", ""),
         ("x=2", 0.5),
     ]
+
+
+def test_a_submitted_job_has_its_reason_and_its_whole_log_without_its_secret(site):
+    client = JobSubmissionClient()
+    command = 'echo "$KEY"; seq 300000; exit 3'
+    client.submit_job(entrypoint=command, submission_id="nightly", secrets={"KEY": "hunter2"})
+    client.submit_job(entrypoint="true", submission_id="later", entrypoint_resources={"tape": 1})
+
+    (failed,) = site.rows("jobs", 1, that=is_in("FAILED"), filter="nightly")
+    driver, waiting, _ = site.rows("jobs", 3)
+    tail, whole = (site.lines_of(failed["Log"][0], lines=count) for count in (2, 10**6))
+
+    assert is_in("RUNNING")(driver) and "tape" in str(waiting["Message"])
+    assert "3" in str(failed["Message"]) and tail["text"] == "299999\n300000\n"
+    masked, *numbers = whole["text"].splitlines()
+    assert "hunter2" not in masked and numbers == [str(n) for n in range(1, 300_001)]
