@@ -159,6 +159,8 @@ class Session:
                 if lease and lease.id == lease_id:
                     control.scheduler.set_blocked(lease, blocked)
             case m.TaskHistory():
+                control.output.on_failed(message.failed)
+                message.failed = ()
                 control.history.add(client.job.id, message)
             case m.ShowStatus():
                 control.statuses.update(client.id, client.job.id, message)

@@ -61,7 +61,9 @@ def _table(question: Question, title: str, entries: list[_Entry]) -> Table:
     def is_chosen(entry: _Entry) -> bool:
         rows = (entry.row, *entry.row.get(PARTS, ()))
         texts = (str(value) for row in rows for heading, value in row.items() if heading != PARTS)
-        return selection.has_process(entry.status.client.hex()) or selection.matches(title, *texts)
+        members = filter(None, (question.snapshot.by_pid.get(row.get("Pid")) for row in rows))
+        ids = entry.status.client.hex(), *(process.id for process in members)
+        return any(map(selection.has_process, ids)) or selection.matches(title, *texts)
 
     def row(entry: _Entry) -> tuple[str, Cells]:
         status, cells = entry.status, _cells(question, entry.row, headings)

@@ -23,6 +23,8 @@ class Selection:
         processes = snapshot.processes.values() if self._text else ()
         by_pid = [process for process in processes if process.pid == pid]
         self._is_pid = bool(by_pid)
+        # A pid is not to be found inside a longer number.
+        self._pattern = re.compile(rf"\b{pid}\b" if by_pid else re.escape(self._text))
 
         self._jobs = {p.job_id for p in by_pid if p.is_driver}
         self._jobs |= {p.job_id for p in processes if p.job_id == self._text}
@@ -47,7 +49,7 @@ class Selection:
         return bool(self._text)
 
     def matches(self, *texts: str | None) -> bool:
-        return not self._text or any(self._text in text.casefold() for text in texts if text)
+        return not self._text or any(self._pattern.search(t.casefold()) for t in texts if t)
 
     def is_id(self, *ids: str | None) -> bool:
         may_be = len(self._text) >= _SHORTEST_ID and not self._is_pid

@@ -127,3 +127,20 @@ def test_control_holds_only_the_latest_output():
     assert max(sizes.values()) <= output.MOST_OF_A_STREAM
     piece = recent.read(ReadLog(b"node", "worker-9.out", 0))
     assert piece.start == int(piece.data[2**16 - 10 : 2**16]) * 2**16 == 80 * 2**16 - 63 * 2**16
+
+
+@pytest.mark.init(log_to_driver=False)
+def test_a_failed_calls_lines_outlast_those_around_them(runtime):
+    @ray.remote(num_cpus=2)
+    def chat(text, lines=1):
+        print(f"{text}\n" * lines, end="")
+        assert text != "failing"
+
+    fine, failed = chat.remote("fine"), chat.remote("failing")
+    ray.wait([fine, failed], num_returns=2)
+    pid = state.get_task(failed).worker_pid
+    ray.get([chat.remote("x" * 1023, 5 * 1024), chat.remote("last")])
+    await_log("last\n", pid=pid, tail=1)
+
+    assert text_of(task_id=fine.task_id().hex()) == ""
+    assert text_of(task_id=failed.task_id().hex()) == "failing\n"

@@ -24,6 +24,7 @@ class History:
         self._control = control
         self._reactor = control.reactor
         self._ended: list[TaskRecord] = []
+        self._failed: list[bytes] = []  # Those of them that failed in a worker.
         self._is_closed = False
 
     def on_done(self, task: Task, worker: bytes, done: Done) -> None:
@@ -58,6 +59,8 @@ class History:
             message = failure.message[-_LONGEST_MESSAGE:]
             record.failure = Failure(failure.kind, message, None, failure.facts, failure.exception)
             record.ended = time.time()
+            if worker:
+                self._failed.append(record.id)
             if done:
                 record.started, record.seconds = done.started, done.seconds
                 record.thread, record.exit_reason = done.thread, done.exit_reason
@@ -68,8 +71,11 @@ class History:
 
     def flush(self) -> None:
         records, self._ended = self._ended, []
+        failed, self._failed = self._failed, []
         if records and not self._is_closed:
-            self._control.send(history.pack(records))
+            batch = history.pack(records)
+            batch.failed = tuple(failed)
+            self._control.send(batch)
 
     def close(self, unfinished: Iterable[Task]) -> None:
         """The program is ending. Record the calls that it leaves behind, and nothing after."""

@@ -94,6 +94,7 @@ class TaskHistory(Message):
     count: int
     envs: dict[str, str]  # The runtime environments that the records name, by their digests.
     caller: bytes = b""  # Of unfinished calls.
+    failed: tuple[bytes, ...] = ()  # The calls among them whose output is worth keeping.
 
 
 class ListTasks(Request[list[TaskHistory]]):
