@@ -1,5 +1,6 @@
 """Which libraries a template may import for its workers, and how it imports them safely."""
 
+import gc
 import importlib
 import os
 import sys
@@ -59,6 +60,7 @@ def preload(modules: Sequence[str], on_progress: Callable[[str], object]) -> int
     """
     os.environ.setdefault("JE_ARROW_MALLOC_CONF", "background_thread:false")
     sys.meta_path.insert(0, finder := _ProgressFinder(on_progress))
+    gc.disable()  # Imports leave little garbage, and looking for it slows torch's by a quarter.
     try:
         for index, name in enumerate(modules):
             if name not in sys.modules:
@@ -68,6 +70,8 @@ def preload(modules: Sequence[str], on_progress: Callable[[str], object]) -> int
                     return index
         return len(modules)
     finally:
+        gc.freeze()  # Otherwise the next collection would visit all that was imported.
+        gc.enable()
         sys.meta_path.remove(finder)
 
 
