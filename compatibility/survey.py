@@ -59,6 +59,8 @@ MODULES = [
     "ray.tune.utils",
     "ray.util",
     "ray.util.annotations",
+    "ray.util.collective",
+    "ray.util.collective.types",
     "ray.util.dask",
     "ray.util.joblib",
     "ray.util.multiprocessing",
