@@ -18,6 +18,7 @@ SUITES = {
     "scale": ("scale",),
     "hosts": ("hosts",),
     "libraries": ("libraries",),
+    "jobs": ("jobs",),
     "tune": ("tune",),
     "data": ("data",),
     "train": ("train",),

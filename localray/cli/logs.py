@@ -1,7 +1,7 @@
 """`localray logs`."""
 
 import codecs
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -11,7 +11,7 @@ from localray.cli import asking
 from localray.core.text import byte_size
 from localray.protocol.logs import stream_name
 from localray.util.state import live, tables, tasks
-from localray.util.state.logs import Log
+from localray.util.state.logs import JobLog, Log
 from localray.util.state.query import Row
 from localray.util.state.source import Ask
 
@@ -152,10 +152,13 @@ def task(id: str, attempt_number: int, address: str, timeout: float, **reading: 
         _print_output(ask, what, found, "worker_pid", id, **reading)
 
 
-@logs.command(hidden=True, context_settings={"ignore_unknown_options": True})
-@click.argument("arguments", nargs=-1)
-def job(arguments: Iterable[str]) -> None:
-    raise click.UsageError("A job has no log: its driver prints where it was started.")
+@logs.command()
+@click.option("--id", required=True, help="The job's submission id.")
+@_reading_options
+def job(id: str, address: str, timeout: float, **reading: Any) -> None:
+    """Print the latest output of a submitted job."""
+    with asking.connect(address, timeout) as ask:
+        _print(ask, JobLog(id), **reading)
 
 
 def _node_ids(ask: Ask, node_id: str | None, node_ip: str | None) -> set[str]:
@@ -181,7 +184,7 @@ def _print_output(
     _print(ask, Log(found[0]["node_id"], name, task_id), **reading)
 
 
-def _print(ask: Ask, log: Log, *, tail: int, follow: bool, interval: float) -> None:
+def _print(ask: Ask, log: Log | JobLog, *, tail: int, follow: bool, interval: float) -> None:
     pieces = log.pieces(ask, tail, follow, interval)
     for text in codecs.iterdecode(pieces, "utf-8", "backslashreplace"):
         click.echo(text, nl=False)

@@ -128,7 +128,7 @@ def test_logs_come_from_any_node_and_outlast_their_worker_and_node(far):
     assert "No log matches" in run("logs", "nothing", status=1)
     assert "No worker with the pid 1" in run("logs", "worker", "--pid=1", status=1)
     assert node.node_id[:12] in run("logs", "--node-id=z", status=1)
-    assert "no log" in run("logs", "job", "--id=1", status=2)
+    assert "Job 1 does not exist" in run("logs", "job", "--id=1", status=1)
 
     node.kill()
     wait_until(lambda: not all(n["Alive"] for n in ray.nodes()), "the node is known to be dead")

@@ -91,11 +91,11 @@ def test_rays_client_and_command_work(with_ray, tmp_path):
 
         with_ray("-c", PROGRAM, head.url, write_wheel(tmp_path, "extra"), **key)
 
-        failing = ("--submission-id=cli", "--working-dir=tools", "--", "sh", "-c", "ls; exit 3")
+        failing = ("--submission-id=cli", "--working-dir=project", "--", "sh", "-c", "ls; exit 3")
         printed = ray_job("submit", "--verify=ca.pem", *failing, address=head.tls_url, status=1)
-        assert "__init__.py" in printed and "exit code 3" in printed
+        assert "main.py" in printed and "exit code 3" in printed
         assert "Job 'cli' failed" in ray_job("status", "cli")
-        assert "__init__.py" in ray_job("logs", "cli", "--follow")
+        assert "main.py" in ray_job("logs", "cli", "--follow")
         assert "submission_id='cli'" in ray_job("list")
         assert "Job 'cli' failed" in ray_job("stop", "cli")
         assert "deleted successfully" in ray_job("delete", "cli")
