@@ -48,7 +48,7 @@ def test_frames_go_into_a_dataset_and_out_of_it_as_refs(runtime):
     assert data.from_pandas_refs(ray.put(frames[1])).take_all() == [{"x": 3}]
     with pytest.raises(TypeError, match="use from_pandas"):
         data.from_pandas_refs(frames)
-    with pytest.raises(TypeError, match="one holds int"):
+    with pytest.raises(TypeError, match="DataFrame, but got int"):
         data.from_pandas_refs(ray.put(1))
 
 

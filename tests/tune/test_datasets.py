@@ -36,7 +36,7 @@ def test_a_restore_takes_the_newly_given_datasets(fit, tmp_path):
     new_runtime()
 
     assert restore().get_results()[0].metrics["inverse"] == 0.5
-    with pytest.raises(tune.TuneError, match=r"Dataset\(from_items\).*Pass param_space"):
+    with pytest.raises(tune.TuneError, match=r"Dataset\(.*num_rows=1.*Pass param_space"):
         restore().fit()
     results = restore(param_space=space(8, 4)).fit()
 

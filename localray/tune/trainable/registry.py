@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 from typing import Any
 
 import localray
@@ -33,12 +34,24 @@ def check_sendable(trainable: Any) -> None:
     """Raise if a trial's process could not be given the trainable. This starts no runtime."""
     name, code = look_up(trainable)
     findings = io.StringIO()
-    if not localray.util.inspect_serializability(code, name, 12, findings)[0]:
+    is_picklable = localray.util.inspect_serializability(code, name, 12, findings)[0]
+    if not (is_picklable or _may_go_unpickled(code)):
         raise TypeError(
             f"The trainable {name} cannot be sent to a trial, as it is not serializable: "
             f"{'; '.join(map(str.strip, findings.getvalue().splitlines()[1:]))}. Create that "
             "object inside the trainable."
         )
+
+
+def _may_go_unpickled(code: Any) -> bool:
+    """In local mode a function is passed as it is. Only a runtime can tell for certain."""
+    if not localray.is_initialized():
+        return os.environ.get("LOCALRAY_LOCAL_MODE") == "1"
+    try:
+        localray.put(code)
+    except TypeError:
+        return False
+    return True
 
 
 def check_takes_config(trainable: Any) -> None:
