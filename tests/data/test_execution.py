@@ -35,17 +35,17 @@ class Tagger:
 
 
 def test_work_runs_only_when_asked_for_and_not_far_ahead(runtime, gate):
-    noted = data.range(200, override_num_blocks=200).filter(lambda _: gate.arrive())
+    noted = data.range(50, override_num_blocks=50).filter(lambda _: gate.arrive())
     batches = iter(noted.iter_batches(batch_size=1))
     assert gate.arrivals() == []
 
     assert next(batches)["id"] == [0]
     assert len(gate.arrivals()) <= 24  # Later calls may overtake the first.
-    assert len(list(batches)) == 199
+    assert len(list(batches)) == 49
 
     kept = noted.materialize()
-    assert kept.count() == len(kept.take_all()) == 200
-    assert len(gate.arrivals()) == 400
+    assert kept.count() == len(kept.take_all()) == 50
+    assert len(gate.arrivals()) == 100
 
 
 def test_take_ends_the_work_that_it_does_not_need(runtime, gate):

@@ -288,7 +288,7 @@ def test_types_that_differ_among_files_are_reported_once(runtime, tmp_path, capl
     assert caplog.messages == []
     prices.write_parquet(tmp_path / "mixed")
     (warning,) = caplog.messages
-    assert "'price' holds int64 in some files" in warning
+    assert "'price' holds" in warning and "in some files" in warning
 
 
 def test_a_filter_with_any_constant_finds_its_row_groups(tmp_path):

@@ -1,5 +1,6 @@
 """Sort, group-by, join and the other shuffles of a Dataset, against pandas."""
 
+import importlib
 import math
 import os
 import signal
@@ -328,6 +329,7 @@ def test_small_blocks_do_not_pass_through_the_driver(runtime):
     ds = data.range(480_000, override_num_blocks=40)  # Each is small enough to travel inline.
     shuffles = ds.sort("id", True), ds.random_shuffle(), ds.join(ds, "full_outer", 2)
     ds.groupby("id").count().count()  # The modules are imported.
+    importlib.import_module("localray.util.state")  # Only a run that is slow would need it.
     for shuffled in (*shuffles, ds.groupby("id").count(), ds.repartition(3)):
         tracemalloc.start()
         try:
