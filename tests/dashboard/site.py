@@ -51,7 +51,13 @@ class Site:
         return wait_until(lambda: condition() or time.sleep(0.1), what)
 
     def lines_of(self, link, **parameters):
-        return self.view("logs", log=link["log"], task=link["task"], **parameters)
+        """Output may arrive later than the result of its call."""
+
+        def look():
+            answer = self.view("logs", log=link["log"], task=link["task"], **parameters)
+            return answer["text"] and answer
+
+        return self.wait(look, f"{link} leads to some lines")
 
     def is_gone(self):
         with socket.socket() as probe:

@@ -75,7 +75,9 @@ def test_the_slowest_lead_to_their_logs_and_crashes_do_not_lower_the_mean(site, 
     gate.open()
     ray.wait([work.options(name="risky").remote(k) for k in ("crash", "crash", "")], num_returns=3)
 
-    (row,) = site.rows("slowest", 1, that=lambda r: r["State"]["text"] == "FINISHED", slowest=1)
+    (row,) = site.rows(
+        "slowest", 1, that=lambda r: r["State"]["text"] == "FINISHED", slowest=1, filter="work"
+    )
     (risky,) = site.rows(
         "tasks", 1, that=lambda r: r["Failed"] + r["Finished"] == 3, filter="risky"
     )
@@ -186,6 +188,7 @@ def test_equal_tasks_have_their_own_reasons_and_a_dead_nodes_work_remains(gate):
             "1 CPU in the group big": "Its placement group has not been placed.",
         }
         site.wait(lambda: site.view("logs")["text"], "its output has arrived")
+        site.rows("tasks", 1, filter="delegated")
         node.kill()
 
         (orphan,) = site.rows("failures", 1, filter="delegated")
@@ -209,17 +212,20 @@ def test_a_program_is_remembered_while_it_is_silent_and_once_it_has_ended(site, 
     """
     address = ray.get_runtime_context().gcs_address
     with start_driver(tmp_path, source, env={"RAY_ADDRESS": address}) as driver:
+        title = f"driver pid={driver.pid}"
         try:
             assert "napping" in driver.stdout.readline()
             if ending == "exits":  # Nobody has looked so far.
                 driver.communicate("\n")
                 assert len(state.list_tasks(filters=[("error_type", "=", "WORKER_DIED")])) == 3
             else:
-                site.rows("tasks", 1, that=lambda row: row["Running"])
+                site.rows("tasks", 1, that=lambda row: (row["Running"], row["Waiting"]) == (1, 2))
                 driver.send_signal(signal.SIGSTOP)  # It is as silent as if it held the GIL.
-                work = site.wait(lambda: (w := site.view("work"))["silent"] and w, "it is silent")
-                ((title, heard),) = work["silent"]
-                assert title == f"driver pid={driver.pid}" and 0 < heard < time.time()
+                heard = site.wait(
+                    lambda: dict(site.view("work")["silent"]).get(title), "it is silent"
+                )
+                work = site.view("work")
+                assert heard < time.time()
                 assert (work["totals"]["running"], work["totals"]["waiting"]) == (1, 2)
         finally:
             driver.kill()
@@ -229,7 +235,8 @@ def test_a_program_is_remembered_while_it_is_silent_and_once_it_has_ended(site, 
 
     assert row["Error"]["text"] == "Its program ended before it did."
     assert site.lines_of(row["Log"][0])["text"] == "napping\n"
-    assert (work["silent"], work["totals"]["running"], work["totals"]["waiting"]) == ([], 0, 0)
+    assert title not in dict(work["silent"])
+    assert (work["totals"]["running"], work["totals"]["waiting"]) == (0, 0)
     site.rows("jobs", 1, that=lambda job: job["State"]["text"] == "ENDED", filter=driver.pid)
 
 

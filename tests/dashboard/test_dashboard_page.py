@@ -101,14 +101,16 @@ def test_names_logs_and_errors_stay_text_and_an_open_traceback_stays_open(page):
 
 
 def test_a_failure_leads_to_its_own_lines_and_a_log_can_be_searched_and_extended(page):
-    @ray.remote(num_cpus=2)
-    def chat(number):
-        print("\n".join(f"task {number} line {line}" for line in range(100)))
-        if number == 3:
-            print("giving up", file=sys.stderr)
-            raise ValueError("three")
+    @ray.remote
+    class Chatter:
+        def chat(self, number):
+            print("\n".join(f"task {number} line {line}" for line in range(100)))
+            if number == 3:
+                print("giving up", file=sys.stderr)
+                raise ValueError("three")
 
-    refs = [chat.remote(number) for number in range(30)]
+    chatter = Chatter.remote()
+    refs = [chatter.chat.remote(number) for number in range(30)]
     expect(total(page, "finished")).to_have_text("29")
     text, note = page.locator("#log-text"), page.locator("#log-note")
 
@@ -126,7 +128,7 @@ def test_a_failure_leads_to_its_own_lines_and_a_log_can_be_searched_and_extended
     page.get_by_label("Search this log").fill("TASK 1 line 99")
     expect(text).to_have_text("task 1 line 99")
 
-    page.locator("#slowest").get_by_role("button", name="worker pid").first.click()
+    page.locator("#slowest").get_by_role("button", name="Chatter pid").first.click()
     expect(page.locator("#filter")).to_have_value(re.compile(r"pid=\d+"))
     expect(page.locator("#jobs")).to_contain_text("Nothing matches the filter.")
 

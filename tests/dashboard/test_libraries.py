@@ -2,7 +2,8 @@
 
 import pytest
 
-from localray import data, train, tune
+import localray as ray
+from localray import data, serve, train, tune
 from localray.job_submission import JobSubmissionClient
 from localray.train.data_parallel_trainer import DataParallelTrainer
 from tests.dashboard.site import Site
@@ -40,7 +41,7 @@ def test_a_pipeline_is_shown_while_it_runs_and_with_its_end(site):
 
     assert running["Dataset"] == finished["Dataset"] == "numbers"
     assert is_in("FINISHED")(finished) and finished["Rows out"] == 100
-    assert [(stage["Running"], stage["Done"]) for stage in parts(finished)] == [(0, 2)]
+    assert [(stage["Under way"], stage["Done"]) for stage in parts(finished)] == [(0, 2)]
     assert is_in("FAILED")(failed) and "spoil" in failed["Dataset"]
     assert "KeyError: 'price'" in failed["Error"]["more"]
 
@@ -48,11 +49,15 @@ def test_a_pipeline_is_shown_while_it_runs_and_with_its_end(site):
 def test_a_training_run_shows_its_metrics_and_leads_to_each_ranks_log(site, tmp_path):
     url, seen = site.url.geturl(), tmp_path / "seen"
 
+    def have_all_reported(run):
+        counts = [rank["Reports"] for rank in parts(run)] if "Parts" in run else []
+        return counts == [1, 1] and "loss=0.25" in run["Progress"]
+
     def loop():
         print("rank", train.get_context().get_world_rank())
         train.report({"loss": 0.25})
         if train.get_context().get_world_rank() == 0:
-            Site(url).rows("Training runs", 1, that=lambda row: "loss=0.25" in row["Progress"])
+            Site(url).rows("Training runs", 1, that=have_all_reported)
             seen.touch()
             raise ValueError("diverged")
 
@@ -102,3 +107,35 @@ def test_a_submitted_job_has_its_reason_and_its_whole_log_without_its_secret(sit
     assert "3" in str(failed["Message"]) and tail["text"] == "299999\n300000\n"
     masked, *numbers = whole["text"].splitlines()
     assert "hunter2" not in masked and numbers == [str(n) for n in range(1, 300_001)]
+
+
+def test_an_application_shows_its_replicas_and_why_another_has_failed(site, gate):
+    @serve.deployment
+    def slow():
+        print("serving")
+        gate.pass_through()
+
+    @serve.deployment(max_constructor_retry_count=1, ray_actor_options={"num_cpus": 0})
+    class Broken:
+        def __init__(self):
+            raise KeyError("weights")
+
+    serve.start(proxy_location="Disabled")
+    handle = serve.run(slow.bind(), name="api", route_prefix="/v1")
+    response = ray.remote(num_cpus=0)(lambda: handle.remote().result()).remote()
+    (pid,) = gate.wait_for_arrivals()
+    with pytest.raises(RuntimeError, match="weights"):
+        serve.run(Broken.bind(), name="model", route_prefix=None)
+
+    api, model = site.rows("Serve applications", 2, that=lambda row: not is_in("DEPLOYING")(row))
+    (replica,) = parts(api)
+
+    assert is_in("RUNNING")(api) and (api["Route"], api["Replicas"]) == ("/v1", "1 of 1")
+    assert (replica["Deployment"], replica["Requests"]) == ("slow", 1)
+    assert "serving\n" in site.lines_of(replica["Log"][0])["text"]
+    assert [row["Application"] for row in site.table("Serve applications", filter=pid)] == ["api"]
+    assert is_in("DEPLOY_FAILED")(model) and "weights" in model["Message"]["more"]
+    gate.open()
+    ray.get(response)
+    serve.shutdown()
+    site.wait(lambda: not site.view("published"), "its section has gone")

@@ -131,11 +131,14 @@ def test_control_holds_only_the_latest_output():
 
 @pytest.mark.init(log_to_driver=False)
 def test_a_failed_calls_lines_outlast_those_around_them(runtime):
-    @ray.remote(num_cpus=2)
-    def chat(text, lines=1):
-        print(f"{text}\n" * lines, end="")
-        assert text != "failing"
+    @ray.remote
+    class Chatter:
+        def chat(self, text, lines=1):
+            print(f"{text}\n" * lines, end="")
+            assert text != "failing"
 
+    chatter = Chatter.remote()
+    chat = chatter.chat
     fine, failed = chat.remote("fine"), chat.remote("failing")
     ray.wait([fine, failed], num_returns=2)
     pid = state.get_task(failed).worker_pid

@@ -53,7 +53,7 @@ class Status:
 def _describe_stage(stage: StageStats) -> dict[str, Any]:
     return {
         "Stage": stage.name,
-        "Running": stage.submitted - stage.tasks,
+        "Under way": stage.submitted - stage.tasks,
         "Done": stage.tasks,
         "Actors": stage.actors or None,
         "Rows": stage.rows,

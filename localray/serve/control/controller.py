@@ -16,7 +16,7 @@ from localray.exceptions import RayError
 from localray.experimental import internal_kv
 from localray.serve import logs
 from localray.serve.config import DEFAULT_POLICY, HTTPOptions, LoggingConfig, ProxyLocation
-from localray.serve.control import changes, plan, views
+from localray.serve.control import changes, plan, status, views
 from localray.serve.control.autoscaler import Autoscaler, default_policy
 from localray.serve.control.keeper import Keeper
 from localray.serve.control.launcher import UNLIMITED
@@ -87,6 +87,7 @@ class Controller:
             for replica in app.all_replicas():
                 self._keep(app, replica)
         self._step()
+        self._publication = status.publish(self._apps)
         self._spawn(self._keep_time())
         self._spawn(self._end_unclaimed_launchers())
 
@@ -161,6 +162,7 @@ class Controller:
         for name in _launcher_names():
             kill(name)
         self._is_over = True
+        self._publication.close()
         internal_kv._internal_kv_del(_KEY, namespace=NAMESPACE)
 
     async def outlive(self) -> None:
