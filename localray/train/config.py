@@ -121,16 +121,15 @@ class ScalingConfig:
         check_count("The most of num_workers", most, at_least=least)
 
     def _check_resources(self) -> None:
-        check_type("use_gpu", self.use_gpu, int)
+        check_type("trainer_resources", self.trainer_resources or {}, dict)
         given = {} if self.resources_per_worker is None else self.resources_per_worker
         check_type("resources_per_worker", given, dict)
         for name in given.keys() & _LOWER_CASE.keys():
             raise ValueError(f"In resources_per_worker, write {_LOWER_CASE[name]!r} for {name!r}.")
         PlacementGroupFactory([given], self.placement_strategy)  # It checks the amounts.
-        if bool(self.use_gpu) != (given.get("GPU", self.use_gpu) > 0):
+        if given.get("GPU") and not self.use_gpu:
             raise ValueError(
-                f"`use_gpu` is {bool(self.use_gpu)} but `GPU` is {given['GPU']} in "
-                "`resources_per_worker`. Make them agree."
+                "`use_gpu` is False but `GPU` was found in `resources_per_worker`. Set use_gpu."
             )
 
 

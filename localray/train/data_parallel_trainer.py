@@ -68,7 +68,7 @@ class DataParallelTrainer:
         self.data_config = DataConfig() if dataset_config is None else dataset_config
         self.resume_from_checkpoint = resume_from_checkpoint
         self.metadata = {} if metadata is None else metadata
-        _takes_config(train_loop_per_worker)
+        _arguments_of(train_loop_per_worker, train_loop_config)
         check_type("backend_config", self.backend_config, BackendConfig)
         check_type("scaling_config", self.scaling_config, ScalingConfig)
         check_type("run_config", self.run_config, tune.RunConfig)
@@ -192,7 +192,6 @@ class DataParallelTrainer:
         from localray.train.worker.rank import Program
 
         function, loop_config = self.train_loop_per_worker, self.train_loop_config
-        given = ({} if loop_config is None else loop_config,) if _takes_config(function) else ()
         scaling = self.scaling_config
         stored = self._arguments()
         stored["dataset_names"] = list(stored.pop("datasets"))
@@ -200,7 +199,7 @@ class DataParallelTrainer:
         plan = run.Plan(
             TrainRunContext(run_id, config, loop_config, scaling, self.backend_config),
             home,
-            Program(function, given),
+            Program(function, _arguments_of(function, loop_config)),
             self.datasets,
             self.data_config,
             self.resume_from_checkpoint,
@@ -230,9 +229,11 @@ class DataParallelTrainer:
             worker_runtime_env=getattr(self.run_config, "worker_runtime_env", None),
         )
         group = localray.util.get_current_placement_group()
+        trainer = self._from_arguments(arguments)
+        if group and group.bundle_specs != trainer.default_resource_request({}).bundles:
+            group = None  # `with_resources` has replaced the request.
         files.discard(home.path)
         try:
-            trainer = self._from_arguments(arguments)
             trainer._run(trial.context.trial_id, run_config, home, trial.context, group)
         finally:
             files.discard(home.path)
@@ -305,7 +306,8 @@ class _ReportToTrial(UserCallback):
         self._trial.on_report(dict(metrics[0]), checkpoint)
 
 
-def _takes_config(function: Any) -> bool:
+def _arguments_of(function: Any, config: Any) -> tuple[Any, ...]:
+    """A parameter that has a default keeps it, unless there is a config."""
     name = getattr(function, "__name__", None) or repr(function)
     if not callable(function) or hasattr(function, "remote"):
         raise TypeError(f"train_loop_per_worker must be a plain function, but got {function!r}.")
@@ -315,12 +317,13 @@ def _takes_config(function: Any) -> bool:
             "function that calls report()."
         )
     signature = inspect.signature(function)
-    for count in (1, 0):
+    choices: list[tuple[Any, ...]] = [(), ({},)] if config is None else [(config,), ()]
+    for arguments in choices:
         try:
-            signature.bind(*[None] * count)
+            signature.bind(*arguments)
         except TypeError:
             continue
-        return bool(count)
+        return arguments
     raise ValueError(
         f"train_loop_per_worker should take in 0 or 1 required arguments, but {name} takes "
         f"{signature}. Put its arguments in train_loop_config, which it gets as one dict."

@@ -17,6 +17,7 @@ class Assignment(NamedTuple):
     variables: dict[str, str]
     home: Location  # The run's directory.
     marker: Location  # A file that the driver has written there.
+    is_marker_new: bool  # If so, a network file system may take a moment to show it.
     series: str  # It is in the name of all that this gang writes, and no other gang's.
     checkpoint: Checkpoint | None
     metadata: dict[str, Any]

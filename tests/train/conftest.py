@@ -4,7 +4,7 @@ import logging
 import pytest
 
 from localray import train
-from localray.train.data_parallel_trainer import DataParallelTrainer
+from localray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from tests.cluster.conftest import cluster  # noqa: F401
 from tests.tune.conftest import s3, s3_library, server  # noqa: F401
 

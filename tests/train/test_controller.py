@@ -231,8 +231,12 @@ def test_a_meeting_ends_at_its_timeout():
     assert isinstance(gang.answers(1)[0].error, TimeoutError)
 
 
-@pytest.mark.parametrize("seed", range(200))
-def test_whatever_the_ranks_do_the_gang_ends_and_no_part_is_lost(seed):
+def test_whatever_the_ranks_do_the_gang_ends_and_no_part_is_lost():
+    for seed in range(200):
+        play(seed)
+
+
+def play(seed):
     dice = random.Random(seed)
     size, is_in_step = dice.randint(1, 4), seed % 2
     lengths = [8 if is_in_step else dice.randint(0, 25) for _ in range(size)]

@@ -1,6 +1,7 @@
 """Workers, nodes and drivers that die, and waits that would not end."""
 
 import os
+import re
 import signal
 import sys
 import threading
@@ -250,9 +251,7 @@ def test_a_stack_shows_the_users_frames(fit):
     def loop():
         return inner()
 
-    lines = fit(loop, 0).return_value.splitlines()
-
-    assert lines[0].endswith("in loop") and lines[2].endswith("in inner")
+    assert re.findall(r", in (\w+)", fit(loop, 0).return_value)[:2] == ["loop", "inner"]
 
 
 def test_a_loop_that_is_always_found_in_a_collective_is_not_stuck():

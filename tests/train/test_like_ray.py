@@ -81,7 +81,6 @@ def test_what_the_workers_reserve(options, total):
         {"num_workers": (3, 2)},
         {"num_workers": (1, 2, 3)},
         {"resources_per_worker": {"GPU": 1}},
-        {"use_gpu": True, "resources_per_worker": {"GPU": 0}},
         {"num_workers": 2, "label_selector": [{"zone": "a"}]},
     ],
 )

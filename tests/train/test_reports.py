@@ -97,6 +97,35 @@ def test_where_ranks_write_one_file_the_lowest_ranks_stays(runtime, fit):
     assert result.return_value == {"model": 1}
 
 
+def test_a_score_that_is_never_reported_is_pointed_out(fit, said):
+    def loop(epochs=2):
+        for epoch in range(epochs):
+            report_epoch(epoch)
+
+    result = fit(loop, 0, num_to_keep=1, checkpoint_score_attribute="los")
+
+    assert content(result.checkpoint) == {"epoch": 1}
+    assert said.texts == [
+        said.having("'los', so it counts as the worst. Its metrics are ['epoch']")
+    ]
+
+
+def test_a_forked_child_is_told_that_it_cannot_report(runtime, fit):
+    def loop():
+        if not (child := os.fork()):
+            try:
+                train.report({})
+            except RuntimeError as error:
+                os._exit(7 * ("cannot talk to the trainer" in str(error)))
+            os._exit(1)
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+    result = fit(loop, 1)
+
+    assert (result.return_value, result.metrics) == (7, None)
+    assert result.metrics_dataframe.empty and result.rank_metrics_dataframe.empty
+
+
 def test_a_name_that_is_used_again_is_one_checkpoint(fit):
     def loop():
         for epoch in range(3):

@@ -29,7 +29,7 @@ _STILL = 6  # Times the patience, after which a gang in which nothing moves is d
 _MOST_EXPLANATIONS = 100
 _MATCHING = (
     "The files of each rank's n-th report form one checkpoint. If several ranks hand in files, "
-    "have them report equally often."
+    "have them report equally often, or give the same checkpoint_dir_name."
 )
 
 

@@ -22,7 +22,7 @@ from localray.tune import codec, files
 from localray.tune.checkpoint import Checkpoint
 from localray.tune.errors import TuneError
 from localray.tune.logger.appending import append
-from localray.tune.retention import CheckpointConfig, surplus
+from localray.tune.retention import CheckpointConfig, score, surplus
 from localray.tune.storage import outages, runs
 from localray.tune.storage.context import StorageContext
 from localray.tune.storage.location import Location
@@ -79,8 +79,10 @@ class RunDirectory:
         self._uploaded_at = time.monotonic()
         self._leader = 0  # The lowest rank of this gang that has reported.
         self._names: dict[int, str] = {}  # Those of this gang's kept checkpoints, by report.
+        self._has_warned_of_score = False
         self._forget_missing()
         self.marker.write(b"driver")
+        self._first_attempt = self.record.attempts + 1
         for name in names:
             if name.startswith(runs.MARKER):
                 self._delete(home / name)
@@ -89,6 +91,10 @@ class RunDirectory:
     def latest(self) -> Checkpoint | None:
         kept = self.record.checkpoints
         return runs.locate(kept[-1], self.home) if kept else None
+
+    @property
+    def is_marker_new(self) -> bool:
+        return self.record.attempts == self._first_attempt
 
     def listed(self, only_latest: bool) -> list[ReportedCheckpoint]:
         kept = self.record.checkpoints[-1 if only_latest else 0 :]
@@ -204,7 +210,17 @@ class RunDirectory:
         record = self.record
         if record.retention.num_to_keep is None:
             return []
-        names = {each.name for each in surplus(record.saved(), record.retention)}
+        saved, metric = record.saved(), record.retention.checkpoint_score_attribute
+        if metric and score(saved[-1].metrics, metric) is None and not self._has_warned_of_score:
+            self._has_warned_of_score = True
+            _logger.warning(
+                "%s came with no number for the checkpoint_score_attribute %r, so it counts as the "
+                "worst. Its metrics are %s.",
+                saved[-1].name,
+                metric,
+                list(saved[-1].metrics),
+            )
+        names = {each.name for each in surplus(saved, record.retention)}
         dropped = [each for each in record.checkpoints if each.name in names]
         record.checkpoints = [each for each in record.checkpoints if each.name not in names]
         self._names = {index: name for index, name in self._names.items() if name not in names}

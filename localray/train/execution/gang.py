@@ -29,6 +29,7 @@ _THREADS = 16  # For the calls of one actor.
 _STACK = 2.0  # Seconds for a worker to say where it is.
 _SHUTDOWN = 10.0  # Seconds for a backend's last calls, after training has succeeded.
 _EXIT = 30.0  # Seconds for the workers' exit hooks.
+_SLOW_START = 6  # Times the patience. A node's first import of torch can be slow.
 _STACKS_SHOWN = 4
 _OWN_MODULES = ("localray.train.worker.rank",)
 
@@ -217,7 +218,7 @@ class Gang:
     def _gather(self, calls: dict[int, localray.ObjectRef[Any]], purpose: str) -> list[Any]:
         """Raises at the first failure, since the other ranks may wait for that one for ever."""
         pending, results = {ref: rank for rank, ref in calls.items()}, {}
-        explain_at = time.monotonic() + self._patience
+        explain_at = time.monotonic() + self._patience * (1 if self._places else _SLOW_START)
         try:
             while pending:
                 for ref in self._ready(list(pending), POLL):

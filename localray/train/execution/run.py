@@ -255,9 +255,17 @@ class _Run:
         return latest or self._plan.first_checkpoint
 
     def _assignment(self, series: str) -> m.Assignment:
-        plan, home, marker = self._plan, self._directory.home, self._directory.marker
-        start = self._checkpoint()
-        return m.Assignment(Position(), {}, home, marker, series, start, plan.metadata, plan.trial)
+        return m.Assignment(
+            Position(),  # The gang fills in each rank's own position and variables.
+            {},
+            self._directory.home,
+            self._directory.marker,
+            self._directory.is_marker_new,
+            series,
+            self._checkpoint(),
+            self._plan.metadata,
+            self._plan.trial,
+        )
 
     def _whereabouts(self) -> str:
         return f"The run is in {self._directory.home}"

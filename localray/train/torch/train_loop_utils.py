@@ -7,7 +7,6 @@ import random
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from localray.core.owners import process_state
 from localray.train.devices import get_device
 from localray.train.functions import get_context
 
@@ -83,7 +82,6 @@ def enable_reproducibility(seed: int = 0) -> None:
     torch.use_deterministic_algorithms(True)
     torch.backends.cudnn.benchmark = False
     os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"  # cuBLAS is deterministic only with this.
-    process_state()[__name__] = seed
 
 
 def _with_own_share(loader: Any) -> Any:
@@ -108,7 +106,6 @@ def _with_own_share(loader: Any) -> Any:
         context.get_world_size(),
         context.get_world_rank(),
         shuffle=not isinstance(loader.sampler, data.SequentialSampler),
-        seed=process_state().get(__name__, 0),
     )
     kept = "batch_size num_workers collate_fn pin_memory drop_last timeout worker_init_fn generator"
     if loader.num_workers:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import threading
 from collections import deque
 from typing import Any
@@ -20,6 +21,7 @@ class Link:
         self._deliveries = self._confirmed = 0
         self._ids = itertools.count()
         self._answers: dict[int, Answer | None] = {}  # None while its question is open.
+        self._pid = os.getpid()
         self._closed_by: BaseException | None = None
 
     def post(self, event: Event) -> None:
@@ -42,6 +44,7 @@ class Link:
 
     def ask(self, question: Question, timeout: float | None = None) -> Any:
         """The driver's answer, or None if the time runs out."""
+        self._check_open()
         with self._changed:
             self._answers[id := next(self._ids)] = None
             try:
@@ -78,3 +81,8 @@ class Link:
     def _check_open(self) -> None:
         if self._closed_by:
             raise self._closed_by
+        if os.getpid() != self._pid:  # Nobody polls a forked child, so it would wait for ever.
+            raise RuntimeError(
+                "A child process, such as a DataLoader's, cannot talk to the trainer. Make this "
+                "call in the training function."
+            )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import pickle
 import sys
@@ -34,9 +35,9 @@ from localray.tune.storage import runs
 from localray.tune.trainable.session import Session
 from localray.tune.trainable.shelf import checkpoint_name
 
-# An occasional report waits until the driver has it, so that a crash cannot lose an epoch's
-# metrics. Frequent ones travel in batches, so that they cost a step nothing.
-_CONFIRMED_AT_ONCE, _CONFIRMED_A_SECOND = 10, 1.0
+# The first few reports after a pause wait until the driver has them, so that a crash cannot lose an
+# epoch's metrics. Those of every step travel in batches, so that they cost the step nothing.
+_PAUSE, _CONFIRMED_AFTER_A_PAUSE = 1.0, 3
 _CONFIRMATION = 0.2  # Seconds. A driver that is busy is not waited for any longer.
 _UPLOADS_AT_ONCE = 2  # In the background. A further `report` waits for one of them.
 
@@ -69,7 +70,7 @@ class TrainSession(Session):
         self._link = link
         self._one_report = threading.Lock()  # The function may report from several threads.
         self._awaited = 0  # The number of reports that another rank waits for.
-        self._credit, self._credited_at = float(_CONFIRMED_AT_ONCE), time.monotonic()
+        self._reported_at, self._since_pause = -math.inf, 0
         self._uploader = ThreadPoolExecutor(1, "localray-upload")
         self._uploads: list[Future[None]] = []
 
@@ -145,7 +146,7 @@ class TrainSession(Session):
             report = self.reports
             self.reports += 1
         if checkpoint is None:
-            if self._take_credit():
+            if self._follows_a_pause():
                 self._link.flush(_CONFIRMATION)
             elif self.reports == self._awaited:
                 self._link.flush(0)
@@ -160,13 +161,11 @@ class TrainSession(Session):
             self._upload(checkpoint, report, options)
             self._link.ask(Settle(report + 1))
 
-    def _take_credit(self) -> bool:
+    def _follows_a_pause(self) -> bool:
         now = time.monotonic()
-        earned = (now - self._credited_at) * _CONFIRMED_A_SECOND
-        if self._credit + earned < 1:
-            return False
-        self._credit, self._credited_at = min(self._credit + earned, _CONFIRMED_AT_ONCE) - 1, now
-        return True
+        self._since_pause = 0 if now - self._reported_at >= _PAUSE else self._since_pause + 1
+        self._reported_at = now
+        return self._since_pause < _CONFIRMED_AFTER_A_PAUSE
 
     def _upload_behind(self, checkpoint: Checkpoint, report: int, options: _Options) -> None:
         try:

@@ -57,7 +57,7 @@ class Transfers:
         self._link = link
         self._downloaded: tuple[Checkpoint, Checkpoint] | None = None  # With its copy.
         self._one_download = threading.Lock()
-        self.is_relayed = not _is_reachable(assignment.marker)
+        self.is_relayed = not _is_reachable(assignment.marker, assignment.is_marker_new)
         first = assignment.checkpoint
         # The first checkpoint may be anywhere, such as on the driver's own disk.
         self._hidden = first if first and not (self.is_relayed or _exists(first)) else None
@@ -103,12 +103,13 @@ class Transfers:
         return Checkpoint(directory)
 
 
-def _is_reachable(marker: Location) -> bool:
+def _is_reachable(marker: Location, is_new: bool) -> bool:
     """Equal paths prove nothing, since each host has a /home of its own."""
     try:
         if marker.is_remote:
             return marker.exists()
-        return marker.appears() and os.access(marker.parent.path, os.W_OK)
+        is_seen = marker.appears() if is_new else marker.exists()
+        return is_seen and os.access(marker.parent.path, os.W_OK)
     except Exception:  # Such as missing credentials. Each kind of storage has errors of its own.
         return False
 
