@@ -7,7 +7,7 @@ import pickle
 from typing import Any
 
 from localray.calls import group_waits
-from localray.client import current, errors
+from localray.client import current, errors, portability
 from localray.client.refs import Entry, ObjectRef, ref_to
 from localray.core import labels, resources
 from localray.core.ids import JOB_ID_SIZE, PlacementGroupID
@@ -103,12 +103,15 @@ def placement_group(
     """Ask for a group, and return at once. It is reserved as soon as all its bundles fit.
 
     It lasts until it is removed or its job ends, or with `lifetime="detached"` only the former.
-    One that a detached actor makes lasts as long as that actor's process.
+    One that a detached actor makes lasts as long as that actor's process. With
+    `lifetime="creator"`, which Ray lacks, any group lasts as long as the process that made it.
     """
     validate_placement_group(
         bundles, strategy, lifetime, _soft_target_node_id, bundle_label_selector, topology_strategy
     )
     check_text("name", name or "")
+    if lifetime == "creator":
+        portability.note('placement_group(lifetime="creator")')
     strategy, domain = _read_topology(strategy, topology_strategy)
     rules, target = _rules(bundles, bundle_label_selector), _target(_soft_target_node_id, strategy)
 
@@ -116,7 +119,15 @@ def placement_group(
     id = os.urandom(PlacementGroupID.size() - JOB_ID_SIZE) + client.context.job_id
     amounts = [resources.to_fixed(bundle) for bundle in bundles]
     spec = GroupSpec(
-        id, amounts, rules, strategy, name or "", lifetime == "detached", target, domain
+        id,
+        amounts,
+        rules,
+        strategy,
+        name or "",
+        lifetime == "detached",
+        target,
+        domain,
+        lifetime == "creator",
     )
     group = _restore(id, _bundles(spec))
     if not name:  # Nothing can go wrong, so there is no need to wait.
@@ -145,9 +156,9 @@ def validate_placement_group(
     if strategy not in _STRATEGIES:
         hint = suggestion(str(strategy).upper(), _STRATEGIES)
         raise ValueError(f"Invalid placement group strategy {strategy}. {hint}")
-    if lifetime not in (None, "detached"):
+    if lifetime not in (None, "detached", "creator"):
         raise ValueError(
-            f"A placement group's lifetime must be None or 'detached', not {lifetime!r}."
+            f"A placement group's lifetime must be None, 'detached' or 'creator', not {lifetime!r}."
         )
     _rules(bundles, bundle_label_selector)
     _target(_soft_target_node_id, strategy)

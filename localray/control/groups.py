@@ -55,7 +55,8 @@ class Groups:
         group = self._groups[spec.id] = Group(spec, job, self._clock())
         if spec.name:
             self._named[name] = group
-        for keeper in () if spec.detached else _keepers(job, creator):
+        keepers = [creator or job] if spec.ends_with_creator else _keepers(job, creator)
+        for keeper in () if spec.detached else keepers:
             group.keepers.add(keeper)
             self._kept_by.setdefault(keeper, {})[group] = None
         self.schedule()  # Older groups come first.

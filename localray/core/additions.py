@@ -22,6 +22,7 @@ LOCAL_ONLY = {
     "the option writable_args": "Copy the array inside the task.",
     "init(local_mode=True)": "Leave it out.",
     "retries and secrets in submit_job()": "Submit again yourself, and use env_vars.",
+    'placement_group(lifetime="creator")': "Remove the group in a `finally`.",
     "experimental.in_store": "Return the value itself.",
     "util.collect_metrics": "Read Ray's Prometheus endpoint.",
     "util.explain": "Use `ray status` or Ray's dashboard.",

@@ -50,6 +50,7 @@ class GroupSpec(Record):
     detached: bool
     preferred_node: bytes = b""
     domain: str = ""  # A label. All bundles go to nodes that have the same value of it.
+    ends_with_creator: bool = False  # With the process that made it, even if its job goes on.
 
 
 class Endpoint(Record):

@@ -134,6 +134,25 @@ def test_a_script_goes_on_after_ctrl_c_and_after_sigkill(tmp_path, gate):
     assert content(train.Result.from_path(tmp_path / "run").checkpoint) == {"epoch": 2}
 
 
+def test_a_gang_ends_with_the_actor_that_called_fit(runtime, trainer, gate):
+    @ray.remote(num_cpus=0)
+    class Caller:
+        def fit(self, trainer):
+            trainer.fit()
+
+    caller = Caller.remote()
+    call = caller.fit.remote(trainer(lambda: gate.pass_through()))
+    pids = gate.wait_for_arrivals(2)
+
+    ray.kill(caller)
+
+    with pytest.raises(ray.exceptions.RayActorError):
+        ray.get(call)
+    for pid in pids:
+        wait_for_exit(pid)
+    wait_until(lambda: ray.available_resources().get("CPU") == 2, "the group has been removed")
+
+
 def test_an_elastic_run_shrinks_with_the_cluster_and_grows_with_it(cluster, fit):
     cluster.add_node(num_cpus=1)
     second = cluster.add_node(num_cpus=1)

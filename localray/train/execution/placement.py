@@ -94,6 +94,7 @@ class Placement:
         group = localray.util.placement_group(
             [scaling._bundle] * size,
             scaling.placement_strategy,
+            lifetime="creator",  # A Tune trial that is killed cannot remove it.
             bundle_label_selector=scaling._selectors(size),
         )
         is_ready = False
