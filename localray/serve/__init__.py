@@ -24,7 +24,8 @@ from localray.serve.context import get_multiplexed_model_id, get_replica_context
 from localray.serve.deployment import Application, Deployment, deployment
 
 if TYPE_CHECKING:
-    pass
+    from localray.serve.batching import batch
+    from localray.serve.multiplex import multiplexed
 else:
 
     def __getattr__(name):
@@ -38,6 +39,7 @@ __all__ = [
     "Deployment",
     "HTTPOptions",
     "RunTarget",
+    "batch",
     "delete",
     "deployment",
     "get_app_handle",
@@ -46,6 +48,7 @@ __all__ = [
     "get_replica_context",
     "get_url",
     "ingress",
+    "multiplexed",
     "run",
     "run_many",
     "shutdown",
