@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from localray.driver.context import RayContext
     from localray.testing.runtimes import FixtureCluster
     from localray.testing.sandbox import Sandbox
+    from localray.testing.serving import Server
 
 _RAY_DEFAULTS = {"num_cpus": 1, "namespace": "default_test_namespace"}
 
@@ -87,6 +88,20 @@ def localray_runtime(request: pytest.FixtureRequest) -> Iterator[RayContext]:
 def localray_cluster(request: pytest.FixtureRequest) -> Iterator[FixtureCluster]:
     """A fresh, connected cluster of three one-CPU nodes. `num_nodes` or `nodes` reshapes it."""
     yield from _cluster(request, {}, num_nodes=3)
+
+
+@pytest.fixture
+def localray_serve(request: pytest.FixtureRequest) -> Iterator[Server]:
+    """Serve on a free port, in a fresh runtime with eight CPUs. Call it as you would serve.run."""
+    from localray.testing.runtimes import start_runtime
+    from localray.testing.serving import Server
+
+    options = {"num_cpus": 8, **_options(request)}  # Each replica reserves one by default.
+    http_options = options.pop("http_options", {})
+    _check_not_connected(request)
+    with _sandbox() as sandbox:
+        start_runtime(sandbox.path, options)
+        yield Server(http_options)
 
 
 @pytest.fixture

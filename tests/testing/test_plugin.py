@@ -273,4 +273,26 @@ def test_the_tests_in_the_examples_and_the_manual_pass(run, pytester):
     blocks = re.findall(r"```python\n(.*?)```", (CHECKOUT / "docs/testing.md").read_text(), re.S)
     pytester.makepyfile(**{f"test_manual_{i}": block for i, block in enumerate(blocks)})
 
-    run(None).assert_outcomes(passed=8)
+    run(None).assert_outcomes(passed=9)
+
+
+def test_each_test_serves_on_a_port_of_its_own_under_xdist(run):
+    result = run(
+        """
+        from urllib.request import ProxyHandler, build_opener
+        from localray import serve
+
+        @pytest.mark.localray(http_options={"max_body_bytes": 10})
+        @pytest.mark.parametrize("word", ["a", "b"])
+        def test_serving(localray_serve, word):
+            served = localray_serve(serve.deployment(name="say")(lambda *_: word).bind())
+            fetch = build_opener(ProxyHandler({})).open
+
+            assert fetch(served.url).read().decode() == served.handle.remote().result() == word
+            with pytest.raises(OSError, match="413"):
+                fetch(served.url, bytes(11))
+        """,
+        *("-p", "xdist", "-n", "2"),
+    )
+
+    result.assert_outcomes(passed=2)
