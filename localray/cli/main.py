@@ -17,6 +17,7 @@ _COMMANDS = {
     "logs": "localray.cli.logs",
     "memory": "localray.cli.memory",
     "run": "localray.cli.run",
+    "serve": "localray.cli.serve",
     "slurm": "localray.cli.slurm",
     "stack": "localray.cli.stack",
     "start": "localray.cli.start",

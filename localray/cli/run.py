@@ -20,7 +20,7 @@ _NOT_FOUND = 127
 def run(command: tuple[str, ...]) -> None:
     """Run COMMAND so that `import ray` gives localray.
 
-    That holds in every Python process below it too, and `ray` on the PATH is this program.
+    That holds in every Python process below it too, and for the commands `ray` and `serve`.
     """
     try:
         environment.check()
@@ -47,7 +47,7 @@ def _find(name: str) -> str:
     """The PATH decides, as in a shell, but it may lead away from localray's own environment."""
     scripts = sysconfig.get_path("scripts")
     own = shutil.which(name, path=scripts)
-    if own is None or os.sep in name or name == "ray":  # The alias supplies `ray`.
+    if own is None or os.sep in name or name in ("ray", "serve"):  # The alias supplies those.
         return name
     found = shutil.which(name)
     if found is None:

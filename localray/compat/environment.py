@@ -4,7 +4,7 @@ They name two directories that ship in this package, so there is nothing to crea
 and an interpreter pays nothing until it imports `ray`.
 
     site/   on PYTHONPATH: the module `ray`, and the metadata of a distribution of that name
-    bin/    on PATH: the `ray` executable
+    bin/    on PATH: the executables `ray` and `serve`
 """
 
 import os

@@ -54,9 +54,9 @@ _SCRIPT = """\
 '''exec' {python} "$0" "$@"
 '''
 import ray
-from localray.cli.main import main
+from localray.cli.{function} import {function}
 
-main(prog_name="ray")
+{function}(prog_name="{name}")
 """
 
 
@@ -69,17 +69,20 @@ def install(version: str) -> Path:
         info / "METADATA": _metadata(version),
         info / "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         site / "ray.py": _MODULE,
-        script: _SCRIPT.format(python=shlex.quote(sys.executable)),
+        script: _script("ray", "main"),
     }
     _refuse_to_hide_another(script)
     remove()
+    if not os.path.lexists(serve := script.with_name("serve")):  # Others use that name too.
+        files[serve] = _script("serve", "serve")
     info.mkdir()
     # The record comes first, so that `remove` can undo an installation that stopped halfway.
     files = {info / "RECORD": _record(files, site, info), **files}
     try:
         for path, text in files.items():
             path.write_text(text, encoding="utf-8")
-        script.chmod(0o755)
+            if path in (script, serve):
+                path.chmod(0o755)
     except OSError:
         remove()
         raise
@@ -102,6 +105,10 @@ def remove() -> bool:
 def is_installed() -> bool:
     """Whether the `ray` that this interpreter would import is an installed alias."""
     return any(map(_is_alias, _distributions(_import_path())[:1]))
+
+
+def _script(name: str, function: str) -> str:
+    return _SCRIPT.format(python=shlex.quote(sys.executable), name=name, function=function)
 
 
 def _import_path() -> list[str]:

@@ -196,6 +196,19 @@ def test_nothing_else_that_is_called_ray_is_hidden_or_overwritten(environment, o
     assert (environment.files(), path.read_text()) == (before, "# Somebody's own.")
 
 
+def test_it_brings_the_serve_command_unless_another_has_that_name(environment):
+    environment.alias("install")
+    serve = environment.root / "bin" / "serve"
+    assert "Usage: serve" in run(serve, "--help").stdout
+    environment.alias("remove")
+    assert not serve.exists()
+
+    write(serve, "# Somebody's own.")
+    environment.alias("install")
+    environment.alias("remove")
+    assert serve.read_text() == "# Somebody's own."
+
+
 def test_an_installation_that_fails_halfway_leaves_nothing(environment):
     (environment.site / "ray.py").symlink_to("absent/ray.py")
 
