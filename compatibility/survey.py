@@ -37,6 +37,7 @@ MODULES = [
     "ray.experimental.internal_kv",
     "ray.experimental.tqdm_ray",
     "ray.job_config",
+    "ray.job_submission",
     "ray.remote_function",
     "ray.runtime_context",
     "ray.runtime_env",

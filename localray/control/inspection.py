@@ -78,6 +78,7 @@ def _environments(control: Control) -> Iterator[Row]:
 
 def _jobs(control: Control) -> Iterator[Row]:
     for job in control.jobs.values():
+        command = job.spec.entrypoint  # The shell may have put a secret in it.
         yield {
             "job_id": job.id.hex(),
             "is_running": job.driver is not None,
@@ -85,7 +86,7 @@ def _jobs(control: Control) -> Iterator[Row]:
             "node_id": job.node.id.hex(),
             "ip": job.spec.ip,
             "pid": job.spec.pid,
-            "entrypoint": job.spec.entrypoint,
+            "entrypoint": job.masker.data(command) if job.masker else command,
             "namespace": job.spec.namespace,
             "runtime_env": job.spec.env,
             "submission": job.spec.submission,

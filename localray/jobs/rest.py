@@ -127,7 +127,7 @@ class _Exchange:
         is_right = hmac.compare_digest(key.strip().encode(), keys.key_of(self._token).encode())
         if not (is_right and scheme.lower() == "bearer"):
             raise RequestError(
-                401,
+                403 if key else 401,
                 f"Unauthorized: the key is {'wrong' if key else 'missing'}. `localray job key` "
                 "prints it on the head. Send it as `Authorization: Bearer KEY`, which Ray's "
                 "client does with RAY_AUTH_MODE=token and RAY_AUTH_TOKEN=KEY.",

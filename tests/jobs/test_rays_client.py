@@ -99,4 +99,4 @@ def test_rays_client_and_command_work(with_ray, tmp_path):
         assert "submission_id='cli'" in ray_job("list")
         assert "Job 'cli' failed" in ray_job("stop", "cli")
         assert "deleted successfully" in ray_job("delete", "cli")
-        assert "key is wrong" in ray_job("list", status=1, RAY_AUTH_TOKEN="0" * 64)
+        assert "AuthenticationError" in ray_job("list", status=1, RAY_AUTH_TOKEN="0" * 64)

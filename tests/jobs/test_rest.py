@@ -55,8 +55,8 @@ def test_only_a_program_with_the_key_is_admitted(leak_check):
 
         for headers, status in [
             ({}, 401),
-            ({"Authorization": "Bearer é"}, 401),
-            ({"Authorization": f"Bearer {tokens.load().decode()}"}, 401),
+            ({"Authorization": "Bearer é"}, 403),
+            ({"Authorization": f"Bearer {tokens.load().decode()}"}, 403),
             (key | {"Origin": "http://127.0.0.1"}, 403),
             (key | {"Sec-Fetch-Site": "none"}, 403),
             (key | {"Host": "rebound.example"}, 403),

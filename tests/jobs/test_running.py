@@ -14,7 +14,7 @@ import pytest
 import localray as ray
 from localray.cluster.admin import Admin
 from localray.job_submission import JobInfo, JobStatus, JobSubmissionClient, JobType
-from localray.protocol.messages import ReadPackage
+from localray.protocol.messages import Inspect, ReadPackage
 from localray.util import state
 from tests.environments import write, write_wheel
 from tests.jobs.support import (
@@ -79,7 +79,7 @@ def test_the_driver_and_its_tasks_get_the_environment_and_the_secrets(client, tm
     }
 
     job, log = run(
-        client, f"ls; python main.py # {secret}", runtime_env=env, secrets={"KEY": secret}
+        client, f"ls; python main.py $KEY # {secret}", runtime_env=env, secrets={"KEY": secret}
     )
 
     assert log.startswith("data\nhelper.py\nmain.py\nFailed to merge the Job's runtime env")
@@ -95,6 +95,7 @@ def test_the_driver_and_its_tasks_get_the_environment_and_the_secrets(client, tm
     assert secret not in repr([log, client.list_jobs(), *(table(detail=True) for table in tables)])
     assert secret.encode() not in everything_in(os.environ["LOCALRAY_JOB_HISTORY"])
     with Admin(client.get_address()) as admin:
+        assert secret not in repr(admin.ask(Inspect("jobs")))
         package = ReadPackage(job.runtime_env["working_dir"], 0)
         wait_until(lambda: admin.ask(package) is None, "control has dropped the package")
 
@@ -298,7 +299,11 @@ def test_job_info_survives_json():
 
 
 def test_the_alias_has_the_module():
-    source = "from ray.job_submission import JobSubmissionClient as C; print(C.__module__)"
+    source = (
+        "from ray.job_submission import JobSubmissionClient as C\n"
+        "from ray.dashboard.modules.job.sdk import JobSubmissionClient as D\n"
+        "print(C is D and C.__module__)"
+    )
     command = [sys.executable, "-m", "localray", "run", sys.executable, "-c", source]
 
     assert subprocess.check_output(command, text=True).startswith("localray.job_submission")
