@@ -10,6 +10,7 @@
     engines, adapters/          who is measured; Ray's API on top of Pool and Dask
     data_files, data_peers      the files of the `data` suite; its programs for DuckDB and Daft
     training                    the programs of the `train` suite, for Train and for torchrun
+    serving, wrk                the applications of the `serve` suite; the load on them
     session, driver             one life of an engine, from outside; from inside
     processes, sandbox          an engine's processes; its home and network
 

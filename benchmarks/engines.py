@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -11,6 +12,8 @@ from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+
+SYSTEM_PROGRAMS = {"wrk"}  # A workload needs these as it needs a library, but pip has none of them.
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class Engine:
 @cache
 def has_library(python: str, library: str) -> bool:
     """A name with a hyphen is that of a package which holds only a program."""
+    if library in SYSTEM_PROGRAMS:
+        return bool(shutil.which(library))
     search = f"import importlib.util as u; raise SystemExit(not u.find_spec({library!r}))"
     if "-" in library:
         search = f"import importlib.metadata as m; m.version({library!r})"

@@ -22,6 +22,7 @@ SUITES = {
     "tune": ("tune",),
     "data": ("data",),
     "train": ("train",),
+    "serve": ("serve",),
 }
 
 
