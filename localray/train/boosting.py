@@ -10,6 +10,9 @@ from localray.tune.checks import check_count
 from localray.tune.integration.reporting import BoostingReporter, Metrics
 
 TRAINING_DATA = "train"
+# Importing these is most of what it takes to import either library. They may be missing.
+SLOW_IMPORTS = ("pandas", "scipy.sparse", "sklearn.model_selection")
+
 _DEFAULT_ROUNDS = 10
 
 

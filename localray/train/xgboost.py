@@ -118,6 +118,8 @@ class XGBoostTrainer(DataParallelTrainer):
 
 
 class _XGBoostBackend(Backend):
+    preloaded_modules = boosting.SLOW_IMPORTS
+
     def on_start(self, worker_group: WorkerGroup, backend_config: BackendConfig) -> None:
         check_connections(worker_group)
 

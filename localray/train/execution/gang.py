@@ -15,7 +15,7 @@ from localray.train import messages as m
 from localray.train.backend import BackendConfig
 from localray.train.control import blame, layout
 from localray.train.execution.placement import Placement, is_placed
-from localray.train.worker.rank import POLL, Program, TrainWorker, Whereabouts
+from localray.train.worker.rank import Program, TrainWorker, Whereabouts
 from localray.train.worker.transfers import discard_downloads
 from localray.util.pools.roster import PooledActor
 from localray.util.pools.supervisor import ActorSupervisor
@@ -26,6 +26,7 @@ T = TypeVar("T")
 _logger = logging.getLogger("localray.train")
 
 _THREADS = 16  # For the calls of one actor.
+_TURN = 0.25  # Seconds between two looks at the deadlines.
 _STACK = 2.0  # Seconds for a worker to say where it is.
 _SHUTDOWN = 10.0  # Seconds for a backend's last calls, after training has succeeded.
 _EXIT = 30.0  # Seconds for the workers' exit hooks.
@@ -111,7 +112,7 @@ class Gang:
             rank = self._unpolled.pop()
             self._polls[self._actors[rank].handle.poll.remote()] = rank
         found = []
-        for ref in self._ready(list(self._polls), POLL):
+        for ref in self._ready(list(self._polls), _TURN):
             rank = self._polls.pop(ref)
             if isinstance(delivery := self._outcome(rank, ref), m.Failed):
                 delivery = m.Delivery([delivery])
@@ -221,7 +222,7 @@ class Gang:
         explain_at = time.monotonic() + self._patience * (1 if self._places else _SLOW_START)
         try:
             while pending:
-                for ref in self._ready(list(pending), POLL):
+                for ref in self._ready(list(pending), _TURN):
                     rank = pending.pop(ref)
                     results[rank] = self._outcome(rank, ref)
                 failures = {rank: each for rank, each in results.items() if type(each) is m.Failed}

@@ -30,7 +30,8 @@ from localray.train.worker.session import TrainSession
 from localray.tune.storage import outages
 from localray.tune.trainable import session as trials
 
-POLL = 0.25  # Seconds for which a poll waits for something urgent.
+# Seconds for which a poll waits for something urgent. Ranks in lock-step all stall for each poll.
+_POLL = 1.0
 
 
 class Whereabouts(NamedTuple):
@@ -116,7 +117,7 @@ class TrainWorker:
                 self.session.finish_uploads()
 
     def poll(self) -> Delivery:
-        events = self.link.collect(POLL)
+        events = self.link.collect(_POLL)
         return Delivery(events, self._watch.sample(self._thread, self.session.reports))
 
     def obey(self, order: Order) -> None:
