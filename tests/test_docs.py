@@ -9,10 +9,15 @@ from localray.core import config
 from tests.support import run_driver
 
 ROOT = Path(__file__).parent.parent
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix().removeprefix("docs/")
+
 
 EXAMPLES = [
-    pytest.param(source, id=f"{page.name}-{number}")
+    pytest.param(source, id=f"{name_of(page)}-{number}")
     for page in PAGES
     for number, source in enumerate(re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text()), 1)
     if "def test_" not in source  # Those are run with the plugin's tests.
@@ -26,7 +31,7 @@ def test_an_example_runs(tmp_path, source):
     assert "Traceback" not in stderr
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
