@@ -12,13 +12,21 @@ from functools import partial
 import msgspec
 
 from localray.control.blobs import Blobs
+from localray.control.events import Events
 from localray.control.recent import Recent, footprint
 from localray.control.records import ENDED_KEPT, ClientRecord, Demand, Job, Lease, Worker
 from localray.control.references import ReferenceTable
 from localray.control.scheduler import Scheduler
 from localray.control.workers import Workers
 from localray.core.resources import CPU
-from localray.protocol.messages import ActorDown, ActorUp, BecomeActor, NamedActor, Whereabouts
+from localray.protocol.messages import (
+    ActorDown,
+    ActorUp,
+    BecomeActor,
+    NamedActor,
+    Severity,
+    Whereabouts,
+)
 from localray.protocol.specs import ActorSpec
 from localray.protocol.values import Failure, Value, blob_to_read, contents
 from localray.shipping import runtime_env
@@ -26,6 +34,7 @@ from localray.shipping import runtime_env
 _EXIT_TIMEOUT = 30  # Seconds for destructors and exit hooks.
 
 _UNKNOWN = Failure("ActorDiedError", "It might be dead or it's from a different cluster.")
+_DEAD_BECAUSE = "The actor is dead because "
 
 State = Enum("State", "PENDING ALIVE RESTARTING DEAD")
 
@@ -75,7 +84,7 @@ class Actor(Demand):
         failure = self.death_error(f"{because}.")
         if self.last_worker is None:
             failure = Failure("ActorPlacementGroupRemoved", f"The actor cannot start: {because}.")
-        self._actors.end(self, failure)
+        self._actors.end(self, failure, "INFO")
 
     def is_living(self) -> bool:
         return self.state is not State.DEAD
@@ -107,15 +116,21 @@ class Actor(Demand):
             "pid": self.last_worker and self.last_worker.pid,
         }
         lines = "".join(f"\t{key}: {value}\n" for key, value in facts.items() if value)
-        return Failure("ActorDiedError", f"{lines}The actor is dead because {because}")
+        return Failure("ActorDiedError", f"{lines}{_DEAD_BECAUSE}{because}")
 
 
 class Actors:
     def __init__(
-        self, scheduler: Scheduler, workers: Workers, references: ReferenceTable, blobs: Blobs
+        self,
+        scheduler: Scheduler,
+        workers: Workers,
+        references: ReferenceTable,
+        blobs: Blobs,
+        events: Events,
     ) -> None:
         self._scheduler = scheduler
         self._blobs = blobs
+        self._events = events
         self._workers = workers
         self._references = references
         # A dead actor stays in `_actors` while there are handles to it. It then moves to
@@ -213,7 +228,7 @@ class Actors:
     def kill(self, id: bytes, no_restart: bool, done: Callable[[], object]) -> None:
         actor = self._actors.get(id)
         if actor and (no_restart or not actor.can_restart()):
-            self.end(actor, actor.death_error("it was killed by `ray.kill`."))
+            self.end(actor, actor.death_error("it was killed by `ray.kill`."), "INFO")
         elif actor and not actor.worker and actor.is_living():
             actor.restarts += 1  # As in Ray, though there is no process to replace.
         if actor and actor.worker:
@@ -233,6 +248,7 @@ class Actors:
             return
         actor.failure, actor.was_constructed = None, True
         self._set_state(actor, State.ALIVE)
+        self._record(actor, "INFO", "has restarted." if actor.restarts else "has started.")
         if actor.unreachable:
             self._on_unreachable(actor)
         elif not actor.can_restart():
@@ -255,11 +271,13 @@ class Actors:
         if not actor.can_restart():
             because = actor.exit_reason or f"its worker process has died. {failure.message}"
             is_memory = failure.kind == "OutOfMemoryError"
-            self.end(actor, failure if is_memory else actor.death_error(because))
+            failure = failure if is_memory else actor.death_error(because)
+            self.end(actor, failure, "INFO" if actor.exit_reason else "ERROR")
             return
         actor.restarts += 1
         actor.failure = Failure("ActorUnavailableError", f"It is restarting. {failure.message}")
         self._set_state(actor, State.RESTARTING)
+        self._record(actor, "WARNING", f"is restarting. {failure.message}")
         self.start(actor)
 
     def on_owner_gone(self, owner: ClientRecord | Job, heir: Job | None = None) -> None:
@@ -267,14 +285,18 @@ class Actors:
             if heir:
                 self._set_owner(actor, heir)
             else:
-                self.end(actor, actor.death_error("its owner has died."))
+                severity: Severity = "WARNING" if actor.job.driver else "INFO"
+                self.end(actor, actor.death_error("its owner has died."), severity)
         self._owned.pop(owner, None)
 
-    def end(self, actor: Actor, failure: Failure, *, gently: bool = False) -> None:
+    def end(
+        self, actor: Actor, failure: Failure, severity: Severity = "ERROR", *, gently: bool = False
+    ) -> None:
         if actor.state is State.DEAD:
             return
         actor.failure = failure
         self._set_state(actor, State.DEAD)
+        self._record(actor, severity, _describe_death(failure))
         self._free_name(actor)
         self._set_owner(actor, None)
         self._scheduler.withdraw(actor)
@@ -311,9 +333,11 @@ class Actors:
         elif actor.state is State.RESTARTING and actor.worker:
             return  # Ending it now would free the arguments of its running constructor.
         elif actor.state is not State.PENDING:  # As in Ray, a pending actor is still constructed.
-            self.end(
-                actor, actor.death_error("all references to the actor were removed."), gently=True
-            )
+            failure = actor.death_error("all references to the actor were removed.")
+            self.end(actor, failure, "INFO", gently=True)
+
+    def _record(self, actor: Actor, severity: Severity, what: str) -> None:
+        self._events.of_actor(actor.spec, actor.job, actor.last_worker, severity, what)
 
     def _record_death(self, actor: Actor) -> None:
         if self._actors.pop(actor.spec.id, None):
@@ -343,3 +367,10 @@ class Actors:
         actor.owner = owner
         if owner:
             self._owned.setdefault(owner, {})[actor] = None
+
+
+def _describe_death(failure: Failure) -> str:
+    if isinstance(cause := failure.cause, Failure) and not failure.message:
+        return f"has died, because its constructor failed.\n{cause.message}"
+    _, found, because = failure.message.partition(_DEAD_BECAUSE)
+    return f"has died, because {because}" if found else f"has died. {failure.message}"

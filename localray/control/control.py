@@ -8,6 +8,7 @@ from functools import partial
 from localray.control import delays
 from localray.control.actors import Actors
 from localray.control.blobs import Blobs
+from localray.control.events import Events
 from localray.control.groups import Groups
 from localray.control.history import History
 from localray.control.jobs import Jobs
@@ -47,6 +48,7 @@ class Control:
         self.key_values = KeyValueStore()
         self.jobs = Jobs(self.key_values, self._on_job_over, self._on_job_forgotten)
         self.errors = ErrorChannel()
+        self.events = Events()
         self.history = History()
         self.output = RecentOutput()
         self.statuses = Statuses()
@@ -58,7 +60,7 @@ class Control:
         self.stalls = Stalls(self.scheduler, config, clock)
         self.workers = Workers(self.scheduler, config, clock, self)
         self.task_queues = TaskQueues(self.scheduler, self.workers)
-        self.actors = Actors(self.scheduler, self.workers, self.references, self.blobs)
+        self.actors = Actors(self.scheduler, self.workers, self.references, self.blobs, self.events)
         self.groups = Groups(self.scheduler, self.workers, clock)
         self.memory = MemoryGuard(self.scheduler, self.workers, config, clock)
         self.polls = Polls(clock)
@@ -128,6 +130,8 @@ class Control:
         nodes = (self.living or self.nodes.all).values()
         node = min(nodes, key=lambda node: [node.info.host != host for host in hosts])
         job = self.jobs.add(hello, peer, node)
+        command = f"Its driver is pid {job.spec.pid} at {job.spec.ip}: {job.spec.entrypoint}"
+        self.events.of_job(job, "INFO", f"has started. {command}")
         driver = self.clients[hello.id] = ClientRecord(hello.id, job, node, peer)
         peer.reply(hello, m.Welcome(job.id, node.info, self.config, list(self.living), hosts[1]))
         is_first = job.number == 1 and job.spec.namespace != JOB_SERVER  # That one has no tasks.
@@ -152,6 +156,8 @@ class Control:
     def end_job(self, driver: ClientRecord) -> None:
         job = driver.job
         job.driver, job.ended = None, time.time()
+        cause = "it was stopped" if job.was_stopped else "its driver has left"
+        self.events.of_job(job, "INFO", f"has ended, because {cause}.")
         self._forget(driver)
         self.actors.on_owner_gone(job)
         self.groups.on_keeper_gone(job)
@@ -190,6 +196,13 @@ class Control:
     # What Workers asks of us
 
     def on_worker_exit(self, worker: Worker, retired: bool) -> None:
+        lease, verdict = worker.lease, worker.verdict
+        # An actor's death has an event of its own, and so has the end of a node or of a job.
+        is_news = worker.node.alive and worker.job.driver and not worker.exited_cleanly
+        if is_news and lease and verdict and not lease.demand.is_actor:
+            self.events.of_worker(
+                worker, "WARNING", f"of tasks has died. {verdict.failure.message}"
+            )
         if worker.client:
             # Retiring a pooled worker is our idea, so the actors that it made must not suffer.
             inherits = retired and worker.job.driver
@@ -206,6 +219,7 @@ class Control:
 
     def add_node(self, node: Node) -> None:
         self.living[node.id] = node
+        self.events.of_node(node, "INFO", "has joined.")
         self.nodes.add(node)
         self.scheduler.on_node_changed(node)
         self.groups.on_node_added()
@@ -220,6 +234,9 @@ class Control:
         explanation = f"Node {node.describe()} has died: {node.info.death}."
         if noticed:
             self.tell_everyone("node_removed", f"{explanation} {noticed}")
+            self.events.of_node(node, "ERROR", f"has died, because {node.info.death}.")
+        else:
+            self.events.of_node(node, "INFO", f"has left, because {node.info.death}.")
         for job in self.jobs.active.values():
             job.nodes.discard(node.id)
         self.blobs.on_node_lost(node)

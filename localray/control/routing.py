@@ -101,6 +101,7 @@ class Session:
                 self._relay(message, job.driver_id if job and job.wants_output else b"", None)
             case m.Notice(text):
                 control.tell_everyone("node_error", text)
+                control.events.of_node(node, "WARNING", f"reports: {text}")
             case m.WorkerStarted(id, pid) if id in control.workers.all:
                 control.workers.all[id].pid = pid
             case m.StartDelayed():
@@ -339,6 +340,10 @@ class Session:
                 reply(message, control.groups.statuses(only))
             case m.Inspect(kind):
                 reply(message, inspection.rows(control, kind))
+            case m.RecordEvent(subject, severity, text, facts):
+                control.events.add(subject, severity, text, facts)
+            case m.ListEvents():
+                reply(message, control.events.listing())
             case m.JobCall():
                 control.call_job_server(message, partial(reply, message))
             case m.StopDriver(id):

@@ -19,6 +19,7 @@ from localray.client.client import Client
 from localray.core import resources, shortages
 from localray.core.clock import now
 from localray.core.masking import Masker
+from localray.core.text import printable
 from localray.job_submission.channels import RequestError
 from localray.job_submission.models import DriverInfo, JobDetails, JobErrorType, JobStatus, JobType
 from localray.job_submission.requests import LogPiece, Submission
@@ -26,7 +27,7 @@ from localray.jobs.attempt import STOPPED, Attempt, Job, Outcome, kill_marked
 from localray.jobs.history import Entry, History, milliseconds
 from localray.jobs.packages import Packages
 from localray.jobs.queue import JobQueue
-from localray.protocol.messages import Inspect, StopDriver
+from localray.protocol.messages import Inspect, RecordEvent, Severity, StopDriver
 from localray.protocol.specs import JOB_SERVER
 from localray.shipping import env_fields, runtime_env
 
@@ -89,6 +90,7 @@ class Manager:
                 self._nonces[submission.nonce] = id
             if len(self._nonces) > _MOST_NONCES:
                 del self._nonces[next(iter(self._nonces))]
+            self._record(details, "INFO", f"was submitted: {details.entrypoint}")
             self._queue.add(number, submission.needs())
             self._advance()
         return id
@@ -183,6 +185,7 @@ class Manager:
             details = job.details
             details.status, details.message = JobStatus.RUNNING, "Job is currently running."
             details.driver_node_id = node_id
+            self._record(details, "INFO", "has started.")
             self._save(job)
 
     def on_output(self, job: Job, output: bytes) -> None:
@@ -241,6 +244,7 @@ class Manager:
             self.on_output(job, f"(localray) {notice}\n".encode())
             details.status, details.message = JobStatus.PENDING, f"{notice} {outcome.message}"
             self._save(job)
+            self._record(details, "WARNING", f"will be retried. {details.message}")
             self._queue.rest(job.number, now() + delay)
             self._alarm.notify()
         else:
@@ -251,6 +255,8 @@ class Manager:
         details.status, details.message = outcome.status, outcome.message + job.log_trouble
         details.error_type = outcome.error_type.value if outcome.error_type else None
         details.driver_exit_code, details.end_time = outcome.exit_code, milliseconds()
+        severity: Severity = "ERROR" if outcome.status is JobStatus.FAILED else "INFO"
+        self._record(details, severity, f"has ended as {outcome.status}. {details.message}")
         self._queue.remove(job.number)
         self._packages.unpin(job.packages)
         if self._save(job):
@@ -258,6 +264,18 @@ class Manager:
         self._news.notify_all()
 
     # Records
+
+    def _record(self, details: JobDetails, severity: Severity, what: str) -> None:
+        """Add to the cluster's event log."""
+        ids = {
+            "submission_id": details.submission_id,
+            "job_id": details.job_id,
+            "node_id": details.driver_node_id,
+        }
+        facts = {name: printable(id) for name, id in ids.items() if id}
+        text = printable(f"Job {details.submission_id} {what}")
+        event = RecordEvent("JOB", severity, text, facts)
+        self._client.reactor.call_soon(self._client.control.send, event)
 
     def _check_room_for(self, id: str) -> None:
         same = self._history.find(id)

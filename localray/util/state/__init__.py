@@ -17,6 +17,7 @@ from localray.protocol.logs import pid_of
 from localray.util.state import live, logs, summaries, tables, tasks
 from localray.util.state.common import (
     ActorState,
+    ClusterEventState,
     JobState,
     NodeState,
     ObjectState,
@@ -38,6 +39,7 @@ __all__ = [
     "get_task",
     "get_worker",
     "list_actors",
+    "list_cluster_events",
     "list_jobs",
     "list_logs",
     "list_nodes",
@@ -162,6 +164,20 @@ def list_runtime_envs(
     """One row for each node and environment that has workers."""
     query = Query(RuntimeEnvState, filters, limit, detail)
     return _list(tables.runtime_envs, query, address, timeout)
+
+
+def list_cluster_events(
+    address: str | None = None,
+    filters: Iterable[Filter] | None = None,
+    limit: int = 100,
+    timeout: float = 30,
+    detail: bool = False,
+    raise_on_missing_output: bool = True,
+    _explain: bool = False,
+) -> list[ClusterEventState]:
+    """What has happened to nodes, jobs and actors, and why. The latest `limit`, oldest first."""
+    query = Query(ClusterEventState, filters, limit, detail)
+    return _list(tables.events, query, address, timeout)[::-1]
 
 
 def list_logs(

@@ -6,6 +6,7 @@ from typing import Any
 
 __all__ = [
     "ActorState",
+    "ClusterEventState",
     "JobState",
     "NodeState",
     "ObjectState",
@@ -148,3 +149,16 @@ class JobState(StateSchema):
     error_type: str | None = None
     start_time: int | None = None
     end_time: int | None = None
+
+
+@dataclass
+class ClusterEventState(StateSchema):
+    """Something that has happened to a node, a job, an actor or a worker."""
+
+    event_id: str
+    time: str
+    severity: str
+    source_type: str
+    subject: str
+    message: str
+    custom_fields: dict[str, str] | None = None

@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Iterator
+from datetime import datetime
 
 import msgspec
 
 from localray.calls import groups
 from localray.client import errors
 from localray.core import resources
-from localray.protocol.messages import Inspect, JobCall, ListGroups, ListNodes
+from localray.protocol.messages import Inspect, JobCall, ListEvents, ListGroups, ListNodes
 from localray.protocol.specs import JOB_SERVER
 from localray.protocol.values import Failure
 from localray.util.state.query import Row
@@ -25,6 +26,20 @@ def actors(ask: Ask) -> Iterator[Row]:
 
 def death_of(actor: Row) -> Failure | None:
     return msgspec.convert(actor["death_cause"], Failure) if actor["death_cause"] else None
+
+
+def events(ask: Ask) -> Iterator[Row]:
+    """The latest first."""
+    for event in reversed(ask(ListEvents())):
+        yield {
+            "event_id": str(event.number),
+            "time": str(datetime.fromtimestamp(int(event.time))),
+            "severity": event.severity,
+            "source_type": "JOBS" if event.subject == "JOB" else "GCS",
+            "subject": event.subject,
+            "message": event.text,
+            "custom_fields": event.facts,
+        }
 
 
 def nodes(ask: Ask) -> Iterator[Row]:
