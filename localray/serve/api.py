@@ -69,7 +69,7 @@ def run(
     _local_testing_mode: bool = False,
     external_scaler_enabled: bool = False,
     controller_options: Any = None,
-) -> DeploymentHandle:
+) -> DeploymentHandle[Any]:
     """Deploy an application, wait until it runs, and return the handle of its ingress.
 
     It replaces the application of that name without losing a request. If it cannot start, this
@@ -91,7 +91,7 @@ def run_many(
     wait_for_applications_running: bool = True,
     _local_testing_mode: bool = False,
     controller_options: Any = None,
-) -> list[DeploymentHandle]:
+) -> list[DeploymentHandle[Any]]:
     """As `run`, for several applications at once. If one is refused, none is deployed."""
     for each in targets:
         checks.kind("Each of targets", each, RunTarget)
@@ -133,7 +133,7 @@ def status() -> ServeStatus:
     return client.ask(controller.status) if controller else ServeStatus()
 
 
-def get_app_handle(name: str) -> DeploymentHandle:
+def get_app_handle(name: str) -> DeploymentHandle[Any]:
     """The handle of an application's ingress."""
     return DeploymentHandle(_release(name).ingress.name, name)
 
@@ -143,7 +143,7 @@ def get_deployment_handle(
     app_name: str | None = None,
     _check_exists: bool = True,
     _record_telemetry: bool = True,
-) -> DeploymentHandle:
+) -> DeploymentHandle[Any]:
     """The handle of any deployment. Within a replica, `app_name` defaults to its own."""
     if app_name is None:
         if (replica := current_replica()) is None:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import copyreg
 import inspect
 import sys
 import typing
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from types import new_class
 from typing import Any
 
 from localray.serve.context import get_replica_context
@@ -35,7 +37,7 @@ def ingress(app: Any = None) -> Callable[..., Any]:
         if app is None and not hasattr(cls, BUILD_HOOK):
             raise ValueError(f"serve.ingress() needs an app, or a class that has {BUILD_HOOK}.")
         names = {name: getattr(cls, name) for name in ("__module__", "__qualname__", "__doc__")}
-        return type(cls)(cls.__name__, (cls,), {**names, _APP: (app,)})
+        return new_class(cls.__name__, (cls,), {}, lambda it: it.update(names, **{_APP: (app,)}))
 
     return decorate
 
@@ -46,6 +48,9 @@ def is_ingress(cls: Any) -> bool:
 
 def prepare(cls: Any) -> None:
     """Before the class is pickled, while the names in its annotations can still be found."""
+    if structures := sys.modules.get("starlette.datastructures"):
+        # An app's state pickles, but its `__getattr__` recurses when it is unpickled.
+        copyreg.pickle(structures.State, lambda state: (structures.State, (state._state,)))
     if is_ingress(cls):
         _bind_methods(getattr(cls, _APP)[0], cls)
 

@@ -69,7 +69,7 @@ def start(
     return controller
 
 
-def deploy(app: Application, *, wait: bool = True, **options: Any) -> DeploymentHandle:
+def deploy(app: Application, *, wait: bool = True, **options: Any) -> DeploymentHandle[Any]:
     """Build an application with the options of `build`, and deploy it."""
     release = build(app, **options)
     deploy_built([release], wait=wait)

@@ -100,6 +100,7 @@ class DeploymentHandle(Generic[T]):
         A response that is an argument of its own arrives as its result.
         """
         inputs: dict[int | str, Call] = {}
+        key: Any
         for key, arg in (*enumerate(args), *kwargs.items()):
             if type(arg) is DeploymentResponse:
                 inputs[key] = arg._call

@@ -17,9 +17,7 @@ import localray as ray
 from localray.serve import asgi
 from localray.serve.deployment import Application, Deployment
 
-_LOCKS: dict[type, Callable[[], Any]] = {
-    type(new()): new for new in (threading.Lock, threading.RLock)
-}
+_LOCKS = (type(threading.Lock()), type(threading.RLock()))
 _MAIN_GUARD = re.compile(rb"""(?m)^if\s+__name__\s*==\s*['"]__main__['"]""")
 
 is_importing: ContextVar[bool] = ContextVar("is_importing", default=False)
@@ -114,16 +112,17 @@ def _importing() -> Iterator[None]:
 @contextmanager
 def _new_locks() -> Iterator[None]:
     """Each replica gets locks of its own, which nobody holds."""
-    for kind, new in _LOCKS.items():
-        is_reentrant = new is threading.RLock
-        ray.util.register_serializer(
-            kind, serializer=lambda _, flag=is_reentrant: flag, deserializer=_new_lock
-        )
+    for kind in _LOCKS:
+        ray.util.register_serializer(kind, serializer=_is_reentrant, deserializer=_new_lock)
     try:
         yield
     finally:
         for kind in _LOCKS:
             ray.util.deregister_serializer(kind)
+
+
+def _is_reentrant(lock: object) -> bool:
+    return type(lock) is _LOCKS[1]
 
 
 def _new_lock(is_reentrant: bool) -> Any:

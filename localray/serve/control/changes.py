@@ -90,6 +90,14 @@ def not_reconfigured(app: AppState, replica: ReplicaState, problem: str, now: fl
         apply(app, plan.GiveUp(f"The deployment {name!r} failed to reconfigure. {problem}"))
 
 
+def scaled(deployment: DeploymentState, target: int) -> None:
+    is_more = target > deployment.target
+    deployment.trigger = Trigger.UPSCALE_COMPLETED if is_more else Trigger.DOWNSCALE_COMPLETED
+    deployment.target = target
+    if not target:
+        deployment.failures, deployment.retry_at = 0, 0
+
+
 def removed(app: AppState, replica: ReplicaState) -> None:
     app.deployments[replica.id.deployment_id.name].replicas.remove(replica)
     for other in app.all_replicas():

@@ -36,7 +36,6 @@ from localray.serve.specs import (
     Routing,
     new_id,
 )
-from localray.serve.statuses import DeploymentStatusTrigger as Trigger
 from localray.serve.statuses import ServeStatus
 
 _KEY = "controller-state-1"  # It lasts no longer than the cluster, whose processes are one build.
@@ -323,13 +322,11 @@ class Controller:
             if isinstance(wanted, str):
                 if wanted != last_problem:
                     logger.error(f"The autoscaling policy of {id} failed.\n{wanted}")
-                wanted, last_problem = deployment.target, wanted
+                last_problem = wanted
+                wanted = deployment.target
             target = autoscaler.decide(context, wanted)
             if target != deployment.target and app.wanted is release:
-                is_up, deployment.target = target > deployment.target, target
-                deployment.trigger = (
-                    Trigger.UPSCALE_COMPLETED if is_up else Trigger.DOWNSCALE_COMPLETED
-                )
+                changes.scaled(deployment, target)
                 self._changed()
             with suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(is_urgent.wait(), views.report_period(spec))
@@ -365,7 +362,8 @@ async def _ask_policy(release: Release, context: Any) -> int | str:
     if (launcher := find(release.launcher)) is None:
         return "The actor that kept it has been killed."
     try:
-        return await asyncio.wait_for(launcher.decide.remote(context), _LONGEST_POLL)
+        decision: asyncio.Future[int | str] = launcher.decide.remote(context).as_future()
+        return await asyncio.wait_for(decision, _LONGEST_POLL)
     except (RayError, asyncio.TimeoutError) as error:
         return str(error) or f"It did not return within {_LONGEST_POLL} s."
 

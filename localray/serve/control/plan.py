@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from localray.serve.control.state import AppState, DeploymentState, Phase, ReplicaState, Stage
 from localray.serve.specs import DeploymentSpec
 
-_ATTEMPTS = 3  # For each replica, unless `max_constructor_retry_count` allows fewer in all.
+ATTEMPTS = 3  # For each replica, unless `max_constructor_retry_count` allows fewer in all.
 CRAMPED_PATIENCE = 0.5  # Seconds before an old replica is stopped to make room for a new one.
 
 
@@ -87,7 +87,7 @@ def _is_ready(replica: ReplicaState, spec: DeploymentSpec) -> bool:
 def _failure(app: AppState) -> str:
     for name, spec in app.wanted.deployments.items():
         deployment = app.deployments[name]
-        allowed = min(spec.config.max_constructor_retry_count, _ATTEMPTS * deployment.target)
+        allowed = min(spec.config.max_constructor_retry_count, ATTEMPTS * deployment.target)
         if deployment.failures >= max(allowed, 1):
             return f"The deployment {name!r} failed to start. {deployment.problem}"
     return ""

@@ -132,10 +132,7 @@ class Proxies:
         if node == self._head:
             self.options, self.has_listened = dataclasses.replace(self.options, port=port), True
             self._on_change()
-        death = asyncio.ensure_future(post.actor.outlive.remote())
-        death.add_done_callback(
-            lambda _: (death.cancelled() or death.exception(), post.is_due.set())
-        )
+        death = self._spawn(_notice_death(post))
         try:
             while True:  # After its death, the next call raises.
                 post.is_due.clear()
@@ -145,3 +142,9 @@ class Proxies:
                 await post.is_due.wait()
         finally:
             death.cancel()
+
+
+async def _notice_death(post: _Post) -> None:
+    with suppress(RayError):
+        await post.actor.outlive.remote()
+    post.is_due.set()

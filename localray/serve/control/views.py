@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from localray.serve.control.plan import is_complete
+from localray.serve.control.plan import ATTEMPTS, is_complete
 from localray.serve.control.state import AppState, DeploymentState, Phase, Stage
 from localray.serve.specs import Address, DeploymentID, DeploymentSpec, Routing
 from localray.serve.statuses import (
@@ -42,6 +42,8 @@ def routing(app: AppState | None, name: str, reader: str, actors: Mapping[str, A
         return Routing(unavailable="it failed to deploy")
     if not living and (spec is None or app.stage is Stage.DELETING):
         return Routing(unavailable="it has been deleted")
+    if deployment.failures >= ATTEMPTS and not any(each.is_up for each in living):
+        return Routing(unavailable="its replicas keep failing to start. serve.status() says why")
     standby = [each for each in living if each.is_standby]
     chosen = [each for each in living if each.is_up and not each.is_standby] or standby
     # The constructor of a new replica may call what only the new version has.

@@ -28,6 +28,7 @@ from localray.serve.replica.slots import Slots
 _TURN = 0.001  # Seconds that a stream which never waits may keep the loop.
 _has_control_character = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]").search
 _TEXT, _BYTES, _JSON = b"text/plain; charset=utf-8", b"text/plain", b"application/json"
+_REFUSALS = (BackPressureError, DeploymentUnavailableError)
 
 
 class Ingress:
@@ -49,6 +50,9 @@ class Ingress:
     async def start(self, options: HTTPOptions | None) -> None:
         if asgi.is_ingress(self._servable.object):
             self._app = await asgi.app_of(self._servable.object)
+            if handlers := getattr(self._app, "exception_handlers", None):
+                for refusal in _REFUSALS:  # Otherwise FastAPI would answer them with a 500.
+                    handlers.setdefault(refusal, _refusal_as_response)
             self._lifespan = Lifespan(self._app, self._state)
             await self._lifespan.start()
         if options:
@@ -98,7 +102,7 @@ class Ingress:
 
     async def _answer_error(self, scope: Scope, reply: _Reply, error: BaseException) -> None:
         cause = getattr(error, "cause", error)  # It may have come from another deployment.
-        if isinstance(cause, BackPressureError | DeploymentUnavailableError):
+        if isinstance(cause, _REFUSALS):
             answer = answers.for_refusal(cause)
         elif scope["type"] == "websocket" and type(error).__name__ == "WebSocketDisconnect":
             return
@@ -164,6 +168,12 @@ class _Reply:
         if message.get("more_body", self.status == 101) and monotonic() > self._turn_ends:
             await asyncio.sleep(0)
             self._turn_ends = monotonic() + _TURN
+
+
+async def _refusal_as_response(_: Request, error: Exception) -> Response:
+    answer = answers.for_refusal(getattr(error, "cause", error))
+    headers = {name.decode(): value.decode() for name, value in answer.extra_headers}
+    return Response(answer.text, answer.status, headers, "text/plain")
 
 
 def _encode(value: Any) -> tuple[bytes, bytes]:

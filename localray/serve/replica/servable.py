@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import aclosing
 from contextvars import Context, copy_context
 from functools import partial
-from types import AsyncGeneratorType, CoroutineType, GeneratorType
+from types import AsyncGeneratorType, CoroutineType, GeneratorType, new_class
 from typing import Any, NamedTuple
 
 from localray.serve import asgi
@@ -130,4 +130,4 @@ class Servable:
                 await ended
         finally:
             silent = {"__del__": lambda _: None, "__slots__": ()}
-            instance.__class__ = type(cls)(cls.__name__, (cls,), silent)
+            instance.__class__ = new_class(cls.__name__, (cls,), {}, lambda it: it.update(silent))

@@ -58,7 +58,8 @@ class Slots:
         """Waits for a free slot, and says whether it is reserved for the next invited call."""
         if self.is_closed:
             return False
-        self._routers.append(turn := asyncio.get_running_loop().create_future())
+        turn: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._routers.append(turn)
         self.hand_out()
         return await turn
 

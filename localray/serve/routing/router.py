@@ -143,9 +143,7 @@ class Router:
             self._loop = self._given_loop
             self.call_soon(self._spawn, self._follow_controller)
             return
-        import uvloop
-
-        loop = uvloop.new_event_loop()
+        loop = asyncio.new_event_loop()
         name = f"localray-serve-{self.deployment.name}"
         threading.Thread(target=self._run, args=[loop], name=name, daemon=True).start()
         self._loop = loop
