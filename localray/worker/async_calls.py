@@ -16,6 +16,7 @@ from localray.client.client import Client
 from localray.client.objects.store import Blocks
 from localray.client.waiting.reading import InputLost
 from localray.core.clock import now
+from localray.core.owners import close_with_worker
 from localray.exceptions import AsyncioActorExit
 from localray.protocol.messages import Call, Done
 from localray.protocol.values import blob_of
@@ -50,6 +51,7 @@ class AsyncCalls:
         # For each caller, the end of the wait of its last call whose arguments are being fetched.
         self._last_fetching: dict[Channel, asyncio.Future[None]] = {}
         self._interrupted: WeakSet[asyncio.Task[Any]] = WeakSet()
+        close_with_worker(self._end_replies)
 
     def submit(self, channel: Channel, calls: Sequence[Call]) -> None:
         """From the main thread."""
@@ -59,6 +61,11 @@ class AsyncCalls:
     def finish_replies(self, timeout: float) -> None:
         """From the main thread, as the actor exits."""
         self._replies.close(timeout)
+
+    def _end_replies(self) -> None:
+        """In local mode no exit ends their thread, which cancelled calls need to the last."""
+        if self.group.loop.is_closed():
+            self._replies.close(0)
 
     async def _serve(self, channel: Channel, call: Call) -> None:
         if self._actor.is_stopping:

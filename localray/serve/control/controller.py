@@ -12,7 +12,7 @@ from typing import Any
 
 import localray as ray
 from localray import cloudpickle
-from localray.exceptions import RayError
+from localray.exceptions import RayError, RaySystemError
 from localray.experimental import internal_kv
 from localray.serve import logs
 from localray.serve.config import DEFAULT_POLICY, HTTPOptions, LoggingConfig, ProxyLocation
@@ -24,7 +24,7 @@ from localray.serve.control.proxies import Proxies
 from localray.serve.control.state import AppState, ReplicaState, Stage
 from localray.serve.exceptions import RayServeException
 from localray.serve.logs import logger
-from localray.serve.routing.finding import find, kill
+from localray.serve.routing.finding import find, has_runtime_ended, kill
 from localray.serve.specs import (
     CONTROLLER,
     LAUNCHER_PREFIX,
@@ -224,7 +224,12 @@ class Controller:
     def _changed(self) -> None:
         if not self._is_step_due:
             self._is_step_due = True
-            asyncio.get_running_loop().call_soon(self._step)
+            asyncio.get_running_loop().call_soon(self._step_if_due)
+
+    def _step_if_due(self) -> None:
+        with suppress(RaySystemError):  # The runtime has ended.
+            if self._is_step_due:
+                self._step()
 
     def _http_of(self, replica: ReplicaState) -> HTTPOptions | None:
         """The options for a replica that the proxy may lend connections to."""
@@ -354,7 +359,7 @@ class Controller:
 
     def _on_task_done(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()) and ray.is_initialized():
+        if not task.cancelled() and (error := task.exception()) and not has_runtime_ended():
             logger.error("Serve's controller has met a bug.", exc_info=error)
 
 

@@ -20,7 +20,7 @@ from localray.serve.control import changes, views
 from localray.serve.control.launcher import is_computing
 from localray.serve.control.state import AppState, Phase, ReplicaState
 from localray.serve.logs import logger
-from localray.serve.routing.finding import find
+from localray.serve.routing.finding import find, has_runtime_ended
 from localray.serve.specs import Report
 from localray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -69,6 +69,8 @@ class Keeper:
         try:
             await _first_of(self._live(), self._until(Phase.STOPPING))
         except (_Failure, RayError) as error:
+            if has_runtime_ended():
+                return
             self._may_drain &= getattr(error, "is_responsive", False)
             if replica.phase is not Phase.STOPPING:
                 if replica.is_up or not self._app.is_updating:  # Else `serve.run` will say it.

@@ -13,6 +13,7 @@ from localray.exceptions import RayError
 from localray.serve.config import HTTPOptions, LoggingConfig, ProxyLocation
 from localray.serve.http.proxy import Proxy
 from localray.serve.logs import logger
+from localray.serve.routing.finding import has_runtime_ended
 from localray.serve.specs import NAMESPACE, DeploymentID
 from localray.serve.statuses import ProxyStatus
 from localray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -104,6 +105,8 @@ class Proxies:
             try:
                 problem = await self._serve(node, post)
             except RayError as error:
+                if has_runtime_ended():
+                    return
                 problem = f"Its actor has ended. {error}"
             was_healthy = post.status is ProxyStatus.HEALTHY
             post.status, post.routes = ProxyStatus.UNHEALTHY, None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import localray as ray
+from localray.exceptions import RaySystemError
 from localray.serve.exceptions import RayServeException
 from localray.serve.specs import CONTROLLER, NAMESPACE
 
@@ -20,6 +21,14 @@ def find(name: str) -> Any:
 def kill(name: str) -> None:
     if actor := find(name):
         ray.kill(actor)
+
+
+def has_runtime_ended() -> bool:
+    """In local mode an actor outlasts it for a moment, in which all of its calls fail."""
+    try:
+        return not (ray.is_initialized() and ray.nodes())
+    except RaySystemError:
+        return True
 
 
 def find_controller() -> Any:
