@@ -1,0 +1,205 @@
+"""What a service meets over days: crashes, updates, bursts, rude clients and many requests."""
+
+import gc
+import os
+import socket
+
+import psutil
+import pytest
+from starlette.responses import StreamingResponse
+
+import localray as ray
+from localray import serve
+from localray.exceptions import RayActorError
+from tests.serve.support import (
+    HOT,
+    Client,
+    dial,
+    fetch,
+    handle_load,
+    http_load,
+    pass_through,
+    replica_states,
+    start,
+    wait_for_replicas,
+    write_certificate,
+)
+from tests.support import PATIENCE, wait_for_exit, wait_until
+
+
+@pytest.fixture(params=["lent", "relayed"])
+def url(request, leak_check, tmp_path):
+    return start(write_certificate(tmp_path) if request.param == "relayed" else {})
+
+
+@serve.deployment
+class Service:
+    def __init__(self, text="v1", gate=None, inner=None):
+        self.text, self.gate, self.inner = text, gate, inner
+
+    async def __call__(self, request=None):
+        match request and request.url.path:
+            case "/crash":
+                self.crash()
+            case "/hold":
+                await pass_through(self.gate)
+            case "/fail":
+                raise ValueError("as asked")
+            case "/endless":
+                return StreamingResponse(self.endless())
+            case "/inner":
+                items = self.inner.options(stream=True).twice.remote()
+                return [await self.inner.remote(), *[item async for item in items]]
+            case "/pid":
+                return os.getpid()
+        return self.text
+
+    def crash(self):
+        self.gate.arrive()
+        os._exit(1)
+
+    async def crash_async(self):
+        self.crash()
+
+    async def crash_streaming(self):
+        yield self.crash()
+
+    async def endless(self):
+        while True:
+            yield bytes(2**16)
+
+    def twice(self):
+        yield from [self.text] * 2
+
+
+def test_a_request_that_crashes_its_replica_is_never_run_again(url, gate):
+    serve.run(Service.bind("v1", gate))
+
+    for count in (1, 2):
+        with Client(url) as client:
+            assert {client.text() for _ in range(1 + HOT * (count - 1))} == {"v1"}
+            assert client.ask("/crash").status == 500
+        assert len(gate.arrivals()) == count
+
+
+@pytest.mark.parametrize("is_far", [False, True], ids=["same host", "another host"])
+def test_a_call_that_crashes_its_replica_is_never_run_again(gate, is_far, monkeypatch):
+    start()
+    if is_far:
+        monkeypatch.setattr("localray.serve.board.Board.find", lambda path: None)
+    handle = serve.run(Service.bind("v1", gate))
+
+    with pytest.raises(RayActorError):
+        handle.crash_async.remote().result(timeout_s=PATIENCE)
+    with pytest.raises(RayActorError):
+        list(handle.options(stream=True).crash_streaming.remote())
+
+    assert len(gate.arrivals()) == 2
+
+
+def test_an_update_drains_the_old_replica_while_the_new_one_serves(url, gate):
+    serve.run(Service.bind("v1", gate))
+    with Client(url) as slow, http_load(url) as load:
+        slow.send("/hold")
+        (old,) = gate.wait_for_arrivals()
+
+        serve.run_many([serve.RunTarget(Service.bind("v2"))], wait_for_applications_running=False)
+
+        load.wait_for("v2", 20)
+        assert replica_states("Service") == {"RUNNING": 1, "STOPPING": 1}
+        gate.open()
+        assert slow.answer().body == b"v1"
+        wait_for_exit(old)
+        assert slow.text() == "v2"
+    assert not load.errors
+
+
+def test_a_request_that_outlasts_the_graceful_timeout_ends_with_its_replica(url, gate):
+    serve.run(Service.options(graceful_shutdown_timeout_s=0.1).bind("v1", gate))
+    with Client(url) as client:
+        client.send("/hold")
+        gate.wait_for_arrivals()
+
+        serve.delete("default")
+
+        assert client.answer().status == 500
+
+
+def test_no_request_fails_while_replicas_come_and_go(url):
+    """The policy ignores the load, so replicas are stopped in the midst of requests."""
+
+    def restless(context):
+        is_settled = context.current_num_replicas == context.target_num_replicas
+        wanted = {0: 1, 1: 2, 2: 1}[context.target_num_replicas]
+        return wanted if is_settled else context.target_num_replicas, {}
+
+    scaling = {"min_replicas": 0, "max_replicas": 2, "upscale_delay_s": 0, "downscale_delay_s": 0}
+    scaling |= {"look_back_period_s": 0.1, "policy": {"policy_function": restless}}
+    handle = serve.run(Service.options(autoscaling_config=scaling).bind())
+
+    with http_load(url, path="/pid") as over_http, handle_load(handle) as direct:
+        wait_until(lambda: len(set(over_http.answers)) > 3 or over_http.errors, "some have gone")
+
+    assert not over_http.errors and not direct.errors
+
+
+def test_a_request_that_comes_as_the_last_replica_goes_is_answered(url):
+    scaling = {"min_replicas": 0, "downscale_delay_s": 0, "look_back_period_s": 0.05}
+    serve.run(Service.options(autoscaling_config=scaling).bind())
+
+    with Client(url) as client:
+        pids = set()
+        while len(pids) < 3:
+            pids.add(client.text("/pid"))
+            wait_until(lambda: "RUNNING" not in replica_states("Service"), "it is being stopped")
+
+    wait_for_replicas("Service", 0)
+
+
+def test_a_client_that_stops_reading_loses_the_only_slot():
+    url = start({"client_timeout_s": 0.5})
+    serve.run(Service.options(max_ongoing_requests=1).bind())
+
+    with dial(url) as stalled:
+        stalled.sendall(b"GET /endless HTTP/1.1\r\n\r\n")
+        assert stalled.recv(1, socket.MSG_PEEK)
+
+        assert fetch(url).body == b"v1"
+
+
+def test_requests_leave_no_object_and_no_descriptor_behind(url):
+    quiet = Service.options(logging_config={"log_level": "CRITICAL"})
+    handle = serve.run(quiet.bind("v1", None, quiet.options(name="Inner").bind("inner")))
+    names = [each for each in ray.util.list_named_actors(True) if "LAUNCHER" not in each["name"]]
+    actors = [ray.get_actor(**each) for each in names]
+    rounds = 40
+
+    def exercise():
+        with Client(url) as kept:
+            for _ in range(rounds):
+                assert kept.text() == handle.remote().result() == "v1"
+                assert kept.text("/inner") == '["inner","inner","inner"]'
+                assert fetch(url, "/fail").status == 500
+                with Client(url) as leaving:
+                    leaving.send("/endless")
+                    leaving.response().close()
+
+    def count(_):
+        gc.collect()
+        return len(gc.get_objects()), psutil.Process().num_fds()
+
+    def counts():
+        return ray.get([actor.__ray_call__.remote(count) for actor in actors])
+
+    exercise()
+    counts()
+    before = counts()
+    exercise()
+
+    def is_flat():
+        growth = [(a[0] - b[0], a[1] - b[1]) for a, b in zip(counts(), before, strict=True)]
+        print(growth)  # Shown if the test fails.
+        return all(objects < rounds and descriptors <= 2 for objects, descriptors in growth)
+
+    assert len(actors) == 4
+    wait_until(is_flat, "the last connections have been closed")
