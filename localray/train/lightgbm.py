@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 from localray import train
 from localray.train import boosting
 from localray.train.backend import Backend, BackendConfig, WorkerGroup
+from localray.train.collective import broadcast_from_rank_zero
 from localray.train.data_parallel_trainer import DataParallelTrainer
 from localray.train.network import check_connections
 from localray.tune.checkpoint import Checkpoint
@@ -43,9 +44,16 @@ class RayTrainReportCallback(boosting.RankReporter, TuneReportCheckpointCallback
 
     def __call__(self, env: Any) -> None:
         """LightGBM calls this after each round."""
-        if env.iteration == env.begin_iteration:
-            _warn_if_alone(env.params)
+        is_distributed = _is_distributed(env.params)
+        if env.iteration == env.begin_iteration and not is_distributed:
+            _warn_of_separate_models()
         super().__call__(env)
+        if is_distributed and train.get_context().get_world_size() > 1:
+            # Early stopping runs next. A rank that stopped by its own shard's scores would leave
+            # the others in a loop that LightGBM never ends.
+            scores = broadcast_from_rank_zero(env.evaluation_result_list)
+            if scores and len(scores) == len(env.evaluation_result_list or ()):
+                env.evaluation_result_list[:] = scores
 
 
 @dataclass
@@ -177,11 +185,14 @@ def _introduce(machines: list[str]) -> None:
     _networks[session.current()].machines = machines
 
 
-def _warn_if_alone(params: dict[str, Any]) -> None:
-    context = train.get_context()
+def _is_distributed(params: dict[str, Any]) -> bool:
     learner = next((params[name] for name in _NAMES_OF_TREE_LEARNER if name in params), "serial")
-    is_alone = learner == "serial" or "machines" not in params
-    if is_alone and context.get_world_size() > 1 and context.get_world_rank() == 0:
+    return bool(learner != "serial" and "machines" in params)
+
+
+def _warn_of_separate_models() -> None:
+    context = train.get_context()
+    if context.get_world_size() > 1 and context.get_world_rank() == 0:
         warnings.warn(
             "Each worker is training a model of its own, on its own data. For one model, add "
             "tree_learner='data_parallel' and **get_network_params() to LightGBM's parameters.",

@@ -125,11 +125,20 @@ def test_a_trainer_with_both_forms_or_neither_is_refused(library):
 
 
 @needs("lightgbm")
-def test_lightgbm_says_when_its_ranks_train_apart(runtime, tmp_path):
+def test_lightgbms_ranks_stop_early_together_and_are_told_if_they_train_apart(runtime, tmp_path):
     def function():
         import lightgbm
 
         module = from_ray("lightgbm")
+        # Rank 0's score gets worse from the first round on, and rank 1's better.
+        rows = lightgbm.Dataset(X[:, None], X)
+        valid = lightgbm.Dataset(X[:, None], X if train.get_context().get_world_rank() else 1 - X)
+        params = PARAMS["lightgbm"] | {"tree_learner": "data", **module.get_network_params()}
+        callbacks = [lightgbm.early_stopping(2), module.RayTrainReportCallback()]
+        model = lightgbm.train(params, rows, 50, [valid], callbacks=callbacks)
+        assert model.best_iteration == 1
+        model.free_network()
+
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             params = PARAMS["lightgbm"]
