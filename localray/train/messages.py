@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import pickle
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from localray import cloudpickle
 from localray.train.context import Position
 from localray.tune.checkpoint import Checkpoint
 from localray.tune.storage.location import Location
@@ -59,7 +62,8 @@ class Flushed(NamedTuple):
 
 
 class Returned(NamedTuple):
-    value: Any  # Only rank 0 sends its own.
+    value: Any  # Only rank 0 sends its own, as a ref, so that a poll can always be loaded.
+    passes: Mapping[str, int] = {}  # Those that the rank has begun over each dataset that is split.
 
 
 class Failed(NamedTuple):
@@ -67,6 +71,18 @@ class Failed(NamedTuple):
 
     error: Exception
     description: str  # With the traceback.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        summary = f"{type(self.error).__name__}: {self.error}"
+        return _load_failure, (cloudpickle.dumps(self.error), summary, self.description)
+
+
+def _load_failure(pickled: bytes, summary: str, description: str) -> Failed:
+    """The error's class may come from a library that only the workers have."""
+    try:
+        return Failed(pickle.loads(pickled), description)
+    except Exception:
+        return Failed(RuntimeError(summary), description)
 
 
 class Stillness(NamedTuple):

@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import itertools
 import logging
+import sys
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
@@ -38,6 +39,8 @@ class Shard(DataIterator):
 
     def __init__(self, iterator: DataIterator, world_size: int) -> None:
         super().__init__(iterator._dataset)
+        self.passes = 0  # Those that have begun in this process.
+        self.is_split = hasattr(iterator, "world_size")
         self._iterator, self._world_size = iterator, world_size
         self._place = _Place()  # If it is within a pass that has not begun, that pass resumes.
         self._is_resuming = False
@@ -82,6 +85,12 @@ class Shard(DataIterator):
         return self._in_step(super().iter_torch_batches(**options))
 
     def _pass(self, left: threading.Event) -> Generator[Span, None, None]:
+        if (loaders := sys.modules.get("torch.utils.data")) and loaders.get_worker_info():
+            raise RuntimeError(
+                "A dataset shard cannot be read in a DataLoader's worker process. Give the loader "
+                "num_workers=0, or use iter_torch_batches(), which prefetches by itself."
+            )
+        self.passes += 1
         return self._iterator._pass(left)
 
     def _in_step(self, batches: Any) -> Iterable[Any]:

@@ -17,13 +17,15 @@ def ids(batches):
     return [batch["id"].tolist() for batch in batches]
 
 
-def test_ranks_get_as_many_batches_lose_no_row_and_go_on_in_mid_epoch(runtime, fit, tmp_path):
+def test_ranks_get_as_many_batches_lose_no_row_and_go_on_in_mid_epoch(runtime, fit, tmp_path, said):
     """The workers hold every CPU. One runtime serves it all, since importing Data is slow."""
 
     def survey():
         shard, tiny = train.get_dataset_shard("train"), train.get_dataset_shard("tiny")
         with pytest.raises(KeyError, match="Did you mean 'train'"):
             train.get_dataset_shard("trian")
+        if rank() == 0:
+            tiny.materialize()
         train.report(
             {
                 "full": ids(shard.iter_batches(batch_size=10)),
@@ -42,6 +44,8 @@ def test_ranks_get_as_many_batches_lose_no_row_and_go_on_in_mid_epoch(runtime, f
     config = train.DataConfig(datasets_to_split=["train", "tiny"])
     fit(survey, datasets=datasets, dataset_config=config, callbacks=[recorder := Recorder()])
 
+    (warning,) = said.texts
+    assert "'tiny' number 2 on rank 0 and 1 on rank 1" in warning
     (ranks,) = recorder.rounds
     lengths = {
         key: [[*map(len, each[key])] for each in ranks] for key in ("full", "ragged", "dropped")

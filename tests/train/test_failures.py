@@ -62,6 +62,29 @@ def test_each_kind_of_ending_is_named(runtime, fit, tmp_path):
     assert fit(lambda: sys.exit(0), 1).error is None
 
 
+def test_what_the_driver_cannot_load_hides_neither_an_error_nor_a_success(runtime, fit, said):
+    driver = os.getpid()
+
+    def load():
+        if os.getpid() == driver:
+            raise ImportError("only in workers")
+        return Own("its text")
+
+    class Own(Exception):
+        def __reduce__(self):
+            return load, ()
+
+    def faulty_line():
+        raise load()
+
+    with pytest.raises(train.WorkerGroupError, match=r"(?s)in faulty_line.*Own: its text"):
+        fit(faulty_line, 1)
+    result = fit(lambda: train.report({"done": True}) or load(), 1, name="returns")
+
+    assert (result.return_value, result.metrics) == (None, {"done": True})
+    assert "only in workers" in said.having("cannot load what the training function returned")
+
+
 def test_a_backend_that_fails_on_one_rank_does_not_wait_for_the_others(runtime, fit, gate):
     steps = []
 

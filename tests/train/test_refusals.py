@@ -69,7 +69,7 @@ def test_what_the_cluster_cannot_run(runtime, fit, tmp_path):
     ]:
         with pytest.raises(ValueError, match=text):
             fit(never, **options)
-    with pytest.raises(TypeError, match="lock"):
+    with pytest.raises(TypeError, match=r"function or its config cannot be sent.*lock"):
         fit(lambda: lock)
     with pytest.raises(ValueError, match="env_var"):
         fit(never, worker_runtime_env={"env_var": {}})

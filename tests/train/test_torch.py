@@ -1,5 +1,6 @@
 """TorchTrainer with the real library. Importing that is slow, so each test does several things."""
 
+import collections
 import importlib.util
 import os
 import re
@@ -41,7 +42,11 @@ def learn():
     with pytest.raises(ValueError, match="batch_sampler"):
         train.torch.prepare_data_loader(DataLoader(rows, batch_sampler=[[0]]))
     variables = [os.environ[name] for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE", "NODE_RANK")]
-    train.report({"loss": loss, "weights": layer.weight[0], "seen": seen, "variables": variables})
+    torch.distributed.destroy_process_group()
+    torch.distributed.init_process_group("gloo")  # The variables suffice for a group of one's own.
+    torch.distributed.all_reduce(ranks := torch.ones(1))
+    metrics = {"loss": loss, "weights": layer.weight[0], "seen": seen, "variables": variables}
+    train.report({**metrics, "sums": collections.defaultdict(float, ranks=ranks)})
 
 
 def reduce():
@@ -66,7 +71,7 @@ def test_a_process_group_trains_and_its_failures_are_explained(
 
     ((first, second),) = recorder.rounds
     assert first["weights"] == second["weights"] == pytest.approx([2, -3], abs=0.01)
-    assert type(first["loss"]) is float
+    assert type(first["loss"]) is float and repr(first["sums"]) == "{'ranks': 2.0}"
     assert sorted(first["seen"] + second["seen"]) == list(range(64))
     assert second["variables"] == ["1", "1", "2", "0"]
 

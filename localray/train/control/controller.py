@@ -9,7 +9,7 @@ A new gang gets a new controller, so nothing that the old one says can reach it.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -86,6 +86,7 @@ class Controller:
         self._rounds = Rounds(size, timing.patience / 2)
         self._running = set(range(size))
         self._returned: set[int] = set()
+        self._passes: dict[int, Mapping[str, int]] = {}  # Of the ranks that have returned.
         self._stillness = [m.Stillness()] * size
         self._settling: list[_Waiter] = []
         self._excused: set[int] = set()  # No report waits for these until they have caught up.
@@ -127,7 +128,8 @@ class Controller:
                 self._meeting[rank] = _Waiter(rank, id, now, question)
             case m.Flushed():
                 self._unflushed.discard(rank)
-            case m.Returned(value) if rank in self._running:
+            case m.Returned(value, passes) if rank in self._running:
+                self._passes[rank] = passes
                 self._running.remove(rank)
                 self._returned.add(rank)
                 self._rounds.on_return(rank)
@@ -143,7 +145,9 @@ class Controller:
         actions: list[Action] = [*self._close_rounds(now), *self._release_reports(now)]
         if self.state is State.RUNNING:
             actions += [*self._hold_meeting(now), *self._explain_stillness()]
-            self.state = State.RUNNING if self._running else State.FINISHED
+            if not self._running:
+                self.state = State.FINISHED
+                actions += self._explain_uneven_passes()
         elif self.state is State.FAILING and not self._awaits_last_words(now):
             self.state = State.FAILED
             actions += [Close(round) for round in self._rounds.abandon()]
@@ -263,6 +267,20 @@ class Controller:
         yield Explain(text, [*stillness])
         if self._returned:
             yield Dismiss(sorted(self._returned))
+
+    def _explain_uneven_passes(self) -> Iterator[Action]:
+        """No rank waits for another's pass, so nothing else would show that rows were missed."""
+        for name, first in self._passes[0].items():
+            for rank, passes in sorted(self._passes.items()):
+                if passes.get(name, first) != first:
+                    yield Explain(
+                        f"The passes over the dataset {name!r} number {first} on rank 0 and "
+                        f"{passes[name]} on rank {rank}. It is split, so a rank's n-th pass has "
+                        "only its share of the rows. Read it on all ranks alike, or give each the "
+                        "whole of it by leaving it out of DataConfig(datasets_to_split=[...]).",
+                        [],
+                    )
+                    break
 
     def _is_new(self, *situation: object) -> bool:
         is_new = situation not in self._explained and len(self._explained) < _MOST_EXPLANATIONS

@@ -118,8 +118,22 @@ class Gang:
                 delivery = m.Delivery([delivery])
             else:
                 self._unpolled.add(rank)
-            found.append((rank, delivery))
+            events = [self._opened(e) if type(e) is m.Returned else e for e in delivery.events]
+            found.append((rank, delivery._replace(events=events)))
         return found
+
+    def _opened(self, returned: m.Returned) -> m.Returned:
+        """Training has succeeded, whatever becomes of the value."""
+        try:
+            return returned._replace(value=returned.value and localray.get(returned.value)[0])
+        except RayError as error:
+            self._supervisor.check_runtime()
+            _logger.warning(
+                "The driver cannot load what the training function returned, so return_value is "
+                "None. For a model, return its state_dict() on the CPU. %s",
+                str(error).partition("\n")[0],
+            )
+            return returned._replace(value=None)
 
     def tell(self, rank: int, order: m.Order) -> None:
         """If the worker has died, its poll says so."""

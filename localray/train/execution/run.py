@@ -65,7 +65,7 @@ def execute(plan: Plan) -> Result:
     placement = program = None
     if scaling.max_workers:
         placement = Placement(scaling, plan.borrowed_group, timing.patience)
-        program = localray.put(plan.program)
+        program = _put(plan.program)
     elif rank := launched_position().world_rank:
         home /= f"rank_{rank}"  # Under torchrun, each process is its own driver.
     with directory.opened(home, plan.context.run_config.checkpoint_config) as opened:
@@ -73,6 +73,15 @@ def execute(plan: Plan) -> Result:
         with run.status, run.recording_failure():
             value = run.on_gangs(placement, program) if placement else run.in_process()
         return run.finish(value)
+
+
+def _put(program: Program) -> localray.ObjectRef[Program]:
+    try:
+        return localray.put(program)
+    except TypeError as error:
+        raise TypeError(
+            f"The training function or its config cannot be sent to the workers. {error}"
+        ) from None
 
 
 def _meeting_timeout() -> float:

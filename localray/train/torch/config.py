@@ -100,6 +100,7 @@ def _open_store(timeout: datetime.timedelta) -> tuple[str, int]:
         is_master=True,
         timeout=timeout,
         wait_for_workers=False,
+        multi_tenant=True,  # So the function can meet at MASTER_PORT again, as torch's RPC does.
         master_listen_fd=listener.detach(),
     )
     return ip, port

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import localray
-from localray import cloudpickle
 from localray.train import stacks
 from localray.train.backend import BackendConfig
 from localray.train.messages import (
@@ -84,8 +83,9 @@ class TrainWorker:
         def run() -> None:
             try:
                 value = self.train(lambda: localray.get(program[0]), config, shards)
-                is_first = self.session.context.get_world_rank() == 0
-                outcome: Returned | Failed = Returned(_checked(value) if is_first else None)
+                is_sent = value is not None and self.session.context.get_world_rank() == 0
+                passes = {name: shard.passes for name, shard in shards.items() if shard.is_split}
+                outcome: Returned | Failed = Returned(_stored(value) if is_sent else None, passes)
             except BaseException as error:
                 outcome = failure_of(error)
             # The process stays, with its sockets, so that its peers raise no errors of their own.
@@ -133,18 +133,11 @@ class TrainWorker:
         return stacks.describe(self._thread)
 
 
-def _checked(value: Any) -> Any:
-    """Otherwise the poll would fail, and the reports in it would be lost."""
+def _stored(value: Any) -> localray.ObjectRef[Any]:
     try:
-        cloudpickle.Pickler(_Nowhere(), 5).dump(value)
-    except Exception as error:
+        return localray.put([value])  # The list lets the value be a ref itself.
+    except TypeError as error:
         raise TypeError(
             f"The training function returned a {type(value).__name__}, which cannot be sent to "
-            f"the driver ({error}). Return something else, or nothing."
+            f"the driver ({error.__cause__ or error}). Return something else, or nothing."
         ) from None
-    return value
-
-
-class _Nowhere:
-    def write(self, data: bytes) -> None:
-        pass

@@ -199,6 +199,8 @@ def _without_tensors(value: Any) -> Any:
         if _NUMBERS_AND_TEXT.issuperset(map(type, value.values())):
             return value
         return {key: _without_tensors(item) for key, item in value.items()}
+    if isinstance(value, dict):  # Such as a defaultdict of running sums, or a model's output.
+        return _without_tensors(dict(value))
     if kind is list or kind is tuple:
         return kind(map(_without_tensors, value))
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):

@@ -70,6 +70,8 @@ def function(config):
     assert weights(trainer).equal(of_first_rank)
     with pytest.raises(TypeError, match="iter_torch_batches"):
         trainer.get_eval_dataloader(shard)
+    with pytest.raises(RuntimeError, match="Give the loader num_workers=0"):
+        next(iter(torch.utils.data.DataLoader(module._Batches(batches), num_workers=1)))
     predictions = trainer.predict(batches).predictions
     expected = trainer.predict(rows).predictions
     assert np.allclose(np.sort(predictions, axis=0), np.sort(expected, axis=0), atol=1e-5)
