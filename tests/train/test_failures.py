@@ -204,6 +204,12 @@ def test_an_elastic_run_shrinks_with_the_cluster_and_grows_with_it(cluster, fit)
     assert set(result.rank_metrics_dataframe["nodes"].dropna().str[1]) == {0, 1}
 
 
+def test_an_elastic_run_starts_at_full_size_just_after_other_tasks(runtime, fit, monkeypatch):
+    monkeypatch.setattr(ray, "available_resources", dict)  # Their resources do not show as free.
+
+    assert fit(lambda: train.get_context().get_world_size(), (1, 2)).return_value == 2
+
+
 def test_a_cluster_that_stays_too_small_ends_the_run(cluster, fit, monkeypatch):
     monkeypatch.setenv("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "0")
     cluster.add_node(num_cpus=1)

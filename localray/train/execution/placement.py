@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import localray
@@ -52,7 +52,7 @@ class Placement:
         scaling = self._scaling
         if self._borrowed or not scaling._bundle:
             return Reservation(scaling.max_workers, self._borrowed)
-        for size in range(self._affordable(held=0), scaling.min_workers, -1):
+        for size in self._larger_sizes():
             if group := self._try(size, lambda waited: waited < _TRY):
                 return Reservation(size, group)
         wait = _Wait(self._patience, self._nodes_timeout, scaling)
@@ -108,6 +108,14 @@ class Placement:
             if not is_ready:
                 self.release(Reservation(size, group))
         return group if is_ready else None
+
+    def _larger_sizes(self) -> Iterator[int]:
+        """The sizes above the least that are worth a try, largest first."""
+        # Tasks that have just ended may still seem to hold resources, so the first try is bold.
+        most, least = self._affordable(held=self._scaling.max_workers), self._scaling.min_workers
+        if most > least:
+            yield most
+            yield from range(min(most - 1, self._affordable(held=0)), least, -1)
 
     def _affordable(self, held: int) -> int:
         scaling = self._scaling
