@@ -37,7 +37,7 @@ class Attempt:
     ) -> None:
         self.controller = c.Controller(len(gang), timing)
         self._gang, self._directory, self._context = gang, directory, context
-        self._progress = progress
+        self._progress, self._earlier_reports = progress, progress.reports
         self._relay = Relay(directory, series)
         self._callbacks = context._callbacks
         self._has_new_checkpoint = False
@@ -45,7 +45,6 @@ class Attempt:
     def supervise(self, should_pause: Callable[[], bool]) -> None:
         """Go on until the gang is over, or until `should_pause()` says so after a checkpoint."""
         clock, read_at = 0.0, time.monotonic()
-        self._progress.reports = 0
         try:
             while not self.controller.is_over:
                 deliveries = self._gang.deliveries()
@@ -83,7 +82,8 @@ class Attempt:
             match action:
                 case c.Record(rank, report, metrics):
                     self._directory.add_metrics(rank, report, metrics)
-                    self._progress.reports = max(self._progress.reports, report + 1)
+                    total = self._earlier_reports + report + 1
+                    self._progress.reports = max(self._progress.reports, total)
                 case c.Close(round):
                     self._close(round)
                 case c.Tell(rank, order):

@@ -19,7 +19,7 @@ _METRICS_SHOWN = 6
 
 class Progress:
     def __init__(self, name: str, record: RunRecord, is_shown: bool, redraws: bool) -> None:
-        self.reports = 0  # Of this gang's fastest rank.
+        self.reports = 0  # Of each gang's fastest rank, added up.
         self._name, self._record = harmless(name), record
         self._is_shown = is_shown and sys.stderr is not None
         self._redraws = self._is_shown and redraws and sys.stderr.isatty()

@@ -75,7 +75,15 @@ def boost(config):
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
-def test_ranks_train_one_model_and_resume_it_after_a_failure(runtime, tmp_path, library):
+def test_ranks_train_one_model(runtime, tmp_path, library):
+    """The checks share a runtime, whose first gang spends seconds on imports."""
+    check_resuming_after_a_failure(tmp_path / "own", library)
+    check_the_first_api(tmp_path / "standard", library)
+    if library == "lightgbm":
+        check_early_stopping_and_the_warning_of_separate_models(tmp_path / "apart")
+
+
+def check_resuming_after_a_failure(tmp_path, library):
     kind, options = trainer_class(library), on_two_ranks(tmp_path)
 
     with pytest.raises(train.WorkerGroupError, match="rank 1's own") as raised:
@@ -91,8 +99,8 @@ def test_ranks_train_one_model_and_resume_it_after_a_failure(runtime, tmp_path, 
     assert_has_found_the_line(kind.get_model(result.checkpoint))
 
 
-@pytest.mark.parametrize("library", LIBRARIES)
-def test_the_first_api_needs_no_function_and_goes_on_from_a_checkpoint(runtime, tmp_path, library):
+def check_the_first_api(tmp_path, library):
+    """It needs no function, and goes on from a checkpoint."""
     kind = trainer_class(library)
     rows = pd.DataFrame({"x": [*X, *X], "y": [*(X + 1), *(X - 1)]})
     line = data.from_pandas(rows.sample(frac=1, random_state=0))
@@ -114,18 +122,7 @@ def test_the_first_api_needs_no_function_and_goes_on_from_a_checkpoint(runtime, 
     assert_has_found_the_line(kind.get_model(result.checkpoint))
 
 
-@pytest.mark.parametrize("library", LIBRARIES)
-def test_a_trainer_with_both_forms_or_neither_is_refused(library):
-    kind = trainer_class(library)
-
-    with pytest.raises(TypeError, match="no use for params"):
-        kind(boost, params={})
-    with pytest.raises(TypeError, match="or else label_column, params and datasets"):
-        kind(label_column="y", params={})
-
-
-@needs("lightgbm")
-def test_lightgbms_ranks_stop_early_together_and_are_told_if_they_train_apart(runtime, tmp_path):
+def check_early_stopping_and_the_warning_of_separate_models(tmp_path):
     def function():
         import lightgbm
 
@@ -150,6 +147,16 @@ def test_lightgbms_ranks_stop_early_together_and_are_told_if_they_train_apart(ru
 
     (warning,) = result.return_value
     assert "get_network_params()" in warning
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_a_trainer_with_both_forms_or_neither_is_refused(library):
+    kind = trainer_class(library)
+
+    with pytest.raises(TypeError, match="no use for params"):
+        kind(boost, params={})
+    with pytest.raises(TypeError, match="or else label_column, params and datasets"):
+        kind(label_column="y", params={})
 
 
 @needs("lightgbm")
