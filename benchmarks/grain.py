@@ -24,9 +24,7 @@ def main() -> int:
     )
     options, engines = parse(parser)
     rows = {
-        size: replace(
-            busy_tasks, title=f"Tasks of {duration(size)}", arguments=(size,), at_least={}
-        )
+        size: replace(busy_tasks, title=f"Tasks of {duration(size)}", arguments=(size,))
         for size in MICROSECONDS
     }
     results = run_rounds(engines, list(rows.values()), options.rounds, options.scale)

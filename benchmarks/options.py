@@ -30,7 +30,7 @@ def parse(parser: argparse.ArgumentParser) -> tuple[argparse.Namespace, Sequence
         "--scale",
         type=positive,
         default=1.0,
-        help="factor on counts, sizes and durations; the targets are meant for 1 (the default)",
+        help="factor on counts, sizes and durations (default: 1)",
     )
     options = parser.parse_args()
     if options.rounds < 1:

@@ -74,7 +74,7 @@ def _is_alive(process: psutil.Process) -> bool:
 
 def _cpu_seconds(process: psutil.Process) -> float:
     # The clock that clock_getcpuclockid(3) returns. psutil counts in ticks of 10 ms, and two of
-    # those would decide the idle target.
+    # those are a large part of what an idle engine uses.
     return time.clock_gettime(~process.pid << 3 | 2)
 
 

@@ -1,4 +1,4 @@
-"""Turn samples into a Markdown table, and judge them against the targets."""
+"""Turn samples into a Markdown table."""
 
 import math
 import os
@@ -25,15 +25,11 @@ def render(engines: Sequence[Engine], workloads: Sequence[Workload], results: Re
     }
     if any(workload.reference for workload in workloads):
         columns["reference"] = "Reference"
-    lines = [["Workload", "Unit", *columns.values(), "Target", "Result"]]
+    lines = [["Workload", "Unit", *columns.values()]]
     for workload in workloads:
         row = Row(workload, results)
         figures = [row.cell(column) for column in columns]
-        targets = ", ".join(target for target, _ in row.targets())
-        verdicts = ", ".join(verdict for _, verdict in row.targets())
-        lines.append([workload.title, workload.unit, *figures, targets, verdicts])
-    if not any(line[-1] for line in lines[1:]):
-        lines = [line[:-2] for line in lines]
+        lines.append([workload.title, workload.unit, *figures])
     legend = (
         f"Medians ± half the range; rounds: {results.rounds}, scale: {results.scale:g}. "
         "In brackets, how many times better localray is."
@@ -83,30 +79,9 @@ class Row:
         advantage = self.advantage(column)
         if column != "localray" and advantage and math.isfinite(advantage):
             text += f" ({number(advantage)}x)"
-        if column == "reference" and not self.targets():  # A target would have named it.
-            text = f"{self.label(column)}: {text}"
+        if column == "reference" and self.workload.reference:
+            text = f"{self.workload.reference.label}: {text}"
         return text
-
-    def targets(self) -> list[tuple[str, str]]:
-        """Each target in words, and whether it was met."""
-        targets = []
-        for peer, factor in self.workload.at_least.items():
-            advantage = self.advantage(peer)
-            met = None if advantage is None else advantage >= factor
-            targets.append((f"{factor:g}x {self.label(peer)}", met))
-        if (factor := self.workload.within) is not None:
-            advantage = self.advantage("reference")
-            met = None if advantage is None else advantage * factor >= 1
-            targets.append((f"within {factor:g}x of {self.label('reference')}", met))
-        if (limit := self.workload.under) is not None:
-            ours = self.samples("localray")
-            targets.append((f"under {limit:g}", median(ours) < limit if ours else None))
-        verdicts = {True: "met", False: "**missed**", None: "unmeasured"}
-        return [(target, verdicts[met]) for target, met in targets]
-
-    def label(self, peer: str) -> str:
-        reference = self.workload.reference
-        return reference.label if reference and peer == "reference" else ENGINES[peer].label
 
 
 def number(value: float) -> str:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import sys
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 Ray: TypeAlias = Any  # The module `localray` or `ray`, or an adapter.
@@ -33,10 +33,6 @@ class Workload:
     measure: Callable[..., float]
     title: str
     unit: str
-    # How many times better than a peer, or than the "reference", localray should be.
-    at_least: Mapping[str, float] = field(default_factory=dict)
-    under: float | None = None  # A target in the row's own unit.
-    within: float | None = None  # How many times worse than the reference localray may be.
     reference: Reference | None = None
     skip: Collection[str] = ()  # Engines for which the workload means nothing.
     needs: str | None = None  # An optional library. Engines that lack it are skipped, with a note.

@@ -62,7 +62,6 @@ def test_every_workload_runs_and_is_reported(suite):
             continue
         assert re.fullmatch(r"-?[\d,.]+", row["localray"]), row  # Added memory can be negative.
         assert (row.get("Pool", "-") == "-") == ("pool" in workload.skip), row
-        assert ("unmeasured" in row.get("Result", "")) == ("ray" in workload.at_least), row
     assert re.search(r"\d+ CPUs .* Python 3\.\d+", run.stdout)
     assert re.search(r", localray \d", run.stdout) or all(w.probe for w in workloads)
 
@@ -90,41 +89,24 @@ def test_every_workload_of_the_train_suite_runs():
     assert measured == {workload.name for workload in workloads}
 
 
-def test_a_rate_is_judged_against_each_peer_by_its_median():
+def test_a_rate_is_compared_with_each_peer_by_its_median():
     row = row_for("task_round_trip", localray=[1800, 2000, 2600], ray=[100], pool=[4000])
 
-    assert (row["localray"], row["Ray"]) == ("2,000 ±20%", "100 (20.0x)")
-    assert (row["Target"], row["Result"]) == ("15x Ray, 1.5x Pool", "met, **missed**")
+    assert row["localray"] == "2,000 ±20%"
+    assert (row["Ray"], row["Pool"]) == ("100 (20.0x)", "4,000 (0.50x)")
 
 
 @pytest.mark.parametrize(
-    ("name", "samples", "verdict"),
-    [
-        ("import_time", {"localray": [10], "ray": [60]}, "met"),
-        ("import_time", {"localray": [60], "ray": [10]}, "**missed**"),
-        ("uneven_tasks", {"localray": [1.4], "reference": [1.25]}, "met"),
-        ("uneven_tasks", {"localray": [1.5], "reference": [1.25]}, "**missed**"),
-        ("idle_cpu", {"localray": [0], "ray": [5]}, "met"),
-        ("idle_cpu", {"localray": [2], "ray": [5]}, "**missed**"),
-    ],
+    ("ours", "rays", "cell"), [(10, 60, "60.0 (6.00x)"), (40, 10, "10.0 (0.25x)"), (0, 5, "5.00")]
 )
-def test_a_cost_is_better_when_lower(name, samples, verdict):
-    assert row_for(name, **samples)["Result"] == verdict
+def test_a_cost_is_better_when_lower(ours, rays, cell):
+    assert row_for("import_time", localray=[ours], ray=[rays])["Ray"] == cell
 
 
-@pytest.mark.parametrize(
-    ("name", "ours", "reference", "verdict"),
-    [
-        ("queued_tasks", 70, 100, "met"),
-        ("queued_tasks", 65, 100, "**missed**"),
-        ("busy_tasks", 1.8, 2, "met"),
-        ("busy_tasks", 1.6, 2, "**missed**"),
-        ("shuffle_sort", 1.1, 1, "unmeasured, met"),
-        ("shuffle_sort", 1.2, 1, "unmeasured, **missed**"),
-    ],
-)
-def test_a_gain_is_judged_against_its_reference(name, ours, reference, verdict):
-    assert row_for(name, localray=[ours], reference=[reference])["Result"] == verdict
+def test_a_reference_is_named_beside_its_figure():
+    row = row_for("queued_tasks", localray=[70], reference=[100])
+
+    assert row["Reference"] == "a tenth: 100 (0.70x)"
 
 
 def test_a_wrong_result_fails_its_row_and_spares_the_next(tmp_path, monkeypatch, capsys):

@@ -43,23 +43,23 @@ def in_a_burst(ray: Ray, meter: Meter, cls: Any) -> float:
     )
 
 
-@workload("Actor calls, one at a time", "calls/s", at_least={"ray": 12}, skip={"pool"})
+@workload("Actor calls, one at a time", "calls/s", skip={"pool"})
 def actor_round_trip(ray: Ray, meter: Meter) -> float:
     return one_at_a_time(ray, meter, echo_class(ray))
 
 
-@workload("Actor calls, in a burst of 1,000", "calls/s", at_least={"ray": 25}, skip={"pool"})
+@workload("Actor calls, in a burst of 1,000", "calls/s", skip={"pool"})
 def actor_burst(ray: Ray, meter: Meter) -> float:
     return in_a_burst(ray, meter, echo_class(ray))
 
 
-@workload("Async actor calls, in a burst of 1,000", "calls/s", at_least={"ray": 15}, skip={"pool"})
+@workload("Async actor calls, in a burst of 1,000", "calls/s", skip={"pool"})
 def async_actor_burst(ray: Ray, meter: Meter) -> float:
     return in_a_burst(ray, meter, async_echo_class(ray))
 
 
 # Dask's actors are objects inside its existing workers: it starts no process for them.
-@workload("Actors started and answering", "actors/s", at_least={"ray": 30}, skip={"pool", "dask"})
+@workload("Actors started and answering", "actors/s", skip={"pool", "dask"})
 def actor_start(ray: Ray, meter: Meter) -> float:
     cls, count = echo_class(ray), meter.scaled(10)
     while meter.wants_more():

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from benchmarks.workload import Meter, Ray, workload
 
 # A reader adds up each array within the timing, because `get` alone may only map its pages.
-array_workload = partial(workload, at_least={"ray": 8}, skip={"pool", "dask"})
+array_workload = partial(workload, skip={"pool", "dask"})
 
 
 @array_workload("500 tasks that each return 200 kB, all read", "tasks/s")

@@ -12,7 +12,7 @@ from benchmarks.workloads.tasks import echo
 calling_workload = partial(workload, unit="tasks/s", skip={"pool", "dask"})
 
 
-@calling_workload("Tasks that are given a list of 10 refs and `get` it", at_least={"ray": 10})
+@calling_workload("Tasks that are given a list of 10 refs and `get` it")
 def ref_list_tasks(ray: Ray, meter: Meter) -> float:
     task, count = ray.remote(lambda refs: ray.get(refs)), meter.scaled(200)
     lists = [list(range(i, i + 10)) for i in range(count)]
@@ -25,7 +25,7 @@ def ref_list_tasks(ray: Ray, meter: Meter) -> float:
     return meter.rate
 
 
-@calling_workload("1,000 tasks, with `.options(...)` on every call", at_least={"ray": 20})
+@calling_workload("1,000 tasks, with `.options(...)` on every call")
 def options_per_call(ray: Ray, meter: Meter) -> float:
     task, count = ray.remote(echo), meter.scaled(1_000)
     return meter.repeat(
@@ -35,7 +35,7 @@ def options_per_call(ray: Ray, meter: Meter) -> float:
     )
 
 
-@calling_workload("200 tasks, with a new closure for every call", at_least={"ray": 10})
+@calling_workload("200 tasks, with a new closure for every call")
 def closure_per_call(ray: Ray, meter: Meter) -> float:
     def call_closure_over(word: str) -> Any:
         return ray.remote(lambda: word).remote()
@@ -50,7 +50,7 @@ def closure_per_call(ray: Ray, meter: Meter) -> float:
     return meter.rate
 
 
-@calling_workload("`await` of one empty task at a time", at_least={"ray": 12})
+@calling_workload("`await` of one empty task at a time")
 def await_round_trip(ray: Ray, meter: Meter) -> float:
     task, count = ray.remote(echo), meter.scaled(100)
 
@@ -64,7 +64,7 @@ def await_round_trip(ray: Ray, meter: Meter) -> float:
     return meter.rate
 
 
-@calling_workload("Eight threads, each with one empty task at a time", at_least={"ray": 12})
+@calling_workload("Eight threads, each with one empty task at a time")
 def threaded_round_trips(ray: Ray, meter: Meter) -> float:
     task, threads, count = ray.remote(echo), 8, meter.scaled(100)
     shares = [list(range(thread * count, (thread + 1) * count)) for thread in range(threads)]

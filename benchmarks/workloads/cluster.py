@@ -60,7 +60,7 @@ def cluster_of(ray: Ray, cpus: list[int], store: int = SMALL_STORE) -> Iterator[
         cluster.shutdown()
 
 
-@cluster_workload("Three nodes started, used and stopped", "ms", at_least={"ray": 25})
+@cluster_workload("Three nodes started, used and stopped", "ms")
 def cluster_life(ray: Ray, meter: Meter) -> float:
     locate = ray.remote(lambda: ray.get_runtime_context().get_node_id())
     with meter.lap(), cluster_of(ray, [1, 1, 1]) as (_, nodes):
@@ -85,7 +85,6 @@ def cycle_groups(ray: Ray, meter: Meter, batch: int) -> float:
 @workload(
     "Placement groups made and removed, one at a time",
     "groups/s",
-    at_least={"ray": 20},
     skip=NO_CLUSTERS,
 )
 def group_round_trip(ray: Ray, meter: Meter) -> float:
@@ -95,7 +94,6 @@ def group_round_trip(ray: Ray, meter: Meter) -> float:
 @workload(
     "Placement groups made and removed, 100 at a time",
     "groups/s",
-    at_least={"ray": 5},
     skip=NO_CLUSTERS,
 )
 def group_burst(ray: Ray, meter: Meter) -> float:
@@ -105,7 +103,6 @@ def group_burst(ray: Ray, meter: Meter) -> float:
 @cluster_workload(
     "A 256 MB array moved between two nodes",
     "GB/s",
-    at_least={"reference": 0.5},
     reference=Reference("numpy copy", warm_copy),
 )
 def node_transfer(ray: Ray, meter: Meter) -> float:
@@ -128,7 +125,7 @@ def node_transfer(ray: Ray, meter: Meter) -> float:
     return meter.rate
 
 
-@cluster_workload("A killed node's task running again elsewhere", "s", under=0.5)
+@cluster_workload("A killed node's task running again elsewhere", "s")
 def node_failover(ray: Ray, meter: Meter) -> float:
     @ray.remote
     def hang_once(directory: str) -> tuple[float, str]:

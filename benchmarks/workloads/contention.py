@@ -86,7 +86,6 @@ def idle_driver_tasks(ray: Ray, meter: Meter) -> float:
 
 @nap_workload(
     "10 ms sleeps on 32 logical CPUs, computing driver",
-    at_least={"ray": 3, "reference": 0.6},
     reference=with_an_idle_driver(idle_driver_tasks),
 )
 def busy_driver_tasks(ray: Ray, meter: Meter) -> float:
@@ -100,7 +99,6 @@ def idle_driver_chains(ray: Ray, meter: Meter) -> float:
 
 @nap_workload(
     "10 ms sleeps in 32 chains, computing driver",
-    at_least={"ray": 5, "reference": 0.6},
     reference=with_an_idle_driver(idle_driver_chains),
 )
 def busy_driver_chains(ray: Ray, meter: Meter) -> float:

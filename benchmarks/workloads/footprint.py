@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from benchmarks.session import Session
 
 
-@workload("`import`", "ms", at_least={"ray": 6}, probe=True)
+@workload("`import`", "ms", probe=True)
 def import_time(session: Session) -> float:
     source = (
         "from time import perf_counter; start = perf_counter()\n"
@@ -21,16 +21,16 @@ def import_time(session: Session) -> float:
     return 1000 * float(session.run_python(source))
 
 
-@workload("`init()` to first result", "ms", at_least={"ray": 25}, probe=True)
+@workload("`init()` to first result", "ms", probe=True)
 def init_time(session: Session) -> float:
     return 1000 * session.start().init_seconds
 
 
-@workload("Idle memory of all processes (PSS)", "MB", at_least={"ray": 6}, probe=True)
+@workload("Idle memory of all processes (PSS)", "MB", probe=True)
 def idle_memory(session: Session) -> float:
     return session.idle_processes().pss() / 1e6
 
 
-@workload("Idle CPU of all processes", "% of a core", under=1, probe=True)
+@workload("Idle CPU of all processes", "% of a core", probe=True)
 def idle_cpu(session: Session) -> float:
     return 100 * session.idle_processes().cpu_load(seconds=2 * session.scale)

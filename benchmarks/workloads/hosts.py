@@ -98,7 +98,7 @@ def head_only(ray: Ray, store: int = SMALL_STORE, *, tls: bool) -> Iterator[Call
             yield lambda: start_node(far, store, f"--address={address}")
 
 
-@host_workload("Hosts: a node joined", "ms", at_least={"ray": 10})
+@host_workload("Hosts: a node joined", "ms")
 def host_join(ray: Ray, meter: Meter) -> float:
     with head_only(ray, tls=True) as join:
         with meter.lap():
@@ -165,7 +165,6 @@ def measure_apart(function: str, meter: Meter) -> float:
 @host_workload(
     "Hosts: a 1 GB array moved",
     "GB/s",
-    at_least={"reference": 0.7},
     reference=Reference("raw TCP", partial(measure_apart, raw_stream.__name__)),
 )
 def host_transfer(ray: Ray, meter: Meter) -> float:
@@ -175,7 +174,6 @@ def host_transfer(ray: Ray, meter: Meter) -> float:
 @host_workload(
     "Hosts, with TLS: a 1 GB array moved",
     "GB/s",
-    at_least={"reference": 0.8},
     reference=Reference("a bare TLS socket", partial(measure_apart, tls_stream.__name__)),
 )
 def host_tls_transfer(ray: Ray, meter: Meter) -> float:
@@ -224,12 +222,9 @@ def from_afar(name: str, local: Workload) -> tuple[Workload, Workload]:
 
     one_host = Reference("one host", on_one_host)
     no_tls = Reference("no TLS", partial(measure_apart, f"host_{name}.measure.__wrapped__"))
-    plain_targets, tls_targets = {"ray": 5, "reference": 0.5}, {"ray": 5, "reference": 0.7}
     return (
-        row(f"host_{name}", "Hosts", tls=False, at_least=plain_targets, reference=one_host),
-        row(
-            f"host_tls_{name}", "Hosts, with TLS", tls=True, at_least=tls_targets, reference=no_tls
-        ),
+        row(f"host_{name}", "Hosts", tls=False, reference=one_host),
+        row(f"host_tls_{name}", "Hosts, with TLS", tls=True, reference=no_tls),
     )
 
 

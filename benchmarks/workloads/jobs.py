@@ -33,7 +33,7 @@ def await_success(client: Any, job: str) -> None:
     check(status, "SUCCEEDED")
 
 
-@cluster_workload("Jobs: submit `echo` and see it succeed", "ms", at_least={"ray": 10})
+@cluster_workload("Jobs: submit `echo` and see it succeed", "ms")
 def job_round_trip(ray: Ray, meter: Meter) -> float:
     with job_client(ray) as client:
         for number in range(meter.scaled(10)):

@@ -16,7 +16,7 @@ from benchmarks.workload import Meter, Ray, Reference, check, workload
 PROCESSES = 2
 
 
-@workload("`Queue`: a `put` and a `get`", "items/s", at_least={"ray": 8}, skip={"pool", "dask"})
+@workload("`Queue`: a `put` and a `get`", "items/s", skip={"pool", "dask"})
 def queue_items(ray: Ray, meter: Meter) -> float:
     queue, count = import_module(f"{ray.__name__}.util.queue").Queue(), meter.scaled(100)
     check(queue.empty(), True)
@@ -67,19 +67,19 @@ def map_rate(
 POOLS: dict[str, Any] = {"skip": {"dask"}, "cpus": PROCESSES}
 
 
-@workload("`Pool.map` over 100,000 numbers", "items/s", at_least={"pool": 0.9}, **POOLS)
+@workload("`Pool.map` over 100,000 numbers", "items/s", **POOLS)
 def pool_small_items(ray: Ray, meter: Meter) -> float:
     items = list(range(meter.scaled(100_000)))
     return map_rate(ray, meter, square, items, len(items))
 
 
-@workload("`Pool.map` over 2,000 numbers, `chunksize=1`", "items/s", at_least={"pool": 1}, **POOLS)
+@workload("`Pool.map` over 2,000 numbers, `chunksize=1`", "items/s", **POOLS)
 def pool_single_items(ray: Ray, meter: Meter) -> float:
     items = list(range(meter.scaled(2_000)))
     return map_rate(ray, meter, square, items, len(items), chunksize=1)
 
 
-@workload("`Pool.map` from and to 16 arrays of 10 MB", "GB/s", at_least={"pool": 3}, **POOLS)
+@workload("`Pool.map` from and to 16 arrays of 10 MB", "GB/s", **POOLS)
 def pool_large_arrays(ray: Ray, meter: Meter) -> float:
     arrays = [np.full(meter.scaled(10_000_000 // 8), i, dtype=np.int64) for i in range(16)]
     return map_rate(ray, meter, negate, arrays, sum(array.nbytes for array in arrays) / 1e9)
@@ -119,7 +119,6 @@ def loky_search(meter: Meter) -> float:
 @workload(
     "scikit-learn's grid search through joblib",
     "fits/s",
-    at_least={"reference": 1},
     reference=Reference("loky", loky_search),
     skip={"pool", "dask"},
     cpus=PROCESSES,

@@ -15,7 +15,7 @@ from benchmarks.workloads.actors import async_echo_class, echo_class, running
 
 MANY = max(2, CPUS // 2)  # Callers, and as many callees.
 
-micro = partial(workload, at_least={"ray": 1}, skip={"pool", "dask"})
+micro = partial(workload, skip={"pool", "dask"})
 
 
 def from_many_clients(

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from benchmarks.workload import Meter, Ray, Reference, check, workload
 
 
-@workload("Small `put` and `get`", "pairs/s", at_least={"ray": 30}, skip={"pool"})
+@workload("Small `put` and `get`", "pairs/s", skip={"pool"})
 def small_put_get(ray: Ray, meter: Meter) -> float:
     count = meter.scaled(100)
     return meter.repeat(
@@ -32,7 +32,6 @@ def warm_copy(meter: Meter) -> float:
 @workload(
     "Repeated `put` of a 256 MB array",
     "GB/s",
-    at_least={"reference": 1},
     reference=Reference("numpy copy", warm_copy),
     skip={"pool"},
 )
@@ -49,7 +48,7 @@ def large_put(ray: Ray, meter: Meter) -> float:
     return meter.rate
 
 
-@workload("Tree reduction of 64 arrays of 1 MB", "tasks/s", at_least={"ray": 5}, skip={"pool"})
+@workload("Tree reduction of 64 arrays of 1 MB", "tasks/s", skip={"pool"})
 def tree_reduction(ray: Ray, meter: Meter) -> float:
     length, leaves = 1_000_000 // 8, meter.scaled(64)
     make = ray.remote(lambda number: np.full(length, number))

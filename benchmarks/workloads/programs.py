@@ -15,7 +15,7 @@ Step: TypeAlias = Callable[..., Any]
 program = partial(workload, unit="s", skip={"pool", "dask"})
 
 
-@program("Parameter server: 200 steps of 4 workers, on 400 kB of weights", at_least={"ray": 8})
+@program("Parameter server: 200 steps of 4 workers, on 400 kB of weights")
 def parameter_server(ray: Ray, meter: Meter) -> float:
     """Least squares by synchronous gradient descent, in which each worker keeps its own shard."""
     steps, shards, rows, shape, rate = meter.scaled(200), 4, 32, (500, 100), 0.01
@@ -84,7 +84,6 @@ def ideal_sort(meter: Meter) -> float:
 
 @program(
     "Shuffle sort: 256 MB in 32 by 32 blocks",
-    at_least={"ray": 1, "reference": 0.85},
     reference=Reference("ideal", ideal_sort),
 )
 def shuffle_sort(ray: Ray, meter: Meter) -> float:
@@ -100,10 +99,7 @@ def shuffle_sort(ray: Ray, meter: Meter) -> float:
     return meter.seconds
 
 
-@program(
-    "Batch inference: 500 batches of 64 images, decoded by tasks and labelled by actors",
-    at_least={"ray": 6},
-)
+@program("Batch inference: 500 batches of 64 images, decoded by tasks and labelled by actors")
 def batch_inference(ray: Ray, meter: Meter) -> float:
     batches, size, pixels, in_flight = meter.scaled(500), 64, 32 * 32 * 3, 4 * CPUS
     random = np.random.default_rng(0)

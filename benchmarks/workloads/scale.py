@@ -34,7 +34,7 @@ def at_two_sizes(title: str, unit: str) -> Callable[[Program], Workload]:
             with closing(Session(ENGINES["localray"], None, meter.scale / 10)) as session:
                 return session.run_alone(program)
 
-        return alone(title, unit, within=1.5, reference=Reference("a tenth", tenth))(program)
+        return alone(title, unit, reference=Reference("a tenth", tenth))(program)
 
     return declare
 
@@ -75,7 +75,7 @@ def peak_memory(process: psutil.Process) -> int:
     return int(peak) * 1024 - (memory.rss - memory.pss)
 
 
-@alone("1,000,000 queued tasks: peak memory of all processes", "MB", under=1000)
+@alone("1,000,000 queued tasks: peak memory of all processes", "MB")
 def queued_tasks_memory(ray: Ray, meter: Meter) -> float:
     with started(ray):
         queue_and_drain(ray, meter)
@@ -255,7 +255,7 @@ def many_pending_groups(ray: Ray, meter: Meter) -> float:
     return meter.rate
 
 
-@alone("A head after 10,000 jobs: its memory over that after 1,000", "times", under=1.05)
+@alone("A head after 10,000 jobs: its memory over that after 1,000", "times")
 def many_jobs(ray: Ray, meter: Meter) -> float:
     def serve(count: int) -> int:
         for number in range(count):

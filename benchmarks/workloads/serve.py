@@ -86,7 +86,6 @@ def rows(
     unit: str,
     ours: SharedLoad,
     bare: SharedLoad | None,
-    at_least: dict[str, float],
 ) -> Iterator[Workload]:
     """The rate, and the median and 99th percentile of latency."""
     for figure, suffix, words in (
@@ -103,7 +102,6 @@ def rows(
             measure,
             f"Serve: {title}{words}",
             "ms" if suffix else unit,
-            {} if suffix else at_least,
             reference=bare
             and Reference("uvicorn", partial(bare.figure, figure), ["wrk", "uvicorn"]),
             **(BOTH if bare else WITHOUT_WRK),
@@ -140,40 +138,25 @@ def call_handle(ray: Ray, meter: Meter) -> Load:
 
 
 serve_echo, serve_echo_median, serve_echo_p99 = rows(
-    "serve_echo",
-    "echo over 32 connections",
-    "requests/s",
-    *over_http(ECHO, 32),
-    at_least={"ray": 20, "reference": 0.6},
+    "serve_echo", "echo over 32 connections", "requests/s", *over_http(ECHO, 32)
 )
 serve_single, serve_single_median, serve_single_p99 = rows(
-    "serve_single",
-    "echo over one connection",
-    "requests/s",
-    *over_http(ECHO, 1),
-    at_least={"ray": 20},
+    "serve_single", "echo over one connection", "requests/s", *over_http(ECHO, 1)
 )
 serve_pipeline, serve_pipeline_median, serve_pipeline_p99 = rows(
     "serve_pipeline",
     "FastAPI calls two deployments, over 32 connections",
     "requests/s",
     *over_http(PIPELINE, 32),
-    at_least={"ray": 10},
 )
 serve_handle, serve_handle_median, serve_handle_p99 = rows(
-    "serve_handle",
-    "a handle's calls, one at a time",
-    "calls/s",
-    SharedLoad(call_handle, 1),
-    None,
-    at_least={"ray": 20},
+    "serve_handle", "a handle's calls, one at a time", "calls/s", SharedLoad(call_handle, 1), None
 )
 serve_tokens, serve_tokens_median, serve_tokens_p99 = rows(
     "serve_tokens",
     f"answers of {TOKENS} tokens, streamed to 100 clients",
     "tokens/s",
     *over_http(STREAM, 100, TOKENS),
-    at_least={"ray": 10},
 )
 
 
@@ -191,7 +174,7 @@ def time_first_reply(ray: Ray, init_options: dict[str, Any]) -> float:
     return seconds
 
 
-@workload("Serve: `init()` to first reply", "ms", at_least={"ray": 15}, probe=True, **WITHOUT_WRK)
+@workload("Serve: `init()` to first reply", "ms", probe=True, **WITHOUT_WRK)
 def serve_first_reply(session: Session) -> float:
     output = session.run_python(
         f"import {session.engine.api} as ray, {__name__} as suite\n"
@@ -221,7 +204,7 @@ def times(meter: Meter, count: int) -> range:
     return range(max(1, round(count * meter.scale)))
 
 
-@workload("Serve: failed under load, in 5 rolling updates", "requests", under=1, **ALONE)
+@workload("Serve: failed under load, in 5 rolling updates", "requests", **ALONE)
 def serve_update(ray: Ray, meter: Meter) -> float:
     serve, application = start(ray)[0], slow_echo(num_replicas=2)
 
@@ -234,7 +217,7 @@ def serve_update(ray: Ray, meter: Meter) -> float:
         return wrk.count_failures(update, target, connections=32)
 
 
-@workload("Serve: failed, in 5 times to zero replicas and back", "requests", under=1, **ALONE)
+@workload("Serve: failed, in 5 times to zero replicas and back", "requests", **ALONE)
 def serve_zero(ray: Ray, meter: Meter) -> float:
     """Requests come at random, so some arrive just as the last replica is going."""
     serve = start(ray)[0]
@@ -250,7 +233,7 @@ def serve_zero(ray: Ray, meter: Meter) -> float:
         return wrk.count_failures(watch, target, connections=2, longest_pause_ms=4000)
 
 
-@workload("Serve: failed under load, when a replica with 8 is killed", "requests", under=9, **ALONE)
+@workload("Serve: failed under load, when a replica with 8 is killed", "requests", **ALONE)
 def serve_kill(ray: Ray, meter: Meter) -> float:
     """Half of the 32 requests are waiting for a replica, and none of those may fail."""
     serve = start(ray)[0]
@@ -281,11 +264,11 @@ def growth(ray: Ray, meter: Meter, application: Application, requests: int) -> f
         return memory_after(meter.scaled(requests)) - before
 
 
-@workload("Serve: growth of memory over a million echoes", "MB", under=5, **ALONE)
+@workload("Serve: growth of memory over a million echoes", "MB", **ALONE)
 def serve_memory(ray: Ray, meter: Meter) -> float:
     return growth(ray, meter, ECHO, 1_000_000)
 
 
-@workload("Serve: growth of memory over 100,000 requests of FastAPI", "MB", under=5, **ALONE)
+@workload("Serve: growth of memory over 100,000 requests of FastAPI", "MB", **ALONE)
 def serve_pipeline_memory(ray: Ray, meter: Meter) -> float:
     return growth(ray, meter, PIPELINE, 100_000)

@@ -23,12 +23,12 @@ def read_streams(ray: Ray, meter: Meter, generator: Any, count: int) -> float:
     )
 
 
-@workload("Items streamed by a task", "items/s", at_least={"ray": 10}, skip=_WITHOUT_GENERATORS)
+@workload("Items streamed by a task", "items/s", skip=_WITHOUT_GENERATORS)
 def task_stream(ray: Ray, meter: Meter) -> float:
     return read_streams(ray, meter, counting_task(ray), meter.scaled(2_000))
 
 
-@workload("Items streamed by an actor", "items/s", at_least={"ray": 10}, skip=_WITHOUT_GENERATORS)
+@workload("Items streamed by an actor", "items/s", skip=_WITHOUT_GENERATORS)
 def actor_stream(ray: Ray, meter: Meter) -> float:
     class Counter:
         def count_to(self, end: int) -> Iterator[int]:

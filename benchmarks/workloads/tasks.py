@@ -28,7 +28,7 @@ def nap(seconds: float) -> float:
     return seconds
 
 
-@workload("One empty task at a time", "tasks/s", at_least={"ray": 15, "pool": 1.5})
+@workload("One empty task at a time", "tasks/s")
 def task_round_trip(ray: Ray, meter: Meter) -> float:
     task, count = ray.remote(echo), meter.scaled(100)
     return meter.repeat(
@@ -36,7 +36,7 @@ def task_round_trip(ray: Ray, meter: Meter) -> float:
     )
 
 
-@workload("10,000 empty tasks, submit all then get", "tasks/s", at_least={"ray": 40, "pool": 2.5})
+@workload("10,000 empty tasks, submit all then get", "tasks/s")
 def task_burst(ray: Ray, meter: Meter) -> float:
     task, count = ray.remote(echo), meter.scaled(10_000)
     return meter.repeat(
@@ -44,7 +44,7 @@ def task_burst(ray: Ray, meter: Meter) -> float:
     )
 
 
-@workload("A chain of 200 dependent tasks", "tasks/s", at_least={"ray": 15}, skip={"pool"})
+@workload("A chain of 200 dependent tasks", "tasks/s", skip={"pool"})
 def task_chain(ray: Ray, meter: Meter) -> float:
     task, length = ray.remote(increment), meter.scaled(200)
     while meter.wants_more():
@@ -60,7 +60,6 @@ def task_chain(ray: Ray, meter: Meter) -> float:
 @workload(
     "1,000 tasks, collected by `wait` one at a time",
     "tasks/s",
-    at_least={"ray": 10},
     skip={"pool", "dask"},
 )
 def wait_loop(ray: Ray, meter: Meter) -> float:
@@ -79,7 +78,6 @@ def wait_loop(ray: Ray, meter: Meter) -> float:
 @workload(
     "Tasks of 1 ms of CPU work",
     "speed-up",
-    at_least={"reference": 0.85},
     reference=Reference("ideal", lambda meter: CPUS),
     cpus=CPUS,
 )
@@ -103,7 +101,6 @@ def uneven_durations(meter: Meter) -> list[float]:
 @workload(
     "500 calls of 1 ms, then two of 1 s, on 2 CPUs",
     "s",
-    at_least={"reference": 0.85},
     reference=Reference("ideal schedule", lambda meter: sum(uneven_durations(meter)) / 2),
     cpus=2,
 )
@@ -116,7 +113,7 @@ def uneven_tasks(ray: Ray, meter: Meter) -> float:
     return meter.seconds
 
 
-@workload("Recursive nested tasks, a tree of 31", "tasks/s", at_least={"ray": 10}, skip={"pool"})
+@workload("Recursive nested tasks, a tree of 31", "tasks/s", skip={"pool"})
 def nested_tasks(ray: Ray, meter: Meter) -> float:
     @ray.remote
     def add_up(numbers: range) -> int:

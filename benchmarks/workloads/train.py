@@ -61,7 +61,6 @@ def torchrun_steps(meter: Meter) -> float:
 @workload(
     "Train: `init()` to the end of a one-step fit",
     "s",
-    at_least={"ray": 8, "reference": 1},
     reference=Reference("torchrun", torchrun_start, needs=["torch"]),
     **FRESH,
 )
@@ -69,19 +68,19 @@ def train_first_fit(session: Session) -> float:
     return two_fits(session)["first"]
 
 
-@workload("Train: a second fit in the same runtime", "s", at_least={"ray": 30}, **FRESH)
+@workload("Train: a second fit in the same runtime", "s", **FRESH)
 def train_second_fit(session: Session) -> float:
     return two_fits(session)["second"]
 
 
-@workload("Train: `report` on each rank", "calls/s", at_least={"ray": 500}, **RUNNING)
+@workload("Train: `report` on each rank", "calls/s", **RUNNING)
 def train_reports(ray: Ray, meter: Meter) -> float:
     figures = training.fit(ray.__name__, training.reports, REPORTING_SECONDS * meter.scale)
     check(figures["received"], figures["sent"])
     return figures["sent"] / (figures["end"] - figures["start"])
 
 
-@workload("Train: a worker's death to the next step", "s", at_least={"ray": 15}, **RUNNING)
+@workload("Train: a worker's death to the next step", "s", **RUNNING)
 def train_recovery(ray: Ray, meter: Meter) -> float:
     figures = training.fit(ray.__name__, training.crash)
     check(figures["weight"], 1.125)
@@ -91,7 +90,6 @@ def train_recovery(ray: Ray, meter: Meter) -> float:
 @workload(
     "Train: a convolutional network, with a report on each step",
     "steps/s",
-    at_least={"reference": 0.97},
     reference=Reference("torchrun", torchrun_steps, needs=["torch"]),
     **RUNNING,
 )
@@ -123,11 +121,11 @@ def allreduce_seconds(ray: Ray, size: int, laps: int, calls: int) -> float:
     return float(median(map(max, *ray.get(timings))))
 
 
-@workload("`allreduce` of 4 kB on one host", "µs", at_least={"ray": 10}, **RUNNING)
+@workload("`allreduce` of 4 kB on one host", "µs", **RUNNING)
 def allreduce_small(ray: Ray, meter: Meter) -> float:
     return 1e6 * allreduce_seconds(ray, 4_000, meter.scaled(30), 100)
 
 
-@workload("`allreduce` of 16 MB on one host", "ms", at_least={"ray": 3}, **RUNNING)
+@workload("`allreduce` of 16 MB on one host", "ms", **RUNNING)
 def allreduce_large(ray: Ray, meter: Meter) -> float:
     return 1e3 * allreduce_seconds(ray, 16_000_000, meter.scaled(15), 10)

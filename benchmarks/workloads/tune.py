@@ -26,27 +26,27 @@ def scaled(session: Session, count: int) -> int:
     return Meter(session.scale).scaled(count)
 
 
-@workload("Tune: 100 trivial trials", "s", at_least={"ray": 30}, **BESIDE_RAY)
+@workload("Tune: 100 trivial trials", "s", **BESIDE_RAY)
 def tune_trivial(session: Session) -> float:
     return run(session, "trivial", scaled(session, 100))["seconds"]
 
 
-@workload("Tune: 50 trials that import scikit-learn", "s", at_least={"ray": 10}, **BESIDE_RAY)
+@workload("Tune: 50 trials that import scikit-learn", "s", **BESIDE_RAY)
 def tune_sklearn(session: Session) -> float:
     return run(session, "scikit_learn", scaled(session, 50))["seconds"]
 
 
-@workload("Tune: 20 trials of 200 reports", "s", at_least={"ray": 10}, **BESIDE_RAY)
+@workload("Tune: 20 trials of 200 reports", "s", **BESIDE_RAY)
 def tune_reports(session: Session) -> float:
     return run(session, "trivial", scaled(session, 20), scaled(session, 200))["seconds"]
 
 
-@workload("Tune: `init()` to first result", "ms", at_least={"ray": 10}, **BESIDE_RAY)
+@workload("Tune: `init()` to first result", "ms", **BESIDE_RAY)
 def tune_first_result(session: Session) -> float:
     return 1000 * run(session, "trivial", 1)["first_result_seconds"]
 
 
-@workload("Tune: cost of a trial among 5,000 over that among 500", "ratio", under=1.5, **ALONE)
+@workload("Tune: cost of a trial among 5,000 over that among 500", "ratio", **ALONE)
 def tune_scaling(session: Session) -> float:
     few, many = (
         run(session, "trivial", trials)["seconds"] / trials
@@ -55,6 +55,6 @@ def tune_scaling(session: Session) -> float:
     return many / few
 
 
-@workload("Tune: driver's growth from 5,000 results to 50,000", "MB", under=5, **ALONE)
+@workload("Tune: driver's growth from 5,000 results to 50,000", "MB", **ALONE)
 def tune_memory(session: Session) -> float:
     return max(run(session, "trivial", 2, scaled(session, 25_000))["growth_bytes"], 0) / 1e6

@@ -58,9 +58,7 @@ def check_sums(results: list[list[float]], state_dict: dict[str, Any]) -> None:
     check([np.allclose(sums, expected) for sums in results], [True] * len(results))
 
 
-@cluster_workload(
-    "Four actors each load a stored 200 MB state dict", "ms", at_least={"ray": 10}, needs="torch"
-)
+@cluster_workload("Four actors each load a stored 200 MB state dict", "ms", needs="torch")
 def state_dict_load(ray: Ray, meter: Meter) -> float:
     with waiting_replicas(ray, meter) as replicas:
         state_dict = make_state_dict(meter)
@@ -72,10 +70,7 @@ def state_dict_load(ray: Ray, meter: Meter) -> float:
     return 1000 * meter.seconds
 
 
-# The target allows for the one copy in the store, and for a quarter of another.
-@cluster_workload(
-    "Memory that storing and loading that state dict adds (PSS)", "MB", under=250, needs="torch"
-)
+@cluster_workload("Memory that storing and loading that state dict adds (PSS)", "MB", needs="torch")
 def state_dict_memory(ray: Ray, meter: Meter) -> float:
     with waiting_replicas(ray, meter) as replicas:
         state_dict = make_state_dict(meter)
