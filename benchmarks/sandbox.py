@@ -26,6 +26,9 @@ def environment(home: Path) -> dict[str, str]:
         "RAY_TMPDIR": str(home),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Makes Ray bind loopback only, on Linux too.
+        # On a small machine, Ray Serve would kill its proxy for taking 15 s to start.
+        "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "120",
+        "RAY_SERVE_PROXY_HEALTH_CHECK_TIMEOUT_S": "120",
         # Interpreters and packages under the real home must still be found.
         "PYENV_ROOT": os.environ.get("PYENV_ROOT", str(Path.home() / ".pyenv")),
         "PYTHONUSERBASE": site.getuserbase(),

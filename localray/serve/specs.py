@@ -98,6 +98,9 @@ class Address(NamedTuple):
     models: frozenset[str] = frozenset()
 
 
+Summary = tuple[object, ...]
+
+
 @dataclass(frozen=True)
 class Routing:
     """Controller to router: where the requests of a deployment may go."""
@@ -109,10 +112,11 @@ class Routing:
     unavailable: str = ""  # Why no replica is to be expected, if none is.
 
     @property
-    def digest(self) -> int:
+    def summary(self) -> Summary:
+        """All but the handles. It is no hash, since that of a string differs between processes."""
         replicas = [(each.id, each.limit, each.models) for each in self.replicas]
         settings = self.max_queued, self.backpressure, self.report_period, self.unavailable
-        return hash((*replicas, *settings))
+        return (*replicas, *settings)
 
 
 class Report(NamedTuple):

@@ -18,6 +18,7 @@ from localray.serve.exceptions import (
     RayServeException,
     RequestCancelledError,
 )
+from localray.serve.routing.router import Router
 from tests.serve.support import pass_through, start
 from tests.support import wait_until
 
@@ -251,6 +252,17 @@ def test_a_killed_replica_fails_only_what_it_had_started(gate, is_far, monkeypat
         started.result()
     assert pid not in [response.result() for response in sent]
     assert list(stream) == [0, 1]
+
+
+def test_a_router_asks_the_controller_nothing_while_nothing_changes(monkeypatch):
+    questions, ask = [], Router._ask_for_routing
+    monkeypatch.setattr(Router, "_ask_for_routing", lambda *a: questions.append(a[1]) or ask(*a))
+    worker = serve.run(Worker.bind())
+
+    for number in range(100):
+        assert worker.remote(number).result() == number
+
+    assert len(questions) == 2  # The first has been answered, and the second awaits a change.
 
 
 def test_a_handle_follows_its_name_through_deletion_and_shutdown():

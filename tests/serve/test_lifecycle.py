@@ -30,7 +30,7 @@ from tests.serve.support import (
     start,
     wait_for_replicas,
 )
-from tests.support import PATIENCE, run_driver, wait_for_exit, wait_until
+from tests.support import PATIENCE, is_running, run_driver, wait_for_exit, wait_until
 
 QUICK = {"upscale_delay_s": 0, "downscale_delay_s": 0.1, "look_back_period_s": 0.1}
 CHECKED = {"health_check_period_s": 0.05, "health_check_timeout_s": 0.5}
@@ -255,6 +255,63 @@ def test_serving_goes_on_while_the_controller_restarts_and_the_proxy_comes_back(
 
     assert not over_http.errors and not direct.errors
     assert wait_until(answer, "another proxy listens on that port") == b"v2"
+
+
+def test_an_update_goes_on_after_the_controller_was_killed_in_its_midst(gate):
+    start()
+
+    class Slow(Says.func_or_class):
+        def __init__(self):
+            gate.pass_through()
+            super().__init__("v2")
+
+    with handle_load(serve.run(Says.options(num_replicas=2).bind())) as load:
+        update = serve.RunTarget(Says.options(Slow, num_replicas=2).bind())
+        serve.run_many([update], wait_for_applications_running=False)
+        gate.wait_for_arrivals()
+        os.kill(pid_of("Controller"), signal.SIGKILL)
+        gate.open()
+
+        wait_until(lambda: serve.status().applications["default"].status == "RUNNING", "it is over")
+        load.wait_for("v2", 10)
+
+    assert not load.errors and len(gate.arrivals()) == 2
+    assert len(list_actors(filters=[("class_name", "=", "Replica"), ("state", "=", "ALIVE")])) == 2
+
+
+def test_without_a_surge_the_old_replica_ends_before_the_new_one_starts():
+    start()
+
+    @serve.deployment(max_surge_percent=0)
+    class Successor:
+        def __init__(self, predecessor=None):
+            self.has_met = bool(predecessor) and is_running(predecessor)
+
+        def __call__(self):
+            return os.getpid(), self.has_met
+
+    first, _ = serve.run(Successor.bind()).remote().result()
+
+    assert serve.run(Successor.bind(first)).remote().result()[1] is False
+
+
+def test_a_constructor_that_crashes_fails_run_and_one_that_hangs_can_be_deleted(gate):
+    start()
+
+    @serve.deployment
+    class Fragile:
+        def __init__(self, action):
+            action()
+
+    with pytest.raises(RuntimeError, match=r"(?s)failed to start.*exit code 3"):
+        serve.run(Fragile.bind(lambda: os._exit(3)))
+    hanging = serve.RunTarget(Fragile.bind(gate.pass_through))
+    serve.run_many([hanging], wait_for_applications_running=False)
+    (pid,) = gate.wait_for_arrivals()
+
+    serve.delete("default")
+
+    wait_for_exit(pid)
 
 
 @pytest.mark.parametrize("fault", ["raises", "hangs", "async hangs", "freezes"])

@@ -24,6 +24,7 @@ from localray.shipping.importability import Importability
 
 NO_ARGUMENTS = b""
 _FEW = 100
+_SHORT = 200  # Characters.
 _SMALL = PLAIN - {str, bytes}  # Whatever their value.
 
 Keeps = tuple[Entry, ...]  # A payload is valid for as long as someone holds these.
@@ -162,5 +163,8 @@ def unpack(payload: Payload, blocks: Blocks, writable: bool) -> Any:
 def _is_small_and_plain(value: Any) -> bool:
     cls = type(value)
     if cls is tuple or cls is list:
-        return len(value) <= _FEW and _SMALL.issuperset(map(type, value))
+        return len(value) <= _FEW and (
+            _SMALL.issuperset(map(type, value))
+            or all(type(v) in _SMALL or (type(v) is str and len(v) <= _SHORT) for v in value)
+        )
     return cls in PLAIN and not ((cls is str or cls is bytes) and len(value) > INLINE_LIMIT // 4)

@@ -34,6 +34,7 @@ from localray.serve.specs import (
     ReplicaID,
     Report,
     Routing,
+    Summary,
     new_id,
 )
 from localray.serve.statuses import ServeStatus
@@ -198,13 +199,13 @@ class Controller:
 
     # From routers
 
-    async def routing(self, id: DeploymentID, reader: str, known: int | None) -> Routing:
-        """Answers when the digest of the routing differs from the one that is known."""
+    async def routing(self, id: DeploymentID, reader: str, known: Summary | None) -> Routing:
+        """Answers when the summary of the routing differs from the one that is known."""
 
         def current() -> Routing:
             return views.routing(self._apps.get(id.app_name), id.name, reader, self.actors)
 
-        await self._until(lambda: current().digest != known, _LONGEST_POLL)
+        await self._until(lambda: current().summary != known, _LONGEST_POLL)
         return current()
 
     async def report_load(

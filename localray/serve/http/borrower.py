@@ -24,6 +24,8 @@ Answerer = Callable[["Scope", "Receive", "Send", RequestContext], Awaitable[None
 
 # All in seconds.
 _QUICK = 0.01  # After a longer request, the proxy's choice of a replica is worth its cost.
+_BRISK = 0.004  # But not if others have ended this often meanwhile: it has only waited its turn.
+_LONGEST_LOAN = 1  # So that a new replica soon gets its share of the connections.
 _TICK = 0.02  # A parked connection goes back if no request ends within one of these.
 _LONGEST_PARK = 0.25
 _LONGEST_IDLE = 0.1
@@ -179,7 +181,8 @@ class Loan(Connection):
         self._is_first = True
         self._quick = 0
         self._releases = 0
-        self._started = 0.0
+        self._started, self._releases_at_start = 0.0, 0
+        self._due = monotonic() + _LONGEST_LOAN
         SocketTransport(sock, self, self._on_closed).may_read = self._may_read
 
     def begin(self) -> None:
@@ -230,6 +233,7 @@ class Loan(Connection):
     def _start(self) -> None:
         transport = self.transport
         self.has_slot, self.is_parked, self._started = True, False, monotonic()
+        self._releases_at_start = self._slots.releases
         self._lender.states[self._offer.loan] = _RUNNING
         transport.before_write = self._on_first_write
         transport.cork()
@@ -284,8 +288,9 @@ class Loan(Connection):
         super().on_exchange_over()
         self._lender.states[self._offer.loan] = _IDLE
         is_first, self._is_first = self._is_first, False
-        self._quick = self._quick + 1 if self.since < self._started + _QUICK else -1
-        is_welcome = not (self._slots.is_closed or self._lender.is_gone)
+        took, others = self.since - self._started, self._slots.releases - self._releases_at_start
+        self._quick = self._quick + 1 if took < _QUICK or took < _BRISK * others else -1
+        is_welcome = self.since < self._due and not (self._slots.is_closed or self._lender.is_gone)
         if not (0 < self._quick <= self._offer.allowance and is_welcome):
             self._give_back()
             return

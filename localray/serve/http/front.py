@@ -205,7 +205,8 @@ class Front:
             refusal: Refusal | None = None
             try:
                 if client.can_be_lent and (lender := self._lender(seat)):
-                    refusal = await lender.lend(exchange, client.streak, is_invited)
+                    is_only = router.replica_count == 1
+                    refusal = await lender.lend(exchange, client.streak, is_invited, is_only)
                 else:
                     client.replay = None
                     if not (cycle and cycle.more_body):

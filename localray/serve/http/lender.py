@@ -19,6 +19,7 @@ from localray.serve.specs import Refusal
 
 # A replica may keep a connection for as many requests as it has lately had quick ones. So only a
 # busy connection skips the choice of a replica, and even that one is dealt anew now and then.
+# The only replica has nothing to prove.
 _LEAST_STREAK, _LONGEST_STREAK = 16, 1024
 
 Adopt = Callable[[socket.socket, bytes, int], object]  # With the bytes received, and the streak.
@@ -64,20 +65,22 @@ class Lender:
     def tell(self, routes: Routes) -> None:
         self._link.send(routes.table)
 
-    async def lend(self, exchange: Exchange, streak: int, is_invited: bool) -> Refusal | None:
+    async def lend(
+        self, exchange: Exchange, streak: int, is_invited: bool, is_only: bool
+    ) -> Refusal | None:
         """Returns once the request has been answered, or with the reason why it has not started."""
         connection, context = exchange.connection, exchange.context
         index = self._free.pop() if self._free else len(self._loans)
         transport, answered = connection.transport, connection.loop.create_future()
         self._loans[index] = _Loan(transport, streak, answered)
         self._states[index] = LoanState.OFFERED
-        may_keep = streak >= _LEAST_STREAK and not (
-            context.multiplexed_model_id or context.session_id
-        )
+        allowance = _LONGEST_STREAK if is_only else streak if streak >= _LEAST_STREAK else 0
+        if context.multiplexed_model_id or context.session_id:
+            allowance = 0
         received = b"".join(connection.replay or ())
         offer = Offer(
             *(index, received, context.route, context.request_id, exchange.deadline),
-            *(streak if may_keep else 0, is_invited),
+            *(allowance, is_invited),
         )
         transport.pause_reading()
         exchange.stop_clock()

@@ -13,8 +13,9 @@ from contextlib import suppress
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+from localray.serve.http.transport import CHUNK
+
 _SIZE = struct.Struct("<I")
-_CHUNK = 2**18
 
 
 class LoanState(IntEnum):
@@ -138,7 +139,7 @@ class Link:
 
     def _read(self) -> bool:
         try:
-            data, descriptors, flags, _ = socket.recv_fds(self._sock, _CHUNK, 16)
+            data, descriptors, flags, _ = socket.recv_fds(self._sock, CHUNK, 16)
         except BlockingIOError:
             return False
         except OSError:

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-CHUNK = 2**18
+CHUNK = 2**16  # From twice this, malloc maps and unmaps a buffer for each read.
 _HIGH_WATER = 2**16
 _LINGER = 2  # Seconds.
 

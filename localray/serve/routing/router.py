@@ -16,7 +16,7 @@ from localray.serve.exceptions import BackPressureError, DeploymentUnavailableEr
 from localray.serve.gauge import Gauge
 from localray.serve.logs import logger
 from localray.serve.routing.balancer import MODEL_PATIENCE, Balancer, Seat, Ticket
-from localray.serve.specs import DeploymentID, Refusal, Routing, new_id
+from localray.serve.specs import DeploymentID, Refusal, Routing, Summary, new_id
 
 _SWEEP = 0.01  # Seconds that a call's own thread has to ask for its reply.
 _RECHECK = 0.05  # Seconds between questions about a deployment that is unavailable.
@@ -68,6 +68,10 @@ class Router:
         self._report_due = asyncio.Event()
 
     # From any thread
+
+    @property
+    def replica_count(self) -> int:
+        return len(self._balancer.seats)
 
     def submit(self, ticket: Ticket) -> None:
         ticket.submitted_at = self._used_at = monotonic()
@@ -212,11 +216,11 @@ class Router:
     async def _follow_controller(self) -> None:
         self._report_due = asyncio.Event()  # An event belongs to one loop.
         reports = asyncio.create_task(self._report_load())
-        digest = None
+        known = None
         try:
             while True:
                 asked_at = monotonic()
-                routing = await self._ask_for_routing(digest)
+                routing = await self._ask_for_routing(known)
                 if routing.report_period != self._routing.report_period:
                     self._report_due.set()
                 with self._lock:
@@ -224,19 +228,19 @@ class Router:
                     self._balancer.update(routing.replicas, Board.find)
                 self._dispatch()
                 # A request that came later may be meant for a deployment that is newer than this.
-                if routing.unavailable and digest is None:
+                if routing.unavailable and known is None:
                     self._fail_waiting(asked_at, routing.unavailable)
                 if self._rest():
                     return
-                if routing.unavailable and digest is None:
+                if routing.unavailable and known is None:
                     await asyncio.sleep(_RECHECK)
-                digest = None if routing.unavailable else routing.digest
+                known = None if routing.unavailable else routing.summary
         finally:
             reports.cancel()
 
-    async def _ask_for_routing(self, digest: int | None) -> Routing:
+    async def _ask_for_routing(self, known: Summary | None) -> Routing:
         try:
-            ref = self._controller.routing.remote(self.deployment, self._reader, digest)
+            ref = self._controller.routing.remote(self.deployment, self._reader, known)
             return await ref.as_future()  # type: ignore[no-any-return]
         except Exception as error:
             self.is_over = True
