@@ -12,6 +12,7 @@ REMEDIES = {
     "Slurm": "Slurm: apt-get install slurmctld slurmd slurm-client munge",
     "Chromium": "Chromium: apt-get install chromium",
     "PostgreSQL": "PostgreSQL: apt-get install postgresql",
+    "Prometheus": "Prometheus: apt-get install prometheus",
     "setpriv": "setpriv, and running as root: apt-get install util-linux",
     "a second user|private mounts": "root: run the tests as that user",
     "torch": "torch: {pip} torch, from PyTorch's index of CPU builds if you have no GPU",

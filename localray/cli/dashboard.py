@@ -39,9 +39,9 @@ def include(cluster: Launcher, port: int | None) -> str:
     return url.partition("/")[0]
 
 
-def include_metrics(cluster: Launcher, port: int) -> None:
+def include_metrics(cluster: Launcher, port: int, host: str | None) -> None:
     with _stopping_on_error(cluster):
-        _, notice = launch_metrics(cluster.access.address, port, detached=True)
+        _, notice = launch_metrics(cluster.access.address, port, host, detached=True)
     click.echo(notice)
 
 

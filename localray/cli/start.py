@@ -13,6 +13,7 @@ from localray.cli.job_ports import JobPorts
 from localray.cli.launching import PORT, node_options, parse_json
 from localray.cluster import hosting
 from localray.cluster.launch import Head, Launcher
+from localray.core.config import with_metrics
 from localray.transport import directories, tokens
 
 
@@ -57,6 +58,7 @@ def _read_labels(_: click.Context, __: click.Parameter, file: IO[bytes] | None) 
 )
 @click.option("--jobs-tls-address", metavar="HOST:PORT", help="Serve the Jobs API there as HTTPS.")
 @click.option("--metrics-export-port", type=PORT, help="Serve Prometheus there, on loopback.")
+@click.option("--metrics-export-host", help="Serve the metrics there instead, to anyone who asks.")
 @idle_flags
 def start(
     head: bool,
@@ -75,6 +77,7 @@ def start(
     dashboard_port: int | None,
     jobs_tls_address: str | None,
     metrics_export_port: int | None,
+    metrics_export_host: str | None,
     **shape: Any,
 ) -> None:
     """Start a cluster, or add a node on this host to one."""
@@ -86,6 +89,10 @@ def start(
         raise click.UsageError("--system-config is the head's. Its settings hold for every node.")
     if jobs_tls_address is not None and not head:
         raise click.UsageError("--jobs-tls-address is the head's, which serves the Jobs API.")
+    if metrics_export_host is not None and metrics_export_port is None:
+        raise click.UsageError("--metrics-export-host needs a --metrics-export-port too.")
+    if metrics_export_port is not None and head:
+        system_config = with_metrics(system_config)
 
     jobs = JobPorts()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it cleans up too.
@@ -124,7 +131,7 @@ def start(
     if metrics_export_port is not None and head:  # The head's endpoint covers every node.
         from localray.cli.dashboard import include_metrics
 
-        include_metrics(launched, metrics_export_port)
+        include_metrics(launched, metrics_export_port, metrics_export_host)
     if block:
         _stay(launched, jobs.notices)
     else:

@@ -36,7 +36,15 @@ from localray.protocol.values import Failure
 from localray.transport.connection import Connection
 from localray.transport.reactor import Reactor
 
-_SURVEYS = m.ListTasks, m.ListActivities, m.ListUses, m.ListMetrics, m.ListStatuses, m.DumpStacks
+_SURVEYS = (
+    m.ListTasks,
+    m.CountTasks,
+    m.ListActivities,
+    m.ListUses,
+    m.ListMetrics,
+    m.ListStatuses,
+    m.DumpStacks,
+)
 
 
 class Client:
@@ -54,7 +62,7 @@ class Client:
         self.store = self._open_store()
         self.serializer = serializer = Serializer(objects, self.store, context.job.import_path)
         self.run_times = RunTimes()
-        self.history = History(control)
+        self.history = History(control, counts_tasks=context.config.enable_metrics_collection)
         self.tasks = tasks = Tasks(control, objects, self.history, self.ids, context.config)
         self.task_queues = TaskQueues(control, tasks, context, console.notify)
         self.actors = Actors(control, objects, tasks, context)

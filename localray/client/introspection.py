@@ -45,6 +45,9 @@ class Introspection:
                 unfinished = self._history.describe(self._tasks.unfinished.values())
                 unfinished.caller = self._context.id
                 self._control.reply(request, [unfinished])
+            case m.CountTasks():
+                self._history.flush()
+                self._control.reply(request, self._history.count(self._tasks.unfinished.values()))
             case m.ListActivities():
                 submitted = list(map(_open_call, self._tasks.unfinished.values()))
                 activity = m.Activity(self._context.id, submitted, self._running(), self._waits())

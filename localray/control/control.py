@@ -25,6 +25,7 @@ from localray.control.services import ErrorChannel, KeyValueStore
 from localray.control.shared_values import File, SharedValues
 from localray.control.stalls import Stalls
 from localray.control.statuses import Statuses
+from localray.control.tally import Tally
 from localray.control.task_queues import TaskQueues
 from localray.control.workers import Workers
 from localray.core.clock import Clock
@@ -50,6 +51,7 @@ class Control:
         self.errors = ErrorChannel()
         self.events = Events()
         self.history = History()
+        self.tally = Tally()
         self.output = RecentOutput()
         self.statuses = Statuses()
         self.references = ReferenceTable(SharedValues(file, partial(self.tell_everyone, "disk")))

@@ -161,7 +161,8 @@ class Session:
                     control.scheduler.set_blocked(lease, blocked)
             case m.TaskHistory():
                 control.output.on_failed(message.failed)
-                message.failed = ()
+                control.tally.add(message.counts)
+                message.failed = message.counts = ()
                 control.history.add(client.job.id, message)
             case m.ShowStatus():
                 control.statuses.update(client.id, client.job.id, message)

@@ -54,6 +54,8 @@ class Surveys:
                 self._ask_clients(asker, message, ids)
             case m.ListTasks():
                 self._list_tasks(asker, message)
+            case m.CountTasks():
+                self._count_tasks(asker, message)
             case m.FollowTasks():
                 self._follow_tasks(asker, message)
             case m.ListStatuses():
@@ -92,6 +94,12 @@ class Surveys:
             asker.reply(request, [*chain(*unfinished), *self._control.history.since(0)])
 
         self._polls.ask(self._clients(self._control.clients), request, _CLIENT_TIMEOUT, done)
+
+    def _count_tasks(self, asker: Peer, request: m.CountTasks) -> None:
+        def done(unfinished: list[list[m.TaskCount]]) -> None:
+            asker.reply(request, self._control.tally.including(chain(*unfinished)))
+
+        self._polls.ask(self._prompt_clients(self._control.clients), request, _CLIENT_TIMEOUT, done)
 
     def _follow_tasks(self, asker: Peer, request: m.FollowTasks) -> None:
         clients, history = self._control.clients, self._control.history

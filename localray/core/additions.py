@@ -26,6 +26,7 @@ LOCAL_ONLY = {
     "experimental.in_store": "Return the value itself.",
     "util.collect_metrics": "Read Ray's Prometheus endpoint.",
     "util.explain": "Use `ray status` or Ray's dashboard.",
+    "util.metrics_are_enabled": "Record in any case.",
     "util.publish_status": "Use util.metrics.",
     "util.renew_workers": "Call shutdown(), then init().",
     "with Cluster()": "Call cluster.shutdown() in a `finally`.",

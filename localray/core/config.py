@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from typing import Any
 
 import msgspec
 
@@ -24,6 +25,7 @@ WITHOUT_EFFECT = frozenset(
 
 class Config(msgspec.Struct, frozen=True):
     enable_infeasible_task_early_exit: bool = False
+    enable_metrics_collection: bool = False
     health_check_failure_threshold: int = 5
     health_check_initial_delay_ms: float = 5000
     health_check_period_ms: float = 3000
@@ -54,6 +56,13 @@ class Config(msgspec.Struct, frozen=True):
     def cutoff(self) -> float:
         """The same across a link: it may drop just before a heartbeat, and is slow to return."""
         return self.health_timeout + self.health_check_period_ms / 1000 + 2
+
+
+def with_metrics(overrides: Any) -> Any:
+    """The settings of a cluster that has a metrics endpoint. `load_config` checks them."""
+    if not isinstance(overrides, Mapping | None):
+        return overrides
+    return {"enable_metrics_collection": True, **(overrides or {})}
 
 
 def load_config(overrides: Mapping[str, object] | None, **defaults: object) -> Config:

@@ -30,7 +30,7 @@ def _name(sample: Sample) -> str:
 
 
 def _lines(name: str, sample: Sample) -> Iterator[str]:
-    tags = {**sample.tags, "WorkerId": sample.worker_id}
+    tags = {**sample.tags, "WorkerId": sample.worker_id} if sample.worker_id else sample.tags
     labels = ",".join(f'{key}="{value.translate(_IN_LABEL)}"' for key, value in tags.items())
     if not sample.buckets:
         yield f"{name}{{{labels}}} {_number(sample.value)}"

@@ -20,10 +20,19 @@ from urllib.parse import parse_qsl
 import msgspec
 
 from localray.cluster.admin import Admin
-from localray.dashboard import jobs, logs, nodes, prometheus, published, store, timeline, work
+from localray.dashboard import (
+    events,
+    jobs,
+    logs,
+    nodes,
+    prometheus,
+    published,
+    store,
+    timeline,
+    work,
+)
 from localray.dashboard.view import Question, Sources
 from localray.driver.dashboard import SETTINGS
-from localray.util.state import samples
 
 _FILES = {
     "": ("index.html", "text/html"),
@@ -34,6 +43,7 @@ _FILES = {
     "timeline.js": ("timeline.js", "text/javascript"),
 }
 _VIEWS: dict[str, Callable[[Question], object]] = {
+    "events": events.view,
     "jobs": jobs.view,
     "logs": logs.view,
     "nodes": nodes.view,
@@ -46,6 +56,7 @@ _VIEWS: dict[str, Callable[[Question], object]] = {
 # A site can point its own name at this machine, but then the browser sends that name.
 # Any port will do, since a tunnel may change it.
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
+_LOOPBACKS = "127.0.0.1", "::1"
 _HEADERS = {
     "Cache-Control": "no-store",
     # With trusted types, the browser itself refuses to turn any string into markup.
@@ -97,6 +108,8 @@ class _Server(socketserver.ThreadingTCPServer):
         self.cluster = cluster
         self.token = token
         self.sources = Sources()
+        # Other hosts may know this one by any name, and only the metrics are offered to them.
+        self.takes_any_name = token is None and listener.getsockname()[0] not in _LOOPBACKS
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -120,7 +133,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         path, _, query = self.path.partition("?")
         token, slash, name = path.removeprefix("/").partition("/")
-        if not _OWN_HOST.fullmatch(self.headers.get("Host", "")):
+        if not (self.server.takes_any_name or _OWN_HOST.fullmatch(self.headers.get("Host", ""))):
             self._refuse(HTTPStatus.FORBIDDEN, "Address this server as 127.0.0.1 or localhost.")
         elif self.server.token is None:
             self._answer_prometheus(path)
@@ -160,7 +173,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self._refuse(HTTPStatus.NOT_FOUND, "The metrics are at /metrics.")
         try:
             with Admin(self.server.cluster) as admin:
-                text = prometheus.render(samples.collect(admin.ask))
+                text = prometheus.render(self.server.sources.metrics.get(admin.ask))
         except OSError as error:
             self._refuse(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
         else:

@@ -11,11 +11,12 @@ from msgspec import Struct
 
 from localray.cluster.admin import Admin
 from localray.core.text import byte_size, without_colours
+from localray.dashboard import figures
 from localray.dashboard.history import History
 from localray.dashboard.resting import Resting
 from localray.dashboard.selection import Selection
 from localray.dashboard.snapshot import Process, Snapshot
-from localray.protocol.messages import ListStatuses
+from localray.protocol.messages import ListEvents, ListStatuses
 from localray.util.state import memory, tables
 
 T = TypeVar("T")
@@ -97,6 +98,8 @@ class Sources:
 
     def __init__(self) -> None:
         self.snapshot = Resting(History().fetch)
+        self.events = Resting(lambda ask: ask(ListEvents()))
+        self.metrics = Resting(figures.collect)
         self.jobs = Resting(lambda ask: list(tables.jobs(ask)))
         self.objects = Resting(memory.objects)
         self.statuses = Resting(lambda ask: ask(ListStatuses()))

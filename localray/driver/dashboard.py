@@ -5,6 +5,7 @@ Each is a process of its own, so that it never takes a driver's GIL.
 
 from __future__ import annotations
 
+import errno
 import json
 import secrets
 import socket
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from localray.cluster.launch import Interpreter
 from localray.exceptions import RaySystemError
+from localray.protocol import addresses
 
 if TYPE_CHECKING:
     from localray.client.client import Client
@@ -57,17 +59,25 @@ def launch(address: str, port: int | None, *, detached: bool) -> tuple[Interpret
         return _start(listener, address, token, detached), location(listener, token)
 
 
-def launch_metrics(address: str, port: int, *, detached: bool) -> tuple[Interpreter | None, str]:
+def launch_metrics(
+    address: str, port: int, host: str | None = None, *, detached: bool
+) -> tuple[Interpreter | None, str]:
     """The server, which ends as the dashboard does, and a notice for the user.
 
     A taken port is no failure, since many programs name one that nobody scrapes.
     """
+    family = socket.AF_INET6 if host and ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server((_LOOPBACK, port))
-    except OSError as error:
+        listener = socket.create_server((host or _LOOPBACK, port), family=family)
+    except (OSError, TypeError) as error:  # The latter is for a name that cannot be encoded.
+        if host and getattr(error, "errno", None) not in (errno.EADDRINUSE, errno.EACCES):
+            raise ValueError(
+                f"--metrics-export-host must be an address of this host, or 0.0.0.0 for all, but "
+                f"got {host!r}. ({error})"
+            ) from None
         return None, f"Metrics are not served. Choose another port than {port}. ({error})"
     with listener:
-        url = f"http://{_LOOPBACK}:{listener.getsockname()[1]}/metrics"
+        url = f"http://{addresses.address(*listener.getsockname()[:2])}/metrics"
         return _start(listener, address, None, detached), f"Metrics are at {url}"
 
 

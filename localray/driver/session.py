@@ -126,6 +126,10 @@ def init(
         system.fill_standard_streams()
         if address == "local":
             arguments.check_private_ip(_node_ip_address)
+            if _metrics_export_port is not None:
+                from localray.core.config import with_metrics
+
+                _system_config = with_metrics(_system_config)
             places = (object_spilling_directory, _temp_dir)
             with _explaining_shortages():
                 client = _start(job, _system_config, shape, *places, in_threads=bool(local_mode))

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from localray.util.completion import as_completed, map_unordered
     from localray.util.debug import disable_log_once_globally, enable_periodic_logging, log_once
     from localray.util.executor import Executor
+    from localray.util.metrics import metrics_are_enabled
     from localray.util.progress_bar import progress
     from localray.util.publishing import publish_status
     from localray.util.state.explaining import explain
@@ -40,6 +41,7 @@ _SOURCES = {
     "localray.util.completion": "as_completed map_unordered",
     "localray.util.debug": "disable_log_once_globally enable_periodic_logging log_once",
     "localray.util.executor": "Executor",
+    "localray.util.metrics": "metrics_are_enabled",
     "localray.util.progress_bar": "progress",
     "localray.util.publishing": "publish_status",
     "localray.util.state.explaining": "explain",
@@ -62,6 +64,7 @@ __all__ = [
     "list_named_actors",
     "log_once",
     "map_unordered",
+    "metrics_are_enabled",
     "placement_group",
     "placement_group_table",
     "progress",

@@ -13,12 +13,22 @@ import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Literal, TypeVar
 
+from localray.client import current, portability
 from localray.client.metrics import Definition, table
 from localray.core.text import printable
 
 __all__ = ["Counter", "Gauge", "Histogram", "Metric"]
 
 M = TypeVar("M", bound="Metric")
+
+
+def metrics_are_enabled() -> bool:
+    """Whether the cluster has `enable_metrics_collection`, as one with a Prometheus endpoint does.
+
+    Recording works either way. Data and Serve ask this, to skip the cost where nobody is watching.
+    """
+    portability.note("util.metrics_are_enabled")
+    return bool((client := current.client) and client.context.config.enable_metrics_collection)
 
 
 class Metric:

@@ -9,7 +9,7 @@ from urllib.parse import urlencode, urlsplit
 
 from tests.support import PATIENCE, wait_until
 
-_VIEW_OF = {"holders": "store", "jobs": "jobs", "objects": "store"}
+_VIEW_OF = {"events": "events", "holders": "store", "jobs": "jobs", "objects": "store"}
 
 
 class Site:

@@ -151,6 +151,8 @@ def test_the_busy_come_first_and_a_pid_or_a_name_finds_all_that_is_its_own(site,
         assert [row["Count"] for row in site.table("pending", filter=filter)] == [1]
         assert [row["Name"] for row in site.table("actors", filter=filter)] == ["desk-c"]
         assert len(site.view("timeline", filter=filter)["rows"]) == 1
+        (started,) = site.rows("events", 1, filter=filter)
+        assert started["Event"] == "Actor Clerk 'desk-c' has started."
         (label,) = site.view("logs", filter=filter)["choices"].values()
         assert label.startswith(f"Clerk 'desk-c' pid={pid}")
     assert len(site.table("tasks", filter=os.getpid())) == 4
@@ -197,6 +199,9 @@ def test_equal_tasks_have_their_own_reasons_and_a_dead_nodes_work_remains(gate):
         assert "Its caller, worker pid=" in orphan["Error"]["text"]
         assert "has died" in orphan["Error"]["text"] and "has died" in died["Error"]["more"]
         assert log["text"] == "working\n" and "has died" in log["note"]
+        site.rows("events", 1, that=lambda row: "has died" in str(row["Event"]), events=1)
+        death, arrival = site.table("events", filter=node.node_id[:8])
+        assert (death["Severity"]["text"], arrival["Severity"]["text"]) == ("ERROR", "INFO")
 
 
 @pytest.mark.parametrize("ending", ["exits", "is killed"])

@@ -88,7 +88,7 @@ def test_names_logs_and_errors_stay_text_and_an_open_traceback_stays_open(page):
 
     expect(page.locator("#published h2")).to_have_text(MARKUP)
     expect(page.locator("#published .parts td.number")).to_have_text("0.0001235")
-    for section in ("pending", "failures", "tasks", "slowest", "actors", "groups"):
+    for section in ("pending", "failures", "events", "tasks", "slowest", "actors", "groups"):
         expect(page.locator(f"#{section}")).to_contain_text(MARKUP)
     expect(page.locator("#log-text")).to_have_text(MARKUP)
     assert page.locator("img").count() == 0

@@ -3,6 +3,7 @@
 import math
 import re
 import socket
+import sys
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, Request, build_opener
 
@@ -11,6 +12,8 @@ import pytest
 
 import localray as ray
 from localray.client import metrics as recording
+from localray.control import tally
+from localray.protocol.messages import TaskCount
 from localray.util.metrics import Counter, Gauge, Histogram
 from tests.cli.test_cli import START, localray
 from tests.support import PATIENCE, wait_until
@@ -139,7 +142,7 @@ def test_the_endpoint_speaks_prometheus_and_keeps_text_as_text(capfd):
     Gauge("room").set(math.inf)
     Histogram("wait", boundaries=[0.5]).observe(0.25)
 
-    assert scrape(url).split("\n") == [
+    assert re.findall(r"^(?:# \w+ )?ray_(?:hits|room|wait).*", scrape(url), re.MULTILINE) == [
         r"# HELP ray_hits_total Two\nlines.",
         "# TYPE ray_hits_total counter",
         r'ray_hits_total{path="a\"} 1\n\\é\\ud800"} 2.0',
@@ -152,12 +155,43 @@ def test_the_endpoint_speaks_prometheus_and_keeps_text_as_text(capfd):
         'ray_wait_bucket{,le="+Inf"} 1',
         "ray_wait_sum{} 0.25",
         "ray_wait_count{} 1",
-        "",
     ]
     with pytest.raises(HTTPError, match="403"):
         scrape(url, Host="rebound.example")
     with pytest.raises(HTTPError, match="404"):
         scrape(url.replace("metrics", "None/logs"))
+
+
+def test_without_an_endpoint_the_libraries_record_nothing(runtime):
+    assert ray.data.range(10).take_all()
+
+    assert not ray.util.metrics_are_enabled() and ray.util.collect_metrics() == []
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has a second loopback address")
+def test_another_address_needs_its_flag_and_is_then_served_under_any_name():
+    assert "needs a --metrics-export-port" in localray(*START, "--metrics-export-host=x", status=2)
+    flags = "--metrics-export-port=0", "--metrics-export-host"
+    # This name is too long to be looked up.
+    assert "must be an address of this host" in localray(*START, *flags, "é" * 70, status=1)
+
+    url = re.search(r"http://\S+/metrics", localray(*START, *flags, "127.0.0.2"))[0]
+    try:
+        assert url.startswith("http://127.0.0.2:")
+        assert "ray_cluster_active_nodes{} 1.0" in scrape(url, Host="head.example")
+    finally:
+        localray("stop")
+
+
+def test_names_of_tasks_past_the_bound_are_counted_together():
+    counts = tally.Tally()
+    counts.add(TaskCount(f"task {n}", "FINISHED", False, 2) for n in range(tally.MOST_NAMES + 5))
+
+    *own, others, running = counts.including([TaskCount("task 0", "RUNNING", False, 1)])
+
+    assert len(own) == tally.MOST_NAMES and (others.name, others.count) == ("(other)", 10)
+    assert (running.name, running.state) == ("task 0", "RUNNING")
+    assert running not in counts.including([])
 
 
 def test_a_taken_port_is_only_a_notice(capfd):

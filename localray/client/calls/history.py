@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import islice
@@ -10,7 +11,7 @@ from itertools import islice
 from localray.client.calls.task import WAITING, Task
 from localray.client.control import ControlClient
 from localray.protocol import history
-from localray.protocol.messages import Done, TaskHistory
+from localray.protocol.messages import Done, TaskCount, TaskHistory
 from localray.protocol.specs import TaskLabel, TaskRecord
 from localray.protocol.values import CALLER_ENDED, INPUT_FAILED, Failure
 
@@ -20,7 +21,8 @@ _LONGEST_MESSAGE = 4000
 
 
 class History:
-    def __init__(self, control: ControlClient) -> None:
+    def __init__(self, control: ControlClient, *, counts_tasks: bool) -> None:
+        self._counts_tasks = counts_tasks
         self._control = control
         self._reactor = control.reactor
         self._ended: list[TaskRecord] = []
@@ -69,12 +71,22 @@ class History:
     def describe(self, unfinished: Iterable[Task]) -> TaskHistory:
         return history.pack([] if self._is_closed else _describe_unfinished(unfinished))
 
+    def count(self, unfinished: Iterable[Task]) -> list[TaskCount]:
+        keys = (
+            (label.name, _status(task)[0], task.attempt > 0)
+            for task in (() if self._is_closed else unfinished)
+            if (label := task.template.label)
+        )
+        return _count(keys)
+
     def flush(self) -> None:
         records, self._ended = self._ended, []
         failed, self._failed = self._failed, []
         if records and not self._is_closed:
+            counted = records if self._counts_tasks else ()
+            counts = _count((each.label.name, each.state, each.attempt > 0) for each in counted)
             batch = history.pack(records)
-            batch.failed = tuple(failed)
+            batch.failed, batch.counts = tuple(failed), tuple(counts)
             self._control.send(batch)
 
     def close(self, unfinished: Iterable[Task]) -> None:
@@ -112,13 +124,16 @@ def _success(task: Task, label: TaskLabel, worker: bytes, done: Done) -> TaskRec
 
 
 def _describe_unfinished(tasks: Iterable[Task]) -> list[TaskRecord]:
-    records = (
-        _describe(task, *task.route.status(task))
-        if task.state is not WAITING
-        else _describe(task, "PENDING_ARGS_AVAIL", b"")
-        for task in tasks
-    )
+    records = (_describe(task, *_status(task)) for task in tasks)
     return [record for record in records if record]
+
+
+def _status(task: Task) -> tuple[str, bytes]:
+    return ("PENDING_ARGS_AVAIL", b"") if task.state is WAITING else task.route.status(task)
+
+
+def _count(keys: Iterable[tuple[str, str, bool]]) -> list[TaskCount]:
+    return [TaskCount(*key, count) for key, count in Counter(keys).items()]
 
 
 def _describe(task: Task, state: str, worker: bytes) -> TaskRecord | None:

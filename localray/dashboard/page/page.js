@@ -147,6 +147,7 @@ const feeds = {
   nodes: new Feed("nodes", showTables),
   work: new Feed("work", showWork),
   jobs: new Feed("jobs", showTables),
+  events: new Feed("events", showTables),
   published: new Feed("published", showPublished),
   timeline: new Feed("timeline", showTimeline, () => timeline.parameters),
   store: new Feed("store", showTotalsAndTables),

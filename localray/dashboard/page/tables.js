@@ -7,7 +7,7 @@ const colours = new Map();
 // Any other state is shown as a warning.
 const MOODS = {
   good: /^(ALIVE|CREATED|RUNNING|HEALTHY)$/,
-  over: /^(DEAD|REMOVED|ENDED|FINISHED|SUCCEEDED|STOPPED|TERMINATED|DELETED)$/,
+  over: /^(DEAD|REMOVED|ENDED|FINISHED|SUCCEEDED|STOPPED|TERMINATED|DELETED|INFO)$/,
   bad: /FAILED|ERROR|UNHEALTHY/,
 };
 

@@ -10,9 +10,11 @@ from collections.abc import Iterable
 
 from localray.data.clashes import Clashes
 from localray.data.context import LIMIT_NAMES, BadInput, DataContext
+from localray.data.execution.meter import Meter
 from localray.data.execution.status import Status
 from localray.data.stats import MOST_KEPT, RunStats, StageStats, counted, size
 from localray.data.task import FileTypes, Report, logger
+from localray.util.metrics import metrics_are_enabled
 
 # Seconds before the first line and between two, where a line can be redrawn and where it cannot.
 _ON_SCREEN = 2.0, 0.5
@@ -27,6 +29,7 @@ class ConsumerLeft(Exception):
 class Monitor:
     def __init__(self, context: DataContext, stats: RunStats, left: threading.Event | None) -> None:
         self.status = Status(stats, left)
+        self._meter: Meter | None = None
         self._left = left
         self._context = context
         self._stats = stats
@@ -41,6 +44,8 @@ class Monitor:
     def add_stage(self, name: str) -> StageStats:
         self._stats.stages.append(stage := StageStats(name))
         self.status.publish()
+        if not self._meter and metrics_are_enabled():
+            self._meter = Meter(self._stats)
         return stage
 
     def report(self, reports: Iterable[Report]) -> None:
@@ -62,6 +67,8 @@ class Monitor:
     def tick(self) -> None:
         if self._left and self._left.is_set():
             raise ConsumerLeft
+        if self._meter:
+            self._meter.tick()
         if (now := time.monotonic()) >= self._next_line and self._context.enable_progress_bars:
             self._next_line = now + self._interval
             self._show(now)
@@ -69,6 +76,8 @@ class Monitor:
     def close(self) -> None:
         now = time.monotonic()
         self._stats.seconds = now - self._started
+        if self._meter:
+            self._meter.update(is_running=False)
         if self._width:
             self._show(now, is_last=True)
         if bad := self._stats.bad_inputs:

@@ -162,6 +162,7 @@ from localray.protocol.messages.packages import (
 from localray.protocol.messages.services import (
     AwaitNode,
     ClusterError,
+    CountTasks,
     Dismissed,
     FollowTasks,
     Inspect,
@@ -175,6 +176,7 @@ from localray.protocol.messages.services import (
     StopCluster,
     StopNodes,
     SubscribeToErrors,
+    TaskCount,
     TaskHistory,
     TaskNews,
 )

@@ -87,6 +87,19 @@ class Inspect(Request[list[dict[str, Any]]]):
     kind: str
 
 
+class TaskCount(Record):
+    """How many attempts of one name are in one state."""
+
+    name: str
+    state: str
+    is_retry: bool
+    count: int
+
+
+class CountTasks(Request[list[TaskCount]]):
+    """To control, which adds what each client has unfinished to its tally of ended attempts."""
+
+
 class TaskHistory(Message):
     """Client to control, now and then: its ended attempts. `protocol/history.py` encodes them."""
 
@@ -95,6 +108,7 @@ class TaskHistory(Message):
     envs: dict[str, str]  # The runtime environments that the records name, by their digests.
     caller: bytes = b""  # Of unfinished calls.
     failed: tuple[bytes, ...] = ()  # The calls among them whose output is worth keeping.
+    counts: tuple[TaskCount, ...] = ()  # Of the records, with `enable_metrics_collection`.
 
 
 class ListTasks(Request[list[TaskHistory]]):

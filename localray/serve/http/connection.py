@@ -17,7 +17,9 @@ from uvicorn.server import ServerState
 from localray.serve.config import HTTPOptions
 from localray.serve.context import RequestContext
 from localray.serve.http.answers import INTERNAL_ERROR, Answer
+from localray.serve.meters import HttpMeter, Tap
 from localray.serve.specs import new_request_id
+from localray.util.metrics import metrics_are_enabled
 
 if TYPE_CHECKING:
     from starlette.types import Receive, Scope, Send
@@ -31,7 +33,7 @@ Handler = Callable[["Exchange", "Scope", "Receive", "Send"], Awaitable[None]]
 class Exchange:
     """One request and its response."""
 
-    __slots__ = ("connection", "context", "cycle", "deadline", "length", "task", "timer")
+    __slots__ = ("connection", "context", "cycle", "deadline", "length", "tap", "task", "timer")
 
     def __init__(self, connection: Connection, context: RequestContext, length: int) -> None:
         self.connection = connection
@@ -39,6 +41,7 @@ class Exchange:
         self.length = length  # Of the body, or -1 if that comes in chunks.
         self.cycle: Any = None  # uvicorn's. A WebSocket has none.
         self.deadline = math.inf
+        self.tap: Tap | None = None
         self.task: asyncio.Task[Any] | None = None  # While the client's leaving should cancel it.
         self.timer: asyncio.TimerHandle | None = None
 
@@ -75,6 +78,7 @@ class Site:
         )
         self.config.load()
         logging.getLogger("uvicorn.error").setLevel(logging.ERROR)  # Clients cause its warnings.
+        self.meter = HttpMeter() if metrics_are_enabled() else None
         self._handler = handler
         self._timer: asyncio.TimerHandle
         self._tick()
@@ -91,13 +95,15 @@ class Site:
             await _until_lost(receive)
             return
         exchange.task, connection.running = asyncio.current_task(), exchange
+        if self.meter:
+            send = exchange.tap = self.meter.tap(exchange.context, scope, send)
         try:
             await self._handler(exchange, scope, receive, send)
         except asyncio.CancelledError:
             if exchange.task and not connection.is_lost:  # It is not we who have cancelled it.
                 connection.refuse(INTERNAL_ERROR)
         finally:
-            exchange.task = None
+            exchange.task = exchange.tap = None
             exchange.stop_clock()
             if connection.running is exchange:
                 connection.running = None
@@ -163,6 +169,8 @@ class Connection(HttpToolsProtocol):
         exchange = self.running or newest
         if not (self.is_upgraded or (exchange and exchange.cycle.response_started)):
             self.transport.write(answer.last_words())
+            if exchange and exchange.tap:
+                exchange.tap.on_response(answer.status)
         if exchange and exchange.cycle and not exchange.cycle.response_complete:
             exchange.cycle.disconnected = True
             if task := exchange.task:

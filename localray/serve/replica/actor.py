@@ -18,10 +18,12 @@ from localray.serve.board import NEWEST, Board
 from localray.serve.config import DeploymentConfig, HTTPOptions
 from localray.serve.context import ReplicaContext, RequestContext, become_replica, current_request
 from localray.serve.logs import logger
+from localray.serve.meters import ReplicaMeter
 from localray.serve.replica.health import Health
 from localray.serve.replica.servable import GENERATORS, Servable
 from localray.serve.replica.slots import Slots
 from localray.serve.specs import Header, Refusal, ReplicaID, ReplicaRank, Report
+from localray.util.metrics import metrics_are_enabled
 
 if TYPE_CHECKING:
     from localray.serve.replica.ingress import Ingress
@@ -58,6 +60,7 @@ class Replica:
         self._has_warned = False
         self._life = asyncio.create_task(self._live())
         become_replica(self._context)
+        self._meter = ReplicaMeter() if metrics_are_enabled() else None
 
     def __repr__(self) -> str:
         deployment = self._id.deployment_id
@@ -152,7 +155,7 @@ class Replica:
         if self._ingress is None:
             from localray.serve.replica.ingress import Ingress
 
-            self._ingress = Ingress(self._servable, self._slots, self._board)
+            self._ingress = Ingress(self._servable, self._slots, self._board, self._meter)
             self._ingress.configure(self._config)
         return self._ingress
 
@@ -180,7 +183,10 @@ class Replica:
 
     @_control
     async def check_health(self) -> str:
-        return await self._health.problem(self._config.health_check_timeout_s)
+        problem = await self._health.problem(self._config.health_check_timeout_s)
+        if self._meter:
+            self._meter.on_health(not problem)
+        return problem
 
     @_control
     async def report(self, known: Report | None, period: float) -> Report:
@@ -206,6 +212,8 @@ class Replica:
             await self._http().start(http)
         if self._servable.has("check_health"):
             await self._servable.call("check_health", (), {})
+        if self._meter:
+            self._meter.on_health(True)
 
     def _apply(self, config: DeploymentConfig) -> None:
         self._config = config
@@ -294,9 +302,14 @@ class _Request:
     def __enter__(self) -> None:
         self._started = time.monotonic()
         current_request.set(self._context)
+        if meter := self._replica._meter:
+            meter.on_start()
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self._replica._slots.release()
+        if meter := self._replica._meter:
+            error_type = type(error).__name__ if isinstance(error, Exception) else ""
+            meter.on_end(self._context, self._started, error_type)
         outcome = "OK"
         if isinstance(error, Exception):
             outcome = "ERROR"

@@ -21,6 +21,7 @@ from localray.serve.http import answers
 from localray.serve.http.borrower import Borrower
 from localray.serve.http.relay import RelayedRequests
 from localray.serve.logs import logger
+from localray.serve.meters import ReplicaMeter
 from localray.serve.replica.lifespan import Lifespan
 from localray.serve.replica.servable import GENERATORS, Servable
 from localray.serve.replica.slots import Slots
@@ -32,9 +33,12 @@ _REFUSALS = (BackPressureError, DeploymentUnavailableError)
 
 
 class Ingress:
-    def __init__(self, servable: Servable, slots: Slots, board: Board) -> None:
+    def __init__(
+        self, servable: Servable, slots: Slots, board: Board, meter: ReplicaMeter | None
+    ) -> None:
         self.relay = RelayedRequests(self.answer)
         self._servable = servable
+        self._meter = meter
         self._borrower = Borrower(self.answer, slots, board)
         self._app: ASGIApp = self._call_handler
         self._lifespan: Lifespan | None = None
@@ -84,6 +88,8 @@ class Ingress:
             scope["path"] = self._root_path + scope["path"]
             scope["raw_path"] = self._root_path.encode() + scope["raw_path"]
         reply = _Reply(send)
+        if self._meter:
+            self._meter.on_start()
         try:
             await self._app(scope, receive, reply.send)
             if not reply.status:
@@ -94,8 +100,11 @@ class Ingress:
             context.cancel_children()
             raise
         except (Exception, SystemExit) as error:
+            reply.error_type = type(error).__name__
             await self._answer_error(scope, reply, error)
         finally:
+            if self._meter:
+                self._meter.on_end(context, reply.started, reply.error_type)
             if self._logs_access:
                 what = f"{scope.get('method', 'WS')} {scope['path']} {reply.status or 'CANCELLED'}"
                 logs.log_access(what, reply.started)
@@ -149,10 +158,11 @@ class Ingress:
 class _Reply:
     """Stands between the app and the server's `send`."""
 
-    __slots__ = ("status", "started", "_send", "_turn_ends")
+    __slots__ = ("status", "error_type", "started", "_send", "_turn_ends")
 
     def __init__(self, send: Send) -> None:
         self.status = 0
+        self.error_type = ""
         self.started = self._turn_ends = monotonic()
         self._send = send
 
