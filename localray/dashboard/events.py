@@ -12,8 +12,6 @@ from localray.dashboard.view import (
 )
 from localray.protocol.messages import Event
 
-_FIRST_ROWS = 5
-
 
 def view(question: Question) -> dict[str, Table]:
     selection, processes = question.selection, question.snapshot.processes
@@ -34,9 +32,9 @@ def view(question: Question) -> dict[str, Table]:
             "Time": Moment(event.time),
             "Severity": State(event.severity),
             "Event": fold(event.text),
-            "Process": link_to(process),
+            "Process": link_to(process, event.facts.get("pid", "")),
             "Log": link_to_log(process),
         }
 
     chosen = filter(is_chosen, reversed(question.sources.events.get(question.ask)))
-    return {"events": question.table("events", chosen, row, _FIRST_ROWS)}
+    return {"events": question.table("events", chosen, row)}

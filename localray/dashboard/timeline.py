@@ -52,12 +52,15 @@ def view(question: Question) -> dict[str, Any]:
     return {"start": start, "end": end, "rows": rows, "total": len(found)}
 
 
-def _rank(track: Track, spans: list[Span], end: int) -> tuple[bool, bool, bool, str]:
-    """Those that are busy come first. Within each rank, rows keep their order as time passes."""
+def _rank(track: Track, spans: list[Span], end: int) -> tuple[bool, int, bool, bool, str]:
+    """The busy come first, then the latest to die at work. Rows keep their order within a rank."""
     # A worker of short tasks is seldom caught running one, but it has just ended many.
     lately = len(spans) - bisect_left(spans, end - _LATELY, key=attrgetter("end"))
     is_busy = not spans[-1].record.ended or lately > 2
-    return not is_busy, not track.worker.get("is_alive"), not lately, track.worker["node_id"]
+    is_dead, last = not track.worker.get("is_alive"), spans[-1]
+    # An attempt has a start time only if its worker lived to report it.
+    died_at = last.end if is_dead and last.record.failure and not last.record.started else 0
+    return not is_busy, -died_at, is_dead, not lately, track.worker["node_id"]
 
 
 def _row(question: Question, track: Track, bars: list[Bar]) -> dict[str, Any]:

@@ -87,6 +87,17 @@ def test_the_slowest_lead_to_their_logs_and_crashes_do_not_lower_the_mean(site, 
     assert risky["Mean"] == risky["Longest"]["text"] == risky["Total"]
 
 
+def test_a_worker_that_died_at_work_is_not_hidden_behind_idle_actors(site):
+    idle = ray.remote(type("Idle", (), {"greet": lambda self: None})).remote()
+    ray.get(idle.greet.remote())
+    ray.wait([ray.remote(max_retries=0)(lambda: os._exit(1)).remote()])
+    site.rows("failures", 1)
+
+    rows = site.view("timeline")["rows"]
+
+    assert [row["title"].split()[0] for row in rows] == ["worker", "Idle"]
+
+
 def test_each_error_has_a_row_named_by_its_class_and_all_cancels_share_one(site, gate):
     @ray.remote
     def fail(error):

@@ -117,6 +117,7 @@ def test_a_failure_leads_to_its_own_lines_and_a_log_can_be_searched_and_extended
     page.locator("#failures").get_by_role("button", name="Log").click()
     expect(text).to_have_text("\n".join(f"task 3 line {line}" for line in range(100)))
     expect(page.locator("#log-errors")).to_have_text("giving up")
+    expect(page.locator("#log-errors")).to_be_in_viewport()
     expect(page.locator("#log-task")).to_contain_text(refs[3].task_id().hex())
 
     page.get_by_role("button", name="whole log").click()

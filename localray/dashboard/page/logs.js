@@ -8,6 +8,7 @@ export class Logs {
   #log = "";
   #task = "";
   #lines = FIRST_LINES;
+  #isJustOpened = false;
   #isNew = true; // The reader has asked for something else since the last answer.
 
   constructor(section, onChange) {
@@ -43,6 +44,7 @@ export class Logs {
   open({ log, task }) {
     this.search.value = "";
     this.choose(log, task);
+    this.#isJustOpened = true;
     this.section.scrollIntoView();
   }
 
@@ -57,7 +59,9 @@ export class Logs {
     this.note.hidden = !(lack || note);
     this.#showText(this.panes[0], text);
     this.#showText(this.panes[1], errors);
-    this.#isNew = false;
+    // This section ends the page, so only now that it has its lines is there room to scroll to it.
+    if (this.#isJustOpened) this.section.scrollIntoView();
+    this.#isNew = this.#isJustOpened = false;
   }
 
   #showMenu(choices, chosen) {
