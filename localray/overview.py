@@ -23,11 +23,12 @@ def nodes() -> list[dict[str, Any]]:
             "NodeManagerPort": info.port,
             "NodeName": info.ip,
             "DeathReasonMessage": info.death,
+            "Draining": drain is not None,
             "alive": not info.death,
             "Resources": {} if info.death else resources.to_floats(info.resources),
             "Labels": info.labels,
         }
-        for info in (status.info for status in running().control.ask(ListNodes()))
+        for info, drain in ((node.info, node.drain) for node in running().control.ask(ListNodes()))
     ]
 
 
@@ -38,7 +39,16 @@ def cluster_resources() -> dict[str, float]:
 
 def available_resources() -> dict[str, float]:
     """The resources that are free now. Those that are used up are left out."""
-    return _total([status.available for status in living_nodes()])
+    return _total([status.available for status in living_nodes() if not status.drain])
+
+
+def draining_nodes() -> dict[str, float]:
+    """The id of each node that drains, and its deadline as `time.time()` counts, or infinity.
+
+    Control tells every process of a change, so this never waits. Ray has no such function.
+    """
+    portability.note("util.draining_nodes")
+    return {node.hex(): deadline for node, deadline in running().control.draining.items()}
 
 
 def list_named_actors(all_namespaces: bool = False) -> list[str] | list[dict[str, str]]:

@@ -41,7 +41,7 @@ def connect(address: str, timeout: float) -> Iterator[source.Ask]:
 def choose_nodes(
     nodes: Sequence[Row], node_id: str | None, node_ip: str | None, *, dead_too: bool = False
 ) -> list[Row]:
-    living = [node for node in nodes if node["state"] == "ALIVE"]
+    living = [node for node in nodes if node["state"] != "DEAD"]
     chosen = [
         node
         for node in (nodes if dead_too else living)

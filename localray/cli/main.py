@@ -11,6 +11,7 @@ _COMMANDS = {
     "alias": "localray.cli.alias",
     "dashboard": "localray.cli.dashboard",
     "down": "localray.cli.down",
+    "drain-node": "localray.cli.drain_node",
     "explain": "localray.cli.explain",
     "job": "localray.cli.job",
     "list": "localray.cli.list",
@@ -36,7 +37,8 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = getattr(importlib.import_module(_COMMANDS[cmd_name]), cmd_name)
+        module = importlib.import_module(_COMMANDS[cmd_name])
+        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
         return command
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable
 from queue import Empty
 from typing import Any, TypeVar
@@ -41,6 +42,7 @@ class ControlClient:
         self.send, self.reply = connection.send, connection.reply
         self.failure: Failure | None = None  # Once it is set, everything fails with it.
         self.living = {context.node.id}  # The nodes.
+        self.draining: dict[bytes, float] = {}  # Their deadlines, in seconds since the epoch.
         self.is_distributed = False  # There is another node, or there has been.
         self.on_failure: list[Callable[[Failure], object]] = []
         self.on_membership: list[Callable[[], object]] = []
@@ -50,6 +52,7 @@ class ControlClient:
 
         connection.on_message, connection.on_close = self._on_message, self._on_closed
         self.handle(m.Membership, lambda news: self.set_living(news.nodes))
+        self.handle(m.Draining, self._on_draining)
         self.handle(m.Dismissed, self._on_dismissed)
         self.handle(m.Terminate, self._on_terminate)
         self.handle(m.NodeNews, lambda news: self.set_living(news.applied_to(self.living)))
@@ -154,6 +157,9 @@ class ControlClient:
     def _on_message(self, message: m.Message) -> None:
         if handler := self._handlers.get(type(message)):
             handler(message)
+
+    def _on_draining(self, news: m.Draining) -> None:
+        self.draining = {node: time.time() + seconds for node, seconds in news.nodes.items()}
 
     def _on_dismissed(self, news: m.Dismissed) -> None:
         self.fail(Failure("RaySystemError", f"{news.text} Call shutdown(), then init() again."))

@@ -67,7 +67,7 @@ def build(failure: Failure, unpack: Unpack | None = None) -> ex.RayError:
         error = ex.ActorDiedError(origin if isinstance(origin, ex.RayTaskError) else None)
         error.actor_id = actor[:ACTOR_ID_SIZE].hex() if actor else None
         error.error_msg = "\n".join(filter(None, (error.error_msg, message)))
-        error.args = (error.error_msg,)
+        error.args, error.preempted = (error.error_msg,), "preempted" in facts
         return error
 
     cls: type[ex.RayError] = getattr(ex, kind)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import select
 import socket
 from collections import deque
 from collections.abc import Callable, Iterable
+from numbers import Real
 from typing import TypeVar
 
 from localray.core.clock import now
 from localray.core.ids import NodeID
+from localray.core.text import printable
 from localray.protocol import addresses
 from localray.protocol import messages as m
 from localray.protocol.specs import NodeInfo
@@ -97,11 +100,22 @@ class Admin:
         self.close()
 
 
-def drain_nodes(control_address: str, node_ids: Iterable[str]) -> None:
-    """End these nodes in good order, and move their work. Draining a node twice does no harm."""
+def drain_nodes(
+    control_address: str, node_ids: Iterable[str], *, deadline: float | None = 0, reason: str = ""
+) -> None:
+    """Move these nodes' work and objects elsewhere, and end each once it is empty.
+
+    After `deadline` seconds they end anyway: by default at once, and with None never. This returns
+    when the drain has begun. Draining a node again can only bring its deadline forward.
+    """
+    if not (deadline is None or (isinstance(deadline, Real) and float(deadline) >= 0)):
+        raise ValueError(f"deadline must be None or seconds from now, but got {deadline!r}.")
+    if not isinstance(reason, str):
+        raise TypeError(f"reason must be a string, but got {reason!r}.")
+    seconds = math.inf if deadline is None else float(deadline)
     ids = [NodeID.from_hex(id).binary() for id in node_ids]
     with Admin(control_address) as admin:
-        admin.ask(m.StopNodes(ids, "it was drained"))
+        admin.ask(m.DrainNodes(ids, printable(reason), seconds))
 
 
 def shutdown_node(address: str, *, graceful: bool = True) -> None:

@@ -23,6 +23,7 @@ from localray.protocol.messages import (
     ActorDown,
     ActorUp,
     BecomeActor,
+    Move,
     NamedActor,
     Severity,
     Whereabouts,
@@ -59,6 +60,9 @@ class Actor(Demand):
         self.was_constructed = False
         self.retriable = spec.max_restarts != 0
         self.restarts = 0
+        self.moves = 0  # Restarts that a drain has caused, which `max_restarts` does not count.
+        self.is_moving = False  # Its worker has been told to.
+        self.has_moved = False  # Until the next constructor returns, every call waits.
         self.failure: Failure | None = None  # Calls get this while the actor is dead or restarting.
         self.exit_reason = ""  # Once this is set, the actor is not restarted when its worker exits.
         self.unreachable = False  # No handle to the actor is left.
@@ -69,7 +73,7 @@ class Actor(Demand):
     def on_worker_found(self, lease: Lease, worker: Worker) -> None:
         self.worker = self.last_worker = worker
         inputs = tuple(self.inputs[id] for id in self.spec.inputs)
-        worker.order(BecomeActor(lease.id, self.spec, inputs, self.restarts))
+        worker.order(BecomeActor(lease.id, self.spec, inputs, self.restarts + self.moves))
 
     def on_lost(self, worker: Worker, failure: Failure) -> None:
         self._actors.on_process_gone(self, failure)
@@ -102,7 +106,8 @@ class Actor(Demand):
         if self.state is State.RESTARTING and not self.was_constructed:
             return None  # No call has reached it yet, so all can wait as for a first start.
         if self.failure:
-            return ActorDown(self.spec.id, self.failure, self.state is State.RESTARTING)
+            restarting = self.state is State.RESTARTING
+            return ActorDown(self.spec.id, self.failure, restarting, restarting and self.has_moved)
         if self.state is State.ALIVE and self.worker:
             return ActorUp(self.spec.id, self.worker.id, self.worker.endpoint)
         return None
@@ -246,9 +251,10 @@ class Actors:
                 self._references.hold(actor.spec.id, contents(error))
             self.end(actor, Failure("ActorDiedError", "", cause=error), gently=True)
             return
-        actor.failure, actor.was_constructed = None, True
+        actor.failure, actor.was_constructed, actor.has_moved = None, True, False
         self._set_state(actor, State.ALIVE)
-        self._record(actor, "INFO", "has restarted." if actor.restarts else "has started.")
+        is_first = not (actor.restarts or actor.moves)
+        self._record(actor, "INFO", "has started." if is_first else "has restarted.")
         if actor.unreachable:
             self._on_unreachable(actor)
         elif not actor.can_restart():
@@ -260,6 +266,17 @@ class Actors:
         if actor.worker:
             self._workers.kill_after(_EXIT_TIMEOUT, actor.worker, "its exit took too long")
 
+    def move(self, actor: Actor, patience: float) -> None:
+        """Have an actor that is alive finish its calls and exit, to be restarted elsewhere."""
+        if actor.worker and actor.worker.client:
+            actor.is_moving = True
+            actor.worker.client.send(Move(patience))
+
+    def on_moved(self, actor: Actor) -> None:
+        actor.has_moved = True
+        if actor.worker:
+            self._workers.kill_after(_EXIT_TIMEOUT, actor.worker, "its exit took too long")
+
     def on_process_gone(self, actor: Actor, failure: Failure) -> None:
         actor.worker = None
         if actor.state is State.DEAD:
@@ -268,16 +285,23 @@ class Actors:
             actor.is_set_back = False
             self.start(actor)
             return
+        actor.has_moved &= actor.is_moving  # Otherwise it is the new worker that has died.
+        actor.is_moving = False
         if not actor.can_restart():
             because = actor.exit_reason or f"its worker process has died. {failure.message}"
             is_memory = failure.kind == "OutOfMemoryError"
-            failure = failure if is_memory else actor.death_error(because)
-            self.end(actor, failure, "INFO" if actor.exit_reason else "ERROR")
+            error = failure if is_memory else actor.death_error(because)
+            error = msgspec.structs.replace(error, facts=failure.facts)
+            self.end(actor, error, "INFO" if actor.exit_reason else "ERROR")
             return
-        actor.restarts += 1
-        actor.failure = Failure("ActorUnavailableError", f"It is restarting. {failure.message}")
+        if actor.has_moved or "preempted" in failure.facts:
+            actor.moves += 1
+        else:
+            actor.restarts += 1
+        why = "Its node is draining." if actor.has_moved else failure.message
+        actor.failure = Failure("ActorUnavailableError", f"It is restarting. {why}")
         self._set_state(actor, State.RESTARTING)
-        self._record(actor, "WARNING", f"is restarting. {failure.message}")
+        self._record(actor, "INFO" if actor.has_moved else "WARNING", f"is restarting. {why}")
         self.start(actor)
 
     def on_owner_gone(self, owner: ClientRecord | Job, heir: Job | None = None) -> None:

@@ -4,7 +4,7 @@ A lost blob is never remade under its id, since a second run may give other byte
 the reference table is resolved instead, to a replacement: the new value, or the error.
 """
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from functools import partial
 
 from localray.control.records import ClientRecord, Node
@@ -27,15 +27,19 @@ _NO_LINEAGE = (
 
 
 class Blob:
-    def __init__(self, id: bytes, size: int) -> None:
+    def __init__(self, id: bytes, sizes: tuple[int, ...]) -> None:
         self.id = id
-        self.size = size
+        self.sizes = sizes
         self.nodes: list[Node] = []
         self.loss = ""  # How the last copy went.
         self.object = b""
         self.site = ""  # Where its ref was made, if that was recorded.
         self.rebuilder: ClientRecord | None = None
         self.is_rebuilding = False
+
+    @property
+    def size(self) -> int:
+        return sum(self.sizes)
 
 
 class _Lineage:
@@ -53,8 +57,8 @@ class Blobs:
         self._stored: dict[Node, dict[bytes, Blob]] = {}  # Invariant: it mirrors `Blob.nodes`.
         self._lineages: dict[ClientRecord, _Lineage] = {}
 
-    def add(self, announcer: ClientRecord, id: bytes, size: int, node: Node) -> None:
-        blob = self.all[id] = Blob(id, size)
+    def add(self, announcer: ClientRecord, id: bytes, sizes: tuple[int, ...], node: Node) -> None:
+        blob = self.all[id] = Blob(id, sizes)
         if node.alive:
             self._add_node(blob, node)
         else:  # Its announcer can outlive it.
@@ -118,6 +122,9 @@ class Blobs:
 
     def locate(self, id: bytes) -> list[Node]:
         return [node for node in self.all[id].nodes if node.alive] if id in self.all else []
+
+    def stored_on(self, node: Node) -> Collection[Blob]:
+        return self._stored.get(node, {}).values()
 
     def recover(
         self, id: bytes, answer: Callable[[Whereabouts], object], asker: Hashable = None

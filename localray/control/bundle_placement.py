@@ -58,7 +58,7 @@ def _plan_among(
     if spec.strategy == "STRICT_SPREAD":
         return _place_apart(spec, missing, [node for node in nodes if node not in used], ignoring)
     if spec.strategy != "SPREAD":
-        for node in list(used) or nodes:
+        for node in [node for node in used if node.takes_work] or nodes:
             if found := _place_greedily(spec, missing, [node], used, ignoring):
                 return found
     if spec.strategy == "STRICT_PACK":

@@ -8,6 +8,7 @@ from functools import partial
 from localray.control import delays
 from localray.control.actors import Actors
 from localray.control.blobs import Blobs
+from localray.control.drains import Drains
 from localray.control.events import Events
 from localray.control.groups import Groups
 from localray.control.history import History
@@ -66,11 +67,13 @@ class Control:
         self.groups = Groups(self.scheduler, self.workers, clock)
         self.memory = MemoryGuard(self.scheduler, self.workers, config, clock)
         self.polls = Polls(clock)
-        self.living = self.scheduler.placer.nodes
+        self.living: dict[bytes, Node] = {}
+        self.drains = Drains(self, clock)
         self.on_first_node: dict[Peer, Callable[[], object]] = {}
         self.call_job_server = _refuse_jobs  # Control's own process replaces this.
         self.timers = (
             self.nodes.tick,
+            self.drains.tick,
             self.scheduler.tick,
             self.workers.tick,
             self.task_queues.tick,
@@ -130,14 +133,15 @@ class Control:
         # With no node on its own host, it is best served by one that shares control's port.
         hosts = (hello.job.host, self.facts.control.host)
         nodes = (self.living or self.nodes.all).values()
-        node = min(nodes, key=lambda node: [node.info.host != host for host in hosts])
+        node = min(nodes, key=partial(_distance, *hosts))
         job = self.jobs.add(hello, peer, node)
         command = f"Its driver is pid {job.spec.pid} at {job.spec.ip}: {job.spec.entrypoint}"
         self.events.of_job(job, "INFO", f"has started. {command}")
         driver = self.clients[hello.id] = ClientRecord(hello.id, job, node, peer)
         peer.reply(hello, m.Welcome(job.id, node.info, self.config, list(self.living), hosts[1]))
+        self._tell_of_drains(driver)
         is_first = job.number == 1 and job.spec.namespace != JOB_SERVER  # That one has no tasks.
-        if is_first and self.config.prestart_worker_first_driver and node.alive:
+        if is_first and self.config.prestart_worker_first_driver and node.takes_work:
             self.workers.prestart(node, job)
         return driver
 
@@ -145,6 +149,11 @@ class Control:
         self.clients[client.id] = client
         if len(self.nodes.all) > 1:
             client.send(m.Membership(list(self.living)))
+        self._tell_of_drains(client)
+
+    def _tell_of_drains(self, client: ClientRecord) -> None:
+        if self.scheduler.placer.draining:
+            client.send(self.drains.news())
 
     def stop_driver(self, job_id: bytes) -> bool:
         """Its job ends even if its process is frozen, or ignores the signal."""
@@ -220,7 +229,7 @@ class Control:
     # Nodes
 
     def add_node(self, node: Node) -> None:
-        self.living[node.id] = node
+        self.living[node.id] = self.scheduler.placer.nodes[node.id] = node
         self.events.of_node(node, "INFO", "has joined.")
         self.nodes.add(node)
         self.scheduler.on_node_changed(node)
@@ -232,6 +241,8 @@ class Control:
 
     def _on_node_lost(self, node: Node, noticed: str) -> None:
         del self.living[node.id]
+        self.scheduler.placer.nodes.pop(node.id, None)
+        self.drains.on_node_lost(node)
         self.scheduler.on_node_changed(node)
         explanation = f"Node {node.describe()} has died: {node.info.death}."
         if noticed:
@@ -243,7 +254,8 @@ class Control:
             job.nodes.discard(node.id)
         self.blobs.on_node_lost(node)
         self.groups.on_node_lost(node)
-        self.workers.on_node_lost(node, Failure("NodeDiedError", explanation))
+        facts = {"preempted": True} if node.drain else {}
+        self.workers.on_node_lost(node, Failure("NodeDiedError", explanation, facts=facts))
         self._announce(node)
 
     def _on_node_forgotten(self, node: Node) -> None:
@@ -255,6 +267,10 @@ class Control:
             client.send(news)
         for other in self.living.values():
             other.peer.send(news)
+
+
+def _distance(own_host: str, head_host: str, node: Node) -> tuple[bool, ...]:
+    return node.info.host != own_host, not node.takes_work, node.info.host != head_host
 
 
 def _refuse_jobs(request: m.JobCall, answer: Callable[[m.JobAnswer | None], object]) -> None:

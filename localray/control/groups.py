@@ -97,6 +97,9 @@ class Groups:
         self.removed.add(id, _status(group), footprint(group.spec), group.job)
         for bundle in filter(None, bundles):
             self._evict(bundle)
+            self._give_back_when_empty(bundle)
+        for bundle in group.vacated:
+            self._evict(bundle)
         self._scheduler.on_group_changed(id)
         self._tell_waiters(group, False)
 
@@ -106,17 +109,42 @@ class Groups:
 
     def on_node_lost(self, node: Node) -> None:
         """Only the lost bundles are placed again."""
-        for id in dict.fromkeys(bundle.group for bundle in node.bundles):
-            if group := self._groups.get(id):
-                self._pending.discard(group)
-                for index, bundle in enumerate(group.bundles):
-                    if bundle and bundle.node is node:
-                        group.bundles[index] = None
-                        del node.bundles[bundle]
-                group.state, group.asked_at, group.explained = "RESCHEDULING", self._clock(), False
-                group.scheduling_state = "NO_RESOURCES"
-                self._add_pending(group)
+        for group in self.placed_on(node):
+            for bundle in self._reschedule(group, node):
+                del node.bundles[bundle]
         self._unreviewed.clear()
+
+    def placed_on(self, node: Node) -> dict[Group, list[ResourcePool]]:
+        found: dict[Group, list[ResourcePool]] = {}
+        for bundle in node.bundles:
+            if not bundle.is_vacated and (group := self._groups.get(bundle.group)):
+                found.setdefault(group, []).append(bundle)
+        return found
+
+    def has_room_without(self, group: Group, node: Node) -> bool:
+        return bool(self._pending.plan_without(group, node))
+
+    def vacate(self, group: Group, node: Node) -> None:
+        """Place the group's bundles on this node anew. What runs in the old ones may finish."""
+        bundles = self._reschedule(group, node)
+        group.vacated = [bundle for bundle in (*group.vacated, *bundles) if bundle.leases]
+        for bundle in bundles:
+            bundle.is_vacated = True
+            for lease in list(bundle.recallable):
+                self._scheduler.recall(lease)
+            self._give_back_when_empty(bundle)
+        self._scheduler.on_group_changed(group.spec.id)
+        self.schedule()
+
+    def _reschedule(self, group: Group, node: Node) -> list[ResourcePool]:
+        """Returns the bundles that the group had on the node."""
+        self._pending.discard(group)
+        left = [bundle for bundle in group.bundles if bundle and bundle.node is node]
+        group.bundles = [each if each and each.node is not node else None for each in group.bundles]
+        group.state, group.asked_at, group.explained = "RESCHEDULING", self._clock(), False
+        group.scheduling_state = "NO_RESOURCES"
+        self._add_pending(group)
+        return left
 
     def on_keeper_gone(self, keeper: Job | Worker) -> None:
         for group in self._kept_by.pop(keeper, ()):
@@ -206,7 +234,7 @@ class Groups:
         self._tell_waiters(group, True)
 
     def _evict(self, bundle: ResourcePool) -> None:
-        """End the work in a bundle. The node gets the resources back once its workers are gone."""
+        """End the work in a bundle."""
         because = "its placement group was removed"
         for lease in list(bundle.leases):
             demand = lease.demand
@@ -224,6 +252,8 @@ class Groups:
                     demand.on_forfeited(Failure("WorkerCrashedError", message))
                 else:
                     self._scheduler.want(demand, 1)  # The scheduler refuses it, with the reason.
+
+    def _give_back_when_empty(self, bundle: ResourcePool) -> None:
         give_back = partial(self._give_back, bundle, bundle.node.bundles[bundle])
         if bundle.leases:
             bundle.on_empty = give_back

@@ -112,6 +112,11 @@ class PendingGroups:
         placed = [bundle.node if bundle else None for bundle in group.bundles]
         return bundle_placement.plan(spec, placed, self._nodes.values(), ignoring)
 
+    def plan_without(self, group: Group, node: Node) -> Plan | None:
+        """Find other nodes for the bundles that the group has on this one."""
+        placed = [each.node if each and each.node is not node else None for each in group.bundles]
+        return bundle_placement.plan(group.spec, placed, self._nodes.values(), "tasks")
+
     def placeable(self, freed: Iterable[str]) -> Iterator[tuple[Group, Plan]]:
         """The groups that fit now, oldest first. The caller must place each before the next."""
         lines = [line for name in sorted(freed) for line in self._sleepers.lines(name).items()]
@@ -187,7 +192,7 @@ class PendingGroups:
 
 
 def _has_enough(hosts: Hosts, ignoring: Ignoring, amounts: Amounts) -> bool:
-    ledgers = [node.resource_pool.ledger for node in hosts if node.alive]
+    ledgers = [node.resource_pool.ledger for node in hosts if node.takes_work]
     return all(
         sum(max(0, ledger.room(name, ignoring)) for ledger in ledgers) >= amount
         for name, amount in amounts

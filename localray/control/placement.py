@@ -20,7 +20,8 @@ _KINDS_KEPT = 256  # For any other kind of demand, the first search looks at eve
 
 class Placer:
     def __init__(self) -> None:
-        self.nodes: dict[bytes, Node] = {}  # Only living nodes are here.
+        self.nodes: dict[bytes, Node] = {}  # Only those that take work are here.
+        self.draining: dict[bytes, Node] = {}  # The other living ones.
         self.groups: dict[bytes, Group] = {}  # Removed groups are not here.
         self.changes = Changes()  # It covers the nodes' own resource pools, and no bundles.
         self._turns = itertools.count(1)
@@ -43,7 +44,7 @@ class Placer:
         if resource_pools is None:
             return (
                 not resource_pool.is_bundle
-                and resource_pool.node.alive
+                and resource_pool.node.takes_work
                 and _suits(needs, resource_pool)
             )
         return resource_pool in resource_pools
@@ -110,11 +111,14 @@ class Placer:
             )
         if placement.insistence == "hard":
             problem = "cannot hold that" if placement.node in self.nodes else "is dead or unknown"
+            problem = "is draining" if placement.node in self.draining else problem
             message = f"{wanted} on node {placement.node.hex()}, which {problem}. Try soft=True."
             return Failure(f"{kind}UnschedulableError", message)
         if names_nodes(placement):
             rules = labels.describe(placement.labels)
             message = f"{wanted} on a node with {rules}, but no such node is alive and can hold it."
+            if any(has_labels(placement, node) for node in self.draining.values()):
+                message = f"{wanted} on a node with {rules}, which is draining."
             return Failure(f"{kind}UnschedulableError", message)
         return None
 

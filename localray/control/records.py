@@ -80,10 +80,20 @@ class ResourcePool:
         self.blocked: dict[Lease, None] = {}  # The leases for tasks that wait for objects.
         self.last_turn = 0  # SPREAD gives work to the pool whose last turn is the oldest.
         self.on_empty: Callable[[], None] | None = None
+        self.is_vacated = False  # A bundle that its group has left, because the node drains.
 
     @property
     def is_bundle(self) -> bool:
         return self is not self.node.resource_pool
+
+
+class Drain:
+    def __init__(self, reason: str, deadline: float, late_at: float) -> None:
+        self.reason = reason
+        self.deadline = deadline
+        self.late_at = late_at
+        self.remaining = ""  # What the node still has, in words.
+        self.is_auditing = self.is_audited = False  # See the message `AuditNow`.
 
 
 class Node:
@@ -98,10 +108,16 @@ class Node:
         )
         self.bundles: dict[ResourcePool, Shares] = {}
         self.is_short_of_memory = False  # While this is set, it is given no new work.
+        self.drain: Drain | None = None  # It outlasts the node.
 
     @property
     def alive(self) -> bool:
         return not self.info.death
+
+    @property
+    def takes_work(self) -> bool:
+        """A node that drains takes none, except in the bundles that it still has."""
+        return not (self.info.death or self.drain)
 
     def describe(self) -> str:
         return f"{self.info.address} ({self.id.hex()})"
@@ -114,6 +130,7 @@ class Group:
         # The group is removed when the last of these has ended. A detached group has none.
         self.keepers: set[Job | Worker] = set()
         self.bundles: list[ResourcePool | None] = [None] * len(spec.bundles)
+        self.vacated: list[ResourcePool] = []  # Former bundles, in which work may be finishing.
         self.state = "PENDING"
         self.scheduling_state = "QUEUED"
         self.attempts = 0

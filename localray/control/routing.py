@@ -137,6 +137,8 @@ class Session:
                 self._control.actors.on_constructed(actor, failure)
             case m.ActorExiting() if isinstance(actor, Actor):
                 self._control.actors.on_exiting(actor)
+            case m.Moved() if isinstance(actor, Actor):
+                self._control.actors.on_moved(actor)
 
     def _from_client(self, client: ClientRecord, message: m.Message) -> None:
         if type(message) in _ABOUT_MOST_OBJECTS:
@@ -206,8 +208,8 @@ class Session:
                 references.release(client, id)
             case m.Origin():
                 blobs.set_origin(client, message)
-            case m.AddBlob(id, size, node):
-                blobs.add(client, id, size, control.nodes.find(node))
+            case m.AddBlob(id, sizes, node):
+                blobs.add(client, id, sizes, control.nodes.find(node))
             case m.Sync():
                 reply(message, None)
             case m.Hold(id, for_job):
@@ -330,13 +332,15 @@ class Session:
                 reply(message, control.packages.read(uri, index))
             case m.ListNodes():
                 nodes = enumerate(control.nodes.all.values())
-                reply(message, [_status(node, is_head=not index) for index, node in nodes])
+                reply(message, [_status(control, node, is_head=not index) for index, node in nodes])
             case m.AwaitNode(id, dead):
                 control.nodes.when(id, dead, self.peer, partial(reply, message))
             case m.StopNodes(ids, reason):
                 for node in filter(None, map(control.nodes.all.get, ids)):
                     control.nodes.end(node, reason)
                 reply(message, None)
+            case m.DrainNodes():
+                reply(message, control.drains.request(message))
             case m.ListGroups(only):
                 reply(message, control.groups.statuses(only))
             case m.Inspect(kind):
@@ -370,5 +374,6 @@ def _send_value(client: ClientRecord, id: bytes, value: Value) -> None:
     client.send(m.Resolve(id, value))
 
 
-def _status(node: Node, *, is_head: bool) -> m.NodeStatus:
-    return m.NodeStatus(node.info, tuple(node.resource_pool.ledger.available.items()), is_head)
+def _status(control: Control, node: Node, *, is_head: bool) -> m.NodeStatus:
+    available = tuple(node.resource_pool.ledger.available.items())
+    return m.NodeStatus(node.info, available, is_head, control.drains.status(node))

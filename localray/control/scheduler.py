@@ -63,9 +63,11 @@ class Scheduler:
         self._note_change(resource_pool)
 
     def on_node_changed(self, node: Node) -> None:
-        """The node has joined or died."""
-        for resource_pool in () if node.alive else (node.resource_pool, *node.bundles):
-            self._sleepers.on_pool_lost(resource_pool)
+        """The node has joined, has begun to drain, or has died."""
+        if not node.takes_work:
+            self._sleepers.on_pool_lost(node.resource_pool)
+        for bundle in () if node.alive else node.bundles:
+            self._sleepers.on_pool_lost(bundle)
         self.on_changed(node.resource_pool)
         for lane in self._queues.lanes(NO_GROUP):
             lane.is_known_feasible = False
@@ -75,7 +77,7 @@ class Scheduler:
                 self._sleepers.add_unseen(lane, node.resource_pool)
 
     def on_group_changed(self, group: bytes) -> None:
-        """The group has been placed or removed."""
+        """The group has been placed or removed, or has vacated some bundles."""
         for lane in self._queues.lanes(group):
             self._reconsider(lane)
 
@@ -394,7 +396,7 @@ class Scheduler:
             self._recallable.latest.pop(lease.resource_pool, None)
 
     def check_invariants(self) -> None:
-        for node in self.placer.nodes.values():
+        for node in (self.placer.nodes | self.placer.draining).values():
             for resource_pool in (node.resource_pool, *node.bundles):
                 left = dict(resource_pool.ledger.total)
                 for bundle in node.bundles if resource_pool is node.resource_pool else ():

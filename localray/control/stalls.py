@@ -94,6 +94,10 @@ class Stalls:
             return "its placement group has not been placed."
         rules = queue.needs.placement.labels
         nodes = [n for n in self._placer.nodes.values() if has_labels(queue.needs.placement, n)]
+        for node in self._placer.draining.values():
+            fits = node.resource_pool.ledger.could_ever_fit(queue.resources)
+            if fits and has_labels(queue.needs.placement, node):
+                return "every node that could hold it is draining. Add another."
         if rules and not nodes:
             return f"no node has the labels {labels.describe(rules)}. Add one, or change the rules."
         most = {

@@ -76,7 +76,7 @@ class Vacancies:
             return
         latest = self._changes.latest
         for resource_pool in self._changes.since(self._seen):
-            if not resource_pool.node.alive:
+            if not resource_pool.node.takes_work:
                 self._allowed.discard(resource_pool)
             elif resource_pool in self._allowed or self._allows(resource_pool):
                 self._allowed.add(resource_pool)

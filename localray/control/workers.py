@@ -104,6 +104,9 @@ class Workers:
     def is_building(self, lease: Lease) -> bool:
         return self._pool_of[lease].is_building
 
+    def is_idle(self, worker: Worker) -> bool:
+        return worker in self._pool_of[worker].idle
+
     def _pool(self, kind: Kind) -> Pool:
         if kind not in self._pools:
             build = self._builds.setdefault((kind.node, kind.env), Build(kind.env))
@@ -273,7 +276,7 @@ class Workers:
         job.generation += 1
         self._warming.forget(job)
         for worker in list(job.workers):
-            if worker in self._pool_of[worker].idle:
+            if self.is_idle(worker):
                 self.retire(worker)
             elif worker.lease and not worker.lease.demand.is_actor:
                 self._take_out_of_service(worker)
@@ -424,7 +427,8 @@ class Workers:
         return list(self._pools.values())
 
     def check_invariants(self) -> None:
-        for node in self._scheduler.placer.nodes.values():
+        placer = self._scheduler.placer
+        for node in (placer.nodes | placer.draining).values():
             for resource_pool in (node.resource_pool, *node.bundles):
                 for lease in resource_pool.leases:
                     is_served = (

@@ -25,6 +25,7 @@ LOCAL_ONLY = {
     'placement_group(lifetime="creator")': "Remove the group in a `finally`.",
     "experimental.in_store": "Return the value itself.",
     "util.collect_metrics": "Read Ray's Prometheus endpoint.",
+    "util.draining_nodes": "In Train, use get_preemption_info().",
     "util.explain": "Use `ray status` or Ray's dashboard.",
     "util.metrics_are_enabled": "Record in any case.",
     "util.publish_status": "Use util.metrics.",

@@ -17,6 +17,7 @@ def _row(node: Row) -> tuple[str, Cells]:
         f"{node['hostname']}, at {node['node_ip']}:{node['port']}",
         *(f"{name}={value}" for name, value in node["labels"].items()),
         *([f"Dead, because {node['state_message']}"] if is_dead else []),
+        *([f"Draining: {node['state_message']}"] if node["state"] == "DRAINING" else []),
     ]
     name = short(node["node_id"]) + (" (head)" if node["is_head_node"] else "")
     return node["node_id"], {

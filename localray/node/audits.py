@@ -32,21 +32,31 @@ class Auditor:
     def on_freed(self, id: bytes) -> None:
         self._unconfirmed.pop(id, None)
 
+    def hurry(self) -> bool:
+        """Ask about every blob now. Returns whether none was unconfirmed."""
+        self._due, self._young = self._due + self._young, []
+        self._ask()
+        return not self._unconfirmed
+
     def _keep_ticking(self) -> None:
         if not self._is_ticking and (self._young or self._due):
             self._is_ticking = True
             self._reactor.call_later(_PERIOD, self._tick)
 
     def _tick(self) -> None:
+        self._ask()
+        self._due, self._young, self._is_ticking = self._young, [], False
+        self._keep_ticking()
+
+    def _ask(self) -> None:
+        due, self._due = self._due, []
         # One request for each announcer, so that one which is frozen holds up no other's blobs.
         audits: dict[bytes, dict[bytes, bytes]] = {}
-        for id in filter(self._unconfirmed.__contains__, self._due):
+        for id in filter(self._unconfirmed.__contains__, due):
             announcer, call = self._unconfirmed[id]
             audits.setdefault(announcer, {})[id] = call
         for announcer, calls in audits.items():
             self._control.request(Audit(announcer, calls), partial(self._on_answer, calls), ignore)
-        self._due, self._young, self._is_ticking = self._young, [], False
-        self._keep_ticking()
 
     def _on_answer(self, asked: dict[bytes, bytes], in_doubt: list[bytes]) -> None:
         for id in asked.keys() - in_doubt:

@@ -22,6 +22,7 @@ from localray.node.throttle import Throttle
 from localray.node.troubles import Troubles
 from localray.protocol import addresses, receipts
 from localray.protocol.messages import (
+    AuditNow,
     AwaitShown,
     FlushOutput,
     Free,
@@ -34,6 +35,7 @@ from localray.protocol.messages import (
     NodeNews,
     Output,
     StartWorker,
+    TakeCopy,
     WorkerExited,
     WorkerStarted,
 )
@@ -203,6 +205,10 @@ class Daemon:
                     self._gateway.on_membership(living)
             case NodeNews():
                 self._on_order(Membership(message.applied_to(self._storage.transfers.living)))
+            case TakeCopy():
+                self._storage.take_copy(message)
+            case AuditNow():
+                self._control.reply(message, self._storage.audit_now())
             case KillWorker(id):
                 self._starter.kill(id)
             case FlushOutput(job):

@@ -18,6 +18,7 @@ from localray.node.note_reader import NoteReader
 from localray.node.transfers import Transfers
 from localray.protocol import addresses
 from localray.protocol.messages import (
+    AddCopy,
     Allocate,
     DescribeStore,
     JoinStore,
@@ -29,6 +30,7 @@ from localray.protocol.messages import (
     ReturnSlab,
     Seal,
     StopNode,
+    TakeCopy,
     Unpin,
 )
 from localray.protocol.peer import ignore
@@ -109,6 +111,25 @@ class Storage:
             self._notes.catch_up()
         self._auditor.on_freed(id)
         self.store.free(id)
+
+    def audit_now(self) -> bool:
+        self._notes.catch_up()
+        return self._auditor.hurry()
+
+    def take_copy(self, request: TakeCopy) -> None:
+        from localray.store.arena import blob_size
+
+        reader = Reader("a handover")
+
+        def on_pinned(place: Place | Failure | None) -> None:
+            if has_copy := isinstance(place, Place):
+                self._control.send(
+                    AddCopy(request.id)
+                )  # It may have been here, unknown to control.
+            self.store.disconnect(reader)
+            self._control.reply(request, has_copy)
+
+        self.pin(reader, Pin(request.id, blob_size(request.sizes)), on_pinned)
 
     def allocate(self, writer: Reader, request: Allocate, answer: Answer) -> None:
         if request.arena_failed:

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from localray.core.lazy import lazy_attribute
-from localray.overview import get_node_ip_address, list_named_actors, renew_workers
+from localray.overview import draining_nodes, get_node_ip_address, list_named_actors, renew_workers
 
 # Imported here, once, so that `placement_group` is the function and never the module.
 from localray.util.placement_group import (
@@ -55,6 +55,7 @@ __all__ = [
     "collect_metrics",
     "deregister_serializer",
     "disable_log_once_globally",
+    "draining_nodes",
     "enable_periodic_logging",
     "explain",
     "get_current_placement_group",

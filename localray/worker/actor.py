@@ -23,6 +23,7 @@ from localray.worker import replies
 from localray.worker.concurrency import LoopGroup, ThreadGroup
 from localray.worker.execution import Executor
 from localray.worker.mailbox import Channel, Mailbox
+from localray.worker.moving import POLL, Mover
 from localray.worker.process import Process
 
 if TYPE_CHECKING:
@@ -49,6 +50,8 @@ class ActorServer:
         self._order = order
         self._spec = spec = order.spec
         self._stop: SystemExit | None = None
+        self._is_moving = False  # It stops for no other reason than that its node drains.
+        self._mover = Mover(client, executor.running, self._stop_to_move)
         context.actor, context.restarts = spec, order.restarts
         context.enter_lease(order.lease, spec.needs, spec.depth)
         context.on_exit_actor = self.request_stop
@@ -82,8 +85,12 @@ class ActorServer:
                 else:
                     serve(channel, messages)  # type: ignore[arg-type]
             self._client.release_dropped()
+        if self._is_moving:
+            self._finish_calls()
         if self._context.exiting:
             self._mailbox.orders.send((m.ActorExiting(),))
+        elif self._is_moving:
+            self._mailbox.orders.send((m.Moved(),))
         if not self._process.is_over:
             self._take_down()
         raise self._stop
@@ -108,15 +115,37 @@ class ActorServer:
 
     def _on_orders(self, orders: Sequence[m.Message]) -> None:
         if any(isinstance(order, m.Retire) for order in orders):
-            self._stop = self._stop or SystemExit(0)
+            self._stop, self._is_moving = self._stop or SystemExit(0), False
 
     def request_stop(self, stop: SystemExit) -> None:
         """From any thread."""
-        self._stop = self._stop or stop
+        self._stop, self._is_moving = self._stop or stop, False
         self._mailbox.ring()
 
+    def _stop_to_move(self) -> None:
+        """On the reactor's thread."""
+        self._is_moving = True  # Before the test, so that another thread's stop always undoes it.
+        if self._stop is None:
+            self._stop = SystemExit(0)
+            self._mailbox.ring()
+        else:
+            self._is_moving = False
+
+    def _finish_calls(self) -> None:
+        """Those that come meanwhile are dropped. Their callers send them to the next life."""
+        groups: list[ThreadGroup | LoopGroup] = [*self._threads.values()]
+        groups += (loop.group for loop in self._loops.values())
+        while self._is_moving and (
+            not all(group.is_idle() for group in groups)
+            or self._mover.awaits_own_calls()
+            or not self._mailbox.has_delivered()
+        ):
+            for channel, messages in self._mailbox.receive(POLL):
+                if channel is self._mailbox.orders:
+                    self._on_orders(messages)
+
     def _halt(self) -> None:
-        self._stop = SystemExit(1)
+        self._stop, self._is_moving = SystemExit(1), False
         for threads in self._threads.values():
             threads.close()
         for loop in self._loops.values():
@@ -260,7 +289,7 @@ class ActorServer:
 
     def _on_crash(self, error: BaseException) -> None:
         """One of our threads has failed outside user code, so some call may never be answered."""
-        if self._stop is None:
+        if self._stop is None or self._is_moving:
             traceback.print_exception(error)
             self.request_stop(SystemExit(1))
 

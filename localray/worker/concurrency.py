@@ -43,6 +43,9 @@ class ThreadGroup:
             self._unfinished += 1
         self._jobs.put(job)
 
+    def is_idle(self) -> bool:
+        return not self._unfinished
+
     def close(self) -> None:
         self._jobs.put(None)
 
@@ -74,6 +77,10 @@ class LoopGroup:
 
     def submit(self, jobs: list[LoopJob]) -> None:
         self.loop.call_soon_threadsafe(self._start, jobs)
+
+    def is_idle(self) -> bool:
+        """It asks the loop, which has then taken up all that was submitted before."""
+        return bool(self.call(lambda: not (self._tasks or self._waiting)))
 
     def call(self, function: Callable[[], Any]) -> Any:
         """Run a function on the loop, and wait for its result, or its coroutine's."""

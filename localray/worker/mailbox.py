@@ -75,6 +75,11 @@ class Channel(BlockingConnection):
             while system.undelivered(self.socket) and now() < deadline:
                 time.sleep(0.001)
 
+    def has_delivered(self) -> bool:
+        """Whether every reply so far would reach the caller, even if this host ended now."""
+        is_local = self.socket.family == socket.AF_UNIX
+        return not self.backlog and (is_local or not system.undelivered(self.socket))
+
     def close(self) -> None:
         self.closed = True
         self.socket.close()
@@ -197,6 +202,9 @@ class Mailbox:
             return  # Other connections wake it, or it has been cut off.
         except OSError:
             self._on_lost()  # It rings only to end, and has no descriptor to do that gently.
+
+    def has_delivered(self) -> bool:
+        return all(channel.has_delivered() for channel in self._channels.values())
 
     def has_backlog(self) -> bool:
         return any(channel.backlog for channel in self._channels.values())

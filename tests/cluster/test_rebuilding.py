@@ -103,7 +103,7 @@ def test_a_blob_that_its_store_has_dropped_counts_as_lost(cluster, is_here):
     # Control lists a blob that the store has never seen.
     blob.id = bytes(20)
     blob.move_to(client.context.node.id if is_here else bytes.fromhex(node.node_id))
-    ref._entry.keeps += (client.objects.announce(blob.id, sum(blob.sizes), blob.node),)
+    ref._entry.keeps += (client.objects.announce(blob.id, blob.sizes, blob.node),)
     client.reactor.call_soon(client.control.send, Origin(blob.id, ref.binary(), "", False))
     client.objects.confirm()
     with pytest.raises(ObjectReconstructionFailedError, match="no longer has it"):

@@ -104,7 +104,7 @@ def test_dead_nodes_are_forgotten_but_for_the_head(monkeypatch):
 
     first = churn(1)
     churn(50)
-    rig.driver.say(m.AddBlob(b"late", 1, first.id), m.Recover(b"late"))
+    rig.driver.say(m.AddBlob(b"late", (1,), first.id), m.Recover(b"late"))
 
     assert len(rig.control.nodes.all) == len(rig.control.scheduler.placer.changes.latest) == 21
     assert next(iter(rig.control.nodes.all)) == rig.node.id

@@ -139,7 +139,7 @@ def test_the_group_of_an_ordinary_actor_lasts_as_long_as_the_job():
 
 
 def server_with_a_stored_argument(rig, node):
-    rig.driver.say(m.AddBlob(b"blob", 1, node.id), m.Origin(b"blob", b"weights", "", True))
+    rig.driver.say(m.AddBlob(b"blob", (1,), node.id), m.Origin(b"blob", b"weights", "", True))
     rig.driver.say(m.Publish(b"weights", Packed(None, Blob(b"blob", (1,), node.id)), True))
     return rig.actor(card=1, fields={"inputs": [b"weights"], "max_restarts": 1})
 

@@ -27,6 +27,7 @@ LOSSES = (
     ex.TaskUnschedulableError,
     *CRASHES,
 )
+_SIGNS_OF_A_DRAIN = ("which is draining", "is dead or unknown", "its owner has died")
 
 
 class Planned(Exception):
@@ -88,6 +89,7 @@ class Checks:
         self._leases = {}  # Of each worker, as it sees it.
         self._recorded, self._freed = set(), set()
         self._orphaned = set()
+        self._has_drained = False
         self._written = {}  # The node of each blob that went to a slab, unless a program lost it.
         self._forget, self._references.forget = self._references.forget, self._on_client_gone
 
@@ -96,6 +98,10 @@ class Checks:
     def excuse(self, errors):
         self._excused += errors
         self.upsets += errors != CANCELLED
+
+    def on_drain(self):
+        """An actor that moves takes the actors that it owns with it, and no retry is spent."""
+        self._has_drained = True
 
     def excuse_shortage(self, sign):
         """An error that it causes must name it."""
@@ -174,6 +180,8 @@ class Checks:
             (tag,) = cause.args
             assert self._runs[tag] == self._retries[tag] + 1, f"{tag} had retries left"
         if any(sign in f"{type(cause).__name__}: {error}" for sign in self._shortages):
+            return
+        if self._has_drained and any(sign in str(error) for sign in _SIGNS_OF_A_DRAIN):
             return
         assert not (self._world.always_retries and isinstance(cause, CRASHES)), "it was not retried"
         if isinstance(cause, ex.LocalRayletDiedError):
@@ -263,7 +271,12 @@ class Checks:
         yield from ("an actor" for actor in control.actors.known() if actor.is_living())
         yield from ("an escrow" for escrows in self._references._escrows.values() if escrows)
         yield from ("a placement group" for _ in control.scheduler.placer.groups)
+        drivers = [
+            client.node for client in control.clients.values() if client.job.driver is client.peer
+        ]
         for node in control.living.values():
+            if node.drain and node not in drivers and control.scheduler.placer.nodes:
+                yield f"a node that drains, with {node.drain.remaining or 'nothing'}"
             if (
                 node.resource_pool.leases
                 or node.resource_pool.ledger.available != node.resource_pool.ledger.total

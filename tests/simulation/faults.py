@@ -1,7 +1,9 @@
 """What strikes a cluster while its programs run, and which errors each fault excuses."""
 
+import math
+
 from localray import exceptions as ex
-from localray.protocol.messages import Written
+from localray.protocol.messages import DrainNodes, Written
 from tests.simulation.checks import LOSSES
 from tests.simulation.parties import Driver, Head, Node, Worker
 
@@ -10,6 +12,7 @@ _SHORT_FREEZE, _SHORT_CUT = 0.7, 1.2  # Seconds. Even three in a row must lose n
 _LONG_FREEZE = 8  # Enough for a node to be given up for dead.
 _LONG_CUTS = [10, 10, 30]  # TCP outlasts the shorter one.
 _SHORTAGES = [0.01, 0.3, 2]
+_DEADLINES = [0.01, 0.3, 2]
 _PAST_AN_AUDIT = 2.5
 _ODDS = {Head: 0.2, Driver: 0.7, Node: 2, Worker: 2}
 
@@ -59,6 +62,24 @@ class Faults:
             self._checks.excuse(LOSSES)
             self._world.note(f"{node.name} is short of memory")
             node.reactor.call_soon(node.report_memory_pressure)
+
+    def drain(self, victim):
+        """With no deadline, nothing may be lost or run twice."""
+        self._checks.on_drain()
+        self._drain(math.inf)
+
+    def preempt(self, victim):
+        self._checks.excuse(LOSSES)
+        self._drain(self._random.choice(_DEADLINES))
+
+    def _drain(self, seconds):
+        world, head = self._world, self._world.head
+        if nodes := [node for node in world.nodes if node.id in head.control.living]:
+            node = self._random.choice(nodes)
+            world.note(f"{node.name} drains for {seconds} s")
+            self.has_delayed = True
+            head.reactor.call_soon(head.control.drains.request, DrainNodes([node.id], "", seconds))
+            world.replace_soon(node)
 
     def drop_link(self, victim):
         self.has_delayed = True
@@ -126,6 +147,8 @@ WEIGHTS = {
     Faults.pause: 3,
     Faults.freeze: 3,
     Faults.press_memory: 1,
+    Faults.drain: 6,
+    Faults.preempt: 3,
     Faults.drop_link: 2,
     Faults.cut_link: 3,
     Faults.fill_disk: 2,

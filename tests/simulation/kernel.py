@@ -351,6 +351,9 @@ class Socket(Descriptor):
         outage = self.peer and self.kernel.outage(self.process.host, self.peer.process.host)
         return self.kernel.time - outage[0] if outage and self._last_arrival >= outage[1] else 0
 
+    def undelivered(self):
+        return self.kernel.time < self._last_arrival
+
     def time_out_if_idle(self):
         if not (self.silence() or self._has_ended):
             self._arrive(b"")

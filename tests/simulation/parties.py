@@ -109,6 +109,7 @@ class Node(Party):
         self.card = card  # A resource that only it has, and then the node that replaces it.
         self.id = self.kernel.random.randbytes(28)
         self.workers = {}
+        self.is_replaced = False
         self.storage = self._control = None
         self.reactor.call_soon(self._join)
 
@@ -116,7 +117,7 @@ class Node(Party):
         super().exit()
         for worker in self.workers.values():
             self.kernel.after(self.kernel.lag(), worker, worker.exit)
-        self.world.on_node_ended(self)
+        self.world.replace_soon(self)
 
     def on_worker_exit(self, worker, clean):
         self.reactor.call_later(self.kernel.lag(), self._reap, worker.id, clean)
@@ -151,6 +152,10 @@ class Node(Party):
                 self.storage.transfers.on_membership(living)
             case m.NodeNews():
                 self._on_order(m.Membership(message.applied_to(self.storage.transfers.living)))
+            case m.TakeCopy():
+                self.storage.take_copy(message)
+            case m.AuditNow():
+                self._control.reply(message, self.storage.audit_now())
             case m.KillWorker(id) if id in self.workers:
                 self.kernel.after(self.kernel.lag(), self, self.workers[id].exit)
 

@@ -282,6 +282,7 @@ def _replacements():
         (sockets, "already_closed", lambda: Socket(kernel.process)),
         (system, "new_poller", lambda: Poller(kernel.process)),
         (system, "silence", Socket.silence),
+        (system, "undelivered", Socket.undelivered),
         (system, "raise_descriptor_limit", ignore),
         (connection, "select", polls),
         (remote, "Dial", _Dial),

@@ -118,7 +118,7 @@ def a_blob_that_control_hears_of_after_its_nodes_death_is_lost():
     client = seams.kernel.process.client
     own_node().exit()
     sleep(1)
-    entry = client.objects.announce(b"blob", 1, client.context.node.id)
+    entry = client.objects.announce(b"blob", (1,), client.context.node.id)
 
     assert isinstance(client.control.ask(Recover(entry.id)).replacement, Failure)
 

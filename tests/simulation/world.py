@@ -81,9 +81,10 @@ class World:
         finally:
             self.kernel.close()
 
-    def on_node_ended(self, node):
+    def replace_soon(self, node):
         """Another takes its place, so that no task waits for ever."""
-        if self.head.alive:
+        if self.head.alive and not node.is_replaced:
+            node.is_replaced = True
             self.kernel.after(self.random.random(), None, self._replace, node)
 
     def _replace(self, node):

@@ -95,13 +95,13 @@ class LocalStore:
         if not self._daemon.shared and (failure := self._load_code()):
             raise errors.build(failure)
         id = next(self._numbers).to_bytes(6, "little") + self._id_suffix
-        blob, total = Blob(id, tuple(sizes), self._node), sum(sizes)
+        blob = Blob(id, tuple(sizes), self._node)
         # The announcement is queued first, or an audit could take the blob for a leftover.
-        entry = None if recipient else self._objects.announce(id, total, self._node)
+        entry = None if recipient else self._objects.announce(id, blob.sizes, self._node)
         if self._slabs.write(blob, parts, recipient):
             blob.is_announced = entry is not None
             return blob, entry
-        return blob, entry or self._objects.announce(id, total, self._node)
+        return blob, entry or self._objects.announce(id, blob.sizes, self._node)
 
     def finish_write(self, blob: Blob, parts: Sequence[Part]) -> None:
         from localray.store import arena

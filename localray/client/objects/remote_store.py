@@ -59,7 +59,7 @@ class RemoteStore:
 
     def _write(self, parts: Sequence[arena.Part], sizes: Sequence[int]) -> tuple[Blob, Entry]:
         size = arena.blob_size(sizes)
-        entry = self._objects.announce(os.urandom(20), size, self._context.node.id)
+        entry = self._objects.announce(os.urandom(20), tuple(sizes), self._context.node.id)
         request = WriteBlob(entry.id, size, self._context.id)
         with self._stream() as stream:
             if (refusal := streams.ask(stream, request)) is True:

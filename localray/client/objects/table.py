@@ -131,10 +131,10 @@ class ObjectTable:
         self._number_change()
         self._barrier.extend(self._latest)  # In one step, so that it never moves back.
 
-    def announce(self, id: bytes, size: int, node: bytes) -> Entry:
+    def announce(self, id: bytes, sizes: tuple[int, ...], node: bytes) -> Entry:
         """The entry for a blob that this process is about to write."""
         entry, token = self._new_held_entry(id)
-        self._reactor.call_eventually(self._hold_blob, token, m.AddBlob(id, size, node))
+        self._reactor.call_eventually(self._hold_blob, token, m.AddBlob(id, sizes, node))
         return entry
 
     def hold_for_job(self, entry: Entry) -> None:
@@ -215,7 +215,7 @@ class ObjectTable:
         """Announce a result's blob, which its writer has left to us."""
         blob.is_announced = True
         entry, token = self._new_held_entry(blob.id)
-        self._hold_blob(token, m.AddBlob(blob.id, sum(blob.sizes), blob.node))
+        self._hold_blob(token, m.AddBlob(blob.id, blob.sizes, blob.node))
         self._known[blob.id] = entry
         return entry
 

@@ -185,11 +185,13 @@ class ActorRoute:
             self._down = None
             self._connect(news)
         else:
-            facts = {"actor": self._actor}
+            facts = news.failure.facts | {"actor": self._actor}
             news.failure = msgspec.structs.replace(news.failure, facts=facts)
             self._down, self._must_sift = news, True
             if not news.restarting:
                 del self._actors.watched[self._actor]  # There will be no more news.
+            while news.moving and self._sent:  # Last first, so that they regain their order.
+                self._tasks.hand_back(self._sent.popitem()[1])
             self._lose_sent(news.failure, may_retry=news.restarting)
         self._before_sleep(self._dispatch)
 
@@ -361,5 +363,6 @@ class ActorRoute:
 
 
 def _can_wait(task: Task, down: m.ActorDown) -> bool:
-    """Only a call that has retries waits for a restart."""
-    return down.restarting and bool(task.template.retries) and task.state is not FINISHED
+    """Only a call that has retries waits for a restart, unless that is a move."""
+    may_wait = down.moving or bool(task.template.retries)
+    return down.restarting and may_wait and task.state is not FINISHED

@@ -37,6 +37,15 @@ from localray.protocol.messages.calls import (
     Yielded,
 )
 from localray.protocol.messages.debugging import AwaitExit, Covered, Prompt, ReportCoverage
+from localray.protocol.messages.drains import (
+    AuditNow,
+    Draining,
+    DrainNodes,
+    DrainStatus,
+    Move,
+    Moved,
+    TakeCopy,
+)
 from localray.protocol.messages.events import Event, ListEvents, RecordEvent, Severity, Subject
 from localray.protocol.messages.groups import (
     AwaitGroup,

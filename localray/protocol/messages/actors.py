@@ -55,6 +55,7 @@ class ActorDown(Message):
     actor: bytes
     failure: Failure
     restarting: bool
+    moving: bool = False  # It has begun none of the calls that it has not answered.
 
 
 class BecomeActor(Message):

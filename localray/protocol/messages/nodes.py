@@ -7,6 +7,7 @@ from msgspec import field
 from localray.core.config import Config
 from localray.core.resources import Amounts
 from localray.protocol.messages.base import Message, Request
+from localray.protocol.messages.drains import DrainStatus
 from localray.protocol.receipts import Receipt
 from localray.protocol.specs import Access, Endpoint, JobSpec, NodeInfo, NodeSpec, WorkerSpec
 from localray.protocol.values import Record
@@ -208,3 +209,4 @@ class NodeStatus(Record):
     info: NodeInfo
     available: Amounts
     is_head: bool
+    drain: DrainStatus | None = None

@@ -32,7 +32,7 @@ class AddBlob(Message):
     """
 
     id: bytes
-    size: int
+    sizes: tuple[int, ...]  # As in its descriptor.
     node: bytes
 
 

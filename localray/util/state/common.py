@@ -78,6 +78,7 @@ class ActorState(StateSchema):
     placement_group_id: str | None = None
     serialized_runtime_env: str | None = None
     death_cause: dict[str, Any] | None = None
+    num_restarts_due_to_node_preemption: int | None = None
 
 
 @dataclass

@@ -10,6 +10,7 @@ from msgspec.structs import asdict
 from localray.core import resources
 from localray.core.ids import NodeID
 from localray.protocol import messages as m
+from localray.util.state import tables
 from localray.util.state.query import Row
 from localray.util.state.source import Ask
 
@@ -29,8 +30,7 @@ def nodes(ask: Ask) -> list[Row]:
             "port": node.info.port,
             "hostname": node.info.hostname,
             "is_head_node": node.is_head,
-            "state": "DEAD" if node.info.death else "ALIVE",
-            "state_message": node.info.death or None,
+            **tables.state_of(node),
             "labels": node.info.labels,
             "resources": _bookings(node),
             "usage": measured.get(node.info.id),

@@ -12,7 +12,7 @@ from localray.util.state.query import Row
 def status(admin: Admin) -> Row:
     nodes = live.nodes(admin.ask)
     sums: Row = {}
-    for node in (node for node in nodes if node["state"] == "ALIVE"):
+    for node in (node for node in nodes if node["state"] != "DEAD"):
         for name, booking in node["resources"].items():
             so_far = sums.get(name, {})
             sums[name] = {key: round(so_far.get(key, 0) + n, 4) for key, n in booking.items()}
@@ -55,7 +55,8 @@ def _describe_node(node: Row, verbose: bool) -> Iterator[str]:
         yield f"{name}: dead, because {node['state_message']}"
         return
     totals = resources.to_fixed({key: n["total"] for key, n in node["resources"].items()})
-    yield f"{name}: alive, with {resources.describe(totals)}"
+    state = f"draining ({node['state_message']})" if node["state"] == "DRAINING" else "alive"
+    yield f"{name}: {state}, with {resources.describe(totals)}"
     details = list(_measurements(node["usage"])) if node["usage"] else ["It does not answer."]
     if verbose:
         labels = ", ".join(f"{key}={value}" for key, value in node["labels"].items())

@@ -1,6 +1,7 @@
 """Turns control's answers into rows with Ray's columns. Those of tasks are in `tasks`."""
 
 import json
+import math
 from collections.abc import Iterator
 from datetime import datetime
 
@@ -9,7 +10,14 @@ import msgspec
 from localray.calls import groups
 from localray.client import errors
 from localray.core import resources
-from localray.protocol.messages import Inspect, JobCall, ListEvents, ListGroups, ListNodes
+from localray.protocol.messages import (
+    Inspect,
+    JobCall,
+    ListEvents,
+    ListGroups,
+    ListNodes,
+    NodeStatus,
+)
 from localray.protocol.specs import JOB_SERVER
 from localray.protocol.values import Failure
 from localray.util.state.query import Row
@@ -42,6 +50,18 @@ def events(ask: Ask) -> Iterator[Row]:
         }
 
 
+def state_of(node: NodeStatus) -> Row:
+    if not (drain := node.drain):
+        death = node.info.death
+        return {"state": "DEAD" if death else "ALIVE", "state_message": death or None}
+    facts = [
+        drain.reason,
+        f"{drain.seconds:.0f} s left" if drain.seconds < math.inf else "no deadline",
+        drain.remaining and f"it still has {drain.remaining}",
+    ]
+    return {"state": "DRAINING", "state_message": "; ".join(filter(None, facts))}
+
+
 def nodes(ask: Ask) -> Iterator[Row]:
     for node in ask(ListNodes()):
         info = node.info
@@ -50,8 +70,7 @@ def nodes(ask: Ask) -> Iterator[Row]:
             "node_ip": info.ip,
             "node_name": info.ip,
             "is_head_node": node.is_head,
-            "state": "DEAD" if info.death else "ALIVE",
-            "state_message": info.death or None,
+            **state_of(node),
             "resources_total": resources.to_floats(info.resources),
             "labels": info.labels,
         }
