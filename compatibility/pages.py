@@ -7,7 +7,7 @@ from pathlib import Path
 
 from compatibility import reference, table
 
-DOCS = Path(__file__).parent.parent / "docs"
+DOCS = Path(__file__).parent.parent / "docs" / "reference"
 PAGES = {"api.md": reference.page, "compatibility.md": table.page}
 
 if __name__ == "__main__":

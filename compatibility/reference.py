@@ -1,4 +1,4 @@
-"""Makes docs/api.md from the docstrings."""
+"""Makes docs/reference/api.md from the docstrings."""
 
 import inspect
 import re
@@ -12,8 +12,8 @@ INTRODUCTION = """\
 
 <!-- Made by `python3 dev.py --with test -m compatibility.pages`. Do not edit. -->
 
-Every public function and class, with its docstring. The [guide](guide.md) shows how they fit
-together. A name that several modules offer is described once."""
+Every public function and class, with its docstring. [Getting started](../getting-started.md) shows
+how they fit together. A name that several modules offer is described once."""
 
 
 def page():

@@ -1,4 +1,4 @@
-"""Makes docs/compatibility.md, by comparing localray with the recorded names of Ray."""
+"""Makes docs/reference/compatibility.md, by comparing localray with the recorded names of Ray."""
 
 import inspect
 import json
@@ -23,7 +23,7 @@ both have behaves otherwise.
 ## Libraries that were tried
 
 Each program ran unchanged on Ray {version}. Then Ray was uninstalled, and the program ran again
-under [the installed alias](unchanged-programs.md#with-no-wrapper). Each checks its job's result.
+under [the installed alias](alias.md#for-a-whole-environment). Each checks its job's result.
 Where an extra requires another version of Ray, it was left out: `--as-version` satisfies it.
 
 | Library | Version | Program | On Ray | On localray | Remarks |
@@ -31,8 +31,8 @@ Where an extra requires another version of Ray, it was left out: `--as-version` 
 {libraries}
 
 `python3 dev.py --with test -m compatibility` installs the libraries with uv, runs the programs and
-records the outcomes. [libraries.py](../compatibility/libraries.py) has the older versions of their
-dependencies that some need. Set `UV_TORCH_BACKEND=cpu` to spare a CUDA build of torch.
+records the outcomes. [libraries.py](../../compatibility/libraries.py) has the older versions of
+their dependencies that some need. Set `UV_TORCH_BACKEND=cpu` to spare a CUDA build of torch.
 
 ## Functions and classes
 
@@ -77,7 +77,7 @@ def page():
 def _libraries():
     words = {True: "passes", False: "**fails**", None: "not run"}
     for name, run in json.loads((HERE / "tried.json").read_text()).items():
-        program = f"[with_{name}.py](../compatibility/programs/with_{name}.py)"
+        program = f"[with_{name}.py](../../compatibility/programs/with_{name}.py)"
         outcomes, library = [words[run.get(e)] for e in ("ray", "localray")], LIBRARIES[name]
         yield library.distribution, run["version"], program, *outcomes, library.remark
 

@@ -42,8 +42,8 @@ def test_links_lead_somewhere(page):
         }
 
 
-def test_the_guide_lists_every_setting():
-    guide = (ROOT / "docs" / "guide.md").read_text()
+def test_the_reference_lists_every_setting():
+    page = (ROOT / "docs" / "reference" / "settings.md").read_text()
 
     for name in (*config.Config.__struct_fields__, *config.WITHOUT_EFFECT):
-        assert f"`{name}`" in guide
+        assert f"`{name}`" in page

@@ -1,4 +1,4 @@
-"""The jobs and logs of this user's heads on this host, in SQLite. See docs/job-history-format.md.
+"""The jobs and logs of this user's heads on this host, in SQLite. See docs/reference/formats.md.
 
 Several job servers may have the file open. Each sees its own jobs, and those of servers that have
 ended. A server locks one byte of a side file for as long as it lives, and the kernel drops that

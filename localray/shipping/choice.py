@@ -1,4 +1,4 @@
-"""Chooses how a module's code reaches a worker. docs/environments.md has this as a table."""
+"""Chooses how a module's code reaches a worker. docs/reference/environments.md has the table."""
 
 from enum import Enum, auto
 

@@ -156,7 +156,7 @@ def test_the_command_sends_its_user_to_that_of_ray():
 
 
 def test_each_expected_difference_is_documented_and_has_its_tests():
-    manual = (PACKAGE.parent / "docs/differences.md").read_text()
+    manual = (PACKAGE.parent / "docs/reference/differences.md").read_text()
     sources = "".join((PACKAGE.parent / "tests" / module).read_text() for module in table.MODULES)
 
     for difference, tests in table.DIFFERENCES.items():

@@ -30,8 +30,8 @@ MODULES = [
     "train/test_like_ray.py",
 ]
 
-# The first cell of a row in docs/differences.md, and the tests that show it. A name without
-# parameters stands for all of them.
+# The first cell of a row in docs/reference/differences.md, and the tests that show it. A name
+# without parameters stands for all of them.
 DIFFERENCES = {
     "A finished object whose creator dies": [
         "test_a_finished_object_outlives_the_worker_that_made_it",

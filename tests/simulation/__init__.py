@@ -10,5 +10,5 @@
     checks      what must hold after every step, and at rest
     world       one seed, from start to end
 
-See docs/simulation.md.
+See docs/internals/simulation.md.
 """

@@ -1,6 +1,6 @@
 """What a write with `resume=True` stores, so that it can go on after it was stopped.
 
-docs/data-files.md describes the format. A part is what one task reads, and its key changes when
+docs/reference/formats.md has the format. A part is what one task reads, and its key changes when
 its files do.
 """
 

@@ -1,4 +1,4 @@
-"""Trials, and changes to them, as the JSON that docs/experiment-format.md describes."""
+"""Trials, and changes to them, as the JSON that docs/reference/formats.md describes."""
 
 from __future__ import annotations
 
