@@ -1,4 +1,4 @@
-"""The run's directory, which later releases must open. See docs/run-format.md."""
+"""The run's directory, which later releases must open. See docs/reference/formats.md."""
 
 import json
 import shutil

@@ -1,4 +1,4 @@
-"""The directory of a Train run, as docs/run-format.md describes it.
+"""The directory of a Train run, as docs/reference/formats.md describes it.
 
 It is here, beside the experiment's, because one `Result` reads both. Reading needs no runtime,
 takes no lock and changes nothing.
