@@ -1,5 +1,6 @@
 """Every Python example in the manual is a program that runs, and every link leads somewhere."""
 
+import importlib.util
 import re
 from pathlib import Path
 
@@ -26,6 +27,10 @@ EXAMPLES = [
 
 @pytest.mark.parametrize("source", EXAMPLES)
 def test_an_example_runs(tmp_path, source):
+    for library in ("torch", "xgboost"):  # No extra installs these.
+        if f"import {library}" in source and not importlib.util.find_spec(library):
+            pytest.skip(f"could not import '{library}'")
+
     _, stderr = run_driver(tmp_path, source, env={"HOME": str(tmp_path)})
 
     assert "Traceback" not in stderr
