@@ -44,6 +44,9 @@ class Gang:
         self.send(rank, m.Uploaded(self.counts[rank] - 1, m.Part(Checkpoint(f"/{rank}"), True)))
         self.send(rank, m.Asked(self.counts[rank], m.Settle(self.counts[rank])))
 
+    def sample(self, rank, seconds, collective=None):
+        self.controller.on_stillness(rank, m.Stillness(seconds, collective), self.now)
+
     def fail(self, rank, error):
         self.send(rank, m.Failed(error, repr(error)))
 
@@ -67,7 +70,7 @@ def test_a_checkpoint_counts_once_every_rank_has_reached_it_and_uploaded():
     assert gang.of(Tell) == [Tell(1, m.Hurry(1)), Tell(2, m.Hurry(1))]
     gang.report(1, checkpoint=True, uploads=False)
     gang.report(2)
-    gang.wait(1000)
+    gang.wait(50)
     assert gang.is_waiting(0) and not gang.kept() and not gang.of(Explain)
 
     gang.upload(1)
@@ -91,6 +94,32 @@ def test_a_rank_that_reports_alone_waits_once_and_then_never_again():
     (explanation,) = gang.of(Explain)
     assert "Rank 0 has waited 5 s at its report 1 for rank 1" in explanation.text
     assert explanation.ranks == [0, 1]
+
+
+@pytest.mark.parametrize("collective", ["backward", None])
+def test_a_lone_checkpoint_counts_when_the_other_ranks_wait_for_its_rank(collective):
+    gang = Gang()
+    gang.report(0, checkpoint=True)
+    gang.wait(4)
+    if collective:
+        gang.sample(1, 3, collective)
+    else:
+        gang.send(1, m.Asked(7, m.Meet("barrier", None)))
+    gang.wait(1)
+
+    assert gang.kept() == [(0, [0])] and not gang.is_waiting(0)
+    assert not gang.of(Explain)
+
+
+def test_a_checkpoint_from_the_background_says_whom_it_waits_for():
+    gang = Gang()
+    gang.send(0, m.Reported({}, True))
+    gang.send(0, m.Uploaded(0, m.Part(Checkpoint("/0"), True)))
+    for _ in range(2):
+        gang.wait(10)
+
+    (explanation,) = gang.of(Explain)
+    assert "does not count yet. It has waited 10 s for rank 1 (rank 1 has" in explanation.text
 
 
 def test_a_rank_that_is_known_to_hand_in_files_is_not_written_off_for_being_slow():
@@ -193,11 +222,11 @@ def test_a_broken_connection_with_no_cause_is_the_error():
 def test_a_collective_that_waits_for_a_returned_rank_is_ended():
     gang = Gang(3)
     gang.send(2, m.Returned(None))
-    gang.controller.on_stillness(0, m.Stillness(9, "all_reduce"))
+    gang.sample(0, 9, "all_reduce")
     gang.wait(0)
     assert not gang.actions
 
-    gang.controller.on_stillness(0, m.Stillness(10, "all_reduce"))
+    gang.sample(0, 10, "all_reduce")
     gang.wait(1)
     gang.wait(1)
     gang.fail(0, BROKEN_CONNECTION)
@@ -212,10 +241,32 @@ def test_a_gang_in_which_nothing_moves_is_described_once():
     gang = Gang()
     for seconds in (59, 60, 61):
         for rank in (0, 1):
-            gang.controller.on_stillness(rank, m.Stillness(seconds))
+            gang.sample(rank, seconds)
         gang.wait(1)
 
     assert gang.actions == [Explain("No rank has moved or reported for 60 s.", [0, 1])]
+
+
+def test_a_harmless_wait_does_not_use_up_the_explanation_of_a_hang():
+    gang = Gang()
+    for seconds in (10, 30, 0, 10, 30, 0, 10, 41, 60):
+        gang.sample(1, seconds, "barrier")
+        gang.wait(0)
+
+    assert [each.text.split()[6] for each in gang.of(Explain)] == ["10", "41"]
+
+
+def test_a_rank_that_does_not_answer_is_the_one_that_is_waited_for():
+    gang = Gang()
+    gang.sample(1, 0, "backward")
+    gang.wait(10)
+    gang.sample(0, 10, "backward")
+    gang.wait(0)
+    gang.wait(60)
+
+    stuck, still = gang.of(Explain)
+    assert "with rank 0 in backward. It waits for rank 1." in stuck.text
+    assert still.text == "No rank has moved or reported for 60 s."
 
 
 def test_a_meeting_ends_at_its_timeout():

@@ -251,8 +251,12 @@ def test_a_busy_cluster_is_waited_for_with_a_word(runtime, fit, impatient, said)
     assert fit(rank).return_value == 0
 
 
-def test_rank_0_may_checkpoint_alone_while_the_others_wait_for_it(runtime, fit, impatient, said):
+def test_rank_0_may_checkpoint_alone_while_the_others_wait(runtime, fit, impatient, said, gate):
+    said.on("at its report 1", gate.open)
+
     def loop():
+        if rank() == 1:
+            gate.pass_through()
         for epoch in range(3):
             if rank() == 0:
                 report({"epoch": epoch}, {"epoch": epoch})

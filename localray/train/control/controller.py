@@ -26,10 +26,14 @@ _LAST_WORDS = 1.0  # while ranks have yet to deliver, or to reach a checkpoint t
 _CAUSE = 5.0  # while all errors are broken connections;
 _LAST_UPLOAD = 30.0  # while a checkpoint is uploaded that would be whole.
 _STILL = 6  # Times the patience, after which a gang in which nothing moves is described.
+_SILENCE = 5.0  # Seconds without a delivery, after which a rank's last sample is out of date.
+# A harmless wait, such as for a download, must not use up the explanation of a later hang.
+_LONGER = 4  # Times as long as the last one of its kind, after which a wait is explained again.
 _MOST_EXPLANATIONS = 100
 _MATCHING = (
-    "The files of each rank's n-th report form one checkpoint. If several ranks hand in files, "
-    "have them report equally often, or give the same checkpoint_dir_name."
+    "The files of each rank's n-th report form one checkpoint, and reports without files count "
+    "too. If several ranks hand in files, have them all report equally often, or each checkpoint "
+    "will hold only some ranks' files."
 )
 
 
@@ -88,10 +92,11 @@ class Controller:
         self._returned: set[int] = set()
         self._passes: dict[int, Mapping[str, int]] = {}  # Of the ranks that have returned.
         self._stillness = [m.Stillness()] * size
+        self._sampled_at = [0.0] * size
         self._settling: list[_Waiter] = []
         self._excused: set[int] = set()  # No report waits for these until they have caught up.
         self._meeting: dict[int, _Waiter] = {}
-        self._explained: set[object] = set()  # Each kind of wait is explained once.
+        self._explained: dict[object, float] = {}  # By situation, the wait that was explained.
         self._dismissal = ""
         self._failures: dict[int, m.Failed] = {}
         self._failed_at = 0.0
@@ -138,13 +143,14 @@ class Controller:
                 return self._on_failure(rank, event, now)
         return []
 
-    def on_stillness(self, rank: int, stillness: m.Stillness) -> None:
-        self._stillness[rank] = stillness
+    def on_stillness(self, rank: int, stillness: m.Stillness, now: float) -> None:
+        self._stillness[rank], self._sampled_at[rank] = stillness, now
 
     def advance(self, now: float) -> list[Action]:
         actions: list[Action] = [*self._close_rounds(now), *self._release_reports(now)]
         if self.state is State.RUNNING:
-            actions += [*self._hold_meeting(now), *self._explain_stillness()]
+            actions += [*self._hold_meeting(now), *self._explain_stillness(now)]
+            actions += self._explain_open_checkpoint(now)
             if not self._running:
                 self.state = State.FINISHED
                 actions += self._explain_uneven_passes()
@@ -162,7 +168,7 @@ class Controller:
     # Reports
 
     def _close_rounds(self, now: float) -> Iterator[Action]:
-        for round in self._rounds.close_due(now):
+        for round in self._rounds.close_due(now, lambda rank: self._is_held_up(rank, now)):
             yield Close(round)
             if (lacking := self._rounds.lacking_givers(round)) and self._is_new("lacking"):
                 yield Explain(
@@ -170,6 +176,11 @@ class Controller:
                     f"{name_ranks(lacking)}, which did not report that often. {_MATCHING}",
                     [],
                 )
+
+    def _is_held_up(self, rank: int, now: float) -> bool:
+        """Whether it waits for the others, and so cannot be writing its part of a checkpoint."""
+        seconds, collective = self._stillness_of(rank, now)
+        return rank in self._meeting or bool(collective and seconds >= self._timing.patience / 4)
 
     def _awaited(self, reports: int) -> list[int]:
         ignored = self._excused | self._rounds.absent | self._failures.keys()
@@ -187,10 +198,9 @@ class Controller:
                     continue
                 self._excused.update(awaited)
                 if self._is_new("report", waiter.rank, *awaited):
-                    made = ", ".join(f"rank {rank} has made {counts[rank]}" for rank in awaited)
                     yield Explain(
                         f"Rank {waiter.rank} has waited {now - waiter.since:.0f} s at its report "
-                        f"{reports} for {name_ranks(awaited)} ({made}), and now goes on. "
+                        f"{reports} for {self._name_laggards(awaited)}, and now goes on. "
                         f"{_MATCHING}",
                         [waiter.rank, *awaited],
                     )
@@ -199,6 +209,23 @@ class Controller:
             if not is_doomed and not self._rounds.uploaders(reports):
                 self._settling.remove(waiter)
                 yield Tell(waiter.rank, m.Answer(waiter.id))
+
+    def _explain_open_checkpoint(self, now: float) -> Iterator[Action]:
+        """After an upload in the background no rank waits, but the checkpoint does."""
+        round = self._rounds.oldest_checkpoint
+        if not round or self._settling or (waited := now - round.opened_at) < self._timing.patience:
+            return
+        awaited = self._awaited(round.index + 1)
+        if awaited and self._is_new("report", min(round.parts), *awaited):
+            yield Explain(
+                f"The checkpoint of report {round.index + 1} does not count yet. It has waited "
+                f"{waited:.0f} s for {self._name_laggards(awaited)}. {_MATCHING}",
+                awaited,
+            )
+
+    def _name_laggards(self, ranks: list[int]) -> str:
+        made = ", ".join(f"rank {rank} has made {self._rounds.counts[rank]}" for rank in ranks)
+        return f"{name_ranks(ranks)} ({made})"
 
     # Meetings
 
@@ -222,7 +249,7 @@ class Controller:
             text = f"{place} {waited:.0f} s ago, and {name_ranks(missing)} has not."
             if waited >= self._timing.meeting_timeout:
                 yield from self._adjourn(TimeoutError(text))
-            elif waited >= self._timing.patience and self._is_new(operation, *missing):
+            elif waited >= self._timing.patience and self._is_new(operation, *missing, wait=waited):
                 yield Explain(text, [*self._meeting, *missing])
 
     def _adjourn(self, error: Exception | None, value: Any = None) -> Iterator[Action]:
@@ -232,9 +259,14 @@ class Controller:
 
     # Waits that only the stacks show
 
-    def _explain_stillness(self) -> Iterator[Action]:
+    def _stillness_of(self, rank: int, now: float) -> m.Stillness:
+        """A rank that is stopped, or that never lets go of the GIL, cannot say where it is."""
+        silence = now - self._sampled_at[rank]
+        return self._stillness[rank] if silence < _SILENCE else m.Stillness(silence)
+
+    def _explain_stillness(self, now: float) -> Iterator[Action]:
         patience = self._timing.patience
-        stillness = {rank: self._stillness[rank] for rank in sorted(self._running)}
+        stillness = {rank: self._stillness_of(rank, now) for rank in sorted(self._running)}
         stuck = {
             rank: each.collective
             for rank, each in stillness.items()
@@ -244,18 +276,19 @@ class Controller:
             return
         if not stuck:
             seconds = min(each.seconds for each in stillness.values())
-            if seconds >= _STILL * patience and self._is_new("still", *stillness):
+            if seconds >= _STILL * patience and self._is_new("still", *stillness, wait=seconds):
                 yield Explain(f"No rank has moved or reported for {seconds:.0f} s.", [*stillness])
             return
         # Ranks cross the threshold one by one, so those that are about to do so count too.
         inside = {rank: each.collective for rank, each in stillness.items() if each.collective}
-        if not self._is_new(*sorted(set(stuck.values()), key=str), *self._returned):
+        seconds = max(stillness[rank].seconds for rank in stuck)
+        if not self._is_new(*sorted(set(stuck.values()), key=str), *self._returned, wait=seconds):
             return
         places = [
             f"{name_ranks(rank for rank in inside if inside[rank] == name)} in {name}"
             for name in dict.fromkeys(inside.values())
         ]
-        text = f"A collective has not ended for {patience:.0f} s, with {' and '.join(places)}."
+        text = f"A collective has not ended for {seconds:.0f} s, with {' and '.join(places)}."
         if outside := self._running.difference(inside):
             text += f" It waits for {name_ranks(outside)}."
         if self._returned:
@@ -282,10 +315,13 @@ class Controller:
                     )
                     break
 
-    def _is_new(self, *situation: object) -> bool:
-        is_new = situation not in self._explained and len(self._explained) < _MOST_EXPLANATIONS
+    def _is_new(self, *situation: object, wait: float = 0.0) -> bool:
+        if situation in self._explained:
+            is_new = wait > _LONGER * self._explained[situation]
+        else:
+            is_new = len(self._explained) < _MOST_EXPLANATIONS
         if is_new:
-            self._explained.add(situation)
+            self._explained[situation] = wait
         return is_new
 
     # Failure

@@ -11,13 +11,15 @@ though, so after `patience` seconds a round may close without a rank that lags:
 | has a checkpoint  | has, or is rank 0            | 16 later checkpoints         |
 
 Time alone proves nothing, because the rank may be writing its part of a large checkpoint. In the
-first two cases the rank is then *absent*, and no round waits for it until it has caught up.
+second case it is also enough that the rank is held up in a collective. In the first two it is then
+*absent*, and no round waits for it until it has caught up.
 """
 
 from __future__ import annotations
 
 import itertools
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -63,6 +65,11 @@ class Rounds:
         self._closed = 0
         self._late: dict[tuple[int, int], Round] = {}  # By rank and index, while they upload.
 
+    @property
+    def oldest_checkpoint(self) -> Round | None:
+        """Of the open ones."""
+        return self._with_checkpoint[min(self._with_checkpoint)] if self._with_checkpoint else None
+
     def on_report(self, rank: int, report: Reported, now: float) -> int:
         """Returns the index of its round."""
         index = self.counts[rank]
@@ -107,9 +114,9 @@ class Rounds:
         """The ranks that hand in files at other times, and took no part in this checkpoint."""
         return sorted(self._givers.difference(round.metrics)) if round.parts else []
 
-    def close_due(self, now: float) -> list[Round]:
+    def close_due(self, now: float, is_held_up: Callable[[int], bool]) -> list[Round]:
         closed = []
-        while self._open and self._may_close(self._open[0], now):
+        while self._open and self._may_close(self._open[0], now, is_held_up):
             closed.append(self._close_first())
         return closed
 
@@ -131,7 +138,7 @@ class Rounds:
         self._closed += 1
         return self._open.popleft()
 
-    def _may_close(self, round: Round, now: float) -> bool:
+    def _may_close(self, round: Round, now: float, is_held_up: Callable[[int], bool]) -> bool:
         if round.uploading:
             return False
         if len(round.metrics) == len(self.counts) or len(self._open) > _MOST_OPEN_ROUNDS:
@@ -143,6 +150,6 @@ class Rounds:
             is_crowded = len(self._with_checkpoint) > _MOST_OPEN_CHECKPOINTS
             return is_overdue and is_crowded
         has_later = len(self._with_checkpoint if round.parts else self._open) > 1
-        if is_overdue and has_later:
+        if is_overdue and (has_later or (round.parts and all(map(is_held_up, missing)))):
             self.absent.update(missing)
         return self.absent.issuperset(missing)

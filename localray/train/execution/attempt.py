@@ -53,7 +53,7 @@ class Attempt:
                 for rank, delivery in deliveries:
                     for event in delivery.events:
                         self._on_event(rank, event, clock)
-                    self.controller.on_stillness(rank, delivery.stillness)
+                    self.controller.on_stillness(rank, delivery.stillness, clock)
                 self._has_new_checkpoint = False
                 self._perform(self.controller.advance(clock))
                 self._directory.flush()
