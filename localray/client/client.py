@@ -15,6 +15,7 @@ from localray.client.calls.tasks import Tasks
 from localray.client.console import Console
 from localray.client.context import Context
 from localray.client.control import SHUT_DOWN, ControlClient
+from localray.client.deposits import Depositor
 from localray.client.objects.local_store import LocalStore
 from localray.client.objects.serializer import Serializer
 from localray.client.objects.store import Store
@@ -63,6 +64,7 @@ class Client:
         self.serializer = serializer = Serializer(objects, self.store, context.job.import_path)
         self.run_times = RunTimes()
         self.history = History(control, counts_tasks=context.config.enable_metrics_collection)
+        self.depositor = Depositor(control, context)
         self.tasks = tasks = Tasks(control, objects, self.history, self.ids, context.config)
         self.task_queues = TaskQueues(control, tasks, context, console.notify)
         self.actors = Actors(control, objects, tasks, context)
@@ -104,6 +106,7 @@ class Client:
 
     def close(self) -> None:
         try:
+            self.depositor.close()
             self.store.keep_pins_after_close()
             self.reactor.call_soon(self.reactor.stop)
             if not self.control.on_reactor():

@@ -1,10 +1,11 @@
-"""The values of this process's metrics. They stay here until a survey asks for them."""
+"""The values of this process's metrics. Recording one sends nothing."""
 
 from __future__ import annotations
 
 import os
 import warnings
 from bisect import bisect_left
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from localray.core import locks
@@ -42,6 +43,8 @@ class Table:
         self._metrics: dict[Definition, dict[Tags, list[float]]] = {}
         self._size = 0
         self._reporter = b""
+        self.has_news = False  # Since the last deposit.
+        self.on_news: Callable[[], object] | None = None
 
     def record(self, definition: Definition, tags: Tags, value: float) -> None:
         with self._lock:
@@ -52,6 +55,10 @@ class Table:
             series[0] = value if definition.kind == "gauge" else series[0] + value
             if definition.boundaries:
                 series[1 + bisect_left(definition.boundaries, value)] += 1
+            if not self.has_news:
+                self.has_news = True
+                if on_news := self.on_news:
+                    on_news()
 
     def report(self, client: bytes) -> list[m.ProcessMetrics]:
         """For the reactor, which must not wait for the lock. Each copy is made in one step."""

@@ -8,6 +8,7 @@ from functools import partial
 from localray.control import delays
 from localray.control.actors import Actors
 from localray.control.blobs import Blobs
+from localray.control.deposits import Deposits
 from localray.control.drains import Drains
 from localray.control.events import Events
 from localray.control.groups import Groups
@@ -55,6 +56,7 @@ class Control:
         self.tally = Tally()
         self.output = RecentOutput()
         self.statuses = Statuses()
+        self.deposits = Deposits(clock)
         self.references = ReferenceTable(SharedValues(file, partial(self.tell_everyone, "disk")))
         self.blobs = Blobs(self.references)
         self.packages = Packages(self.references)
@@ -196,6 +198,7 @@ class Control:
         client.gone, client.has_lost_objects_on_ray = True, heir is None
         del self.clients[client.id]
         self.statuses.forget(client.id)
+        self.deposits.forget(client.id)
         self.task_queues.forget(client)
         self.workers.verdict_waiters.forget(client)
         self.groups.waiters.forget(client)

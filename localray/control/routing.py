@@ -168,6 +168,8 @@ class Session:
                 control.history.add(client.job.id, message)
             case m.ShowStatus():
                 control.statuses.update(client.id, client.job.id, message)
+            case m.DepositMetrics() if not client.gone:
+                control.deposits.living[client.id] = message
             case m.AskVerdict(id):
                 if worker := control.workers.all.get(id):
                     control.workers.suspect(worker)

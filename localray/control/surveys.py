@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import chain
 from operator import attrgetter
@@ -46,6 +46,11 @@ class Surveys:
                 self._ask_clients(asker, message, self._control.clients)
             case m.ListMetrics():
                 self._ask_clients(asker, message, self._control.clients)
+            case m.FlushMetrics(job):
+                self._flush_metrics(job, lambda: asker.reply(message, None))
+            case m.ScrapeMetrics():
+                deposits = self._control.deposits
+                self._flush_metrics(b"", lambda: asker.reply(message, deposits.serve()))
             case m.DumpStacks(clients):
                 self._ask_clients(asker, message, clients)
             case m.ReportCoverage(job):
@@ -121,6 +126,11 @@ class Surveys:
             asker.reply(request, statuses.listing(silent))
 
         self._polls.ask(self._prompt_clients(statuses.open), request, _CLIENT_TIMEOUT, done)
+
+    def _flush_metrics(self, job: bytes, done: Callable[[], object]) -> None:
+        ids = [id for id, client in self._control.clients.items() if job in (b"", client.job.id)]
+        peers = self._prompt_clients(ids)
+        self._polls.ask(peers, m.FlushMetrics(), _CLIENT_TIMEOUT, lambda _: done())
 
     def _prompt_clients(self, ids: Iterable[bytes]) -> list[Peer]:
         """A page asks every second, and must not wait each time for a client that is stuck."""

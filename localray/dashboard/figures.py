@@ -36,7 +36,7 @@ _DESCRIPTIONS = {
 
 def collect(ask: Ask) -> list[Sample]:
     """All that the endpoint serves."""
-    recorded = samples.collect(ask)  # After this wait, control passes over a client that is stuck.
+    recorded = samples.scrape(ask)  # After this wait, control passes over a client that is stuck.
     nodes = live.nodes(ask)
     return [
         *recorded,

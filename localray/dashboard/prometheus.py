@@ -18,8 +18,12 @@ def render(samples: Iterable[Sample]) -> str:
         first, *others = group
         lines.append(f"# HELP {name} {first.description.translate(_IN_HELP)}")
         lines.append(f"# TYPE {name} {first.kind}")
+        # Prometheus drops a repeated series, as from two counters that differ in their description.
+        values: dict[str, float] = {}
         for sample in (first, *others):
-            lines += _lines(name, sample)
+            for series, value in _series(name, sample):
+                values[series] = value + (0 if sample.kind == "gauge" else values.get(series, 0))
+        lines += (f"{series} {_number(value)}" for series, value in values.items())
     return "".join(f"{line}\n" for line in lines)
 
 
@@ -29,16 +33,16 @@ def _name(sample: Sample) -> str:
     return f"ray_{sample.name}"
 
 
-def _lines(name: str, sample: Sample) -> Iterator[str]:
+def _series(name: str, sample: Sample) -> Iterator[tuple[str, float]]:
     tags = {**sample.tags, "WorkerId": sample.worker_id} if sample.worker_id else sample.tags
     labels = ",".join(f'{key}="{value.translate(_IN_LABEL)}"' for key, value in tags.items())
     if not sample.buckets:
-        yield f"{name}{{{labels}}} {_number(sample.value)}"
+        yield f"{name}{{{labels}}}", sample.value
         return
     for boundary, count in sample.buckets.items():
-        yield f'{name}_bucket{{{labels},le="{_number(boundary)}"}} {count}'
-    yield f"{name}_sum{{{labels}}} {_number(sample.value)}"
-    yield f"{name}_count{{{labels}}} {sample.buckets[math.inf]}"
+        yield f'{name}_bucket{{{labels},le="{_number(boundary)}"}}', count
+    yield f"{name}_sum{{{labels}}}", sample.value
+    yield f"{name}_count{{{labels}}}", sample.buckets[math.inf]
 
 
 def _number(value: float) -> str:

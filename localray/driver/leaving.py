@@ -1,4 +1,4 @@
-"""Hands over a job's history, and waits for its last output, before its driver leaves."""
+"""Hands over a job's history and metrics, and awaits its last output, before its driver leaves."""
 
 from __future__ import annotations
 
@@ -13,6 +13,10 @@ _LONGEST_WAIT = 4.5
 
 def await_output(client: Client) -> None:
     client.reactor.call_soon(client.history.close, client.tasks.unfinished.values())
+    if client.context.config.enable_metrics_collection:  # Its actors are about to be killed.
+        from localray.protocol.messages import FlushMetrics
+
+        client.control.ask_briefly(FlushMetrics(client.context.job_id), _USUAL_WAIT)
     if not _flush(client, _USUAL_WAIT) and not _has_stopped_node(client):
         _flush(client, _LONGEST_WAIT)
 

@@ -146,6 +146,7 @@ def init(
             client.close()
             raise
         current.client, current.forked = client, False
+        client.depositor.take_charge()
         atexit.unregister(shutdown)
         atexit.register(shutdown)
 

@@ -48,6 +48,8 @@ class Metric:
             raise TypeError(f"tag_keys should be a tuple such as ('model',), but got {tag_keys!r}.")
         if not all(isinstance(key, str) for key in tag_keys):
             raise TypeError(f"Tag keys must be str, but got {tag_keys!r}.")
+        if "__name__" in tag_keys:  # Prometheus would refuse every metric of the cluster.
+            raise ValueError("The tag key '__name__' holds a metric's name. Choose another.")
         self._name = name
         self._description = description
         self._tag_keys = tag_keys

@@ -109,6 +109,8 @@ def _exit(process: Process, client: Client, mailbox: Mailbox, code: object) -> N
         process.run_exit_hooks()
         if client is current.client:  # Not so in a child that user code has forked.
             client.reactor.call_soon(client.history.flush)
+            if client.context.config.enable_metrics_collection:
+                client.reactor.call_soon(client.depositor.flush)
             client.objects.confirm()  # Values that others wait for must reach control.
             mailbox.finish_writing(EXIT_TIMEOUT)
         sys.stdout.flush()

@@ -89,6 +89,7 @@ class OwnProcess:
 
     def enter(self, client: Client) -> None:
         current.client = client
+        client.depositor.take_charge()
         self.label.context = client.context
         client.on_abandon.append(lambda: signal.signal(signal.SIGINT, signal.default_int_handler))
         if self._measurement:

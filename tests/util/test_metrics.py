@@ -12,8 +12,8 @@ import pytest
 
 import localray as ray
 from localray.client import metrics as recording
-from localray.control import tally
-from localray.protocol.messages import TaskCount
+from localray.control import deposits, tally
+from localray.protocol.messages import DepositMetrics, TaskCount
 from localray.util.metrics import Counter, Gauge, Histogram
 from tests.cli.test_cli import START, localray
 from tests.support import PATIENCE, wait_until
@@ -91,6 +91,7 @@ def test_the_values_of_every_process_are_collected_once(local_mode):
         (lambda: Counter("a", "", ("x",)).inc(1, {"x": 1}), TypeError, "Tag values must be str"),
         (lambda: Counter("a", "", ("x",)).inc(1, ["x"]), TypeError, "must be a dict"),
         (lambda: Gauge("a").set_default_tags({"y": "1"}), ValueError, "Unrecognized tag key y"),
+        (lambda: Gauge("a", "", ("__name__",)), ValueError, "holds a metric's name"),
         (lambda: Histogram("a"), ValueError, "boundaries argument should be provided"),
         (lambda: Histogram("a", "", [1, 0]), ValueError, "`boundaries` argument at index 1"),
         (lambda: Histogram("a", "", [1], ("le",)), ValueError, "names a histogram's buckets"),
@@ -160,6 +161,41 @@ def test_the_endpoint_speaks_prometheus_and_keeps_text_as_text(capfd):
         scrape(url, Host="rebound.example")
     with pytest.raises(HTTPError, match="404"):
         scrape(url.replace("metrics", "None/logs"))
+
+
+def test_processes_that_end_between_two_scrapes_are_still_served():
+    output = localray(*START, "--metrics-export-port=0")
+    url = re.search(r"http://\S+/metrics", output)[0]
+    try:
+        ray.init("auto")
+        once = ray.remote(max_calls=1)(lambda: Counter("done").inc())
+        ray.get([once.remote() for _ in range(2)])
+        actor = ray.remote(type("Actor", (), {"work": lambda _: Counter("done").inc(3)})).remote()
+        ray.get(actor.work.remote())
+        Gauge("accuracy").set(0.5)
+        Counter("done", "Another description.").inc(4)
+        Counter("done").inc(6)
+        ray.shutdown()
+
+        def look():
+            text = scrape(url)
+            return sorted(re.findall(r"^ray_done_total{} (\d+)", text, re.MULTILINE)), text
+
+        assert "ray_accuracy{} 0.5" in look()[1]
+        wait_until(lambda: "ray_accuracy" not in look()[1], "an ended process has no gauges")
+        assert look()[0] == ["1", "1", "10", "3"]
+    finally:
+        localray("stop")
+
+
+def test_the_values_of_an_ended_process_expire():
+    moment = 0
+    kept = deposits.Deposits(lambda: moment)
+    kept.living[b"id"] = DepositMetrics(b"id", b"totals")
+    kept.forget(b"id")
+    assert kept.serve() == [DepositMetrics(b"id", b"totals")]
+    moment = deposits.SECONDS_KEPT
+    assert not kept.serve()
 
 
 def test_without_an_endpoint_the_libraries_record_nothing(runtime):

@@ -141,6 +141,24 @@ class ListMetrics(Request[list[ProcessMetrics]]):
     """For the clients."""
 
 
+class DepositMetrics(Message):
+    """Client to control: all its values, when some have changed. Each field packs MetricValues."""
+
+    reporter: bytes
+    totals: bytes
+    gauges: bytes = b""
+
+
+class FlushMetrics(Request[None]):
+    """For the clients of a job that is ending, or for all. Each first deposits what is new."""
+
+    job: bytes = b""
+
+
+class ScrapeMetrics(Request[list[DepositMetrics]]):
+    """Control answers with the deposits that it has, after a FlushMetrics."""
+
+
 class ShowStatus(Message):
     """Client to control: at a publication's start and end, and before it answers ListStatuses."""
 

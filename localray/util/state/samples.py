@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from itertools import accumulate
 
+import msgspec
+
 from localray.client import portability
 from localray.protocol import messages as m
 from localray.util.state.source import Ask, connect
@@ -32,11 +34,21 @@ def collect_metrics(address: str | None = None, timeout: float = 30) -> list[Sam
     """
     portability.note("util.collect_metrics")
     with connect(address, timeout) as ask:
-        return collect(ask)
+        return _samples({answer.reporter: answer.metrics for answer in ask(m.ListMetrics())})
 
 
-def collect(ask: Ask) -> list[Sample]:
-    processes = {answer.reporter: answer.metrics for answer in ask(m.ListMetrics())}
+def scrape(ask: Ask) -> list[Sample]:
+    """These include the last values of processes that are silent, or have ended lately."""
+    unpack = msgspec.msgpack.Decoder(list[m.MetricValues]).decode
+    return _samples(
+        {
+            each.reporter: unpack(each.totals) + (unpack(each.gauges) if each.gauges else [])
+            for each in ask(m.ScrapeMetrics())
+        }
+    )
+
+
+def _samples(processes: dict[bytes, list[m.MetricValues]]) -> list[Sample]:
     samples = [
         Sample(
             metric.name,
