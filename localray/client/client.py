@@ -63,7 +63,7 @@ class Client:
         self.store = self._open_store()
         self.serializer = serializer = Serializer(objects, self.store, context.job.import_path)
         self.run_times = RunTimes()
-        self.history = History(control, counts_tasks=context.config.enable_metrics_collection)
+        self.history = History(control, context)
         self.depositor = Depositor(control, context)
         self.tasks = tasks = Tasks(control, objects, self.history, self.ids, context.config)
         self.task_queues = TaskQueues(control, tasks, context, console.notify)

@@ -62,8 +62,7 @@ class Events:
         self, job: Job, subject: Subject, severity: Severity, text: str, facts: dict[str, str]
     ) -> None:
         if job.spec.namespace != JOB_SERVER:  # That one reports on the submitted jobs instead.
-            text = job.masker.data(text) if job.masker else text
-            self.add(subject, severity, text, {"job_id": job.id.hex(), **facts})
+            self.add(subject, severity, job.mask(text), {"job_id": job.id.hex(), **facts})
 
 
 def _place_of(worker: Worker) -> dict[str, str]:

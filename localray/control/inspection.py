@@ -10,7 +10,7 @@ from localray.control.actors import Actor
 from localray.control.records import ClientRecord, Job
 from localray.core import labels, resources
 from localray.core.clock import now
-from localray.protocol.values import Failure
+from localray.protocol.values import for_tools
 
 if TYPE_CHECKING:
     from localray.control.control import Control
@@ -36,6 +36,7 @@ def _actors(control: Control) -> Iterator[Row]:
     for actor in control.actors.known():
         spec, worker = actor.spec, actor.last_worker
         state = actor.state.name
+        death = actor.failure if state == "DEAD" else None
         if state == "PENDING":
             state = "PENDING_CREATION" if actor.has_inputs() else "DEPENDENCIES_UNREADY"
         yield {
@@ -55,23 +56,15 @@ def _actors(control: Control) -> Iterator[Row]:
             "was_constructed": actor.was_constructed,
             "required_resources": resources.to_floats(spec.needs.resources),
             "placement_group_id": spec.needs.placement.group.hex() or None,
-            "serialized_runtime_env": spec.needs.env,
-            "death_cause": _as_text(actor.failure) if state == "DEAD" else None,
+            "serialized_runtime_env": actor.job.mask_env(spec.needs.env),
+            "death_cause": for_tools(death, actor.job.masker) if death else None,
         }
-
-
-def _as_text(failure: object) -> Failure | None:
-    """Drop the pickled exception, which may be large and which a tool could not load."""
-    if not isinstance(failure, Failure):
-        return None
-    cause = _as_text(failure.cause)
-    return Failure(failure.kind, failure.message, cause, failure.facts, failure.exception)
 
 
 def _environments(control: Control) -> Iterator[Row]:
     workers: Counter[tuple[str, str]] = Counter()
     for pool in control.workers.pools():
-        workers[pool.node.id.hex(), pool.kind.env] += len(pool.started)
+        workers[pool.node.id.hex(), pool.kind.job.mask_env(pool.kind.env)] += len(pool.started)
     for (node, env), count in workers.items():
         if count:
             yield {"node_id": node, "serialized_runtime_env": env, "ref_cnt": count}
@@ -79,7 +72,6 @@ def _environments(control: Control) -> Iterator[Row]:
 
 def _jobs(control: Control) -> Iterator[Row]:
     for job in control.jobs.values():
-        command = job.spec.entrypoint  # The shell may have put a secret in it.
         yield {
             "job_id": job.id.hex(),
             "is_running": job.driver is not None,
@@ -87,9 +79,9 @@ def _jobs(control: Control) -> Iterator[Row]:
             "node_id": job.node.id.hex(),
             "ip": job.spec.ip,
             "pid": job.spec.pid,
-            "entrypoint": job.masker.data(command) if job.masker else command,
+            "entrypoint": job.mask(job.spec.entrypoint),  # The shell may have put a secret in it.
             "namespace": job.spec.namespace,
-            "runtime_env": job.spec.env,
+            "runtime_env": job.mask_env(job.spec.env),
             "submission": job.spec.submission,
             "status": "RUNNING" if job.driver else "STOPPED" if job.was_stopped else "SUCCEEDED",
             "start_time": int(job.started * 1000),
@@ -162,7 +154,7 @@ def _workers(control: Control) -> Iterator[Row]:
             "ip": worker.node.info.ip,
             "is_alive": worker.verdict is None,
             "leased_seconds": worker.lease and now() - worker.lease.granted_at,
-            "exit_detail": worker.verdict and worker.verdict.failure.message,
+            "exit_detail": worker.verdict and worker.job.mask(worker.verdict.failure.message),
         }
 
 

@@ -45,6 +45,13 @@ class Job:
         self.nodes: set[bytes] = set()  # Those that have started a worker for it.
         self.on_left = on_left  # Call it when the driver, a worker or an actor has gone.
 
+    def mask(self, text: str) -> str:
+        return self.masker.data(text) if self.masker else text
+
+    def mask_env(self, env: str) -> str:
+        """A program may have copied a secret into the variables of a runtime environment."""
+        return self.masker.json(env).decode() if self.masker and env else env
+
     def notify(self, text: str) -> None:
         if self.driver:
             self.driver.send(Notice(text))

@@ -167,6 +167,9 @@ class Session:
                 message.failed = message.counts = ()
                 control.history.add(client.job.id, message)
             case m.ShowStatus():
+                if masker := client.job.masker:
+                    message.rows = masker.json(message.rows)
+                    message.trouble = masker.data(message.trouble)
                 control.statuses.update(client.id, client.job.id, message)
             case m.DepositMetrics() if not client.gone:
                 control.deposits.living[client.id] = message

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+import msgspec
+
 MASK = b"***"
 
 _SHORTEST_LINE = 8  # A shorter line of a secret, such as a brace of JSON, gives nothing away.
@@ -28,6 +30,9 @@ class Masker:
         if isinstance(value, dict):
             return {key: self.data(item) for key, item in value.items()}
         return list(map(self.data, value)) if isinstance(value, list) else value
+
+    def json(self, encoded: bytes | str) -> bytes:
+        return msgspec.json.encode(self.data(msgspec.json.decode(encoded)))
 
     def feed(self, piece: bytes, *, is_last: bool = False) -> bytes:
         """The next piece of a stream. An end that may begin a secret is held back for now."""

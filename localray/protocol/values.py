@@ -4,6 +4,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from localray.core.masking import Masker
+
 INLINE_LIMIT = 100 * 1024
 MOST_INLINE = 2**30  # Of a call's inputs together, or of its results, since they share one frame.
 INPUT_FAILED = "InputFailed"  # The task never ran. The cause is the failure of an argument.
@@ -48,6 +50,14 @@ class Failure(Record, tag=1):
     cause: "bytes | Packed | Failure | None" = None
     facts: dict[str, Any] = {}
     exception: str = ""  # The class and the start of the message of what user code has raised.
+
+
+def for_tools(failure: Failure, masker: Masker | None) -> Failure:
+    """Without a job's secrets, nor the pickled exception, which is large and no tool can load."""
+    cause = for_tools(failure.cause, masker) if isinstance(failure.cause, Failure) else None
+    texts = [failure.message, failure.exception]
+    message, exception = masker.data(texts) if masker else texts
+    return Failure(failure.kind, message, cause, failure.facts, exception)
 
 
 Payload = bytes | Packed  # Plain bytes are a whole, self-contained pickle.

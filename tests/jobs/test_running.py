@@ -14,7 +14,7 @@ import pytest
 import localray as ray
 from localray.cluster.admin import Admin
 from localray.job_submission import JobInfo, JobStatus, JobSubmissionClient, JobType
-from localray.protocol.messages import Inspect, ReadPackage
+from localray.protocol.messages import Inspect, ListStatuses, ReadPackage
 from localray.util import state
 from tests.environments import write, write_wheel
 from tests.jobs.support import (
@@ -98,6 +98,36 @@ def test_the_driver_and_its_tasks_get_the_environment_and_the_secrets(client, tm
         assert secret not in repr(admin.ask(Inspect("jobs")))
         package = ReadPackage(job.runtime_env["working_dir"], 0)
         wait_until(lambda: admin.ask(package) is None, "control has dropped the package")
+
+
+def test_no_tool_shows_a_secret_from_an_error_an_environment_or_a_status(client, tmp_path):
+    main = """if True:
+        import os, sys, ray
+        key = os.environ["KEY"]
+        ray.init(runtime_env={"env_vars": {"COPY": key}})
+
+        def refuse(*_):
+            raise ValueError(f"401 for {key}")
+
+        def crash(*_):
+            print(key, file=sys.stderr, flush=True)
+            os._exit(1)
+
+        actor = ray.remote(type("Actor", (), {"__init__": refuse, "crash": crash})).remote()
+        refs = [ray.remote(max_retries=0)(each).remote() for each in (refuse, crash)]
+        ray.wait([*refs, actor.crash.remote()], num_returns=3)
+        ray.util.publish_status("Logins", lambda: [{"Error": key}]).close()
+    """
+    env = {"working_dir": write(tmp_path / "project", {"main.py": main})}
+
+    job, _ = run(client, "python main.py", runtime_env=env, secrets={"KEY": "hunter2"})
+
+    assert job.status == JobStatus.SUCCEEDED
+    with Admin(client.get_address()) as admin:
+        answers = [admin.ask(it) for it in (ListStatuses(), Inspect("jobs"), Inspect("workers"))]
+    answers += [table(detail=True) for table in (state.list_tasks, state.list_actors)]
+    for shown in map(repr, answers):
+        assert "***" in shown and "hunter2" not in shown
 
 
 def test_following_loses_no_byte_and_splits_no_character(client, tmp_path):

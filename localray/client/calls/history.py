@@ -9,11 +9,13 @@ from functools import partial
 from itertools import islice
 
 from localray.client.calls.task import WAITING, Task
+from localray.client.context import Context
 from localray.client.control import ControlClient
+from localray.core.masking import Masker
 from localray.protocol import history
 from localray.protocol.messages import Done, TaskCount, TaskHistory
 from localray.protocol.specs import TaskLabel, TaskRecord
-from localray.protocol.values import CALLER_ENDED, INPUT_FAILED, Failure
+from localray.protocol.values import CALLER_ENDED, INPUT_FAILED, Failure, for_tools
 
 _BATCH = 4096
 _DELAY = 1.0  # Seconds of history that a crash of this process can lose.
@@ -21,8 +23,9 @@ _LONGEST_MESSAGE = 4000
 
 
 class History:
-    def __init__(self, control: ControlClient, *, counts_tasks: bool) -> None:
-        self._counts_tasks = counts_tasks
+    def __init__(self, control: ControlClient, context: Context) -> None:
+        self._counts_tasks = context.config.enable_metrics_collection
+        self._masker = Masker(context.job.secrets.values()) if context.job.secrets else None
         self._control = control
         self._reactor = control.reactor
         self._ended: list[TaskRecord] = []
@@ -58,6 +61,8 @@ class History:
                 failure = Failure(
                     INPUT_FAILED, cause.message, None, {}, cause.exception or cause.kind
                 )
+            if self._masker:
+                failure = for_tools(failure, self._masker)
             message = failure.message[-_LONGEST_MESSAGE:]
             record.failure = Failure(failure.kind, message, None, failure.facts, failure.exception)
             record.ended = time.time()
@@ -69,7 +74,7 @@ class History:
             self._add(record)
 
     def describe(self, unfinished: Iterable[Task]) -> TaskHistory:
-        return history.pack([] if self._is_closed else _describe_unfinished(unfinished))
+        return self._pack([] if self._is_closed else _describe_unfinished(unfinished))
 
     def count(self, unfinished: Iterable[Task]) -> list[TaskCount]:
         keys = (
@@ -85,7 +90,7 @@ class History:
         if records and not self._is_closed:
             counted = records if self._counts_tasks else ()
             counts = _count((each.label.name, each.state, each.attempt > 0) for each in counted)
-            batch = history.pack(records)
+            batch = self._pack(records)
             batch.failed, batch.counts = tuple(failed), tuple(counts)
             self._control.send(batch)
 
@@ -96,6 +101,12 @@ class History:
             self._add(history.abandoned(record, failure, moment))
         self.flush()
         self._is_closed = True
+
+    def _pack(self, records: list[TaskRecord]) -> TaskHistory:
+        batch = history.pack(records)
+        if masker := self._masker:
+            batch.envs = {key: env and masker.json(env).decode() for key, env in batch.envs.items()}
+        return batch
 
     def _add(self, record: TaskRecord) -> None:
         ended = self._ended
