@@ -62,9 +62,11 @@ def lose_object(ref: ObjectRef[Any], timeout: float = PATIENCE) -> None:
             f"{ref!r} is in no object store, so it cannot be lost: it is an error, or smaller "
             f"than {byte_size(INLINE_LIMIT)}. Use a larger value."
         )
+    # A flush goes to each daemon and back. The first brings control the news of fresh copies, and
+    # the second follows the deletion, so a later read cannot overtake that. They name no job,
+    # because a node that has run none of the job's workers may have a copy too.
+    client.control.ask_briefly(m.FlushOutput(b""), _FROZEN)
     client.control.ask(m.LoseBlob(blob))
-    # This follows the deletion to each daemon, so a later read cannot overtake that. It names no
-    # job, because a node that has run none of the job's workers may have a copy too.
     client.control.ask_briefly(m.FlushOutput(b""), _FROZEN)
 
 
