@@ -56,6 +56,7 @@ def create_controller(
         max_restarts=-1,
         max_task_retries=-1,
         max_concurrency=UNLIMITED,
+        enable_task_events=False,
         num_cpus=0,
         resources={"node:__internal_head__": 0.001},
         runtime_env=runtime_env,

@@ -125,6 +125,7 @@ class Proxies:
             namespace=NAMESPACE,
             get_if_exists=True,
             lifetime="detached",
+            enable_task_events=False,
             scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False),
         )
         return proxy.remote(controller, self.options, self._logging_config)

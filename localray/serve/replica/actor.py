@@ -29,7 +29,9 @@ if TYPE_CHECKING:
     from localray.serve.replica.ingress import Ingress
 
 GROUPS = {"control": 100}
-_control = ray.method(concurrency_group="control", writable_args=False)
+# Calls that only watch a replica would fill the dashboard with tasks that seem to run for ever.
+_watching = ray.method(enable_task_events=False)
+_control = ray.method(concurrency_group="control", writable_args=False, enable_task_events=False)
 _request = ray.method(writable_args=False)  # Only the constructor's arguments are the user's own.
 _relayed = ray.method(writable_args=False, _generator_backpressure_num_objects=32)
 
@@ -127,6 +129,7 @@ class Replica:
     async def feed(self, key: str, message: Any) -> None:
         await self._http().relay.feed(key, message)
 
+    @_watching
     async def wait_for_room(self) -> bool:
         return await self._slots.invitation()
 
@@ -199,6 +202,7 @@ class Replica:
         metrics, self._metrics = self._metrics, {}
         return Report(self._limit(), self._context.model_ids, self._slots.ongoing.mean(), metrics)
 
+    @_watching
     async def outlive(self) -> None:
         """Never returns, so its caller learns of this actor's death."""
         await self._loop.create_future()
