@@ -10,13 +10,14 @@ from functools import cache
 from localray.core.ids import JOB_ID_SIZE
 from localray.dashboard.snapshot import Snapshot
 from localray.protocol.specs import TaskRecord
+from localray.util.state.query import Row
 
 _PID = re.compile(r"(?:pid[= ]?)?([0-9]{1,10})")
 _SHORTEST_ID = 4  # Fewer digits would be the start of too many.
 
 
 class Selection:
-    def __init__(self, filter: str, snapshot: Snapshot) -> None:
+    def __init__(self, filter: str, snapshot: Snapshot, jobs: list[Row]) -> None:
         self._text = filter.strip().casefold()
         self._has_name = cache(self.matches)
         pid = int(match[1]) if (match := _PID.fullmatch(self._text)) else None
@@ -28,6 +29,11 @@ class Selection:
 
         self._jobs = {p.job_id for p in by_pid if p.is_driver}
         self._jobs |= {p.job_id for p in processes if p.job_id == self._text}
+        self._jobs |= {
+            job["job_id"]
+            for job in jobs
+            if job["job_id"] and (job["submission_id"] or "").casefold() == self._text
+        }
         self._actors = {
             actor["actor_id"]
             for actor in (snapshot.actors if self._text else ())

@@ -118,7 +118,8 @@ class Question:
 
     @cached_property
     def selection(self) -> Selection:
-        return Selection(self.parameters.get("filter", ""), self.snapshot)
+        filter = self.parameters.get("filter", "")
+        return Selection(filter, self.snapshot, self.sources.jobs.get(self.ask) if filter else [])
 
     def number(self, name: str, default: int) -> int:
         text = self.parameters.get(name, str(default))

@@ -109,6 +109,16 @@ def test_a_submitted_job_has_its_reason_and_its_whole_log_without_its_secret(sit
     assert "hunter2" not in masked and numbers == [str(n) for n in range(1, 300_001)]
 
 
+def test_a_submission_id_finds_all_that_its_program_did(site):
+    program = "import ray; ray.get(ray.remote(abs).options(name='theirs').remote(1))"
+    JobSubmissionClient().submit_job(entrypoint=f'python -c "{program}"', submission_id="Nightly")
+    ray.get(ray.remote(abs).options(name="ours").remote(1))
+
+    (row,) = site.rows("tasks", 1, filter="Nightly")
+
+    assert row["Name"]["text"] == "theirs"
+
+
 def test_an_application_shows_its_replicas_and_why_another_has_failed(site, gate):
     @serve.deployment
     def slow():
@@ -134,6 +144,7 @@ def test_an_application_shows_its_replicas_and_why_another_has_failed(site, gate
     assert (replica["Deployment"], replica["Requests"]) == ("slow", 1)
     assert "serving\n" in site.lines_of(replica["Log"][0])["text"]
     assert [row["Application"] for row in site.table("Serve applications", filter=pid)] == ["api"]
+    assert site.view("work")["totals"]["running"] == 2  # The request, and the task that made it.
     assert is_in("DEPLOY_FAILED")(model) and "weights" in model["Message"]["more"]
     gate.open()
     ray.get(response)
