@@ -299,7 +299,8 @@ class Actors:
         else:
             actor.restarts += 1
         why = "Its node is draining." if actor.has_moved else failure.message
-        actor.failure = Failure("ActorUnavailableError", f"It is restarting. {why}")
+        message = f"It is restarting. {why}"
+        actor.failure = Failure("ActorUnavailableError", message, facts=failure.facts)
         self._set_state(actor, State.RESTARTING)
         self._record(actor, "INFO" if actor.has_moved else "WARNING", f"is restarting. {why}")
         self.start(actor)

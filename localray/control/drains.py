@@ -65,7 +65,7 @@ class Drains:
             self._announce()
         if not self._nodes:
             self._moving.clear()
-            self._handovers.begin_round([])
+            self._handovers.begin_round([], ())
 
     def tick(self) -> None:
         for node, drain in self._all():
@@ -85,7 +85,8 @@ class Drains:
             self._retire_workers(node, workers[node], is_late)
             wanted += (blobs := self._handovers.only_copies(node))
             self._end_if_empty(node, drain, workers[node], len(blobs))
-        self._handovers.begin_round(wanted)
+        with_writers = [node for node in workers if workers[node] or self._count_drivers(node)]
+        self._handovers.begin_round(wanted, with_writers)
 
     def _all(self) -> list[tuple[Node, Drain]]:
         return [(node, node.drain) for node in self._nodes.values() if node.drain]
@@ -107,6 +108,10 @@ class Drains:
         terms = f"a deadline in {seconds:g} s" if seconds < math.inf else "no deadline"
         control.events.of_node(node, "INFO", f"is draining{_aside(reason)}, with {terms}.")
         if node.id in self._nodes:
+            for pool in (node.resource_pool, *node.bundles):
+                for actor in _actors_in(pool):
+                    if actor.is_moving:  # Its patience was meant for the later deadline.
+                        control.actors.move(actor, seconds / 2)
             return
         self._nodes[node.id] = self._placer.nodes.pop(node.id)
         control.scheduler.on_node_changed(node)
@@ -182,11 +187,12 @@ class Drains:
             "task": actors.count(False),
             "actor": actors.count(True),
             "placement group": len(self._control.groups.placed_on(node)),
-            "driver": sum(
-                job.node is node and job.driver is not None
-                for job in self._control.jobs.active.values()
-            ),
+            "driver": self._count_drivers(node),
         }
+
+    def _count_drivers(self, node: Node) -> int:
+        jobs = self._control.jobs.active.values()
+        return sum(job.node is node and job.driver is not None for job in jobs)
 
     def _end_if_empty(self, node: Node, drain: Drain, workers: list[Worker], blobs: int) -> None:
         spare = sum(not worker.lease for worker in workers)

@@ -26,6 +26,7 @@ from localray.protocol.messages import (
     AwaitShown,
     FlushOutput,
     Free,
+    IsWritten,
     JoinAsNode,
     KillWorker,
     Launch,
@@ -205,6 +206,8 @@ class Daemon:
                     self._gateway.on_membership(living)
             case NodeNews():
                 self._on_order(Membership(message.applied_to(self._storage.transfers.living)))
+            case IsWritten(id):
+                self._control.reply(message, self._storage.is_written(id))
             case TakeCopy():
                 self._storage.take_copy(message)
             case AuditNow():

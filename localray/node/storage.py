@@ -116,6 +116,11 @@ class Storage:
         self._notes.catch_up()
         return self._auditor.hurry()
 
+    def is_written(self, id: bytes) -> bool:
+        if id not in self.store:
+            self._notes.catch_up()
+        return self.store.is_sealed(id)
+
     def take_copy(self, request: TakeCopy) -> None:
         from localray.store.arena import blob_size
 
@@ -123,9 +128,8 @@ class Storage:
 
         def on_pinned(place: Place | Failure | None) -> None:
             if has_copy := isinstance(place, Place):
-                self._control.send(
-                    AddCopy(request.id)
-                )  # It may have been here, unknown to control.
+                # It may have been here already, unknown to control.
+                self._control.send(AddCopy(request.id))
             self.store.disconnect(reader)
             self._control.reply(request, has_copy)
 

@@ -124,6 +124,9 @@ class Store:
         if blob.offset is not None:
             self._allocator.mark_warm(blob.offset, blob.size)
 
+    def is_sealed(self, id: bytes) -> bool:
+        return id in self._blobs and self._blobs[id].sealed
+
     def pin(self, reader: Reader, id: bytes) -> Place | None:
         blob = self._blobs.get(id)
         if blob is None or blob.freed:

@@ -4,6 +4,7 @@ A call that is running may be waiting for a later one, and the calls that the ac
 end with it. So it goes on serving until those are done, or until its patience is.
 """
 
+import math
 from collections.abc import Callable, Collection
 
 from localray.client.client import Client
@@ -20,7 +21,7 @@ class Mover:
         self._client = client
         self._running = running  # The calls of a concurrent actor.
         self._stop_serving = stop_serving
-        self._until = 0.0
+        self._until = math.inf  # Until the first order.
         client.control.handle(Move, self._on_order)
 
     def awaits_own_calls(self) -> bool:
@@ -30,8 +31,10 @@ class Mover:
         )
 
     def _on_order(self, order: Move) -> None:
-        self._until = now() + order.patience
-        self._look(list(self._running))
+        """A further order can only shorten the patience."""
+        is_first, self._until = self._until == math.inf, min(self._until, now() + order.patience)
+        if is_first:
+            self._look(list(self._running))
 
     def _look(self, earlier: list[bytes]) -> None:
         earlier = [call for call in earlier if call in self._running]

@@ -10,6 +10,7 @@ import pytest
 
 import localray as ray
 from localray import exceptions
+from localray.client.objects.local_store import LocalStore
 from localray.cluster import drain_nodes
 from localray.util import draining_nodes, placement_group, placement_group_table, state
 from tests.cluster.support import Resident, finish, get, held_at, here, inside, large, on, start
@@ -102,6 +103,27 @@ def test_tasks_finish_and_objects_are_handed_over_with_no_retry(cluster, gate):
     wait_until(lambda: not draining_nodes(), "the driver has heard of the end")
 
 
+def test_an_object_is_handed_over_only_once_it_is_written(cluster, gate):
+    @ray.remote(max_retries=0)
+    def write_slowly():
+        fill = LocalStore._fill
+        LocalStore._fill = lambda *args: gate.pass_through() or fill(*args)
+        return [ray.put(b"x" * 2**24)]
+
+    (old,) = start(cluster, {"num_cpus": 1})
+    result = write_slowly.remote()
+    gate.wait_for_arrivals()
+
+    drain(old)
+    draining = [("state", "=", "DRAINING")]
+    for _ in range(50):  # Time for a copy that is made too early.
+        assert "1 object" in state.list_nodes(filters=draining)[0].state_message
+    gate.open()
+
+    wait_for_end(old)
+    assert get(get(result)[0]).count(b"x") == 2**24
+
+
 @pytest.mark.parametrize("concurrency", [1, 2])
 def test_an_actor_moves_and_runs_each_call_once(cluster, gate, tmp_path, concurrency):
     (old,) = start(cluster, {"num_cpus": 2})
@@ -140,7 +162,7 @@ def test_an_actor_serves_on_while_its_calls_need_that(cluster, new_gate):
     held.wait_for_arrivals()
 
     drain(old)
-    assert old.node_id in get(waiting.__ray_call__.remote(lambda _: draining_nodes()))
+    wait_until(lambda: get(waiting.__ray_call__.remote(lambda _: draining_nodes())), "it has heard")
     assert get([waiting.set.remote(), waiter]) == [old.node_id] * 2
     assert not get(submitter.was_restarted.remote())
     held.open()
@@ -166,6 +188,22 @@ def test_what_cannot_move_runs_to_the_deadline(cluster):
     assert caught.value.preempted
 
 
+def test_the_deadline_spends_no_retry(cluster, gate):
+    (node,) = start(cluster, {"num_cpus": 2})
+    actor = Resident.options(max_restarts=1, max_task_retries=1).remote()
+    calls = [
+        held_at.options(max_retries=1).remote(gate),
+        actor.run.remote(lambda: gate.pass_through() or here()),
+    ]
+    for arrivals in (2, 4):
+        gate.wait_for_arrivals(arrivals)
+        drain(node, deadline=0.1)
+        wait_for_end(node)
+        node = cluster.add_node(num_cpus=2)
+    gate.open()
+    assert get(calls) == [node.node_id] * 2
+
+
 def test_the_command(cluster):
     (node,) = start(cluster, {"num_cpus": 1})
     actor = Resident.remote()
@@ -182,7 +220,7 @@ def test_the_command(cluster):
     ended = command(node, *words, "--deadline-remaining-seconds", "1", "--wait")
     assert "has ended: it was drained (new kernel), and still had 1 actor" in ended.stdout
     events = [e["message"] for e in state.list_cluster_events() if node.node_id in e["message"]]
-    assert events[-2].endswith("is draining (new kernel), with no deadline.")
+    assert any(event.endswith("is draining (new kernel), with no deadline.") for event in events)
     assert any("has left, because it was drained (new kernel)" in event for event in events)
 
 

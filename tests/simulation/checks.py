@@ -89,7 +89,7 @@ class Checks:
         self._leases = {}  # Of each worker, as it sees it.
         self._recorded, self._freed = set(), set()
         self._orphaned = set()
-        self._has_drained = False
+        self._drains = 0
         self._written = {}  # The node of each blob that went to a slab, unless a program lost it.
         self._forget, self._references.forget = self._references.forget, self._on_client_gone
 
@@ -100,8 +100,8 @@ class Checks:
         self.upsets += errors != CANCELLED
 
     def on_drain(self):
-        """An actor that moves takes the actors that it owns with it, and no retry is spent."""
-        self._has_drained = True
+        """A moving actor takes those that it owns with it, and the node's end spends no retry."""
+        self._drains += 1
 
     def excuse_shortage(self, sign):
         """An error that it causes must name it."""
@@ -119,7 +119,8 @@ class Checks:
     def on_run(self, tag):
         self._runs[tag] += 1
         runs, retries = self._runs[tag], self._retries[tag]
-        assert runs <= retries + 1 or retries < 0, f"{tag} has run {runs} times"
+        free = self._drains if retries else 0
+        assert runs <= retries + free + 1 or retries < 0, f"{tag} has run {runs} times"
         if self._is_calm:
             assert runs <= self.flaky.get(tag, 0) + 1, f"{tag} has run {runs} times"
             assert tag not in self._cancelled, f"{tag} runs, though it was reported cancelled"
@@ -181,7 +182,7 @@ class Checks:
             assert self._runs[tag] == self._retries[tag] + 1, f"{tag} had retries left"
         if any(sign in f"{type(cause).__name__}: {error}" for sign in self._shortages):
             return
-        if self._has_drained and any(sign in str(error) for sign in _SIGNS_OF_A_DRAIN):
+        if self._drains and any(sign in str(error) for sign in _SIGNS_OF_A_DRAIN):
             return
         assert not (self._world.always_retries and isinstance(cause, CRASHES)), "it was not retried"
         if isinstance(cause, ex.LocalRayletDiedError):

@@ -65,7 +65,6 @@ class Faults:
 
     def drain(self, victim):
         """With no deadline, nothing may be lost or run twice."""
-        self._checks.on_drain()
         self._drain(math.inf)
 
     def preempt(self, victim):
@@ -74,6 +73,7 @@ class Faults:
 
     def _drain(self, seconds):
         world, head = self._world, self._world.head
+        self._checks.on_drain()
         if nodes := [node for node in world.nodes if node.id in head.control.living]:
             node = self._random.choice(nodes)
             world.note(f"{node.name} drains for {seconds} s")

@@ -297,10 +297,10 @@ class Tasks:
             self.fail(task, failure, worker)
             return
         self._history.on_failed(task, worker, failure)
-        self.retry(task)
+        self.retry(task, is_free="preempted" in failure.facts)
 
-    def retry(self, task: Task) -> None:
-        task.retries -= task.retries > 0
+    def retry(self, task: Task, *, is_free: bool = False) -> None:
+        task.retries -= task.retries > 0 and not is_free
         task.attempt += 1
         if task.stop_reason is OVERDUE:
             task.stop_reason = None

@@ -42,6 +42,7 @@ from localray.protocol.messages.drains import (
     Draining,
     DrainNodes,
     DrainStatus,
+    IsWritten,
     Move,
     Moved,
     TakeCopy,

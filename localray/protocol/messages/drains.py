@@ -38,6 +38,12 @@ class Moved(Message):
     """Actor to control, before it exits: it has answered every call that it began."""
 
 
+class IsWritten(Request[bool]):
+    """Control to daemon. A blob is announced before it is written, so it may not be whole yet."""
+
+    id: bytes
+
+
 class TakeCopy(Request[bool]):
     """Control to daemon: pull this blob. The answer says whether the store has it now."""
 
