@@ -19,13 +19,20 @@ if TYPE_CHECKING:
     from localray.train.config import FailureConfig, RunConfig, ScalingConfig
     from localray.train.context import TrainContext
     from localray.train.data_config import TRAIN_DATASET_KEY, DataConfig
-    from localray.train.errors import ControllerError, TrainingFailedError, WorkerGroupError
+    from localray.train.errors import (
+        ControllerError,
+        PreemptionError,
+        TrainingFailedError,
+        WorkerGroupError,
+    )
     from localray.train.functions import (
         get_all_reported_checkpoints,
         get_context,
         get_dataset_shard,
+        get_preemption_info,
         report,
     )
+    from localray.train.preemption import PreemptionInfo
     from localray.tune.analysis.result import Result
     from localray.tune.checkpoint import Checkpoint
     from localray.tune.config import CheckpointConfig, SyncConfig
@@ -47,8 +54,10 @@ _SOURCES = {
     "localray.train.config": "FailureConfig RunConfig ScalingConfig",
     "localray.train.context": "TrainContext",
     "localray.train.data_config": "DataConfig TRAIN_DATASET_KEY",
-    "localray.train.errors": "ControllerError TrainingFailedError WorkerGroupError",
-    "localray.train.functions": "get_all_reported_checkpoints get_context get_dataset_shard report",
+    "localray.train.errors": "ControllerError PreemptionError TrainingFailedError WorkerGroupError",
+    "localray.train.functions": "get_all_reported_checkpoints get_context get_dataset_shard "
+    "get_preemption_info report",
+    "localray.train.preemption": "PreemptionInfo",
     "localray.tune": "Checkpoint CheckpointConfig Result SyncConfig get_checkpoint",
 }
 
@@ -62,6 +71,8 @@ __all__ = [
     "ControllerError",
     "DataConfig",
     "FailureConfig",
+    "PreemptionError",
+    "PreemptionInfo",
     "ReportedCheckpoint",
     "ReportedCheckpointStatus",
     "Result",
@@ -76,5 +87,6 @@ __all__ = [
     "get_checkpoint",
     "get_context",
     "get_dataset_shard",
+    "get_preemption_info",
     "report",
 ]

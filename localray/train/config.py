@@ -144,14 +144,18 @@ def is_searched(value: object) -> bool:
 class FailureConfig(tune.FailureConfig):
     """How often the workers are started again after a failure (-1: for ever).
 
-    `fail_fast` is Tune's. The other fields are about Ray's controller process and preemptible
-    nodes, and have no effect.
+    `max_preemption_failures` counts the restarts that drains cause, and `max_failures` all others.
+    `fail_fast` is Tune's. The other fields have no effect.
     """
 
     controller_failure_limit: int = -1
     max_preemption_failures: int = -1
     relax_collectives_on_preemption: bool = False
     preemption_grace_s: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count("max_preemption_failures", self.max_preemption_failures, at_least=-1)
 
 
 @dataclass

@@ -222,7 +222,7 @@ class DataParallelTrainer:
         own = [each for each in self.run_config.callbacks or () if isinstance(each, UserCallback)]
         run_config = RunConfig(
             name=trial.context.trial_name,
-            failure_config=FailureConfig(),
+            failure_config=FailureConfig(max_preemption_failures=0),
             checkpoint_config=tune.CheckpointConfig(num_to_keep=1),
             verbose=0,
             callbacks=[*own, _ReportToTrial(trial)],

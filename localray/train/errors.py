@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from localray.train.preemption import PreemptionInfo
+
 
 class TrainingFailedError(RuntimeError):
     """`fit` has given up. The run's directory keeps what had been reported until then."""
@@ -31,6 +33,27 @@ class ControllerError(TrainingFailedError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.controller_failure,)
+
+
+class PreemptionError(TrainingFailedError):
+    """The job was given notice by SIGUSR1, or drains have used up `max_preemption_failures`.
+
+    `drain_timed_out` says whether workers were still running when their node ended.
+    """
+
+    def __init__(self, preemption_info: PreemptionInfo, drain_timed_out: bool = False) -> None:
+        cause = "SIGUSR1 gave notice of the job's end"
+        if drain_timed_out:
+            cause = "a node of its workers was drained"
+        super().__init__(
+            f"Training was interrupted, because {cause}. To go on from the latest checkpoint, "
+            "call fit() again with the same name and storage_path."
+        )
+        self.preemption_info = preemption_info
+        self.drain_timed_out = drain_timed_out
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.preemption_info, self.drain_timed_out)
 
 
 class UnusableRunError(TrainingFailedError, ValueError):

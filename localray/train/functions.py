@@ -16,6 +16,7 @@ from localray.tune.trainable import session as trials
 
 if TYPE_CHECKING:
     from localray.train.context import TrainContext
+    from localray.train.preemption import PreemptionInfo
     from localray.train.worker.session import TrainSession
 
 _SYNC = CheckpointUploadMode.SYNC
@@ -80,6 +81,14 @@ def get_all_reported_checkpoints(
     """The kept checkpoints, oldest first. It waits at most `timeout_s` for those under way."""
     CheckpointConsistencyMode(consistency_mode)
     return worker_session("get_all_reported_checkpoints").all_checkpoints(timeout_s)
+
+
+def get_preemption_info() -> PreemptionInfo | None:
+    """None, unless a worker's node drains or the job was given notice. Then report a checkpoint.
+
+    Like `barrier`, it waits for all ranks. They all get the same answer.
+    """
+    return worker_session("get_preemption_info").preemption_info()
 
 
 def worker_session(caller: str) -> TrainSession:

@@ -168,4 +168,5 @@ Question = Settle | Meet | ListCheckpoints | RelayQuestion
 Event = Reported | Uploaded | Asked | Flushed | Returned | Failed
 Order = Answer | Hurry | Flush
 
+PREEMPTION = "get_preemption_info"  # The meeting whose value the driver supplies.
 CHUNK = 8 << 20  # Bytes of a file in one message.

@@ -52,6 +52,31 @@ def stay(number):
 ray.get([stay.remote(number) for number in range(3)])
 """
 
+WARNED = """
+import pathlib, signal, sys, tempfile, time
+from ray import train
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+here = pathlib.Path.cwd()
+
+def loop():
+    while not train.get_preemption_info():
+        (here / "training").touch()
+        time.sleep(0.05)
+    with tempfile.TemporaryDirectory() as directory:
+        pathlib.Path(directory, "weights").touch()
+        train.report({}, train.Checkpoint(directory))
+    signal.pause()
+
+def on_warning(*_):
+    (here / "saved").write_text(str(len(list(here.glob("run/checkpoint*/weights")))))
+    sys.exit()
+
+signal.signal(signal.SIGUSR1, on_warning)
+scaling, run = train.ScalingConfig(num_workers=3), train.RunConfig("run", str(here))
+DataParallelTrainer(loop, scaling_config=scaling, run_config=run).fit()
+"""
+
 
 @pytest.fixture
 def slurm(lab, tmp_path):
@@ -123,6 +148,19 @@ def test_scancel_of_a_batch_job_leaves_nothing(slurm, tmp_path):
     login.run("scancel", job)
 
     await_clean(login, hosts)
+
+
+def test_on_the_warning_training_saves_and_then_the_program_hears_it(slurm, tmp_path):
+    login, hosts = slurm
+    (tmp_path / "program.py").write_text(WARNED)
+    submit = ("sbatch", "--parsable", "--ntasks=3", "--wrap", f"exec {shlex.join(COMMAND)}")
+    job = login.run(*submit, cwd=tmp_path).strip()
+    wait_until((tmp_path / "training").exists, "the ranks are training")
+
+    login.run("scancel", "--batch", "--signal=USR1", job)  # As --signal=B:USR1 does in its time.
+
+    await_clean(login, hosts)
+    assert (tmp_path / "saved").read_text() == "1"
 
 
 def test_outside_an_allocation_it_says_how_to_get_one(tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import pickle
 import time
 from collections.abc import Callable, Iterable
 
@@ -13,6 +14,7 @@ from localray.train.control.rounds import Round
 from localray.train.execution.directory import RunDirectory
 from localray.train.execution.gang import Gang
 from localray.train.execution.in_process import InProcessGang
+from localray.train.execution.lookout import Lookout
 from localray.train.execution.progress import Progress
 from localray.train.execution.relay import Relay
 from localray.tune import codec
@@ -34,12 +36,14 @@ class Attempt:
         context: TrainRunContext,
         progress: Progress,
         timing: c.Timing,
+        lookout: Lookout,
     ) -> None:
         self.controller = c.Controller(len(gang), timing)
         self._gang, self._directory, self._context = gang, directory, context
         self._progress, self._earlier_reports = progress, progress.reports
         self._relay = Relay(directory, series)
         self._callbacks = context._callbacks
+        self._lookout = lookout
         self._has_new_checkpoint = False
 
     def supervise(self, should_pause: Callable[[], bool]) -> None:
@@ -48,6 +52,7 @@ class Attempt:
         try:
             while not self.controller.is_over:
                 deliveries = self._gang.deliveries()
+                self._lookout.look()
                 now = time.monotonic()
                 clock, read_at = clock + min(now - read_at, _LONGEST_TURN), now
                 for rank, delivery in deliveries:
@@ -65,6 +70,9 @@ class Attempt:
             self._relay.close()
 
     def _on_event(self, rank: int, event: m.Event, now: float) -> None:
+        if rank == 0 and type(event) is m.Asked and _is_about_preemption(event.question):
+            info = pickle.dumps(self._lookout.look())
+            event = event._replace(question=m.Meet(m.PREEMPTION, info))
         if type(event) is not m.Asked or isinstance(event.question, m.Settle | m.Meet):
             self._perform(self.controller.on_event(rank, event, now))
         elif isinstance(event.question, m.ListCheckpoints):
@@ -109,3 +117,7 @@ class Attempt:
                 callback.after_report(
                     run_context=self._context, metrics=metrics, checkpoint=checkpoint
                 )
+
+
+def _is_about_preemption(question: m.Question) -> bool:
+    return type(question) is m.Meet and question.operation == m.PREEMPTION

@@ -14,6 +14,7 @@ from localray.exceptions import ActorUnschedulableError, RayError, RaySystemErro
 from localray.train import messages as m
 from localray.train.backend import BackendConfig
 from localray.train.control import blame, layout
+from localray.train.execution.lookout import Lookout
 from localray.train.execution.placement import Placement, is_placed
 from localray.train.worker.rank import Program, TrainWorker, Whereabouts
 from localray.train.worker.transfers import discard_downloads
@@ -38,7 +39,10 @@ _OWN_MODULES = ("localray.train.worker.rank",)
 class Gang:
     """It is also the WorkerGroup that a Backend is given."""
 
-    def __init__(self, placement: Placement, bundle: dict[str, float], patience: float) -> None:
+    def __init__(
+        self, placement: Placement, bundle: dict[str, float], patience: float, lookout: Lookout
+    ) -> None:
+        self._lookout = lookout
         self._placement, self._bundle, self._patience = placement, bundle, patience
         self._supervisor = ActorSupervisor(localray.remote(max_concurrency=_THREADS)(TrainWorker))
         self._actors: list[PooledActor] = []  # By rank.
@@ -47,7 +51,7 @@ class Gang:
         self._unpolled: set[int] = set()
         self._cleanups: list[tuple[int, Callable[[], None]]] = []  # Each for one rank's node.
         self._deadline = float("inf")  # For the backend's calls.
-        self._reservation = placement.reserve()
+        self._reservation = placement.reserve(lookout.check_notice)
 
     def __len__(self) -> int:
         return self._reservation.size
@@ -79,6 +83,7 @@ class Gang:
             order = layout.rank_order(self.node_ids, [place.gpus for place in self._places])
             self._actors = [self._actors[index] for index in order]
             self._places = [self._places[index] for index in order]
+        self._lookout.node_ids = self.node_ids
 
     def assign(self, common: m.Assignment, shares_gpus: bool) -> None:
         nodes = self.node_ids
@@ -163,6 +168,7 @@ class Gang:
         """When this returns the processes are gone, and so their GPUs and ports are free."""
         try:
             if not has_finished:  # They may be stuck, and are not to write any more.
+                self._clean_up_draining_nodes()
                 self._supervisor.kill_all()
             self._deadline = time.monotonic() + _SHUTDOWN
             try:
@@ -189,6 +195,21 @@ class Gang:
                 exits.append(actor.handle.__ray_terminate__.remote())
                 exits[-1].future()
         localray.wait(exits, num_returns=len(exits), timeout=_EXIT)
+
+    def _clean_up_draining_nodes(self) -> None:
+        """Such a node takes no new task, so its workers must do it before they are killed."""
+        if not (self._cleanups and self._placement.runtime.is_connected):
+            return
+        draining = localray.util.draining_nodes()
+        calls = [
+            self._actors[rank].handle.execute_or_raise.remote(cleanup)
+            for rank, cleanup in self._cleanups
+            if self.node_ids[rank] in draining
+        ]
+        for call in calls:
+            call.future()
+        if calls:
+            localray.wait(calls, num_returns=len(calls), timeout=_STACK)
 
     def _clean_up(self) -> None:
         self._placement.runtime.check_connected()
@@ -282,6 +303,8 @@ class Gang:
             return m.Failed(error, str(error))
         except RayError as error:
             self._supervisor.check_runtime()
+            if getattr(error, "preempted", False):
+                self._lookout.on_overtaken(rank)
             return m.Failed(error, f"The worker of {self._name([rank])} has died. {error}")
 
     def _name(self, ranks: list[int]) -> str:

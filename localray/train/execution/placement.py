@@ -48,7 +48,9 @@ class Placement:
                 "init(num_cpus=..., num_gpus=..., resources=...) sets what this machine offers."
             )
 
-    def reserve(self) -> Reservation:
+    def reserve(self, check: Callable[[], object]) -> Reservation:
+        """It calls `check` first and while it waits. That may raise."""
+        check()
         scaling = self._scaling
         if self._borrowed or not scaling._bundle:
             return Reservation(scaling.max_workers, self._borrowed)
@@ -56,8 +58,12 @@ class Placement:
             if group := self._try(size, lambda waited: waited < _TRY):
                 return Reservation(size, group)
         wait = _Wait(self._patience, self._nodes_timeout, scaling)
-        group = self._try(scaling.min_workers, lambda waited: wait.go_on(waited, self._shortage()))
-        return Reservation(scaling.min_workers, group)
+
+        def goes_on(waited: float) -> bool:
+            check()
+            return wait.go_on(waited, self._shortage())
+
+        return Reservation(scaling.min_workers, self._try(scaling.min_workers, goes_on))
 
     def release(self, reservation: Reservation) -> None:
         if reservation.group and not self._borrowed and self.runtime.is_connected:
@@ -71,6 +77,10 @@ class Placement:
             return False
         self._hoped_for = affordable
         return True
+
+    def can_move(self, staying: int) -> bool:
+        """Whether a new gang could start now, if so many workers are on nodes that do not drain."""
+        return not self._shortage() and self._affordable(staying) >= self._scaling.min_workers
 
     def actor_options(self, reservation: Reservation, index: int) -> dict[str, Any]:
         bundle = self._scaling._bundle
@@ -129,7 +139,8 @@ class Placement:
         nodes = [
             node["Resources"]
             for node in localray.nodes()
-            if node["Alive"] and any(labels.matches(each, node["Labels"]) for each in rules)
+            if node["Alive"] and not node["Draining"]
+            if any(labels.matches(each, node["Labels"]) for each in rules)
         ]
         scaling = self._scaling
         return how_many_fit(scaling._bundle, nodes, scaling.placement_strategy) if nodes else 0
@@ -147,9 +158,10 @@ class Placement:
                 where = f" on nodes labelled {chosen}" if any(chosen) else ""
                 if scaling.placement_strategy.startswith("STRICT"):
                     where += f" with {scaling.placement_strategy}"
+                aside = ", with the nodes that drain" if localray.util.draining_nodes() else ""
                 return (
                     f"Training needs {count} worker{'s' * (count > 1)} of {scaling._bundle}{where},"
-                    f" but the cluster has room for {room}. It has {supply} in all."
+                    f" but the cluster has room for {room}. It has {supply} in all{aside}."
                 )
         return None
 

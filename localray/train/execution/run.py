@@ -19,11 +19,17 @@ from localray.train.callback import TrainRunContext
 from localray.train.context import Position
 from localray.train.control.controller import Controller, State, Timing
 from localray.train.data_config import DataConfig, make_shards
-from localray.train.errors import ControllerError, UnusableRunError, WorkerGroupError
+from localray.train.errors import (
+    ControllerError,
+    PreemptionError,
+    UnusableRunError,
+    WorkerGroupError,
+)
 from localray.train.execution import directory
 from localray.train.execution.attempt import Attempt
 from localray.train.execution.gang import Gang
 from localray.train.execution.in_process import InProcessGang, launched_position, meet_through_torch
+from localray.train.execution.lookout import Lookout
 from localray.train.execution.placement import Placement
 from localray.train.execution.progress import Progress
 from localray.train.execution.status import Status
@@ -32,6 +38,7 @@ from localray.train.worker.transfers import discard_downloads
 from localray.tune import variables
 from localray.tune.analysis.result import Result, result_of_run
 from localray.tune.checkpoint import Checkpoint
+from localray.tune.notice import Notice
 from localray.tune.storage import runs
 from localray.tune.storage.location import Location
 from localray.tune.trainable import session as trials
@@ -68,8 +75,13 @@ def execute(plan: Plan) -> Result:
         program = _put(plan.program)
     elif rank := launched_position().world_rank:
         home /= f"rank_{rank}"  # Under torchrun, each process is its own driver.
-    with directory.opened(home, plan.context.run_config.checkpoint_config) as opened:
-        run = _Run(plan, opened, timing)
+    notice = Notice()
+    with (
+        # A function that runs in this process gets its signals itself.
+        notice if placement else contextlib.nullcontext(),
+        directory.opened(home, plan.context.run_config.checkpoint_config) as opened,
+    ):
+        run = _Run(plan, opened, timing, notice)
         with run.status, run.recording_failure():
             value = run.on_gangs(placement, program) if placement else run.in_process()
         return run.finish(value)
@@ -90,12 +102,16 @@ def _meeting_timeout() -> float:
 
 
 class _Run:
-    def __init__(self, plan: Plan, opened: directory.RunDirectory, timing: Timing) -> None:
-        self._plan, self._directory, self._timing = plan, opened, timing
+    def __init__(
+        self, plan: Plan, opened: directory.RunDirectory, timing: Timing, notice: Notice
+    ) -> None:
+        self._plan, self._directory, self._timing, self._notice = plan, opened, timing, notice
         self._config = plan.context.run_config
         self._scaling = plan.context.scaling_config
         self._backend_config = plan.context.backend_config
         self._growth_checked_at = time.monotonic()
+        # Tune's FailureConfig lacks the field. Below zero, there is no limit.
+        self._moves_left = getattr(self._config.failure_config, "max_preemption_failures", -1)
         is_shown = self._config.verbose != 0 and opened.home == plan.home
         # A debugger's prompt would be drawn over.
         redraws = self._scaling.max_workers > 0
@@ -113,7 +129,8 @@ class _Run:
             self._directory.clear_unfinished()
             yield
         except BaseException as error:
-            status = "failed" if isinstance(error, Exception) else "interrupted"
+            has_failed = isinstance(error, Exception) and not isinstance(error, PreemptionError)
+            status = "failed" if has_failed else "interrupted"
             self._progress.say(f"{status} after {self._progress.status()}. {self._whereabouts()}")
             try:
                 self._directory.end(status, error=stored.encode_error(error))
@@ -135,9 +152,10 @@ class _Run:
         pause = 0.0
         while True:
             checkpoints = self._directory.record.next_checkpoint
+            lookout = Lookout(self._notice)
             with _as_controller_error():
                 try:
-                    controller = self._run_gang(placement, program)
+                    controller = self._run_gang(placement, program, lookout)
                     error = controller.error if controller.state is State.FAILED else None
                 except WorkerGroupError as failed_start:
                     error = failed_start
@@ -145,12 +163,15 @@ class _Run:
                     self._tell_callbacks(error)
                 elif controller.state is State.FINISHED:
                     return controller.return_value
-                else:
-                    continue  # It has paused, in order to grow.
+            if lookout.is_overtaken or (not error and lookout.look()):
+                self._count_move(lookout, error)
+                continue
+            if not error:
+                continue  # It has paused, in order to grow.
             failures += 1
             if failures > allowed >= 0:
                 raise error
-            self.status.on_restart(error)
+            self.status.on_restart(str(error))
             self._progress.erase()
             limit = "" if allowed < 0 else f" of at most {allowed}"
             _logger.warning(
@@ -160,10 +181,19 @@ class _Run:
             time.sleep(0 if has_advanced else pause)
             pause = 0 if has_advanced else min(2 * pause or _FIRST_PAUSE, _LONGEST_PAUSE)
 
-    def _run_gang(self, placement: Placement, program: Any) -> Controller:
+    def _count_move(self, lookout: Lookout, error: WorkerGroupError | None) -> None:
+        if lookout.has_notice or (lookout.is_overtaken and not self._moves_left):
+            raise lookout.error() from error
+        self._moves_left -= self._moves_left > 0
+        cause = "has been drained" if lookout.is_overtaken else "is draining"
+        self.status.on_restart(f"A node of the workers {cause}.")
+        self._progress.erase()
+        _logger.warning("A node of the workers %s, so they start again elsewhere.", cause)
+
+    def _run_gang(self, placement: Placement, program: Any, lookout: Lookout) -> Controller:
         plan, config = self._plan, self._backend_config
         backend, series = config.backend_cls(), new_series()
-        gang = Gang(placement, self._scaling._bundle, self._timing.patience)
+        gang = Gang(placement, self._scaling._bundle, self._timing.patience, lookout)
         is_connecting = has_finished = False
 
         def shut_down() -> None:
@@ -171,7 +201,7 @@ class _Run:
                 backend.on_shutdown(gang, config)
 
         try:
-            attempt = self._begin(gang, series)
+            attempt = self._begin(gang, series, lookout)
             env = getattr(self._config, "worker_runtime_env", None) or {}
             modules = [*backend.preloaded_modules, *["localray.train.shards"] * bool(plan.datasets)]
             gang.spawn(env, modules, keeps_order=isinstance(self._scaling.label_selector, list))
@@ -184,12 +214,19 @@ class _Run:
             backend.on_training_start(gang, config)
             gang.start(program, config, shards)
             self.status.on_training(attempt, gang.places)
-            attempt.supervise(lambda: self._is_time_to_grow(placement, len(gang)))
+            attempt.supervise(lambda: self._should_pause(placement, len(gang), lookout))
             has_finished = attempt.controller.state is State.FINISHED
             return attempt.controller
         finally:
             gang.stop(shut_down, has_finished)
             self._directory.clear_unfinished()
+
+    def _should_pause(self, placement: Placement, size: int, lookout: Lookout) -> bool:
+        """A gang that has nowhere to go trains on, until there is room or its node ends."""
+        if not (info := lookout.look()):
+            return self._is_time_to_grow(placement, size)
+        staying = size - len(info.preempted_ranks)
+        return lookout.has_notice or bool(self._moves_left and placement.can_move(staying))
 
     def _is_time_to_grow(self, placement: Placement, size: int) -> bool:
         now = time.monotonic()
@@ -211,7 +248,7 @@ class _Run:
         """The function gets the caller's thread, and raises its own errors, as a debugger needs."""
         plan, config, position = self._plan, self._backend_config, launched_position()
         gang, backend, series = InProcessGang(), config.backend_cls(), new_series()
-        attempt, link = self._begin(gang, series), gang.worker.link
+        attempt, link = self._begin(gang, series, Lookout(self._notice)), gang.worker.link
         errors: list[BaseException] = []
 
         def supervise() -> None:
@@ -247,14 +284,14 @@ class _Run:
 
     # Either way
 
-    def _begin(self, gang: Gang | InProcessGang, series: str) -> Attempt:
+    def _begin(self, gang: Gang | InProcessGang, series: str, lookout: Lookout) -> Attempt:
         self._directory.begin_attempt(len(gang))
         workers = f"{len(gang)} worker{'s' * (len(gang) != 1)}"
         where = f"on {workers}" if self._scaling.max_workers else "in this process"
         start = f", from {first.path}" if (first := self._checkpoint()) else ""
         self._progress.say(f"training {where}{start}.")
-        context = self._plan.context
-        return Attempt(gang, series, self._directory, context, self._progress, self._timing)
+        context, progress = self._plan.context, self._progress
+        return Attempt(gang, series, self._directory, context, progress, self._timing, lookout)
 
     def _checkpoint(self) -> Checkpoint | None:
         home, latest = self._plan.home, self._directory.latest
@@ -284,7 +321,7 @@ class _Run:
 def _as_controller_error() -> Iterator[None]:
     try:
         yield
-    except (RaySystemError, UnusableRunError):
+    except (PreemptionError, RaySystemError, UnusableRunError):
         raise
     except Exception as error:
         raise ControllerError(error) from error

@@ -33,8 +33,8 @@ class Status:
     def on_training(self, attempt: Attempt, places: list[Whereabouts]) -> None:
         self._state, self._ranks = "RUNNING", (attempt, places)
 
-    def on_restart(self, error: Exception) -> None:
-        self._state, self._error = "RESTARTING", str(error)
+    def on_restart(self, cause: str) -> None:
+        self._state, self._error = "RESTARTING", cause
 
     def _describe(self) -> list[dict[str, Any]]:
         record, ranks = self._directory.record, self._describe_ranks()

@@ -17,6 +17,7 @@ from localray.core.text import suggestion
 from localray.train.checkpoints import CheckpointUploadMode, ReportedCheckpoint
 from localray.train.context import TrainContext
 from localray.train.messages import (
+    PREEMPTION,
     Assignment,
     ListCheckpoints,
     Meet,
@@ -25,6 +26,7 @@ from localray.train.messages import (
     Settle,
     Uploaded,
 )
+from localray.train.preemption import PreemptionInfo
 from localray.train.worker.failures import failure_of
 from localray.train.worker.link import Link
 from localray.train.worker.transfers import Transfers
@@ -102,6 +104,10 @@ class TrainSession(Session):
         if state is not None:
             self.shards[name].resume_from(state)
         return self.shards[name]
+
+    def preemption_info(self) -> PreemptionInfo | None:
+        info: PreemptionInfo | None = self.meet(PREEMPTION, None)
+        return info
 
     def _meet_at_the_driver(self, operation: str, value: Any) -> Any:
         is_first = self._assignment.position.world_rank == 0

@@ -10,7 +10,7 @@ from localray.tune import variables
 from localray.tune.checkpoint import Checkpoint
 from localray.tune.experiment import Experiment
 from localray.tune.trainable.meter import totals_of
-from localray.tune.trainable.registry import look_up
+from localray.tune.trainable.registry import look_up, saves_checkpoints
 from localray.tune.trainable.session import TuneContext
 from localray.tune.trainable.worker import Assignment
 from localray.tune.trial import Trial
@@ -35,6 +35,9 @@ class Launcher:
 
     def is_class(self, trial: Trial) -> bool:
         return isinstance(self.trainable(trial), type)
+
+    def saves_when_asked(self, trial: Trial) -> bool:
+        return saves_checkpoints(self.trainable(trial))
 
     def code(self, trial: Trial) -> localray.ObjectRef[Any]:
         name = trial.trainable_name

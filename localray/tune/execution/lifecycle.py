@@ -2,7 +2,8 @@
 
     PENDING --start--> RUNNING --result, end or stop--> TERMINATED
        ^                |  |  +--failure--------------> ERROR
-       +--retry, halt---+  +--pause, clone--> PAUSED --start--> RUNNING
+       +--retry, halt,--+  +--pause, clone--> PAUSED --start--> RUNNING
+          drain
 
 This is also the view of the experiment that its scheduler gets.
 """
@@ -18,6 +19,7 @@ from typing import Any
 from localray.exceptions import RayError
 from localray.tune import files
 from localray.tune.errors import as_tune_error, is_disk_full
+from localray.tune.execution.evacuation import Evacuation, was_overtaken
 from localray.tune.execution.hooks import Hooks
 from localray.tune.execution.launcher import Launcher
 from localray.tune.execution.ledger import Ledger
@@ -58,6 +60,7 @@ class Lifecycle:
         self._stopper = stopper
         self._objective = objective
         self.succession = Succession(ledger.writer)
+        self.evacuation = Evacuation(pool)
         self._to_pause: dict[Trial, bool] = {}  # At their next result; with a checkpoint?
         self._saved_now: Trial | None = None  # Its latest checkpoint is of the result in hand.
         self.first_error: BaseException | None = None
@@ -173,6 +176,19 @@ class Lifecycle:
             result["done"] = True
         self._hooks.deliver()
         self._follow(trial, decision)
+        if self._pool.is_between_steps(trial):
+            self._evacuate(trial)
+
+    def _evacuate(self, trial: Trial) -> None:
+        """A trial leaves only with a checkpoint of the result in hand, so it repeats no step."""
+        if not (trial is self._saved_now or self._launcher.saves_when_asked(trial)):
+            return
+        if self.evacuation.should_leave(trial):
+            if self._save(trial):
+                self._pool.dismiss(trial, reusable=False)
+                self._leave(trial, Trial.PENDING)
+        elif self.evacuation.should_save(trial):
+            self._save(trial)
 
     def _take_ending(self, trial: Trial, ending: Ending) -> None:
         if not trial.has_reported_at_least_once:
@@ -217,6 +233,12 @@ class Lifecycle:
         if is_disk_full(error):  # Not the trial's fault, and the next would fare no better.
             raise error
         self._pool.check_runtime()  # Nor is the runtime's end, so a restore goes on with it.
+        if was_overtaken(error):
+            self.succession.give_up(trial)
+            self._pool.dismiss(trial, reusable=False)
+            self._leave(trial, Trial.PENDING)
+            self._hooks.post("on_trial_recover", trial=trial)
+            return
         failures, path = trial.num_failures + 1, f"{trial.local_path}/error.txt"
         with files.naming(path), open(path, "a", errors="backslashreplace") as file:
             file.write(f"Failure {failures}, at {time.strftime('%Y-%m-%d %H:%M:%S')}\n{error}\n\n")

@@ -35,6 +35,7 @@ class _Process:
     actor: PooledActor
     needs: PlacementGroupFactory
     trial: Trial  # The one that it runs, or ran last.
+    reservation: Reservation
 
     def suits(self, trial: Trial) -> bool:
         has_same_code = self.trial.trainable_name == trial.trainable_name
@@ -84,10 +85,12 @@ class Pool:
         """Give the trial a process if that is possible now, and otherwise ask for resources."""
         needs = trial.placement_group_factory
         assert needs
+        if any(_deadline(process) is not None for process in self._spare):
+            self._drop_spares()
         for process in self._spare:
             if process.suits(trial):
                 self._spare.remove(process)
-                self._running[trial] = _Process(process.actor, needs, trial)
+                self._running[trial] = _Process(process.actor, needs, trial, process.reservation)
                 return True
         if self._wanted is None or self._wanted.needs != needs:
             self.release_unused()
@@ -99,7 +102,7 @@ class Pool:
         actor = self._supervisor.start(
             trial.trainable_name, options=self._wanted.actor_options(), on_end=self._wanted.release
         )
-        self._running[trial], self._wanted = _Process(actor, needs, trial), None
+        self._running[trial], self._wanted = _Process(actor, needs, trial, self._wanted), None
         return True
 
     def check_feasible(self, trial: Trial) -> None:
@@ -133,6 +136,13 @@ class Pool:
 
     def is_in_step(self, trial: Trial) -> bool:
         return trial in self._running and bool(self._running[trial].actor.calls)
+
+    def deadline(self, trial: Trial) -> float | None:
+        """When the first of a running trial's nodes will end, or None if none drains."""
+        return _deadline(self._running[trial])
+
+    def fits_elsewhere(self, trial: Trial) -> bool:
+        return not why_infeasible(self._running[trial].needs, _node_sizes(draining_too=False))
 
     def check_runtime(self) -> None:
         """Raise if the runtime has ended, which fails every call."""
@@ -231,7 +241,7 @@ class Pool:
         if not self._wanted or time.monotonic() < self._next_recheck:
             return
         self._next_recheck = time.monotonic() + _RECHECK
-        reason = why_infeasible(self._wanted.needs, _node_sizes())
+        reason = why_infeasible(self._wanted.needs, _node_sizes(draining_too=False))
         if not reason and not self.busy and not self._wanted.is_granted():
             reason = f"other actors, tasks or groups hold what it needs: {self._wanted.needs}"
         if reason and reason != self._last_warning:
@@ -239,5 +249,18 @@ class Pool:
         self._last_warning = reason
 
 
-def _node_sizes() -> list[dict[str, float]]:
-    return [node["Resources"] for node in localray.nodes() if node["Alive"]]
+def _node_sizes(*, draining_too: bool = True) -> list[dict[str, float]]:
+    living = (node for node in localray.nodes() if node["Alive"])
+    return [node["Resources"] for node in living if draining_too or not node["Draining"]]
+
+
+def _deadline(process: _Process) -> float | None:
+    """It asks control only while some node drains."""
+    if not (draining := localray.util.draining_nodes()):
+        return None
+    if not (nodes := process.reservation.node_ids()):
+        from localray.util.state import get_actor
+
+        record = get_actor(process.actor.handle._actor_id.hex())
+        nodes = [record.node_id] if record and record.node_id else []
+    return min((draining[node] for node in nodes if node in draining), default=None)

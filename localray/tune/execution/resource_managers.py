@@ -20,6 +20,9 @@ class Reservation(Protocol):
 
     def actor_options(self) -> dict[str, Any]: ...
 
+    def node_ids(self) -> list[str]:
+        """Where the resources are, if they are set aside on certain nodes."""
+
     def release(self) -> None: ...
 
 
@@ -76,6 +79,9 @@ class _Group:
         )
         return {**_head_options(self.needs), "scheduling_strategy": strategy}
 
+    def node_ids(self) -> list[str]:
+        return list(localray.util.placement_group_table(self._group)["bundles_to_node_id"].values())
+
     def release(self) -> None:
         localray.util.remove_placement_group(self._group)
 
@@ -96,6 +102,9 @@ class _Share:
 
     def actor_options(self) -> dict[str, Any]:
         return _head_options(self.needs)
+
+    def node_ids(self) -> list[str]:
+        return []
 
     def release(self) -> None:
         if self._granted:

@@ -22,6 +22,7 @@ from localray.tune.errors import TuneError, is_disk_full
 from localray.tune.execution.tune_controller import TuneController
 from localray.tune.experiment import Experiment
 from localray.tune.logger.callbacks import default_loggers
+from localray.tune.notice import Notice
 from localray.tune.placeholders import Placeholders
 from localray.tune.progress import ProgressCallback
 from localray.tune.schedulers.named import as_scheduler
@@ -58,11 +59,11 @@ class Run:
         check_usable(storage.location)
         if not localray.is_initialized():
             localray.init()
-        with _explaining_failures(storage):
+        with _explaining_failures(storage), Notice() as notice:
             check_reach(storage.location, experiment.restore)
-            controller = self._run_trials(storage, experiment, options)
-        if self.interrupted:
-            _logger.warning("The experiment was interrupted. %s", storage.how_to_restore())
+            controller = self._run_trials(storage, experiment, options, notice)
+            if self.interrupted:
+                _logger.warning("The experiment was interrupted. %s", storage.how_to_restore())
         if controller.first_error and isinstance(self.run_config.failure_config.fail_fast, str):
             raise controller.first_error
         return ExperimentAnalysis(
@@ -74,7 +75,11 @@ class Run:
         )
 
     def _run_trials(
-        self, storage: StorageContext, experiment: Experiment, options: dict[str, Any]
+        self,
+        storage: StorageContext,
+        experiment: Experiment,
+        options: dict[str, Any],
+        notice: Notice,
     ) -> TuneController:
         directory = storage.make_staging_directory()
         with (
@@ -108,7 +113,11 @@ class Run:
                 if mirror:
                     mirror.start()
                 while not controller.is_finished():
+                    if notice.is_given:
+                        notice.pass_on_if_overdue()
+                        controller.wind_down(notice.is_overdue)
                     controller.step()
+                self.interrupted |= notice.is_given
                 controller.finish()
         return controller
 

@@ -141,7 +141,7 @@ class TuneController:
         self._hooks.deliver()
         if not self._search_is_over and self._time_is_up():
             self._stop_all()
-        started = self._start_trials()
+        started = [] if self._lifecycle.evacuation.is_total else self._start_trials()
         for trial in self._pool.wait(0 if started or self.is_finished() else _TICK):
             # The scheduler may have stopped or cloned it over an earlier trial's result.
             if trial.status == Trial.RUNNING and trial not in started and not self._halted:
@@ -160,6 +160,16 @@ class TuneController:
     def halt(self) -> None:
         """Finish early, and leave the unfinished trials to a restore. For signal handlers too."""
         self._halted = True
+
+    def wind_down(self, is_overdue: bool) -> None:
+        """Start no trial, and halt once each has stopped at a checkpoint. Call it at each step.
+
+        When that is overdue, it waits only for trials that have had a checkpoint before.
+        """
+        self._lifecycle.evacuation.is_total = True
+        running = (trial for trial in self._ledger.live if trial.status == Trial.RUNNING)
+        if not any(trial.has_checkpoint() or not is_overdue for trial in running):
+            self.halt()
 
     def finish(self) -> None:
         """Store the last state, then let the remaining processes clean up."""

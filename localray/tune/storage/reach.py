@@ -28,7 +28,8 @@ Node = Mapping[str, Any]  # An entry of `localray.nodes()`.
 def check_reach(directory: Location, first_checkpoint: str | None) -> None:
     """Costs nothing on one host."""
     own_host = (localray.util.get_node_ip_address(), socket.gethostname())
-    probe(directory, nodes_elsewhere(localray.nodes(), own_host), first_checkpoint)
+    nodes = (node for node in localray.nodes() if not node["Draining"])
+    probe(directory, nodes_elsewhere(nodes, own_host), first_checkpoint)
 
 
 def nodes_elsewhere(nodes: Iterable[Node], own_host: tuple[str, str]) -> list[Node]:
