@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import itertools
+import math
+from collections.abc import Mapping
 
 from localray.serve.control import plan
 from localray.serve.control.state import AppState, DeploymentState, Phase, ReplicaState, Stage
@@ -46,7 +48,7 @@ def apply(app: AppState, step: plan.Stop | plan.Reconfigure | plan.Advance | pla
 def placed(deployment: DeploymentState, replica: ReplicaState, node: str) -> None:
     peers = [
         other
-        for other in deployment.living()
+        for other in deployment.staying()
         if other.node and other.spec.can_reuse(replica.spec) and other is not replica
     ]
     here = [other.rank for other in peers if other.node == node]
@@ -88,6 +90,14 @@ def not_reconfigured(app: AppState, replica: ReplicaState, problem: str, now: fl
     if replica.release.id == app.wanted.id:
         name = replica.id.deployment_id.name
         apply(app, plan.GiveUp(f"The deployment {name!r} failed to reconfigure. {problem}"))
+
+
+def draining(app: AppState, deadlines: Mapping[str, float], now: float) -> None:
+    """A replica leaves in time to finish its requests, but serves for half of what is left."""
+    for replica in app.all_replicas():
+        if (deadline := deadlines.get(replica.node)) is not None:
+            margin = min(replica.config.graceful_shutdown_timeout_s + 1, (deadline - now) / 2)
+            replica.leave_by = min(replica.leave_by or math.inf, deadline - margin)
 
 
 def scaled(deployment: DeploymentState, target: int) -> None:

@@ -281,6 +281,9 @@ class Controller:
     async def _keep_time(self) -> None:
         while True:
             await asyncio.sleep(_TICK)
+            if deadlines := ray.util.draining_nodes():
+                for app in self._apps.values():
+                    changes.draining(app, deadlines, time.time())
             if any(plan.plan(app, time.time()) for app in self._apps.values()):
                 self._changed()
 

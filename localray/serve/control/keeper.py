@@ -163,7 +163,8 @@ class Keeper:
         return [
             node
             for node in ray.nodes()
-            if node["Alive"] and all(node["Resources"].get(k, 0) >= v for k, v in needs.items())
+            if node["Alive"] and not node["Draining"]
+            if all(node["Resources"].get(k, 0) >= v for k, v in needs.items())
         ]
 
     # Running

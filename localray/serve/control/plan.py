@@ -3,6 +3,8 @@
 An update has two stages. While it is TRYING, each deployment starts its first new replicas, and
 the old ones do all the serving. Once each has one that runs it is ROLLING, and an old replica is
 stopped for each new one. If new replicas keep failing, the last good release is wanted again.
+
+A replica on a draining node no longer counts, so it gets a successor, and serves until that does.
 """
 
 from __future__ import annotations
@@ -60,16 +62,18 @@ def plan(app: AppState, now: float) -> list[Step]:
     steps: list[Step] = []
     for name, spec in app.wanted.deployments.items():
         steps += _converge(app, name, spec, now)
+    for deployment in app.deployments.values():
+        steps += _relieve(deployment, now)
     return steps or _make_room(app, now) or _advance(app)
 
 
 def split(
     deployment: DeploymentState, spec: DeploymentSpec | None
 ) -> tuple[list[ReplicaState], list[ReplicaState]]:
-    """The living replicas that have the wanted code, and the others."""
+    """The replicas that have the wanted code, and the others. Those that leave are in neither."""
     new: list[ReplicaState] = []
     old: list[ReplicaState] = []
-    for replica in deployment.living():
+    for replica in deployment.staying():
         (new if spec and spec.can_reuse(replica.spec) else old).append(replica)
     return new, old
 
@@ -81,7 +85,8 @@ def is_complete(deployment: DeploymentState, spec: DeploymentSpec) -> bool:
 
 
 def _is_ready(replica: ReplicaState, spec: DeploymentSpec) -> bool:
-    return replica.phase is Phase.RUNNING and replica.is_configured and replica.spec == spec
+    is_settled = replica.phase is Phase.RUNNING and replica.leave_by is None
+    return is_settled and replica.is_configured and replica.spec == spec
 
 
 def _failure(app: AppState) -> str:
@@ -115,7 +120,7 @@ def _converge(app: AppState, name: str, spec: DeploymentSpec, now: float) -> Ite
         if surge:
             wanted = min(wanted, surge - (len(new) if is_trying else len(new) - len(up)))
         else:
-            wanted = min(wanted, target - len(deployment.replicas))
+            wanted = min(wanted, target - len(deployment.replicas) + len(deployment.leaving()))
     if now >= deployment.retry_at:
         yield from [Start(name)] * wanted
 
@@ -127,6 +132,19 @@ def _converge(app: AppState, name: str, spec: DeploymentSpec, now: float) -> Ite
     stale = [each for each in new if each.phase is Phase.RUNNING and not _is_ready(each, spec)]
     updating = sum(each.phase is Phase.UPDATING for each in new)
     yield from map(Reconfigure, stale[: max(0, batch - updating)])
+
+
+def _relieve(deployment: DeploymentState, now: float) -> list[Step]:
+    """Stop the replicas on draining nodes that are not needed, or whose time is up."""
+    if not (leaving := deployment.leaving()):
+        return []
+    lacking = max(0, deployment.target - sum(map(_serves, deployment.staying())))
+    useful = [each for each in leaving if _serves(each) and now < (each.leave_by or 0)]
+    return [Stop(each) for each in leaving if each not in useful[:lacking]]
+
+
+def _serves(replica: ReplicaState) -> bool:
+    return replica.is_up and not replica.is_standby
 
 
 def _make_room(app: AppState, now: float) -> list[Step]:

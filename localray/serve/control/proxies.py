@@ -19,6 +19,7 @@ from localray.serve.statuses import ProxyStatus
 from localray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 _SURVEY_PERIOD = 2  # Seconds between looks for hosts that have come or gone.
+_QUIET = 5  # Seconds without a request, after which a proxy leaves a draining node.
 _RETRY = 1  # Seconds.
 
 
@@ -90,13 +91,29 @@ class Proxies:
     async def _survey(self) -> None:
         """Nodes on one host would want the same port, so each host has one proxy."""
         while True:
-            hosts = {n["NodeID"]: n["NodeManagerAddress"] for n in ray.nodes() if n["Alive"]}
+            living = [node for node in ray.nodes() if node["Alive"]]
+            hosts = {node["NodeID"]: node["NodeManagerAddress"] for node in living}
+            draining = {node["NodeID"] for node in living if node["Draining"]}
             for node in self._posts.keys() - hosts.keys():
                 await self._close(node)
+            for node in self._posts.keys() & draining - {self._head}:
+                if await self._has_drained(self._posts[node]):
+                    await self._close(node)
             for node, host in hosts.items():
-                if self.has_listened and host not in map(hosts.get, self._posts):
+                is_served = host in map(hosts.get, self._posts)
+                if self.has_listened and not is_served and node not in draining:
                     self._open(node)
             await asyncio.sleep(_SURVEY_PERIOD if self.has_listened else _RETRY / 20)
+
+    async def _has_drained(self, post: _Post) -> bool:
+        if post.status is ProxyStatus.HEALTHY:
+            post.status = ProxyStatus.DRAINING
+        if post.status is not ProxyStatus.DRAINING:
+            return True  # It does not serve, and the node takes no new one.
+        try:
+            return bool(await asyncio.wait_for(post.actor.drain.remote(), _SURVEY_PERIOD) >= _QUIET)
+        except (RayError, asyncio.TimeoutError):
+            return False
 
     async def _keep(self, node: str, post: _Post) -> None:
         last_problem = ""
@@ -141,7 +158,9 @@ class Proxies:
             while True:  # After its death, the next call raises.
                 post.is_due.clear()
                 await post.actor.set_routes.remote(routes := self._routes)
-                post.status, post.routes = ProxyStatus.HEALTHY, routes
+                post.routes = routes
+                if post.status is not ProxyStatus.DRAINING:
+                    post.status = ProxyStatus.HEALTHY
                 self._on_change()
                 await post.is_due.wait()
         finally:

@@ -29,6 +29,7 @@ class ReplicaState:
     phase: Phase = Phase.PLACING
     is_configured: bool = True  # False after `reconfigure` has failed.
     cramped_since: float | None = None  # It waits for what other replicas hold.
+    leave_by: float | None = None  # Its node drains. It stops by then, even with no successor.
     node: str = ""
     pid: int = 0
     board: str = ""
@@ -58,6 +59,12 @@ class DeploymentState:
 
     def living(self) -> list[ReplicaState]:
         return [replica for replica in self.replicas if replica.phase is not Phase.STOPPING]
+
+    def leaving(self) -> list[ReplicaState]:
+        return [replica for replica in self.living() if replica.leave_by is not None]
+
+    def staying(self) -> list[ReplicaState]:
+        return [replica for replica in self.living() if replica.leave_by is None]
 
 
 class Stage(Enum):

@@ -109,7 +109,7 @@ def _overview(app: AppState, name: str) -> DeploymentStatusOverview:
         status, message = DeploymentStatus.HEALTHY, ""
         if trigger not in (Trigger.UPSCALE_COMPLETED, Trigger.DOWNSCALE_COMPLETED):
             trigger = Trigger.CONFIG_UPDATE_COMPLETED
-    elif app.stage is not Stage.SETTLED:
+    elif app.stage is not Stage.SETTLED or deployment.leaving():
         status = DeploymentStatus.UPDATING
     elif trigger in (Trigger.HEALTH_CHECK_FAILED, Trigger.REPLICA_STARTUP_FAILED):
         status = DeploymentStatus.UNHEALTHY

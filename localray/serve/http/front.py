@@ -103,6 +103,9 @@ class Front:
         self._routers: dict[DeploymentID, Router] = {}
         self._lenders: dict[str, Lender] = {}  # By replica.
         self._tasks: set[asyncio.Task[None]] = set()
+        self._is_draining = False
+        self._was_used = True  # Since the last call of `drain`.
+        self._quiet_since = 0.0
         self._listen()
 
     def set_routes(self, table: dict[str, DeploymentID]) -> None:
@@ -113,6 +116,14 @@ class Front:
         }
         for lender in self._lenders.values():
             lender.tell(self._routes)
+
+    def drain(self) -> float:
+        """A load balancer sends no more once the health check fails, but others may go on."""
+        is_lending = any(lender.has_loans for lender in self._lenders.values())
+        if self._was_used or is_lending or any(each.running for each in self._site.connections):
+            self._quiet_since = self._loop.time()
+        self._is_draining, self._was_used = True, False
+        return self._loop.time() - self._quiet_since
 
     def close(self) -> None:
         self._loop.remove_reader(self._listener.fileno())
@@ -174,6 +185,7 @@ class Front:
             exchange.connection.replay = None
             await self._own_answer(scope["path"]).send(scope, send)
             return
+        self._was_used = True
         deployment = self._routes.table[prefix]
         router = self._routers[deployment]
         exchange.context.route, exchange.context.app_name = prefix, deployment.app_name
@@ -185,6 +197,8 @@ class Front:
             await answers.for_refusal(refusal).send(scope, send)
 
     def _own_answer(self, path: str) -> answers.Answer:
+        if path == HEALTH and self._is_draining:
+            return answers.Answer(503, "This node is being drained.")
         if path == HEALTH:
             return answers.Answer(200, "success")
         if path == ROUTES:

@@ -62,6 +62,10 @@ class Lender:
     def has_room(self) -> bool:
         return not self.has_ended and len(self._loans) < MOST_LOANS
 
+    @property
+    def has_loans(self) -> bool:
+        return bool(self._loans)
+
     def tell(self, routes: Routes) -> None:
         self._link.send(routes.table)
 

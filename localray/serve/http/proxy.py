@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import socket
 import ssl
 from typing import TYPE_CHECKING, Any
@@ -59,6 +60,10 @@ class Proxy:
             self._front = Front(self._controller, self._options, self._listener, self._tls)
         if self._front:
             self._front.set_routes(table)
+
+    async def drain(self) -> float:
+        """Fail health checks from now on. Returns the seconds for which it has had no work."""
+        return self._front.drain() if self._front else math.inf
 
     async def stop(self) -> None:
         self._life.cancel()
