@@ -20,6 +20,7 @@ from localray.data.schema import Schema
 from localray.data.sources import Stored
 from localray.exceptions import RayError, RayTaskError
 from localray.util.pools.runtime_watch import RuntimeWatch
+from localray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 R = TypeVar("R")
 
@@ -166,6 +167,11 @@ class IterationMethods(_Loops, ResultMethods):
         check_splits(n, locality_hints)
         # A consumer that leaves may still have a request under way, and another may ask for stats.
         actor_class: Any = localray.remote(num_cpus=0, max_concurrency=3 * n + 1)(Coordinator)
+        context = localray.get_runtime_context()
+        if not context.should_capture_child_tasks_in_placement_group:
+            # It cannot move, so on another node it would hold up a drain, and die with that.
+            here = NodeAffinitySchedulingStrategy(context.get_node_id(), soft=True)
+            actor_class = actor_class.options(scheduling_strategy=here)
         coordinator = actor_class.remote(self, n, equal)
         empty = self._derive(Stored("split", ()))
         return [_SplitIterator(empty, coordinator, split, n) for split in range(n)]

@@ -46,6 +46,7 @@ class Job:
     packages: list[Package]
     masker: Masker
     details: JobDetails
+    drained_attempts: int = 0  # Those that ended with a drained node. They spend no retry.
     log_size: int = 0
     log_trouble: str = ""
     stop_request: futures.Future[None] = field(default_factory=futures.Future)
@@ -56,6 +57,7 @@ class Outcome(NamedTuple):
     message: str
     error_type: JobErrorType | None = None
     exit_code: int | None = None
+    was_drained: bool = False
 
 
 STOPPED = Outcome(JobStatus.STOPPED, "Job was intentionally stopped.")
@@ -99,13 +101,13 @@ class Attempt:
                 return _failure(JobErrorType.JOB_ENTRYPOINT_COMMAND_START_ERROR, message)
             except exceptions.RayError as error:
                 message = f"Job supervisor actor could not be started. {error}"
-                return _failure(JobErrorType.JOB_SUPERVISOR_ACTOR_START_FAILURE, message)
+                return _failure(JobErrorType.JOB_SUPERVISOR_ACTOR_START_FAILURE, message, error)
             try:
                 return self._follow(supervisor)
             except exceptions.RayError as error:
                 kill_marked({self._job.mark})
                 message = f"Job supervisor actor died. {error}"
-                return _failure(JobErrorType.JOB_SUPERVISOR_ACTOR_DIED, message)
+                return _failure(JobErrorType.JOB_SUPERVISOR_ACTOR_DIED, message, error)
             finally:
                 self._record(self._job.masker.feed(b"", is_last=True))
 
@@ -226,5 +228,5 @@ def kill_marked(marks: Collection[str]) -> None:
                 process.kill()
 
 
-def _failure(kind: JobErrorType, message: str) -> Outcome:
-    return Outcome(JobStatus.FAILED, message, kind)
+def _failure(kind: JobErrorType, message: str, error: Exception | None = None) -> Outcome:
+    return Outcome(JobStatus.FAILED, message, kind, was_drained=getattr(error, "preempted", False))

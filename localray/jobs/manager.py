@@ -234,11 +234,13 @@ class Manager:
             return
         if has_failed and outcome.exit_code is None:  # Its log would not say why.
             self.on_output(job, f"{outcome.message}\n".encode())
-        if has_failed and details.attempts <= submission.max_retries:
+        job.drained_attempts += outcome.was_drained and submission.max_retries > 0
+        allowed = submission.max_retries + job.drained_attempts + 1
+        if has_failed and details.attempts < allowed:
             doubled = submission.retry_delay * 2 ** min(details.attempts - 1, 30)
             delay = max(submission.retry_delay, min(doubled, _LONGEST_RETRY_DELAY))
             notice = (
-                f"Attempt {details.attempts} of {submission.max_retries + 1} has failed. The next "
+                f"Attempt {details.attempts} of {allowed} has failed. The next "
                 f"starts in {delay:g} s."
             )
             self.on_output(job, f"(localray) {notice}\n".encode())

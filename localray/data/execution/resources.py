@@ -43,7 +43,8 @@ def free_cpus(total: float) -> list[float]:
     for each in localray.util.placement_group_table().values():
         for index, node in each["bundles_to_node_id"].items() if each["state"] == "CREATED" else ():
             held.append((node, each["bundles"][index].get("CPU", 0)))
-    free = {it["NodeID"]: it["Resources"].get("CPU", 0) for it in localray.nodes() if it["Alive"]}
+    nodes = (node for node in localray.nodes() if node["Alive"] and not node["Draining"])
+    free = {node["NodeID"]: node["Resources"].get("CPU", 0) for node in nodes}
     for node, cpus in held:
         free[node] = free.get(node, 0) - cpus
     return [max(0, cpus) for cpus in free.values()]
