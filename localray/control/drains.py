@@ -11,25 +11,46 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from localray.control.actors import Actor, State
+from localray.control.actors import Actor, Actors, State
+from localray.control.blobs import Blobs
+from localray.control.events import Events
+from localray.control.groups import Groups
 from localray.control.handovers import Handovers
+from localray.control.jobs import Jobs
 from localray.control.ledger import Ledger
-from localray.control.records import Drain, Lease, Node, ResourcePool, Worker
+from localray.control.nodes import Nodes
+from localray.control.records import ClientRecord, Drain, Lease, Node, ResourcePool, Worker
+from localray.control.scheduler import Scheduler
+from localray.control.workers import Workers
 from localray.core.clock import Clock
 from localray.protocol import messages as m
 from localray.protocol.peer import ignore
-
-if TYPE_CHECKING:
-    from localray.control.control import Control
 
 _LATE = 0.75  # Of the time until the deadline.
 _MOST_PATIENCE = 300  # Seconds for an actor to find a good moment, however far the deadline is.
 
 
+class Tables(Protocol):
+    """What a drain needs of control."""
+
+    actors: Actors
+    blobs: Blobs
+    clients: dict[bytes, ClientRecord]
+    events: Events
+    groups: Groups
+    jobs: Jobs
+    living: dict[bytes, Node]
+    nodes: Nodes
+    scheduler: Scheduler
+    workers: Workers
+
+    def must_stay(self, worker: Worker) -> bool: ...
+
+
 class Drains:
-    def __init__(self, control: Control, clock: Clock) -> None:
+    def __init__(self, control: Tables, clock: Clock) -> None:
         self._control = control
         self._clock = clock
         self._placer = control.scheduler.placer
