@@ -27,6 +27,7 @@ from localray.worker.mailbox import Channel, current_channel
 from localray.worker.outlets import Outlet, open_outlet
 
 _TURN = 0.001  # Seconds that a generator which never awaits may keep its event loop.
+_MOST_UNSENT = 256  # Replies to one caller, past which its generators wait.
 
 
 class Actor(Target, Protocol):
@@ -116,7 +117,7 @@ class AsyncCalls:
             if type(result) is CoroutineType:
                 result = await result
             elif outlet:
-                await self._drain(result, outlet)
+                await self._drain(result, outlet, channel)
         except (SystemExit, AsyncioActorExit) as stop:
             self._actor.request_stop(SystemExit(getattr(stop, "code", 0)))
             return None
@@ -166,7 +167,9 @@ class AsyncCalls:
                 previous.add_done_callback(let_next_start)
         return blocks
 
-    async def _drain(self, generator: Generator[Any] | AsyncGenerator[Any], outlet: Outlet) -> None:
+    async def _drain(
+        self, generator: Generator[Any] | AsyncGenerator[Any], outlet: Outlet, channel: Channel
+    ) -> None:
         """A cancel arrives at one of the awaits."""
         loop, turn_ends = asyncio.get_running_loop(), now() + _TURN
         items = generator if isinstance(generator, AsyncGenerator) else _as_async(generator)
@@ -184,6 +187,10 @@ class AsyncCalls:
                     await answered.wait()
                 elif now() > turn_ends:
                     await asyncio.sleep(0)
+                    # Otherwise items could pile up faster than they leave, with other replies
+                    # behind them.
+                    while channel.backlog > _MOST_UNSENT:
+                        await asyncio.sleep(_TURN)
                     turn_ends = now() + _TURN
                 if not outlet.room:
                     return
