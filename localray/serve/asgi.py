@@ -14,6 +14,7 @@ from typing import Any
 from localray.serve.context import get_replica_context
 
 _APP = "__serve_asgi_app__"  # Holds a tuple, or an app that is a function would become a method.
+_GLOBALS = "__serve_app_globals__"
 BUILD_HOOK = "__serve_build_asgi_app__"
 
 
@@ -37,7 +38,8 @@ def ingress(app: Any = None) -> Callable[..., Any]:
         if app is None and not hasattr(cls, BUILD_HOOK):
             raise ValueError(f"serve.ingress() needs an app, or a class that has {BUILD_HOOK}.")
         names = {name: getattr(cls, name) for name in ("__module__", "__qualname__", "__doc__")}
-        return new_class(cls.__name__, (cls,), {}, lambda it: it.update(names, **{_APP: (app,)}))
+        names |= {_APP: (app,), _GLOBALS: _globals_that_hold(app, cls)}
+        return new_class(cls.__name__, (cls,), {}, lambda it: it.update(names))
 
     return decorate
 
@@ -58,6 +60,11 @@ def prepare(cls: Any) -> None:
 async def app_of(instance: Any) -> Any:
     """In a replica: the app of the user's object."""
     (app,) = getattr(instance, _APP)
+    # The app is a copy, and a module that its routes have imported has made another. A route that
+    # says `app.state` must get the one that the lifespan is given.
+    for module, name in getattr(instance, _GLOBALS):
+        if module in sys.modules:
+            setattr(sys.modules[module], name, app)
     if app is None:
         app = getattr(instance, BUILD_HOOK)
     if inspect.isroutine(app) and not _takes_three(app):
@@ -67,6 +74,19 @@ async def app_of(instance: Any) -> Any:
         raise TypeError(f"The builder of the ingress must return an ASGI app, but gave {app!r}.")
     _bind_methods(app, type(instance))
     return app
+
+
+def _globals_that_hold(app: Any, cls: type) -> list[tuple[str, str]]:
+    """By module and name, among the modules of the class and of the routes."""
+    if app is None or inspect.isroutine(app):
+        return []
+    homes = {getattr(each, "__module__", "") for each in (cls, *(r.endpoint for r in _routes(app)))}
+    return [
+        (home, name)
+        for home in (homes - {"__main__"}) & sys.modules.keys()
+        for name, value in vars(sys.modules[home]).items()
+        if value is app
+    ]
 
 
 def _takes_three(function: Callable[..., Any]) -> bool:

@@ -16,6 +16,7 @@ from localray.serve.config import DEFAULT_POLICY, AutoscalingPolicy, DeploymentC
 from localray.serve.control.launcher import create_launcher
 from localray.serve.deployment import Application, Deployment, stand_ins
 from localray.serve.handle import DeploymentHandle
+from localray.serve.methods import batch_concurrency
 from localray.serve.specs import DeploymentSpec, Release, new_id
 
 
@@ -40,6 +41,7 @@ def build(
     if logging_config is not None:
         logging_config = checks.coerce("logging_config", logging_config, LoggingConfig)
     id, specs, code, policies = new_id(), {}, {}, {}
+    to_fill: dict[Application, int] = {}  # How many requests at once fill all of its batches.
     token = stand_ins.set(lambda child: DeploymentHandle(names[child], name))
     try:
         for part, part_name in names.items():
@@ -48,6 +50,12 @@ def build(
             config = dataclasses.replace(
                 config, logging_config=config.logging_config or logging_config
             )
+            children = _applications_in((part.args, part.kwargs))
+            needed = max((to_fill[child] for child in children), default=0)
+            if needed > config.max_ongoing_requests and "max_ongoing_requests" not in config.given:
+                config = dataclasses.replace(config, max_ongoing_requests=needed)
+            own = batch_concurrency(part.deployment.func_or_class) * config.num_replicas
+            to_fill[part] = max(needed, own)
             scaling = config.autoscaling_config
             if scaling and scaling.policy.policy_function != DEFAULT_POLICY:
                 # The launcher runs it, since the controller may be unable even to unpickle it.

@@ -332,6 +332,14 @@ def test_a_replica_admits_enough_requests_to_fill_its_batches(runtime):
             for letters in zip(*words, strict=True):
                 yield letters
 
+    @serve.deployment(ray_actor_options={"num_cpus": 0})
+    class Caller:
+        def __init__(self, inner):
+            self.inner = inner
+
+        async def __call__(self, item):
+            return await self.inner.remote(item)
+
     serve.start(proxy_location="Disabled")
     model = serve.run(Model.bind())
 
@@ -342,5 +350,8 @@ def test_a_replica_admits_enough_requests_to_fill_its_batches(runtime):
     assert batch_sizes(24) == {12}
     model.reconfigure.remote(30).result()
     assert batch_sizes(30) == {30}
+    model = serve.run(Caller.bind(Caller.bind(Model.bind())))
+    assert batch_sizes(24) == {12}
+    model = serve.get_deployment_handle("Model", "default")
     streams = [model.spell.options(stream=True).remote(word) for word in ("cat", "dog")]
     assert list(map("".join, streams)) == ["cat", "dog"]

@@ -1,5 +1,6 @@
 """What a service meets over days: crashes, updates, bursts, rude clients and many requests."""
 
+import asyncio
 import gc
 import os
 import socket
@@ -7,6 +8,7 @@ import socket
 import psutil
 import pytest
 from starlette.responses import StreamingResponse
+from websockets.sync.client import connect
 
 import localray as ray
 from localray import serve
@@ -165,6 +167,68 @@ def test_a_client_that_stops_reading_loses_the_only_slot():
         assert stalled.recv(1, socket.MSG_PEEK)
 
         assert fetch(url).body == b"v1"
+
+
+def test_a_stream_that_never_waits_lets_other_calls_in_and_can_be_cancelled():
+    start()
+
+    @serve.deployment
+    class Tokens:
+        is_streaming = False
+
+        async def __call__(self):
+            return self.is_streaming
+
+        async def endless(self):
+            self.is_streaming = True
+            try:
+                while True:
+                    yield bytes(1000)
+            finally:
+                self.is_streaming = False
+
+    handle = serve.run(Tokens.bind())
+    next(stream := handle.options(stream=True).endless.remote())
+
+    for _ in range(5):
+        assert handle.remote().result(timeout_s=PATIENCE)
+    stream.cancel()
+    wait_until(lambda: not handle.remote().result(), "the generator has been closed")
+
+
+def test_a_websocket_that_leaves_frees_its_slot_or_its_place_in_the_queue(gate):
+    url = start({"client_timeout_s": 0.5})
+
+    async def notifier(scope, receive, send):
+        if scope["type"] == "websocket":
+            gate.arrive()
+            await send({"type": "websocket.accept"})
+            await asyncio.Event().wait()
+
+    serve.run(serve.deployment(serve.ingress(notifier)(), max_ongoing_requests=1).bind())
+    address = url.replace("http", "ws")
+
+    with connect(address, proxy=None), pytest.raises(TimeoutError):
+        connect(address, proxy=None, open_timeout=0.2)
+
+    with connect(address, proxy=None, open_timeout=PATIENCE):
+        assert len(gate.arrivals()) == 2
+
+
+def test_requests_that_wait_follow_their_route_to_an_ingress_of_another_name(gate):
+    url = start({})
+    serve.run(Service.options(max_ongoing_requests=1).bind("v1", gate))
+    with Client(url) as running, Client(url) as waiting:
+        running.send("/hold")
+        gate.wait_for_arrivals()
+        waiting.send()
+
+        renamed = serve.RunTarget(Service.options(name="Renamed").bind("v2"))
+        serve.run_many([renamed], wait_for_applications_running=False)
+
+        assert waiting.answer().body == b"v2"
+        gate.open()
+        assert running.answer().body == b"v1"
 
 
 def test_requests_leave_no_object_and_no_descriptor_behind(url):

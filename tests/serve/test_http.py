@@ -101,6 +101,13 @@ def test_a_client_may_wait_to_be_told_to_continue(client):
     assert read_to_end(client.sock).endswith(b"\r\n\r\n2")
 
 
+def test_an_offer_of_http2_is_ignored_and_the_body_is_kept(client):
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAMA"}
+
+    for body in (b"abc", b"\r\nupgrade: h2c\r\n"):
+        assert client.text("/plain/size", body, offer) == str(len(body))
+
+
 @pytest.mark.parametrize("path", ["/plain/fail", "/plain/header?text=a%0D%0Aset-cookie:b"])
 def test_an_error_is_a_500_that_tells_nothing(client, path):
     answer = client.ask(path)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ctypes
 import json
 import logging
 import os
@@ -9,6 +10,7 @@ import select
 import signal
 import socket
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -222,16 +224,19 @@ def test_past_the_queue_http_is_refused_while_the_others_wait(gate):
 def test_a_slow_request_or_a_slow_client_gets_408(gate):
     url = start({"client_timeout_s": 1, "request_timeout_s": 2})
     serve.run(Says.bind("v1", gate))
-    for request, text in [
+    cases = [
         (b"GET / HTTP/1.1\r\nhos", b"did not arrive"),
         (b"POST / HTTP/1.1\r\ncontent-length: 9\r\n\r\nab", b""),
         (b"GET /hold HTTP/1.1\r\n\r\n", b"timed out"),
-    ]:
-        with dial(url) as sock:
+    ]
+    with contextlib.ExitStack() as stack:
+        socks = {stack.enter_context(dial(url)): case for case in cases}
+        for sock, (request, _) in socks.items():
             sock.sendall(request)
-            received = read_to_end(sock)
 
-        assert received.startswith(b"HTTP/1.1 408") and text in received
+        for sock, (_, text) in socks.items():
+            received = read_to_end(sock)
+            assert received.startswith(b"HTTP/1.1 408") and text in received
 
 
 def test_serving_goes_on_while_the_controller_restarts_and_the_proxy_comes_back():
@@ -348,7 +353,7 @@ def test_a_sick_replica_is_replaced(fault):
 def test_a_busy_replica_is_never_replaced():
     start()
 
-    @serve.deployment(health_check_period_s=0.05, health_check_timeout_s=1)
+    @serve.deployment(**CHECKED)
     class Busy:
         async def __call__(self, seconds):
             time.sleep(seconds)  # It blocks the loop that the check needs.
@@ -359,8 +364,54 @@ def test_a_busy_replica_is_never_replaced():
 
     handle = serve.run(Busy.bind())
 
-    assert handle.remote(4).result() == handle.remote(0).result()
+    assert handle.remote(2).result() == handle.remote(0).result()
     assert replica_states("Busy") == {"RUNNING": 1}
+
+
+def test_requests_that_hold_the_gil_do_not_fail_a_check_on_a_thread():
+    start()
+
+    @serve.deployment(health_check_period_s=0.01, health_check_timeout_s=0.1)
+    class Native:
+        has_worked = False
+
+        def __call__(self):
+            self.has_worked = True
+            ctypes.PyDLL(None).usleep(110_000)
+            return os.getpid()
+
+        def check_health(self):
+            for _ in range(3 * self.has_worked):
+                time.sleep(0.001)
+
+    handle = serve.run(Native.bind())
+
+    responses = [handle.remote() for _ in range(25)]
+    assert len({response.result() for response in responses}) == 1
+
+
+def test_scaling_down_waits_for_a_request_that_outlasts_the_default_timeout(gate, tmp_path):
+    url = start({})
+    enough = tmp_path / "enough"
+    policy = {"policy_function": lambda _: (1 if enough.exists() else 2, {})}
+    scaling = {"initial_replicas": 2, "max_replicas": 2, "policy": policy, **QUICK}
+    app = Says.options(autoscaling_config=scaling, max_ongoing_requests=1).bind("v1", gate)
+    release = client.build(app, name="default", route_prefix="/")
+    spec = release.deployments["Says"]
+    config = replace(spec.config, graceful_shutdown_timeout_s=0.3)  # As if that were the default.
+    client.deploy_built([replace(release, deployments={"Says": replace(spec, config=config)})])
+
+    with Client(url) as first, Client(url) as second:
+        for each in (first, second):
+            each.send("/hold")
+        gate.wait_for_arrivals(2)
+        enough.touch()
+        wait_until(lambda: "STOPPING" in replica_states("Says"), "one is being stopped")
+
+        assert not select.select([first.sock, second.sock], [], [], 1)[0]
+        gate.open()
+        assert first.answer().body == second.answer().body == b"v1"
+    wait_for_replicas("Says", 1)
 
 
 def test_replicas_follow_the_load_to_zero_and_back_on_one_connection(gate):
@@ -461,6 +512,29 @@ def test_an_application_outlives_its_program_and_a_node(tmp_path):
         new = cluster.add_node(num_cpus=4)
         wanted = ("from the module", "the program", new.node_id)
         wait_until(lambda: wanted in answers(), "the new node has a replica")
+        ray.shutdown()
+
+
+def test_large_arguments_outlive_the_node_that_deployed_them():
+    @serve.deployment
+    class Model:
+        def __init__(self, weights):
+            self.weights = weights
+
+        def __call__(self):
+            return len(self.weights), ray.get_runtime_context().get_node_id()
+
+    with Cluster() as cluster:
+        cluster.add_node(num_cpus=0)
+        doomed = cluster.add_node(num_cpus=2)
+        ray.init(cluster.address)
+        start()
+        handle = ray.get(ray.remote(lambda: serve.run(Model.bind(bytes(10**6)))).remote())
+
+        cluster.remove_node(doomed, allow_graceful=False)
+        new = cluster.add_node(num_cpus=1)
+
+        assert handle.remote().result(timeout_s=PATIENCE) == (10**6, new.node_id)
         ray.shutdown()
 
 

@@ -65,6 +65,28 @@ def test_an_app_from_a_function_has_its_root_path_and_ends_its_lifespan(tmp_path
     assert (tmp_path / "ended").exists()
 
 
+@contextlib.asynccontextmanager
+async def load_model(app):
+    app.state.model = "loaded"
+    yield
+
+
+api = FastAPI(lifespan=load_model)
+
+
+@api.get("/")
+def model():
+    return api.state.model
+
+
+def test_a_route_of_a_module_sees_the_app_that_the_lifespan_was_given():
+    url = start({})
+
+    serve.run(serve.deployment(serve.ingress(api)()).bind())
+
+    assert fetch(url).body == b'"loaded"'
+
+
 def test_a_replica_that_no_node_could_hold_is_explained():
     start()
     app = where.options(ray_actor_options={"num_gpus": 64}).bind()

@@ -18,7 +18,7 @@ from localray.exceptions import RayError
 from localray.serve.config import HTTPOptions
 from localray.serve.control import changes, views
 from localray.serve.control.launcher import is_computing
-from localray.serve.control.state import AppState, Phase, ReplicaState
+from localray.serve.control.state import AppState, Phase, ReplicaState, Stage
 from localray.serve.logs import logger
 from localray.serve.routing.finding import find, has_runtime_ended
 from localray.serve.specs import Report
@@ -56,6 +56,7 @@ class Keeper:
         self._actor: Any = find(self._name) if replica.phase is not Phase.PLACING else None
         self._launching: asyncio.Future[Any] | None = None
         self._may_drain = replica.report is not None
+        self._has_failed = False
         self._ordered = asyncio.Event()
         if self._actor:
             owner.actors[replica.id.unique_id] = self._actor
@@ -71,6 +72,7 @@ class Keeper:
         except (_Failure, RayError) as error:
             if has_runtime_ended():
                 return
+            self._has_failed = True
             self._may_drain &= getattr(error, "is_responsive", False)
             if replica.phase is not Phase.STOPPING:
                 if replica.is_up or not self._app.is_updating:  # Else `serve.run` will say it.
@@ -229,7 +231,7 @@ class Keeper:
             await asyncio.wait([self._launching])
         if actor := self._actor or find(self._name):
             timeout = replica.config.graceful_shutdown_timeout_s
-            if self._may_drain and not await _ends(actor.stop.remote, timeout):
+            if self._may_drain and not await self._drain(actor, timeout):
                 logger.warning(
                     f"{replica.id} is killed, as it has not finished within its "
                     f"graceful_shutdown_timeout_s of {timeout}."
@@ -238,6 +240,29 @@ class Keeper:
             await _ends(actor.outlive.remote, _LAST_WORDS)
         if replica.config.placement_group_bundles:
             _remove_group(self._name)
+
+    async def _drain(self, actor: Any, timeout: float) -> bool:
+        """Whether it has stopped in time."""
+        stopped = actor.stop.remote().as_future()
+        while not await _ends(lambda: asyncio.shield(stopped), timeout):
+            if not (self._is_only_spare() and await _has_requests(actor, timeout)):
+                stopped.cancel()
+                return False
+        return True
+
+    def _is_only_spare(self) -> bool:
+        """Nothing waits for a replica that autoscaling has stopped, so it may take its time."""
+        config = self._replica.config
+        is_hurried = self._has_failed or "graceful_shutdown_timeout_s" in config.given
+        is_settled = self._app.stage is Stage.SETTLED
+        return bool(config.autoscaling_config) and is_settled and not is_hurried
+
+
+async def _has_requests(actor: Any, timeout: float) -> bool:
+    """Whether it has had any since it was last asked."""
+    with suppress(RayError, asyncio.TimeoutError):
+        return bool((await asyncio.wait_for(actor.report.remote(None, 0), timeout)).ongoing)
+    return False
 
 
 def _remove_group(name: str) -> None:

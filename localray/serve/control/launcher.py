@@ -34,12 +34,17 @@ def create_launcher(name: str, code: dict[str, Any], policies: dict[str, Any]) -
         max_restarts=-1,
         max_task_retries=-1,
         max_concurrency=UNLIMITED,
+        num_cpus=0,
+        resources={"node:__internal_head__": 0.0001},
         scheduling_strategy="DEFAULT",
     ).remote(code, policies)
 
 
 class Launcher:
     def __init__(self, code: dict[str, Any], policies: dict[str, Any]) -> None:
+        # This copies them to the head. They were stored on a node that may be lost.
+        refs = [*code.values(), *policies.values()]
+        ray.wait(refs, num_returns=len(refs), fetch_local=True)
         self._code = code
         self._policy_refs = policies
         self._policies: dict[str, Any] = {}

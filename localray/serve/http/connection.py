@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import math
+import re
 from collections.abc import Awaitable, Callable
 from email.utils import formatdate
 from time import monotonic
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 _LEAST_PROGRESS = 1024  # Bytes of a body that must arrive within each `client_timeout_s`.
 _LARGEST_MESSAGE = 2**24  # Of a WebSocket.
+_OFFER_OF_HTTP2 = re.compile(rb"(?im)^upgrade: *h2c\r\n")
 
 Handler = Callable[["Exchange", "Scope", "Receive", "Send"], Awaitable[None]]
 
@@ -53,6 +55,11 @@ class Exchange:
         if self.timer:
             self.timer.cancel()
             self.timer = None
+
+    def cancel(self) -> None:
+        if task := self.task:
+            self.task = None
+            task.cancel()
 
     def _expire(self) -> None:
         if not self.cycle.response_complete:
@@ -173,9 +180,7 @@ class Connection(HttpToolsProtocol):
                 exchange.tap.on_response(answer.status)
         if exchange and exchange.cycle and not exchange.cycle.response_complete:
             exchange.cycle.disconnected = True
-            if task := exchange.task:
-                exchange.task = None
-                task.cancel()
+            exchange.cancel()
         self.transport.close()
 
     def check_patience(self, now: float) -> None:
@@ -214,6 +219,8 @@ class Connection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         if self.is_between:
+            if b"h2c\r\n" in data:
+                data = _without_offer_of_http2(data)
             self.is_between = self.is_complete = False
             self.exchange, self.replay, self.begun, self.since = None, [data], 0, monotonic()
             self._is_in_head, self._head_size = True, 0
@@ -312,6 +319,12 @@ class Connection(HttpToolsProtocol):
         return Answer(413, f"The body exceeds max_body_bytes, which is {limit:,}.")
 
 
+def _without_offer_of_http2(data: bytes) -> bytes:
+    """Java's client and `curl --http2` make it, and the parser would drop the body that follows."""
+    head, gap, rest = data.partition(b"\r\n\r\n")
+    return _OFFER_OF_HTTP2.sub(b"", head + gap) + rest
+
+
 async def _until_lost(receive: Receive) -> None:
     while not (await receive())["type"].endswith(".disconnect"):
         await asyncio.sleep(0)
@@ -319,6 +332,6 @@ async def _until_lost(receive: Receive) -> None:
 
 def _websocket_protocol(**arguments: Any) -> Any:
     """Imported at the first WebSocket, since most applications have none."""
-    from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+    from localray.serve.http.websocket import WebSocketConnection
 
-    return WebSocketsSansIOProtocol(**arguments)
+    return WebSocketConnection(**arguments)

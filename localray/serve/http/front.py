@@ -48,7 +48,8 @@ class _Client(Connection):
 
     @property
     def can_be_lent(self) -> bool:
-        is_plain = type(self.transport) is SocketTransport
+        # The request of a socket that has just been closed is cancelled only in the next turn.
+        is_plain = type(self.transport) is SocketTransport and not self.transport.is_closing()
         is_clean = self.replay is not None and self.begun == 1
         return is_plain and is_clean and not self.transport.get_write_buffer_size()
 
@@ -180,21 +181,26 @@ class Front:
     # Requests
 
     async def _serve(self, exchange: Exchange, scope: Scope, receive: Receive, send: Send) -> None:
-        prefix = self._routes.match(scope["path"])
+        prefix, context = self._routes.match(scope["path"]), exchange.context
         if prefix is None:
             exchange.connection.replay = None
             await self._own_answer(scope["path"]).send(scope, send)
             return
         self._was_used = True
-        deployment = self._routes.table[prefix]
-        router = self._routers[deployment]
-        exchange.context.route, exchange.context.app_name = prefix, deployment.app_name
+        deployment, relay = self._routes.table[prefix], Relay(scope, receive, send, context)
         exchange.start_clock()
-        try:
-            await self._forward(router, exchange, Relay(scope, receive, send, exchange.context))
-        except RayServeException as refusal:
-            exchange.connection.replay = None
-            await answers.for_refusal(refusal).send(scope, send)
+        while True:
+            context.route, context.app_name = prefix, deployment.app_name
+            try:
+                await self._forward(self._routers[deployment], exchange, relay)
+                return
+            except RayServeException as refusal:
+                # While the request waited, an update may have given its route another ingress.
+                if self._routes.table.get(prefix, deployment) == deployment:
+                    exchange.connection.replay = None
+                    await answers.for_refusal(refusal).send(scope, send)
+                    return
+                deployment = self._routes.table[prefix]
 
     def _own_answer(self, path: str) -> answers.Answer:
         if path == HEALTH and self._is_draining:

@@ -15,6 +15,8 @@ from localray.serve.replica.servable import Servable
 from localray.serve.replica.slots import Slots
 from localray.serve.replica.threads import Threads
 
+_STEPS = 10  # The parts in which a check's time is counted.
+
 
 class Health:
     def __init__(self, servable: Servable, slots: Slots, loop: asyncio.AbstractEventLoop) -> None:
@@ -38,10 +40,20 @@ class Health:
         return "" if is_in_time else f"check_health did not return within {timeout} s."
 
     async def _check_on_thread(self, check: Callable[[], Any], timeout: float) -> bool:
-        threads = Threads()
+        """The clock stops while a request holds the GIL, which shows in our own waking late."""
+        threads, step, steps_left = Threads(), timeout / _STEPS, _STEPS
+        outcome = threads.run(partial(self._call_sync, check))
         try:
-            return await _within(threads.run(partial(self._call_sync, check)), timeout)
+            while steps_left:
+                started = time.monotonic()
+                if (await asyncio.wait([outcome], timeout=step))[0]:
+                    outcome.result()
+                    return True
+                if time.monotonic() < started + 2 * step or not self._slots.taken:
+                    steps_left -= 1
+            return False
         finally:
+            outcome.cancel()
             threads.close()
 
     def _call_sync(self, check: Callable[[], Any]) -> None:
@@ -52,7 +64,7 @@ class Health:
         """The clock stops while a request keeps the loop from the check."""
         coroutine = check()
         outcome = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, self._loop))
-        deadline, step = time.monotonic() + timeout, timeout / 10
+        deadline, step = time.monotonic() + timeout, timeout / _STEPS
         try:
             while (started := time.monotonic()) < deadline:
                 ping = self._ping()

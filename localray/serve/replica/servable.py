@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from localray.serve import asgi
 from localray.serve.context import ReplicaContext
 from localray.serve.exceptions import RayServeException
+from localray.serve.methods import batch_concurrency
 from localray.serve.replica.slots import Slots
 from localray.serve.replica.threads import Threads
 
@@ -42,10 +43,7 @@ class Servable:
         self._is_function = not inspect.isclass(target)
         self.object = target if self._is_function else target.__new__(target)
         self._context.servable_object = self.object
-        members = [] if self._is_function else inspect.getmembers(target)
-        for member in (target, *(value for _, value in members)):
-            if type(count := getattr(member, "_serve_concurrency", None)) is int:
-                self._context.want_concurrency(count)
+        self._context.want_concurrency(batch_concurrency(target))
         if not self._is_function and inspect.isawaitable(
             started := self.object.__init__(*args, **kwargs)
         ):
