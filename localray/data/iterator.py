@@ -133,6 +133,12 @@ class _SplitIterator(DataIterator):
         return f"DataIterator(split {self._split} of {self._n})"
 
     def _pass(self, left: threading.Event) -> Generator[Span, None, None]:
+        with contextlib.closing(self._shares(left)) as shares:
+            for share in shares:
+                yield from share
+
+    def _shares(self, left: threading.Event) -> Generator[list[Span], None, None]:
+        """This split's part of each round of the deal."""
         runtime = RuntimeWatch()
         place = self._split, _answer(self._coordinator.begin.remote(self._split))
         try:
@@ -144,7 +150,7 @@ class _SplitIterator(DataIterator):
                         return
                 if (spans := _answer(asked)) is None:
                     return
-                yield from spans
+                yield spans
         finally:
             if runtime.is_connected:
                 with contextlib.suppress(RayError):

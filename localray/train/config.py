@@ -172,6 +172,8 @@ class RunConfig(tune.RunConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.name is not None:
+            check_type("name", self.name, str)
         if self.worker_runtime_env is not None:
             check_type("worker_runtime_env", self.worker_runtime_env, dict)
             RuntimeEnv(**self.worker_runtime_env)  # It checks each field.

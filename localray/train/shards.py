@@ -10,7 +10,7 @@ import logging
 import sys
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from localray.data import blocks
 from localray.data.blocks import Block
@@ -85,13 +85,16 @@ class Shard(DataIterator):
         return self._in_step(super().iter_torch_batches(**options))
 
     def _pass(self, left: threading.Event) -> Generator[Span, None, None]:
+        self._begin_pass()
+        return self._iterator._pass(left)
+
+    def _begin_pass(self) -> None:
         if (loaders := sys.modules.get("torch.utils.data")) and loaders.get_worker_info():
             raise RuntimeError(
                 "A dataset shard cannot be read in a DataLoader's worker process. Give the loader "
                 "num_workers=0, or use iter_torch_batches(), which prefetches by itself."
             )
         self.passes += 1
-        return self._iterator._pass(left)
 
     def _in_step(self, batches: Any) -> Iterable[Any]:
         return _Passes(functools.partial(self._read, batches, batches.size))
@@ -107,6 +110,8 @@ class Shard(DataIterator):
         is_direct = bool(size) and not getattr(source, "shuffle_buffer_size", None)
         odd_rows: list[Span] = []
         spans = functools.partial(self._even_spans, odd_rows, rows if is_direct else 0)
+        if size is None and hasattr(self._iterator, "_shares"):
+            spans = functools.partial(self._whole_shares, odd_rows)
         if isinstance(source, Batches):
             source = _EvenBatches(**{**vars(source), "spans": spans}, odd_rows=odd_rows)
         else:
@@ -128,6 +133,29 @@ class Shard(DataIterator):
                 elif skipped < span.rows:
                     yield span.cut(skipped, span.rows) if skipped else span
                 skipped = max(0, skipped - span.rows)
+
+    def _whole_shares(
+        self, odd_rows: list[Span], left: threading.Event
+    ) -> Generator[Any, None, None]:
+        """Without a batch size each block is a batch, and equal shares differ in their blocks."""
+        self._begin_pass()
+        with contextlib.closing(self._iterator._shares(left)) as shares:  # type: ignore[attr-defined]
+            for share in shares:
+                odd_rows += [span for span in share if span.note == ODD_ROW]
+                yield _Share([span for span in share if span.rows and span.note != ODD_ROW])
+
+
+class _Share(NamedTuple):
+    """Several spans that are read as one."""
+
+    spans: list[Span]
+
+    @property
+    def rows(self) -> int:
+        return sum(span.rows for span in self.spans)
+
+    def fetch(self) -> Block:
+        return blocks.concatenate([span.fetch() for span in self.spans])
 
 
 @dataclasses.dataclass(frozen=True)

@@ -198,9 +198,18 @@ def test_a_checkpoint_that_a_failed_rank_had_passed_is_finished_first():
     assert gang.kept() == [(0, [0])]
 
 
-def test_a_broken_connection_waits_for_its_cause_and_is_left_out():
+@pytest.mark.parametrize(
+    "echo",
+    [
+        BROKEN_CONNECTION,
+        RuntimeError(
+            "The collective group 'g' has failed. Rank 2, at ::1, has died or was cut off."
+        ),
+    ],
+)
+def test_a_broken_connection_waits_for_its_cause_and_is_left_out(echo):
     gang = Gang(3)
-    gang.fail(0, BROKEN_CONNECTION)
+    gang.fail(0, echo)
     gang.wait(3)
     gang.fail(2, cause := ValueError("bad batch"))
 

@@ -8,9 +8,10 @@ import pytest
 import localray as ray
 from localray import train
 from localray.train.data_parallel_trainer import DataParallelTrainer
+from tests.support import wait_until
 from tests.train.support import Recorder, content, rank, report
 
-pytest.importorskip("pyarrow")
+pa = pytest.importorskip("pyarrow")
 
 
 def ids(batches):
@@ -31,6 +32,7 @@ def test_ranks_get_as_many_batches_lose_no_row_and_go_on_in_mid_epoch(runtime, f
                 "full": ids(shard.iter_batches(batch_size=10)),
                 "ragged": ids(shard.iter_batches(batch_size=8)),
                 "dropped": ids(shard.iter_batches(batch_size=10, drop_last=True)),
+                "blocks": ids(train.get_dataset_shard("uneven").iter_batches(batch_size=None)),
                 "rows": len(list(shard.iter_rows())),
                 "materialized": shard.materialize().count(),
                 "tiny": ids(tiny.iter_batches()),
@@ -41,7 +43,8 @@ def test_ranks_get_as_many_batches_lose_no_row_and_go_on_in_mid_epoch(runtime, f
 
     shuffled = ray.data.range(41, override_num_blocks=3).random_shuffle(seed=7).materialize()
     datasets = {"train": shuffled, "tiny": ray.data.range(1), "whole": lambda: ray.data.range(3)}
-    config = train.DataConfig(datasets_to_split=["train", "tiny"])
+    datasets["uneven"] = ray.data.from_arrow([pa.table({"id": [n] * n}) for n in (1, 5, 3)])
+    config = train.DataConfig(datasets_to_split=["train", "tiny", "uneven"])
     fit(survey, datasets=datasets, dataset_config=config, callbacks=[recorder := Recorder()])
 
     (warning,) = said.texts
@@ -56,6 +59,7 @@ def test_ranks_get_as_many_batches_lose_no_row_and_go_on_in_mid_epoch(runtime, f
         "dropped": [[10, 10], [10, 10]],
     }
     assert sorted(id for each in ranks for batch in each["full"] for id in batch) == [*range(41)]
+    assert [each["blocks"] for each in ranks] == [[[1, 5, 5], [3, 3]], [[5, 5, 5], [3]]]
     assert [(each["rows"], each["materialized"]) for each in ranks] == [(20, 21), (20, 20)]
     assert [(each["tiny"], each["whole"]) for each in ranks] == [([], [[0, 1, 2]])] * 2
     assert ranks[0]["state"] == ranks[1]["state"]
@@ -85,3 +89,18 @@ def test_ranks_get_as_many_batches_lose_no_row_and_go_on_in_mid_epoch(runtime, f
 
     with pytest.raises(ValueError, match=r"Pass \['train'\] to restore\(\)"):
         DataParallelTrainer.restore(tmp_path / "plain")
+
+
+def test_lost_blocks_are_made_again_before_the_workers_take_every_cpu(cluster, fit):
+    cluster.add_node(num_cpus=0)
+    maker = cluster.add_node(num_cpus=1)
+    ray.init(cluster.address)
+    rows = ray.data.range(50_000, override_num_blocks=1).materialize()
+    maker.kill()
+    cluster.add_node(num_cpus=1)
+    wait_until(lambda: sum(node["Alive"] for node in ray.nodes()) == 2, "the node has died")
+
+    def loop():
+        return sum(len(batch["id"]) for batch in train.get_dataset_shard().iter_batches())
+
+    assert fit(loop, 1, datasets={"train": rows.limit(40_000)}).return_value == 40_000

@@ -40,6 +40,7 @@ def generator():
         (never, {"validation_config": object()}, NotImplementedError, "Validate in the training"),
         (never, {"datasets": {"train": [1]}}, ValueError, "not a `ray.data.Dataset`, but a list"),
         (never, {"resume_from_checkpoint": "/a"}, TypeError, "must be a Checkpoint"),
+        (never, {"name": 3}, TypeError, "name must be a str"),
         (never, {"stop": {"epoch": 1}}, ValueError, "Give the trainer to a Tuner"),
         (never, {"checkpoint_frequency": 1}, ValueError, r"hands its checkpoints to report\(\)"),
         (never, {"callbacks": [tune.Callback()]}, ValueError, "Tune's callbacks need a Tuner"),

@@ -97,6 +97,10 @@ def test_a_process_group_trains_and_its_failures_are_explained(
     fit(late, kind=TorchTrainer)
     assert re.search(r"(?s)Rank 1 \(pid.*in late", said.having("It waits for rank 1."))
 
+    with pytest.raises(ValueError, match=r"no backend 'glo'.*TorchConfig\(backend='gloo'\)"):
+        config = train.torch.TorchConfig("cpu:glo")
+        fit(reduce, kind=TorchTrainer, torch_config=config, max_failures=-1)
+
     # Each rank sees the GPUs of its node's ranks, and not the one that others hold.
     ray.get((other := ray.util.placement_group([{"GPU": 1}])).ready())
     options = {"use_gpu": True, "resources_per_worker": {"GPU": 2}, "callbacks": [recorder]}
@@ -106,6 +110,17 @@ def test_a_process_group_trains_and_its_failures_are_explained(
     first, second = recorder.rounds[-1]
     assert first["visible"] == second["visible"] and len(first["visible"].split(",")) == 4
     assert sorted(first["devices"] + second["devices"]) == [0, 1, 2, 3]
+
+
+def test_in_the_calling_process_the_function_has_a_ranks_variables(fit):
+    def loop():
+        reduce()
+        return [os.environ[name] for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE")]
+
+    before = dict(os.environ)
+
+    assert fit(loop, 0, kind=TorchTrainer).return_value == ["0", "0", "1"]
+    assert not {"RANK", "LOCAL_RANK", "WORLD_SIZE"} & (os.environ.keys() - before.keys())
 
 
 def config_with(variables):

@@ -14,12 +14,15 @@ _ECHO = re.compile(
     r".*(closed by peer|reset by peer|broken pipe|remote process exited|failed to recv|read error)",
     re.IGNORECASE | re.DOTALL,
 )
+# What localray.util.collective says then.
+_OWN_ECHO = re.compile(r"The collective group .* has failed\. Rank \d+.* (has died|was stopped) ")
 _SEARCHED = 2000  # Characters of a message.
 
 
 def is_echo(failure: Failed) -> bool:
     """Whether it only says that another rank has gone."""
-    return bool(_ECHO.match(f"{type(failure.error).__name__}: {failure.error}"[:_SEARCHED]))
+    text = f"{type(failure.error).__name__}: {failure.error}"[:_SEARCHED]
+    return bool(_ECHO.match(text) or _OWN_ECHO.search(text))
 
 
 def error_of(failures: Mapping[int, Failed], note: str = "") -> WorkerGroupError:

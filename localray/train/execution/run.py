@@ -193,6 +193,10 @@ class _Run:
     def _run_gang(self, placement: Placement, program: Any, lookout: Lookout) -> Controller:
         plan, config = self._plan, self._backend_config
         backend, series = config.backend_cls(), new_series()
+        if plan.datasets and not plan.borrowed_group:
+            from localray.train.execution.lost_blocks import remake_lost_blocks
+
+            remake_lost_blocks(plan.datasets.values())
         gang = Gang(placement, self._scaling._bundle, self._timing.patience, lookout)
         is_connecting = has_finished = False
 

@@ -13,6 +13,7 @@ from localray.core.owners import is_in_shared_process, process_state
 from localray.train import network
 from localray.train.backend import Backend, BackendConfig, WorkerGroup
 from localray.train.devices import get_device
+from localray.train.errors import UnusableRunError
 from localray.train.functions import get_context
 from localray.tune.checks import check_number, check_type
 from localray.tune.errors import require
@@ -55,21 +56,35 @@ class _TorchBackend(Backend):
 
     def __init__(self) -> None:
         self._has_group = False
+        self._added_variables: list[str] = []  # To the environment of the caller of `fit`.
 
     def on_start(self, worker_group: WorkerGroup, backend_config: TorchConfig) -> None:
         has_gpus = worker_group.get_resources_per_worker().get("GPU", 0) > 0
         timeout = datetime.timedelta(seconds=backend_config.timeout_s)
         if worker_group.execute_single(0, os.getpid) == os.getpid() and len(worker_group) == 1:
             self._has_group = _join_launched_group(backend_config.backend, timeout)
+            absent = {name: value for name, value in _ranks().items() if name not in os.environ}
+            self._added_variables = list(absent)
+            os.environ.update(absent)
             return
-        if worker_group.execute_single(len(worker_group) - 1, _prepare_last_rank):
+        backend = backend_config.backend or ("nccl" if has_gpus else "gloo")
+        last = len(worker_group) - 1
+        has_several_nodes, lacking = worker_group.execute_single(last, _survey, backend)
+        if lacking:  # Starting the workers again would not help.
+            raise UnusableRunError(
+                f"The workers' torch has no backend {lacking[0]!r}. 'nccl', the default with "
+                "use_gpu, needs a build of torch for CUDA. For CPUs, and for GPUs that are only "
+                "declared, pass torch_config=TorchConfig(backend='gloo')."
+            )
+        if has_several_nodes:
             network.check_connections(worker_group, _GLOO_INTERFACE)
         address = worker_group.execute_single(0, _open_store, timeout)
-        backend = backend_config.backend or ("nccl" if has_gpus else "gloo")
         self._has_group = True
         worker_group.execute(_join_group, backend, address, timeout)
 
     def on_shutdown(self, worker_group: WorkerGroup, backend_config: TorchConfig) -> None:
+        for name in self._added_variables:
+            os.environ.pop(name, None)
         if self._has_group:
             worker_group.execute(_leave_group)
 
@@ -78,15 +93,29 @@ def _distributed() -> Any:
     return require("torch.distributed", "TorchTrainer", "torch")
 
 
-def _prepare_last_rank() -> bool:
-    """Returns whether the gang has several nodes."""
+def _survey(backend: str) -> tuple[bool, list[str]]:
+    """Whether the gang has several nodes, and which of the backends torch lacks."""
     if is_in_shared_process():
         raise RuntimeError(
             "torch has one default process group in a process, so local_mode cannot run several "
             "ranks. To debug in this process, use ScalingConfig(num_workers=0)."
         )
     context = get_context()
-    return context.get_local_world_size() < context.get_world_size()
+    names = [part.rpartition(":")[2] for part in backend.split(",")]  # As "cpu:gloo,cuda:nccl".
+    lacking = [name for name in names if not _distributed().is_backend_available(name)]
+    return context.get_local_world_size() < context.get_world_size(), lacking
+
+
+def _ranks() -> dict[str, str]:
+    """As torchrun names them."""
+    context = get_context()
+    return {
+        "RANK": str(context.get_world_rank()),
+        "WORLD_SIZE": str(context.get_world_size()),
+        "LOCAL_RANK": str(context.get_local_rank()),
+        "LOCAL_WORLD_SIZE": str(context.get_local_world_size()),
+        "NODE_RANK": str(context.get_node_rank()),
+    }
 
 
 def _open_store(timeout: datetime.timedelta) -> tuple[str, int]:
@@ -110,11 +139,7 @@ def _join_group(backend: str, address: tuple[str, int], timeout: datetime.timede
     distributed, context = _distributed(), get_context()
     rank, size = context.get_world_rank(), context.get_world_size()
     variables = {
-        "RANK": rank,
-        "WORLD_SIZE": size,
-        "LOCAL_RANK": context.get_local_rank(),
-        "LOCAL_WORLD_SIZE": context.get_local_world_size(),
-        "NODE_RANK": context.get_node_rank(),
+        **_ranks(),
         "MASTER_ADDR": address[0],
         "MASTER_PORT": address[1],
         "ACCELERATE_TORCH_DEVICE": get_device(),
