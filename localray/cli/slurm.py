@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,11 +13,12 @@ import click
 
 from localray.cli import launching
 from localray.cluster.fleet import slurm as steps
-from localray.cluster.fleet.links import Fleet, Plan
+from localray.cluster.fleet.links import Fleet, Link, Plan
 from localray.compat import environment
 from localray.transport import tokens
 
 _PASSED_ON = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+_LOOK = 0.1  # Seconds between two looks for a warning that has gone to the nodes.
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -62,11 +64,11 @@ def slurm(
         click.echo(f"Started a cluster at {address}, on {hosts}", err=True)
         if not tls:  # Under `salloc`, the command's own host has no node to tell it so.
             os.environ[tokens.TLS_VARIABLE] = "0"
-        status = _run(command, address)
+        status = _run(command, address, fleet.links[0])
     sys.exit(status)
 
 
-def _run(command: Sequence[str], address: str) -> int:
+def _run(command: Sequence[str], address: str, head: Link) -> int:
     """From here on no signal ends this process, so the cluster lasts as long as the command."""
     try:
         program = subprocess.Popen(command, env={**os.environ, "RAY_ADDRESS": address})
@@ -75,5 +77,8 @@ def _run(command: Sequence[str], address: str) -> int:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The terminal sends it to both.
     for number in _PASSED_ON:
         signal.signal(number, lambda received, _: program.send_signal(received))
-    status = program.wait()
+    while (status := program.poll()) is None:
+        if head.take_warning():
+            program.send_signal(signal.SIGUSR1)
+        time.sleep(_LOOK)
     return status if status >= 0 else 128 - status  # As in a shell.

@@ -150,14 +150,16 @@ def test_scancel_of_a_batch_job_leaves_nothing(slurm, tmp_path):
     await_clean(login, hosts)
 
 
-def test_on_the_warning_training_saves_and_then_the_program_hears_it(slurm, tmp_path):
+# These stand for --signal=B:USR1 and --signal=USR1, which would make the test wait for the clock.
+@pytest.mark.parametrize("receiver", [["--batch"], []], ids=["script", "steps"])
+def test_on_the_warning_training_saves_and_then_the_program_hears_it(slurm, tmp_path, receiver):
     login, hosts = slurm
     (tmp_path / "program.py").write_text(WARNED)
     submit = ("sbatch", "--parsable", "--ntasks=3", "--wrap", f"exec {shlex.join(COMMAND)}")
     job = login.run(*submit, cwd=tmp_path).strip()
     wait_until((tmp_path / "training").exists, "the ranks are training")
 
-    login.run("scancel", "--batch", "--signal=USR1", job)  # As --signal=B:USR1 does in its time.
+    login.run("scancel", *receiver, "--signal=USR1", job)
 
     await_clean(login, hosts)
     assert (tmp_path / "saved").read_text() == "1"

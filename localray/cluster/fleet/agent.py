@@ -8,7 +8,7 @@ from typing import Any
 
 from localray.cluster import hosting, listening
 from localray.cluster.admin import Admin
-from localray.cluster.fleet.links import MARK
+from localray.cluster.fleet.links import MARK, WARNING
 from localray.cluster.launch import Launcher
 from localray.exceptions import AuthenticationError
 from localray.protocol.messages import ListNodes
@@ -65,10 +65,15 @@ class _Agent:
         ip = listening.address_of(interface) if interface else None
         temp = None if temp_dir is None else directories.writable("--temp-dir", temp_dir)
         options = hosting.Options(shape, ip, node_port, temp, detached, tls=tls)
+        if not detached:
+            # Slurm may send its warning to every process of a step. Those of the node inherit this.
+            signal.signal(signal.SIGUSR1, signal.SIG_IGN)
         if address:
             self._launched = hosting.join(options, address)
             return {}
         self._launched = head = hosting.start_head(options, port)
+        if not detached:
+            signal.signal(signal.SIGUSR1, lambda *_: os.write(sys.stdout.fileno(), WARNING))
         with Admin(head.address) as admin:
             return {"address": head.address, "identity": _identity(admin)}
 

@@ -16,6 +16,7 @@ from localray.core.clock import now
 from localray.core.version import __version__
 
 MARK = "localray-agent:"  # This starts each answer, because a login script may print too.
+WARNING = b"localray-warning\n"  # The head's agent writes this when it gets SIGUSR1.
 
 # Each host runs this with `python -c`. It reports the versions of Python and localray, and works
 # on any Python 3, with or without localray. It is one line with no backslash or exclamation mark,
@@ -88,6 +89,15 @@ class Link:
         line, _, self._unread = rest.partition(b"\n")
         self._has_answered = True
         return dict(json.loads(line))
+
+    def take_warning(self) -> bool:
+        """Whether the agent has had SIGUSR1 since the last call. It never waits."""
+        poll = select.poll()
+        poll.register(self._output, select.POLLIN)
+        if poll.poll(0):
+            self._unread = self._unread[-len(WARNING) :] + self._output.read(2**16)
+        _, found, self._unread = self._unread.rpartition(WARNING)
+        return bool(found)
 
     def hang_up(self) -> None:
         self._input.close()
