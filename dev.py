@@ -1,5 +1,6 @@
 """Runs a Python command in this checkout's own environment, which it sets up first if need be.
 
+python3 dev.py --with data,serve,train examples/pump_faults.py
 python3 dev.py examples/find_signals.py
 python3 dev.py --with test -m pytest -n auto
 """
