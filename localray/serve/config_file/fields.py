@@ -90,7 +90,7 @@ class _Loader(yaml.SafeLoader):
 
 
 # A date stays text, so that a user_config with one is still JSON.
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_scalar)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 def read(file: str) -> Field:
