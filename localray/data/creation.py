@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import localray
+from localray.core.optional import require
 from localray.data import blocks, exchange, execution, planning, sources
 from localray.data.blocks import BLOCK_SIZE, Block
 from localray.data.checks import check_count, check_optional_count
@@ -15,7 +16,6 @@ from localray.data.compute import Compute
 from localray.data.dataset import Dataset, MaterializedDataset
 from localray.data.io import generated, options
 from localray.data.io.custom import Custom
-from localray.data.io.libraries import require
 
 Refs = localray.ObjectRef[Any] | list[localray.ObjectRef[Any]]
 
@@ -116,7 +116,7 @@ def from_huggingface(
     override_num_blocks: int | None = None,
 ) -> Dataset:
     """The rows of a Hugging Face `Dataset`, or of an `IterableDataset`, which one task reads."""
-    datasets = require("datasets", "from_huggingface()", "datasets")
+    datasets = require("datasets", "from_huggingface()")
     num_blocks = options.num_blocks(parallelism, override_num_blocks)
     if isinstance(dataset, datasets.IterableDataset):
         source = generated.OneTask(
@@ -134,7 +134,7 @@ def from_huggingface(
 
 def from_modin(df: Any) -> MaterializedDataset:
     """A block for each partition of rows of a Modin DataFrame that runs on this runtime."""
-    partitions = require("modin.distributed.dataframe.pandas", "from_modin()", "modin")
+    partitions = require("modin.distributed.dataframe.pandas", "from_modin()")
     return from_pandas_refs(partitions.unwrap_partitions(df, axis=0))
 
 

@@ -10,13 +10,13 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from localray import train
+from localray.core.optional import require
 from localray.train import boosting
 from localray.train.backend import Backend, BackendConfig, WorkerGroup
 from localray.train.collective import broadcast_from_rank_zero
 from localray.train.data_parallel_trainer import DataParallelTrainer
 from localray.train.network import check_connections
 from localray.tune.checkpoint import Checkpoint
-from localray.tune.errors import require
 from localray.tune.integration.lightgbm import TuneReportCheckpointCallback
 from localray.tune.trainable import session
 from localray.util import get_node_ip_address
@@ -29,7 +29,7 @@ __all__ = [
     "normalize_pandas_for_lightgbm",
 ]
 
-_lightgbm = require("lightgbm", "LightGBMTrainer", package="lightgbm")
+_lightgbm = require("lightgbm", "LightGBMTrainer")
 
 _NAMES_OF_TREE_LEARNER = ("tree_learner", "tree", "tree_type", "tree_learner_type")
 

@@ -8,19 +8,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from localray import train
+from localray.core.optional import require
 from localray.train import boosting
 from localray.train.backend import Backend, BackendConfig, WorkerGroup
 from localray.train.collective import broadcast_from_rank_zero
 from localray.train.data_parallel_trainer import DataParallelTrainer
 from localray.train.network import check_connections
 from localray.tune.checkpoint import Checkpoint
-from localray.tune.errors import require
 from localray.tune.integration.xgboost import TuneReportCheckpointCallback
 from localray.util import get_node_ip_address
 
 __all__ = ["RayTrainReportCallback", "XGBoostConfig", "XGBoostTrainer"]
 
-_xgboost = require("xgboost", "XGBoostTrainer", package="xgboost")
+_xgboost = require("xgboost", "XGBoostTrainer")
 
 _tracker: Any = None  # Rank 0 keeps it after its own function, for the ranks that finish later.
 

@@ -12,8 +12,8 @@ import importlib
 import warnings
 from typing import TYPE_CHECKING, Any
 
+from localray.core.optional import require
 from localray.tune import codec
-from localray.tune.errors import require
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -127,4 +127,4 @@ def _construct(kind: type[Rebuildable], data: dict[str, Any]) -> Rebuildable:
 
 
 def _distributions() -> Any:
-    return require("optuna.distributions", "this search space")
+    return require("optuna.distributions", "this search space", extra="tune")

@@ -8,7 +8,7 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from localray.tune.errors import require
+from localray.core.optional import require
 from localray.tune.logger.callbacks import LoggerCallback
 from localray.tune.nested import flatten
 from localray.tune.objective import as_float
@@ -21,7 +21,7 @@ __all__ = ["MLflowLoggerCallback", "setup_mlflow"]
 
 
 def _mlflow() -> Any:
-    return require("mlflow", "logging to MLflow", package="mlflow")
+    return require("mlflow", "logging to MLflow")
 
 
 def setup_mlflow(

@@ -9,8 +9,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from localray.core.optional import require
 from localray.tune.checks import check_number
-from localray.tune.errors import require
 from localray.tune.logger.callbacks import LoggerCallback
 from localray.tune.nested import flatten, without_config
 from localray.tune.objective import as_float
@@ -27,7 +27,7 @@ WANDB_GROUP_ENV_VAR = "WANDB_GROUP_NAME"
 
 
 def _wandb() -> Any:
-    return require("wandb", "logging to Weights & Biases", package="wandb")
+    return require("wandb", "logging to Weights & Biases")
 
 
 def setup_wandb(

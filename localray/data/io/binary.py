@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from localray.core.optional import require
 from localray.data import blocks
 from localray.data.blocks import Block, Row
 from localray.data.checks import check_count
 from localray.data.io.format import Format, Part, Request
-from localray.data.io.libraries import require
 from localray.data.io.paths import File
 
 _IMAGE_EXPANSION = 10  # A guess at how much larger an image is once decoded.

@@ -7,13 +7,13 @@ from functools import partial
 from typing import Any
 
 import localray
+from localray.core.optional import require
 from localray.data import blocks, exchange
 from localray.data.block import BlockMetadata, RefBundle
 from localray.data.checks import refuse
 from localray.data.compute import Compute
 from localray.data.datasource import Datasink, FilenameProvider, SaveMode
 from localray.data.io import options, sinks, writing
-from localray.data.io.libraries import require
 from localray.data.io.paths import Path
 from localray.data.io.sinks import FileSizes, Options
 from localray.data.io.sql import Statement
@@ -256,7 +256,7 @@ class WriteMethods(ResultMethods):
 
     def to_modin(self) -> Any:
         """A Modin DataFrame with a partition for each block."""
-        partitions = require("modin.distributed.dataframe.pandas", "to_modin()", "modin")
+        partitions = require("modin.distributed.dataframe.pandas", "to_modin()")
         return partitions.from_partitions(self.to_pandas_refs(), axis=0)
 
     def to_dask(self, meta: Any = None, verify_meta: bool = True) -> Any:

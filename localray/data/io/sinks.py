@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from localray.core.optional import require
 from localray.data import blocks, columns
 from localray.data.block import BlockAccessor
 from localray.data.blocks import Block
@@ -20,7 +21,6 @@ from localray.data.checks import check_optional_count
 from localray.data.datasource.datasink import TaskContext
 from localray.data.datasource.file_datasink import RowBasedFileDatasink, _FileDatasink
 from localray.data.io import partitions
-from localray.data.io.libraries import require
 from localray.data.io.paths import Path
 from localray.data.task import FileTypes, note_types
 

@@ -7,17 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from localray.core.optional import require
+
 
 def collator(
     dtypes: Any, device: Any, collate_fn: Callable[[Any], Any] | None, pin_memory: bool
 ) -> Callable[[Any], Any]:
     """The function from a batch of NumPy arrays to what the loop gets."""
-    try:
-        import torch
-    except ImportError as error:
-        raise ImportError(
-            "iter_torch_batches() needs torch. Install it with: pip install torch", name="torch"
-        ) from error
+    torch = require("torch", "iter_torch_batches()")
     if collate_fn is not None and dtypes is not None:
         raise ValueError("collate_fn cannot be used with dtypes. Set the types in collate_fn.")
     target = None if device == "auto" else device

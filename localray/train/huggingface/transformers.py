@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from localray import train
+from localray.core.optional import require
 from localray.tune import files
 from localray.tune.checkpoint import Checkpoint
-from localray.tune.errors import require
 
 __all__ = ["RayTrainReportCallback", "prepare_trainer"]
 
-_transformers = require("transformers", "Train's Transformers callback", package="transformers")
-_torch = require("torch", "Train's Transformers callback", package="torch")
+_transformers = require("transformers", "Train's Transformers callback")
+_torch = require("torch", "Train's Transformers callback")
 
 if TYPE_CHECKING:
     _Callback = object

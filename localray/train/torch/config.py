@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from localray.core.optional import require
 from localray.core.owners import is_in_shared_process, process_state
 from localray.train import network
 from localray.train.backend import Backend, BackendConfig, WorkerGroup
@@ -16,7 +17,6 @@ from localray.train.devices import get_device
 from localray.train.errors import UnusableRunError
 from localray.train.functions import get_context
 from localray.tune.checks import check_number, check_type
-from localray.tune.errors import require
 
 _GLOO_INTERFACE = "GLOO_SOCKET_IFNAME"
 
@@ -90,7 +90,7 @@ class _TorchBackend(Backend):
 
 
 def _distributed() -> Any:
-    return require("torch.distributed", "TorchTrainer", "torch")
+    return require("torch.distributed", "TorchTrainer")
 
 
 def _survey(backend: str) -> tuple[bool, list[str]]:
@@ -180,5 +180,5 @@ def _leave_group() -> None:
 @contextlib.contextmanager
 def _on_own_device() -> Iterator[None]:
     if (device := get_device()).type == "cuda":
-        require("torch", "TorchTrainer", "torch").cuda.set_device(device)
+        require("torch", "TorchTrainer").cuda.set_device(device)
     yield

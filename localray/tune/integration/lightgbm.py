@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from localray.core.optional import require
 from localray.tune.checkpoint import Checkpoint
-from localray.tune.errors import require
 from localray.tune.integration.reporting import BoostingReporter, MetricNames, Metrics, load_model
 
 __all__ = ["TuneReportCheckpointCallback"]
 
-_lightgbm = require("lightgbm", "Tune's LightGBM callback", package="lightgbm")
+_lightgbm = require("lightgbm", "Tune's LightGBM callback")
 
 
 class TuneReportCheckpointCallback(BoostingReporter):

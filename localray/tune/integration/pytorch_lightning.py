@@ -8,8 +8,8 @@ import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from localray.core.optional import require
 from localray.core.text import suggestion
-from localray.tune.errors import require
 from localray.tune.integration.reporting import MetricNames, Reporter
 
 __all__ = ["TuneCallback", "TuneReportCallback", "TuneReportCheckpointCallback"]

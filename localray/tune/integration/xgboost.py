@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from localray.core.optional import require
 from localray.tune.checkpoint import Checkpoint
-from localray.tune.errors import require
 from localray.tune.integration.reporting import BoostingReporter, MetricNames, Metrics, load_model
 
 __all__ = ["TuneReportCheckpointCallback"]
 
-_xgboost = require("xgboost", "Tune's XGBoost callback", package="xgboost")
+_xgboost = require("xgboost", "Tune's XGBoost callback")
 
 if TYPE_CHECKING:
     _Callback = object

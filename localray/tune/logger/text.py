@@ -6,8 +6,8 @@ import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from localray.core.optional import require
 from localray.core.text import printable
-from localray.tune.errors import require
 
 
 def _simplified(value: Any) -> Any:

@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from localray.core.optional import require
 from localray.tune.checks import check_count, check_number
-from localray.tune.errors import require
 from localray.tune.search import flat
 from localray.tune.search.flat import Params
 from localray.tune.search.library import LibrarySearcher
@@ -20,7 +20,7 @@ _ALMOST_HALF = 0.499  # Of a step, beyond each end of a range, so that the ends 
 
 
 def _hyperopt() -> Any:
-    return require("hyperopt", "HyperOptSearch", package="hyperopt")
+    return require("hyperopt", "HyperOptSearch")
 
 
 class HyperOptSearch(LibrarySearcher):

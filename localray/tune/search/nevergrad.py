@@ -7,8 +7,8 @@ import warnings
 from concurrent.futures import Future
 from typing import Any
 
+from localray.core.optional import require
 from localray.tune import codec
-from localray.tune.errors import require
 from localray.tune.search import flat
 from localray.tune.search.flat import Params
 from localray.tune.search.library import LibrarySearcher
@@ -21,7 +21,7 @@ _WORST = 1e20  # The loss of a trial that failed. Nevergrad warns of much larger
 
 
 def _nevergrad() -> Any:
-    return require("nevergrad", "NevergradSearch", package="nevergrad")
+    return require("nevergrad", "NevergradSearch")
 
 
 class NevergradSearch(LibrarySearcher):

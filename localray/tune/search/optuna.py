@@ -9,8 +9,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+from localray.core.optional import require
 from localray.tune import codec
-from localray.tune.errors import require
 from localray.tune.objective import Objective
 from localray.tune.search.basic_variant import check_points
 from localray.tune.search.flat import Params
@@ -25,7 +25,7 @@ _TRIAL_ID = "tune_trial_id"
 
 
 def _optuna() -> Any:
-    return require("optuna", "OptunaSearch")
+    return require("optuna", "OptunaSearch", extra="tune")
 
 
 class OptunaSearch(Searcher):

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
 
-from localray.tune.errors import require
+from localray.core.optional import require
 from localray.tune.search import flat, space
 from localray.tune.search.flat import Params
 from localray.tune.search.sample import Categorical, Domain, Integer
@@ -96,7 +96,7 @@ class _Distribution(Domain):
         self._given = distribution
 
     def suggest(self, trial: Any, name: str) -> Any:
-        given, kinds = self._given, require("optuna.distributions", "OptunaSearch")
+        given, kinds = self._given, require("optuna.distributions", "OptunaSearch", extra="tune")
         if isinstance(given, kinds.CategoricalDistribution):
             return trial.suggest_categorical(name, given.choices)
         ask = trial.suggest_int if isinstance(given, kinds.IntDistribution) else trial.suggest_float
@@ -126,7 +126,7 @@ def _suggest(trial: Any, name: str, domain: Any) -> Any:
 
 def _distribution(domain: Any) -> Any:
     """Optuna has no steps on a logarithmic scale, so there the rounding is left to the caller."""
-    kinds = require("optuna.distributions", "OptunaSearch")
+    kinds = require("optuna.distributions", "OptunaSearch", extra="tune")
     if isinstance(domain, _Distribution):
         return domain._given
     if isinstance(domain, Categorical):

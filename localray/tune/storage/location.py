@@ -9,8 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from localray.core.optional import require
 from localray.tune import files
-from localray.tune.errors import require
 from localray.tune.storage import outages, uris
 from localray.tune.storage.stores import LocalStore, Store
 
@@ -73,7 +73,8 @@ class Location:
         """The file system in which users can open `path`. A URI needs none."""
         if self.is_remote:
             return self.filesystem
-        return require("pyarrow.fs", "the `filesystem` of a local path").LocalFileSystem()
+        arrow = require("pyarrow.fs", "the `filesystem` of a local path", extra="tune")
+        return arrow.LocalFileSystem()
 
     # Reading
 

@@ -7,7 +7,7 @@ import importlib
 import os
 from typing import Any
 
-from localray.tune.errors import require
+from localray.core.optional import require
 from localray.tune.storage.stores import ArrowStore, FsspecStore, Store
 
 # The schemes that go through pyarrow, each with the names under which fsspec keeps its settings.
@@ -45,12 +45,12 @@ def open_uri(uri: str) -> tuple[Store, str]:
     if scheme in _ARROW_SCHEMES and (options or not _is_left_to_fsspec(scheme)):
         # pyarrow is shown only the root, because it refuses spaces and brackets in a URI's path.
         authority, slash, inner = rest.partition("/")
-        require("pyarrow.fs", f"storage at {uri}")
+        require("pyarrow.fs", f"storage at {uri}", extra="tune")
         store, root = _open_root(with_options(f"{scheme}://{authority}/", options), os.getpid())
         return store, root.rstrip("/") + slash + inner
     if "endpoint_override=" in path:
         raise ValueError(f"Only s3:// and gs:// take an endpoint_override, but got {uri}.")
-    system, inner = require("fsspec.core", f"storage at {uri}").url_to_fs(path)
+    system, inner = require("fsspec.core", f"storage at {uri}", extra="tune").url_to_fs(path)
     return FsspecStore(system), inner
 
 
