@@ -120,7 +120,10 @@ def _bind_methods(app: Any, cls: type) -> None:
         parameters = list(signature.parameters.values())
         if owner in owners and parameters and not is_static:
             first, *rest = (each.replace(kind=each.KEYWORD_ONLY) for each in parameters)
-            first = first.replace(default=Depends(_instance), annotation=first.empty)
+            # It stays positional, or the method could not be inspected when a handle calls it.
+            first = first.replace(
+                kind=first.POSITIONAL_OR_KEYWORD, default=Depends(_instance), annotation=first.empty
+            )
             endpoint.__signature__ = signature.replace(parameters=[first, *rest])  # type: ignore[attr-defined]
             _redo(route, APIRoute if isinstance(route, APIRoute) else APIWebSocketRoute, app)
         else:

@@ -152,6 +152,7 @@ def test_a_mistake_is_named_by_its_line_and_field(parse, right, wrong, place, ph
         ("", "lists no `applications`"),
         ("applications:\n", "lists no `applications`"),
         ("Just some words.", "Expected lines of `field: value`"),
+        ("applications:\xa0\n- name: a", "Line 1 has a no-break space"),
         (CLEAN.encode("cp1252"), "Save it as UTF-8"),
     ],
 )

@@ -105,6 +105,25 @@ def test_an_update_with_no_room_beside_the_old_replica_takes_its_place_and_can_g
     assert not load.errors
 
 
+def test_an_update_of_deployments_that_hold_every_cpu_fails_no_request():
+    url = start({}, num_cpus=2)
+    once = Says.options(max_constructor_retry_count=1)
+
+    def app(text, outer="Outer", inner="Inner"):
+        return once.options(name=outer).bind("", None, once.options(name=inner).bind(text))
+
+    serve.run(app("v1"))
+    with http_load(url) as load:
+        serve.run(app("v2"))
+        with pytest.raises(RuntimeError, match="no weights"):
+            serve.run(app("broken"))
+        load.wait_for("v2", 5)
+        serve.run(app("v3", "Front", "Back"))
+        load.wait_for("v3", 5)
+
+    assert not load.errors
+
+
 def test_a_new_constructor_calls_the_new_version_of_another_deployment():
     start()
 

@@ -87,6 +87,20 @@ def test_a_route_of_a_module_sees_the_app_that_the_lifespan_was_given():
     assert fetch(url).body == b'"loaded"'
 
 
+def test_a_handle_calls_a_method_that_is_also_a_route():
+    start()
+    app = FastAPI()
+
+    @serve.deployment
+    @serve.ingress(app)
+    class Doubler:
+        @app.get("/")
+        def double(self, number: int):
+            return number * 2
+
+    assert serve.run(Doubler.bind()).double.remote(2).result() == 4
+
+
 def test_a_replica_that_no_node_could_hold_is_explained():
     start()
     app = where.options(ray_actor_options={"num_gpus": 64}).bind()

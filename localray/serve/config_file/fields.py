@@ -106,6 +106,7 @@ def read(file: str) -> Field:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        hint = hint or _find_no_break_space(file)
         raise ConfigError(f"{file}, line {line}: Not valid YAML: {error.problem}.{hint}") from None
     except yaml.YAMLError as error:
         cause = " ".join(str(error).split())
@@ -113,3 +114,12 @@ def read(file: str) -> Field:
     if len(documents) > 1:
         raise documents[1].error("A second document begins. Put all applications in one list.")
     return documents[0] if documents else Field(None, "", file)
+
+
+def _find_no_break_space(file: str) -> str:
+    """Text that is pasted from a web page has them, and they look like spaces."""
+    with open(file, encoding="utf-8", errors="replace") as stream:
+        for number, line in enumerate(stream, 1):
+            if "\xa0" in line:
+                return f" Line {number} has a no-break space. Type a plain one in its place."
+    return ""

@@ -26,12 +26,13 @@ def start(app: AppState, name: str, unique_id: str) -> ReplicaState:
 
 def apply(app: AppState, step: plan.Stop | plan.Reconfigure | plan.Advance | plan.GiveUp) -> None:
     match step:
-        case plan.Stop(replica):
+        case plan.Stop(replica, makes_room):
             replica.phase = Phase.STOPPING
+            app.is_cramped |= makes_room
         case plan.Reconfigure(replica):
             replica.phase, replica.release = Phase.UPDATING, app.wanted
         case plan.Advance(Stage.SETTLED):
-            app.stage, app.last_good = Stage.SETTLED, app.wanted
+            app.stage, app.last_good, app.is_cramped = Stage.SETTLED, app.wanted, False
             app.deployments = {name: app.deployments[name] for name in app.wanted.deployments}
         case plan.Advance(stage):
             app.stage = stage

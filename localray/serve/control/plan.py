@@ -4,6 +4,10 @@ An update has two stages. While it is TRYING, each deployment starts its first n
 the old ones do all the serving. Once each has one that runs it is ROLLING, and an old replica is
 stopped for each new one. If new replicas keep failing, the last good release is wanted again.
 
+Where new replicas need the room of old ones, the deployments take turns, each before its callers.
+Otherwise a caller could take that room, and the requests in its old replica would wait for a
+deployment that has no replica and can get none until they have ended.
+
 A replica on a draining node no longer counts, so it gets a successor, and serves until that does.
 """
 
@@ -28,6 +32,7 @@ class Start:
 @dataclass(frozen=True)
 class Stop:
     replica: ReplicaState
+    makes_room: bool = False
 
 
 @dataclass(frozen=True)
@@ -60,8 +65,10 @@ def plan(app: AppState, now: float) -> list[Step]:
     if app.is_updating and (reason := _failure(app)):
         return [GiveUp(reason)]
     steps: list[Step] = []
+    waiting = _turns(app)[1] if app.is_cramped else []
     for name, spec in app.wanted.deployments.items():
-        steps += _converge(app, name, spec, now)
+        own = _converge(app, name, spec, now)
+        steps += _hold_back(app.deployments[name], own) if name in waiting else own
     for deployment in app.deployments.values():
         steps += _relieve(deployment, now)
     return steps or _make_room(app, now) or _advance(app)
@@ -147,6 +154,21 @@ def _serves(replica: ReplicaState) -> bool:
     return replica.is_up and not replica.is_standby
 
 
+def _turns(app: AppState) -> tuple[list[str], list[str]]:
+    """The deployments up to the first that has no new replica running, and those after it."""
+    names = list(app.wanted.deployments)
+    for count, (name, spec) in enumerate(app.wanted.deployments.items(), 1):
+        deployment = app.deployments[name]
+        if deployment.target and not any(each.is_up for each in split(deployment, spec)[0]):
+            return names[:count], names[count:]
+    return names, []
+
+
+def _hold_back(deployment: DeploymentState, steps: Iterator[Step]) -> list[Step]:
+    unplaced = [Stop(each) for each in deployment.replicas if each.phase is Phase.PLACING]
+    return [*unplaced] or [step for step in steps if not isinstance(step, Start)]
+
+
 def _make_room(app: AppState, now: float) -> list[Step]:
     """A new replica that cannot be placed beside the old ones takes the place of one."""
     if any(replica.phase is Phase.STOPPING for replica in app.all_replicas()):
@@ -155,11 +177,13 @@ def _make_room(app: AppState, now: float) -> list[Step]:
         name: split(deployment, app.wanted.deployments.get(name))
         for name, deployment in app.deployments.items()
     }
-    for new, old in parts.values():
+    due, _ = _turns(app)
+    for name in due:
+        new, _ = parts[name]
         if any(now >= (each.cramped_since or math.inf) + CRAMPED_PATIENCE for each in new):
-            unwanted = [each for new, old in parts.values() if not new for each in old]
-            others = [each for _, old in parts.values() for each in old]
-            return [Stop(each) for each in (old or unwanted or others)[:1]]
+            # Of those that have no successor yet, callers go first, so that they can finish.
+            old = [each for other in (name, *due, *reversed(parts)) for each in parts[other][1]]
+            return [Stop(each, makes_room=True) for each in old[:1]]
     return []
 
 

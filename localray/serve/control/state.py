@@ -83,6 +83,7 @@ class AppState:
     last_good: Release | None = None
     failure: str = ""  # Why the release that was last deployed did not start.
     failed_release: str = ""
+    is_cramped: bool = False  # This update has had to stop an old replica to make room.
     deployments: dict[str, DeploymentState] = field(default_factory=dict)
 
     @property

@@ -37,6 +37,7 @@ def routing(app: AppState | None, name: str, reader: str, actors: Mapping[str, A
     if app is None or name not in app.deployments:
         return Routing(unavailable="it does not exist")
     deployment, spec = app.deployments[name], app.wanted.deployments.get(name)
+    spec = spec or app.serving.deployments.get(name)  # It may have made room for the next version.
     living = deployment.living()
     if app.stage is Stage.FAILED:
         return Routing(unavailable="it failed to deploy")
