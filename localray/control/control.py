@@ -171,6 +171,9 @@ class Control:
         job.driver, job.ended = None, time.time()
         cause = "it was stopped" if job.was_stopped else "its driver has left"
         self.events.of_job(job, "INFO", f"has ended, because {cause}.")
+        if count := job.unfinished_jobs:
+            text = f"The job server has ended, and its unfinished jobs have failed: {count:,}."
+            self.events.add("JOB", "ERROR", text, {})
         self._forget(driver)
         self.actors.on_owner_gone(job)
         self.groups.on_keeper_gone(job)

@@ -21,12 +21,13 @@ from localray.control.handovers import Handovers
 from localray.control.jobs import Jobs
 from localray.control.ledger import Ledger
 from localray.control.nodes import Nodes
-from localray.control.records import ClientRecord, Drain, Lease, Node, ResourcePool, Worker
+from localray.control.records import ClientRecord, Drain, Job, Lease, Node, ResourcePool, Worker
 from localray.control.scheduler import Scheduler
 from localray.control.workers import Workers
 from localray.core.clock import Clock
 from localray.protocol import messages as m
 from localray.protocol.peer import ignore
+from localray.protocol.specs import JOB_SERVER
 
 _LATE = 0.75  # Of the time until the deadline.
 _MOST_PATIENCE = 300  # Seconds for an actor to find a good moment, however far the deadline is.
@@ -209,11 +210,16 @@ class Drains:
             "actor": actors.count(True),
             "placement group": len(self._control.groups.placed_on(node)),
             "driver": self._count_drivers(node),
+            "submitted job": sum(job.unfinished_jobs for job in self._jobs_with_driver_on(node)),
         }
 
     def _count_drivers(self, node: Node) -> int:
+        """The job server never leaves by itself, and starts again when it is needed."""
+        return sum(job.spec.namespace != JOB_SERVER for job in self._jobs_with_driver_on(node))
+
+    def _jobs_with_driver_on(self, node: Node) -> Iterator[Job]:
         jobs = self._control.jobs.active.values()
-        return sum(job.node is node and job.driver is not None for job in jobs)
+        return (job for job in jobs if job.node is node and job.driver is not None)
 
     def _end_if_empty(self, node: Node, drain: Drain, workers: list[Worker], blobs: int) -> None:
         spare = sum(not worker.lease for worker in workers)

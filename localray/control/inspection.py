@@ -154,7 +154,7 @@ def _workers(control: Control) -> Iterator[Row]:
             "ip": worker.node.info.ip,
             "is_alive": worker.verdict is None,
             "leased_seconds": worker.lease and now() - worker.lease.granted_at,
-            "exit_detail": worker.verdict and worker.job.mask(worker.verdict.failure.message),
+            "exit_detail": worker.verdict and worker.verdict.failure.message,
         }
 
 

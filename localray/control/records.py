@@ -39,6 +39,7 @@ class Job:
         self.masker = Masker(hello.job.secrets.values()) if hello.job.secrets else None
         self.started, self.ended = time.time(), 0.0  # Only tools read these.
         self.was_stopped = False
+        self.unfinished_jobs = 0  # Only the job server has any.
         self.generation = 0  # A worker of an earlier generation takes no more tasks.
         self.workers: dict[Worker, None] = {}
         self.actors = 0  # How many are not dead.

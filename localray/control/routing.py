@@ -173,6 +173,8 @@ class Session:
                 control.statuses.update(client.id, client.job.id, message)
             case m.DepositMetrics() if not client.gone:
                 control.deposits.living[client.id] = message
+            case m.JobsUnfinished(count):
+                client.job.unfinished_jobs = count
             case m.AskVerdict(id):
                 if worker := control.workers.all.get(id):
                     control.workers.suspect(worker)

@@ -11,6 +11,7 @@ from localray.control.scheduler import Scheduler
 from localray.core import labels, resources
 from localray.core.clock import Clock
 from localray.core.config import Config
+from localray.protocol.specs import JOB_SERVER
 from localray.protocol.values import Failure
 
 _EXPLAIN_AFTER = 1.5  # Seconds. A shorter wait may only be for a node to join or an actor to exit.
@@ -157,9 +158,7 @@ def _held_for_good(queue: Queue, resource_pools: list[ResourcePool]) -> str:
             if (lease.demand.is_actor or lease.blocked) and (held := dict(lease.held))
         ]
         if not resource_pool.is_bundle:
-            lasting += [
-                ("placement group bundle", b.ledger.total) for b in resource_pool.node.bundles
-            ]
+            lasting += [(_holder_of(b), b.ledger.total) for b in resource_pool.node.bundles]
         missing = _lacking(queue, resource_pool)
         if not missing:
             return ""
@@ -170,3 +169,9 @@ def _held_for_good(queue: Queue, resource_pools: list[ResourcePool]) -> str:
         f"its {' and '.join(sorted(short))} is held by {names}. "
         "End some of those, have them ask for less, or provide more."
     )
+
+
+def _holder_of(bundle: ResourcePool) -> str:
+    """The job server books an entrypoint's resources through a group, which no user has made."""
+    is_for_job = any(lease.demand.job.spec.namespace == JOB_SERVER for lease in bundle.leases)
+    return "entrypoint of a submitted job" if is_for_job else "placement group bundle"

@@ -313,8 +313,8 @@ class Workers:
             return
         explanation = f"The worker process (pid {worker.pid}) {report.how}"
         explanation += f", because {worker.kill_reason}." if worker.kill_reason else "."
-        if report.last_words:
-            explanation += f" Its last lines on stderr:\n{report.last_words}"
+        if report.last_words:  # Another job may print them, as Serve's shared proxy does.
+            explanation += f" Its last lines on stderr:\n{worker.job.mask(report.last_words)}"
         worker.exited_cleanly, worker.receipt = report.clean, report.receipt
         failure = Failure(worker.kill_error, explanation)
         if any(peer.is_remote for peer in worker.open_peers()):

@@ -27,7 +27,7 @@ from localray.jobs.attempt import STOPPED, Attempt, Job, Outcome, kill_marked
 from localray.jobs.history import Entry, History, milliseconds
 from localray.jobs.packages import Packages
 from localray.jobs.queue import JobQueue
-from localray.protocol.messages import Inspect, RecordEvent, Severity, StopDriver
+from localray.protocol.messages import Inspect, JobsUnfinished, RecordEvent, Severity, StopDriver
 from localray.protocol.specs import JOB_SERVER
 from localray.shipping import env_fields, runtime_env
 
@@ -92,6 +92,7 @@ class Manager:
                 del self._nonces[next(iter(self._nonces))]
             self._record(details, "INFO", f"was submitted: {details.entrypoint}")
             self._queue.add(number, submission.needs())
+            self._report_count()
             self._advance()
         return id
 
@@ -260,6 +261,7 @@ class Manager:
         severity: Severity = "ERROR" if outcome.status is JobStatus.FAILED else "INFO"
         self._record(details, severity, f"has ended as {outcome.status}. {details.message}")
         self._queue.remove(job.number)
+        self._report_count()
         self._packages.unpin(job.packages)
         if self._save(job):
             del self._jobs[job.number]
@@ -278,6 +280,10 @@ class Manager:
         text = printable(f"Job {details.submission_id} {what}")
         event = RecordEvent("JOB", severity, text, facts)
         self._client.reactor.call_soon(self._client.control.send, event)
+
+    def _report_count(self) -> None:
+        count = JobsUnfinished(len(self._queue))
+        self._client.reactor.call_soon(self._client.control.send, count)
 
     def _check_room_for(self, id: str) -> None:
         same = self._history.find(id)

@@ -20,6 +20,9 @@ class JobQueue:
         self.active: set[int] = set()
         self._booking: set[int] = set()  # The active jobs that do not have their resources yet.
 
+    def __len__(self) -> int:
+        return len(self._kinds)
+
     def add(self, job: int, kinds: Iterable[str]) -> None:
         self._kinds[job] = frozenset(kinds)
         self._line_up(job)

@@ -93,7 +93,13 @@ from localray.protocol.messages.inspection import (
     Use,
     Wait,
 )
-from localray.protocol.messages.jobs import JobAnswer, JobCall, StopDriver, Terminate
+from localray.protocol.messages.jobs import (
+    JobAnswer,
+    JobCall,
+    JobsUnfinished,
+    StopDriver,
+    Terminate,
+)
 from localray.protocol.messages.leases import (
     AskVerdict,
     Blocked,

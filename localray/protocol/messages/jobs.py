@@ -21,6 +21,12 @@ class JobCall(Request[JobAnswer | None]):
     may_start: bool = True
 
 
+class JobsUnfinished(Message):
+    """The job server to control, whenever this changes. All these jobs would fail with its node."""
+
+    count: int
+
+
 class StopDriver(Request[bool]):
     """To control: end this job. The answer says whether it was running."""
 
