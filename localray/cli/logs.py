@@ -153,12 +153,18 @@ def task(id: str, attempt_number: int, address: str, timeout: float, **reading: 
 
 
 @logs.command()
-@click.option("--id", required=True, help="The job's submission id.")
+@click.argument("arguments", nargs=-1, metavar="[ID]")
+@click.option("--id", help="The job's submission id, in place of the argument.")
 @_reading_options
-def job(id: str, address: str, timeout: float, **reading: Any) -> None:
+def job(
+    arguments: tuple[str, ...], id: str | None, address: str, timeout: float, **reading: Any
+) -> None:
     """Print the latest output of a submitted job."""
+    ids = [*arguments, id] if id else arguments
+    if len(ids) != 1:
+        raise click.UsageError("Give one job's submission id. `localray job list` shows them.")
     with asking.connect(address, timeout) as ask:
-        _print(ask, JobLog(id), **reading)
+        _print(ask, JobLog(ids[0]), **reading)
 
 
 def _node_ids(ask: Ask, node_id: str | None, node_ip: str | None) -> set[str]:

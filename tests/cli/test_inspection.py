@@ -129,6 +129,7 @@ def test_logs_come_from_any_node_and_outlast_their_worker_and_node(far):
     assert "No worker with the pid 1" in run("logs", "worker", "--pid=1", status=1)
     assert node.node_id[:12] in run("logs", "--node-id=z", status=1)
     assert "Job 1 does not exist" in run("logs", "job", "--id=1", status=1)
+    assert "Give one job" in run("logs", "job", status=2)
 
     node.kill()
     wait_until(lambda: not all(n["Alive"] for n in ray.nodes()), "the node is known to be dead")

@@ -35,7 +35,7 @@ def test_a_job_from_its_submission_to_its_deletion(client, tmp_path, monkeypatch
     log = "a b;|--no-wait|1|***|"
     assert printed == f"Job 'one' submitted successfully\n{log}\nJob 'one' succeeded\n"
     assert run("job", "logs", "one") == run("job", "logs", "-f", "one") == log
-    assert run("logs", "job", "--id=one") == log
+    assert run("logs", "job", "--id=one") == run("logs", "job", "one") == log
     assert run("job", "status", "one").startswith("Job 'one' succeeded\n")
     assert as_json("job", "status", "one")["metadata"] == {"by": "me"}
     assert [job["submission_id"] for job in as_json("job", "list")] == ["one", None]
