@@ -28,6 +28,7 @@ LOCAL_ONLY = {
     "util.draining_nodes": "In Train, use get_preemption_info().",
     "util.explain": "Use `ray status` or Ray's dashboard.",
     "util.metrics_are_enabled": "Record in any case.",
+    "util.note_unportable": "Leave it out.",
     "util.publish_status": "Use util.metrics.",
     "util.renew_workers": "Call shutdown(), then init().",
     "with Cluster()": "Call cluster.shutdown() in a `finally`.",

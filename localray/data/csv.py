@@ -29,6 +29,7 @@ from localray.data.io.format import Format, InTasks, Part, Request
 from localray.data.io.paths import File
 from localray.data.io.records import Records
 from localray.data.task import skip, tolerates, warn_once
+from localray.util.portability import note_unportable
 
 _SAMPLE = 2**18  # Characters from which the dialect is found.
 _OPTIONS = {
@@ -125,6 +126,11 @@ class Csv(Format):
             warn_once(f"{path}: {doubt}")
         if not self._convert:
             convert.decimal_point = dialects.find_decimal_point(dialect)
+        if dialect.delimiter != parse.delimiter or dialect.preamble:
+            note_unportable(
+                "Ray does not work out a CSV file's dialect. Pass parse_options for its "
+                "delimiter, and read_options to skip the lines above its header."
+            )
         parse.delimiter, parse.newlines_in_values = dialect.delimiter, True
         records = Records(parse)
         text = records.completed(text, stream)

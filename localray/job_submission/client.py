@@ -95,7 +95,7 @@ class JobSubmissionClient:
         each time. `secrets` are variables for the job and its tasks, which are not stored and are
         masked in its log.
         """
-        if max_retries or secrets:
+        if max_retries or secrets or retry_delay != 1.0:
             portability.note("retries and secrets in submit_job()")
         if not isinstance(metadata, dict | None):
             raise TypeError(f"metadata must be a dict of str, but got {metadata!r}.")

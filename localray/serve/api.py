@@ -21,6 +21,7 @@ from localray.serve.logs import logger
 from localray.serve.routing.finding import find_controller, running_controller
 from localray.serve.specs import DeploymentID, Release
 from localray.serve.statuses import ServeStatus
+from localray.util.portability import note_unportable
 
 _CPUS_FOR_TESTING = 256  # Replicas that are threads should not wait for CPUs.
 
@@ -160,6 +161,7 @@ def get_deployment_handle(
 
 def get_url(app_name: str | None = None) -> str:
     """Where Serve answers on the head's host, or where one application does. Ray lacks this."""
+    note_unportable("Ray lacks serve.get_url. Choose the port yourself.", only_direct=True)
     running_controller()
     url = _url("/" if app_name is None else _release(app_name).route_prefix)
     if url is None:

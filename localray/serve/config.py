@@ -12,6 +12,7 @@ from enum import Enum
 from typing import Any
 
 from localray.serve import checks
+from localray.util.portability import note_unportable
 
 __all__ = [
     "AggregationFunction",
@@ -257,6 +258,9 @@ class HTTPOptions(_Settings):
         checks.whole("max_body_bytes", self.max_body_bytes)
         checks.whole("max_header_bytes", self.max_header_bytes, 256)
         checks.positive("client_timeout_s", self.client_timeout_s)
+        for name in ("max_body_bytes", "max_header_bytes", "client_timeout_s"):
+            if getattr(self, name) != getattr(HTTPOptions, name):
+                note_unportable(f"Ray ignores HTTPOptions.{name}. Set it in a proxy before Serve.")
 
 
 @dataclass(frozen=True)

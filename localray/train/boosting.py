@@ -8,6 +8,7 @@ from typing import Any
 from localray import train
 from localray.tune.checks import check_count
 from localray.tune.integration.reporting import BoostingReporter, Metrics
+from localray.util.portability import note_unportable
 
 TRAINING_DATA = "train"
 # Importing these is most of what it takes to import either library. They may be missing.
@@ -43,6 +44,7 @@ def choose_loop(
                 "Pass such values in train_loop_config, or leave the function out."
             )
         return own_loop, own_config
+    note_unportable("Ray refuses label_column and params in a trainer. Pass a training function.")
     if not ({"label_column", "params"} <= given.keys() and TRAINING_DATA in (datasets or ())):
         raise TypeError(
             "The trainer needs a train_loop_per_worker, or else label_column, params and "

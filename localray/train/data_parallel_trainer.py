@@ -23,6 +23,7 @@ from localray.tune.checks import check_type
 from localray.tune.resources import PlacementGroupFactory
 from localray.tune.storage.location import Location
 from localray.tune.trainable import session as trials
+from localray.util.portability import note_unportable
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -78,6 +79,11 @@ class DataParallelTrainer:
         if resume_from_checkpoint is not None:
             check_type("resume_from_checkpoint", resume_from_checkpoint, Checkpoint)
         check_datasets(self.datasets, self.data_config)
+        if resume_from_checkpoint or metadata:
+            note_unportable(
+                "Ray refuses a trainer's resume_from_checkpoint and metadata. "
+                "Pass them in train_loop_config."
+            )
 
     def fit(self) -> Result:
         """Train to the end, starting the workers again after up to `max_failures` failures.
@@ -98,6 +104,9 @@ class DataParallelTrainer:
         """Whether the directory holds a run."""
         from localray.tune.storage import runs
 
+        note_unportable(
+            "Ray refuses a trainer's restore and can_restore. Call fit under the run's name."
+        )
         return (Location.of(path, storage_filesystem) / runs.TRAINER).exists()
 
     @classmethod
@@ -249,6 +258,7 @@ class DataParallelTrainer:
         self, space: dict[str, Any] | None, config: tune.RunConfig | None
     ) -> tuple[dict[str, Any] | None, tune.RunConfig]:
         """Tune finds domains only in dicts, and a Tuner with no RunConfig has the trainer's."""
+        note_unportable("Ray refuses a trainer given to a Tuner. Call its fit in a function.")
         if isinstance(space, dict):
             self._check_tunable(space)
             scaling = space.get("scaling_config")

@@ -20,6 +20,7 @@ from localray.tune.checkpoint import Checkpoint
 from localray.tune.integration.lightgbm import TuneReportCheckpointCallback
 from localray.tune.trainable import session
 from localray.util import get_node_ip_address
+from localray.util.portability import note_unportable
 
 __all__ = [
     "LightGBMConfig",
@@ -125,6 +126,7 @@ class LightGBMTrainer(DataParallelTrainer):
     @classmethod
     def get_model(cls, checkpoint: Checkpoint) -> Any:
         """The `Booster` in a checkpoint of `RayTrainReportCallback`."""
+        note_unportable("Ray refuses a trainer's get_model. Use RayTrainReportCallback.get_model.")
         return RayTrainReportCallback.get_model(checkpoint)
 
 

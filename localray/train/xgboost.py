@@ -17,6 +17,7 @@ from localray.train.network import check_connections
 from localray.tune.checkpoint import Checkpoint
 from localray.tune.integration.xgboost import TuneReportCheckpointCallback
 from localray.util import get_node_ip_address
+from localray.util.portability import note_unportable
 
 __all__ = ["RayTrainReportCallback", "XGBoostConfig", "XGBoostTrainer"]
 
@@ -114,6 +115,7 @@ class XGBoostTrainer(DataParallelTrainer):
     @classmethod
     def get_model(cls, checkpoint: Checkpoint) -> Any:
         """The `Booster` in a checkpoint of `RayTrainReportCallback`."""
+        note_unportable("Ray refuses a trainer's get_model. Use RayTrainReportCallback.get_model.")
         return RayTrainReportCallback.get_model(checkpoint)
 
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from localray.util.debug import disable_log_once_globally, enable_periodic_logging, log_once
     from localray.util.executor import Executor
     from localray.util.metrics import metrics_are_enabled
+    from localray.util.portability import note_unportable
     from localray.util.progress_bar import progress
     from localray.util.publishing import publish_status
     from localray.util.state.explaining import explain
@@ -42,6 +43,7 @@ _SOURCES = {
     "localray.util.debug": "disable_log_once_globally enable_periodic_logging log_once",
     "localray.util.executor": "Executor",
     "localray.util.metrics": "metrics_are_enabled",
+    "localray.util.portability": "note_unportable",
     "localray.util.progress_bar": "progress",
     "localray.util.publishing": "publish_status",
     "localray.util.state.explaining": "explain",
@@ -66,6 +68,7 @@ __all__ = [
     "log_once",
     "map_unordered",
     "metrics_are_enabled",
+    "note_unportable",
     "placement_group",
     "placement_group_table",
     "progress",

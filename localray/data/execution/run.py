@@ -24,6 +24,7 @@ from localray.data.flow import Flow, Span, Work
 from localray.data.planning import Stage
 from localray.data.stats import RunStats
 from localray.exceptions import RayError
+from localray.util.portability import note_unportable
 
 _STORE_SHARE = 0.5  # Of the object store, for the results that wait in one flow.
 _COUNTED = ("CPU", "GPU", "memory")
@@ -41,6 +42,9 @@ def execute(
 
     So does setting `left`, from another thread. With `keeps_all`, results never wait for room.
     """
+    for name in ("max_bad_rows", "max_bad_files", "on_bad_input"):
+        if getattr(context, name):
+            note_unportable(f"Ray ignores DataContext.{name}. Use max_errored_blocks.")
     monitor = Monitor(context, stats, left)
     with (
         monitor.status,

@@ -19,6 +19,7 @@ from localray.data.io.sinks import FileSizes, Options
 from localray.data.io.sql import Statement
 from localray.data.methods.results import ResultMethods
 from localray.data.sources import whole_block
+from localray.util.portability import note_unportable
 
 
 class WriteMethods(ResultMethods):
@@ -274,6 +275,8 @@ class WriteMethods(ResultMethods):
         concurrency: int | None,
         resume: bool = False,
     ) -> None:
+        if resume:
+            note_unportable("Ray lacks resume=True in a write. Write all of it again.")
         compute = Compute.of(None, None, concurrency, dict(remote_options or {}))
         if not sink.supports_distributed_writes:
             compute = options.on_this_node(compute)

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.fs
 
 from localray.data import http
+from localray.util.portability import note_unportable
 
 Path = str | os.PathLike[str]
 Paths = Path | Sequence[Path]
@@ -184,6 +185,7 @@ def _expand(system: pa.fs.FileSystem, path: str, suffixes: tuple[str, ...]) -> l
             found.update({file.path: file for file in inside if _is_wanted(file, suffixes)})
         elif not path.endswith("*") or _is_wanted(match, suffixes):
             found[match.path] = match
+    note_unportable("Ray lacks patterns in the paths to read. Pass a list of the files.")
     return [found[name] for name in sorted(found)] or None
 
 

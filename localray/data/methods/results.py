@@ -14,6 +14,7 @@ from localray.data.context import BadInput
 from localray.data.methods.base import DatasetBase
 from localray.data.schema import Schema
 from localray.data.sources import Stored, whole_block
+from localray.util.portability import note_unportable
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -98,6 +99,7 @@ class ResultMethods(DatasetBase):
 
     def bad_inputs(self) -> list[BadInput]:
         """The first thousand rows, files and blocks that the latest run skipped. Not in Ray."""
+        note_unportable("Ray lacks Dataset.bad_inputs. Catch errors in your function.")
         return list(self._stats.bad_inputs) if self._stats else []
 
     def _first(self, rows: int) -> list[Block]:

@@ -16,6 +16,7 @@ from localray.tune.storage import runs
 from localray.tune.storage.location import Location
 from localray.tune.storage.reading import read_experiment, read_results_in
 from localray.tune.trial import Trial
+from localray.util.portability import note_unportable
 
 Scored = tuple[Checkpoint, dict[str, Any]]
 
@@ -110,6 +111,7 @@ class Result:
     @property
     def rank_metrics_dataframe(self) -> Any:
         """Every rank's reports in a run, indexed by `attempt`, `report` and `rank`. Not in Ray."""
+        note_unportable("Ray lacks Result.rank_metrics_dataframe. Collect them in a UserCallback.")
         rows = list(runs.read_history(self._location))
         frame, levels = to_frame(row["metrics"] for row in rows), ["attempt", "report", "rank"]
         frame.index = [[row[level] for row in rows] for level in levels]
