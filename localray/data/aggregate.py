@@ -88,7 +88,6 @@ class AggregateFnV2(AggregateFn, abc.ABC, Generic[AccumulatorType, AggOutputType
             raise ValueError(f"An aggregation needs a name, but got {name!r}.")
         self._target_col_name = on
         self._ignore_nulls = ignore_nulls
-        self._zero_factory = zero_factory
         finalize = self.finalize  # The base class hides the method behind an attribute.
         super().__init__(
             init=lambda key: None if ignore_nulls else zero_factory(),

@@ -14,14 +14,12 @@ from localray.serve import logs, packing
 from localray.serve.building import build
 from localray.serve.config import HTTPOptions, LoggingConfig
 from localray.serve.control.controller import create_controller
-from localray.serve.deployment import Application
 from localray.serve.exceptions import RayServeException
-from localray.serve.handle import DeploymentHandle
 from localray.serve.logs import logger
 from localray.serve.routing.finding import find_controller, kill
 from localray.serve.specs import Release
 
-__all__ = ["build", "deploy", "deploy_built", "discard", "http_options", "is_running", "sources"]
+__all__ = ["build", "deploy_built", "discard", "http_options", "is_running", "sources"]
 
 _FIRST_NOTICE, _NEXT_NOTICES = 10, 60  # Seconds after which a wait says what it is for.
 
@@ -67,13 +65,6 @@ def start(
                 "To change HTTP options, call serve.shutdown() first."
             )
     return controller
-
-
-def deploy(app: Application, *, wait: bool = True, **options: Any) -> DeploymentHandle[Any]:
-    """Build an application with the options of `build`, and deploy it."""
-    release = build(app, **options)
-    deploy_built([release], wait=wait)
-    return DeploymentHandle(release.ingress.name, release.name)
 
 
 def deploy_built(

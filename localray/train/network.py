@@ -32,12 +32,6 @@ def listen(ip: str | None = None) -> socket.socket:
     return socket.create_server((ip, 0), family=socket.AF_INET6 if ":" in ip else socket.AF_INET)
 
 
-def address_and_port() -> tuple[str, int]:
-    """This node's address, and a port that is free now."""
-    with listen() as listener:
-        return tuple(listener.getsockname()[:2])
-
-
 def interface(variable: str | None) -> tuple[str, str]:
     """The name and address of the interface that a variable names, or else of the node's."""
     import psutil

@@ -144,7 +144,9 @@ def test_the_same_code_is_reconfigured_and_scaled_in_place():
 
     def deploy(count, config):
         app = Says.options(num_replicas=count, user_config=config).bind()
-        return client.deploy(app, name="default", route_prefix=None, code_version="1")
+        release = client.build(app, name="default", route_prefix=None, code_version="1")
+        client.deploy_built([release])
+        return serve.get_app_handle("default")
 
     before = places(deploy(1, {"text": "a"}))
     handle = deploy(2, {"text": "b"})

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import islice
 from queue import Empty
 from threading import get_ident
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from localray.client import errors
 from localray.client.context import Context
@@ -25,10 +25,6 @@ from localray.core.wake_queue import WakeQueue
 from localray.exceptions import GetTimeoutError, RayError
 from localray.protocol.messages import Call
 from localray.protocol.values import Failure, Packed
-
-if TYPE_CHECKING:
-    pass
-
 
 _FETCH_GRACE = 0.25  # An object that is ready on another node gets this long, whatever the timeout.
 _CONTROL_GRACE = 0.5  # Control gets this long to say that a borrowed object is ready.
@@ -87,7 +83,6 @@ class Waiting:
     ) -> None:
         self.in_progress: dict[object, _Wait] = {}  # For `explain`.
         self._control = control
-        self._reactor = control.reactor
         self._objects = objects
         self._reader = reader
         self._lender = lender

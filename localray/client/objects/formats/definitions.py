@@ -14,8 +14,6 @@ from typing import Any
 
 import cloudpickle
 
-Reduction = tuple[Any, ...]
-
 _Cache = type(functools.cache(abs))
 _ALIASES = tuple(getattr(typing, name) for name in ["TypeAliasType"] if hasattr(typing, name))
 _VARIABLES = tuple(getattr(typing, n) for n in ("ParamSpec", "TypeVarTuple") if hasattr(typing, n))
