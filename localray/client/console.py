@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 import sys
 import warnings
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from typing import TextIO
 
 from localray.client.bars import Bars
 from localray.core.background import Background
+from localray.core.text import redrawable_width
 from localray.protocol.messages import Output
 
 _CYAN, _PLAIN, _ERASE = "\033[36m", "\033[0m", "\033[K"
@@ -108,7 +108,7 @@ class _ConsoleOutput:
         if not (self._bars or self._drawn):
             return
         is_terminal = _is_terminal(self._file)
-        bar = self._bars.line(_columns(self._file) if is_terminal else sys.maxsize)
+        bar = self._bars.line(redrawable_width(self._file) if is_terminal else sys.maxsize)
         line = f"{_prefix(bar[0], is_terminal)} {bar[1]}" if bar else ""
         if line != self._drawn:
             text = _ERASE + line if is_terminal else line.ljust(len(self._drawn))
@@ -124,14 +124,6 @@ class _ConsoleOutput:
 
 def _prefix(source: str, is_terminal: bool) -> str:
     return f"{_CYAN}({source}){_PLAIN}" if is_terminal else f"({source})"
-
-
-def _columns(terminal: TextIO) -> int:
-    """A line that wrapped could not be redrawn."""
-    try:
-        return (os.get_terminal_size(terminal.fileno()).columns or 80) - 1
-    except (OSError, ValueError):
-        return 79
 
 
 def _is_terminal(stream: TextIO) -> bool:

@@ -1,6 +1,8 @@
 """Small helpers for messages that people read."""
 
+import os
 from collections.abc import Iterable, Sequence
+from typing import TextIO
 
 _LONGEST_TEXT = 1_000_000
 
@@ -30,6 +32,14 @@ def screen_width(text: str) -> int:
 
     spacing = (c for c in text if category(c) not in ("Mn", "Me"))
     return sum(2 if east_asian_width(c) in ("W", "F") else 1 for c in spacing)
+
+
+def redrawable_width(terminal: TextIO) -> int:
+    """The columns that a line may fill. One that wrapped could not be redrawn."""
+    try:
+        return (os.get_terminal_size(terminal.fileno()).columns or 80) - 1
+    except (OSError, ValueError):
+        return 79
 
 
 def table(rows: Iterable[Sequence[str]]) -> list[str]:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import time
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
+from localray.core.text import redrawable_width
 from localray.util.engine import ObjectRef, wait
 
 R = TypeVar("R")
@@ -93,10 +93,7 @@ class _Terminal:
     """The cursor waits at the start of the bar, so that a worker's line takes its place."""
 
     def update(self, status: _Status, end: str = "\r") -> None:
-        try:
-            columns = (os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 1
-        except (OSError, ValueError):
-            columns = 79
+        columns = redrawable_width(sys.stderr)
         figures = status.figures()
         width = max(0, min(_WIDEST_BAR, columns - len(status.description) - len(figures) - 2))
         full, empty = "█░" if (sys.stderr.encoding or "").lower().startswith("utf") else "#-"

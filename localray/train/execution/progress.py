@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import datetime
-import os
 import sys
 import time
 from typing import Any
 
-from localray.core.text import harmless
+from localray.core.text import harmless, redrawable_width
 from localray.tune import codec
 from localray.tune.nested import flatten
 from localray.tune.storage.runs import RunRecord
@@ -42,7 +41,7 @@ class Progress:
         self._shown_at = now
         if self._redraws:
             # The cursor waits at the start of the line, so that a worker's output takes its place.
-            line = f"{self._name}: {self.status()}"[: _columns() - 1]
+            line = f"{self._name}: {self.status()}"[: redrawable_width(sys.stderr)]
             print(f"\r{line}\033[K\r", end="", file=sys.stderr, flush=True)
         elif self.reports != self._logged:
             self._logged = self.reports
@@ -58,10 +57,3 @@ class Progress:
 
 def _short(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, float) else f"{value!s:.20}"
-
-
-def _columns() -> int:
-    try:
-        return os.get_terminal_size(sys.stderr.fileno()).columns or 80
-    except (OSError, ValueError):
-        return 80
