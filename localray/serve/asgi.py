@@ -50,11 +50,15 @@ def is_ingress(cls: Any) -> bool:
 
 def prepare(cls: Any) -> None:
     """Before the class is pickled, while the names in its annotations can still be found."""
-    if structures := sys.modules.get("starlette.datastructures"):
-        # An app's state pickles, but its `__getattr__` recurses when it is unpickled.
-        copyreg.pickle(structures.State, lambda state: (structures.State, (state._state,)))
+    mend_pickling()
     if is_ingress(cls):
         _bind_methods(getattr(cls, _APP)[0], cls)
+
+
+def mend_pickling() -> None:
+    """An app's state pickles, but its `__getattr__` recurses when it is unpickled."""
+    if structures := sys.modules.get("starlette.datastructures"):
+        copyreg.pickle(structures.State, lambda state: (structures.State, (state._state,)))
 
 
 async def app_of(instance: Any) -> Any:

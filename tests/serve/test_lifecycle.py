@@ -109,8 +109,10 @@ def test_an_update_of_deployments_that_hold_every_cpu_fails_no_request():
     url = start({}, num_cpus=2)
     once = Says.options(max_constructor_retry_count=1)
 
-    def app(text, outer="Outer", inner="Inner"):
-        return once.options(name=outer).bind("", None, once.options(name=inner).bind(text))
+    def app(text, outer="Outer", inner="Inner", cpus=1):
+        callee = once.options(name=inner, ray_actor_options={"num_cpus": cpus}).bind(text)
+        caller = once.options(name=outer, ray_actor_options={"num_cpus": 2 - cpus})
+        return caller.bind("", None, callee)
 
     serve.run(app("v1"))
     with http_load(url) as load:
@@ -118,8 +120,9 @@ def test_an_update_of_deployments_that_hold_every_cpu_fails_no_request():
         with pytest.raises(RuntimeError, match="no weights"):
             serve.run(app("broken"))
         load.wait_for("v2", 5)
-        serve.run(app("v3", "Front", "Back"))
-        load.wait_for("v3", 5)
+        serve.run(app("v3", cpus=1.5))
+        serve.run(app("v4", "Front", "Back"))
+        load.wait_for("v4", 5)
 
     assert not load.errors
 

@@ -6,6 +6,7 @@ import json
 import psutil
 import pytest
 from fastapi import FastAPI, Request
+from pydantic import BaseModel
 
 import localray as ray
 from localray import serve
@@ -91,14 +92,22 @@ def test_a_handle_calls_a_method_that_is_also_a_route():
     start()
     app = FastAPI()
 
+    class Result(BaseModel):  # It remembers this function's variables, and so the app.
+        value: int
+
     @serve.deployment
     @serve.ingress(app)
     class Doubler:
-        @app.get("/")
-        def double(self, number: int):
-            return number * 2
+        def __init__(self, checker):
+            self.checker = checker
 
-    assert serve.run(Doubler.bind()).double.remote(2).result() == 4
+        @app.get("/")
+        async def double(self, number: int):
+            return await self.checker.remote(Result(value=number * 2))
+
+    checker = serve.deployment(lambda result: result.value, name="checker")
+
+    assert serve.run(Doubler.bind(checker.bind())).double.remote(2).result() == 4
 
 
 def test_a_replica_that_no_node_could_hold_is_explained():

@@ -179,12 +179,21 @@ def _make_room(app: AppState, now: float) -> list[Step]:
     }
     due, _ = _turns(app)
     for name in due:
-        new, _ = parts[name]
+        new, own = parts[name]
         if any(now >= (each.cramped_since or math.inf) + CRAMPED_PATIENCE for each in new):
-            # Of those that have no successor yet, callers go first, so that they can finish.
-            old = [each for other in (name, *due, *reversed(parts)) for each in parts[other][1]]
+            # If its own old replica may not make enough room, callers go first, while they can
+            # still finish their requests.
+            is_enough = own and (
+                any(each.is_up for each in new) or _needs(own[0]) == _needs(new[0])
+            )
+            order = [name] if is_enough else reversed(parts)
+            old = [each for other in order for each in parts[other][1]]
             return [Stop(each, makes_room=True) for each in old[:1]]
     return []
+
+
+def _needs(replica: ReplicaState) -> object:
+    return replica.config.placement_group_bundles or replica.config.resources
 
 
 def _advance(app: AppState) -> list[Step]:

@@ -40,6 +40,7 @@ class Servable:
         self._methods: dict[str, _Method] = {}
 
     async def construct(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        asgi.mend_pickling()  # A pydantic model that was defined beside an app takes that along.
         self._is_function = not inspect.isclass(target)
         self.object = target if self._is_function else target.__new__(target)
         self._context.servable_object = self.object
