@@ -45,9 +45,8 @@ class JobServer:
         self._routes: Routes | None = None
 
     def serve(self, listeners: list[socket.socket]) -> NoReturn:
-        """The main thread takes no lock, so a signal's handler can take any."""
         control = self._client.control
-        signal.signal(signal.SIGTERM, lambda *_: self._spawn(self._end, "The cluster was stopped"))
+        self._end_on_sigterm()
         control.on_failure.append(lambda _: self._spawn(self._end, _DIED))
         control.on_membership.append(self._check_own_node)
         for listener in listeners:
@@ -60,6 +59,20 @@ class JobServer:
                 except RuntimeError as error:
                     self._reply(call, refusal(503, f"{shortages.explain(error)}."))
         self._end(_DIED)
+
+    def _end_on_sigterm(self) -> None:
+        """A handler would never run if the signal came just before the main thread blocks."""
+        reader, writer = os.pipe()
+        os.set_blocking(writer, False)
+        signal.set_wakeup_fd(writer)
+        signal.signal(signal.SIGTERM, lambda *_: None)
+
+        def watch() -> None:
+            while signal.SIGTERM not in os.read(reader, 64):
+                pass
+            self._end("The cluster was stopped")
+
+        self._spawn(watch)
 
     def _answer(self, call: JobCall) -> None:
         try:
