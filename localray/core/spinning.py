@@ -1,4 +1,4 @@
-"""Looks for an event for a moment before sleeping, for as long as that pays."""
+"""Polls briefly before a thread blocks, unless recent events have come too late for that."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -7,14 +7,14 @@ from localray.core.clock import now
 
 T = TypeVar("T")
 
-_LONGEST_PAUSE = 255  # Waits without spinning.
+_LONGEST_PAUSE = 255  # This many waits in a row may block without polling first.
 
 
 class Spinner:
     """Waking a sleeping CPU takes longer than a short call, so a quick peer is worth spinning for.
 
-    But the peer may be slow, or may need this very CPU. So each spin in vain doubles the pause
-    before the next.
+    But the peer may be slow, or may need this very CPU. So each spin that finds nothing doubles the
+    number of waits that skip spinning.
     """
 
     __slots__ = ("_seconds", "_pause", "_paused_for")

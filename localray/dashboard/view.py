@@ -12,8 +12,8 @@ from msgspec import Struct
 from localray.cluster.admin import Admin
 from localray.core.text import byte_size, without_colours
 from localray.dashboard import figures
+from localray.dashboard.cache import Cached
 from localray.dashboard.history import History
-from localray.dashboard.resting import Resting
 from localray.dashboard.selection import Selection
 from localray.dashboard.snapshot import Process, Snapshot
 from localray.protocol.messages import ListEvents, ListStatuses
@@ -97,12 +97,12 @@ class Sources:
     """The answers that cost the cluster's programs something."""
 
     def __init__(self) -> None:
-        self.snapshot = Resting(History().fetch)
-        self.events = Resting(lambda ask: ask(ListEvents()))
-        self.metrics = Resting(figures.collect)
-        self.jobs = Resting(lambda ask: list(tables.jobs(ask)))
-        self.objects = Resting(memory.objects)
-        self.statuses = Resting(lambda ask: ask(ListStatuses()))
+        self.snapshot = Cached(History().fetch)
+        self.events = Cached(lambda ask: ask(ListEvents()))
+        self.metrics = Cached(figures.collect)
+        self.jobs = Cached(lambda ask: list(tables.jobs(ask)))
+        self.objects = Cached(memory.objects)
+        self.statuses = Cached(lambda ask: ask(ListStatuses()))
 
 
 class Question:

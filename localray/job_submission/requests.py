@@ -58,7 +58,7 @@ class Submission(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True)
                 f"{self.retry_delay}."
             )
         for name, value in (self.secrets or {}).items():
-            if not name.isidentifier():  # It is not shown, since it may be a value in its place.
+            if not name.isidentifier():  # The error leaves it out, as it may be the secret.
                 raise ValueError("The keys of secrets must be names of variables, such as API_KEY.")
             if "\0" in value:
                 raise ValueError(f"The secret {name} has a NUL character, which no variable can.")

@@ -50,7 +50,7 @@ _IS_VISIBLE = "server NOT IN (SELECT number FROM servers WHERE number != :server
 
 class Entry(NamedTuple):
     number: int
-    is_own: bool  # Or else it is from before a restart.
+    is_own: bool  # False for a job of an earlier job server.
     log_size: int
     details: JobDetails
 
@@ -164,7 +164,7 @@ class History:
             try:
                 fcntl.lockf(self._locks, fcntl.LOCK_SH | fcntl.LOCK_NB, 1, server)
             except (BlockingIOError, PermissionError):
-                continue  # It lives.
+                continue  # That server still holds its lock, so it is alive.
             self._retire(server, "The head, or its job server, died")
 
     def retire(self, cause: str) -> None:

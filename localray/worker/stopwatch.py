@@ -1,4 +1,4 @@
-"""Measures a task's run time against its `timeout`. The caller's part is in client/timeouts.py."""
+"""Measures a task's run time against its `timeout`. See also `client/calls/timeouts.py`."""
 
 from __future__ import annotations
 

@@ -22,9 +22,11 @@ if TYPE_CHECKING:
 
 Answerer = Callable[["Scope", "Receive", "Send", RequestContext], Awaitable[None]]
 
-# All in seconds.
-_QUICK = 0.01  # After a longer request, the proxy's choice of a replica is worth its cost.
-_BRISK = 0.004  # But not if others have ended this often meanwhile: it has only waited its turn.
+# All of these are in seconds. A replica keeps a connection only while its requests are quick,
+# because letting the proxy choose a replica costs little beside a slow request. A request also
+# counts as quick if it only waited its turn: other requests ended every `_BRISK` meanwhile.
+_QUICK = 0.01
+_BRISK = 0.004
 _LONGEST_LOAN = 1  # So that a new replica soon gets its share of the connections.
 _TICK = 0.02  # A parked connection goes back if no request ends within one of these.
 _LONGEST_PARK = 0.25

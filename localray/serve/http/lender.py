@@ -17,9 +17,9 @@ from localray.serve.http.transport import SocketTransport
 from localray.serve.routing.balancer import Seat
 from localray.serve.specs import Refusal
 
-# A replica may keep a connection for as many requests as it has lately had quick ones. So only a
-# busy connection skips the choice of a replica, and even that one is dealt anew now and then.
-# The only replica has nothing to prove.
+# A connection's streak counts its recent quick requests, and a replica may keep the connection for
+# that many more. So only a busy connection skips the proxy's choice of a replica, and not for ever.
+# If there is only one replica, there is no choice to make, and it is allowed the longest streak.
 _LEAST_STREAK, _LONGEST_STREAK = 16, 1024
 
 Adopt = Callable[[socket.socket, bytes, int], object]  # With the bytes received, and the streak.

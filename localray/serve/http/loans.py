@@ -40,8 +40,8 @@ class Offer(NamedTuple):
 
 
 class Outcome(IntEnum):
-    FULL = 0  # The offer is refused.
-    STOPPING = 1  # Likewise.
+    FULL = 0  # The replica refuses the offer, because it has no free slot.
+    STOPPING = 1  # The replica refuses the offer, because it is about to stop.
     KEPT = 2  # The offered request has been answered. Another notice will end the loan.
     RETURNED = 3
     CLOSED = 4

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-CHUNK = 2**16  # From twice this, malloc maps and unmaps a buffer for each read.
+CHUNK = 2**16  # Bytes in one read. At twice this size, malloc would map a new buffer each time.
 _HIGH_WATER = 2**16
 _LINGER = 2  # Seconds.
 
@@ -21,7 +21,8 @@ class SocketTransport(asyncio.Transport):
     def __init__(self, sock: socket.socket, protocol: Any, on_closed: Callable[[], object]) -> None:
         """`on_closed` is to dispose of the socket, unless `detach` has been called first."""
         super().__init__({"socket": sock})
-        self.may_read: Callable[[], int] | None = None  # How many bytes. 0 leaves them for now.
+        # This returns how many bytes may be read. With 0, they stay in the socket for now.
+        self.may_read: Callable[[], int] | None = None
         self.before_write: Callable[[], object] | None = None  # Called once.
         self.sock = sock
         self._fd = sock.fileno()

@@ -15,7 +15,7 @@ from localray.serve.replica.servable import Servable
 from localray.serve.replica.slots import Slots
 from localray.serve.replica.threads import Threads
 
-_STEPS = 10  # The parts in which a check's time is counted.
+_STEPS = 10  # A check's timeout is counted down in this many steps.
 
 
 class Health:
@@ -74,7 +74,7 @@ class Health:
                 is_blocked = not ping.done() or ping.result() > started + step / 2
                 ping.cancel()
                 if is_blocked and self._slots.taken and not coroutine.cr_running:
-                    return True  # There is no verdict to be had now, so it is given the benefit.
+                    return True  # A request blocks the loop, so the check has had no fair chance.
             return False
         finally:
             outcome.cancel()

@@ -128,7 +128,8 @@ class Ingress:
             )
             return
         servable = self._servable
-        args = (Request(scope, receive, send),) if servable.method("__call__")[2] else ()
+        takes_request = servable.method("__call__").takes_arguments
+        args = (Request(scope, receive, send),) if takes_request else ()
         result = await servable.call("__call__", args, {})
         if isinstance(result, Response):
             await result(scope, receive, send)

@@ -12,8 +12,8 @@ from localray.serve.board import LOAD, Board
 from localray.serve.specs import Address
 
 MODEL_PATIENCE = 1.0  # Seconds that a request waits for a replica which has its model loaded.
-_LOOK_AHEAD = 256  # How many requests that wait for particular replicas another may overtake.
-_MOST_MODELS = 1024  # That are remembered of a replica which reports none.
+_LOOK_AHEAD = 256  # A request may overtake this many others that wait for particular replicas.
+_MOST_MODELS = 1024  # The router remembers this many model ids of a replica that reports none.
 
 
 class Seat:

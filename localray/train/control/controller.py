@@ -21,14 +21,14 @@ from localray.train.errors import WorkerGroupError
 
 State = Enum("State", "RUNNING FAILING FAILED FINISHED")
 
-# Seconds after the first failure, for which the gang is kept...
-_LAST_WORDS = 1.0  # while ranks have yet to deliver, or to reach a checkpoint that is under way;
-_CAUSE = 5.0  # while all errors are broken connections;
-_LAST_UPLOAD = 30.0  # while a checkpoint is uploaded that would be whole.
-_STILL = 6  # Times the patience, after which a gang in which nothing moves is described.
+# After its first failure, a gang is kept for at most these many seconds, each for its own reason.
+_WAIT_FOR_REPORTS = 1.0  # Ranks have yet to deliver, or to reach a checkpoint that is under way.
+_WAIT_FOR_CAUSE = 5.0  # All errors so far are broken connections, so the cause is still to come.
+_WAIT_FOR_UPLOAD = 30.0  # An upload is under way that would complete a checkpoint.
+_HANG_FACTOR = 6  # A gang in which nothing moves is described after this many times the patience.
 _SILENCE = 5.0  # Seconds without a delivery, after which a rank's last sample is out of date.
 # A harmless wait, such as for a download, must not use up the explanation of a later hang.
-_LONGER = 4  # Times as long as the last one of its kind, after which a wait is explained again.
+_REPEAT_FACTOR = 4  # A wait is explained again once it is this many times as long as before.
 _MOST_EXPLANATIONS = 100
 _MATCHING = (
     "The files of each rank's n-th report form one checkpoint, and reports without files count "
@@ -276,7 +276,9 @@ class Controller:
             return
         if not stuck:
             seconds = min(each.seconds for each in stillness.values())
-            if seconds >= _STILL * patience and self._is_new("still", *stillness, wait=seconds):
+            if seconds >= _HANG_FACTOR * patience and self._is_new(
+                "still", *stillness, wait=seconds
+            ):
                 yield Explain(f"No rank has moved or reported for {seconds:.0f} s.", [*stillness])
             return
         # Ranks cross the threshold one by one, so those that are about to do so count too.
@@ -317,7 +319,7 @@ class Controller:
 
     def _is_new(self, *situation: object, wait: float = 0.0) -> bool:
         if situation in self._explained:
-            is_new = wait > _LONGER * self._explained[situation]
+            is_new = wait > _REPEAT_FACTOR * self._explained[situation]
         else:
             is_new = len(self._explained) < _MOST_EXPLANATIONS
         if is_new:
@@ -343,7 +345,7 @@ class Controller:
         reports = min(self._rounds.counts[rank] for rank in self._failures)
         is_catching_up = self._running & self._unflushed or self._awaited(reports)
         return bool(
-            (waited < _LAST_WORDS and is_catching_up)
-            or (waited < _CAUSE and all(map(blame.is_echo, self._failures.values())))
-            or (waited < _LAST_UPLOAD and self._rounds.uploaders(reports) & self._running)
+            (waited < _WAIT_FOR_REPORTS and is_catching_up)
+            or (waited < _WAIT_FOR_CAUSE and all(map(blame.is_echo, self._failures.values())))
+            or (waited < _WAIT_FOR_UPLOAD and self._rounds.uploaders(reports) & self._running)
         )

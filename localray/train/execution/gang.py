@@ -27,10 +27,10 @@ T = TypeVar("T")
 _logger = logging.getLogger("localray.train")
 
 _THREADS = 16  # For the calls of one actor.
-_TURN = 0.25  # Seconds between two looks at the deadlines.
-_STACK = 2.0  # Seconds for a worker to say where it is.
-_SHUTDOWN = 10.0  # Seconds for a backend's last calls, after training has succeeded.
-_EXIT = 30.0  # Seconds for the workers' exit hooks.
+_DEADLINE_INTERVAL = 0.25  # Seconds between two looks at the deadlines.
+_STACK_TIMEOUT = 2.0  # Seconds for a worker to say where it is.
+_SHUTDOWN_TIMEOUT = 10.0  # Seconds for a backend's last calls, after training has succeeded.
+_EXIT_TIMEOUT = 30.0  # Seconds for the workers' exit hooks.
 _SLOW_START = 6  # Times the patience. A node's first import of torch can be slow.
 _STACKS_SHOWN = 4
 _OWN_MODULES = ("localray.train.worker.rank",)
@@ -117,7 +117,7 @@ class Gang:
             rank = self._unpolled.pop()
             self._polls[self._actors[rank].handle.poll.remote()] = rank
         found = []
-        for ref in self._ready(list(self._polls), _TURN):
+        for ref in self._ready(list(self._polls), _DEADLINE_INTERVAL):
             rank = self._polls.pop(ref)
             if isinstance(delivery := self._outcome(rank, ref), m.Failed):
                 delivery = m.Delivery([delivery])
@@ -149,7 +149,7 @@ class Gang:
 
     def stacks(self, ranks: Iterable[int]) -> str:
         calls = {rank: self._actors[rank].handle.stack.remote() for rank in sorted(set(ranks))}
-        localray.wait(list(calls.values()), num_returns=len(calls), timeout=_STACK)
+        localray.wait(list(calls.values()), num_returns=len(calls), timeout=_STACK_TIMEOUT)
         ranks_by_stack: dict[str, list[int]] = {}
         for rank, call in calls.items():
             try:
@@ -170,7 +170,7 @@ class Gang:
             if not has_finished:  # They may be stuck, and are not to write any more.
                 self._clean_up_draining_nodes()
                 self._supervisor.kill_all()
-            self._deadline = time.monotonic() + _SHUTDOWN
+            self._deadline = time.monotonic() + _SHUTDOWN_TIMEOUT
             try:
                 shut_down()
             except Exception as error:
@@ -194,7 +194,7 @@ class Gang:
                 self.tell(rank, m.Flush())  # It ends the poll that is under way.
                 exits.append(actor.handle.__ray_terminate__.remote())
                 exits[-1].future()
-        localray.wait(exits, num_returns=len(exits), timeout=_EXIT)
+        localray.wait(exits, num_returns=len(exits), timeout=_EXIT_TIMEOUT)
 
     def _clean_up_draining_nodes(self) -> None:
         """Such a node takes no new task, so its workers must do it before they are killed."""
@@ -209,7 +209,7 @@ class Gang:
         for call in calls:
             call.future()
         if calls:
-            localray.wait(calls, num_returns=len(calls), timeout=_STACK)
+            localray.wait(calls, num_returns=len(calls), timeout=_STACK_TIMEOUT)
 
     def _clean_up(self) -> None:
         self._placement.runtime.check_connected()
@@ -224,7 +224,7 @@ class Gang:
         for call in calls:
             call.future()
         if calls:
-            localray.wait(calls, num_returns=len(calls), timeout=_SHUTDOWN)
+            localray.wait(calls, num_returns=len(calls), timeout=_SHUTDOWN_TIMEOUT)
 
     # For backends
 
@@ -257,7 +257,7 @@ class Gang:
         explain_at = time.monotonic() + self._patience * (1 if self._places else _SLOW_START)
         try:
             while pending:
-                for ref in self._ready(list(pending), _TURN):
+                for ref in self._ready(list(pending), _DEADLINE_INTERVAL):
                     rank = pending.pop(ref)
                     results[rank] = self._outcome(rank, ref)
                 failures = {rank: each for rank, each in results.items() if type(each) is m.Failed}

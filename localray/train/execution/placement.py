@@ -121,7 +121,8 @@ class Placement:
 
     def _larger_sizes(self) -> Iterator[int]:
         """The sizes above the least that are worth a try, largest first."""
-        # Tasks that have just ended may still seem to hold resources, so the first try is bold.
+        # Tasks that have just ended may still seem to hold resources, so the first size assumes
+        # that those will come back.
         most, least = self._affordable(held=self._scaling.max_workers), self._scaling.min_workers
         if most > least:
             yield most

@@ -259,7 +259,7 @@ class _Run:
             try:
                 with _as_controller_error():
                     attempt.supervise(lambda: False)
-                if attempt.controller.state is State.FAILED:  # An upload in the background has.
+                if attempt.controller.state is State.FAILED:  # A background upload has failed.
                     raise attempt.controller.error
             except BaseException as error:
                 errors.append(error)

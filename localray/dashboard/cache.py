@@ -9,12 +9,13 @@ from localray.util.state.source import Ask
 
 T = TypeVar("T")
 
-# A caller with a long queue works hard to list it. So rest in proportion.
-_REST = 10
-_SHORTEST_REST, _LONGEST_REST = 0.5, 5.0  # Seconds.
+# A caller with a long queue works hard to list it, so an answer is kept for this many times as long
+# as it took to fetch.
+_LIFETIME_FACTOR = 10
+_SHORTEST_LIFE, _LONGEST_LIFE = 0.5, 5.0  # Seconds.
 
 
-class Resting(Generic[T]):
+class Cached(Generic[T]):
     def __init__(self, fetch: Callable[[Ask], T]) -> None:
         self._fetch = fetch
         self._lock = threading.Lock()
@@ -26,6 +27,6 @@ class Resting(Generic[T]):
             if self._latest is None or now() > self._stale_at:
                 started = now()
                 self._latest = self._fetch(ask)
-                rest = min(max(_REST * (now() - started), _SHORTEST_REST), _LONGEST_REST)
-                self._stale_at = now() + rest
+                life = _LIFETIME_FACTOR * (now() - started)
+                self._stale_at = now() + min(max(life, _SHORTEST_LIFE), _LONGEST_LIFE)
             return self._latest
