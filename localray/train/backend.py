@@ -37,7 +37,7 @@ class Backend:
     """Runs in the driver. Each gang of workers has an instance of its own."""
 
     share_cuda_visible_devices = False  # Whether each worker sees the gang's GPUs on its node.
-    preloaded_modules: tuple[str, ...] = ()  # Imported once, before the workers are forked.
+    _preloaded_modules: tuple[str, ...] = ()  # Imported once, before the workers are forked.
 
     def on_start(self, worker_group: WorkerGroup, backend_config: Any) -> None:
         """Connect the workers to each other."""

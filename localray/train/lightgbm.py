@@ -171,7 +171,7 @@ _networks: WeakKeyDictionary[Any, _Network] = WeakKeyDictionary()  # By the rank
 
 
 class _LightGBMBackend(Backend):
-    preloaded_modules = boosting.SLOW_IMPORTS
+    _preloaded_modules = boosting.SLOW_IMPORTS
 
     def on_start(self, worker_group: WorkerGroup, backend_config: BackendConfig) -> None:
         check_connections(worker_group)

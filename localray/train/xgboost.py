@@ -120,7 +120,7 @@ class XGBoostTrainer(DataParallelTrainer):
 
 
 class _XGBoostBackend(Backend):
-    preloaded_modules = boosting.SLOW_IMPORTS
+    _preloaded_modules = boosting.SLOW_IMPORTS
 
     def on_start(self, worker_group: WorkerGroup, backend_config: BackendConfig) -> None:
         check_connections(worker_group)

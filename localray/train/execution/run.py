@@ -207,7 +207,8 @@ class _Run:
         try:
             attempt = self._begin(gang, series, lookout)
             env = getattr(self._config, "worker_runtime_env", None) or {}
-            modules = [*backend.preloaded_modules, *["localray.train.shards"] * bool(plan.datasets)]
+            for_data = ["localray.train.shards"] if plan.datasets else []
+            modules = [*backend._preloaded_modules, *for_data]
             gang.spawn(env, modules, keeps_order=isinstance(self._scaling.label_selector, list))
             gang.assign(self._assignment(series), backend.share_cuda_visible_devices)
             shards = make_shards(

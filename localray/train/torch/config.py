@@ -52,7 +52,7 @@ class TorchConfig(BackendConfig):
 class _TorchBackend(Backend):
     share_cuda_visible_devices = True  # NCCL connects the GPUs of a node directly.
     # Optimizers and DistributedDataParallel import the second on first use, as slowly as the first.
-    preloaded_modules = ("torch", "torch._dynamo", "localray.train.torch")
+    _preloaded_modules = ("torch", "torch._dynamo", "localray.train.torch")
 
     def __init__(self) -> None:
         self._has_group = False
