@@ -4,7 +4,6 @@ The entrypoint stays in its node's session, so it ends with this worker or with 
 child of a task does. The supervisor adopts orphans, so it can also find a process that has left.
 """
 
-import importlib
 import os
 import select
 import shutil
@@ -16,6 +15,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from localray.client import current
+from localray.compat.environment import export as export_alias
 from localray.core import system
 from localray.core.clock import now
 
@@ -45,8 +45,7 @@ class JobSupervisor:
         system.adopt_orphans()
         if not has_own_path:  # So `python` is one that has localray, even with no active venv.
             _put_on_path(os.path.dirname(sys.executable))
-        # No other `ray` could join this cluster. The alias is above this layer, hence the name.
-        importlib.import_module("localray.compat.environment").export()
+        export_alias()  # No other `ray` could join this cluster.
         ours = {"RAY_ADDRESS": context.address, "PYTHONUNBUFFERED": "1"}
         environment = {**os.environ, **ours, **variables}
         self._grace = float(environment.get(_GRACE) or _USUAL_GRACE)
