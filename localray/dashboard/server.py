@@ -5,7 +5,6 @@ A server with no token serves the metrics instead, and nothing else.
 
 import json
 import os
-import re
 import secrets
 import socket
 import socketserver
@@ -20,6 +19,7 @@ from urllib.parse import parse_qsl
 import msgspec
 
 from localray.cluster.admin import Admin
+from localray.core.loopback import is_loopback_host
 from localray.dashboard import (
     events,
     jobs,
@@ -53,9 +53,6 @@ _VIEWS: dict[str, Callable[[Question], object]] = {
     "work": work.view,
 }
 
-# A site can point its own name at this machine, but then the browser sends that name.
-# Any port will do, since a tunnel may change it.
-_OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
 _LOOPBACKS = "127.0.0.1", "::1"
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -133,7 +130,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         path, _, query = self.path.partition("?")
         token, slash, name = path.removeprefix("/").partition("/")
-        if not (self.server.takes_any_name or _OWN_HOST.fullmatch(self.headers.get("Host", ""))):
+        if not (self.server.takes_any_name or is_loopback_host(self.headers.get("Host", ""))):
             self._refuse(HTTPStatus.FORBIDDEN, "Address this server as 127.0.0.1 or localhost.")
         elif self.server.token is None:
             self._answer_prometheus(path)

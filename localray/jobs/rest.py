@@ -22,10 +22,10 @@ from urllib.parse import unquote
 import msgspec
 
 from localray.core.clock import now
+from localray.core.loopback import is_loopback_host
 from localray.job_submission import keys
 from localray.job_submission.channels import CHUNK, ClusterChannel, RequestError, check_size
 
-_LOOPBACK_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
 _LOGS = re.compile(r"/api/jobs/([^/]+)/logs(/tail)?/?")
 _SET_BY_BROWSERS = ("Origin", "Sec-Fetch-Site")  # A page can neither remove nor forge them.
 _MOST_CONNECTIONS = 512  # Of each port. Further ones wait in its backlog.
@@ -119,9 +119,8 @@ class _Exchange:
     def _admit(self) -> None:
         if any(name in self._headers for name in _SET_BY_BROWSERS):
             raise RequestError(403, "The Jobs API takes no requests from browsers.")
-        # A site can point its own name at this machine, but then the browser sends that name.
         is_plain = not isinstance(self._socket, ssl.SSLSocket)
-        if is_plain and not _LOOPBACK_HOST.fullmatch(self._headers.get("Host", "")):
+        if is_plain and not is_loopback_host(self._headers.get("Host", "")):
             raise RequestError(403, "Address this server as 127.0.0.1 or localhost.")
         scheme, _, key = self._headers.get("Authorization", "").partition(" ")
         is_right = hmac.compare_digest(key.strip().encode(), keys.key_of(self._token).encode())
