@@ -106,6 +106,7 @@ class Settle(NamedTuple):
     """Answer once the checkpoints of each rank's first so many reports are stored."""
 
     reports: int
+    is_reading: bool = False  # If so, going on without one would give this rank an older one.
 
 
 class Meet(NamedTuple):

@@ -111,6 +111,20 @@ def test_a_lone_checkpoint_counts_when_the_other_ranks_wait_for_its_rank(collect
     assert not gang.of(Explain)
 
 
+@pytest.mark.parametrize("is_saving", [True, False])
+def test_a_reader_waits_for_a_slow_rank_0_unless_that_waits_for_it(is_saving):
+    gang = Gang()
+    gang.report(1)
+    gang.send(1, m.Asked(1, m.Settle(1, is_reading=True)))
+    gang.wait(30)
+    assert gang.is_waiting(1) and "has waited 30 s for rank 0" in gang.of(Explain)[0].text
+
+    gang.report(0, checkpoint=True) if is_saving else gang.sample(0, 3, "all_reduce")
+    gang.wait(0)
+
+    assert not gang.is_waiting(1) and bool(gang.kept()) == is_saving
+
+
 def test_a_checkpoint_from_the_background_says_whom_it_waits_for():
     gang = Gang()
     gang.send(0, m.Reported({}, True))
@@ -263,6 +277,17 @@ def test_a_harmless_wait_does_not_use_up_the_explanation_of_a_hang():
         gang.wait(0)
 
     assert [each.text.split()[6] for each in gang.of(Explain)] == ["10", "41"]
+
+
+def test_ranks_that_are_stuck_in_different_collectives_are_explained_once():
+    gang = Gang()
+    for seconds in (9, 10):
+        gang.sample(0, seconds + 1, "broadcast")
+        gang.sample(1, seconds, "all_reduce")
+        gang.wait(1)
+
+    (explanation,) = gang.of(Explain)
+    assert "with rank 0 in broadcast and rank 1 in all_reduce." in explanation.text
 
 
 def test_a_rank_that_does_not_answer_is_the_one_that_is_waited_for():

@@ -97,6 +97,15 @@ def test_where_ranks_write_one_file_the_lowest_ranks_stays(runtime, fit):
     assert result.return_value == {"model": 1}
 
 
+def test_every_rank_gets_the_checkpoint_of_its_latest_report(runtime, fit):
+    def loop():
+        for epoch in range(20):
+            report_epoch(epoch)
+            assert first_epoch() == epoch + 1
+
+    assert fit(loop).metrics == {"epoch": 19}
+
+
 def test_a_score_that_is_never_reported_is_pointed_out(fit, said):
     def loop(epochs=2):
         for epoch in range(epochs):

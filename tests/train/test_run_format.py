@@ -2,12 +2,14 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
 from localray import train, tune
 from localray.train.data_parallel_trainer import DataParallelTrainer
+from localray.train.execution.directory import RunDirectory
 from localray.train.torch import TorchConfig, TorchTrainer
 from tests.train.support import content, first_epoch, report_epoch
 
@@ -111,6 +113,25 @@ def test_a_torn_line_a_draft_and_a_deleted_checkpoint_do_no_harm(fit, stored, sa
     assert content(result.checkpoint) == {"epoch": 3}
     assert not list(stored.glob(".partial*"))
     said.having("Going on without checkpoint_000003")
+
+
+@pytest.mark.parametrize("step", ["_save", "_delete"])
+def test_a_run_that_is_stopped_as_it_drops_a_checkpoint_leaves_no_other(
+    fit, tmp_path, monkeypatch, step
+):
+    def loop():
+        report_epoch(0)
+        with monkeypatch.context() as patch:
+            patch.setattr(RunDirectory, step, lambda *_: sys.exit())
+            report_epoch(1)
+
+    with pytest.raises(SystemExit):
+        fit(loop, 0, num_to_keep=1)
+    result = fit(lambda: None, 0, num_to_keep=1)
+
+    assert content(result.checkpoint) == {"epoch": 1}
+    assert [path.name for path in tmp_path.glob("run/*checkpoint*")] == ["checkpoint_000001"]
+    assert not list(tmp_path.glob("run/.partial*"))
 
 
 @pytest.mark.parametrize(

@@ -182,6 +182,11 @@ class Controller:
         seconds, collective = self._stillness_of(rank, now)
         return rank in self._meeting or bool(collective and seconds >= self._timing.patience / 4)
 
+    def _savers(self, ranks: list[int], now: float) -> list[int]:
+        """Those that may be writing a checkpoint."""
+        givers = self._rounds.givers.intersection(ranks)
+        return [rank for rank in sorted(givers) if not self._is_held_up(rank, now)]
+
     def _awaited(self, reports: int) -> list[int]:
         ignored = self._excused | self._rounds.absent | self._failures.keys()
         return [rank for rank in self._rounds.behind(reports) if rank not in ignored]
@@ -195,6 +200,16 @@ class Controller:
             reports = waiter.question.reports
             if awaited := self._awaited(reports):
                 if now - waiter.since < self._timing.patience / 2:
+                    continue
+                if waiter.question.is_reading and (savers := self._savers(awaited, now)):
+                    waited = now - waiter.since
+                    if self._is_new("reading", *savers, wait=waited):
+                        yield Explain(
+                            f"Rank {waiter.rank} has asked for the checkpoints up to its report "
+                            f"{reports}, and has waited {waited:.0f} s for "
+                            f"{self._name_laggards(savers)}.",
+                            [waiter.rank, *savers],
+                        )
                     continue
                 self._excused.update(awaited)
                 if self._is_new("report", waiter.rank, *awaited):
@@ -284,7 +299,7 @@ class Controller:
         # Ranks cross the threshold one by one, so those that are about to do so count too.
         inside = {rank: each.collective for rank, each in stillness.items() if each.collective}
         seconds = max(stillness[rank].seconds for rank in stuck)
-        if not self._is_new(*sorted(set(stuck.values()), key=str), *self._returned, wait=seconds):
+        if not self._is_new(*sorted(set(inside.values()), key=str), *self._returned, wait=seconds):
             return
         places = [
             f"{name_ranks(rank for rank in inside if inside[rank] == name)} in {name}"

@@ -59,7 +59,7 @@ class Rounds:
         self.absent: set[int] = set()
         self._patience = patience
         self._returned: set[int] = set()
-        self._givers = {0}
+        self.givers = {0}  # The ranks that are expected to hand in files.
         self._open: deque[Round] = deque()
         self._with_checkpoint: dict[int, Round] = {}  # Those of the open rounds.
         self._closed = 0
@@ -75,7 +75,7 @@ class Rounds:
         index = self.counts[rank]
         self.counts[rank] += 1
         if report.has_checkpoint:
-            self._givers.add(rank)
+            self.givers.add(rank)
         if index < self._closed:
             if report.has_checkpoint:
                 late = self._late[rank, index] = Round(index, now, is_late=True)
@@ -112,7 +112,7 @@ class Rounds:
 
     def lacking_givers(self, round: Round) -> list[int]:
         """The ranks that hand in files at other times, and took no part in this checkpoint."""
-        return sorted(self._givers.difference(round.metrics)) if round.parts else []
+        return sorted(self.givers.difference(round.metrics)) if round.parts else []
 
     def close_due(self, now: float, is_held_up: Callable[[int], bool]) -> list[Round]:
         closed = []
@@ -145,7 +145,7 @@ class Rounds:
             return True
         missing = self.behind(round.index + 1)
         is_overdue = now - round.opened_at >= self._patience
-        needed = self._givers if round.parts else {0}
+        needed = self.givers if round.parts else {0}
         if not needed.isdisjoint(missing):
             is_crowded = len(self._with_checkpoint) > _MOST_OPEN_CHECKPOINTS
             return is_overdue and is_crowded

@@ -7,6 +7,7 @@ in place before the record names it, and is deleted only after the record has st
 from __future__ import annotations
 
 import contextlib
+import json
 import logging
 import os
 import re
@@ -27,7 +28,7 @@ from localray.tune.storage import outages, runs
 from localray.tune.storage.context import StorageContext
 from localray.tune.storage.location import Location
 from localray.tune.storage.lock import locked
-from localray.tune.storage.records import SNAPSHOT_PREFIX
+from localray.tune.storage.records import SNAPSHOT_PREFIX, plain_name
 from localray.tune.trainable.shelf import Draft, checkpoint_name, clear_drafts
 
 _logger = logging.getLogger("localray.train")
@@ -37,6 +38,7 @@ _UPLOAD_PERIOD = (
 )
 _MOST_UNSENT = 100_000  # Lines of metrics.
 _IN_A_SERIES = re.compile(r"checkpoint_[0-9a-f]{13,}_[0-9]{6,}")
+_OBSOLETE = files.partial_name("obsolete")  # It names the checkpoints that are being dropped.
 _FOREIGN = {
     SNAPSHOT_PREFIX: "a Tune experiment",
     "checkpoint_manager_snapshot.json": "a run of Ray's, whose format localray does not read",
@@ -81,6 +83,7 @@ class RunDirectory:
         self._names: dict[int, str] = {}  # Those of this gang's kept checkpoints, by report.
         self._has_warned_of_score = False
         self._forget_missing()
+        self._saved_names = {each.name for each in self.record.checkpoints}
         self.marker.write(b"driver")
         self._first_attempt = self.record.attempts + 1
         for name in names:
@@ -116,11 +119,17 @@ class RunDirectory:
     def clear_unfinished(self) -> None:
         """Remove the files that no record names. Call it while no worker lives."""
         clear_drafts(self.home)
-        if self.home.is_remote:
-            kept = {each.name for each in self.record.checkpoints}
-            with contextlib.suppress(Exception):  # The next run tries again.
-                for name in filter(_IN_A_SERIES.fullmatch, set(self.home.names()) - kept):
-                    self._delete(self.home / name)
+        # The two differ if saving the record has failed, or was interrupted.
+        kept = self._saved_names | {each.name for each in self.record.checkpoints}
+        with contextlib.suppress(Exception):  # The next run tries again.
+            names = set(self.home.names())
+            unwanted = set(filter(_IN_A_SERIES.fullmatch, names if self.home.is_remote else ()))
+            if _OBSOLETE in names:
+                unwanted.update(map(plain_name, json.loads((self.home / _OBSOLETE).read())))
+            for name in unwanted - kept:
+                self._delete(self.home / name)
+            if _OBSOLETE in names and self._saved_names == kept:
+                self._delete(self.home / _OBSOLETE)
 
     def end(self, status: str, *, error: Any = None, return_value: Any = None) -> None:
         self.record.status, self.record.error = status, error
@@ -166,11 +175,13 @@ class RunDirectory:
         record.checkpoints = [each for each in record.checkpoints if each.name != kept.name]
         record.checkpoints.append(kept)
         self._names[round.index] = kept.name
-        obsolete = self._drop_surplus()
+        # What a worker has stored elsewhere is the user's.
+        obsolete = [each.name for each in self._drop_surplus() if each.path is None]
+        if obsolete:  # Otherwise a driver that is stopped here would leave them for good.
+            self.patiently(lambda: (self.home / _OBSOLETE).write(json.dumps(obsolete).encode()))
         self._save()
-        for each in obsolete:
-            if each.path is None:  # What a worker has stored elsewhere is the user's.
-                self._delete(self.home / each.name)
+        for name in obsolete:
+            self._delete(self.home / name)
         return runs.locate(kept, self.home)
 
     def discard(self, round: Round) -> None:
@@ -240,6 +251,7 @@ class RunDirectory:
             self.patiently(lambda: file.write(data))
         else:
             files.write(file.path, data, sync=True)
+        self._saved_names = {each.name for each in self.record.checkpoints}
 
     def _delete(self, location: Location) -> None:
         try:

@@ -79,8 +79,11 @@ class TrainSession(Session):
     @property
     def checkpoint(self) -> Checkpoint | None:
         latest = self._first_checkpoint
-        if self.reports and (found := self._link.ask(ListCheckpoints(only_latest=True))):
-            latest = found[-1].checkpoint
+        if self.reports:
+            # A report without files has not waited for rank 0's, and all ranks must get the same.
+            self._link.ask(Settle(self.reports, is_reading=True))
+            if found := self._link.ask(ListCheckpoints(only_latest=True)):
+                latest = found[-1].checkpoint
         return latest and self.transfers.within_reach(latest)
 
     @checkpoint.setter
@@ -88,7 +91,7 @@ class TrainSession(Session):
         self._first_checkpoint = checkpoint
 
     def all_checkpoints(self, timeout: float | None) -> list[ReportedCheckpoint]:
-        self._link.ask(Settle(self.reports), timeout)
+        self._link.ask(Settle(self.reports, is_reading=True), timeout)
         return list(self._link.ask(ListCheckpoints(only_latest=False)))
 
     def shard(self, name: str | None, state: dict[str, Any] | None) -> Any:

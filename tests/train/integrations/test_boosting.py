@@ -74,13 +74,14 @@ def boost(config):
     return rounds
 
 
-@pytest.mark.parametrize("library", LIBRARIES)
-def test_ranks_train_one_model(runtime, tmp_path, library):
+@needs("xgboost", "lightgbm")
+@pytest.mark.timeout(240)
+def test_ranks_train_one_model(runtime, tmp_path):
     """The checks share a runtime, whose first gang spends seconds on imports."""
-    check_resuming_after_a_failure(tmp_path / "own", library)
-    check_the_first_api(tmp_path / "standard", library)
-    if library == "lightgbm":
-        check_early_stopping_and_the_warning_of_separate_models(tmp_path / "apart")
+    for library in PARAMS:
+        check_resuming_after_a_failure(tmp_path / library / "own", library)
+        check_the_first_api(tmp_path / library / "standard", library)
+    check_early_stopping_and_the_warning_of_separate_models(tmp_path / "apart")
 
 
 def check_resuming_after_a_failure(tmp_path, library):
