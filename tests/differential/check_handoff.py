@@ -10,9 +10,16 @@ import pytest
 
 import localray as ray
 from localray.core import additions, config
+from tests import test_whole_product
 from tests.testing.test_plugin import run  # noqa: F401
 
 pytest_plugins = ["pytester"]
+
+
+@pytest.mark.timeout(630)
+def test_the_first_program_of_the_readme_runs_on_ray(tmp_path):
+    with test_whole_product.start(tmp_path) as program:
+        assert "Started a local Ray instance" in test_whole_product.finish(program, patience=590)
 
 
 def test_a_worker_of_a_cluster_that_lacks_the_variable_gets_ray(monkeypatch):

@@ -23,7 +23,7 @@ from tests.support import wait_until
 _OF_THE_JOB = ("log_to_driver", "namespace", "runtime_env")
 _NODE = {"num_cpus": 2, "object_store_memory": 2**30, "include_dashboard": False}
 _SETTLING = 3  # Seconds for a test's actors and tasks to end by themselves.
-_HANG = 90
+_HANG, _TO_CLEAN_UP = 90, 30  # Seconds. A test with a timeout of its own gets the rest of that.
 
 
 def pytest_collection_modifyitems(items):
@@ -38,14 +38,16 @@ def pytest_collection_modifyitems(items):
 def pytest_runtest_call(item):
     """pytest-timeout cannot break into Ray's `get`, which heeds only KeyboardInterrupt."""
     started = time.monotonic()
-    timer = threading.Timer(_HANG, os.kill, (os.getpid(), signal.SIGINT))
+    marker = item.get_closest_marker("timeout")
+    patience = max(_HANG, marker.args[0] - _TO_CLEAN_UP if marker else 0)
+    timer = threading.Timer(patience, os.kill, (os.getpid(), signal.SIGINT))
     timer.start()
     try:
         result = yield
     except KeyboardInterrupt:
-        if time.monotonic() < started + _HANG:
+        if time.monotonic() < started + patience:
             raise
-        pytest.fail(f"It hung for {_HANG} seconds.")
+        pytest.fail(f"It hung for {patience} seconds.")
     finally:
         timer.cancel()
     item.has_passed = True

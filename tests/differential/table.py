@@ -28,6 +28,9 @@ MODULES = [
     "cluster/test_constraints.py",
     "util/test_like_ray.py",
     "train/test_like_ray.py",
+    "data/test_like_ray.py",
+    "serve/test_like_ray.py",
+    "jobs/test_like_ray.py",
 ]
 
 # The first cell of a row in docs/reference/differences.md, and the tests that show it. A name
