@@ -17,6 +17,7 @@ from benchmarks.processes import Processes
 from benchmarks.report import markdown_table
 from benchmarks.session import EngineError, Session
 from benchmarks.workloads.mixed import mixed_cycle
+from benchmarks.workloads.mixed_libraries import library_cycle
 
 TOTAL = "All processes"
 ROLES = ("driver", "control", "node daemon", "template", "worker or warm template")  # By descent.
@@ -61,13 +62,17 @@ def judge(history: Sequence[Usage]) -> tuple[list[str], list[str]]:
     return cells, growing
 
 
-def soak(seconds: float, pause: float, scale: float) -> dict[str, list[Usage]]:
+def soak(
+    seconds: float, pause: float, scale: float, has_libraries: bool = True
+) -> dict[str, list[Usage]]:
     """The usage of every process after each cycle of the load, when it is at rest."""
     histories: dict[str, list[Usage]] = defaultdict(list)
     with closing(Session(ENGINES["localray"], None, scale)) as session:
         end = time.monotonic() + seconds
         while time.monotonic() < end or len(histories[TOTAL]) < 3:
             session.measure(mixed_cycle)
+            if has_libraries:
+                session.measure(library_cycle)
             time.sleep(pause)
             for name, usage in sample(session.idle_processes()).items():
                 histories[name].append(usage)
@@ -83,9 +88,10 @@ def main() -> int:
     parser.add_argument(
         "--scale", type=positive, default=0.5, help="factor on a cycle's work (default: 0.5)"
     )
+    parser.add_argument("--core", action="store_true", help="leave out Data, Train, Serve and Jobs")
     options = parser.parse_args()
     try:
-        histories = soak(60 * options.minutes, options.pause, options.scale)
+        histories = soak(60 * options.minutes, options.pause, options.scale, not options.core)
     except EngineError as error:
         print(error, file=sys.stderr)
         return 1

@@ -19,6 +19,7 @@ from pathlib import Path
 from tests import leaks
 from tests.chaos import drills, faults, links, shortages
 from tests.chaos.rig import Finding, Rig
+from tests.chaos.workloads import STORAGE
 from tests.hosts.lab import has_namespaces
 from tests.support import wait_until
 
@@ -46,6 +47,9 @@ def parse_arguments():
     )
     parser.add_argument(
         "--neighbour", action="store_true", help="run beside a process that keeps a core busy"
+    )
+    parser.add_argument(
+        "--core", action="store_true", help="leave out the programs of Data, Train, Serve and Jobs"
     )
     parser.add_argument("--directory", type=Path, help=argparse.SUPPRESS)  # Set in the namespace.
     arguments = parser.parse_args()
@@ -94,6 +98,8 @@ def prepare_environment(rig):
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     os.environ.update({"RAY_TMPDIR": str(rig.temp), leaks.MARK: str(rig.directory)})
     os.environ["RAY_IGNORE_UNHANDLED_ERRORS"] = "1"
+    (storage := rig.directory / "storage").mkdir()
+    os.environ.update({STORAGE: str(storage), "LOCALRAY_JOB_HISTORY": str(storage / "jobs.sqlite")})
 
 
 def strike(rig, sequence):
@@ -111,7 +117,7 @@ def strike(rig, sequence):
 
 def run(arguments, directory):
     check = leaks.LeakCheck(str(directory), directory / "temp")
-    rig = Rig(directory, random.Random(arguments.seed), arguments.hosts)
+    rig = Rig(directory, random.Random(arguments.seed), arguments.hosts, not arguments.core)
     sequence = plan(arguments, has_disks=rig.disk.is_mount())
     prepare_environment(rig)
     try:

@@ -11,13 +11,14 @@ import random
 import signal
 import sys
 import time
+import traceback
 
 import localray as ray
 from localray.core.ids import PlacementGroupID
-from localray.exceptions import RayError
 from localray.util import placement_group_table, remove_placement_group
 from localray.util.placement_group import PlacementGroup
-from tests.chaos.workloads import PROGRAMS, SHORTAGES, Round
+from tests.chaos import workloads
+from tests.chaos.workloads import SHORTAGES, Round, WrongAnswer
 
 
 class Interrupts:
@@ -45,24 +46,28 @@ class Interrupts:
             raise KeyboardInterrupt
 
 
-def play(rng, interrupts):
-    program, round = rng.choice(PROGRAMS), Round(rng)
+def play(rng, interrupts, programs):
+    program, round = rng.choice(programs), Round(rng)
     started, outcome = time.monotonic(), "done"
     print("starting", program.__name__, file=sys.stderr)
     try:
         if not interrupts.survives(program, round):
             outcome = "interrupted"
             round.verify()
-    except (RayError, OSError) as error:
-        text = f"{type(error).__name__}: {error}"  # An actor that could not start only names it.
+    except WrongAnswer:
+        raise
+    except Exception as error:  # A library, or an actor that could not start, only names it.
+        text = "".join(traceback.format_exception_only(error))
         if not (outcome := next((key for key, sign in SHORTAGES.items() if sign in text), None)):
             raise
         print(text, file=sys.stderr)
     for group in round.groups if outcome == "done" else own_groups():
         remove_placement_group(group)
     return {
+        "program": program.__name__,
         "outcome": outcome,
         "started": started,
+        "seconds": time.monotonic() - started,
         "answers": round.answers,
         "excused": round.excused,
     }
@@ -76,15 +81,21 @@ def own_groups():
             yield PlacementGroup(PlacementGroupID.from_hex(id))
 
 
-def main(address, seed, rest_flag, reports):
+def main(address, seed, rest_flag, reports, kind):
     faulthandler.register(signal.SIGUSR1)
     rng, interrupts = random.Random(seed), Interrupts()
+    programs, tidy = workloads.PROGRAMS, lambda: None
+    if kind == "libraries":
+        from tests.chaos import libraries  # The other drivers are spared its slow imports.
+
+        programs, tidy = libraries.PROGRAMS, libraries.tidy
     ray.init(address)
     list(own_groups())  # Its imports would fail in a shortage of descriptors.
     with open(int(reports), "w", buffering=1) as pipe:
         while True:
-            print(json.dumps(play(rng, interrupts)), file=pipe)
+            print(json.dumps(play(rng, interrupts, programs)), file=pipe)
             if os.path.exists(rest_flag):
+                tidy()
                 gc.collect()
                 print(json.dumps({"outcome": "resting"}), file=pipe)
                 while os.path.exists(rest_flag):

@@ -26,7 +26,7 @@ STORE = 8 * 2**20
 SILENCE = 4  # Seconds after which a frozen node is given up.
 HANG = 60  # Seconds. A program takes a fraction of one.
 
-_NODES, _DRIVERS = 3, 2
+_NODES = 3
 _SETTINGS = {
     "health_check_initial_delay_ms": 0,
     "health_check_period_ms": 200,
@@ -40,16 +40,17 @@ class Finding(Exception):
 
 
 class Driver:
-    def __init__(self, address, seed, rest_flag, log):
-        self.log = log
+    def __init__(self, address, seed, rest_flag, log, kind):
+        self.log, self.kind = log, kind
         self.rounds = 0
         self.is_resting = False
         reader, writer = os.pipe()
         os.set_blocking(reader, False)
         self._reports = open(reader, "rb")  # noqa: SIM115
+        arguments = [address, seed, rest_flag, str(writer), kind]
         with log.open("w") as output:
             self.process = psutil.Popen(
-                [sys.executable, "-m", "tests.chaos.driver", address, seed, rest_flag, str(writer)],
+                [sys.executable, "-m", "tests.chaos.driver", *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -77,12 +78,13 @@ class Driver:
 class Rig:
     """The head has no CPUs and is never killed, since its drivers would end with it."""
 
-    def __init__(self, directory, rng, has_hosts):
+    def __init__(self, directory, rng, has_hosts, has_libraries):
         self.directory, self.rng = directory, rng
         self.disk, self.temp = directory / "disk", directory / "temp"
         self.logs = self.disk if has_hosts else self.temp
         self.cluster = HostCluster(self.temp, _NODES + 1) if has_hosts else Cluster()
         self.nodes, self.drivers = [], []
+        self._kinds = Counter(core=2, libraries=int(has_libraries))  # Of the drivers.
         self.tally = Counter()
         self.shortage_ends = {}  # When each kind of shortage was last over.
         self._rest_flag = directory / "rest"
@@ -108,10 +110,10 @@ class Rig:
     def replenish(self):
         while len(self.nodes) < _NODES:
             self.add_node()
-        while len(self.drivers) < _DRIVERS:
+        for kind in (self._kinds - Counter(driver.kind for driver in self.drivers)).elements():
             seed = str(self.rng.getrandbits(32))
             log = self.directory / f"driver-{seed}.log"
-            self.drivers.append(Driver(self.cluster.address, seed, self._rest_flag, log))
+            self.drivers.append(Driver(self.cluster.address, seed, self._rest_flag, log, kind))
 
     def add_node(self, **options):
         self.nodes.append(self._start_node(num_cpus=2, num_gpus=1, **options))
@@ -152,9 +154,12 @@ class Rig:
             time.sleep(0.01)
 
     def check_progress(self):
-        """Each driver finishes the program that it is in now."""
+        """Each driver finishes the program that it is in now.
+
+        The libraries' programs take seconds, so they meet several faults and must end by the rest.
+        """
         self._hear_drivers()
-        before = {driver: driver.rounds for driver in self.drivers}
+        before = {driver: driver.rounds for driver in self.drivers if driver.kind == "core"}
         self.wait_until(lambda: all(d.rounds > n for d, n in before.items()), self._describe_hang)
         if not self.cluster.remaining_processes_alive():
             raise Finding("Control or a node has ended by itself.")
@@ -180,6 +185,10 @@ class Rig:
                 if outcome in SHORTAGES and report["started"] > self.shortage_ends.get(outcome, 0):
                     raise Finding(f"A program ran {outcome}, with no shortage. See {driver.log}.")
                 self.tally[f"programs {outcome}"] += 1
+                if driver.kind == "libraries":
+                    self.tally[f"programs {outcome}: {report['program']}"] += 1
+                    slowest = f"seconds for the slowest {report['program']}"
+                    self.tally[slowest] = max(self.tally[slowest], round(report["seconds"]))
                 self.tally["right answers"] += report["answers"]
                 self.tally["errors that the manual allows"] += report["excused"]
 

@@ -29,4 +29,4 @@ def test_a_few_faults_give_no_wrong_answer_hang_or_leak():
 def test_nor_do_faults_between_hosts():
     need_namespaces()
 
-    strike("drop_link", "limit_control", "lose_siblings", options=["--hosts"])
+    strike("drop_link", "limit_control", "lose_siblings", options=["--hosts", "--core"])

@@ -18,6 +18,7 @@ from localray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 NO_DISK, NO_DESCRIPTORS = "out of disk", "out of descriptors"
 SHORTAGES = {NO_DISK: "OutOfDiskError", NO_DESCRIPTORS: "open files"}  # And what an error must say.
+STORAGE = "CHAOS_STORAGE"  # The variable that names a directory which every node sees.
 
 _SIZES = (8, 8, 8, 50_000, 200_000, 900_000)  # Inline, and in a store.
 _PAUSES = (0, 0, 0, 0.002, 0.02)
