@@ -2,12 +2,14 @@
 
 import pytest
 
-from localray.job_submission import JobStatus
+from localray.job_submission import JobStatus, JobSubmissionClient
 from tests.support import wait_until
 
 
+@pytest.mark.timeout(300)
 @pytest.mark.init(include_dashboard=True)
-def test_jobs_succeed_fail_stop_and_are_deleted(client, tmp_path):
+def test_jobs_succeed_fail_stop_and_are_deleted(runtime, tmp_path):
+    client = JobSubmissionClient(runtime["address"])
     (tmp_path / "greeting").write_text("hello")
     environment = {"working_dir": str(tmp_path), "env_vars": {"NAME": "Ada"}}
     good = client.submit_job(
