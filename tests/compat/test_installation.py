@@ -142,7 +142,7 @@ def test_a_notebook_that_is_running_gains_the_alias(environment):
 
 @pytest.mark.parametrize("installer", ["pip", "uv"])
 def test_an_installer_takes_ray_and_its_extras_as_satisfied(environment, tmp_path, installer):
-    wheel = write_wheel(tmp_path, "needy", requires=["ray[default,serve]>=2.10"])
+    wheel = write_wheel(tmp_path, "needy", requires=["ray[default,observability]>=2.10"])
     environment.install(installer, wheel, status=1)
     environment.alias("install")
 
