@@ -216,6 +216,7 @@ def test_a_checkpoint_that_a_failed_rank_had_passed_is_finished_first():
     "echo",
     [
         BROKEN_CONNECTION,
+        ValueError("Ring Allreduce failed.\n- [socket.h:79|]: Poll error condition:Success code:0"),
         RuntimeError(
             "The collective group 'g' has failed. Rank 2, at ::1, has died or was cut off."
         ),

@@ -11,7 +11,8 @@ from localray.train.messages import Failed
 # What gloo, NCCL, torch's store and the boosting libraries say when a peer has gone.
 _ECHO = re.compile(
     r"(?=.*(gloo|nccl|c10d|Dist\w+Error|collective|socket))"
-    r".*(closed by peer|reset by peer|broken pipe|remote process exited|failed to recv|read error)",
+    r".*(closed by peer|reset by peer|broken pipe|remote process exited|failed to recv|read error"
+    r"|poll error condition|poll hung up|the other end is likely closed)",
     re.IGNORECASE | re.DOTALL,
 )
 # What localray.util.collective says then.
