@@ -40,6 +40,8 @@ def test_a_task_goes_to_a_node_that_has_fetched_its_inputs_before(cluster):
     inputs = make.options(**on(east)).remote(300_000), make.options(**on(west)).remote(200_000)
 
     get(where.options(**on(west)).remote(*inputs))
+    # A preference yields after a moment if its node is still busy.
+    wait_until(lambda: ray.available_resources().get("CPU") == 2, "both nodes are idle")
 
     assert get(where.remote(*inputs)) == west.node_id
 

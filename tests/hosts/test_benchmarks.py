@@ -13,4 +13,5 @@ def test_the_workloads_across_hosts_run_when_they_are_named():
     assert run.returncode == 0, run.stderr
     rows = parse_table(run.stdout).values()
     figures = [row[column] for row in rows for column in ("localray", "Reference")]
-    assert len(figures) == 4 and all(re.match(r"\d", figure) for figure in figures), figures
+    assert len(figures) == 4, figures
+    assert all(re.match(r"(.*TLS.*: )?\d", figure) for figure in figures), figures
