@@ -72,7 +72,7 @@ class History:
         os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
         os.close(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))  # SQLite would let others read it.
         self._locks = os.open(f"{path}.lock", os.O_RDWR | os.O_CREAT, 0o600)
-        self._db = sqlite3.connect(path, _BUSY_TIMEOUT, check_same_thread=False)
+        self._db = sqlite3.connect(path, timeout=_BUSY_TIMEOUT, check_same_thread=False)
         try:
             self._server = self._register(address)
         except BaseException:
