@@ -20,8 +20,11 @@ class Answer(NamedTuple):
 
     async def send(self, scope: Scope, send: Send) -> None:
         """To a WebSocket, it is the refusal of the handshake."""
-        kind = "http.response" if scope["type"] == "http" else "websocket.http.response"
-        headers, body = self._parts()
+        kind, (headers, body) = "http.response", self._parts()
+        if scope["type"] != "http":
+            # uvicorn describes the body of a refusal itself, and a second length would be invalid.
+            kind = "websocket.http.response"
+            headers = [header for header in headers if not header[0].startswith(b"content-")]
         await send({"type": f"{kind}.start", "status": self.status, "headers": headers})
         await send({"type": f"{kind}.body", "body": body})
 
