@@ -67,7 +67,9 @@ def test_the_driver_and_its_tasks_get_the_environment_and_the_secrets(client, tm
             print("the task has", os.environ["KEY"])
             return helper.VALUE, extra.VALUE, os.environ["A"], os.environ["B"], open("data").read()
 
-        print(*ray.get(look.remote()), os.environ["KEY"][::-1])
+        # One write, so that the task's line cannot arrive between the words.
+        words = *ray.get(look.remote()), os.environ["KEY"][::-1]
+        print(" ".join(map(str, words)) + "\\n", end="")
         raise SystemExit(os.environ["KEY"])
     """
     files = {"main.py": main, "helper.py": "VALUE = 'helped'", "data": "read", "big.bin": ""}

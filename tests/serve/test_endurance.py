@@ -259,11 +259,17 @@ def test_requests_leave_no_object_and_no_descriptor_behind(url):
     counts()
     before = counts()
     exercise()
+    between = counts()
+    exercise()
+
+    def is_level(earlier, later):
+        return later[0] - earlier[0] < rounds and later[1] - earlier[1] <= 2
 
     def is_flat():
-        growth = [(a[0] - b[0], a[1] - b[1]) for a, b in zip(counts(), before, strict=True)]
-        print(growth)  # Shown if the test fails.
-        return all(objects < rounds and descriptors <= 2 for objects, descriptors in growth)
+        """A leak shows in both halves. What is set up on first need, under load, shows in one."""
+        series = list(zip(before, between, counts(), strict=True))
+        print(series)  # Shown if the test fails.
+        return all(is_level(a, b) or is_level(b, c) for a, b, c in series)
 
     assert len(actors) == 4
     wait_until(is_flat, "the last connections have been closed")
