@@ -44,7 +44,8 @@ class Environment:
         if name == "uv":
             command = [sys.executable, "-m", "uv", "pip", "install", "--python", self.python]
         else:
-            command = [self.python, "-m", "pip", "install"]
+            # To look for conflicts, pip would parse the requirements of every borrowed library.
+            command = [self.python, "-m", "pip", "install", "--no-warn-conflicts"]
         return run(*command, "--no-index", *arguments, **options)
 
     def files(self):
