@@ -30,6 +30,7 @@ from localray.shipping import runtime_env
 
 _RECHECK_INTERVAL = 1.0  # Seconds. The only node that could hold a waiting job may die.
 _LAST_LINES, _LAST_BYTES = 10, 2000  # Of the log, in the message of a failed job.
+_MOST_SWEEPS = 10  # A job's process may start another while a sweep is under way.
 _FOR_WORKERS_ONLY = (runtime_env.HOOK, "preload_modules")
 
 _Supervisor: Any = api.remote(JobSupervisor)
@@ -91,19 +92,18 @@ class Attempt:
         """When this returns, the job's resources are free."""
         with ExitStack() as undo:
             try:
-                supervisor = self._start(undo)
+                supervisor, node_id = self._prepare(undo)
             except _Ended as end:
                 return end.outcome
             except exceptions.RuntimeEnvSetupError as error:
                 return _failure(JobErrorType.RUNTIME_ENV_SETUP_FAILURE, str(error))
             except exceptions.RayTaskError as error:
-                message = f"Job entrypoint command could not be started: {error.cause}"
-                return _failure(JobErrorType.JOB_ENTRYPOINT_COMMAND_START_ERROR, message)
+                return _start_error(error)
             except exceptions.RayError as error:
                 message = f"Job supervisor actor could not be started. {error}"
                 return _failure(JobErrorType.JOB_SUPERVISOR_ACTOR_START_FAILURE, message, error)
             try:
-                return self._follow(supervisor)
+                return self._launch(supervisor, node_id)
             except exceptions.RayError as error:
                 kill_marked({self._job.mark})
                 message = f"Job supervisor actor died. {error}"
@@ -111,7 +111,8 @@ class Attempt:
             finally:
                 self._record(self._job.masker.feed(b"", is_last=True))
 
-    def _start(self, undo: ExitStack) -> Any:
+    def _prepare(self, undo: ExitStack) -> tuple[Any, str]:
+        """A supervisor that is ready to launch the entrypoint, and the id of its node."""
         job = self._job
         self._check_feasible()
         placement = self._place(undo)
@@ -125,11 +126,9 @@ class Attempt:
             runtime_env=env, max_concurrency=2, enable_task_events=False, **placement
         ).remote()
         undo.callback(api.kill, supervisor)
-        has_own_path = "PATH" in env["env_vars"]
-        start = supervisor.start.remote(job.submission.entrypoint, self._variables(), has_own_path)
-        node_id, self._stop_timeout = self._await(start)
-        self._observer.on_started(job, node_id)
-        return supervisor
+        prepared = supervisor.prepare.remote(self._variables(), "PATH" in env["env_vars"])
+        node_id, self._stop_timeout = self._await(prepared)
+        return supervisor, node_id
 
     def _place(self, undo: ExitStack) -> dict[str, Any]:
         """The supervisor's options. A group books its resources before its environment is built."""
@@ -192,6 +191,17 @@ class Attempt:
         message = f"The job cannot be scheduled: {lack}. Ask for less, or add a node."
         raise _Ended(_failure(JobErrorType.JOB_SUPERVISOR_ACTOR_UNSCHEDULABLE, message))
 
+    def _launch(self, supervisor: Any, node_id: str) -> Outcome:
+        """The entrypoint may run before its launch is confirmed, so a stop waits for that too."""
+        launched = supervisor.launch.remote(self._job.submission.entrypoint)
+        futures.wait((launched.future(), self._job.stop_request), None, futures.FIRST_COMPLETED)
+        try:
+            api.get(launched, timeout=self._stop_timeout)
+        except exceptions.RayTaskError as error:
+            return _start_error(error)
+        self._observer.on_started(self._job, node_id)
+        return self._follow(supervisor)
+
     def _follow(self, supervisor: Any) -> Outcome:
         stop_request, is_stopping, code = self._job.stop_request, False, None
         while code is None:
@@ -222,10 +232,21 @@ def kill_marked(marks: Collection[str]) -> None:
     """End what these jobs have on this host, when their supervisors cannot."""
     import psutil
 
-    for process in psutil.process_iter():
-        with suppress(psutil.Error, OSError):
-            if process.environ().get(submitted.MARK) in marks:
-                process.kill()
+    killed: set[psutil.Process] = set()
+    for _ in range(_MOST_SWEEPS):
+        count = len(killed)
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, OSError):
+                if process.environ().get(submitted.MARK) in marks:
+                    process.kill()
+                    killed.add(process)
+        if len(killed) == count:
+            return
+
+
+def _start_error(error: exceptions.RayTaskError) -> Outcome:
+    message = f"Job entrypoint command could not be started: {error.cause}"
+    return _failure(JobErrorType.JOB_ENTRYPOINT_COMMAND_START_ERROR, message)
 
 
 def _failure(kind: JobErrorType, message: str, error: Exception | None = None) -> Outcome:

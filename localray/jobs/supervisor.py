@@ -28,7 +28,7 @@ _USUAL_GRACE = 3.0
 _REAP_TIMEOUT = 5.0
 
 
-class Started(NamedTuple):
+class Prepared(NamedTuple):
     node_id: str
     stop_timeout: float  # Seconds from `stop` to the last output, unless this actor is frozen.
 
@@ -39,7 +39,8 @@ class Progress(NamedTuple):
 
 
 class JobSupervisor:
-    def start(self, entrypoint: str, variables: dict[str, str], has_own_path: bool) -> Started:
+    def prepare(self, variables: dict[str, str], has_own_path: bool) -> Prepared:
+        """Start no process, so that the caller may abandon this call and leave nothing behind."""
         assert current.client
         context = current.client.context
         system.adopt_orphans()
@@ -47,18 +48,21 @@ class JobSupervisor:
             _put_on_path(os.path.dirname(sys.executable))
         export_alias()  # No other `ray` could join this cluster.
         ours = {"RAY_ADDRESS": context.address, "PYTHONUNBUFFERED": "1"}
-        environment = {**os.environ, **ours, **variables}
-        self._grace = float(environment.get(_GRACE) or _USUAL_GRACE)
+        self._environment = {**os.environ, **ours, **variables}
+        self._grace = float(self._environment.get(_GRACE) or _USUAL_GRACE)
         self._deadline = 0.0  # For what is left of the process tree.
         self._exit_code: int | None = None
         self._is_over = threading.Event()
         self._output, self._input = os.pipe()
         self._wake_reader, self._wake_writer = os.pipe()
+        return Prepared(context.node.id.hex(), self._grace + 2 * _REAP_TIMEOUT)
+
+    def launch(self, entrypoint: str) -> None:
         shell = shutil.which("bash") or "/bin/sh"
         self._pid = os.posix_spawn(
             shell,
             [shell, "-c", entrypoint],
-            environment,
+            self._environment,
             file_actions=[
                 (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
                 (os.POSIX_SPAWN_DUP2, self._input, 1),
@@ -69,7 +73,6 @@ class JobSupervisor:
             setsigmask=(),
         )
         threading.Thread(target=self._watch, daemon=True).start()
-        return Started(context.node.id.hex(), self._grace + 2 * _REAP_TIMEOUT)
 
     def read(self) -> Progress:
         """Wait for output or for the end."""

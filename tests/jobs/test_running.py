@@ -179,6 +179,46 @@ def test_no_process_outlasts_its_job(client, tmp_path):
     wait_for_exit(int((tmp_path / "pid").read_text()))
 
 
+SLOW_SPAWN = """
+import os
+import time
+
+def spawn_and_linger(path, arguments, variables, *, spawn=os.posix_spawn, **options):
+    pid = spawn(path, arguments, variables, **options)
+    while "LINGER_UNTIL" in variables and not os.path.exists(variables["LINGER_UNTIL"]):
+        time.sleep(0.01)
+    return pid
+
+os.posix_spawn = spawn_and_linger
+"""
+
+
+@pytest.mark.parametrize("is_stopped", [False, True], ids=["its supervisor dies", "it is stopped"])
+def test_nor_does_one_whose_launch_was_not_yet_confirmed(monkeypatch, tmp_path, is_stopped):
+    monkeypatch.setenv("PYTHONPATH", str(write(tmp_path, {"sitecustomize.py": SLOW_SPAWN})))
+    ray.init(num_cpus=1)
+    client, pids, confirmation = JobSubmissionClient(), tmp_path / "pids", tmp_path / "confirm"
+    pids.touch()
+    id = client.submit_job(
+        entrypoint=f'setsid sh -c "echo $PPID \\$\\$ >{pids}; exec sleep 1000" & wait',
+        runtime_env={"env_vars": {"LINGER_UNTIL": str(confirmation)}},
+    )
+    supervisor, sleeper = map(int, wait_until(pids.read_text, "the job has detached").split())
+    assert client.get_job_status(id) == JobStatus.PENDING
+
+    if is_stopped:
+        assert client.stop_job(id)
+        confirmation.touch()
+    else:
+        os.kill(supervisor, signal.SIGKILL)
+
+    job, _ = finished(client, id)
+    assert (job.status, job.error_type) == (
+        (JobStatus.STOPPED, None) if is_stopped else (JobStatus.FAILED, "JOB_SUPERVISOR_ACTOR_DIED")
+    )
+    wait_for_exit(sleeper)
+
+
 @pytest.mark.init(num_gpus=1, labels={"zone": "a"})
 def test_jobs_wait_in_order_for_resources_and_can_be_stopped_meanwhile(client):
     holder, _ = start_sleeper(client, entrypoint_num_cpus=1)
