@@ -80,6 +80,12 @@ def check_reserve(fd: int) -> None:
         raise no_descriptors()
 
 
+def raise_if_no_descriptors(error: BaseException) -> None:
+    """For a search that takes an error to mean "not there", though it could not even look."""
+    if (number := _error_number(error)) in NO_DESCRIPTORS:
+        raise OSError(number, cause(error)) from None
+
+
 def no_descriptors() -> OSError:
     return OSError(errno.EMFILE, cause(OSError(errno.EMFILE, "")))
 

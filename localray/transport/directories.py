@@ -12,6 +12,7 @@ import os
 import time
 from collections.abc import Iterator
 
+from localray.core import shortages
 from localray.core.clock import now
 
 _PREFIX = b"localray-%d-" % os.getuid()
@@ -88,7 +89,8 @@ def claimed(root: bytes) -> Iterator[tuple[int, bytes]]:
     """The number and path of each of this user's directories, in use or not."""
     try:
         names = os.listdir(root)
-    except OSError:
+    except OSError as error:
+        shortages.raise_if_no_descriptors(error)
         return
     for name in names:
         number, path = name.removeprefix(_PREFIX), os.path.join(root, name)
@@ -111,7 +113,11 @@ def wait_until_free(path: bytes, timeout: float) -> None:
 def sweep(*roots: bytes) -> None:
     """Delete this user's directories whose process has ended."""
     for root in set(roots):
-        for _, path in claimed(root):
+        try:
+            found = list(claimed(root))
+        except OSError:
+            continue  # No descriptor is free, so the leftovers wait for a later sweep.
+        for _, path in found:
             if held := lock(path, fcntl.LOCK_SH | fcntl.LOCK_NB):
                 Directory(path, held).remove()
 

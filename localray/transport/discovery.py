@@ -10,7 +10,7 @@ import os
 import socket
 from typing import TYPE_CHECKING, NamedTuple
 
-from localray.core import system
+from localray.core import shortages, system
 from localray.protocol import addresses
 from localray.transport import directories, processes
 
@@ -70,8 +70,8 @@ def running() -> list[Launched]:
                 launcher, made = note.read(), os.fstat(note.fileno()).st_mtime_ns
             if directories.is_in_use(path):
                 found.append((made, Launched(read_access(path).address, launcher, path)))
-        except OSError:
-            continue  # Nobody launched it by itself, or it is being removed.
+        except OSError as error:  # Nobody launched it by itself, or it is being removed.
+            shortages.raise_if_no_descriptors(error)
     return [launched for _, launched in sorted(found, reverse=True)]
 
 
@@ -125,8 +125,8 @@ def directory_at(address: str) -> bytes | None:
     try:
         if path and directories.is_in_use(path) and host in (*_LOOPBACK, read_access(path).ip):
             return path
-    except OSError:
-        pass  # It is not there yet, or not any more.
+    except OSError as error:  # It is not there yet, or not any more.
+        shortages.raise_if_no_descriptors(error)
     return None
 
 
@@ -158,6 +158,7 @@ def reach(address: str, tls: bool | None = None) -> tuple[Access, socket.socket]
         cause = error if access.token else "It asks for a token, and this process has none."
         raise AuthenticationError(f"Cannot join {address}. {cause} {tokens.remedy()}") from None
     except (OSError, UnicodeError) as error:
+        shortages.raise_if_no_descriptors(error)
         raise ConnectionError(_explain(address, error)) from None
     if sock.family != socket.AF_UNIX:  # From here on, no name has to be looked up.
         access.control.ip, access.ip = sock.getpeername()[0], access.ip or sock.getsockname()[0]

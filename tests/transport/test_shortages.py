@@ -7,10 +7,12 @@ import threading
 
 import pytest
 
+import localray as ray
+from localray.cluster.admin import Admin
 from localray.core import system
 from localray.protocol.addresses import handover_socket
 from localray.protocol.specs import Access, Endpoint
-from localray.transport import network, sockets
+from localray.transport import discovery, network, sockets
 from localray.transport.connection import serve
 from localray.transport.handover import Handover
 from localray.transport.reactor import Reactor
@@ -96,3 +98,17 @@ def test_a_dial_to_another_host_with_no_descriptor_is_not_taken_for_a_cut_link(r
     with descriptors_left(os.getpid()):
         assert "ulimit -n" in str(on_reactor(reactor, dial))
     assert not reactor.connections
+
+
+@pytest.mark.parametrize("spare", [0, 1])
+def test_a_search_with_no_descriptors_does_not_say_that_there_is_no_cluster(
+    monkeypatch, tmp_path, spare
+):
+    pin_soft_limit(monkeypatch, tmp_path)
+    address = ray.init(num_cpus=0)["address"]
+
+    for search in (discovery.all_clusters, lambda: Admin(address), lambda: Admin("auto")):
+        with descriptors_left(os.getpid(), spare), pytest.raises(OSError, match="ulimit -n"):
+            search()
+
+    assert discovery.all_clusters() == [address]
