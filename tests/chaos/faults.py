@@ -86,7 +86,7 @@ def freeze_driver(rig):
 
 def interrupt_drivers(rig):
     for _ in range(5):
-        for driver in rig.drivers:
+        for driver in rig.working_drivers():
             driver.process.send_signal(signal.SIGINT)
         time.sleep(rig.rng.uniform(0, 0.05))
 

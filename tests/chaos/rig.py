@@ -118,6 +118,10 @@ class Rig:
     def add_node(self, **options):
         self.nodes.append(self._start_node(num_cpus=2, num_gpus=1, **options))
 
+    def working_drivers(self):
+        """Not those that are still starting, which Ctrl-C or a shortage would rightly end."""
+        return [driver for driver in self.drivers if driver.rounds]
+
     def take_node(self):
         return self.nodes.pop(self.rng.randrange(len(self.nodes)))
 

@@ -54,7 +54,7 @@ def limit_workers(rig):
 
 
 def limit_driver(rig):
-    _limit_descriptors(rig, [rig.rng.choice(rig.drivers).process])
+    _limit_descriptors(rig, [rig.rng.choice(rig.working_drivers()).process])
 
 
 WEIGHTS = {
