@@ -135,8 +135,15 @@ def _limit_descriptors(rig, processes):
             rig.rng.choice(workers).kill()
         time.sleep(rig.rng.uniform(0.3, 4.5))  # Sometimes until newcomers are refused.
         for process, limit in limits.items():
-            with suppress(psutil.Error):
-                process.rlimit(psutil.RLIMIT_NOFILE, limit)
+            _restore(process, limit)
+
+
+def _restore(process, limit):
+    """Its children too: a template that was forked meanwhile would starve workers for ever."""
+    with suppress(psutil.Error):
+        process.rlimit(psutil.RLIMIT_NOFILE, limit)
+        for child in process.children():
+            _restore(child, limit)
 
 
 def _first_free(process):
