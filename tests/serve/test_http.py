@@ -1,5 +1,6 @@
 """What a client sees. Plain connections are lent to replicas, and those with TLS are relayed."""
 
+import asyncio
 import http.client
 import json
 import os
@@ -10,8 +11,8 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus
-from websockets.sync.client import connect
 
 from tests.serve.support import HOT, Client, dial, fetch, read_to_end, trusting, write_certificate
 from tests.support import wait_until
@@ -189,11 +190,16 @@ def test_events_stream_from_another_deployment(url):
 def test_websockets_talk_and_are_refused_with_a_status(url):
     options = {"proxy": None, "ssl": trusting() if url.startswith("https") else None}
     base = url.replace("http", "ws")
-    for _ in range(6):  # More than the replica has slots.
-        with connect(f"{base}/shop/talk", **options) as socket:
-            for text in ("a", "b" * 200_000):
-                socket.send(text)
-                assert socket.recv() == text.upper()
-    for path, status in [("/nowhere", 404), ("/plain", 400), ("/shop/nothing", 403)]:
-        with pytest.raises(InvalidStatus, match=str(status)):
-            connect(base + path, **options)
+
+    # The threaded client of websockets now and then loses a handshake over TLS, with any server.
+    async def talk():
+        for _ in range(6):  # More than the replica has slots.
+            async with connect(f"{base}/shop/talk", **options) as socket:
+                for text in ("a", "b" * 200_000):
+                    await socket.send(text)
+                    assert await socket.recv() == text.upper()
+        for path, status in [("/nowhere", 404), ("/plain", 400), ("/shop/nothing", 403)]:
+            with pytest.raises(InvalidStatus, match=str(status)):
+                await connect(base + path, **options)
+
+    asyncio.run(talk())
