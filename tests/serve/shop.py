@@ -42,6 +42,11 @@ async def stamp(request, call_next):
     return response
 
 
+@api.get("/linger")
+def linger(tasks: BackgroundTasks):
+    tasks.add_task(asyncio.sleep, 0.5)
+
+
 @api.get("/greeting")
 def greeting(request: Request):
     with request.app.state.lock:

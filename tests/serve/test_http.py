@@ -155,6 +155,13 @@ def test_a_request_past_a_limit_is_refused_without_being_awaited(client, request
     assert received.startswith(b"HTTP/1.1 %d" % status) and text in received
 
 
+def test_a_refusal_is_sent_while_the_last_answered_handler_still_winds_down(client):
+    client.text("/shop/linger")
+    client.sock.sendall(b"\x00\xff nonsense")
+
+    assert read_to_end(client.sock).startswith(b"HTTP/1.1 400")
+
+
 def test_a_chunked_body_is_refused_once_it_passes_the_limit(url):
     with dial(url) as sock:
         sock.sendall(b"POST /plain/size HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n")

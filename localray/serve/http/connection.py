@@ -174,6 +174,8 @@ class Connection(HttpToolsProtocol):
         """End the connection, with this answer unless another has been begun."""
         newest = self.exchange if not self._is_in_head else None
         exchange = self.running or newest
+        if exchange and exchange.cycle and _is_answered(exchange.cycle):
+            exchange = newest  # A handler may go on after its response, as background tasks do.
         if not (self.is_upgraded or (exchange and exchange.cycle.response_started)):
             self.transport.write(answer.last_words())
             if exchange and exchange.tap:
@@ -317,6 +319,12 @@ class Connection(HttpToolsProtocol):
     def _body_too_large(self) -> Answer:
         limit = self.options.max_body_bytes
         return Answer(413, f"The body exceeds max_body_bytes, which is {limit:,}.")
+
+
+def _is_answered(cycle: Any) -> bool:
+    """Middleware may send every byte that it announced, and only later say that it has ended."""
+    has_sent_all = cycle.chunked_encoding is False and not cycle.expected_content_length
+    return bool(cycle.response_complete or has_sent_all)
 
 
 def _without_offer_of_http2(data: bytes) -> bytes:
