@@ -79,12 +79,17 @@ class Threads:
         self._workers = {id: w for id, w in self._workers.items() if w.keeper.is_alive()}
         try:
             check_environment(spec.env)
-            worker = ThreadWorker(spec, self._report)
+            worker = ThreadWorker(spec, self._report_unless_closed)
             worker.keeper.start()
         except (ValueError, RuntimeError) as error:
             self._report(WorkerExited(spec.id, f"could not be started: {error}".rstrip(".")))
         else:
             self._workers[spec.id] = worker
+
+    def _report_unless_closed(self, message: Message) -> None:
+        """Workers end in turn, and the last must not take the end of the first for a crash."""
+        if not self._is_closed:
+            self._report(message)
 
     def kill(self, id: bytes) -> None:
         if worker := self._workers.get(id):

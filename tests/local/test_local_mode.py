@@ -15,6 +15,7 @@ import pytest
 
 import localray as ray
 from localray import exceptions, tune
+from localray.local.workers import Threads
 from localray.testing import PortabilityWarning, kill_worker
 from localray.util import placement_group
 from localray.util.multiprocessing import Pool
@@ -278,6 +279,32 @@ def test_shutdown_leaves_nothing_whatever_is_under_way(leak_check, events):
 
     assert not leak_check.leftovers()
     assert threading.Thread.start is start
+
+
+def test_no_actor_sees_another_die_of_a_slow_shutdown(events, monkeypatch):
+    @ray.remote(num_cpus=0, lifetime="detached")
+    class Neighbour:
+        async def stay(self):
+            tell("started")
+            await asyncio.Event().wait()
+
+        async def watch(self, other):
+            try:
+                await other.stay.remote()
+            except exceptions.RayActorError as error:
+                tell(error)
+
+    ray.init(local_mode=True)
+    first, second = Neighbour.remote(), Neighbour.remote()
+    watches = [first.watch.remote(second), second.watch.remote(first)]
+    assert {events() for _ in watches} == {"started"}
+    kill = Threads.kill
+    monkeypatch.setattr(Threads, "kill", lambda *args: (kill(*args), time.sleep(0.2)))
+
+    ray.shutdown()
+
+    tell("nothing")
+    assert events() == "nothing"
 
 
 def test_a_thread_that_cannot_be_ended_is_named_and_starts_no_runtime(runtime, events, capfd):
