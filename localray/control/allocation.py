@@ -7,14 +7,23 @@ from collections.abc import Iterator
 from localray.control.actors import Actor
 from localray.control.control import Control
 from localray.control.queues import Queue
-from localray.control.records import ResourcePool
+from localray.control.records import Demand, ResourcePool
 from localray.core.resources import GPU, Amounts
 from localray.protocol.messages import ActorFacts, Allocation, Holder, Shortage
 
 
 def describe(control: Control) -> Allocation:
+    shortages = [
+        each for queue in control.scheduler.waiting() for each in _shortages(control, queue)
+    ]
+    shortages += [
+        _shortage(lease.demand, f"none could be started so far. {pool.last_failure}", True, [])
+        for pool in control.workers.pools()
+        if pool.failures
+        for lease in pool.waiting
+    ]
     return Allocation(
-        [each for queue in control.scheduler.waiting() for each in _shortages(control, queue)],
+        shortages,
         [_facts(actor) for actor in control.actors.known() if actor.is_living()],
         [(group.spec.id, control.groups.explain(group)) for group in control.groups.pending()],
     )
@@ -29,16 +38,20 @@ def _shortages(control: Control, queue: Queue) -> Iterator[Shortage]:
         for holder in _holders(resource_pool, queue.resources)
     ]
     for demand in queue.demands:
-        yield Shortage(
-            client=demand.asker.id,
-            task_queue=getattr(demand, "id", 0),
-            actor=demand.spec.id if isinstance(demand, Actor) else b"",
-            resources=queue.resources,
-            group=queue.needs.placement.group,
-            reason=reason,
-            is_feasible=bool(resource_pools),
-            holders=holders,
-        )
+        yield _shortage(demand, reason, bool(resource_pools), holders)
+
+
+def _shortage(demand: Demand, reason: str, is_feasible: bool, holders: list[Holder]) -> Shortage:
+    return Shortage(
+        client=demand.asker.id,
+        task_queue=getattr(demand, "id", 0),
+        actor=demand.spec.id if isinstance(demand, Actor) else b"",
+        resources=demand.needs.resources,
+        group=demand.needs.placement.group,
+        reason=reason,
+        is_feasible=is_feasible,
+        holders=holders,
+    )
 
 
 def _holders(resource_pool: ResourcePool, wanted: Amounts) -> Iterator[Holder]:

@@ -59,7 +59,8 @@ class Pool:
         self.starting: dict[Worker, None] = {}
         self.started: dict[Worker, None] = {}
         self.idle: dict[Worker, None] = {}  # The most recently used comes last.
-        self.failures = 0
+        self.failures = 0  # How many starts in a row have failed.
+        self.last_failure = ""
         self.paused_until = 0.0
 
     @property

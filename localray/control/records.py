@@ -232,6 +232,7 @@ class Lease:
         self.granted_at = moment
         self.worker: Worker | None = None
         self.blocked = False
+        self.blocked_changed_at = moment
         self.recalled_at: float | None = None
 
     @property

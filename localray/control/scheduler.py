@@ -123,7 +123,7 @@ class Scheduler:
     def set_blocked(self, lease: Lease, blocked: bool) -> None:
         """Unblocking never waits for the CPUs: the borrower might be waiting for this task."""
         if blocked != lease.blocked:
-            lease.blocked = blocked
+            lease.blocked, lease.blocked_changed_at = blocked, self._clock()
             cpus = tuple(item for item in lease.demand.needs.resources if item[0] == CPU)
             ledger = lease.resource_pool.ledger
             ledger.book(cpus, -1 if blocked else 1, lasting=lease.demand.is_actor)

@@ -248,17 +248,21 @@ class Workers:
 
     def _on_failed_start(self, pool: Pool, explanation: str) -> None:
         pool.failures += 1
+        pool.last_failure = explanation
         pool.paused_until = self._clock() + _PAUSE_AFTER_FAILURE * min(pool.failures, 10)
         pool.node_workers.add_lacking(pool)
         working = [worker.lease for worker in pool.started if worker.lease]
         # The cause may be a limit on processes, so let the waiting leases share existing workers.
         for lease in working:
             self._scheduler.recall(lease)
-        if pool.failures == _START_ATTEMPTS and working:
+        # A worker that has been blocked for this long may be waiting for these very tasks.
+        long_ago = self._clock() - self._config.worker_register_timeout_seconds
+        is_hopeless = all(each.blocked and each.blocked_changed_at < long_ago for each in working)
+        if pool.failures == _START_ATTEMPTS and not is_hopeless:
             pool.job.notify(
                 f"No more workers can be started, so tasks share the others. {explanation}"
             )
-        if pool.failures >= _START_ATTEMPTS and not working:
+        if pool.failures >= _START_ATTEMPTS and is_hopeless:
             failure = Failure("RuntimeEnvSetupError", f"No worker could be started. {explanation}")
             for demand in {lease.demand: None for lease in pool.waiting}:
                 self._scheduler.withdraw(demand)

@@ -287,3 +287,24 @@ def test_kinds_of_task_that_wait_for_the_same_reason_get_one_notice():
 
     (notice,) = rig.driver.notices()
     assert "its CPU is held by 1 x actor A" in notice
+
+
+@pytest.mark.parametrize("is_blocked", [False, True])
+def test_tasks_without_a_worker_wait_for_a_busy_one_but_not_for_one_that_stays_blocked(is_blocked):
+    rig = Rig(CPU=2)
+    rig.want(CPU=1)
+    worker, lease = rig.leases.popleft()
+    rig.control.scheduler.set_blocked(rig.control.workers.leases[lease], is_blocked)
+    rig.starts = False
+    rig.want(CPU=1)
+
+    def fail_every_start(seconds):
+        for _ in range(seconds):
+            for id in rig.control.workers.all.keys() - {worker.id}:
+                rig.node.say(m.WorkerExited(id, "could not be started: no room"))
+            rig.pass_time(1)
+        return [refusal.failure.message for refusal in rig.driver.got(m.Refused)]
+
+    assert not fail_every_start(55)
+    assert ["no room" in notice for notice in rig.driver.notices()] == [True]
+    assert ["no room" in refusal for refusal in fail_every_start(10)] == [True] * is_blocked

@@ -20,6 +20,7 @@ import pytest
 import localray as ray
 from localray.core import system
 from localray.exceptions import ActorDiedError, RaySystemError, RuntimeEnvSetupError
+from localray.util import explain
 from tests import leaks
 from tests.support import PATIENCE, run_driver, start_driver, wait_for_exit, wait_until
 
@@ -151,6 +152,34 @@ def test_workers_that_die_at_launch_fail_the_task_and_are_not_respawned(runtime,
 
     assert ray.get(echo.remote(1)) == 1
     assert len(launches.read_bytes()) <= 5
+
+
+def test_a_nested_task_says_why_it_has_no_worker_and_runs_once_one_starts(runtime, tmp_path):
+    full = tmp_path / "full"
+    crash = f"""
+        import os
+
+        def crash():
+            if os.path.exists({str(full)!r}):
+                os.write(2, b"no room for a process")
+                os._exit(1)
+
+        crash()
+        os.register_at_fork(after_in_child=crash)
+        """
+
+    @ray.remote(
+        runtime_env={"env_vars": {"PYTHONPATH": run_at_start(tmp_path, textwrap.dedent(crash))}}
+    )
+    def parent():
+        full.touch()
+        return ray.get(echo.remote(1))
+
+    result = parent.remote()
+    wait_until(lambda: "no room for a process" in explain(result), "the cause is told")
+    full.unlink()
+
+    assert ray.get(result, timeout=PATIENCE) == 1
 
 
 def fake_system(root, cgroup, files):

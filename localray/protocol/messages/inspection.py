@@ -225,7 +225,7 @@ class Holder(Record):
 
 
 class Shortage(Record):
-    """A caller's task queue, or an actor, that waits for resources."""
+    """A caller's task queue, or an actor, that waits for resources or for a worker to start."""
 
     client: bytes
     task_queue: int

@@ -134,6 +134,8 @@ class Waits:
         if shortage and shortage.group in self._groups and not shortage.is_feasible:
             return Step("group", f"waits for its placement group. {self._groups[shortage.group]}")
         if shortage is None or (shortage.is_feasible and not shortage.holders):
+            if shortage and shortage.reason:
+                return Step("starting", f"waits for a worker, because {shortage.reason}")
             return Step("starting", "is about to get a worker.")
         needs = f"needs {resources.describe(shortage.resources)}"
         if not shortage.is_feasible:
