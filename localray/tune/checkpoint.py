@@ -8,9 +8,9 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from localray.filesystems.uris import check_filesystem
 from localray.tune import files
 from localray.tune.storage.location import Location
-from localray.tune.storage.uris import check_filesystem
 
 _METADATA = ".metadata.json"
 

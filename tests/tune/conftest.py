@@ -23,7 +23,7 @@ def s3_library():
 @pytest.fixture
 def server(s3_library, s3):  # noqa: F811
     """An S3 server for this process and its trials. Ask for it before `fit`."""
-    from localray.tune.storage import uris  # Ray has no such module, and some tests run on Ray.
+    from localray.filesystems import uris  # Ray has no such module, and some tests run on Ray.
 
     yield s3
     uris._open_root.cache_clear()

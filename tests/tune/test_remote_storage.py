@@ -5,20 +5,16 @@ import gc
 import gzip
 import sys
 import threading
-import types
 from pathlib import Path
 
 import fsspec
 import pyarrow.fs
 import pytest
-from fsspec.implementations.memory import MemoryFileSystem
 
 from localray import tune
 from localray.tune.storage import mirror
 from localray.tune.storage.location import Location
 from localray.tune.storage.reading import read_experiment
-from localray.tune.storage.stores import ArrowStore, FsspecStore
-from localray.tune.storage.uris import open_uri
 from tests.s3 import BUCKET, REGION, S3Server
 from tests.support import wait_until
 from tests.tune.trainables import content_of, count_up, report_with_checkpoint
@@ -168,31 +164,6 @@ def test_a_missing_bucket_is_an_error_before_any_trial(server, fit, gate):
         fit(lambda config: gate.arrive(), storage_path=f"s3://nowhere/runs{server.query}")
 
     assert not gate.arrivals()
-
-
-class Bucket(MemoryFileSystem):
-    protocol = "s3"
-
-
-@pytest.mark.parametrize("reason", [None, "no pyarrow", "settings", "own class", "aws config"])
-def test_s3_stays_with_fsspec_where_a_program_relies_on_that(monkeypatch, tmp_path, reason):
-    monkeypatch.setitem(sys.modules, "s3fs", types.ModuleType("s3fs"))
-    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
-    if reason == "aws config":
-        (tmp_path / "config").write_text("[default]\nendpoint_url = http://127.0.0.1:9000\n")
-    # For a URI without options, pyarrow may ask AWS for the bucket's region.
-    on_disk = ArrowStore(pyarrow.fs.LocalFileSystem()), ""
-    monkeypatch.setattr("localray.tune.storage.uris._open_root", lambda *_: on_disk)
-    monkeypatch.setattr(Bucket, "__module__", "mine" if reason == "own class" else "s3fs.core")
-    monkeypatch.setitem(sys.modules["fsspec.registry"]._registry, "s3", Bucket)
-    if reason == "no pyarrow":
-        monkeypatch.setitem(sys.modules, "pyarrow.fs", None)
-    if reason == "settings":
-        monkeypatch.setitem(fsspec.config.conf, "s3", {"anon": True})
-
-    store, _ = open_uri(f"s3://{BUCKET}/runs")
-
-    assert isinstance(store, FsspecStore if reason else ArrowStore)
 
 
 def test_an_endpoint_is_never_ignored(uri, monkeypatch):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import fnmatch
 import os
 import re
-import urllib.parse
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ import pyarrow as pa
 import pyarrow.fs
 
 from localray.data import http
+from localray.filesystems import uris
 from localray.util.portability import note_unportable
 
 Path = str | os.PathLike[str]
@@ -24,9 +24,6 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 _URL_STARTS = ("http://", "https://")
-_BUCKET_SCHEMES = ("s3", "gs", "gcs")
-# What a key may contain, but a URI may not. A valid escape such as %20 keeps its meaning.
-_UNESCAPED = re.compile(r"[^-\w.~/:?@!$&'()*+,;=%]|%(?![0-9A-Fa-f]{2})", re.ASCII)
 _WILDCARD = re.compile(r"[*?\[]")
 _CODECS = {".br": "brotli", ".bz2": "bz2", ".gz": "gzip", ".lz4": "lz4", ".zst": "zstd"}
 _REQUESTS_AT_ONCE = 16
@@ -114,56 +111,32 @@ def each(
 
 
 class Locator:
-    """Turns a path or a URI into a file system and a path within it."""
+    """Turns a path or a URI into a file system of pyarrow's and a path within it."""
 
     def __init__(self, system: Any = None) -> None:
-        self._strip: Callable[[str], str] | None = None
-        if system is not None and not isinstance(system, pa.fs.FileSystem):
-            if not hasattr(system, "_strip_protocol"):
-                raise TypeError(f"filesystem must be one of pyarrow or fsspec, but got {system!r}.")
-            self._strip = system._strip_protocol
-            system = pa.fs.PyFileSystem(pa.fs.FSSpecHandler(system))
+        uris.check_filesystem(system, "filesystem")
         self._system = system
         self._local = pa.fs.LocalFileSystem()
-        self._buckets: dict[str, tuple[pa.fs.FileSystem, str]] = {}  # Opening one asks a server.
+        # Files share the wrapper of an fsspec file system, so that a task pickles it only once.
+        self._wrappers: dict[int, pa.fs.FileSystem] = {}
 
     def locate(self, given: Path) -> tuple[pa.fs.FileSystem, str]:
         path, system = os.fspath(given), self._system
-        if self._strip:
-            return system, self._strip(path)
-        scheme, _, inner = path.partition("://") if "://" in path else ("", "", path)
-        if isinstance(system, pa.fs.LocalFileSystem) or (
-            system is None and scheme in ("", "file", "local")
-        ):
+        scheme, _, inner = path.partition("://") if uris.is_uri(path) else ("", "", path)
+        if uris.is_local_disk(system) or (system is None and scheme in ("", "file", "local")):
             # The path is made absolute, because workers and trials run in other directories.
             return system or self._local, os.path.abspath(os.path.expanduser(inner))
         if system is not None:
-            return system, inner.rstrip("/") or inner
-        if path.startswith(_URL_STARTS):
+            inner = uris.path_within(system, path)
+        elif path.startswith(_URL_STARTS):
             return http.file_system(), path
-        inner, mark, query = inner.partition("?")
-        host, slash, key = inner.partition("/")
-        query = mark + _escaped(query)
-        if scheme not in _BUCKET_SCHEMES:
-            return _from_uri(f"{scheme}://{host}{slash}{_escaped(key)}{query}", path)
-        if (bucket := f"{scheme}://{host}{query}") not in self._buckets:
-            self._buckets[bucket] = _from_uri(bucket, path)
-        system, root = self._buckets[bucket]
-        return system, f"{root}/{urllib.parse.unquote(key)}".rstrip("/")
-
-
-def _escaped(text: str) -> str:
-    return _UNESCAPED.sub(lambda match: urllib.parse.quote(match[0]), text)
-
-
-def _from_uri(uri: str, given: str) -> tuple[pa.fs.FileSystem, str]:
-    try:
-        system, path = pa.fs.FileSystem.from_uri(uri)
-    except pa.ArrowInvalid as error:
-        raise ValueError(
-            f"pyarrow cannot open {given} ({error}). Pass an fsspec file system as filesystem."
-        ) from None
-    return system, path
+        else:
+            system, inner = uris.resolve(path, extra="data", unescape=True)
+        if not uris.is_fsspec(system):
+            return system, inner.rstrip("/") or inner
+        if id(system) not in self._wrappers:
+            self._wrappers[id(system)] = pa.fs.PyFileSystem(pa.fs.FSSpecHandler(system))
+        return self._wrappers[id(system)], inner
 
 
 def _expand(system: pa.fs.FileSystem, path: str, suffixes: tuple[str, ...]) -> list[Any] | None:

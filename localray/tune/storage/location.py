@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from localray.core.optional import require
+from localray.filesystems import uris
 from localray.tune import files
-from localray.tune.storage import outages, uris
-from localray.tune.storage.stores import LocalStore, Store
+from localray.tune.storage import outages
+from localray.tune.storage.stores import LocalStore, Store, store_for
 
 T = TypeVar("T")
 
@@ -156,9 +157,15 @@ class Location:
         return Location(uris.with_options(change(path), options), self.filesystem)
 
     def _open(self) -> tuple[Store, str]:
-        if self.filesystem is not None:
-            return uris.open_filesystem(self.filesystem, self.path)
-        return uris.open_uri(self.path) if self.is_remote else (LocalStore(), self.path)
+        if not self.is_remote:
+            return LocalStore(), self.path
+        if self.filesystem is None:
+            system, path = uris.resolve(self.path, extra="tune")
+        else:
+            # pyarrow's wrapper of an fsspec file system would take brackets for a pattern.
+            system = uris.unwrapped(self.filesystem)
+            path = uris.path_within(system, self.path)
+        return store_for(system), path
 
     def _use(self, action: Callable[[Store, str], T]) -> T:
         if self.is_remote and outages.is_patient():

@@ -7,6 +7,7 @@ import io
 import os
 from typing import IO, Any, Protocol
 
+from localray.filesystems import uris
 from localray.tune import files
 
 _CHUNK = 16 << 20  # Each read from an object store is a request.
@@ -177,6 +178,10 @@ class FsspecStore:
             elif self._system.exists(each):
                 with contextlib.suppress(OSError):  # An object store has none to remove.
                     self._system.rmdir(each)
+
+
+def store_for(system: Any) -> Store:
+    return FsspecStore(system) if uris.is_fsspec(system) else ArrowStore(system)
 
 
 def _copy(source: IO[bytes], target: IO[bytes]) -> None:
