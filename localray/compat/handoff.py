@@ -29,6 +29,7 @@ _OWN = (
     "localray.testing",
     "localray.util.engine",
     "localray.util.pools",
+    "localray.util.progress_line",
     *additions.PORTABLE.values(),
 )
 _SUBSTITUTES = {

@@ -5,10 +5,10 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from localray.core.text import redrawable_width
 from localray.util.engine import ObjectRef, wait
+from localray.util.progress_line import ProgressLine, is_notebook
 
 R = TypeVar("R")
 
@@ -29,7 +29,7 @@ def progress(refs: Iterable[ObjectRef[R]], description: str = "") -> list[Object
     if not pending:
         return []
     status, started = _Status(str(description), len(pending)), time.monotonic()
-    display = _choose_display()
+    display = _Notebook() if is_notebook() else _Stream()
     try:
         display.update(status)
         while pending:
@@ -62,16 +62,9 @@ def _clock(seconds: float) -> str:
     return f"{hours}:{minutes:02}:{seconds:02}" if hours else f"{minutes}:{seconds:02}"
 
 
-def _choose_display() -> _Notebook | _Terminal | _Log:
-    ipython = sys.modules.get("IPython")
-    if ipython and hasattr(ipython.get_ipython(), "kernel"):
-        return _Notebook(sys.modules["IPython.display"].DisplayHandle())
-    return _Terminal() if sys.stderr and sys.stderr.isatty() else _Log()
-
-
 class _Notebook:
-    def __init__(self, handle: Any) -> None:
-        self._handle = handle
+    def __init__(self) -> None:
+        self._handle = sys.modules["IPython.display"].DisplayHandle()
         self._shown = ""
 
     def update(self, status: _Status) -> None:
@@ -89,33 +82,29 @@ class _Notebook:
         self.update(status)
 
 
-class _Terminal:
-    """The cursor waits at the start of the bar, so that a worker's line takes its place."""
+class _Stream:
+    """A terminal gets a bar. A log gets a line now and then if more refs are ready."""
 
-    def update(self, status: _Status, end: str = "\r") -> None:
-        columns = redrawable_width(sys.stderr)
+    def __init__(self) -> None:
+        self._line = ProgressLine(log_period=_LOG_INTERVAL, redraw_period=0)
+        self._logged = 0
+
+    def update(self, status: _Status) -> None:
+        if self._line.is_due() and (
+            self._line.redraws or self._logged < status.done < status.total
+        ):
+            self._logged = status.done
+            self._line.show(self._text(status))
+
+    def close(self, status: _Status) -> None:
+        self._line.show(self._text(status), is_last=True)
+
+    def _text(self, status: _Status) -> str:
         figures = status.figures()
+        if not self._line.redraws:
+            return f"{status.description or 'Progress'}: {figures}"
+        columns = self._line.width
         width = max(0, min(_WIDEST_BAR, columns - len(status.description) - len(figures) - 2))
         full, empty = "█░" if (sys.stderr.encoding or "").lower().startswith("utf") else "#-"
         bar = (full * (width * status.done // status.total)).ljust(width, empty)
-        line = " ".join(filter(None, (status.description, bar, figures)))
-        print(f"\r{line[-columns:]}\033[K{end}", end="", file=sys.stderr, flush=True)
-
-    def close(self, status: _Status) -> None:
-        self.update(status, end="\n")
-
-
-class _Log:
-    """Prints a line now and then if more refs are ready, and one at the end."""
-
-    def __init__(self) -> None:
-        self._done, self._seconds = 0, 0.0
-
-    def update(self, status: _Status) -> None:
-        is_due = status.seconds >= self._seconds + _LOG_INTERVAL
-        if is_due and self._done < status.done < status.total:
-            self.close(status)
-
-    def close(self, status: _Status) -> None:
-        self._done, self._seconds = status.done, status.seconds
-        print(f"{status.description or 'Progress'}: {status.figures()}", file=sys.stderr)
+        return " ".join(filter(None, (status.description, bar, figures)))[-columns:]

@@ -258,8 +258,8 @@ def test_bad_rows_are_skipped_up_to_a_limit(runtime, caplog):
 
 
 def test_progress_is_one_line_with_one_switch(runtime, monkeypatch, capsys):
-    monkeypatch.setattr(monitor, "_IN_LOG", (0, 0))
-    monkeypatch.setattr(monitor, "_ON_SCREEN", (0, 0))
+    for name in ("_DELAY", "_REDRAW_PERIOD", "_LOG_PERIOD"):
+        monkeypatch.setattr(monitor, name, 0)
     numbers = data.range(1000, override_num_blocks=2)
 
     numbers.materialize()

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
-import sys
 import threading
 import time
 from collections.abc import Iterable
@@ -15,10 +13,9 @@ from localray.data.execution.status import Status
 from localray.data.stats import MOST_KEPT, RunStats, StageStats, counted, size
 from localray.data.task import FileTypes, Report, logger
 from localray.util.metrics import metrics_are_enabled
+from localray.util.progress_line import ProgressLine
 
-# Seconds before the first line and between two, where a line can be redrawn and where it cannot.
-_ON_SCREEN = 2.0, 0.5
-_IN_LOG = 30.0, 30.0
+_DELAY, _REDRAW_PERIOD, _LOG_PERIOD = 2.0, 0.5, 30.0  # Seconds.
 _MOST_WARNINGS = 100
 
 
@@ -36,10 +33,9 @@ class Monitor:
         self._warned: set[str] = set()
         self._clashes = Clashes()
         self._started = time.monotonic()
-        self._redraws = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
-        delay, self._interval = _ON_SCREEN if self._redraws else _IN_LOG
-        self._next_line = self._started + delay
-        self._width = 0  # Of the line that was last shown.
+        self._line = ProgressLine(
+            log_period=_LOG_PERIOD, redraw_period=_REDRAW_PERIOD, delay=_DELAY, keeps_line=True
+        )
 
     def add_stage(self, name: str) -> StageStats:
         self._stats.stages.append(stage := StageStats(name))
@@ -69,16 +65,15 @@ class Monitor:
             raise ConsumerLeft
         if self._meter:
             self._meter.tick()
-        if (now := time.monotonic()) >= self._next_line and self._context.enable_progress_bars:
-            self._next_line = now + self._interval
-            self._show(now)
+        if self._line.is_due() and self._context.enable_progress_bars:
+            self._show(time.monotonic())
 
     def close(self) -> None:
         now = time.monotonic()
         self._stats.seconds = now - self._started
         if self._meter:
             self._meter.update(is_running=False)
-        if self._width:
+        if self._line.was_shown:
             self._show(now, is_last=True)
         if bad := self._stats.bad_inputs:
             logger.warning(
@@ -111,9 +106,4 @@ class Monitor:
             f"{counted(tasks, 'task')} done{skipped}, {counted(stage.rows, 'row')} "
             f"({size(stage.nbytes)}) from {stage.name}"
         )
-        if self._redraws:
-            line = line[: shutil.get_terminal_size((120, 0)).columns - 1]
-            print(f"\r{line:{self._width}}", end="\n" * is_last, file=sys.stderr, flush=True)
-        else:
-            print(line, file=sys.stderr, flush=True)
-        self._width = len(line)
+        self._line.show(line, is_last=is_last)

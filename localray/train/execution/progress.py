@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import datetime
-import sys
 import time
 from typing import Any
 
-from localray.core.text import harmless, redrawable_width
+from localray.core.text import harmless
 from localray.tune import codec
 from localray.tune.nested import flatten
 from localray.tune.storage.runs import RunRecord
+from localray.util.progress_line import ProgressLine, is_notebook
 
-_REDRAW, _LOG_PERIOD = 0.2, 30.0  # Seconds.
+_REDRAW_PERIOD, _LOG_PERIOD = 0.2, 30.0  # Seconds.
 _METRICS_SHOWN = 6
 
 
@@ -20,32 +20,29 @@ class Progress:
     def __init__(self, name: str, record: RunRecord, is_shown: bool, redraws: bool) -> None:
         self.reports = 0  # Of each gang's fastest rank, added up.
         self._name, self._record = harmless(name), record
-        self._is_shown = is_shown and sys.stderr is not None
-        self._redraws = self._is_shown and redraws and sys.stderr.isatty()
-        self._started = self._shown_at = time.monotonic()
+        self._is_shown = is_shown
+        # In a notebook, what the workers print would be appended to a redrawn line.
+        self._line = ProgressLine(
+            log_period=_LOG_PERIOD,
+            redraw_period=_REDRAW_PERIOD,
+            delay=_REDRAW_PERIOD,
+            may_redraw=is_shown and redraws and not is_notebook(),
+        )
+        self._started = time.monotonic()
         self._logged = 0
 
     def say(self, text: str) -> None:
         if self._is_shown:
-            self.erase()
-            print(f"{self._name}: {harmless(text)}", file=sys.stderr, flush=True)
+            self._line.say(f"{self._name}: {harmless(text)}")
 
     def erase(self) -> None:
-        if self._redraws:
-            print("\r\033[K", end="", file=sys.stderr, flush=True)
+        self._line.erase()
 
     def update(self) -> None:
-        now = time.monotonic()
-        if now - self._shown_at < (_REDRAW if self._redraws else _LOG_PERIOD):
-            return
-        self._shown_at = now
-        if self._redraws:
-            # The cursor waits at the start of the line, so that a worker's output takes its place.
-            line = f"{self._name}: {self.status()}"[: redrawable_width(sys.stderr)]
-            print(f"\r{line}\033[K\r", end="", file=sys.stderr, flush=True)
-        elif self.reports != self._logged:
+        has_news = self._line.redraws or self.reports != self._logged
+        if self._is_shown and has_news and self._line.is_due():
             self._logged = self.reports
-            self.say(self.status())
+            self._line.show(f"{self._name}: {self.status()}")
 
     def status(self) -> str:
         elapsed = datetime.timedelta(seconds=round(time.monotonic() - self._started))

@@ -14,10 +14,10 @@ from localray.tune.progress.reporters import (
     JupyterNotebookReporter,
     ProgressReporter,
     can_redraw,
-    is_notebook,
     say,
 )
 from localray.tune.ranking import last_reported
+from localray.util.progress_line import is_notebook
 
 if TYPE_CHECKING:
     from localray.tune.trial import Trial

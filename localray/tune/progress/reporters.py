@@ -182,11 +182,6 @@ def can_redraw() -> bool:
     return importlib.util.find_spec("rich") is not None
 
 
-def is_notebook() -> bool:
-    ipython = sys.modules.get("IPython")
-    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
-
-
 class CLIReporter(_TableReporter):
     """In a terminal, keeps a table up to date. Elsewhere, prints one now and then.
 
