@@ -209,6 +209,7 @@ class Control:
         self.actors.on_owner_gone(client, heir)
         self.blobs.forget(client)
         self.references.forget(client)
+        self.references.forget_abandoned(client.id)
 
     # What Workers asks of us
 

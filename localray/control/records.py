@@ -69,7 +69,6 @@ class ClientRecord:
         self.gone = False
         # The client has ended in a way that, on Ray, would have lost the objects that it created.
         self.has_lost_objects_on_ray = False
-        self.abandoned: set[tuple[bytes, bytes, int]] = set()  # See the message `Abandon`.
 
     def send(self, message: Message) -> None:
         self.peer.send(message)

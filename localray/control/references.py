@@ -9,6 +9,7 @@ Where order shows, dicts stand in for sets, so that the same events always have 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 
+from localray.control.recent import Recent
 from localray.control.records import ClientRecord
 from localray.control.shared_values import Kept, SharedValues, size_of
 from localray.core.ids import TASK_ID_SIZE
@@ -17,6 +18,10 @@ from localray.protocol.values import Failure, Value, contents
 Watcher = Callable[[Value], object]
 
 _FREED = "It was freed, or it belongs to a runtime that has been shut down."
+
+# Nothing says when an actor is past an abandoned attempt. If it asks for an escrow for one that is
+# forgotten, the objects in that result are kept until the caller ends.
+ABANDONED_KEPT = 20_000
 
 
 class _Record:
@@ -41,6 +46,7 @@ class ReferenceTable:
         self._pending: dict[ClientRecord, dict[bytes, None]] = {}
         # By caller, and then by call. An attempt's key begins with the id of its call.
         self._escrows: dict[ClientRecord, dict[bytes, Counter[bytes]]] = {}
+        self._abandoned: Recent[tuple[bytes, bytes, int], bool] = Recent(ABANDONED_KEPT)
 
     def __len__(self) -> int:
         return len(self._records)
@@ -155,6 +161,17 @@ class ReferenceTable:
         for attempt in list(self._escrows.get(caller, {}).get(call, ())):
             if worker and attempt.endswith(worker):  # An attempt can be lost before it has one.
                 self._end_escrow(caller, attempt)
+
+    def abandon(self, call: bytes, worker: bytes, attempt: int) -> None:
+        """See the message `Abandon`."""
+        self._abandoned.add((call, worker, attempt), True, size=0, owner=worker)
+
+    def is_abandoned(self, call: bytes, worker: bytes, attempt: int) -> bool:
+        """`call` may also be the id of an item that it has yielded."""
+        return bool(self._abandoned.get((call[:TASK_ID_SIZE], worker, attempt)))
+
+    def forget_abandoned(self, worker: bytes) -> None:
+        self._abandoned.forget(worker)
 
     def forget(self, client: ClientRecord) -> None:
         """A dead process holds nothing, and will never resolve what it left pending."""

@@ -10,7 +10,6 @@ from localray.control.actors import Actor
 from localray.control.control import Control
 from localray.control.records import ClientRecord, Node, Worker
 from localray.control.surveys import Surveys
-from localray.core.ids import TASK_ID_SIZE
 from localray.protocol import messages as m
 from localray.protocol.peer import Peer, ignore
 from localray.protocol.values import Failure, Value
@@ -237,10 +236,10 @@ class Session:
                 # escrow would never end. With no answer, the worker dies without replying.
                 pass
             case m.Abandon(call, sender, attempt):
-                client.abandoned.add((call, sender, attempt))
+                references.abandon(call, sender, attempt)
             case m.Escrow(caller_id, call, ids, attempt):
                 caller = control.clients.get(caller_id)
-                if caller and (call[:TASK_ID_SIZE], client.id, attempt) not in caller.abandoned:
+                if caller and not references.is_abandoned(call, client.id, attempt):
                     references.escrow(caller, call + client.id, ids)
                 reply(message, None)
             case m.Settle(call, sender):

@@ -4,7 +4,7 @@ import pytest
 
 import localray as ray
 from localray.client import current
-from localray.control import nodes, services
+from localray.control import nodes, references, services
 from localray.control.recent import Recent
 from localray.control.services import KeyValueStore
 from localray.protocol import messages as m
@@ -86,6 +86,27 @@ def test_the_dead_of_a_running_job_have_a_budget_in_bytes():
     rig.pass_time(1)
 
     assert rig.size() < (32 + 4 * 8 + 4) * MIB
+
+
+def test_a_caller_whose_link_is_cut_again_and_again_leaves_only_its_latest_attempts(monkeypatch):
+    monkeypatch.setattr(references, "ABANDONED_KEPT", 100)
+    rig = Rig(CPU=1)
+    actor, table = rig.actor(), rig.control.references
+    worker, caller = actor.worker, actor.asker.id
+    calls = [b"%024d" % number for number in range(2000)]
+
+    rig.driver.say(*(m.Abandon(call, worker.id, 0) for call in calls[:1000]))
+    size = rig.size()
+    rig.driver.say(*(m.Abandon(call, worker.id, 0) for call in calls[1000:]))
+    assert rig.size() <= size
+
+    for attempt, holders in (0, 1), (1, 2):
+        result = m.Escrow(caller, calls[-1], [b"inner"], attempt)
+        worker.client.peer.say(m.Publish(b"inner", b"value"), result)
+        assert len(table.holders(b"inner")) == holders
+
+    rig.driver.say(m.KillActor(actor.spec.id, True))
+    assert not table.is_abandoned(calls[-1], worker.id, 0)
 
 
 def test_dead_nodes_are_forgotten_but_for_the_head(monkeypatch):
