@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from localray.train.functions import get_context, get_dataset_shard
-from localray.tune.resources import PlacementGroupFactory
-from localray.tune.trainable.session import current, get_checkpoint, report
+from localray.training.resources import PlacementGroupFactory
+from localray.training.session import current, get_checkpoint, report
 
 __all__ = [
     "get_checkpoint",

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from localray.core.text import suggestion
-from localray.tune.errors import TuneError
+from localray.training.errors import TuneError
 from localray.tune.progress import drawing
 from localray.tune.progress.overview import Layout, cell, metric_names, summarise
 from localray.tune.progress.page import render_page

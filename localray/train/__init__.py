@@ -33,10 +33,9 @@ if TYPE_CHECKING:
         report,
     )
     from localray.train.preemption import PreemptionInfo
-    from localray.tune.analysis.result import Result
-    from localray.tune.checkpoint import Checkpoint
-    from localray.tune.config import CheckpointConfig, SyncConfig
-    from localray.tune.trainable.session import get_checkpoint
+    from localray.training.checkpoint import Checkpoint
+    from localray.training.session import get_checkpoint
+    from localray.tune import CheckpointConfig, Result, SyncConfig
 else:
 
     def __getattr__(name):
@@ -58,7 +57,9 @@ _SOURCES = {
     "localray.train.functions": "get_all_reported_checkpoints get_context get_dataset_shard "
     "get_preemption_info report",
     "localray.train.preemption": "PreemptionInfo",
-    "localray.tune": "Checkpoint CheckpointConfig Result SyncConfig get_checkpoint",
+    "localray.training.checkpoint": "Checkpoint",
+    "localray.training.session": "get_checkpoint",
+    "localray.tune": "CheckpointConfig Result SyncConfig",
 }
 
 __all__ = [

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from localray import train
-from localray.tune.checks import check_count
-from localray.tune.integration.reporting import BoostingReporter, Metrics
+from localray.training.checks import check_count
+from localray.training.reporting import BoostingReporter, Metrics
 from localray.util.portability import note_unportable
 
 TRAINING_DATA = "train"

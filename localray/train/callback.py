@@ -7,8 +7,8 @@ from typing import Any
 
 from localray.train.backend import BackendConfig
 from localray.train.config import ScalingConfig
-from localray.tune.checkpoint import Checkpoint
-from localray.tune.config import RunConfig
+from localray.training.checkpoint import Checkpoint
+from localray.tune import RunConfig
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import Enum
 from typing import Any, NamedTuple
 
-from localray.tune.checkpoint import Checkpoint
+from localray.training.checkpoint import Checkpoint
 
 
 class CheckpointUploadMode(Enum):

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from localray import tune
 from localray.runtime_env import RuntimeEnv
 from localray.train.errors import refuse_unsupported
-from localray.tune import config as tune
-from localray.tune.checks import check_count, check_number, check_type
-from localray.tune.resources import PlacementGroupFactory
+from localray.training.checks import check_count, check_number, check_type
+from localray.training.resources import PlacementGroupFactory
 
 _LOWER_CASE = {"cpu": "CPU", "gpu": "GPU"}
 _ACCELERATOR_SHARE = 0.001  # A node has 1 of its type of accelerator, which many workers share.

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from localray.tune.storage.location import Location
+from localray.filesystems.location import Location
 
 if TYPE_CHECKING:
-    from localray.tune.storage.context import StorageContext
-    from localray.tune.trainable.session import TuneContext
+    from localray.training.session import TuneContext
+    from localray.training.storage_context import StorageContext
 
 
 class Position(NamedTuple):
@@ -58,7 +58,7 @@ class TrainContext:
 
     def get_storage(self) -> StorageContext:
         """Where the run is stored, such as `experiment_fs_path`."""
-        from localray.tune.storage.context import StorageContext
+        from localray.training.storage_context import StorageContext
 
         return StorageContext.at(self._home)
 

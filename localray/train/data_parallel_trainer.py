@@ -11,24 +11,24 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import localray
+from localray import tune
+from localray.filesystems import files
+from localray.filesystems.location import Location
 from localray.train.backend import BackendConfig
 from localray.train.callback import TrainRunContext, UserCallback
 from localray.train.config import FailureConfig, RunConfig, ScalingConfig, is_searched
 from localray.train.data_config import DataConfig, check_datasets
 from localray.train.errors import refuse_unsupported
-from localray.tune import config as tune
-from localray.tune import files
-from localray.tune.checkpoint import Checkpoint
-from localray.tune.checks import check_type
-from localray.tune.resources import PlacementGroupFactory
-from localray.tune.storage.location import Location
-from localray.tune.trainable import session as trials
+from localray.training import session as trials
+from localray.training.checkpoint import Checkpoint
+from localray.training.checks import check_type
+from localray.training.resources import PlacementGroupFactory
 from localray.util.portability import note_unportable
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from localray.tune.analysis.result import Result
+    from localray.tune import Result
 
 __all__ = ["DataParallelTrainer"]
 
@@ -102,7 +102,7 @@ class DataParallelTrainer:
     @classmethod
     def can_restore(cls, path: str | os.PathLike[str], storage_filesystem: Any = None) -> bool:
         """Whether the directory holds a run."""
-        from localray.tune.storage import runs
+        from localray.training import runs
 
         note_unportable(
             "Ray refuses a trainer's restore and can_restore. Call fit under the run's name."
@@ -285,7 +285,7 @@ class DataParallelTrainer:
                 )
 
     def _tuned(self, config: dict[str, Any]) -> dict[str, Any]:
-        from localray.tune.utils.dicts import merge_dicts
+        from localray.tune.utils import merge_dicts
 
         self._check_tunable(config)
         arguments = self._arguments()

@@ -11,8 +11,8 @@ from localray.train.checkpoints import (
     ReportedCheckpoint,
 )
 from localray.train.errors import refuse_unsupported
-from localray.tune.checkpoint import Checkpoint
-from localray.tune.trainable import session as trials
+from localray.training import session as trials
+from localray.training.checkpoint import Checkpoint
 
 if TYPE_CHECKING:
     from localray.train.context import TrainContext

@@ -16,9 +16,9 @@ from localray.train.backend import Backend, BackendConfig, WorkerGroup
 from localray.train.collective import broadcast_from_rank_zero
 from localray.train.data_parallel_trainer import DataParallelTrainer
 from localray.train.network import check_connections
-from localray.tune.checkpoint import Checkpoint
+from localray.training import session
+from localray.training.checkpoint import Checkpoint
 from localray.tune.integration.lightgbm import TuneReportCheckpointCallback
-from localray.tune.trainable import session
 from localray.util import get_node_ip_address
 from localray.util.portability import note_unportable
 

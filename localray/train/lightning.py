@@ -10,13 +10,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from localray import train
+from localray.filesystems import files
 from localray.train.checkpoints import CheckpointUploadMode
 from localray.train.errors import refuse_unsupported
 from localray.train.torch import get_device
-from localray.tune import files
-from localray.tune.checkpoint import Checkpoint
-from localray.tune.checks import check_count
-from localray.tune.integration.pytorch_lightning import _lightning
+from localray.training.checkpoint import Checkpoint
+from localray.training.checks import check_count
+from localray.training.reporting import import_lightning
 
 __all__ = [
     "RayDDPStrategy",
@@ -26,7 +26,7 @@ __all__ = [
     "prepare_trainer",
 ]
 
-_pl = _lightning()
+_pl = import_lightning()
 
 if TYPE_CHECKING:
     _Callback = object

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from localray import cloudpickle
+from localray.filesystems.location import Location
 from localray.train.context import Position
-from localray.tune.checkpoint import Checkpoint
-from localray.tune.storage.location import Location
-from localray.tune.trainable.session import TuneContext
+from localray.training.checkpoint import Checkpoint
+from localray.training.session import TuneContext
 
 
 class Assignment(NamedTuple):

@@ -6,9 +6,8 @@ import json
 import sys
 from typing import Any
 
-from localray.tune import codec
-from localray.tune.storage import runs
-from localray.tune.storage.location import Location
+from localray.filesystems.location import Location
+from localray.training import codec, runs
 
 _LARGEST = 1 << 20  # Bytes. A model or a table is not worth the time, since a script remakes it.
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"

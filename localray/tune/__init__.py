@@ -8,12 +8,15 @@ from typing import TYPE_CHECKING
 from localray.core.lazy import lazy_attribute
 
 if TYPE_CHECKING:
+    from localray.training.checkpoint import Checkpoint
+    from localray.training.errors import TuneError
+    from localray.training.resources import PlacementGroupFactory
+    from localray.training.session import TuneContext, get_checkpoint, get_context, report
     from localray.tune import logger, schedulers, search, stopper
     from localray.tune.analysis.experiment_analysis import ExperimentAnalysis
     from localray.tune.analysis.result import Result
     from localray.tune.analysis.result_grid import ResultGrid
     from localray.tune.callback import Callback
-    from localray.tune.checkpoint import Checkpoint
     from localray.tune.config import (
         CheckpointConfig,
         FailureConfig,
@@ -22,10 +25,8 @@ if TYPE_CHECKING:
         SyncConfig,
         TuneConfig,
     )
-    from localray.tune.errors import TuneError
     from localray.tune.experiment import Experiment
     from localray.tune.progress import CLIReporter, JupyterNotebookReporter, ProgressReporter
-    from localray.tune.resources import PlacementGroupFactory
     from localray.tune.schedulers.named import create_scheduler
     from localray.tune.search.named import create_searcher
     from localray.tune.search.sample import (
@@ -46,7 +47,6 @@ if TYPE_CHECKING:
     from localray.tune.stopper import Stopper
     from localray.tune.trainable.base import Trainable
     from localray.tune.trainable.registry import register_env, register_trainable
-    from localray.tune.trainable.session import TuneContext, get_checkpoint, get_context, report
     from localray.tune.trainable.wrappers import with_parameters, with_resources
     from localray.tune.tune import run, run_experiments
     from localray.tune.tuner import Tuner
@@ -64,13 +64,13 @@ _SOURCES = {
     "localray.tune.analysis.result": "Result",
     "localray.tune.analysis.result_grid": "ResultGrid",
     "localray.tune.callback": "Callback",
-    "localray.tune.checkpoint": "Checkpoint",
+    "localray.training.checkpoint": "Checkpoint",
     "localray.tune.config": "CheckpointConfig FailureConfig ResumeConfig RunConfig SyncConfig "
     "TuneConfig",
     "localray.tune.errors": "TuneError",
     "localray.tune.experiment": "Experiment",
     "localray.tune.progress": "CLIReporter JupyterNotebookReporter ProgressReporter",
-    "localray.tune.resources": "PlacementGroupFactory",
+    "localray.training.resources": "PlacementGroupFactory",
     "localray.tune.schedulers.named": "create_scheduler",
     "localray.tune.search.named": "create_searcher",
     "localray.tune.search.sample": (
@@ -80,7 +80,7 @@ _SOURCES = {
     "localray.tune.stopper": "Stopper",
     "localray.tune.trainable.base": "Trainable",
     "localray.tune.trainable.registry": "register_env register_trainable",
-    "localray.tune.trainable.session": "TuneContext get_checkpoint get_context report",
+    "localray.training.session": "TuneContext get_checkpoint get_context report",
     "localray.tune.trainable.wrappers": "with_parameters with_resources",
     "localray.tune.tune": "run run_experiments",
     "localray.tune.tuner": "Tuner",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from localray.tune.checkpoint import Checkpoint
+    from localray.training.checkpoint import Checkpoint
     from localray.tune.trial import Trial
 
 

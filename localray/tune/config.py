@@ -10,9 +10,9 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from localray.filesystems.uris import check_filesystem
-from localray.tune.checks import check_count, check_metric, check_mode, check_number, check_type
+from localray.training.checks import check_count, check_metric, check_mode, check_number, check_type
+from localray.training.retention import CheckpointConfig as CheckpointConfig
 from localray.tune.errors import RemovedArgumentError
-from localray.tune.retention import CheckpointConfig as CheckpointConfig
 
 if TYPE_CHECKING:
     from collections.abc import Callable

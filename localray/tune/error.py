@@ -1,5 +1,5 @@
 """Where Ray keeps `TuneError`."""
 
-from localray.tune.errors import TuneError
+from localray.training.errors import TuneError
 
 __all__ = ["TuneError"]

@@ -1,22 +1,13 @@
-"""Tune's exceptions."""
+"""Tune's exceptions. Stored pickles name the two that it shares with Train by this module too."""
 
 from __future__ import annotations
 
-import errno
-import os
-
 from localray.exceptions import RayError
-
-
-class TuneError(Exception):
-    """An experiment cannot start or go on, or some of its trials failed."""
-
+from localray.filesystems.files import is_disk_full
+from localray.training.errors import ArgumentError as ArgumentError
+from localray.training.errors import TuneError as TuneError
 
 # Each of these has the class that Ray raises for a mistake, and the one that localray has raised.
-
-
-class ArgumentError(TypeError, ValueError):
-    """An argument is of the wrong kind."""
 
 
 class SpecificationError(TuneError, ArgumentError):
@@ -52,9 +43,3 @@ def as_tune_error(error: Exception) -> Exception:
     copy.args = error.args
     vars(copy).update(vars(error))
     return copy
-
-
-def is_disk_full(error: BaseException) -> bool:
-    """By the text, because `shutil` and others wrap the error and lose its number."""
-    codes = errno.ENOSPC, errno.EDQUOT
-    return isinstance(error, OSError) and any(os.strerror(code) in str(error) for code in codes)

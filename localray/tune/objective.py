@@ -9,20 +9,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from localray.core.text import suggestion
-from localray.tune.checks import check_metric, check_mode
+from localray.training.checks import check_metric, check_mode
+from localray.training.scores import as_float
 from localray.tune.trainable.runners import DEFAULT_METRIC
-
-_TEXT = (str, bytes)
-
-
-def as_float(value: Any) -> float | None:
-    """The value of a number, or of a NumPy or torch scalar. None for anything else."""
-    if value is None or isinstance(value, _TEXT):
-        return None
-    try:
-        return float(value)
-    except (TypeError, ValueError, OverflowError, RuntimeError):
-        return None
 
 
 def read_number(result: Mapping[str, Any], key: str, owner: str) -> float | None:

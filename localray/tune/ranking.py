@@ -7,9 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from localray.tune.nested import lookup
-from localray.tune.objective import as_float
-from localray.tune.retention import score
+from localray.training.nested import lookup
+from localray.training.scores import as_float, score
 from localray.tune.storage.reading import read_results
 from localray.tune.trial import Trial
 

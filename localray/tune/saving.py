@@ -13,7 +13,7 @@ import warnings
 from typing import TYPE_CHECKING, Any
 
 from localray.core.optional import require
-from localray.tune import codec
+from localray.training import codec
 
 if TYPE_CHECKING:
     from typing_extensions import Self

@@ -13,10 +13,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from localray.core.text import suggestion
-from localray.tune.checks import check_count, check_mode, check_number
-from localray.tune.errors import ArgumentError
-from localray.tune.nested import flatten
-from localray.tune.objective import Objective, as_float, read_number
+from localray.training.checks import check_count, check_mode, check_number
+from localray.training.errors import ArgumentError
+from localray.training.nested import flatten
+from localray.training.scores import as_float
+from localray.tune.objective import Objective, read_number
 from localray.tune.saving import Rebuildable
 
 if TYPE_CHECKING:

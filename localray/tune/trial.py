@@ -6,17 +6,17 @@ import math
 import os
 from typing import TYPE_CHECKING, Any
 
-from localray.tune.checkpoint import Checkpoint
-from localray.tune.errors import TuneError
-from localray.tune.nested import flatten, without_config
-from localray.tune.objective import as_float
-from localray.tune.resources import PlacementGroupFactory, as_factory
-from localray.tune.retention import CheckpointConfig, SavedCheckpoint
-from localray.tune.storage.location import Location
-from localray.tune.trainable.shelf import checkpoint_index
+from localray.filesystems.location import Location
+from localray.training.checkpoint import Checkpoint
+from localray.training.errors import TuneError
+from localray.training.nested import flatten, without_config
+from localray.training.resources import PlacementGroupFactory, as_factory
+from localray.training.retention import CheckpointConfig, SavedCheckpoint
+from localray.training.scores import as_float
+from localray.training.shelf import checkpoint_index
 
 if TYPE_CHECKING:
-    from localray.tune.storage.context import StorageContext
+    from localray.training.storage_context import StorageContext
 
 # Tune adds these keys to results. Their minimum, maximum and mean would be meaningless.
 _BOOKKEEPING = frozenset({"done", "timestamp", "pid", "should_checkpoint"})

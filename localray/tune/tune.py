@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from localray.core.text import suggestion
+from localray.training.errors import TuneError
 from localray.tune.analysis.experiment_analysis import ExperimentAnalysis
 from localray.tune.callback import Callback
 from localray.tune.config import (
@@ -24,7 +25,7 @@ from localray.tune.config import (
     TuneConfig,
     refuse_removed,
 )
-from localray.tune.errors import SpecificationError, TuneError
+from localray.tune.errors import SpecificationError
 from localray.tune.execution.running import Run
 from localray.tune.experiment import Experiment, as_experiments
 from localray.tune.storage.reading import read_experiment, snapshot_names

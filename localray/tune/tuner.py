@@ -6,14 +6,14 @@ import contextlib
 import os
 from typing import Any
 
+from localray.filesystems.location import Location
+from localray.training.checks import check_type
 from localray.tune.analysis.experiment_analysis import ExperimentAnalysis
 from localray.tune.analysis.result_grid import ResultGrid
-from localray.tune.checks import check_type
 from localray.tune.config import ResumeConfig, ResumeType, RunConfig, TuneConfig
 from localray.tune.execution.running import Run
 from localray.tune.experiment import storage_root
 from localray.tune.storage import plans
-from localray.tune.storage.location import Location
 from localray.tune.storage.reading import read_experiment, snapshot_names
 from localray.tune.storage.settings import SavedSettings
 from localray.tune.trainable.registry import check_sendable, look_up

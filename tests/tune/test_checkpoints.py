@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from localray import tune
-from localray.tune.retention import SavedCheckpoint, surplus
+from localray.training.retention import SavedCheckpoint, surplus
 from tests.tune.trainables import content_of, count_up, report_with_checkpoint
 
 

@@ -6,13 +6,13 @@ import itertools
 import pytest
 
 from localray import tune
+from localray.training.storage_context import StorageContext
 from localray.tune.execution.resource_managers import (
     FixedResourceManager,
     PlacementGroupResourceManager,
 )
 from localray.tune.execution.tune_controller import TuneController
 from localray.tune.experiment import Trial
-from localray.tune.storage.context import StorageContext
 from localray.tune.storage.reading import read_experiment
 from tests.tune.trainables import count_up
 

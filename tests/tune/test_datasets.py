@@ -6,7 +6,7 @@ import pytest
 
 import localray as ray
 from localray import data, tune
-from localray.tune import codec
+from localray.training import codec
 
 
 class Passing:

@@ -13,15 +13,15 @@ import pytest
 
 import localray as ray
 from localray import tune
+from localray.filesystems.location import Location
+from localray.training import session
 from localray.tune import utils
 from localray.tune.errors import as_tune_error
 from localray.tune.execution.launcher import Launcher
 from localray.tune.logger import CSVLoggerCallback
 from localray.tune.storage import mirror
-from localray.tune.storage.location import Location
 from localray.tune.storage.reading import read_experiment
 from localray.tune.storage.settings import SavedSettings
-from localray.tune.trainable import session
 from tests.tune.trainables import Counter, count_up, report_with_checkpoint
 
 

@@ -7,14 +7,14 @@ import os
 import pytest
 
 from localray import tune
-from localray.tune.storage.lock import locked
+from localray.training.lock import locked
 from tests.support import run_driver
 
 pytestmark = pytest.mark.filterwarnings("ignore:flock not supported")
 
 DIES_HOLDING_IT = """
     import errno, fcntl, os
-    from localray.tune.storage.lock import locked
+    from localray.training.lock import locked
 
     def missing(*_):
         raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))

@@ -13,8 +13,8 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.plugin_hparams_pb2 import HParamsPluginData
 from tensorboardX.record_writer import masked_crc32c
 
+from localray.filesystems.files import append
 from localray.tune.logger import CSVLoggerCallback, LoggerCallback
-from localray.tune.logger.appending import append
 from localray.tune.logger.callbacks import default_loggers
 
 

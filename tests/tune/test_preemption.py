@@ -9,7 +9,7 @@ import pytest
 import localray as ray
 from localray import tune
 from localray.cluster import drain_nodes
-from localray.tune import notice
+from localray.training import notice
 from tests.cluster.conftest import cluster  # noqa: F401
 from tests.cluster.support import here, start
 from tests.support import wait_until

@@ -9,11 +9,11 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from localray import tune
-from localray.tune import codec
+from localray.filesystems.location import Location
+from localray.training import codec
 from localray.tune.search import BasicVariantGenerator
 from localray.tune.search.sample import Categorical, Domain, Integer
 from localray.tune.search.space import is_grid, replace
-from localray.tune.storage.location import Location
 from localray.tune.storage.reading import read_experiment
 from localray.tune.storage.settings import SavedSettings
 from tests.properties import quick, texts

@@ -6,9 +6,9 @@ import pytest
 
 import localray as ray
 from localray import tune
+from localray.filesystems.location import Location
 from localray.tune.execution.launcher import Launcher
 from localray.tune.storage import reach
-from localray.tune.storage.location import Location
 
 
 def report_directory(config):

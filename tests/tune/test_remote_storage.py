@@ -12,8 +12,8 @@ import pyarrow.fs
 import pytest
 
 from localray import tune
+from localray.filesystems.location import Location
 from localray.tune.storage import mirror
-from localray.tune.storage.location import Location
 from localray.tune.storage.reading import read_experiment
 from tests.s3 import BUCKET, REGION, S3Server
 from tests.support import wait_until

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from localray import tune
+from localray.filesystems.location import Location
 from localray.tune.execution.launcher import Launcher
-from localray.tune.storage.location import Location
 from localray.tune.trainable.worker import TrialWorker
 from tests.s3 import BUCKET
 from tests.tune.test_restore import Crash

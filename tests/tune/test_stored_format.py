@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 from localray import tune
-from localray.tune import codec
+from localray.training import codec
 from localray.tune.storage.reading import read_experiment
 from tests.tune.trainables import content_of, count_up
 

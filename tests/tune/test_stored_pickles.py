@@ -219,3 +219,22 @@ def test_classes_and_lambdas_of_a_script_come_back(runtime, tmp_path, user, fit)
     assert result.config["rows"].take_all() == [{"n": 2, "name": "two"}]
     (trained,) = fit(result.config["model"], stop={"training_iteration": 1})
     assert trained.metrics["answer"] == 42
+
+
+@pytest.mark.parametrize(
+    ("module", "names"),
+    [
+        ("checkpoint", "Checkpoint"),
+        ("codec", "Unloadable script_class"),
+        ("config", "CheckpointConfig"),
+        ("errors", "ArgumentError TuneError as_tune_error"),
+        ("resources", "PlacementGroupFactory"),
+        ("retention", "SavedCheckpoint"),
+        ("storage.context", "StorageContext"),
+        ("storage.location", "Location"),
+        ("trainable.session", "TuneContext get_checkpoint get_context report"),
+    ],
+)
+def test_what_has_moved_still_loads_by_its_old_name(module, names):
+    for name in names.split():
+        assert pickle.loads(f"clocalray.tune.{module}\n{name}\n.".encode()).__name__ == name

@@ -9,10 +9,10 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from localray.core.optional import require
+from localray.training import session
+from localray.training.nested import flatten
+from localray.training.scores import as_float
 from localray.tune.logger.callbacks import LoggerCallback
-from localray.tune.nested import flatten
-from localray.tune.objective import as_float
-from localray.tune.trainable import session
 
 if TYPE_CHECKING:
     from localray.tune.trial import Trial

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from localray.core.optional import require
-from localray.tune.checks import check_number
+from localray.training import session
+from localray.training.checks import check_number
+from localray.training.nested import flatten, without_config
+from localray.training.scores import as_float
 from localray.tune.logger.callbacks import LoggerCallback
-from localray.tune.nested import flatten, without_config
-from localray.tune.objective import as_float
-from localray.tune.trainable import session
 
 if TYPE_CHECKING:
     from localray.tune.trial import Trial

@@ -1,5 +1,5 @@
 """`ray.train._internal.session`, from which libraries learn whether they run in a trial."""
 
-from localray.tune.trainable.session import current as get_session
+from localray.training.session import current as get_session
 
 __all__ = ["get_session"]

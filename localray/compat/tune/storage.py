@@ -1,5 +1,5 @@
 """`ray.train._internal.storage`."""
 
-from localray.tune.storage.context import StorageContext
+from localray.training.storage_context import StorageContext
 
 __all__ = ["StorageContext"]

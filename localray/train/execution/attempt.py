@@ -17,8 +17,8 @@ from localray.train.execution.in_process import InProcessGang
 from localray.train.execution.lookout import Lookout
 from localray.train.execution.progress import Progress
 from localray.train.execution.relay import Relay
-from localray.tune import codec
-from localray.tune.checkpoint import Checkpoint
+from localray.training import codec
+from localray.training.checkpoint import Checkpoint
 
 _logger = logging.getLogger("localray.train")
 

@@ -15,21 +15,22 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from localray.filesystems import files, outages
+from localray.filesystems.files import append
+from localray.filesystems.location import Location
 from localray.train.checkpoints import ReportedCheckpoint
 from localray.train.control.rounds import Round
 from localray.train.errors import UnusableRunError
 from localray.train.messages import Part
-from localray.tune import codec, files
-from localray.tune.checkpoint import Checkpoint
-from localray.tune.errors import TuneError
-from localray.tune.logger.appending import append
-from localray.tune.retention import CheckpointConfig, score, surplus
-from localray.tune.storage import outages, runs
-from localray.tune.storage.context import StorageContext
-from localray.tune.storage.location import Location
-from localray.tune.storage.lock import locked
-from localray.tune.storage.records import SNAPSHOT_PREFIX, plain_name
-from localray.tune.trainable.shelf import Draft, checkpoint_name, clear_drafts
+from localray.training import codec, runs
+from localray.training.checkpoint import Checkpoint
+from localray.training.errors import TuneError
+from localray.training.lock import locked
+from localray.training.records import SNAPSHOT_PREFIX, plain_name
+from localray.training.retention import CheckpointConfig, surplus
+from localray.training.scores import score
+from localray.training.shelf import Draft, checkpoint_name, clear_drafts
+from localray.training.storage_context import StorageContext
 
 _logger = logging.getLogger("localray.train")
 

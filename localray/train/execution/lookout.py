@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import localray
 from localray.train.errors import PreemptionError
 from localray.train.preemption import PreemptionInfo
-from localray.tune.notice import Notice
+from localray.training.notice import Notice
 
 
 class Lookout:

@@ -12,7 +12,7 @@ from localray.core import labels
 from localray.train.config import ScalingConfig
 from localray.train.control.layout import how_many_fit
 from localray.train.errors import UnusableRunError
-from localray.tune import variables
+from localray.training import variables
 from localray.util.placement_group import PlacementGroup
 from localray.util.pools.runtime_watch import RuntimeWatch
 from localray.util.scheduling_strategies import PlacementGroupSchedulingStrategy

@@ -7,9 +7,9 @@ import time
 from typing import Any
 
 from localray.core.text import harmless
-from localray.tune import codec
-from localray.tune.nested import flatten
-from localray.tune.storage.runs import RunRecord
+from localray.training import codec
+from localray.training.nested import flatten
+from localray.training.runs import RunRecord
 from localray.util.progress_line import ProgressLine, is_notebook
 
 _REDRAW_PERIOD, _LOG_PERIOD = 0.2, 30.0  # Seconds.

@@ -6,13 +6,13 @@ import contextlib
 import os
 from typing import Any
 
+from localray.filesystems import files
+from localray.filesystems.location import Location
 from localray.train import messages as m
 from localray.train.execution.directory import RunDirectory
 from localray.train.worker.transfers import store_part
-from localray.tune import files
-from localray.tune.checkpoint import Checkpoint
-from localray.tune.storage.location import Location
-from localray.tune.trainable.shelf import checkpoint_name
+from localray.training.checkpoint import Checkpoint
+from localray.training.shelf import checkpoint_name
 
 _COPIES_KEPT = 2  # Local copies of remote checkpoints.
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import localray
 from localray.exceptions import RaySystemError
+from localray.filesystems.location import Location
 from localray.train import messages as m
 from localray.train import stored
 from localray.train.callback import TrainRunContext
@@ -35,14 +36,12 @@ from localray.train.execution.progress import Progress
 from localray.train.execution.status import Status
 from localray.train.worker.rank import Program
 from localray.train.worker.transfers import discard_downloads
-from localray.tune import variables
+from localray.training import runs, variables
+from localray.training import session as trials
+from localray.training.checkpoint import Checkpoint
+from localray.training.notice import Notice
+from localray.training.shelf import new_series
 from localray.tune.analysis.result import Result, result_of_run
-from localray.tune.checkpoint import Checkpoint
-from localray.tune.notice import Notice
-from localray.tune.storage import runs
-from localray.tune.storage.location import Location
-from localray.tune.trainable import session as trials
-from localray.tune.trainable.shelf import new_series
 
 _logger = logging.getLogger("localray.train")
 

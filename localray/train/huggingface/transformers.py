@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from localray import train
 from localray.core.optional import require
-from localray.tune import files
-from localray.tune.checkpoint import Checkpoint
+from localray.filesystems import files
+from localray.training.checkpoint import Checkpoint
 
 __all__ = ["RayTrainReportCallback", "prepare_trainer"]
 

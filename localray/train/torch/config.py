@@ -16,7 +16,7 @@ from localray.train.backend import Backend, BackendConfig, WorkerGroup
 from localray.train.devices import get_device
 from localray.train.errors import UnusableRunError
 from localray.train.functions import get_context
-from localray.tune.checks import check_number, check_type
+from localray.training.checks import check_number, check_type
 
 _GLOO_INTERFACE = "GLOO_SOCKET_IFNAME"
 

@@ -9,9 +9,9 @@ from localray.train.config import ScalingConfig
 from localray.train.data_config import DataConfig
 from localray.train.data_parallel_trainer import DataParallelTrainer
 from localray.train.torch.config import TorchConfig
-from localray.tune.checkpoint import Checkpoint
-from localray.tune.checks import check_type
-from localray.tune.config import RunConfig
+from localray.training.checkpoint import Checkpoint
+from localray.training.checks import check_type
+from localray.tune import RunConfig
 
 
 class TorchTrainer(DataParallelTrainer):

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import localray
+from localray.filesystems import outages
 from localray.train import stacks
 from localray.train.backend import BackendConfig
 from localray.train.messages import (
@@ -26,8 +27,7 @@ from localray.train.messages import (
 from localray.train.worker.failures import failure_of
 from localray.train.worker.link import Link
 from localray.train.worker.session import TrainSession
-from localray.tune.storage import outages
-from localray.tune.trainable import session as trials
+from localray.training import session as trials
 
 # Seconds for which a poll waits for something urgent. Ranks in lock-step all stall for each poll.
 _POLL = 1.0

@@ -30,12 +30,11 @@ from localray.train.preemption import PreemptionInfo
 from localray.train.worker.failures import failure_of
 from localray.train.worker.link import Link
 from localray.train.worker.transfers import Transfers
-from localray.tune import codec
-from localray.tune.checkpoint import Checkpoint
-from localray.tune.checks import check_type
-from localray.tune.storage import runs
-from localray.tune.trainable.session import Session
-from localray.tune.trainable.shelf import checkpoint_name
+from localray.training import codec, runs
+from localray.training.checkpoint import Checkpoint
+from localray.training.checks import check_type
+from localray.training.session import Session
+from localray.training.shelf import checkpoint_name
 
 # The first few reports after a pause wait until the driver has them, so that a crash cannot lose an
 # epoch's metrics. Those of every step travel in batches, so that they cost the step nothing.

@@ -6,6 +6,8 @@ import os
 import tempfile
 import threading
 
+from localray.filesystems import files
+from localray.filesystems.location import Location
 from localray.train.messages import (
     CHUNK,
     Assignment,
@@ -16,10 +18,8 @@ from localray.train.messages import (
     PutChunk,
 )
 from localray.train.worker.link import Link
-from localray.tune import files
-from localray.tune.checkpoint import Checkpoint
-from localray.tune.storage.location import Location
-from localray.tune.trainable.shelf import Shelf, checkpoint_name
+from localray.training.checkpoint import Checkpoint
+from localray.training.shelf import Shelf, checkpoint_name
 
 
 def store_part(

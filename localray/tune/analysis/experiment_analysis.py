@@ -7,14 +7,14 @@ import os
 from functools import cached_property
 from typing import Any
 
+from localray.filesystems.location import Location
+from localray.training.checkpoint import Checkpoint
+from localray.training.checks import check_mode
+from localray.training.nested import flatten
+from localray.training.scores import score
 from localray.tune import ranking
 from localray.tune.analysis.frames import to_frame
 from localray.tune.analysis.result import best_checkpoint, checkpoints_of
-from localray.tune.checkpoint import Checkpoint
-from localray.tune.checks import check_mode
-from localray.tune.nested import flatten
-from localray.tune.retention import score
-from localray.tune.storage.location import Location
 from localray.tune.storage.reading import read_experiment, read_results
 from localray.tune.trainable.runners import DEFAULT_METRIC
 from localray.tune.trial import Trial

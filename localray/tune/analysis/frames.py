@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from localray.core.optional import require
-from localray.tune.nested import flatten
+from localray.training.nested import flatten
 
 
 def to_frame(results: Iterable[dict[str, Any]], columns: Iterable[Any] = ()) -> Any:

@@ -5,15 +5,15 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from localray.tune import codec
+from localray.filesystems.location import Location
+from localray.training import codec, runs
+from localray.training.checkpoint import Checkpoint
+from localray.training.checks import check_mode
+from localray.training.errors import TuneError
+from localray.training.nested import flatten
+from localray.training.retention import SavedCheckpoint, best
+from localray.training.scores import score
 from localray.tune.analysis.frames import to_frame
-from localray.tune.checkpoint import Checkpoint
-from localray.tune.checks import check_mode
-from localray.tune.errors import TuneError
-from localray.tune.nested import flatten
-from localray.tune.retention import SavedCheckpoint, best, score
-from localray.tune.storage import runs
-from localray.tune.storage.location import Location
 from localray.tune.storage.reading import read_experiment, read_results_in
 from localray.tune.trial import Trial
 from localray.util.portability import note_unportable

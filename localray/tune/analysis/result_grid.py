@@ -6,9 +6,9 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any, overload
 
+from localray.filesystems.location import Location
 from localray.tune.analysis.experiment_analysis import ExperimentAnalysis
 from localray.tune.analysis.result import Result, result_of
-from localray.tune.storage.location import Location
 from localray.tune.trial import Trial
 
 

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from localray.tune import codec
+from localray.training import codec
 from localray.tune.callback import Callback
 from localray.tune.trial import Trial
 

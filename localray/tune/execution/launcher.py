@@ -6,12 +6,12 @@ import os
 from typing import Any
 
 import localray
-from localray.tune import variables
-from localray.tune.checkpoint import Checkpoint
+from localray.training import variables
+from localray.training.checkpoint import Checkpoint
+from localray.training.session import TuneContext
 from localray.tune.experiment import Experiment
 from localray.tune.trainable.meter import totals_of
 from localray.tune.trainable.registry import look_up, saves_checkpoints
-from localray.tune.trainable.session import TuneContext
 from localray.tune.trainable.worker import Assignment
 from localray.tune.trial import Trial
 

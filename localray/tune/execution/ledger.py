@@ -6,12 +6,13 @@ import os
 import time
 from typing import Any
 
-from localray.tune import codec, retention
+from localray.training import codec, retention
+from localray.training.nested import without_config
+from localray.training.records import Json
+from localray.training.retention import SavedCheckpoint
 from localray.tune.config import ResumeConfig, ResumeType
-from localray.tune.nested import without_config
 from localray.tune.placeholders import Placeholders
-from localray.tune.retention import SavedCheckpoint
-from localray.tune.storage.records import Encoder, Json
+from localray.tune.storage.records import Encoder
 from localray.tune.storage.writing import ExperimentWriter
 from localray.tune.trial import Trial
 

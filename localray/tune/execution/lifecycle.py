@@ -17,8 +17,12 @@ from functools import partial
 from typing import Any
 
 from localray.exceptions import RayError
-from localray.tune import files
-from localray.tune.errors import as_tune_error, is_disk_full
+from localray.filesystems import files
+from localray.filesystems.files import is_disk_full
+from localray.filesystems.outages import outlast
+from localray.training.nested import flatten
+from localray.training.shelf import Draft, Shelf, clear_drafts
+from localray.tune.errors import as_tune_error
 from localray.tune.execution.evacuation import Evacuation, was_overtaken
 from localray.tune.execution.hooks import Hooks
 from localray.tune.execution.launcher import Launcher
@@ -26,14 +30,11 @@ from localray.tune.execution.ledger import Ledger
 from localray.tune.execution.pool import Pool
 from localray.tune.execution.resource_managers import ClusterSize
 from localray.tune.execution.succession import Succession
-from localray.tune.nested import flatten
 from localray.tune.objective import Objective
 from localray.tune.schedulers.base import TrialScheduler
 from localray.tune.search.source import SearchAlgorithm
 from localray.tune.stopper import Stopper
-from localray.tune.storage.outages import outlast
 from localray.tune.trainable.runners import Ending, Report
-from localray.tune.trainable.shelf import Draft, Shelf, clear_drafts
 from localray.tune.trial import Trial
 
 

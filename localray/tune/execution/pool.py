@@ -12,12 +12,12 @@ from typing import Any
 
 import localray
 from localray.exceptions import RayError, RayTaskError
-from localray.tune import variables
-from localray.tune.errors import TuneError
+from localray.training import variables
+from localray.training.errors import TuneError
+from localray.training.resources import PlacementGroupFactory
+from localray.training.shelf import Draft
 from localray.tune.execution.resource_managers import Reservation, ResourceManager, why_infeasible
-from localray.tune.resources import PlacementGroupFactory
 from localray.tune.trainable.runners import Ending, Report
-from localray.tune.trainable.shelf import Draft
 from localray.tune.trainable.worker import Assignment, TrialWorker
 from localray.tune.trial import Trial
 from localray.util.pools.roster import PooledActor

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any, Protocol
 
 import localray
-from localray.tune.resources import PlacementGroupFactory
+from localray.training.resources import PlacementGroupFactory
 
 _SLACK = 1e-6  # Sums of fractions are not exact.
 

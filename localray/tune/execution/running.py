@@ -13,16 +13,20 @@ from typing import Any
 
 import localray
 from localray.exceptions import RayError
-from localray.tune import variables
+from localray.filesystems.files import is_disk_full
+from localray.filesystems.location import Location
+from localray.training import variables
+from localray.training.checks import check_type
+from localray.training.errors import TuneError
+from localray.training.lock import locked
+from localray.training.notice import Notice
+from localray.training.storage_context import StorageContext
 from localray.tune.analysis.experiment_analysis import ExperimentAnalysis
 from localray.tune.callback import Callback
-from localray.tune.checks import check_type
 from localray.tune.config import ResumeConfig, RunConfig, TuneConfig
-from localray.tune.errors import TuneError, is_disk_full
 from localray.tune.execution.tune_controller import TuneController
 from localray.tune.experiment import Experiment
 from localray.tune.logger.callbacks import default_loggers
-from localray.tune.notice import Notice
 from localray.tune.placeholders import Placeholders
 from localray.tune.progress import ProgressCallback
 from localray.tune.schedulers.named import as_scheduler
@@ -30,9 +34,6 @@ from localray.tune.search.named import as_algorithm
 from localray.tune.search.space import check_depth
 from localray.tune.stopper import as_stopper
 from localray.tune.storage import settings
-from localray.tune.storage.context import StorageContext
-from localray.tune.storage.location import Location
-from localray.tune.storage.lock import locked
 from localray.tune.storage.reach import check_reach
 from localray.tune.storage.reading import check_usable, snapshot_names
 from localray.tune.storage.staging import staged

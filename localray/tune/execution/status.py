@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from localray.training.nested import flatten
 from localray.tune.execution.ledger import Ledger
-from localray.tune.nested import flatten
 from localray.tune.trial import Trial
 from localray.util.publishing import publish_status
 

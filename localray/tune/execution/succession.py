@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from localray.training.shelf import checkpoint_name, clear_drafts, new_series
 from localray.tune.storage.writing import ExperimentWriter
-from localray.tune.trainable.shelf import checkpoint_name, clear_drafts, new_series
 from localray.tune.trial import Trial
 
 

@@ -6,10 +6,13 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from localray.tune import codec, variables
+from localray.training import codec, variables
+from localray.training.errors import TuneError
+from localray.training.nested import flatten
+from localray.training.records import Json
+from localray.training.storage_context import StorageContext
 from localray.tune.callback import Callback
 from localray.tune.config import ResumeConfig
-from localray.tune.errors import TuneError
 from localray.tune.execution.hooks import Hooks
 from localray.tune.execution.launcher import Launcher
 from localray.tune.execution.ledger import Ledger, reopen
@@ -19,7 +22,6 @@ from localray.tune.execution.pool import Pool
 from localray.tune.execution.resource_managers import PlacementGroupResourceManager, ResourceManager
 from localray.tune.execution.status import Status
 from localray.tune.experiment import Experiment
-from localray.tune.nested import flatten
 from localray.tune.objective import Objective
 from localray.tune.placeholders import Placeholders
 from localray.tune.schedulers.base import FIFOScheduler, TrialScheduler
@@ -27,10 +29,8 @@ from localray.tune.search import space
 from localray.tune.search.basic_variant import BasicVariantGenerator
 from localray.tune.search.source import SearchAlgorithm
 from localray.tune.stopper import as_stopper
-from localray.tune.storage.context import StorageContext
 from localray.tune.storage.mirror import Mirror
 from localray.tune.storage.reading import StoredExperiment, read_experiment, read_results
-from localray.tune.storage.records import Json
 from localray.tune.storage.writing import ExperimentWriter
 from localray.tune.trainable.wrappers import resources_of
 from localray.tune.trial import Trial

@@ -10,12 +10,12 @@ from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
-from localray.tune import variables
+from localray.filesystems.location import Location
+from localray.training import variables
+from localray.training.resources import as_factory
+from localray.training.storage_context import StorageContext
 from localray.tune.config import DEFAULT_STORAGE, CheckpointConfig, SyncConfig, refuse_removed
 from localray.tune.errors import SpecificationError
-from localray.tune.resources import as_factory
-from localray.tune.storage.context import StorageContext
-from localray.tune.storage.location import Location
 from localray.tune.trainable.registry import look_up, register_trainable, saves_checkpoints
 from localray.tune.trainable.wrappers import resources_of
 from localray.tune.trial import Trial

@@ -2,31 +2,20 @@
 
 from __future__ import annotations
 
-import importlib.util
-import sys
 import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from localray.core.optional import require
 from localray.core.text import suggestion
-from localray.tune.integration.reporting import MetricNames, Reporter
+from localray.training.reporting import MetricNames, Reporter, import_lightning
 
 __all__ = ["TuneCallback", "TuneReportCallback", "TuneReportCheckpointCallback"]
-
-
-def _lightning() -> Any:
-    """Lightning comes under two names, and a trainer takes only callbacks of its own name."""
-    uses_old_name = "pytorch_lightning" in sys.modules and "lightning" not in sys.modules
-    has_only_old_name = not importlib.util.find_spec("lightning")
-    name = "pytorch_lightning" if uses_old_name or has_only_old_name else "lightning.pytorch"
-    return require(name, "Tune's Lightning callback", package="lightning")
 
 
 if TYPE_CHECKING:
     _Callback = object
 else:
-    _Callback = _lightning().Callback
+    _Callback = import_lightning().Callback
 
 # To define the last two would tell Lightning that the callback has state to save.
 _HOOKS = [

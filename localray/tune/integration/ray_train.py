@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from localray.train.callback import TrainRunContext, UserCallback
-from localray.tune.checkpoint import Checkpoint
-from localray.tune.trainable import session
+from localray.training import session
+from localray.training.checkpoint import Checkpoint
 
 CHECKPOINT_PATH_KEY = "checkpoint_path"
 

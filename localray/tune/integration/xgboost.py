@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from localray.core.optional import require
-from localray.tune.checkpoint import Checkpoint
-from localray.tune.integration.reporting import BoostingReporter, MetricNames, Metrics, load_model
+from localray.training.checkpoint import Checkpoint
+from localray.training.reporting import BoostingReporter, MetricNames, Metrics, load_model
 
 __all__ = ["TuneReportCheckpointCallback"]
 

@@ -4,25 +4,9 @@ from __future__ import annotations
 
 import os
 
-from localray.tune import files
+from localray.filesystems import files
 
 _CHUNK = 1 << 16
-
-
-def append(path: str, data: bytes) -> None:
-    """All of `data` or, on a full disk, none of it."""
-    fd = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
-    written = 0
-    try:
-        while written < len(data):
-            written += os.write(fd, data[written:])
-    except OSError as error:
-        if written:
-            os.ftruncate(fd, os.fstat(fd).st_size - written)
-        error.filename = path
-        raise
-    finally:
-        os.close(fd)
 
 
 def widen(path: str, headings: bytes, count: int) -> None:

@@ -11,13 +11,15 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from localray.tune import files, variables
+from localray.filesystems import files
+from localray.filesystems.files import append
+from localray.training import variables
+from localray.training.nested import flatten, without_config
+from localray.training.scores import as_float
 from localray.tune.callback import Callback
 from localray.tune.logger import events
-from localray.tune.logger.appending import append, drop_torn_line, widen
+from localray.tune.logger.appending import drop_torn_line, widen
 from localray.tune.logger.text import to_cell, to_json
-from localray.tune.nested import flatten, without_config
-from localray.tune.objective import as_float
 from localray.tune.saving import Rebuildable
 
 if TYPE_CHECKING:

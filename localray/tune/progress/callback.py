@@ -6,7 +6,7 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from localray.core import hints
-from localray.tune import variables
+from localray.training import variables
 from localray.tune.callback import Callback
 from localray.tune.progress import overview
 from localray.tune.progress.reporters import (

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from localray.core.text import harmless
-from localray.tune.nested import flatten, lookup
-from localray.tune.objective import as_float
+from localray.training.nested import flatten, lookup
+from localray.training.scores import as_float
 from localray.tune.ranking import Ranking, last_reported
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from html import escape
 from typing import TYPE_CHECKING, Any
 
-from localray.tune.nested import lookup
+from localray.training.nested import lookup
 from localray.tune.progress.charts import Series, chart, is_plottable
 from localray.tune.progress.drawing import html_table
 from localray.tune.progress.overview import (

@@ -14,7 +14,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from localray.core.optional import require
-from localray.tune.checks import check_count, check_metric, check_mode, check_number
+from localray.training.checks import check_count, check_metric, check_mode, check_number
 from localray.tune.progress import drawing
 from localray.tune.progress.overview import CLOCKS, Layout, Overview, cell, summarise
 from localray.tune.saving import Rebuildable

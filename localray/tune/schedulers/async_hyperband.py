@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from localray.tune.checks import check_count, check_number
+from localray.training.checks import check_count, check_number
 from localray.tune.schedulers.base import ComparingScheduler, History, Result, TrialControl
 
 if TYPE_CHECKING:

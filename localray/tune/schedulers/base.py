@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from localray.tune.checks import check_metric, check_mode
-from localray.tune.objective import Objective, as_float, read_number
+from localray.training.checks import check_metric, check_mode
+from localray.training.scores import as_float
+from localray.tune.objective import Objective, read_number
 from localray.tune.saving import Rebuildable
 
 if TYPE_CHECKING:

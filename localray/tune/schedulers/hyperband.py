@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from localray.tune.checks import check_number
+from localray.training.checks import check_number
 from localray.tune.schedulers.base import (
     ComparingScheduler,
     History,

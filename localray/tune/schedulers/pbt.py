@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from localray.tune.checks import check_number
-from localray.tune.errors import TuneError
+from localray.training.checks import check_number
+from localray.training.errors import TuneError
 from localray.tune.objective import read_number
 from localray.tune.schedulers.base import ComparingScheduler, History, Result, TrialControl
 from localray.tune.schedulers.mutation import Mutator

@@ -12,7 +12,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from localray.tune import files
+from localray.filesystems import files
 from localray.tune.logger.text import to_json
 from localray.tune.search.space import Config
 

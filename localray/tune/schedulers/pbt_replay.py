@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from localray.tune.nested import copy_containers
+from localray.training.nested import copy_containers
 from localray.tune.schedulers.base import FIFOScheduler, History, Result, TrialControl
 from localray.tune.schedulers.pbt_policy import read_policy
 

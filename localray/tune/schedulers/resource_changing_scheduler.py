@@ -8,10 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import localray
-from localray.tune.checks import check_count, check_metric, check_mode, check_number
-from localray.tune.nested import flatten
+from localray.training.checks import check_count, check_metric, check_mode, check_number
+from localray.training.nested import flatten
+from localray.training.resources import PlacementGroupFactory, as_factory
 from localray.tune.objective import Objective
-from localray.tune.resources import PlacementGroupFactory, as_factory
 from localray.tune.saving import Rebuildable
 from localray.tune.schedulers.base import History, Result, TrialControl, TrialScheduler
 from localray.tune.schedulers.named import as_scheduler

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from localray.tune import files
-from localray.tune.checks import check_count
+from localray.filesystems import files
+from localray.training.checks import check_count
 from localray.tune.search import space
 from localray.tune.search.samplers import seed_from
 from localray.tune.search.source import SearchAlgorithm, Suggestion, sample_count

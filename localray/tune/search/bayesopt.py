@@ -12,7 +12,7 @@ from typing import Any
 
 from localray.core.optional import require
 from localray.core.text import suggestion
-from localray.tune.checks import check_count, check_type
+from localray.training.checks import check_count, check_type
 from localray.tune.search import flat
 from localray.tune.search.flat import Params
 from localray.tune.search.library import LibrarySearcher

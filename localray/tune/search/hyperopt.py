@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from localray.core.optional import require
-from localray.tune.checks import check_count, check_number
+from localray.training.checks import check_count, check_number
 from localray.tune.search import flat
 from localray.tune.search.flat import Params
 from localray.tune.search.library import LibrarySearcher

@@ -6,8 +6,8 @@ import random
 from collections.abc import Iterator
 from typing import Any
 
-from localray.tune import codec
-from localray.tune.checks import check_metric
+from localray.training import codec
+from localray.training.checks import check_metric
 from localray.tune.objective import Objective
 from localray.tune.search import flat, space
 from localray.tune.search.basic_variant import check_points

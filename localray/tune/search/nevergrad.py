@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from localray.core.optional import require
-from localray.tune import codec
+from localray.training import codec
 from localray.tune.search import flat
 from localray.tune.search.flat import Params
 from localray.tune.search.library import LibrarySearcher

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from localray.core.optional import require
-from localray.tune import codec
+from localray.training import codec
 from localray.tune.objective import Objective
 from localray.tune.search.basic_variant import check_points
 from localray.tune.search.flat import Params

@@ -16,7 +16,7 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Literal
 
 from localray.core import hints
-from localray.tune.checks import check_number, check_type
+from localray.training.checks import check_number, check_type
 from localray.tune.saving import Rebuildable
 from localray.tune.search.samplers import (
     BaseSampler,

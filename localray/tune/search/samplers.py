@@ -10,7 +10,7 @@ import random
 import sys
 from typing import Any
 
-from localray.tune.checks import check_number, check_type
+from localray.training.checks import check_number, check_type
 
 LARGEST = 1e100  # Well within floats, so that the arithmetic of a draw stays within them too.
 _OTHER_NAME = {"integers": "randint", "randint": "integers", "rand": "random"}

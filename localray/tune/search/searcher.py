@@ -10,12 +10,13 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from localray.tune import codec, files
-from localray.tune.checks import check_metric, check_mode
+from localray.filesystems import files
+from localray.filesystems.location import Location
+from localray.training import codec
+from localray.training.checks import check_metric, check_mode
 from localray.tune.objective import Objective
 from localray.tune.saving import Rebuildable
 from localray.tune.search.space import Config, flatten
-from localray.tune.storage.location import Location
 from localray.tune.trainable.runners import DEFAULT_METRIC
 
 Result = dict[str, Any]

@@ -9,7 +9,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from localray.core import hints
-from localray.tune.checks import check_count, check_type
+from localray.training.checks import check_count, check_type
 from localray.tune.saving import Rebuildable
 from localray.tune.search import space
 from localray.tune.search.searcher import Result, Searcher

@@ -12,7 +12,7 @@ import random
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from localray.tune.nested import flatten as flatten
+from localray.training.nested import flatten as flatten
 from localray.tune.search.sample import Categorical, Domain, Function, grid_search
 from localray.tune.search.samplers import seed_from
 

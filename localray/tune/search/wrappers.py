@@ -6,8 +6,8 @@ import math
 import statistics
 from typing import Any
 
-from localray.tune.checks import check_count
-from localray.tune.objective import as_float
+from localray.training.checks import check_count
+from localray.training.scores import as_float
 from localray.tune.saving import decode, encode
 from localray.tune.search import space
 from localray.tune.search.basic_variant import BasicVariantGenerator

@@ -20,10 +20,9 @@ import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
-from localray.tune import files
+from localray.filesystems import files, outages
+from localray.filesystems.location import Location
 from localray.tune.config import SyncConfig
-from localray.tune.storage import outages
-from localray.tune.storage.location import Location
 
 _logger = logging.getLogger("localray.tune")
 

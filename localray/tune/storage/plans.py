@@ -5,16 +5,17 @@ from __future__ import annotations
 import json
 import os
 
-from localray.tune import codec
+from localray.filesystems.location import Location
+from localray.training import codec
+from localray.training.records import Json
 from localray.tune.config import RunConfig, TuneConfig
 from localray.tune.placeholders import Placeholders
 from localray.tune.storage import records, settings
-from localray.tune.storage.location import Location
 from localray.tune.storage.reading import snapshot_names
 
 
 def write(
-    directory: Location, name: str, param_space: records.Json, tune: TuneConfig, run: RunConfig
+    directory: Location, name: str, param_space: Json, tune: TuneConfig, run: RunConfig
 ) -> bool:
     """`name` is the trainable's. Returns False, and writes nothing, where an experiment has run."""
     if snapshot_names(directory) or (directory / "tuner.pkl").exists():

@@ -14,8 +14,8 @@ from typing import Any
 
 import localray
 from localray.exceptions import RayError
-from localray.tune.errors import TuneError
-from localray.tune.storage.location import Location
+from localray.filesystems.location import Location
+from localray.training.errors import TuneError
 from localray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 _logger = logging.getLogger("localray.tune")

@@ -9,25 +9,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from localray.tune import codec
-from localray.tune.checks import check_metric, check_mode
-from localray.tune.errors import NoExperimentError, TuneError
+from localray.filesystems.location import Location
+from localray.training import codec
+from localray.training.checks import check_metric, check_mode
+from localray.training.errors import TuneError
+from localray.training.records import SIGNS_OF_DAMAGE, Json, plain_name
+from localray.training.storage_context import StorageContext
+from localray.tune.errors import NoExperimentError
 from localray.tune.placeholders import Placeholders
 from localray.tune.storage import records
-from localray.tune.storage.context import StorageContext
-from localray.tune.storage.location import Location
-from localray.tune.storage.records import Json
 from localray.tune.trial import Trial
-
-SIGNS_OF_DAMAGE = (
-    ArithmeticError,
-    AttributeError,
-    LookupError,
-    NotImplementedError,
-    RecursionError,
-    TypeError,
-    ValueError,
-)
 
 
 @dataclass
@@ -125,7 +116,7 @@ def _snapshot_and_journal(directory: Location) -> tuple[Location, Json, bytes]:
     while True:
         file, snapshot = _read_snapshot(directory)
         with blaming(file):
-            journal = snapshot["journal"] and records.plain_name(snapshot["journal"])
+            journal = snapshot["journal"] and plain_name(snapshot["journal"])
         try:
             return file, snapshot, (directory / journal).read() if journal else b""
         except FileNotFoundError:

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
-from localray.tune import codec
+from localray.training import codec
+from localray.training.errors import TuneError
+from localray.training.nested import without_config
+from localray.training.records import SNAPSHOT_PREFIX as SNAPSHOT_PREFIX
+from localray.training.records import Json, plain_name
+from localray.training.resources import PlacementGroupFactory
+from localray.training.retention import SavedCheckpoint
+from localray.training.storage_context import StorageContext
 from localray.tune.config import CheckpointConfig
-from localray.tune.errors import TuneError
-from localray.tune.nested import without_config
 from localray.tune.placeholders import Placeholders
-from localray.tune.resources import PlacementGroupFactory
-from localray.tune.retention import SavedCheckpoint
-from localray.tune.storage.context import StorageContext
 from localray.tune.trial import Trial
 
 FORMAT = "localray.tune"
 VERSION = 1
-SNAPSHOT_PREFIX = "experiment_state-"
 JOURNAL_PREFIX = "journal-"
 PLAN = "planned_experiment.json"  # A snapshot with no trials, from before the first run.
 
@@ -32,7 +33,6 @@ _SETTINGS: dict[str, Any] = {
 }
 STATE = ("search", "stopper", "callbacks")
 
-Json = dict[str, Any]
 
 # A trial's attributes, by the same names. Changing this list changes the format.
 _KINDS: dict[str, Any] = {
@@ -157,13 +157,6 @@ def _checked(name: str, value: Any, kind: Any) -> Any:
     if not isinstance(value, kind | codec.Unloadable):
         raise TypeError(f"{name} cannot be {value!r:.50}")
     return value
-
-
-def plain_name(name: Any) -> str:
-    """Stored names are joined to paths that get deleted, so none may lead out of its directory."""
-    if not isinstance(name, str) or "/" in name or name in ("", ".", ".."):
-        raise ValueError(f"{name!r} is not a plain file name")
-    return name
 
 
 def _saved(record: Json) -> SavedCheckpoint:

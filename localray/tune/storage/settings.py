@@ -6,12 +6,13 @@ import dataclasses
 import logging
 from typing import Any
 
-from localray.tune import codec, saving
+from localray.filesystems.location import Location
+from localray.training import codec
+from localray.training.errors import TuneError
+from localray.training.records import Json
+from localray.tune import saving
 from localray.tune.config import CheckpointConfig, FailureConfig, RunConfig, SyncConfig, TuneConfig
-from localray.tune.errors import TuneError
-from localray.tune.storage.location import Location
 from localray.tune.storage.reading import StoredExperiment, blaming
-from localray.tune.storage.records import Json
 
 _logger = logging.getLogger("localray.tune")
 

@@ -6,12 +6,12 @@ import contextlib
 import logging
 from collections.abc import Iterator
 
-from localray.tune import files
+from localray.filesystems import files
+from localray.filesystems.location import Location
+from localray.training.errors import TuneError
+from localray.training.lock import LOCK_NAME
+from localray.training.storage_context import StorageContext
 from localray.tune.config import SyncConfig
-from localray.tune.errors import TuneError
-from localray.tune.storage.context import StorageContext
-from localray.tune.storage.location import Location
-from localray.tune.storage.lock import LOCK_NAME
 from localray.tune.storage.mirror import Mirror
 from localray.tune.storage.reading import snapshot_names
 from localray.tune.storage.records import JOURNAL_PREFIX, SNAPSHOT_PREFIX

@@ -16,13 +16,13 @@ import time
 from datetime import datetime, timedelta, timezone
 from io import FileIO
 
-from localray.tune import files
+from localray.filesystems import files
+from localray.filesystems.location import Location
+from localray.training.records import Json
+from localray.training.storage_context import StorageContext
 from localray.tune.storage import records
-from localray.tune.storage.context import StorageContext
-from localray.tune.storage.location import Location
 from localray.tune.storage.mirror import Mirror
 from localray.tune.storage.reading import snapshot_names
-from localray.tune.storage.records import Json
 
 _STAMP = "%Y-%m-%d_%H-%M-%S_%f"
 _PERIOD = 10  # Seconds between snapshots, at the least.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import time
 
+from localray.filesystems.location import Location
 from localray.tune.config import SyncConfig
-from localray.tune.storage.location import Location
 from localray.tune.storage.mirror import Mirror
 
 

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import localray
-from localray.tune import files
-from localray.tune.checkpoint import Checkpoint
-from localray.tune.resources import PlacementGroupFactory
-from localray.tune.trainable import session
+from localray.filesystems import files
+from localray.training import session
+from localray.training.checkpoint import Checkpoint
+from localray.training.resources import PlacementGroupFactory
 from localray.tune.trainable.meter import Meter, totals_of
 
 if TYPE_CHECKING:

@@ -7,7 +7,8 @@ import os
 from typing import Any
 
 import localray
-from localray.tune.errors import SpecificationError, TuneError
+from localray.training.errors import TuneError
+from localray.tune.errors import SpecificationError
 from localray.tune.trainable.base import Trainable
 
 _registered: dict[str, Any] = {}

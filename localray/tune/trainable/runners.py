@@ -9,10 +9,10 @@ from queue import SimpleQueue
 from types import GeneratorType
 from typing import Any, NamedTuple
 
-from localray.tune.checkpoint import Checkpoint
+from localray.training.checkpoint import Checkpoint
+from localray.training.session import Session
+from localray.training.shelf import Draft, Shelf
 from localray.tune.trainable.base import Trainable
-from localray.tune.trainable.session import Session
-from localray.tune.trainable.shelf import Draft, Shelf
 
 DEFAULT_METRIC = "_metric"  # The name of a bare number that a function returns or yields.
 

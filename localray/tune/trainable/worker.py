@@ -10,15 +10,15 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
 from localray.core.owners import is_in_shared_process
-from localray.tune.checkpoint import Checkpoint
-from localray.tune.errors import TuneError
-from localray.tune.storage import outages
-from localray.tune.storage.location import Location
-from localray.tune.trainable import session
+from localray.filesystems import outages
+from localray.filesystems.location import Location
+from localray.training import session
+from localray.training.checkpoint import Checkpoint
+from localray.training.errors import TuneError
+from localray.training.shelf import Draft, Shelf
 from localray.tune.trainable.base import Trainable
 from localray.tune.trainable.meter import Meter
 from localray.tune.trainable.runners import ClassRunner, Ending, FunctionRunner, Report
-from localray.tune.trainable.shelf import Draft, Shelf
 
 if TYPE_CHECKING:
     from localray.tune.config import SyncConfig
@@ -185,7 +185,7 @@ def _on_this_host(assignment: Assignment) -> Assignment:
     home = assignment.home
     if not home.is_remote or os.path.isdir(assignment.context.trial_dir):
         return assignment
-    from localray.tune.storage.context import StorageContext
+    from localray.training.storage_context import StorageContext
 
     staging = StorageContext.at(home.parent).make_staging_directory()
     os.makedirs(directory := f"{staging}/{home.name}", exist_ok=True)
@@ -195,7 +195,7 @@ def _on_this_host(assignment: Assignment) -> Assignment:
 def _uploader_for(assignment: Assignment) -> ArtifactUploader | None:
     if not assignment.artifacts:
         return None
-    from localray.tune.storage.lock import LOCK_NAME
+    from localray.training.lock import LOCK_NAME
     from localray.tune.trainable.artifacts import ArtifactUploader
 
     directory = assignment.context.trial_dir

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import localray
-from localray.tune.resources import PlacementGroupFactory, as_factory
+from localray.training.resources import PlacementGroupFactory, as_factory
 from localray.tune.trainable.registry import look_up
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import time
 
-from localray.tune import variables
+from localray.training import variables
 
 _logger = logging.getLogger("localray.tune")
 

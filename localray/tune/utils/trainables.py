@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import localray
-from localray.tune import files
+from localray.filesystems import files
 from localray.tune.trainable.base import Trainable
 
 _STEPS = 3

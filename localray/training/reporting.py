@@ -1,19 +1,23 @@
 """What the callbacks of the training libraries share: choosing metrics, and saving models.
 
-Each callback hands in its results through `Reporter._report`, which is all that ties it to Tune.
+Each callback hands in its results through `Reporter._report`, which works in a trial of Tune
+and in a worker of Train.
 """
 
 from __future__ import annotations
 
+import importlib.util
 import os
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from localray.core.optional import require
 from localray.core.text import suggestion
-from localray.tune import files
-from localray.tune.checkpoint import Checkpoint
-from localray.tune.checks import check_count
-from localray.tune.trainable import session
+from localray.filesystems import files
+from localray.training import session
+from localray.training.checkpoint import Checkpoint
+from localray.training.checks import check_count
 
 Metrics = dict[str, Any]
 MetricNames = str | list[str] | Mapping[str, str] | None
@@ -88,3 +92,11 @@ def load_model(checkpoint: Checkpoint, filename: str, load: Callable[[str], Any]
                 "the filename that the callback was given."
             )
         return load(path)
+
+
+def import_lightning() -> Any:
+    """Lightning comes under two names, and a trainer takes only callbacks of its own name."""
+    uses_old_name = "pytorch_lightning" in sys.modules and "lightning" not in sys.modules
+    has_only_old_name = not importlib.util.find_spec("lightning")
+    name = "pytorch_lightning" if uses_old_name or has_only_old_name else "lightning.pytorch"
+    return require(name, "the integration with Lightning", package="lightning")

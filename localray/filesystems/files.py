@@ -6,6 +6,7 @@ Every trial imports this, and most copy no file, so `shutil` is imported where i
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 from collections.abc import Iterator
 
@@ -80,3 +81,25 @@ def scratch_directory() -> Iterator[str]:
         yield directory
     finally:
         remove(directory)
+
+
+def append(path: str, data: bytes) -> None:
+    """All of `data` or, on a full disk, none of it."""
+    fd = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+    written = 0
+    try:
+        while written < len(data):
+            written += os.write(fd, data[written:])
+    except OSError as error:
+        if written:
+            os.ftruncate(fd, os.fstat(fd).st_size - written)
+        error.filename = path
+        raise
+    finally:
+        os.close(fd)
+
+
+def is_disk_full(error: BaseException) -> bool:
+    """By the text, because `shutil` and others wrap the error and lose its number."""
+    codes = errno.ENOSPC, errno.EDQUOT
+    return isinstance(error, OSError) and any(os.strerror(code) in str(error) for code in codes)

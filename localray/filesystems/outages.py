@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from localray.core.owners import process_state
-from localray.tune.errors import is_disk_full
+from localray.filesystems.files import is_disk_full
 
 T = TypeVar("T")
 

@@ -7,8 +7,7 @@ import io
 import os
 from typing import IO, Any, Protocol
 
-from localray.filesystems import uris
-from localray.tune import files
+from localray.filesystems import files, uris
 
 _CHUNK = 16 << 20  # Each read from an object store is a request.
 

@@ -16,9 +16,9 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from localray.tune import files
-from localray.tune.checkpoint import Checkpoint
-from localray.tune.storage.location import Location
+from localray.filesystems import files
+from localray.filesystems.location import Location
+from localray.training.checkpoint import Checkpoint
 
 _TUNES_OWN = (
     f"checkpoint_{'[0-9]' * 6}",

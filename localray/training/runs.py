@@ -1,7 +1,7 @@
 """The directory of a Train run, as docs/reference/formats.md describes it.
 
-It is here, beside the experiment's, because one `Result` reads both. Reading needs no runtime,
-takes no lock and changes nothing.
+It is not in Train, because `Result`, which Tune shares, reads it. Reading needs no runtime, takes
+no lock and changes nothing.
 """
 
 from __future__ import annotations
@@ -12,14 +12,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from localray.tune import codec, files
-from localray.tune.checkpoint import Checkpoint
-from localray.tune.errors import TuneError
-from localray.tune.retention import CheckpointConfig, SavedCheckpoint
-from localray.tune.storage.location import Location
-from localray.tune.storage.lock import LOCK_NAME
-from localray.tune.storage.reading import SIGNS_OF_DAMAGE
-from localray.tune.storage.records import Json, plain_name
+from localray.filesystems import files
+from localray.filesystems.location import Location
+from localray.training import codec
+from localray.training.checkpoint import Checkpoint
+from localray.training.errors import TuneError
+from localray.training.lock import LOCK_NAME
+from localray.training.records import SIGNS_OF_DAMAGE, Json, plain_name
+from localray.training.retention import CheckpointConfig, SavedCheckpoint
 
 FORMAT, VERSION = "localray.train.run", 1
 RECORD, TRAINER, HISTORY = "run.json", "trainer.json", "metrics"

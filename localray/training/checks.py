@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 from typing import Any
 
-from localray.tune.errors import ArgumentError
+from localray.training.errors import ArgumentError
 
 
 def check_type(name: str, value: object, kind: type) -> None:

@@ -7,8 +7,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from localray.tune import files
-from localray.tune.errors import TuneError
+from localray.filesystems import files
+from localray.training.errors import TuneError
 
 LOCK_NAME = ".lock"  # Every release takes this file's lock, so that they exclude each other.
 _WAIT = 0.2  # Seconds. filelock takes over a dead process's marker only at its second try.
