@@ -49,20 +49,23 @@ def is_ingress(cls: Any) -> bool:
 
 
 def prepare(cls: Any) -> None:
-    """Before the class is pickled, while the names in its annotations can still be found."""
+    """Make the class's routes ready to travel.
+
+    Call this before the class is pickled, while the names in its annotations can still be found.
+    """
     mend_pickling()
     if is_ingress(cls):
         _bind_methods(getattr(cls, _APP)[0], cls)
 
 
 def mend_pickling() -> None:
-    """An app's state pickles, but its `__getattr__` recurses when it is unpickled."""
+    """Let an app's state be unpickled, which would otherwise recurse in its `__getattr__`."""
     if structures := sys.modules.get("starlette.datastructures"):
         copyreg.pickle(structures.State, lambda state: (structures.State, (state._state,)))
 
 
 async def app_of(instance: Any) -> Any:
-    """In a replica: the app of the user's object."""
+    """Return the ASGI app of the user's object. This runs in a replica."""
     (app,) = getattr(instance, _APP)
     # The app is a copy, and a module that its routes have imported has made another. A route that
     # says `app.state` must get the one that the lifespan is given.
@@ -81,7 +84,10 @@ async def app_of(instance: Any) -> Any:
 
 
 def _globals_that_hold(app: Any, cls: type) -> list[tuple[str, str]]:
-    """By module and name, among the modules of the class and of the routes."""
+    """Find the globals that refer to the app, as pairs of a module and a name.
+
+    Only the modules of the class and of the routes are searched.
+    """
     if app is None or inspect.isroutine(app):
         return []
     homes = {getattr(each, "__module__", "") for each in (cls, *(r.endpoint for r in _routes(app)))}
@@ -112,7 +118,8 @@ def _bind_methods(app: Any, cls: type) -> None:
     from fastapi import Depends
     from fastapi.routing import APIRoute, APIWebSocketRoute
 
-    # By name, since a decorator above the route's has replaced what the class holds.
+    # Methods are matched by name, since a decorator above the route's may have replaced the
+    # function that the class holds.
     owners = {base.__qualname__ for base in cls.__mro__}
     for route in _routes(app):
         endpoint: Any = getattr(route, "endpoint", None)
@@ -143,7 +150,11 @@ def _redo(route: Any, kind: Any, app: Any) -> None:
 
 
 def _evaluated_signature(function: Any) -> inspect.Signature:
-    """A function that travels by value leaves behind the names that only its annotations use."""
+    """Return the signature with its annotations evaluated.
+
+    A function that is pickled by value leaves behind the names that only its annotations use, so a
+    replica could not evaluate them.
+    """
     signature, hints = inspect.signature(function), {}
     with suppress(Exception):  # FastAPI will say what is wrong with them, if it matters.
         hints = typing.get_type_hints(function, include_extras=True)
@@ -160,7 +171,7 @@ def _evaluated_signature(function: Any) -> inspect.Signature:
 
 
 def _routes(app: Any) -> Iterator[Any]:
-    """Those of included routers and mounted apps too, and of an app that middleware wraps."""
+    """Yield every route, including those in routers, in mounted apps and behind middleware."""
     while app is not None and not hasattr(app, "routes"):
         app = getattr(app, "app", None)
     for route in getattr(app, "routes", ()):

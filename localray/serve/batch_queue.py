@@ -25,7 +25,10 @@ class Settings:
     batch_size_fn: Callable[[list[Any]], int] | None
 
     def check_fit(self, item: Any) -> None:
-        """Runs in the caller, so that an item which cannot be measured fails only its own call."""
+        """Check that the call can fit into a batch.
+
+        This runs in the caller, so that an item which cannot be measured fails only its own call.
+        """
         if self.batch_size_fn and (size := self.batch_size_fn([item])) > self.max_batch_size:
             raise RuntimeError(
                 f"Size of item is greater than max_batch_size: batch_size_fn gives {size}, and a "

@@ -13,8 +13,9 @@ from localray.serve.exceptions import RayServeException
 
 C = TypeVar("C", bound="Call")
 
-MOST_UNREAD = 10_000  # Items of one stream. At this many, its batch waits for the reader.
-READER_PATIENCE = 10.0  # Seconds, after which the batch goes on without that reader.
+# A batch waits for the reader of a stream once that stream has this many unread items.
+MOST_UNREAD = 10_000
+READER_PATIENCE = 10.0  # After so many seconds, the batch goes on without that reader.
 
 
 class Shape(NamedTuple):
@@ -131,7 +132,10 @@ class Stream(Call):
 
 
 async def run_batch(function: Callable[..., Any], calls: list[Reply]) -> None:
-    """It runs to its end even if every caller leaves, since a thread may be using the model."""
+    """Run one batch.
+
+    It runs to its end even if every caller leaves, since a thread may be using the model.
+    """
     with _serving(calls):
         for part in (parts := _Parts(calls)):
             try:

@@ -114,7 +114,10 @@ class _Batcher:
 
 
 def _wrap(batcher: _Batcher) -> Callable[..., Any]:
-    """Plain functions, since Serve and FastAPI look at what kind a method is."""
+    """Wrap the batcher in a plain function.
+
+    Serve and FastAPI look at what kind of function a method is, so a callable object would not do.
+    """
 
     async def call(*args: Any, **kwargs: Any) -> Any:
         reply = Reply()

@@ -25,7 +25,9 @@ class Board:
         self.socket_path = f"{path}.s"  # Where an ingress takes the proxy's connections.
         with open(path, "x+b" if create else "r+b") as file:
             if create:
-                file.write(bytes(_NUMBERS + MOST_LOANS))  # A hole would be SIGBUS on a full disk.
+                # The bytes are really written, because touching a sparse page on a full disk raises
+                # SIGBUS.
+                file.write(bytes(_NUMBERS + MOST_LOANS))
                 file.flush()
             page = memoryview(mmap.mmap(file.fileno(), 0))
         self.numbers = page[:_NUMBERS].cast("d")
@@ -38,7 +40,7 @@ class Board:
 
     @classmethod
     def find(cls, path: str) -> Board | None:
-        """None if the replica is on another host."""
+        """Open a replica's board, or return None if the replica is on another host."""
         try:
             return cls(path)
         except OSError:

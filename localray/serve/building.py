@@ -82,7 +82,7 @@ def check_target(app: object, name: object, route_prefix: object) -> None:
 
 
 def deployments_of(app: Application) -> dict[str, Deployment]:
-    """By their names within the application. Each comes after those that it calls."""
+    """Return the application's deployments by name, each after those that it calls."""
     return {name: part.deployment for part, name in _name_all(app).items()}
 
 
@@ -104,7 +104,7 @@ def _name_all(app: Application) -> dict[Application, str]:
 
 
 def _applications_in(value: object) -> list[Application]:
-    """At any depth, and within any object that can be pickled."""
+    """Find the applications at any depth in a value, even within objects that can be pickled."""
     found: list[Application] = []
     opaque = (type, FunctionType, ModuleType, ray.ObjectRef, ray.actor.ActorHandle)
 

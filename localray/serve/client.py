@@ -25,7 +25,7 @@ _FIRST_NOTICE, _NEXT_NOTICES = 10, 60  # Seconds after which a wait says what it
 
 
 def ask(call: Any, *args: Any) -> Any:
-    """The controller's answer. What it refuses is raised as it stands."""
+    """Call the controller. If it refuses, raise its error without a task's traceback."""
     try:
         return ray.get(call.remote(*args))
     except RayTaskError as error:
@@ -86,7 +86,10 @@ def deploy_built(
 
 
 def discard(releases: Sequence[Release]) -> None:
-    """End the launchers of releases that will not be deployed. The controller would, in time."""
+    """End the launchers of releases that will not be deployed.
+
+    The controller would end them too, but only after several minutes.
+    """
     for release in releases:
         kill(release.launcher)
 
@@ -118,7 +121,7 @@ def sources() -> dict[str, Any]:
 
 
 def http_options() -> HTTPOptions | None:
-    """Those in effect, with the port that is listened on."""
+    """Return the HTTP options that are in effect, with the port that is really listened on."""
     controller = find_controller()
     return ask(controller.http_options) if controller else None
 
@@ -130,7 +133,10 @@ def _wait_until_listening(controller: Any) -> None:
 
 
 def _wait(controller: Any, name: str, release: str | None) -> None:
-    """Until that release of the application runs, or any if it is "", or none if it is None."""
+    """Wait until that release of the application runs.
+
+    If `release` is "", any release will do. If it is None, wait until the application is deleted.
+    """
     patience = _FIRST_NOTICE
     while True:
         is_over, message = ask(controller.wait, name, release, patience)

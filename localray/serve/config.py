@@ -64,7 +64,7 @@ class _Settings:
         object.__setattr__(self, name, value)
 
     def _check(self, check: Callable[[str, Any], object], *names: str) -> None:
-        """None passes where it is the default."""
+        """Apply `check` to these fields. A field may be None only if that is its default."""
         for name in names:
             if (value := getattr(self, name)) is not None or getattr(type(self), name) is not None:
                 check(name, value)

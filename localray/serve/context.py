@@ -43,7 +43,7 @@ class RequestContext:
         self.app_name = app_name
         self.multiplexed_model_id = multiplexed_model_id
         self.session_id = session_id
-        self.children: set[Cancellable] = set()  # Each leaves when it has ended.
+        self.children: set[Cancellable] = set()  # A child removes itself when it has ended.
 
     def cancel_children(self) -> None:
         for child in list(self.children):
@@ -100,7 +100,7 @@ class ReplicaContext:
         return f"ReplicaContext({self.replica_id}, rank={self.rank}, world_size={self.world_size})"
 
 
-# By worker, since in local mode all replicas share this module.
+# The contexts are kept for each worker, since in local mode all replicas share this module.
 _replicas: WeakValueDictionary[str, ReplicaContext] = WeakValueDictionary()
 
 

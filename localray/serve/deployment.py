@@ -29,7 +29,8 @@ _REFUSED = {
     "deployment_actors": "is not supported. Create a named actor, and pass its handle to bind()",
 }
 
-# While the arguments of a deployment are pickled for its replicas: what stands for an application.
+# While a deployment's arguments are pickled for its replicas, this says what to put in place of
+# each application among them.
 stand_ins: ContextVar[Callable[[Application], Any] | None] = ContextVar("stand_ins", default=None)
 
 

@@ -26,7 +26,8 @@ __all__ = [
 T = TypeVar("T")
 R = TypeVar("R")
 
-# By worker, since in local mode all share this module; by controller; and by deployment.
+# There is a router for each worker, controller and deployment. The worker is part of the key
+# because in local mode all workers share this module.
 _routers: WeakValueDictionary[tuple[str, Any, DeploymentID], Router] = WeakValueDictionary()
 
 
@@ -234,7 +235,8 @@ class DeploymentResponseGenerator(_Response, Generic[R]):
         )
 
     def __del__(self) -> None:
-        if self._items is not None:  # An endless one would hold its replica's slot for ever.
+        # A stream that never ends would otherwise hold its replica's slot for ever.
+        if self._items is not None:
             self._call.abandon()
 
     async def _to_object_ref_gen(self) -> ray.ObjectRefGenerator[R]:

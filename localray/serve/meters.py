@@ -20,7 +20,7 @@ _FIRST_ERROR_STATUS = 400
 
 
 class ReplicaMeter:
-    """Make it in the replica, whose names then become its tags."""
+    """The metrics of one replica. Make it inside the replica, whose names become its tags."""
 
     def __init__(self) -> None:
         self._requests = located.Counter(
@@ -63,7 +63,11 @@ class ReplicaMeter:
 
 
 class HttpMeter:
-    """The route is an application's prefix and never the path, so clients add no series."""
+    """The metrics of HTTP requests.
+
+    They are tagged with the application's prefix and never with the path, so that clients cannot
+    create series.
+    """
 
     def __init__(self) -> None:
         keys = ("application", "route", "method", "status_code")
@@ -97,7 +101,7 @@ class HttpMeter:
 
 
 class Tap:
-    """Stands in for one request's `send`. So only the process that answers it counts it."""
+    """Wraps one request's `send`, so that only the process that answers the request counts it."""
 
     def __init__(self, meter: HttpMeter, context: RequestContext, method: str, send: Send) -> None:
         self._meter = meter

@@ -157,5 +157,6 @@ class _ModelCache:
         elif finalizer and type(model).__weakrefoffset__:
             survivor = weakref.ref(model)
             del model
-            if survivor() is not None:  # A cycle would keep its memory from the next model.
+            # A reference cycle would keep the old model's memory while the next one loads.
+            if survivor() is not None:
                 gc.collect()

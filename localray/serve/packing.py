@@ -45,7 +45,8 @@ def pack(application: Application) -> ray.ObjectRef[Any]:
         return _put_arguments(
             name, _Call(_run_script, str(Path(script).resolve()), path), *arguments
         )
-    _put_arguments(name, None, *arguments)  # They may be what is at fault.
+    # This raises if it is the arguments that cannot be pickled.
+    _put_arguments(name, None, *arguments)
     raise TypeError(
         f"Deployment {name!r} cannot be sent to its replicas. {refusal}\nDefine it at the top "
         "level of a module, or of a script that deploys under `if __name__ == '__main__'`, and "
@@ -71,7 +72,7 @@ class _Call:
 
 
 def _home_of(target: Any) -> tuple[str, str]:
-    """A module and a global of it that lead to the target, or empty strings if there are none."""
+    """Find the module and the global by which the target can be imported, or return "" twice."""
     own = sys.modules.get(target.__module__)
     # `serve.ingress(app)()` makes a class that belongs to no module, so any may have it.
     for module in [own] if own else list(sys.modules.values()):

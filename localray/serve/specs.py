@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from localray.serve.config import BackpressureConfig, DeploymentConfig
 
-NAMESPACE = "serve"  # Of all of Serve's actors.
+NAMESPACE = "serve"  # All of Serve's actors are in this namespace.
 CONTROLLER = "SERVE_CONTROLLER_ACTOR"
 LAUNCHER_PREFIX = "SERVE_LAUNCHER::"
 
@@ -94,7 +94,7 @@ class Address(NamedTuple):
     id: str
     actor: Any
     board: str  # The path of its `Board`, which exists only on its own host.
-    limit: int  # Of its ongoing requests.
+    limit: int  # It runs at most this many requests at once.
     models: frozenset[str] = frozenset()
 
 
@@ -113,14 +113,17 @@ class Routing:
 
     @property
     def summary(self) -> Summary:
-        """All but the handles. It is no hash, since that of a string differs between processes."""
+        """Everything but the actors' handles, in a form that two processes can compare.
+
+        It is not a hash, because the hash of a string differs between processes.
+        """
         replicas = [(each.id, each.limit, each.models) for each in self.replicas]
         settings = self.max_queued, self.backpressure, self.report_period, self.unavailable
         return (*replicas, *settings)
 
 
 class Report(NamedTuple):
-    """Replica to controller, when one of the first two has changed or the others are due."""
+    """Replica to controller: sent when `limit` or `models` has changed, or metrics are due."""
 
     limit: int
     models: frozenset[str]

@@ -19,8 +19,10 @@ from localray.serve.specs import Release
 
 
 class Manner(NamedTuple):
-    declares: bool  # The plan replaces the last one that did, and `serve config` shows it.
-    keeps_replicas: bool  # They stay if their code is the same, and only take the new options.
+    # Whether the plan replaces the last declared one, and so is what `serve config` shows.
+    declares: bool
+    # Whether replicas whose code is unchanged stay, and only take the new options.
+    keeps_replicas: bool
 
 
 def apply(plan: Plan, manner: Manner, loaded: Application | None = None) -> None:
@@ -63,7 +65,10 @@ def _check_http(plan: Plan) -> None:
 
 
 def _build_in_tasks(applications: list[ApplicationPlan], manner: Manner) -> list[Release]:
-    """Each has a process of its own, with its own environment and freshly imported modules."""
+    """Build the applications in tasks.
+
+    Each gets a process of its own, with its own environment and freshly imported modules.
+    """
     task = ray.remote(num_cpus=0, max_calls=1, max_retries=0)(_load_and_build)
     refs = []
     for application in applications:
@@ -88,7 +93,10 @@ def _build_in_tasks(applications: list[ApplicationPlan], manner: Manner) -> list
 
 
 def _load_and_build(plan: ApplicationPlan, manner: Manner) -> Release | ConfigError:
-    """A mistake is returned, which spares its message the traceback of a task."""
+    """Load and build one application.
+
+    A mistake is returned instead of raised, so that its message comes without a task's traceback.
+    """
     try:
         with _blaming(plan):
             application = loading.load(plan.import_path, plan.args)

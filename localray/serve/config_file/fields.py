@@ -47,7 +47,7 @@ class Field:
         return self.value
 
     def entries(self, known: Collection[str] | None = None) -> dict[str, Field]:
-        """Those of a mapping. A heading with nothing below it has none."""
+        """Return the entries of a mapping. A heading with nothing below it counts as empty."""
         if not isinstance(self.value, dict | None):
             raise self.error(f"Expected lines of `field: value`, but got {self.value!r:.80}.")
         pairs = self.node.value if isinstance(self.node, yaml.MappingNode) else []
@@ -117,7 +117,7 @@ def read(file: str) -> Field:
 
 
 def _find_no_break_space(file: str) -> str:
-    """Text that is pasted from a web page has them, and they look like spaces."""
+    """Look for a no-break space, which text from a web page may have in place of a space."""
     with open(file, encoding="utf-8", errors="replace") as stream:
         for number, line in enumerate(stream, 1):
             if "\xa0" in line:

@@ -96,7 +96,7 @@ def _users_error(action: str, error: BaseException) -> ConfigError:
 
 
 def source_digest(import_path: str) -> str:
-    """Of the application's module, and of all others that were imported and are not installed."""
+    """Hash the application's module, and every other imported module that is not installed."""
     own = sys.modules[split(import_path)[0]]
     libraries = (
         *(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")),
@@ -133,7 +133,7 @@ def _option(value: Any) -> Any:
 
 
 def plain(value: Any) -> Any:
-    """What YAML can hold."""
+    """Convert a value to the types that YAML can hold."""
     if dataclasses.is_dataclass(value):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):

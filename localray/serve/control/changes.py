@@ -65,7 +65,7 @@ def started(deployment: DeploymentState, replica: ReplicaState) -> None:
 
 
 def failed(app: AppState, replica: ReplicaState, problem: str, now: float) -> None:
-    """It has died, is unhealthy, or could not be started or reconfigured."""
+    """Note that a replica has died, is unhealthy, or could not be started or reconfigured."""
     name = replica.id.deployment_id.name
     deployment, spec = app.deployments[name], app.wanted.deployments.get(name)
     was, replica.phase = replica.phase, Phase.STOPPING
@@ -77,7 +77,8 @@ def failed(app: AppState, replica: ReplicaState, problem: str, now: float) -> No
         return
     deployment.trigger = Trigger.REPLICA_STARTUP_FAILED
     deployment.failures += 1
-    if not app.is_updating:  # Nobody is waiting to hear, and the cause may pass.
+    # No program waits to hear of this failure, and its cause may pass, so try again later.
+    if not app.is_updating:
         backoff = min(2 ** min(deployment.failures, 20) / 8, _LONGEST_BACKOFF)
         deployment.retry_at = now + backoff
 
@@ -86,7 +87,7 @@ def not_reconfigured(app: AppState, replica: ReplicaState, problem: str, now: fl
     if not app.is_updating:
         failed(app, replica, problem, now)
         return
-    # It goes on serving, and is given the last good config again.
+    # The replica goes on serving, and is given the last good config again.
     replica.phase, replica.is_configured = Phase.RUNNING, False
     if replica.release.id == app.wanted.id:
         name = replica.id.deployment_id.name
@@ -94,7 +95,11 @@ def not_reconfigured(app: AppState, replica: ReplicaState, problem: str, now: fl
 
 
 def draining(app: AppState, deadlines: Mapping[str, float], now: float) -> None:
-    """A replica leaves in time to finish its requests, but serves for half of what is left."""
+    """Set the time by which each replica on a draining node must begin to stop.
+
+    It stops early enough to finish its requests, but serves for at least half of the time that is
+    left.
+    """
     for replica in app.all_replicas():
         if (deadline := deadlines.get(replica.node)) is not None:
             margin = min(replica.config.graceful_shutdown_timeout_s + 1, (deadline - now) / 2)
@@ -112,7 +117,8 @@ def scaled(deployment: DeploymentState, target: int) -> None:
 def removed(app: AppState, replica: ReplicaState) -> None:
     app.deployments[replica.id.deployment_id.name].replicas.remove(replica)
     for other in app.all_replicas():
-        other.cramped_since = None  # What it held may be enough for them.
+        # The resources that the replica held may be enough for those that wait.
+        other.cramped_since = None
 
 
 def _least_free(taken: set[int]) -> int:

@@ -39,7 +39,9 @@ from localray.serve.specs import (
 )
 from localray.serve.statuses import ServeStatus
 
-_KEY = "controller-state-1"  # It lasts no longer than the cluster, whose processes are one build.
+# The saved state needs no upgrade path, because it ends with the cluster, whose processes all run
+# the same build.
+_KEY = "controller-state-1"
 _TICK = 0.25  # Seconds.
 _LONGEST_POLL = 30
 _UNCLAIMED = 600  # Seconds after which a launcher whose release never came is ended.
@@ -71,7 +73,8 @@ class Controller:
     async def __init__(self, options: HTTPOptions, logging_config: LoggingConfig | None) -> None:  # type: ignore[misc]
         options = dataclasses.replace(options, location=options.location or ProxyLocation.EveryNode)
         self._apps: dict[str, AppState] = {}
-        self._launchers: set[str] = set()  # Of the releases that we have been given.
+        # It names the launchers of the releases that were deployed.
+        self._launchers: set[str] = set()
         if saved := internal_kv._internal_kv_get(_KEY, namespace=NAMESPACE):
             options, logging_config, self._apps, self._launchers = pickle.loads(saved)
         logs.configure(logging_config)
@@ -112,7 +115,11 @@ class Controller:
         self._step()
 
     async def wait(self, name: str, release: str | None, timeout: float) -> tuple[bool, str]:
-        """Whether the wait is over. If so, the text is the failure, and else what it waits for."""
+        """Wait for a release or a deletion, and return whether the wait is over, with a text.
+
+        If it is over, the text describes the failure, or is empty. Otherwise it says what is still
+        awaited.
+        """
 
         def outcome() -> str | None:
             app = self._apps.get(name)
@@ -134,7 +141,7 @@ class Controller:
         return False, views.progress(self._apps[name]) if name in self._apps else ""
 
     async def wait_until_listening(self) -> str:
-        """Why the head's proxy cannot listen, or nothing."""
+        """Wait until the head's proxy listens. Return "" if it does, and otherwise the reason."""
         proxies = self._proxies
         await self._until(lambda: proxies.has_listened or proxies.problem)
         return "" if proxies.has_listened else proxies.problem
@@ -155,7 +162,7 @@ class Controller:
         return id.app_name in self._apps and id.name in self._apps[id.app_name].deployments
 
     async def shutdown(self) -> None:
-        """All that is left afterwards is this actor, which the caller kills."""
+        """Stop everything but this actor, which the caller then kills."""
         self._is_shutting_down = True
         await self.deploy([], list(self._apps))
         await self._until(lambda: not self._apps)
@@ -249,7 +256,11 @@ class Controller:
     # Carrying out the plan
 
     def _step(self) -> None:
-        """Keepers act only once this has returned, so nothing is done before it has been saved."""
+        """Take every step that the plan allows, and save the state.
+
+        Keepers act only after this has returned, so nothing is carried out before it has been
+        saved.
+        """
         self._is_step_due = False
         if self._is_over:
             return
@@ -298,7 +309,7 @@ class Controller:
             kill(name)
 
     async def _end_unclaimed_launchers(self) -> None:
-        """Those of programs that ended between building a release and deploying it."""
+        """End the launchers of programs that exited between building a release and deploying it."""
         while True:
             suspects = _launcher_names() - self._launchers
             await asyncio.sleep(_UNCLAIMED)

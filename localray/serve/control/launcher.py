@@ -21,12 +21,12 @@ from localray.serve.replica.actor import GROUPS, Replica
 from localray.serve.specs import NAMESPACE, ReplicaID
 from localray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-UNLIMITED = 2**20  # As an actor's `max_concurrency`.
+UNLIMITED = 2**20  # It stands for no limit in an actor's `max_concurrency`.
 _NODE_ID = "ray.io/node-id"
 
 
 def create_launcher(name: str, code: dict[str, Any], policies: dict[str, Any]) -> None:
-    """Both tables hold refs, by the name of a deployment."""
+    """Start a release's launcher. `code` and `policies` hold a ref for each deployment's name."""
     ray.remote(Launcher).options(
         name=name,
         namespace=NAMESPACE,
@@ -52,7 +52,10 @@ class Launcher:
         self._replica = ray.remote(concurrency_groups=GROUPS)(Replica)
 
     def launch(self, id: ReplicaID, config: DeploymentConfig, full_nodes: list[str]) -> Any:
-        """The replica's handle. A second call for the same id finds what the first has made."""
+        """Start a replica and return its handle.
+
+        A second call with the same id finds the replica that the first has made.
+        """
         name, options = id.to_full_id_str(), dict(config.ray_actor_options)
         options["scheduling_strategy"] = "SPREAD"
         if config.placement_group_bundles:
@@ -73,7 +76,7 @@ class Launcher:
         ).remote(id, self._code[id.deployment_id.name])
 
     def decide(self, context: AutoscalingContext) -> int | str:
-        """What the user's policy wants, or its traceback."""
+        """Run the user's autoscaling policy, and return its decision or its traceback."""
         name = context.deployment_name
         try:
             if name not in self._policies:
@@ -109,7 +112,7 @@ def _load(policy: AutoscalingPolicy) -> Any:
 
 
 def is_computing(pid: int) -> bool:
-    """A task for the node of a replica that does not answer: whether it is using a CPU."""
+    """Whether a process is using a CPU. This runs on the node of a replica that is silent."""
     import psutil
 
     try:

@@ -20,7 +20,9 @@ from dataclasses import dataclass
 from localray.serve.control.state import AppState, DeploymentState, Phase, ReplicaState, Stage
 from localray.serve.specs import DeploymentSpec
 
-ATTEMPTS = 3  # For each replica, unless `max_constructor_retry_count` allows fewer in all.
+# Each replica gets this many attempts to start, unless `max_constructor_retry_count` allows fewer
+# in total.
+ATTEMPTS = 3
 CRAMPED_PATIENCE = 0.5  # Seconds before an old replica is stopped to make room for a new one.
 
 
@@ -77,7 +79,10 @@ def plan(app: AppState, now: float) -> list[Step]:
 def split(
     deployment: DeploymentState, spec: DeploymentSpec | None
 ) -> tuple[list[ReplicaState], list[ReplicaState]]:
-    """The replicas that have the wanted code, and the others. Those that leave are in neither."""
+    """Divide the replicas into those that have the wanted code and those that do not.
+
+    Replicas that are stopping, or that are on a draining node, are in neither list.
+    """
     new: list[ReplicaState] = []
     old: list[ReplicaState] = []
     for replica in deployment.staying():
@@ -86,7 +91,7 @@ def split(
 
 
 def is_complete(deployment: DeploymentState, spec: DeploymentSpec) -> bool:
-    """Whether it has as many replicas as are wanted, all as they are wanted, and no others."""
+    """Whether the deployment has exactly the wanted replicas, and all of them are ready."""
     replicas = deployment.replicas
     return len(replicas) == deployment.target and all(_is_ready(each, spec) for each in replicas)
 
@@ -110,7 +115,7 @@ def _converge(app: AppState, name: str, spec: DeploymentSpec, now: float) -> Ite
     new, old = split(deployment, spec)
     target, is_trying = deployment.target, app.stage is Stage.TRYING
 
-    # Those of a release that has been given up, or overtaken, before they ever served.
+    # Old replicas that never served can stop at once. Their release was given up or overtaken.
     yield from (Stop(each) for each in old if each.is_standby or not each.is_up)
     old = [each for each in old if each.is_up and not each.is_standby]
 
@@ -120,7 +125,7 @@ def _converge(app: AppState, name: str, spec: DeploymentSpec, now: float) -> Ite
     up = [each for each in new if each.is_up]
     wanted = target - len(new)
     if old:
-        # The old replicas that must stay, and the new ones that may be started beside them.
+        # Work out how many old replicas must stay, and how many new ones may start beside them.
         needed = target - len(up) - (0 if surge else batch)
         spare = 0 if is_trying and surge else max(0, len(old) - max(0, needed))
         yield from map(Stop, old[:spare])
@@ -132,7 +137,8 @@ def _converge(app: AppState, name: str, spec: DeploymentSpec, now: float) -> Ite
         yield from [Start(name)] * wanted
 
     if not (is_trying and app.last_good):
-        # The least advanced go first, and then those of the highest rank.
+        # If there are too many, those that are still starting stop first, and then the highest
+        # ranks.
         by_worth = sorted(new, key=lambda each: (not each.is_up, each.rank.rank))
         yield from map(Stop, by_worth[target:])
         new = by_worth[:target]
@@ -155,7 +161,10 @@ def _serves(replica: ReplicaState) -> bool:
 
 
 def _turns(app: AppState) -> tuple[list[str], list[str]]:
-    """The deployments up to the first that has no new replica running, and those after it."""
+    """Divide the deployments into those whose turn has come and those that must wait.
+
+    The turn has come for all up to and including the first that has no new replica running.
+    """
     names = list(app.wanted.deployments)
     for count, (name, spec) in enumerate(app.wanted.deployments.items(), 1):
         deployment = app.deployments[name]
@@ -170,7 +179,7 @@ def _hold_back(deployment: DeploymentState, steps: Iterator[Step]) -> list[Step]
 
 
 def _make_room(app: AppState, now: float) -> list[Step]:
-    """A new replica that cannot be placed beside the old ones takes the place of one."""
+    """Stop one old replica if a new one has waited too long for resources."""
     if any(replica.phase is Phase.STOPPING for replica in app.all_replicas()):
         return []
     parts = {
@@ -181,8 +190,8 @@ def _make_room(app: AppState, now: float) -> list[Step]:
     for name in due:
         new, own = parts[name]
         if any(now >= (each.cramped_since or math.inf) + CRAMPED_PATIENCE for each in new):
-            # If its own old replica may not make enough room, callers go first, while they can
-            # still finish their requests.
+            # Stopping the deployment's own old replica may not free enough. In that case its
+            # callers stop first, while they can still finish their requests.
             is_enough = own and (
                 any(each.is_up for each in new) or _needs(own[0]) == _needs(new[0])
             )
@@ -205,7 +214,7 @@ def _advance(app: AppState) -> list[Step]:
         )
         return [Advance(Stage.ROLLING)] if is_proven else []
     if app.stage is Stage.ROLLING and all(is_complete(*pair) for pair in wanted):
-        # Only now has the last replica gone that might call a deployment which is no longer wanted.
+        # Unwanted deployments stop last, because until now an old replica might have called them.
         rest = [d for name, d in app.deployments.items() if name not in app.wanted.deployments]
         if any(deployment.replicas for deployment in rest):
             return [Stop(each) for deployment in rest for each in deployment.living()]
@@ -214,7 +223,7 @@ def _advance(app: AppState) -> list[Step]:
 
 
 def _take_down(app: AppState) -> list[Step]:
-    """Callers go before those that they call, so that their last requests can finish."""
+    """Stop one deployment at a time, callers first, so that their last requests can finish."""
     order = [*reversed(app.wanted.deployments), *reversed(app.deployments)]
     for deployment in (app.deployments[name] for name in order):
         if deployment.replicas:

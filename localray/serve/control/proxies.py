@@ -27,7 +27,8 @@ _RETRY = 1  # Seconds.
 class _Post:
     status: ProxyStatus = ProxyStatus.STARTING
     actor: Any = None
-    routes: dict[str, DeploymentID] | None = None  # Those that it has confirmed.
+    # These are the routes that the proxy has confirmed.
+    routes: dict[str, DeploymentID] | None = None
     is_due: asyncio.Event = dataclasses.field(default_factory=asyncio.Event)
     task: asyncio.Task[None] | None = None
 
@@ -65,7 +66,7 @@ class Proxies:
 
     @property
     def are_up_to_date(self) -> bool:
-        """One that cannot listen holds nobody up."""
+        """Whether every proxy has the current routes. One that cannot listen is not waited for."""
         posts = self._posts.values()
         return all(p.routes == self._routes or p.status is ProxyStatus.UNHEALTHY for p in posts)
 
@@ -89,7 +90,10 @@ class Proxies:
         self._on_change()
 
     async def _survey(self) -> None:
-        """Nodes on one host would want the same port, so each host has one proxy."""
+        """Keep one proxy on each host.
+
+        A proxy for each node would not do, because the nodes of one host would want the same port.
+        """
         while True:
             living = [node for node in ray.nodes() if node["Alive"]]
             hosts = {node["NodeID"]: node["NodeManagerAddress"] for node in living}
@@ -155,7 +159,7 @@ class Proxies:
             self._on_change()
         death = self._spawn(_notice_death(post))
         try:
-            while True:  # After its death, the next call raises.
+            while True:  # The loop ends when the proxy dies, because the next call then raises.
                 post.is_due.clear()
                 await post.actor.set_routes.remote(routes := self._routes)
                 post.routes = routes

@@ -22,14 +22,16 @@ class Phase(Enum):
 @dataclass(eq=False)
 class ReplicaState:
     id: ReplicaID
-    release: Release  # The one that started it, or that last reconfigured it.
+    release: Release  # This is the release that started the replica, or that last reconfigured it.
     rank: ReplicaRank
     # A replica of an update gets no requests until every deployment has shown that it can start.
     is_standby: bool = False
     phase: Phase = Phase.PLACING
     is_configured: bool = True  # False after `reconfigure` has failed.
-    cramped_since: float | None = None  # It waits for what other replicas hold.
-    leave_by: float | None = None  # Its node drains. It stops by then, even with no successor.
+    # This is when it began to wait for resources that other replicas hold.
+    cramped_since: float | None = None
+    # If its node is draining, it stops by this time, even if it has no successor.
+    leave_by: float | None = None
     node: str = ""
     pid: int = 0
     board: str = ""
@@ -52,9 +54,10 @@ class ReplicaState:
 class DeploymentState:
     target: int = 0
     replicas: list[ReplicaState] = field(default_factory=list)  # Oldest first.
-    failures: int = 0  # Of starts, since the last that succeeded.
+    failures: int = 0  # It counts the failed starts since the last one that succeeded.
     retry_at: float = 0
-    problem: str = ""  # Why the last replica failed, until all are well again.
+    # It says why the last replica failed, and is cleared once all are healthy again.
+    problem: str = ""
     trigger: Trigger = Trigger.CONFIG_UPDATE_STARTED
 
     def living(self) -> list[ReplicaState]:
@@ -93,7 +96,7 @@ class AppState:
 
     @property
     def is_updating(self) -> bool:
-        """Whether a failure would be that of the release, and not just of one replica."""
+        """Whether the release is still on trial, so that a replica's failure counts against it."""
         is_new = self.last_good is None or self.last_good.id != self.wanted.id
         return is_new and self.stage in (Stage.TRYING, Stage.ROLLING)
 

@@ -19,7 +19,10 @@ _Row = dict[str, Any]
 
 
 def publish(apps: Mapping[str, AppState]) -> Publication:
-    """Call it on the controller's loop, which alone may read the applications."""
+    """Publish Serve's status to the dashboard.
+
+    Call this on the controller's loop, because only that may read the applications.
+    """
     loop, thread = asyncio.get_running_loop(), threading.get_ident()
 
     async def describe_on_loop() -> list[_Row]:

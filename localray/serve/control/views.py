@@ -33,11 +33,16 @@ def routes(apps: Mapping[str, AppState]) -> dict[str, DeploymentID]:
 
 
 def routing(app: AppState | None, name: str, reader: str, actors: Mapping[str, Any]) -> Routing:
-    """`reader` is the replica that asks, if one does. `actors` has handles by replica."""
+    """Say where a deployment's requests may go.
+
+    `reader` is the id of the replica that asks, if a replica does. `actors` has the handle of each
+    replica.
+    """
     if app is None or name not in app.deployments:
         return Routing(unavailable="it does not exist")
     deployment, spec = app.deployments[name], app.wanted.deployments.get(name)
-    spec = spec or app.serving.deployments.get(name)  # It may have made room for the next version.
+    # A deployment that the new release lacks is still described by the release that serves.
+    spec = spec or app.serving.deployments.get(name)
     living = deployment.living()
     if app.stage is Stage.FAILED:
         return Routing(unavailable="it failed to deploy")

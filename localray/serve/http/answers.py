@@ -19,7 +19,7 @@ class Answer(NamedTuple):
     extra_headers: tuple[tuple[bytes, bytes], ...] = ()
 
     async def send(self, scope: Scope, send: Send) -> None:
-        """To a WebSocket, it is the refusal of the handshake."""
+        """Send the answer. For a WebSocket, it refuses the handshake."""
         kind, (headers, body) = "http.response", self._parts()
         if scope["type"] != "http":
             # uvicorn describes the body of a refusal itself, and a second length would be invalid.
@@ -29,7 +29,7 @@ class Answer(NamedTuple):
         await send({"type": f"{kind}.body", "body": body})
 
     def last_words(self) -> bytes:
-        """All of it, for a connection that no request owns and that is about to be closed."""
+        """Return the whole response as bytes, for a connection that is about to be closed."""
         headers, body = self._parts()
         first = f"HTTP/1.1 {self.status} {HTTPStatus(self.status).phrase}".encode()
         return b"\r\n".join([first, *map(b": ".join, headers), b"connection: close", b"", body])

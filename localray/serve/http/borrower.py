@@ -27,8 +27,9 @@ Answerer = Callable[["Scope", "Receive", "Send", RequestContext], Awaitable[None
 # counts as quick if it only waited its turn: other requests ended every `_BRISK` meanwhile.
 _QUICK = 0.01
 _BRISK = 0.004
-_LONGEST_LOAN = 1  # So that a new replica soon gets its share of the connections.
-_TICK = 0.02  # A parked connection goes back if no request ends within one of these.
+_LONGEST_LOAN = 1  # Loans end this soon so that a new replica gets its share of the connections.
+# A connection that waits for a slot goes back to the proxy if no request ends within one tick.
+_TICK = 0.02
 _LONGEST_PARK = 0.25
 _LONGEST_IDLE = 0.1
 
@@ -45,7 +46,8 @@ class Borrower:
         self._board = board
         self._loop = asyncio.get_running_loop()
         self._listener: socket.socket | None = None
-        self._lenders: set[_Lender] = set()  # More than one only while a dead proxy's loans end.
+        # There are several only while the loans of a dead proxy are ending.
+        self._lenders: set[_Lender] = set()
         self._is_ticking = False
         self._releases = 0
 
@@ -105,7 +107,8 @@ class Borrower:
 
     async def _serve(self, exchange: Exchange, scope: Scope, receive: Receive, send: Send) -> None:
         loan: Any = exchange.connection
-        loan.has_slot = False  # It is ours now, since background tasks may outlast the loan.
+        # This task now releases the slot, because background tasks may outlast the loan.
+        loan.has_slot = False
         exchange.start_clock()
         try:
             await self._answer(scope, receive, send, exchange.context)
@@ -135,7 +138,7 @@ class _Lender:
         self._end_if_done()
 
     def abandon(self) -> None:
-        """As a crash would: the proxy learns the state of each loan from the board."""
+        """Drop the loans as a crash would. The proxy reads the state of each from the board."""
         for loan in self.loans:
             loan.transport.detach()
             loan.transport.sock.close()
@@ -205,7 +208,8 @@ class Loan(Connection):
 
     def _may_read(self) -> int:
         if self.is_parked:
-            # The socket stays readable. While slots turn over, that is cheaper than to unwatch it.
+            # The socket stays readable, so the loop keeps calling this. While slots are being
+            # released, that is cheaper than removing the socket from the loop and adding it again.
             if self._releases == self._slots.releases:
                 self.transport.pause_reading()
             self._releases = self._slots.releases
@@ -257,7 +261,10 @@ class Loan(Connection):
             exchange.deadline = self._offer.deadline
 
     def _is_ours(self, exchange: Exchange) -> bool:
-        """Whether the proxy might have sent us the request that we have read by ourselves."""
+        """Whether this replica may answer a request that it has read from a kept connection.
+
+        It may only if the proxy could have chosen this replica for that request.
+        """
         context, routes = exchange.context, self._borrower.routes
         return (
             self.begun == 1
@@ -271,14 +278,15 @@ class Loan(Connection):
         if self._is_first:
             super().handle_websocket_upgrade()
 
-    # Ending one
+    # Ending a request
 
     def _on_first_write(self) -> None:
         self._lender.states[self._offer.loan] = _ANSWERING
 
     def on_response_complete(self) -> None:
         if self.begun > 1:
-            # It came with the end of a chunked body, so we cannot tell the proxy where it begins.
+            # The next request was read together with the end of a chunked body. The replica cannot
+            # tell the proxy where it begins, so it closes the connection.
             self.transport.close()
         else:
             super().on_response_complete()

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from starlette.types import Receive, Scope, Send
 
 _LEAST_PROGRESS = 1024  # Bytes of a body that must arrive within each `client_timeout_s`.
-_LARGEST_MESSAGE = 2**24  # Of a WebSocket.
+_LARGEST_MESSAGE = 2**24  # It limits the bytes in one message of a WebSocket.
 _OFFER_OF_HTTP2 = re.compile(rb"(?im)^upgrade: *h2c\r\n")
 
 Handler = Callable[["Exchange", "Scope", "Receive", "Send"], Awaitable[None]]
@@ -40,11 +40,12 @@ class Exchange:
     def __init__(self, connection: Connection, context: RequestContext, length: int) -> None:
         self.connection = connection
         self.context = context
-        self.length = length  # Of the body, or -1 if that comes in chunks.
-        self.cycle: Any = None  # uvicorn's. A WebSocket has none.
+        self.length = length  # It is the body's length, or -1 if the body comes in chunks.
+        self.cycle: Any = None  # This is uvicorn's state of the request. A WebSocket has none.
         self.deadline = math.inf
         self.tap: Tap | None = None
-        self.task: asyncio.Task[Any] | None = None  # While the client's leaving should cancel it.
+        # It is set only while the task should be cancelled if the client leaves.
+        self.task: asyncio.Task[Any] | None = None
         self.timer: asyncio.TimerHandle | None = None
 
     def start_clock(self) -> None:
@@ -107,7 +108,8 @@ class Site:
         try:
             await self._handler(exchange, scope, receive, send)
         except asyncio.CancelledError:
-            if exchange.task and not connection.is_lost:  # It is not we who have cancelled it.
+            # `Exchange.cancel` clears the task first, so this cancellation came from elsewhere.
+            if exchange.task and not connection.is_lost:
                 connection.refuse(INTERNAL_ERROR)
         finally:
             exchange.task = exchange.tap = None
@@ -118,7 +120,8 @@ class Site:
             connection.transport.close()
             cycle.disconnected = True  # Otherwise uvicorn would log that we gave no response.
         elif not cycle and connection.transport.is_closing():
-            await asyncio.sleep(0)  # Likewise, it must first hear that the connection is lost.
+            # uvicorn would log that too, unless it first hears that the connection is lost.
+            await asyncio.sleep(0)
 
     def _tick(self) -> None:
         date = formatdate(usegmt=True).encode()
@@ -143,15 +146,19 @@ class Connection(HttpToolsProtocol):
         self.site = site
         self.options = site.options
         self.running: Exchange | None = None
-        self.exchange: Exchange | None = None  # Of the newest request whose head is complete.
+        # This belongs to the newest request whose head is complete.
+        self.exchange: Exchange | None = None
         self.is_between = True  # No byte of a request has been read since the last was answered.
         self.is_complete = False  # The newest request has been read to its end.
         self.is_lost = self.is_upgraded = self.is_lent = False
-        # What has been read since `is_between`, unless some of it has been acted on.
+        # These are the bytes read since the last request was answered, which another process can
+        # parse again. It is None once any of them has been acted on.
         self.replay: list[bytes] | None = None
-        self.begun = 0  # The requests in those bytes. A client that pipelines sends several.
+        # It counts the requests in those bytes. A client that pipelines sends several.
+        self.begun = 0
         self.body_size = 0
-        self.since = monotonic()  # When the client last did what it had to.
+        # The client's timeouts count from this time, when it last made progress.
+        self.since = monotonic()
         self._is_in_head = False
         self._head_size = self._received = self._body_size_since = self._unsent = 0
         self._unsent_since = 0.0
@@ -205,7 +212,7 @@ class Connection(HttpToolsProtocol):
             self.refuse(Answer(408, f"The request did not arrive within {timeout} s."))
 
     def _is_excused(self) -> bool:
-        """Whether the client has done its part since we last looked, or has nothing to do."""
+        """Whether the client has made progress since the last check, or is itself kept waiting."""
         if self.is_complete or self.flow.read_paused:
             return True
         if self._is_in_head or not self.exchange:
@@ -236,7 +243,7 @@ class Connection(HttpToolsProtocol):
             if self._head_size > self.options.max_header_bytes:
                 self.refuse(self._head_too_large())
         elif self.is_complete and self.cycle and self.cycle.response_complete:
-            self.on_exchange_over()  # It was answered before all of its body had come.
+            self.on_exchange_over()  # The request was answered before all of its body had come.
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
@@ -322,13 +329,20 @@ class Connection(HttpToolsProtocol):
 
 
 def _is_answered(cycle: Any) -> bool:
-    """Middleware may send every byte that it announced, and only later say that it has ended."""
+    """Whether the client has the whole response.
+
+    Middleware may send every byte that it announced, and only later say that the response has
+    ended.
+    """
     has_sent_all = cycle.chunked_encoding is False and not cycle.expected_content_length
     return bool(cycle.response_complete or has_sent_all)
 
 
 def _without_offer_of_http2(data: bytes) -> bytes:
-    """Java's client and `curl --http2` make it, and the parser would drop the body that follows."""
+    """Remove the header that offers an upgrade to HTTP/2.
+
+    Java's client and `curl --http2` send it, and the parser would then drop the request's body.
+    """
     head, gap, rest = data.partition(b"\r\n\r\n")
     return _OFFER_OF_HTTP2.sub(b"", head + gap) + rest
 
@@ -339,7 +353,7 @@ async def _until_lost(receive: Receive) -> None:
 
 
 def _websocket_protocol(**arguments: Any) -> Any:
-    """Imported at the first WebSocket, since most applications have none."""
+    """Import WebSocket support only when it is first needed, since most applications never do."""
     from localray.serve.http.websocket import WebSocketConnection
 
     return WebSocketConnection(**arguments)

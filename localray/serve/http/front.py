@@ -119,7 +119,10 @@ class Front:
             lender.tell(self._routes)
 
     def drain(self) -> float:
-        """A load balancer sends no more once the health check fails, but others may go on."""
+        """Fail health checks from now on, and return for how many seconds no request has come.
+
+        A load balancer sends nothing more once the check fails, but other clients may go on.
+        """
         is_lending = any(lender.has_loans for lender in self._lenders.values())
         if self._was_used or is_lending or any(each.running for each in self._site.connections):
             self._quiet_since = self._loop.time()
@@ -217,7 +220,8 @@ class Front:
         client: Any = exchange.connection
         cycle = exchange.cycle
         if 0 < exchange.length <= _SMALL_BODY and cycle and not cycle.waiting_for_100_continue:
-            while cycle.more_body:  # So a client that is slow to send it holds no slot.
+            # The body is read first, so that a client that sends it slowly holds no slot.
+            while cycle.more_body:
                 await client.has_body.wait()
         router.submit(visit := _Visit(router, exchange))
         while True:

@@ -22,7 +22,8 @@ from localray.serve.specs import Refusal
 # If there is only one replica, there is no choice to make, and it is allowed the longest streak.
 _LEAST_STREAK, _LONGEST_STREAK = 16, 1024
 
-Adopt = Callable[[socket.socket, bytes, int], object]  # With the bytes received, and the streak.
+# It takes a returned socket, the bytes that were read from it, and its streak.
+Adopt = Callable[[socket.socket, bytes, int], object]
 
 
 @dataclass
@@ -98,7 +99,11 @@ class Lender:
         return refusal  # type: ignore[no-any-return]
 
     def on_death(self) -> None:
-        """A child of the replica may hold its end of the link open."""
+        """End the loans of a replica that has died.
+
+        The link may never close by itself, because a child of the replica may hold its other end
+        open.
+        """
         self._link.read_rest()
         self.end()
 

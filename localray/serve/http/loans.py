@@ -19,7 +19,7 @@ _SIZE = struct.Struct("<I")
 
 
 class LoanState(IntEnum):
-    """On the board: what the proxy must do with the connection if the replica dies."""
+    """A loan's state on the board, which tells the proxy what to do if the replica dies."""
 
     OFFERED = 0  # Nothing has happened, so offer the request to another.
     IDLE = 1  # Every request that was read has been answered, so carry on.
@@ -82,7 +82,7 @@ class Link:
                 self._write()
 
     def take_socket(self) -> socket.socket | None:
-        """The one that came with the current message. None if this process could open no more."""
+        """Return the current message's socket, or None if this process is out of descriptors."""
         if (descriptor := self._descriptors.popleft()) < 0:
             return None
         os.set_inheritable(descriptor, False)
@@ -130,7 +130,10 @@ class Link:
         self._is_writing = is_wanted
 
     def _break(self) -> None:
-        """The other end may be alive and using its loans, so only its own end may end them."""
+        """Stop sending, but go on reading.
+
+        The other process may be alive and using its loans, so they end only when it closes its end.
+        """
         self._is_broken = True
         self._unsent.clear()
         self._watch_for_room(False)

@@ -36,7 +36,10 @@ class Proxy:
         return "ServeProxy"
 
     async def bind(self) -> int | str:
-        """The port, or why it cannot listen. Clients wait in the backlog until it has routes."""
+        """Listen, and return the port or the reason for a failure.
+
+        Clients wait in the backlog until the proxy has its routes.
+        """
         options = self._options
         try:
             self._tls = _tls_context(options)
@@ -74,7 +77,10 @@ class Proxy:
         await asyncio.get_running_loop().create_future()
 
     async def _live(self) -> None:
-        """In local mode the end of the actor closes nothing, but it does cancel this."""
+        """Close the proxy when this is cancelled.
+
+        In local mode no process ends with the actor, so nothing else would close its sockets.
+        """
         try:
             await self.outlive()
         finally:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from starlette.types import Message, Receive, Scope, Send
 
 _BATCH = 2**16  # Bytes of messages after which the app waits for them to be sent.
-_MESSAGE = 64  # What each counts for besides its content.
+_MESSAGE = 64  # Each message counts for this many bytes besides its content.
 
 
 class Relay:
@@ -88,7 +88,7 @@ class RelayedRequests:
     async def answer(
         self, key: str, scope: Scope, first: Message | None, context: RequestContext
     ) -> AsyncGenerator[list[Message] | None]:
-        """Yields None as the request starts, and then all that the app has sent meanwhile."""
+        """Run the app. Yield None at the start, and then each batch of messages that it sends."""
         messages = self._requests[key] = _Messages(first)
         task = None
         try:
@@ -110,7 +110,10 @@ class RelayedRequests:
 
 
 class _Messages:
-    """Those of one request, in both directions. Whoever is ahead waits for the other."""
+    """The ASGI messages of one request, in both directions.
+
+    Whichever side is ahead waits for the other, so that neither queue grows without a bound.
+    """
 
     def __init__(self, first: Message | None) -> None:
         self._inbound = deque([first] if first else [])

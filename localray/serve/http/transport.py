@@ -19,7 +19,7 @@ _LINGER = 2  # Seconds.
 
 class SocketTransport(asyncio.Transport):
     def __init__(self, sock: socket.socket, protocol: Any, on_closed: Callable[[], object]) -> None:
-        """`on_closed` is to dispose of the socket, unless `detach` has been called first."""
+        """`on_closed` must close the socket. It is not called after `detach`."""
         super().__init__({"socket": sock})
         # This returns how many bytes may be read. With 0, they stay in the socket for now.
         self.may_read: Callable[[], int] | None = None
@@ -66,7 +66,7 @@ class SocketTransport(asyncio.Transport):
             self.abort()
 
     def has_more(self) -> bool:
-        """Of a socket that is readable: whether that is for data, and not for its end."""
+        """Whether a readable socket has data, as opposed to having been closed by the client."""
         try:
             return bool(self.sock.recv(1, socket.MSG_PEEK))
         except OSError:
@@ -135,7 +135,7 @@ class SocketTransport(asyncio.Transport):
             self._is_writing = False
             self._loop.remove_writer(self._fd)
 
-    # The end
+    # Closing
 
     def is_closing(self) -> bool:
         return self._is_closing

@@ -79,7 +79,10 @@ class Replica:
 
     @_request
     async def call_far(self, header: Header, /, *args: Any, **kwargs: Any) -> AsyncGenerator[Any]:
-        """For a caller that cannot read the board, and so is told that the call has started."""
+        """Take a call from another host.
+
+        Such a caller cannot read the board, so the replica tells it when the call has started.
+        """
         if refusal := self._admit(header):
             yield refusal
             return
@@ -193,7 +196,7 @@ class Replica:
 
     @_control
     async def report(self, known: Report | None, period: float) -> Report:
-        """Answers when its limit or its models differ from what is known, or after the period."""
+        """Answer once the replica's limit or models differ from `known`, or else after `period`."""
         changed, loop = asyncio.Event(), asyncio.get_running_loop()
         self._wake_reporter = lambda: loop.call_soon_threadsafe(changed.set)
         if known and known[:2] == (self._limit(), self._context.model_ids):
@@ -243,7 +246,7 @@ class Replica:
         return max(config.max_ongoing_requests, wanted)
 
     def _on_change(self) -> None:
-        """From any thread."""
+        """Apply a change of the replica's limit or models. Any thread may call this."""
         self._slots.limit = limit = self._limit()
         if (wanted := self._context.wanted_concurrency) > limit and not self._has_warned:
             self._has_warned = True
@@ -256,7 +259,10 @@ class Replica:
             self._wake_reporter()
 
     async def _live(self) -> None:
-        """Records the user's metrics. In local mode its cancellation is all that marks our end."""
+        """Record the user's metrics for as long as the replica lives.
+
+        In local mode, the cancellation of this task is the only sign that the replica has ended.
+        """
         try:
             while True:
                 scaling, starting = self._config.autoscaling_config, self._starting
@@ -295,7 +301,7 @@ class Replica:
 
 
 class _Request:
-    """The span of a call that has been given a slot."""
+    """A context manager around one call that has been given a slot."""
 
     __slots__ = ("_replica", "_method", "_context", "_started")
 
@@ -326,7 +332,7 @@ class _Request:
 
 
 async def _problem(work: Awaitable[None]) -> str:
-    """The traceback of what it raises, or nothing."""
+    """Await the work, and return the traceback of its error, or "" if it succeeds."""
     try:
         await work
     except (Exception, SystemExit):

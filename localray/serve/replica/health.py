@@ -25,7 +25,7 @@ class Health:
         self._loop = loop
 
     async def problem(self, timeout: float) -> str:
-        """What is wrong, or nothing."""
+        """Check the replica, and return what is wrong with it, or "" if it is healthy."""
         if not self._servable.has("check_health"):
             is_stuck = not await _within(self._ping(), timeout) and not self._slots.taken
             return f"Its event loop was stuck for {timeout} s, with no request." if is_stuck else ""
@@ -40,7 +40,10 @@ class Health:
         return "" if is_in_time else f"check_health did not return within {timeout} s."
 
     async def _check_on_thread(self, check: Callable[[], Any], timeout: float) -> bool:
-        """The clock stops while a request holds the GIL, which shows in our own waking late."""
+        """Run a plain check, and return whether it ended in time.
+
+        Time does not count while a request holds the GIL. This task notices that by waking late.
+        """
         threads, step, steps_left = Threads(), timeout / _STEPS, _STEPS
         outcome = threads.run(partial(self._call_sync, check))
         try:
@@ -61,7 +64,10 @@ class Health:
             asyncio.run_coroutine_threadsafe(result, self._loop).result()
 
     async def _check_on_loop(self, check: Callable[[], Any], timeout: float) -> bool:
-        """The clock stops while a request keeps the loop from the check."""
+        """Run an async check, and return whether it ended in time.
+
+        A check that cannot run because a request blocks the loop counts as passed.
+        """
         coroutine = check()
         outcome = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, self._loop))
         deadline, step = time.monotonic() + timeout, timeout / _STEPS
@@ -80,7 +86,7 @@ class Health:
             outcome.cancel()
 
     def _ping(self) -> asyncio.Future[float]:
-        """Gets the time at which the replica's loop has answered."""
+        """Return a future for the time at which the replica's loop gets round to answering."""
         answer: Future[float] = Future()
         answer.set_running_or_notify_cancel()
         self._loop.call_soon_threadsafe(lambda: answer.set_result(time.monotonic()))
@@ -88,7 +94,7 @@ class Health:
 
 
 async def _within(future: asyncio.Future[Any], timeout: float) -> bool:
-    """Raises what the future does, even if that is a TimeoutError."""
+    """Whether the future ends in time. Its own error is raised, even if that is a TimeoutError."""
     if not (await asyncio.wait([future], timeout=timeout))[0]:
         future.cancel()
         return False

@@ -80,7 +80,7 @@ class Ingress:
     async def answer(
         self, scope: Scope, receive: Receive, send: Send, context: RequestContext
     ) -> None:
-        """Raises nothing but its own cancellation."""
+        """Answer one request. Errors become responses, so this raises only when it is cancelled."""
         current_request.set(context)
         scope["state"] = self._state.copy()
         scope["root_path"] = self._root_path + context.route.rstrip("/")
@@ -199,7 +199,7 @@ def _encode(value: Any) -> tuple[bytes, bytes]:
 
 
 def _plain(value: Any) -> Any:
-    """What `json` can write in place of a value that it cannot."""
+    """Convert a value that `json` cannot write into one that it can."""
     if hasattr(value, "tolist"):  # numpy's arrays and numbers, tensors, and pandas' Series.
         return value.tolist()
     if type(value).__module__.startswith("pandas") and hasattr(value, "columns"):

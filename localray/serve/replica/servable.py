@@ -109,7 +109,8 @@ class Servable:
         try:
             return await job
         except asyncio.CancelledError:
-            # The thread goes on, and `max_ongoing_requests` may be all that its memory allows.
+            # The thread cannot be stopped, so it keeps its slot until it ends. The replica's memory
+            # may allow no more than `max_ongoing_requests` at once.
             self._slots.take_anyway()
             self.threads.after(job, partial(self._after_cancel, after_cancel))
             raise
@@ -120,7 +121,7 @@ class Servable:
             then()
 
     async def destruct(self) -> None:
-        """Its `__del__` may be async, so it is called here, and kept from running again."""
+        """Call the object's `__del__`, which may be async, and keep it from running again."""
         if not self.has("__del__"):
             return
         instance, cls = self.object, type(self.object)

@@ -22,11 +22,12 @@ class Slots:
 
     def __init__(self, board: Board) -> None:
         self.limit = 0
-        self.taken = 0  # With the reserved ones.
+        self.taken = 0  # The count includes the slots that are reserved for invited calls.
         self.releases = 0
         self.is_closed = False
         self.ongoing = Gauge()
-        self.parked: deque[Callable[[], object]] = deque()  # Each is called with a slot taken.
+        # Each of these is called once a slot has been taken for it.
+        self.parked: deque[Callable[[], object]] = deque()
         self._numbers = board.numbers
         self._routers: deque[asyncio.Future[bool]] = deque()
         self._reservations: deque[asyncio.TimerHandle] = deque()
@@ -64,7 +65,8 @@ class Slots:
         return await turn
 
     def hand_out(self) -> None:
-        if self._is_handing_out:  # One that was given a slot has released it at once.
+        # A connection may release its slot as soon as it gets it, which leads back here.
+        if self._is_handing_out:
             return
         self._is_handing_out = True
         try:

@@ -36,7 +36,7 @@ class Threads:
         return future
 
     def after(self, cancelled: asyncio.Future[Any], then: Callable[[], object]) -> None:
-        """A thread cannot be stopped. This says what to do once that of a cancelled job is free."""
+        """Call `then` once the thread of a cancelled job is free, as it cannot be stopped."""
         if cancelled in self._unfinished:
             self._unfinished[cancelled] = then
         else:
@@ -49,13 +49,13 @@ class Threads:
         while job := self._jobs.get():
             self._do(*job)
             del job
-        self.close()  # Tells the next thread.
+        self.close()  # Pass the signal to stop on to the next thread.
 
     def _do(self, future: asyncio.Future[Any], context: Context, function: Any) -> None:
         result = error = None
         try:
             result = context.run(function)
-        except StopIteration as stop:  # A future refuses it.
+        except StopIteration as stop:  # A future cannot hold a StopIteration.
             error = RuntimeError("The method raised StopIteration.")
             error.__cause__ = stop
         except BaseException as raised:

@@ -22,11 +22,15 @@ class Seat:
     def __init__(self, address: Address, board: Board | None) -> None:
         self.address = address
         self.board = board
-        self.models = set(address.models)  # With those that we have just sent it requests for.
-        self.running = 0  # Of our requests.
-        self.kept = 0  # Of our connections, whose requests the replica reads by itself.
-        self.is_full = False  # It has refused a request, because others' requests fill it.
-        self.is_invited = False  # It has had room since, and keeps that for our next request.
+        # It includes the models for which this router has just sent the replica requests.
+        self.models = set(address.models)
+        self.running = 0  # It counts the requests of this router only.
+        # It counts the lent connections from which the replica reads requests by itself.
+        self.kept = 0
+        # The replica has refused a request, because other routers have filled it.
+        self.is_full = False
+        # The replica has had room since then, and reserves a slot for this router's next request.
+        self.is_invited = False
         self.is_gone = False
 
     @property
@@ -46,11 +50,11 @@ class Ticket:
     submitted_at = 0.0
 
     def start(self, seat: Seat, is_invited: bool) -> None:
-        """Send it. The seat is taken until the router is told to release it, or to retry."""
+        """Send the request. It has the seat until the router is told to release it or retry."""
         raise NotImplementedError
 
     def fail(self, error: Exception) -> None:
-        """It will never have a seat."""
+        """Fail the request, which no replica will take."""
         raise NotImplementedError
 
 

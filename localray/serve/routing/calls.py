@@ -25,7 +25,7 @@ def is_death(error: BaseException) -> bool:
 
 
 async def refusal_in(items: ray.ObjectRefGenerator[Any]) -> Refusal | None:
-    """The first item of a replica's generator is None if the request starts."""
+    """Read the first item of a replica's generator, which is None unless it is a refusal."""
     try:
         return await (await anext(items))  # type: ignore[no-any-return]
     except RayActorError:
@@ -33,7 +33,11 @@ async def refusal_in(items: ray.ObjectRefGenerator[Any]) -> Refusal | None:
 
 
 class Call(Ticket):
-    """`outcome` gets the result, or for a stream the generator of its items once that has begun."""
+    """One call through a handle.
+
+    `outcome` gets its result. For a stream, it gets the generator of the items once the stream has
+    begun.
+    """
 
     def __init__(
         self,
@@ -47,7 +51,7 @@ class Call(Ticket):
         self.request_id = parent.request_id if parent and parent.request_id else new_request_id()
         self.outcome: Future[Any] = Future()
         self.outcome.set_running_or_notify_cancel()  # Only `cancel` below may end it early.
-        self.ref: Any = None  # Of the result, once there is one.
+        self.ref: Any = None  # This becomes the ref of the result.
         self.is_awaited = self.is_cancelled = False
         self._router = router
         self._method = method
@@ -127,7 +131,7 @@ class Call(Ticket):
         self._interrupt()
 
     def abandon(self) -> None:
-        """As `cancel` for a stream that has begun. It takes no lock, so a finalizer may call it."""
+        """Cancel a stream that has begun. This takes no lock, so a finalizer may call it."""
         if self._sent is not None:
             self._router.call_soon(self.cancel)
 
@@ -182,7 +186,10 @@ class Call(Ticket):
             self._on_reply(value, self._sent)
 
     async def _follow_generator(self, items: ray.ObjectRefGenerator[Any]) -> None:
-        """Only the router does this, since a stream ends whether or not anybody reads it."""
+        """Follow a call whose replica answers with a generator.
+
+        Only the router does this, because a stream must release its seat even if nobody reads it.
+        """
         value: Any = None
         try:
             if refusal := await refusal_in(items):
@@ -197,7 +204,7 @@ class Call(Ticket):
             self._on_reply(value, ref)
             return
         self.outcome.set_result(items)
-        with suppress(Exception):  # The reader gets it with the last item.
+        with suppress(Exception):  # Whoever reads the stream gets this error with the last item.
             await items.completed()
         self._router.release(self._seat)
         self._let_go()
@@ -242,7 +249,11 @@ class Call(Ticket):
         return RequestCancelledError(self.request_id) if is_ours else error
 
     def _interrupt(self) -> None:
-        """Not recursively: the runtime takes for children whatever that thread has dispatched."""
+        """Cancel the call in the replica.
+
+        The cancellation is not recursive, because the runtime would take every call that the
+        replica's thread has dispatched for a child of this one.
+        """
         if (sent := self._sent) is not None:
             with suppress(ValueError):  # The runtime has ended.
                 ray.cancel(sent, recursive=False)

@@ -55,7 +55,7 @@ class Router:
         self._reader = reader  # The replica that this process is, if it is one.
         self._id = new_id()
         self._given_loop = loop
-        self._loop: asyncio.AbstractEventLoop | None = None  # While it is awake.
+        self._loop: asyncio.AbstractEventLoop | None = None  # It is None while the router rests.
         self._tasks: set[asyncio.Task[None]] = set()
         self._lock = threading.Lock()  # Guards `_loop`, the balancer, its seats and the counts.
         self._balancer = Balancer()
@@ -101,7 +101,7 @@ class Router:
         self._dispatch()
 
     def withdraw(self, ticket: Ticket) -> bool:
-        """Whether the request was still waiting."""
+        """Take a request out of the queue, and return whether it was still there."""
         with self._lock:
             try:
                 self._balancer.queue.remove(ticket)
@@ -113,7 +113,8 @@ class Router:
 
     def leave(self, call: Sent) -> None:
         self._unattended[call] = True
-        # Whoever sets one of these two looks at `_unattended` afterwards, so no call is missed.
+        # A thread that sets `is_awaited` or adds to the queue looks at `_unattended` afterwards. So
+        # either that thread sees this call, or this check sees its change.
         if call.is_awaited or self._balancer.queue:
             self.call_soon(self._attend)
         elif not self._is_sweep_due:
@@ -153,9 +154,14 @@ class Router:
         self._loop = loop
 
     def call_soon(self, function: Callable[..., object], *args: Any) -> None:
-        """In a context of its own, or our tasks would keep their caller's request alive."""
+        """Run a function on the router's loop.
+
+        It gets an empty context, because the router's tasks would otherwise keep their caller's
+        request alive.
+        """
         if loop := self._loop:
-            with suppress(RuntimeError):  # It has just gone to rest, so nothing is left to do.
+            # The router has just gone to rest and closed its loop, so nothing is left to do.
+            with suppress(RuntimeError):
                 loop.call_soon_threadsafe(function, *args, context=Context())
 
     # On the router's loop
@@ -227,7 +233,8 @@ class Router:
                     self._routing, self._balancer.max_queued = routing, routing.max_queued
                     self._balancer.update(routing.replicas, Board.find)
                 self._dispatch()
-                # A request that came later may be meant for a deployment that is newer than this.
+                # Only requests from before the question fail. A later one may be meant for a
+                # deployment that was made after this answer.
                 if routing.unavailable and known is None:
                     self._fail_waiting(asked_at, routing.unavailable)
                 if self._rest():
