@@ -22,19 +22,19 @@ class WorkerGroup(Protocol):
         """As `execute`, on one rank."""
 
     def execute_async(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[Any]:
-        """An ObjectRef for each rank."""
+        """Start the function on every rank without waiting, and return an ObjectRef for each."""
 
     def execute_single_async(
         self, rank: int, fn: Callable[..., Any], /, *args: Any, **kwargs: Any
     ) -> Any:
-        """An ObjectRef."""
+        """Start the function on one rank without waiting, and return its ObjectRef."""
 
     def get_resources_per_worker(self) -> dict[str, float]:
         """What each worker has reserved."""
 
 
 class Backend:
-    """Runs in the driver. Each gang of workers has an instance of its own."""
+    """Connects a gang's workers. It runs in the driver, with an instance for each gang."""
 
     share_cuda_visible_devices = False  # Whether each worker sees the gang's GPUs on its node.
     _preloaded_modules: tuple[str, ...] = ()  # Imported once, before the workers are forked.

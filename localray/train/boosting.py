@@ -11,7 +11,7 @@ from localray.training.reporting import BoostingReporter, Metrics
 from localray.util.portability import note_unportable
 
 TRAINING_DATA = "train"
-# Importing these is most of what it takes to import either library. They may be missing.
+# These modules take most of the time that importing XGBoost or LightGBM takes. They may be missing.
 SLOW_IMPORTS = ("pandas", "scipy.sparse", "sklearn.model_selection")
 
 _DEFAULT_ROUNDS = 10

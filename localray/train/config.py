@@ -38,7 +38,9 @@ class ScalingConfig:
     def __post_init__(self) -> None:
         refuse_unsupported("TPUs", self.use_tpu or self.topology, "Use CPUs or GPUs.")
         if any(map(is_searched, vars(self).values())):
-            return  # Each trial makes a config of its own, which is checked.
+            # Tune has yet to choose the values. Each trial makes a config of its own, which is
+            # checked.
+            return
         self._check_workers()
         self._check_resources()
         if isinstance(self.label_selector, list) and len(self.label_selector) != self.max_workers:

@@ -12,7 +12,10 @@ if TYPE_CHECKING:
 
 
 class Position(NamedTuple):
-    """The ranks of one node are consecutive, unless each worker has labels of its own."""
+    """A worker's place in its gang.
+
+    The ranks of one node are consecutive, unless each worker has labels of its own.
+    """
 
     world_rank: int = 0
     world_size: int = 1

@@ -105,13 +105,14 @@ def make_shards(
     node_ids: list[str] | None,
     launched: Position,
 ) -> list[dict[str, Any]]:
-    """`launched` is the place that torchrun has given this process."""
+    """Give each rank its shards. `launched` is the position that torchrun gave this process."""
     if not datasets:
         return [{} for _ in range(size)]
     from localray.train.shards import Shard
 
     made = {name: each() if callable(each) else each for name, each in datasets.items()}
-    if launched.world_size > 1:  # No process can deal to the others, so each cuts out its share.
+    # Under torchrun the processes share no runtime, so each cuts out its own share.
+    if launched.world_size > 1:
         for name in filter(config._splits, made):
             made[name] = made[name].split(launched.world_size, equal=True)[launched.world_rank]
     world_size = size * launched.world_size

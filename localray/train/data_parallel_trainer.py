@@ -219,14 +219,14 @@ class DataParallelTrainer:
         )
         return run.execute(plan)
 
-    # What makes a trainer a trainable of Tune's. A trial's config holds constructor arguments.
+    # The methods below let Tune run a trainer. A trial's config holds constructor arguments.
 
     def __call__(self, config: dict[str, Any]) -> None:
         if (trial := trials.current()) is None:
             raise TypeError("Start a trainer with fit(), or give it to a Tuner.")
         arguments = self._tuned(config)
         arguments["resume_from_checkpoint"] = trial.checkpoint or self.resume_from_checkpoint
-        # Tune keeps the checkpoints and retries, so the run's directory is only a way station.
+        # Tune keeps the checkpoints and does the retries, so the run's own directory is temporary.
         home = Location.of(trial.context.trial_dir) / files.partial_name("train")
         own = [each for each in self.run_config.callbacks or () if isinstance(each, UserCallback)]
         run_config = RunConfig(
@@ -257,7 +257,11 @@ class DataParallelTrainer:
     def _for_tuner(
         self, space: dict[str, Any] | None, config: tune.RunConfig | None
     ) -> tuple[dict[str, Any] | None, tune.RunConfig]:
-        """Tune finds domains only in dicts, and a Tuner with no RunConfig has the trainer's."""
+        """Return the search space and the RunConfig for a Tuner that was given this trainer.
+
+        Tune finds domains only in dicts, so a ScalingConfig becomes one. A Tuner that has no
+        RunConfig takes the trainer's.
+        """
         note_unportable("Ray refuses a trainer given to a Tuner. Call its fit in a function.")
         if isinstance(space, dict):
             self._check_tunable(space)
@@ -268,7 +272,8 @@ class DataParallelTrainer:
             callbacks = self.run_config.callbacks or ()
             tunes = [each for each in callbacks if not isinstance(each, UserCallback)]
             config = dataclasses.replace(self.run_config, callbacks=tunes)
-        if self._follows_checkpoint_frequency:  # Tune would take them for a class trainable's.
+        # Tune would take these two settings for those of a class trainable.
+        if self._follows_checkpoint_frequency:
             kept = dataclasses.replace(
                 config.checkpoint_config, checkpoint_frequency=0, checkpoint_at_end=None
             )
@@ -317,7 +322,10 @@ class _ReportToTrial(UserCallback):
 
 
 def _arguments_of(function: Any, config: Any) -> tuple[Any, ...]:
-    """A parameter that has a default keeps it, unless there is a config."""
+    """Return the arguments with which to call the training function.
+
+    If its parameter has a default, that is replaced only when there is a config.
+    """
     name = getattr(function, "__name__", None) or repr(function)
     if not callable(function) or hasattr(function, "remote"):
         raise TypeError(f"train_loop_per_worker must be a plain function, but got {function!r}.")

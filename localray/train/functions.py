@@ -101,6 +101,9 @@ def worker_session(caller: str) -> TrainSession:
 
 
 def _current() -> TrainSession | None:
-    """By an attribute, so that a trial need not import the class."""
+    """Return this worker's session, if it is Train's.
+
+    It is recognised by an attribute, so that a trial of Tune need not import the class.
+    """
     session = trials.current()
     return session if hasattr(session, "report_with_options") else None  # type: ignore[return-value]

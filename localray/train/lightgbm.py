@@ -63,7 +63,7 @@ class LightGBMConfig(BackendConfig):
 
     @property
     def backend_cls(self) -> type[Backend]:
-        """What sets that up for each gang."""
+        """The Backend that gives each gang its ports and addresses."""
         return _LightGBMBackend
 
 
@@ -158,7 +158,11 @@ def normalize_pandas_for_lightgbm(df: Any) -> Any:
 
 
 class _Network:
-    """LightGBM binds its port only when it trains. Until it may, a socket keeps others off it."""
+    """A worker's port, and the addresses of its peers.
+
+    LightGBM binds the port only when it trains. Until then, a socket keeps other programs from
+    taking it.
+    """
 
     def __init__(self) -> None:
         self.reservation = socket.socket()

@@ -74,7 +74,11 @@ class RayLightningEnvironment(_Environment):
 
 
 class _OnTrainsDevice:
-    """Lightning would count on equal numbers of processes on each node, and on all its devices."""
+    """Makes a strategy use the device and the ranks that Train has given out.
+
+    Lightning would otherwise assume that each node has equally many processes, and that they use
+    all its devices.
+    """
 
     @property
     def root_device(self) -> Any:

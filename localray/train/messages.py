@@ -21,7 +21,8 @@ class Assignment(NamedTuple):
     home: Location  # The run's directory.
     marker: Location  # A file that the driver has written there.
     is_marker_new: bool  # If so, a network file system may take a moment to show it.
-    series: str  # It is in the name of all that this gang writes, and no other gang's.
+    # This is part of the name of everything that this gang writes, and differs between gangs.
+    series: str
     checkpoint: Checkpoint | None
     metadata: dict[str, Any]
     trial: TuneContext
@@ -63,7 +64,8 @@ class Flushed(NamedTuple):
 
 class Returned(NamedTuple):
     value: Any  # Only rank 0 sends its own, as a ref, so that a poll can always be loaded.
-    passes: Mapping[str, int] = {}  # Those that the rank has begun over each dataset that is split.
+    # It counts the passes that the rank has begun over each dataset that is split.
+    passes: Mapping[str, int] = {}
 
 
 class Failed(NamedTuple):
@@ -106,7 +108,9 @@ class Settle(NamedTuple):
     """Answer once the checkpoints of each rank's first so many reports are stored."""
 
     reports: int
-    is_reading: bool = False  # If so, going on without one would give this rank an older one.
+    # A rank that is about to read a checkpoint would get an older one if this went on without a
+    # lagging rank.
+    is_reading: bool = False
 
 
 class Meet(NamedTuple):

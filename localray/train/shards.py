@@ -39,10 +39,11 @@ class Shard(DataIterator):
 
     def __init__(self, iterator: DataIterator, world_size: int) -> None:
         super().__init__(iterator._dataset)
-        self.passes = 0  # Those that have begun in this process.
+        self.passes = 0  # It counts the passes that have begun in this process.
         self.is_split = hasattr(iterator, "world_size")
         self._iterator, self._world_size = iterator, world_size
-        self._place = _Place()  # If it is within a pass that has not begun, that pass resumes.
+        # If a loaded state puts this in the middle of a pass, the next loop resumes that pass.
+        self._place = _Place()
         self._is_resuming = False
 
     def schema(self) -> Any:
@@ -106,7 +107,9 @@ class Shard(DataIterator):
         rows = old.batches * (old.batch_size or 0)
         place = self._place = _Place(old.epoch, rows // size if size else old.batches, size)
         self._is_resuming = False
-        # Rows that were read are not fetched again, unless only making their batches finds them.
+        # On resuming, the rows that were already read are skipped without being fetched. That is
+        # impossible with a shuffle buffer or without a batch size, where only making the batches
+        # shows which rows those were.
         is_direct = bool(size) and not getattr(source, "shuffle_buffer_size", None)
         odd_rows: list[Span] = []
         spans = functools.partial(self._even_spans, odd_rows, rows if is_direct else 0)
@@ -125,7 +128,7 @@ class Shard(DataIterator):
     def _even_spans(
         self, odd_rows: list[Span], skipped: int, left: threading.Event
     ) -> Generator[Span, None, None]:
-        """As many rows as every other rank has. One more goes to `odd_rows`."""
+        """Yield as many rows as every other rank gets. A row beyond that goes to `odd_rows`."""
         with contextlib.closing(self._pass(left)) as spans:
             for span in spans:
                 if span.note == ODD_ROW:
@@ -137,7 +140,11 @@ class Shard(DataIterator):
     def _whole_shares(
         self, odd_rows: list[Span], left: threading.Event
     ) -> Generator[Any, None, None]:
-        """Without a batch size each block is a batch, and equal shares differ in their blocks."""
+        """Yield each share as one batch.
+
+        Without a batch size each block would be a batch. Equal shares may have different numbers of
+        blocks, so the ranks would take different numbers of steps.
+        """
         self._begin_pass()
         with contextlib.closing(self._iterator._shares(left)) as shares:  # type: ignore[attr-defined]
             for share in shares:
@@ -170,7 +177,7 @@ class _Passes:
 
 @dataclasses.dataclass(frozen=True)
 class _EvenBatches(Batches):
-    """The odd row joins the last batch. In one of its own it would cost this rank an extra step."""
+    """Adds the odd row to the last batch, since a batch of its own would be an extra step."""
 
     odd_rows: list[Span] = dataclasses.field(default_factory=list)
 

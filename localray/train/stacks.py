@@ -31,8 +31,9 @@ class Watch:
     def sample(self, thread: int | None, reports: int) -> Stillness:
         frame = _innermost(thread)
         collective = _collective(frame)
-        # A loop is nearly always found in its slowest call. But each call has a frame of its own,
-        # and keeping it costs little while the thread is in a collective.
+        # A busy loop is nearly always sampled in its slowest call, so equal lines do not prove that
+        # the thread is stuck. Each call has a frame of its own, which tells two calls apart.
+        # Keeping that frame alive costs little while the thread is in a collective.
         place = reports, _lines(frame), frame if collective else None
         if place != self._place:
             self._place, self._since = place, time.monotonic()

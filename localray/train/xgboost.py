@@ -23,7 +23,9 @@ __all__ = ["RayTrainReportCallback", "XGBoostConfig", "XGBoostTrainer"]
 
 _xgboost = require("xgboost", "XGBoostTrainer")
 
-_tracker: Any = None  # Rank 0 keeps it after its own function, for the ranks that finish later.
+# Rank 0 keeps the tracker after its own function has returned, because other ranks may still need
+# it.
+_tracker: Any = None
 
 
 class RayTrainReportCallback(boosting.RankReporter, TuneReportCheckpointCallback):

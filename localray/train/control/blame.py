@@ -15,19 +15,22 @@ _ECHO = re.compile(
     r"|poll error condition|poll hung up|the other end is likely closed)",
     re.IGNORECASE | re.DOTALL,
 )
-# What localray.util.collective says then.
+# This is what localray.util.collective says when a peer has gone.
 _OWN_ECHO = re.compile(r"The collective group .* has failed\. Rank \d+.* (has died|was stopped) ")
-_SEARCHED = 2000  # Characters of a message.
+_SEARCHED = 2000  # Only so many characters of a message are searched.
 
 
 def is_echo(failure: Failed) -> bool:
-    """Whether it only says that another rank has gone."""
+    """Whether a failure only says that another rank has gone, and so is not the cause."""
     text = f"{type(failure.error).__name__}: {failure.error}"[:_SEARCHED]
     return bool(_ECHO.match(text) or _OWN_ECHO.search(text))
 
 
 def error_of(failures: Mapping[int, Failed], note: str = "") -> WorkerGroupError:
-    """`failures` is in the order of arrival. The first cause is told in full."""
+    """Make one error of the ranks' failures, which are given in their order of arrival.
+
+    The first cause is described in full, and the other causes get a line each.
+    """
     causes = {rank: each for rank, each in failures.items() if not is_echo(each)} or failures
     (first, cause), *others = causes.items()
     ranks_by_summary: dict[str, list[int]] = {}

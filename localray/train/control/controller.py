@@ -63,7 +63,7 @@ class Close(NamedTuple):
 
 class Explain(NamedTuple):
     text: str
-    ranks: list[int]  # Those whose stacks belong to it.
+    ranks: list[int]  # The stacks of these ranks are shown with the explanation.
 
 
 class Dismiss(NamedTuple):
@@ -90,13 +90,15 @@ class Controller:
         self._rounds = Rounds(size, timing.patience / 2)
         self._running = set(range(size))
         self._returned: set[int] = set()
-        self._passes: dict[int, Mapping[str, int]] = {}  # Of the ranks that have returned.
+        # It has the passes over each dataset of the ranks that have returned.
+        self._passes: dict[int, Mapping[str, int]] = {}
         self._stillness = [m.Stillness()] * size
         self._sampled_at = [0.0] * size
         self._settling: list[_Waiter] = []
         self._excused: set[int] = set()  # No report waits for these until they have caught up.
         self._meeting: dict[int, _Waiter] = {}
-        self._explained: dict[object, float] = {}  # By situation, the wait that was explained.
+        # For each situation, it has the length of the wait that was last explained.
+        self._explained: dict[object, float] = {}
         self._dismissal = ""
         self._failures: dict[int, m.Failed] = {}
         self._failed_at = 0.0
@@ -178,12 +180,12 @@ class Controller:
                 )
 
     def _is_held_up(self, rank: int, now: float) -> bool:
-        """Whether it waits for the others, and so cannot be writing its part of a checkpoint."""
+        """Whether a rank waits for the others, and so cannot be writing a checkpoint."""
         seconds, collective = self._stillness_of(rank, now)
         return rank in self._meeting or bool(collective and seconds >= self._timing.patience / 4)
 
     def _savers(self, ranks: list[int], now: float) -> list[int]:
-        """Those that may be writing a checkpoint."""
+        """Return those of the ranks that may be writing a part of a checkpoint."""
         givers = self._rounds.givers.intersection(ranks)
         return [rank for rank in sorted(givers) if not self._is_held_up(rank, now)]
 
@@ -226,7 +228,10 @@ class Controller:
                 yield Tell(waiter.rank, m.Answer(waiter.id))
 
     def _explain_open_checkpoint(self, now: float) -> Iterator[Action]:
-        """After an upload in the background no rank waits, but the checkpoint does."""
+        """Explain why a checkpoint is still incomplete.
+
+        With uploads in the background no rank waits for it, so nothing else would show the delay.
+        """
         round = self._rounds.oldest_checkpoint
         if not round or self._settling or (waited := now - round.opened_at) < self._timing.patience:
             return
@@ -275,7 +280,11 @@ class Controller:
     # Waits that only the stacks show
 
     def _stillness_of(self, rank: int, now: float) -> m.Stillness:
-        """A rank that is stopped, or that never lets go of the GIL, cannot say where it is."""
+        """Return for how long a rank has been in one place.
+
+        A rank that is stopped, or that never releases the GIL, sends no samples. Its silence then
+        counts instead.
+        """
         silence = now - self._sampled_at[rank]
         return self._stillness[rank] if silence < _SILENCE else m.Stillness(silence)
 
@@ -319,7 +328,10 @@ class Controller:
             yield Dismiss(sorted(self._returned))
 
     def _explain_uneven_passes(self) -> Iterator[Action]:
-        """No rank waits for another's pass, so nothing else would show that rows were missed."""
+        """Warn if the ranks have made different numbers of passes over a dataset.
+
+        No rank waits for another's pass, so nothing else would show that rows were missed.
+        """
         for name, first in self._passes[0].items():
             for rank, passes in sorted(self._passes.items()):
                 if passes.get(name, first) != first:

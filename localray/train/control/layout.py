@@ -13,7 +13,10 @@ Amounts = Mapping[str, float]
 
 
 def how_many_fit(bundle: Amounts, nodes: Iterable[Amounts], strategy: str = "PACK") -> float:
-    """In idle nodes. It is infinite for workers that reserve nothing."""
+    """How many workers fit into these nodes if they are idle.
+
+    The number is infinite for workers that reserve nothing.
+    """
     if not bundle:
         return math.inf
     counts = [
@@ -32,7 +35,7 @@ def rank_order(nodes: Sequence[str], gpus: Sequence[Sequence[str]]) -> list[int]
 
 
 def positions(nodes: Sequence[str]) -> list[Position]:
-    """`nodes` has each rank's."""
+    """Return the position of each rank, given the node that each rank is on."""
     members: dict[str, list[int]] = {}
     for rank, node in enumerate(nodes):
         members.setdefault(node, []).append(rank)

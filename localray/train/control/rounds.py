@@ -34,10 +34,12 @@ class Round:
     index: int
     opened_at: float
     metrics: dict[int, Any] = field(default_factory=dict)  # By rank.
-    parts: dict[int, Part | None] = field(default_factory=dict)  # None: not uploaded, or not yet.
+    # A rank's part is None until it is uploaded, and stays None if the upload fails.
+    parts: dict[int, Part | None] = field(default_factory=dict)
     uploading: set[int] = field(default_factory=set)
     directory_name: str | None = None
-    is_late: bool = False  # It has only the files of a rank that the real round closed without.
+    # A late round holds only the files of one rank, which came after the real round had closed.
+    is_late: bool = False
     is_abandoned: bool = False  # The gang failed before all ranks had made this report.
 
     def add(self, rank: int, report: Reported) -> None:
@@ -49,29 +51,31 @@ class Round:
 
     @property
     def is_whole(self) -> bool:
-        """Whether it has a checkpoint, and all that was handed in for it has arrived."""
+        """Whether the round has a checkpoint, and every part that was handed in has arrived."""
         return bool(self.parts) and None not in self.parts.values() and not self.is_abandoned
 
 
 class Rounds:
     def __init__(self, size: int, patience: float) -> None:
-        self.counts = [0] * size  # The reports of each rank.
+        self.counts = [0] * size  # It counts the reports of each rank.
         self.absent: set[int] = set()
         self._patience = patience
         self._returned: set[int] = set()
         self.givers = {0}  # The ranks that are expected to hand in files.
         self._open: deque[Round] = deque()
-        self._with_checkpoint: dict[int, Round] = {}  # Those of the open rounds.
+        # These are the open rounds that have a checkpoint, by index.
+        self._with_checkpoint: dict[int, Round] = {}
         self._closed = 0
-        self._late: dict[tuple[int, int], Round] = {}  # By rank and index, while they upload.
+        # These are the late rounds that are still uploading, by rank and index.
+        self._late: dict[tuple[int, int], Round] = {}
 
     @property
     def oldest_checkpoint(self) -> Round | None:
-        """Of the open ones."""
+        """The oldest open round that has a checkpoint."""
         return self._with_checkpoint[min(self._with_checkpoint)] if self._with_checkpoint else None
 
     def on_report(self, rank: int, report: Reported, now: float) -> int:
-        """Returns the index of its round."""
+        """Add a rank's next report to its round, and return the index of that round."""
         index = self.counts[rank]
         self.counts[rank] += 1
         if report.has_checkpoint:
@@ -91,7 +95,10 @@ class Rounds:
         return index
 
     def on_upload(self, rank: int, index: int, part: Part | None) -> Round | None:
-        """Returns a round with this part alone, if the real one has closed."""
+        """Note that an upload has ended.
+
+        If its round has closed already, return the late round that holds this part alone.
+        """
         round = self._late.pop((rank, index), None) or self._with_checkpoint[index]
         round.parts[rank] = part
         round.uploading.remove(rank)
@@ -106,7 +113,7 @@ class Rounds:
         return [rank for rank, count in counts if count < reports and rank not in self._returned]
 
     def uploaders(self, reports: int) -> set[int]:
-        """The ranks whose files for the first so many rounds are on their way."""
+        """The ranks that are still uploading files for any of the first `reports` rounds."""
         rounds = itertools.chain(self._with_checkpoint.values(), self._late.values())
         return {rank for round in rounds if round.index < reports for rank in round.uploading}
 
@@ -121,7 +128,7 @@ class Rounds:
         return closed
 
     def abandon(self) -> list[Round]:
-        """The gang has failed. Returns the open rounds, of which no checkpoint may count."""
+        """Close and return a failed gang's open rounds. Their checkpoints do not count."""
         for round in self._open:
             round.is_abandoned = True
         return [self._close_first() for _ in range(len(self._open))]

@@ -81,7 +81,8 @@ class Attempt:
         else:
             try:
                 answer = m.Answer(event.id, self._relay.answer(rank, event.question))
-            except Exception as error:  # It is raised where the rank reports or loads.
+            except Exception as error:
+                # The rank raises the error, in the call that reports or loads the checkpoint.
                 answer = m.Answer(event.id, error=error)
             self._gang.tell(rank, answer)
 

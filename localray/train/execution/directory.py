@@ -81,7 +81,8 @@ class RunDirectory:
         self._segment = 0
         self._uploaded_at = time.monotonic()
         self._leader = 0  # The lowest rank of this gang that has reported.
-        self._names: dict[int, str] = {}  # Those of this gang's kept checkpoints, by report.
+        # These are the names of this gang's kept checkpoints, by report.
+        self._names: dict[int, str] = {}
         self._has_warned_of_score = False
         self._forget_missing()
         self._saved_names = {each.name for each in self.record.checkpoints}
@@ -120,7 +121,8 @@ class RunDirectory:
     def clear_unfinished(self) -> None:
         """Remove the files that no record names. Call it while no worker lives."""
         clear_drafts(self.home)
-        # The two differ if saving the record has failed, or was interrupted.
+        # The saved record and the one in memory differ if saving has failed or was interrupted, so
+        # the checkpoints of both are kept.
         kept = self._saved_names | {each.name for each in self.record.checkpoints}
         with contextlib.suppress(Exception):  # The next run tries again.
             names = set(self.home.names())
@@ -176,9 +178,11 @@ class RunDirectory:
         record.checkpoints = [each for each in record.checkpoints if each.name != kept.name]
         record.checkpoints.append(kept)
         self._names[round.index] = kept.name
-        # What a worker has stored elsewhere is the user's.
+        # A checkpoint that a worker has stored elsewhere belongs to the user, and is never deleted.
         obsolete = [each.name for each in self._drop_surplus() if each.path is None]
-        if obsolete:  # Otherwise a driver that is stopped here would leave them for good.
+        # The names are written down first, so that the next run can delete these checkpoints if the
+        # driver is stopped before it has done so.
+        if obsolete:
             self.patiently(lambda: (self.home / _OBSOLETE).write(json.dumps(obsolete).encode()))
         self._save()
         for name in obsolete:
@@ -209,7 +213,7 @@ class RunDirectory:
         return runs.KeptCheckpoint(next(known, checkpoint_name(number)), metrics, place.path)
 
     def _assemble(self, parts: list[Part], name: str) -> None:
-        """Where ranks have files of one name, the lowest rank's stays."""
+        """Merge the ranks' parts. Where files have the same name, the lowest rank's stays."""
         target = (self.home / name).path
         for part in reversed(parts):
             if part.is_draft and os.path.exists(target):

@@ -26,18 +26,20 @@ T = TypeVar("T")
 
 _logger = logging.getLogger("localray.train")
 
-_THREADS = 16  # For the calls of one actor.
+_THREADS = 16  # Each actor has this many threads for its calls.
 _DEADLINE_INTERVAL = 0.25  # Seconds between two looks at the deadlines.
 _STACK_TIMEOUT = 2.0  # Seconds for a worker to say where it is.
 _SHUTDOWN_TIMEOUT = 10.0  # Seconds for a backend's last calls, after training has succeeded.
 _EXIT_TIMEOUT = 30.0  # Seconds for the workers' exit hooks.
-_SLOW_START = 6  # Times the patience. A node's first import of torch can be slow.
+# The wait for workers to start is explained only after this many times the usual patience, because
+# a node's first import of torch can be slow.
+_SLOW_START = 6
 _STACKS_SHOWN = 4
 _OWN_MODULES = ("localray.train.worker.rank",)
 
 
 class Gang:
-    """It is also the WorkerGroup that a Backend is given."""
+    """The workers of one attempt. A Backend is given this as its WorkerGroup."""
 
     def __init__(
         self, placement: Placement, bundle: dict[str, float], patience: float, lookout: Lookout
@@ -49,8 +51,9 @@ class Gang:
         self._places: list[Whereabouts] = []
         self._polls: dict[localray.ObjectRef[m.Delivery], int] = {}
         self._unpolled: set[int] = set()
-        self._cleanups: list[tuple[int, Callable[[], None]]] = []  # Each for one rank's node.
-        self._deadline = float("inf")  # For the backend's calls.
+        # Each function is to run on the node of its rank.
+        self._cleanups: list[tuple[int, Callable[[], None]]] = []
+        self._deadline = float("inf")  # The backend's calls are given up at this time.
         self._reservation = placement.reserve(lookout.check_notice)
 
     def __len__(self) -> int:
@@ -128,7 +131,7 @@ class Gang:
         return found
 
     def _opened(self, returned: m.Returned) -> m.Returned:
-        """Training has succeeded, whatever becomes of the value."""
+        """Fetch a rank's return value. Training has succeeded even if that cannot be loaded."""
         try:
             return returned._replace(value=returned.value and localray.get(returned.value)[0])
         except RayError as error:
@@ -141,7 +144,7 @@ class Gang:
             return returned._replace(value=None)
 
     def tell(self, rank: int, order: m.Order) -> None:
-        """If the worker has died, its poll says so."""
+        """Send an order without waiting. If the worker has died, its poll reports that."""
         self._actors[rank].handle.obey.remote(order).future()
 
     def dismiss(self, rank: int) -> None:
@@ -167,7 +170,7 @@ class Gang:
     def stop(self, shut_down: Callable[[], object], has_finished: bool) -> None:
         """When this returns the processes are gone, and so their GPUs and ports are free."""
         try:
-            if not has_finished:  # They may be stuck, and are not to write any more.
+            if not has_finished:  # The workers may be stuck, and must not write anything more.
                 self._clean_up_draining_nodes()
                 self._supervisor.kill_all()
             self._deadline = time.monotonic() + _SHUTDOWN_TIMEOUT
@@ -186,7 +189,7 @@ class Gang:
                 self._clean_up()
 
     def _let_exit(self) -> None:
-        """Exit hooks run, in which trackers upload and libraries remove their files."""
+        """Let the workers run their exit hooks, in which trackers upload and libraries tidy up."""
         self._placement.runtime.check_connected()
         exits = []
         for rank, actor in enumerate(self._actors):
@@ -197,7 +200,10 @@ class Gang:
         localray.wait(exits, num_returns=len(exits), timeout=_EXIT_TIMEOUT)
 
     def _clean_up_draining_nodes(self) -> None:
-        """Such a node takes no new task, so its workers must do it before they are killed."""
+        """Have the workers on draining nodes clean up before they are killed.
+
+        Such a node takes no new task, so this cannot be done afterwards.
+        """
         if not (self._cleanups and self._placement.runtime.is_connected):
             return
         draining = localray.util.draining_nodes()
@@ -214,7 +220,7 @@ class Gang:
     def _clean_up(self) -> None:
         self._placement.runtime.check_connected()
         for poll in self._polls:
-            poll.future()  # Its error, which the kill has caused, is nobody's concern.
+            poll.future()  # This marks as seen the error that killing the worker has caused.
         calls = [
             localray.remote(num_cpus=0)(_call)
             .options(scheduling_strategy=NodeAffinitySchedulingStrategy(self.node_ids[rank], False))
@@ -252,7 +258,11 @@ class Gang:
         return self._gather(calls, f"finish {getattr(call.func, '__name__', call.func)}()")
 
     def _gather(self, calls: dict[int, localray.ObjectRef[Any]], purpose: str) -> list[Any]:
-        """Raises at the first failure, since the other ranks may wait for that one for ever."""
+        """Wait for a call on each rank, and return the results.
+
+        This raises at the first failure, since the other ranks may wait for the failed one for
+        ever.
+        """
         pending, results = {ref: rank for rank, ref in calls.items()}, {}
         explain_at = time.monotonic() + self._patience * (1 if self._places else _SLOW_START)
         try:
@@ -280,7 +290,7 @@ class Gang:
         return [results[rank] for rank in calls]
 
     def _check_placed(self, rank: int) -> None:
-        """An actor whose node has died before it could start would wait for another node."""
+        """Fail if a node has died before its actor started, as the actor would wait for another."""
         if (group := self._reservation.group) and not is_placed(group):
             error = ActorUnschedulableError("A node of the workers has died before they started.")
             raise blame.error_of({rank: m.Failed(error, str(error))})

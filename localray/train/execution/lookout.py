@@ -12,7 +12,7 @@ from localray.training.notice import Notice
 
 
 class Lookout:
-    """One for each gang."""
+    """Remembers which of one gang's nodes are about to end, and when."""
 
     def __init__(self, notice: Notice) -> None:
         self.node_ids: Sequence[str] = ()  # By rank, once the gang has its processes.

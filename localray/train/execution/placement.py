@@ -49,7 +49,7 @@ class Placement:
             )
 
     def reserve(self, check: Callable[[], object]) -> Reservation:
-        """It calls `check` first and while it waits. That may raise."""
+        """Reserve room for a gang. `check` is called first and during the wait, and may raise."""
         check()
         scaling = self._scaling
         if self._borrowed or not scaling._bundle:
@@ -70,7 +70,11 @@ class Placement:
             localray.util.remove_placement_group(reservation.group)
 
     def can_grow(self, size: int) -> bool:
-        """Free resources may be scattered, so a size that has disappointed is not tried again."""
+        """Whether a larger gang could start now.
+
+        Free resources may be scattered over nodes, so a size that did not fit last time is not
+        tried again.
+        """
         affordable = self._affordable(held=size)
         if self._borrowed or affordable <= size or affordable == self._hoped_for:
             self._hoped_for *= affordable > size
@@ -79,7 +83,7 @@ class Placement:
         return True
 
     def can_move(self, staying: int) -> bool:
-        """Whether a new gang could start now, if so many workers are on nodes that do not drain."""
+        """Whether a new gang could start now, if `staying` workers' nodes are not draining."""
         return not self._shortage() and self._affordable(staying) >= self._scaling.min_workers
 
     def actor_options(self, reservation: Reservation, index: int) -> dict[str, Any]:
@@ -109,7 +113,8 @@ class Placement:
         )
         is_ready = False
         try:
-            # Asking as well keeps a slow control from passing for a full cluster.
+            # The wait also times out if control is slow. Asking for the group's state keeps that
+            # from being taken for a full cluster.
             while not (is_ready := group.wait(_TRY) or is_placed(group)):
                 self.runtime.check_alive()
                 if not goes_on(time.monotonic() - started):
@@ -168,7 +173,11 @@ class Placement:
 
 
 class _Wait:
-    """A busy cluster is waited for, as a task would. One that is too small is not for long."""
+    """Decides how long to wait for room.
+
+    A cluster that is only busy is waited for without a limit, as it is by a task. One that is too
+    small gets `nodes_timeout` to grow.
+    """
 
     def __init__(self, patience: float, nodes_timeout: float, scaling: ScalingConfig) -> None:
         self._next_word, self._nodes_timeout, self._scaling = patience, nodes_timeout, scaling

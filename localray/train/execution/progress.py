@@ -18,7 +18,7 @@ _METRICS_SHOWN = 6
 
 class Progress:
     def __init__(self, name: str, record: RunRecord, is_shown: bool, redraws: bool) -> None:
-        self.reports = 0  # Of each gang's fastest rank, added up.
+        self.reports = 0  # It adds up the reports of each gang's fastest rank.
         self._name, self._record = harmless(name), record
         self._is_shown = is_shown
         # In a notebook, what the workers print would be appended to a redrawn line.

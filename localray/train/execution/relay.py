@@ -18,7 +18,7 @@ _COPIES_KEPT = 2  # Local copies of remote checkpoints.
 
 
 class Relay:
-    """One for each gang."""
+    """Moves checkpoints for those workers of one gang that cannot reach the storage."""
 
     def __init__(self, directory: RunDirectory, series: str) -> None:
         self._directory, self._series = directory, series

@@ -58,7 +58,8 @@ class Plan(NamedTuple):
     first_checkpoint: Checkpoint | None  # For a run that has none of its own yet.
     metadata: dict[str, Any]
     trial: trials.TuneContext
-    arguments: dict[str, Any] | None  # Those to store for `restore`.
+    # These are the trainer's arguments, which are stored for `restore`.
+    arguments: dict[str, Any] | None
     borrowed_group: Any = None
 
 
@@ -226,7 +227,10 @@ class _Run:
             self._directory.clear_unfinished()
 
     def _should_pause(self, placement: Placement, size: int, lookout: Lookout) -> bool:
-        """A gang that has nowhere to go trains on, until there is room or its node ends."""
+        """Whether to stop the gang at this checkpoint, and start another.
+
+        A gang that has nowhere to go trains on, until there is room or its node ends.
+        """
         if not (info := lookout.look()):
             return self._is_time_to_grow(placement, size)
         staying = size - len(info.preempted_ranks)
@@ -286,7 +290,7 @@ class _Run:
             raise errors[0]
         return value
 
-    # Either way
+    # On actors or in this process
 
     def _begin(self, gang: Gang | InProcessGang, series: str, lookout: Lookout) -> Attempt:
         self._directory.begin_attempt(len(gang))

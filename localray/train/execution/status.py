@@ -12,7 +12,7 @@ from localray.util.publishing import publish_status
 
 
 class Status:
-    """Enter it around a run, and tell it of each gang."""
+    """Publishes a run's state. Use it as a context manager around the run."""
 
     def __init__(self, name: str, directory: RunDirectory, progress: Progress) -> None:
         self._name, self._directory, self._progress = name, directory, progress

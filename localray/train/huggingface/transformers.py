@@ -50,7 +50,10 @@ class RayTrainReportCallback(_Callback):
 
 
 def _files_to_report(directory: Path) -> set[str]:
-    """Ranks may or may not share the directory. Each file falls to the first rank that sees it."""
+    """Choose the files that this rank reports.
+
+    The ranks may or may not share the directory, so each file falls to the first rank that sees it.
+    """
     distributed = _torch.distributed
     if is_distributed := distributed.is_available() and distributed.is_initialized():
         distributed.barrier()  # The others may still be writing.
@@ -127,7 +130,8 @@ class _Batches(_IterableDataset):
 
 
 def _loader(data: Any, usual_loader: Callable[..., Any], *arguments: Any) -> Any:
-    if not type(data).__module__.startswith("localray."):  # By name, as Data may be missing.
+    # The class is recognised by its name, because Data's dependencies may be missing.
+    if not type(data).__module__.startswith("localray."):
         return usual_loader(*arguments)
     if hasattr(data, "iter_torch_batches"):
         raise TypeError(

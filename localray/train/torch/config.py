@@ -51,12 +51,14 @@ class TorchConfig(BackendConfig):
 
 class _TorchBackend(Backend):
     share_cuda_visible_devices = True  # NCCL connects the GPUs of a node directly.
-    # Optimizers and DistributedDataParallel import the second on first use, as slowly as the first.
+    # Optimizers and DistributedDataParallel import torch._dynamo on first use, which takes as long
+    # as importing torch.
     _preloaded_modules = ("torch", "torch._dynamo", "localray.train.torch")
 
     def __init__(self) -> None:
         self._has_group = False
-        self._added_variables: list[str] = []  # To the environment of the caller of `fit`.
+        # These were added to the environment of the process that called `fit`.
+        self._added_variables: list[str] = []
 
     def on_start(self, worker_group: WorkerGroup, backend_config: TorchConfig) -> None:
         has_gpus = worker_group.get_resources_per_worker().get("GPU", 0) > 0
@@ -107,7 +109,7 @@ def _survey(backend: str) -> tuple[bool, list[str]]:
 
 
 def _ranks() -> dict[str, str]:
-    """As torchrun names them."""
+    """Return this worker's ranks as the environment variables that torchrun would set."""
     context = get_context()
     return {
         "RANK": str(context.get_world_rank()),
@@ -119,7 +121,11 @@ def _ranks() -> dict[str, str]:
 
 
 def _open_store(timeout: datetime.timedelta) -> tuple[str, int]:
-    """Given a socket, the store listens on the node's address alone, and its port is never lost."""
+    """Start torch's store, and return its address and port.
+
+    It is given a bound socket, so that it listens only on the node's address, and no other program
+    can take the port first.
+    """
     listener = network.listen(network.interface(_GLOO_INTERFACE)[1])
     ip, port = listener.getsockname()[:2]
     process_state()[__name__] = _distributed().TCPStore(

@@ -10,7 +10,7 @@ from typing import Any
 
 from localray.train.messages import Answer, Asked, Event, Question
 
-_MOST_UNSENT = 2000  # Events. Whoever posts more waits for the driver.
+_MOST_UNSENT = 2000  # Whoever posts more events than this waits for the driver.
 
 
 class Link:
@@ -43,7 +43,7 @@ class Link:
             self._changed.wait_for(lambda: self._confirmed >= delivery or self._closed_by, timeout)
 
     def ask(self, question: Question, timeout: float | None = None) -> Any:
-        """The driver's answer, or None if the time runs out."""
+        """Ask the driver, and return its answer, or None if the time runs out."""
         self._check_open()
         with self._changed:
             self._answers[id := next(self._ids)] = None
@@ -64,7 +64,7 @@ class Link:
                 self._changed.notify_all()
 
     def collect(self, timeout: float) -> list[Event]:
-        """For a poll, which also confirms the previous delivery."""
+        """Return the events for a poll. The poll also confirms the previous delivery."""
         with self._changed:
             self._confirmed = self._deliveries
             self._changed.notify_all()
@@ -73,7 +73,7 @@ class Link:
             return [self._unsent.popleft() for _ in range(len(self._unsent))]
 
     def close(self, error: BaseException) -> None:
-        """Raise this in whoever uses the link from now on, or waits in it."""
+        """Raise the error in every thread that waits in the link, or that uses it from now on."""
         with self._changed:
             self._closed_by, self._is_urgent = error, True
             self._changed.notify_all()

@@ -29,7 +29,8 @@ from localray.train.worker.link import Link
 from localray.train.worker.session import TrainSession
 from localray.training import session as trials
 
-# Seconds for which a poll waits for something urgent. Ranks in lock-step all stall for each poll.
+# A poll waits this many seconds for something urgent. Polls are kept rare, because ranks that run
+# in lock-step all stall whenever one of them answers a poll.
 _POLL = 1.0
 
 
@@ -59,14 +60,17 @@ class TrainWorker:
         return Whereabouts(context.get_node_id(), socket.gethostname(), os.getpid(), gpus)
 
     def assign(self, assignment: Assignment) -> bool:
-        """Returns whether it may download checkpoints, which the driver then has to clear away."""
+        """Start the session, and return whether this worker may download checkpoints.
+
+        If so, the driver has to remove the downloads afterwards.
+        """
         os.environ.update(assignment.variables)
         self.session = TrainSession(assignment, self.link)
         trials.enter(self.session)
         return self.session.transfers.may_download
 
     def execute(self, call: Callable[[], Any]) -> Any:
-        """An error comes back as a `Failed`."""
+        """Run a backend's call. Its error is returned as a `Failed`, and not raised."""
         self._thread = threading.get_ident()
         try:
             return call()
@@ -77,7 +81,11 @@ class TrainWorker:
         return call()
 
     def start(self, program: list[Any], config: BackendConfig, shards: dict[str, Any]) -> None:
-        """The program is a ref in a list, so that a failure to load it is the function's."""
+        """Start the training function.
+
+        The program comes as a ref in a list, so that the worker loads it, and a failure to do so
+        counts as the function's.
+        """
         outages.become_patient()
 
         def run() -> None:

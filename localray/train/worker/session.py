@@ -79,7 +79,8 @@ class TrainSession(Session):
     def checkpoint(self) -> Checkpoint | None:
         latest = self._first_checkpoint
         if self.reports:
-            # A report without files has not waited for rank 0's, and all ranks must get the same.
+            # A report without files does not wait for rank 0's checkpoint. Wait for it here, so
+            # that all ranks get the same one.
             self._link.ask(Settle(self.reports, is_reading=True))
             if found := self._link.ask(ListCheckpoints(only_latest=True)):
                 latest = found[-1].checkpoint
@@ -201,7 +202,7 @@ class TrainSession(Session):
 
 
 def _without_tensors(value: Any) -> Any:
-    """A tensor would bring its graph and its device to the driver."""
+    """Replace tensors with plain values, to keep their graphs and devices from the driver."""
     kind = type(value)
     if kind is dict:
         if _NUMBERS_AND_TEXT.issuperset(map(type, value.values())):

@@ -55,7 +55,8 @@ class Transfers:
         self._home, self._series = assignment.home, assignment.series
         self._rank = assignment.position.world_rank
         self._link = link
-        self._downloaded: tuple[Checkpoint, Checkpoint] | None = None  # With its copy.
+        # This is the last checkpoint that was downloaded, and its local copy.
+        self._downloaded: tuple[Checkpoint, Checkpoint] | None = None
         self._one_download = threading.Lock()
         self.is_relayed = not _is_reachable(assignment.marker, assignment.is_marker_new)
         first = assignment.checkpoint
@@ -104,7 +105,11 @@ class Transfers:
 
 
 def _is_reachable(marker: Location, is_new: bool) -> bool:
-    """Equal paths prove nothing, since each host has a /home of its own."""
+    """Whether this worker sees the driver's storage.
+
+    That a path exists proves nothing, since each host may have a /home of its own. So this looks
+    for the driver's marker.
+    """
     try:
         if marker.is_remote:
             return marker.exists()
