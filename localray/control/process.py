@@ -19,6 +19,7 @@ from localray.transport import directories, processes
 _REAP_TIMEOUT = 5
 _EXIT_DELAY = 0.1  # Seconds, at most, between a killed process closing its sockets and its end.
 _SPARE_DESCRIPTORS = 4
+_TRIM_PERIOD = 10  # Seconds.
 
 
 class ControlProcess(ControlServer):
@@ -41,11 +42,17 @@ class ControlProcess(ControlServer):
         if not self._launch.detached:
             reactor.watch(lifeline.fileno(), lambda _: reactor.stop())
         reactor.call_soon(self._reap)
+        reactor.call_later(_TRIM_PERIOD, self._trim)
         try:
             system.adopt_orphans()
             self.serve(listener)
         finally:
             self._clean_up()
+
+    def _trim(self) -> None:
+        """Records that last lie between buffers that do not, so the heap would stay at its peak."""
+        system.return_freed_memory()
+        self._reactor.call_later(_TRIM_PERIOD, self._trim)
 
     def _reap(self) -> None:
         for pid, status in processes.reap():

@@ -13,7 +13,8 @@ import struct
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Protocol
+from functools import cache
+from typing import Any, Protocol
 
 LINUX = sys.platform == "linux" and os.environ.get("LOCALRAY_PORTABLE") != "1"
 
@@ -89,12 +90,24 @@ def keep_freed_memory() -> None:
         bytes(2**24)  # Its pages are never touched.
 
 
+def return_freed_memory() -> None:
+    """Unasked, glibc gives back only the end of its heap, and none of the holes before that."""
+    if LINUX:
+        with suppress(AttributeError):  # Only glibc has this.
+            _libc().malloc_trim(0)
+
+
 def adopt_orphans() -> None:
     """Become the parent of orphaned descendants. A container's first process may never reap."""
     if LINUX:
-        import ctypes
+        _libc().prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+@cache
+def _libc() -> Any:
+    import ctypes
+
+    return ctypes.CDLL(None)
 
 
 def command_line() -> memoryview:

@@ -1,5 +1,9 @@
 """What control keeps has a budget, or goes with its owner."""
 
+import os
+import platform
+
+import psutil
 import pytest
 
 import localray as ray
@@ -7,10 +11,13 @@ from localray.client import current
 from localray.control import nodes, references, services
 from localray.control.recent import Recent
 from localray.control.services import KeyValueStore
+from localray.core import system
+from localray.experimental.internal_kv import _internal_kv_del, _internal_kv_put
 from localray.protocol import messages as m
 from localray.protocol.specs import JOBS
 from localray.protocol.values import Failure
 from tests.control.rig import Peer, Rig
+from tests.support import wait_until
 
 MIB = 2**20
 
@@ -188,3 +195,19 @@ def test_waits_for_a_group_that_time_out_share_one_request(runtime):
     assert len(connection._requests) == 1
     ray.util.remove_placement_group(group)
     assert len(ray.wait(refs, num_returns=20)[0]) == 20
+
+
+@pytest.mark.skipif(
+    not system.LINUX or platform.libc_ver()[0] != "glibc", reason="Only glibc is asked to trim"
+)
+@pytest.mark.init(num_cpus=1)
+def test_control_gives_back_the_memory_that_lies_free_between_what_it_keeps(runtime):
+    control = psutil.Process(ray.get(ray.remote(lambda: os.getsid(0)).remote())).parent()
+    for number in range(500):
+        _internal_kv_put(f"passing {number}", bytes(100_000))
+        _internal_kv_put(f"lasting {number}", bytes(2000))
+    peak = control.memory_info().rss
+
+    assert _internal_kv_del("passing", del_by_prefix=True) == 500
+
+    wait_until(lambda: control.memory_info().rss < peak - 30 * MIB, "control has shrunk")
