@@ -152,6 +152,7 @@ _PLACEMENT: dict[str, Check] = {
 TASK: dict[str, Check] = {
     **_PLACEMENT,
     "_generator_lends_cpus": _flag,
+    "_overdraws_cpus": partial(_one_of, choices=("always",)),
     "max_calls": partial(_whole_number, least=0),
     "max_retries": _limit,
     "name": check_text,
@@ -178,6 +179,7 @@ ACTOR: dict[str, Check] = {
     "namespace": check_name,
     "object_store_memory": _store_memory_of_actor,
     "writable_args": _flag,
+    "_overdraws_cpus": partial(_one_of, choices=("always", "on_restart")),
     ACTOR_BACKPRESSURE: _backpressure,
 }
 METHOD: dict[str, Check] = {

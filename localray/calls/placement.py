@@ -62,6 +62,8 @@ def needs(name: str, options: Mapping[str, Any], scope: Scope, default_cpus: flo
         )
         first, *rest = ((*placement.labels, *rules) for rules in selectors)
         placement = msgspec.structs.replace(placement, labels=first, fallbacks=tuple(rest))
+    if overdraws := options.get("_overdraws_cpus"):
+        placement = msgspec.structs.replace(placement, overdraws=overdraws)
     return Needs(fixed, _environment(name, options, scope), placement)
 
 

@@ -303,6 +303,8 @@ class Actors:
         actor.failure = Failure("ActorUnavailableError", message, facts=failure.facts)
         self._set_state(actor, State.RESTARTING)
         self._record(actor, "INFO" if actor.has_moved else "WARNING", f"is restarting. {why}")
+        if actor.needs.placement.overdraws == "on_restart":
+            actor.needs = actor.needs.overdrawing()
         self.start(actor)
 
     def on_owner_gone(self, owner: ClientRecord | Job, heir: Job | None = None) -> None:

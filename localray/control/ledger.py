@@ -16,7 +16,8 @@ Ignoring = Literal["nothing", "tasks", "everything"]
 class Ledger:
     def __init__(self, total: Amounts, devices: Mapping[str, int]) -> None:
         self.total = dict(total)
-        # The CPU count is negative while a task that lent its CPUs runs again beside the borrower.
+        # The CPU count is negative while a task that lent its CPUs runs again beside the borrower,
+        # and during an overdraft.
         self.available = dict(total)
         self.lasting: Counter[str] = Counter()  # Actors and bundles hold this. No recall frees it.
         self.lent = 0  # Blocked actors have lent these CPUs, which `lasting` leaves out meanwhile.

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from operator import attrgetter
 
+from localray.control.overdrafts import pool_to_overdraw
 from localray.control.placement import Placer, names_nodes
 from localray.control.queues import NO_GROUP, Queue, QueueLane, Queues, Tier, Turn
 from localray.control.records import Demand, Lease, Node, ResourcePool
@@ -50,6 +51,7 @@ class Scheduler:
         self._held_back: dict[bytes, None] = {}  # Something there waits only for time to pass.
         self._doubtful: dict[Queue, None] = {}  # It may be that these can never be served.
         self._impatient: dict[Queue, None] = {}  # These fail rather than wait.
+        self._overdrawing: dict[Queue, None] = {}  # These wait only for the CPUs of tasks.
         # This covers only the nodes' own resource pools, and only those with a lease to recall.
         self._recallable = Changes()
 
@@ -98,6 +100,8 @@ class Scheduler:
             self._doubtful[new_queue] = None
         if new_queue and placement.fails_if_full:
             self._impatient[new_queue] = None
+        if new_queue and placement.overdraws == "always":
+            self._overdrawing[new_queue] = None
         demand.wanted += count
         self._changed[placement.group] = None
 
@@ -162,6 +166,8 @@ class Scheduler:
             try:
                 for group in groups:
                     self._serve(group, on_grant)
+                if self._overdrawing:
+                    self._overdraw(on_grant)
             except Exception:
                 self._held_back |= groups  # The next tick tries again.
                 raise
@@ -236,6 +242,15 @@ class Scheduler:
         self._serving = None
         self._leave_waiting([lane for lane in lanes if lane.queues])
         self._sleepers.end_round(is_unreserved, self._recall_in)
+
+    def _overdraw(self, on_grant: Callable[[Lease], None]) -> None:
+        for queue in list(self._overdrawing):
+            self._serving, is_actor = queue, queue.lane.tier.is_actor
+            while queue.demands and (pool := pool_to_overdraw(self.placer, queue.needs, is_actor)):
+                on_grant(self._grant(queue, pool))
+            if not queue.demands:
+                del self._overdrawing[queue]
+        self._serving = None
 
     def _leave_waiting(self, lanes: list[QueueLane]) -> None:
         """Recall what is in the way of these lanes, and put all but a few to sleep."""

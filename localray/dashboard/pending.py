@@ -111,6 +111,7 @@ def _key(job: str, wanted: dict[str, float], placement: Placement) -> Hashable:
     """Tasks that agree in this wait for the same reason, whatever their names."""
     if placement.insistence == "wish":  # The caller adds this, to run a task near its inputs.
         placement = msgspec.structs.replace(placement, node=ANYWHERE.node)
+    placement = msgspec.structs.replace(placement, overdraws=ANYWHERE.overdraws)  # Or to rebuild.
     return job, frozenset(wanted.items()), placement
 
 

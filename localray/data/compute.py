@@ -8,6 +8,8 @@ from typing import Any
 import localray
 from localray.data.checks import check_count, check_optional_count, outside, refuse
 
+# The actors and groups that hold the CPUs may be waiting for the rows.
+OVERDRAWING: dict[str, Any] = {"_overdraws_cpus": "always"}
 _ONLY_RAYS = {"fallback_strategy", "ray_remote_args_fn"}
 
 

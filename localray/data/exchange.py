@@ -11,6 +11,7 @@ import pyarrow as pa
 import localray
 from localray.data import blocks, columns
 from localray.data.blocks import Block
+from localray.data.compute import OVERDRAWING
 from localray.data.flow import Span, rows_of
 from localray.data.sources import Stored
 
@@ -30,7 +31,7 @@ def store(name: str, convert: Callable[[Any], Block], given: Any) -> Stored:
         raise TypeError(
             f"{name}_refs() takes an ObjectRef or a list of them. For values, use {name}."
         )
-    task = localray.remote(_to_block).options(num_returns=2)
+    task = localray.remote(_to_block).options(num_returns=2, **OVERDRAWING)
     made: list[Any] = [task.remote(convert, ref) for ref in refs]
     sizes = localray.get([size for _, size in made])
     spans = (Span(block, 0, *size) for (block, _), size in zip(made, sizes, strict=True))
@@ -40,7 +41,7 @@ def store(name: str, convert: Callable[[Any], Block], given: Any) -> Stored:
 def refs_of(
     spans: Iterable[Span], convert: Callable[[Block], Any]
 ) -> list[localray.ObjectRef[Any]]:
-    task = localray.remote(_from_block)
+    task = localray.remote(_from_block).options(**OVERDRAWING)
     return [task.remote(convert, span.ref, span.start, span.stop) for span in spans]
 
 

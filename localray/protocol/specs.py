@@ -6,6 +6,7 @@ Paths are bytes, since the wire cannot carry every `str` that names a file.
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from localray.core.config import Config
 from localray.core.labels import Rules
@@ -28,6 +29,8 @@ class Placement(Struct, frozen=True, array_like=True, gc=False):
     preferred_labels: Rules = ()
     fallbacks: tuple[Rules, ...] = ()  # Each stands in for `labels` if no earlier one finds room.
     fails_if_full: bool = False
+    # Whether it runs even if actors and groups hold the CPUs. See `control/overdrafts.py`.
+    overdraws: Literal["never", "always", "on_restart"] = "never"
 
 
 ANYWHERE = Placement()
@@ -39,6 +42,9 @@ class Needs(Struct, frozen=True, array_like=True, gc=False):
     resources: Amounts
     env: str
     placement: Placement = ANYWHERE
+
+    def overdrawing(self) -> "Needs":
+        return replace(self, placement=replace(self.placement, overdraws="always"))
 
 
 class GroupSpec(Record):

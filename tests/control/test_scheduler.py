@@ -32,7 +32,7 @@ from localray.protocol.specs import (
 SHAPES = [{"CPU": 1}, {"CPU": 2}, {"CPU": 4}, {"CPU": 0.5, "GPU": 0.6}, {"GPU": 1}, {"GPU": 2}]
 
 shapes, choices = st.sampled_from(SHAPES).map(to_fixed), st.integers(0, 7)
-places = st.sampled_from(["anywhere", "spread", "group", "hard", "soft", "wish"])
+places = st.sampled_from(["anywhere", "spread", "group", "hard", "soft", "wish", "overdraft"])
 
 
 class FakePeer:
@@ -86,6 +86,8 @@ class World(RuleBasedStateMachine):
         placement = Placement(spread=place == "spread")
         if place == "group" and self.groups:
             placement = Placement(group=pick(self.groups, choice)[0])
+        elif place == "overdraft":
+            placement = Placement(overdraws="always" if choice else "on_restart")
         elif place in ("hard", "soft", "wish"):
             placement = Placement(node=pick(self.control.nodes.all, choice)[0], insistence=place)
         return Needs(shape, "{}", placement)

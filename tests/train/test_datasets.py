@@ -1,6 +1,8 @@
 """Each rank's share of a Dataset."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from itertools import chain
 
 import pytest
@@ -91,16 +93,44 @@ def test_ranks_get_as_many_batches_lose_no_row_and_go_on_in_mid_epoch(runtime, f
         DataParallelTrainer.restore(tmp_path / "plain")
 
 
-def test_lost_blocks_are_made_again_before_the_workers_take_every_cpu(cluster, fit):
+def test_lost_blocks_are_made_again_before_the_workers_take_every_gpu(cluster, fit):
     cluster.add_node(num_cpus=0)
-    maker = cluster.add_node(num_cpus=1)
+    maker = cluster.add_node(num_cpus=1, num_gpus=1)
     ray.init(cluster.address)
-    rows = ray.data.range(50_000, override_num_blocks=1).materialize()
+    rows = ray.data.range(50_000, override_num_blocks=1).map(copy, num_gpus=1)
+    rows = rows.materialize()
     maker.kill()
-    cluster.add_node(num_cpus=1)
+    cluster.add_node(num_cpus=1, num_gpus=1)
     wait_until(lambda: sum(node["Alive"] for node in ray.nodes()) == 2, "the node has died")
 
     def loop():
         return sum(len(batch["id"]) for batch in train.get_dataset_shard().iter_batches())
 
-    assert fit(loop, 1, datasets={"train": rows.limit(40_000)}).return_value == 40_000
+    result = fit(loop, 1, use_gpu=True, datasets={"train": rows.limit(40_000)})
+    assert result.return_value == 40_000
+
+
+def test_blocks_that_are_lost_while_the_workers_hold_every_cpu_are_made_again(cluster, fit, gate):
+    cluster.add_node(num_cpus=0)
+    maker = cluster.add_node(num_cpus=1)
+    ray.init(cluster.address)
+    rows = ray.data.range(50_000, override_num_blocks=2).materialize()
+    cluster.add_node(num_cpus=1, resources={"rank": 1})
+
+    def loop():
+        gate.pass_through()
+        return sum(int(batch["id"].sum()) for batch in train.get_dataset_shard().iter_batches())
+
+    def lose_the_blocks():
+        try:
+            gate.wait_for_arrivals()
+            cluster.remove_node(maker, allow_graceful=False)
+        finally:
+            gate.open()
+
+    with ThreadPoolExecutor(1) as thread:
+        loss = thread.submit(lose_the_blocks)
+        result = fit(loop, 1, resources_per_worker={"CPU": 1, "rank": 1}, datasets={"train": rows})
+    loss.result()
+
+    assert result.return_value == sum(range(50_000))

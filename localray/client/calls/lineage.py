@@ -223,7 +223,7 @@ class Lineage:
         task = Task(
             call=call,
             template=model.template,
-            route=model.template.route,
+            route=model.template.route.for_rebuilds(),
             results=tuple(results),
             inputs=tuple(inputs),
             keeps=model.keeps,

@@ -82,6 +82,9 @@ class Route(Protocol):
     def skip_finished(self) -> None:
         """A call that was not sent has failed or been cancelled."""
 
+    def for_rebuilds(self) -> Route:
+        """The route for a call of this one that runs again, to replace lost results."""
+
 
 class CallTemplate(Struct):
     """What all calls of one function or method with one set of options share."""

@@ -166,6 +166,9 @@ class ActorRoute:
         is_running = not is_serial or next(iter(self._sent)) == task.call.id
         return "RUNNING" if is_running else "SUBMITTED_TO_WORKER", self._worker
 
+    def for_rebuilds(self) -> ActorRoute:
+        return self
+
     def skip_finished(self) -> None:
         self._before_sleep(self._dispatch)
 

@@ -214,6 +214,10 @@ class TaskQueue:
     def skip_finished(self) -> None:
         self.wake()
 
+    def for_rebuilds(self) -> TaskQueue:
+        """Whoever waits for a lost object may by now hold the CPUs on which it was made."""
+        return self._find_queue(self._needs.overdrawing(), self._depth)
+
     def wake(self) -> None:
         self._before_sleep(self.dispatch)
 

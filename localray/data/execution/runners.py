@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import localray
+from localray.data.compute import OVERDRAWING
 from localray.data.execution.scheduler import UNREAD_BLOCKS, Call
 from localray.data.execution.worker import Order, PoolWorker, Program, run_task
 from localray.data.planning import Stage
@@ -33,7 +34,12 @@ class Tasks:
     ) -> None:
         self._stage = stage
         self._program = program
-        self._options = {"name": str(stage), **options, **(_PAUSING if pauses else {})}
+        self._options = {
+            "name": str(stage),
+            **OVERDRAWING,
+            **options,
+            **(_PAUSING if pauses else {}),
+        }
         self._task: Any = None  # A stage that only passes spans on needs none.
         self._stored: Any = None
 
@@ -79,7 +85,8 @@ class Actors:
         self._takes_turns = may_lose_blocks and "max_concurrency" not in stage.compute.options
         if self._takes_turns:
             defaults["max_concurrency"] = stage.calls_per_actor + 1
-        self._options = {**defaults, **options}
+        # An actor that has lost its node must run again, since no other can rebuild its blocks.
+        self._options = {**defaults, **options, "_overdraws_cpus": "on_restart"}
         self._stage = stage
         self._supervisor = self._new_supervisor()
         self._initial_size = stage.pool.initial_size
@@ -167,6 +174,9 @@ class Actors:
         return ActorSupervisor(localray.remote(**options)(PoolWorker))
 
     def _grow(self, size: int) -> None:
+        if not self._roster.in_state(ActorState.STARTING, ActorState.READY):
+            # The pipeline needs one actor, and can do without the others.
+            self._supervisor.grow(1, self._program, self._takes_turns, options=OVERDRAWING)
         self._supervisor.grow(size, self._program, self._takes_turns)
         self.most_started = max(self.most_started, len(self._roster.actors))
 

@@ -1,4 +1,4 @@
-"""Makes the lost blocks of materialized datasets again, before a gang takes the CPUs for that."""
+"""Makes the lost blocks of materialized datasets again, before a gang takes the GPUs for that."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from localray.experimental import get_local_object_locations
 
 
 def remake_lost_blocks(datasets: Iterable[Any]) -> None:
-    """A task that runs again needs what it first had, and the workers may leave it no CPU."""
+    """A task that runs again needs what it first had, and can overdraw only its CPUs."""
     steps = [each._node for each in datasets if isinstance(each, DatasetBase)]
     for step in steps:  # It grows as we go.
         steps += step.inputs

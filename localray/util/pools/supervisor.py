@@ -79,13 +79,13 @@ class ActorSupervisor:
                 self._on_end[actor] = on_end
         return actor
 
-    def grow(self, size: int, *args: Any) -> None:
+    def grow(self, size: int, *args: Any, options: Mapping[str, Any] | None = None) -> None:
         """Start actors until `size` are starting or ready, which replaces those lost or retired.
 
         `wait` gives an answer for each when it has started, or has failed to.
         """
         for _ in range(size - len(self.roster.in_state(ActorState.STARTING, ActorState.READY))):
-            actor = self.start(*args)
+            actor = self.start(*args, options=options)
             self.roster.add_call(actor, actor.handle.__ray_ready__.remote())
 
     # Calls

@@ -1,0 +1,29 @@
+"""Blocks are lost while every CPU that is left is held for good."""
+
+from localray import data
+from tests.cluster.conftest import cluster  # noqa: F401
+from tests.cluster.support import Resident, get, on, start
+
+ROWS = 200_000  # So many that each block is in a node's store.
+
+
+class Same:
+    def __call__(self, batch):
+        return batch
+
+
+def test_a_pool_and_its_blocks_come_back_on_a_node_that_an_actor_fills(cluster):  # noqa: F811
+    doomed, full = start(cluster, {"num_cpus": 2}, {"num_cpus": 1, "resources": {"licence": 1}})
+    holder = Resident.options(**on(full)).remote()
+    get(holder.where.remote())
+    numbers = data.range(ROWS, override_num_blocks=4)
+    pooled = numbers.map_batches(Same, concurrency=1, num_cpus=1)
+    assert numbers.map_batches(Same, num_cpus=1, resources={"licence": 1}).count() == ROWS
+    batches = iter(pooled.random_shuffle().iter_batches(batch_size=1000, prefetch_batches=0))
+    seen = next(batches)["id"].tolist()
+
+    cluster.remove_node(doomed, allow_graceful=False)
+    seen += [id for batch in batches for id in batch["id"]]
+
+    assert sorted(seen) == list(range(ROWS))
+    assert data.from_pandas_refs(numbers.limit(3).to_pandas_refs()).sum("id") == 3
