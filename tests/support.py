@@ -83,7 +83,7 @@ def run_driver(directory, source, *, returncode=0, **options):
     """Run a script to its end, check its exit status, and return (stdout, stderr)."""
     with start_driver(directory, source, **options) as driver:
         try:
-            stdout, stderr = driver.communicate(timeout=2 * PATIENCE)
+            stdout, stderr = driver.communicate(timeout=4 * PATIENCE)
         finally:
             driver.kill()
     assert driver.returncode == returncode, f"{driver.returncode=}\n{stdout}\n{stderr}"

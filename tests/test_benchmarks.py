@@ -44,7 +44,6 @@ def row_for(name, **samples):
     return row
 
 
-@pytest.mark.timeout(300)  # A suite takes many seconds of CPU, which other tests compete for.
 @pytest.mark.parametrize("suite", [s for s in SUITES if s not in ("hosts", "scale", "train")])
 def test_every_workload_runs_and_is_reported(suite):
     scale = "0.001" if suite == "tune" else "0.01"
@@ -76,7 +75,6 @@ def test_every_workload_of_the_scale_suite_runs():
     assert measured == {(first.name, "reference"), *((w.name, "localray") for w in workloads)}
 
 
-@pytest.mark.timeout(300)
 def test_every_workload_of_the_train_suite_runs():
     if not ENGINES["localray"].can_import("torch"):
         pytest.skip("could not import 'torch'")

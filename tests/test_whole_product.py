@@ -8,8 +8,6 @@ import shutil
 import sys
 from pathlib import Path
 
-import pytest
-
 from localray.cluster_utils import Cluster
 from tests.hosts.conftest import lab  # noqa: F401
 from tests.hosts.lab import LOCALRAY
@@ -17,8 +15,6 @@ from tests.support import PATIENCE, start_driver, wait_until
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "pump_faults.py"
 LONG = 8 * PATIENCE
-
-pytestmark = pytest.mark.timeout(LONG + PATIENCE)
 
 
 def start(directory, **variables):

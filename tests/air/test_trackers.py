@@ -11,8 +11,6 @@ import pytest
 
 from tests.support import start_driver
 
-pytestmark = pytest.mark.timeout(300)
-
 ENVIRONMENT = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "WANDB_MODE": "offline",

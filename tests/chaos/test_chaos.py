@@ -4,13 +4,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 from tests.hosts.lab import need_namespaces
 
 ROOT = Path(__file__).parent.parent.parent
-
-pytestmark = pytest.mark.timeout(300)
 
 
 def strike(*kinds, options=()):

@@ -35,7 +35,6 @@ def test_steps_transform_rows_and_batches(runtime):
     assert (dataset.count(), dataset.columns()) == (3, ["n", "twice", "more"])
 
 
-@pytest.mark.timeout(300)  # On Ray, grouping can take over a minute.
 def test_rows_are_sorted_grouped_and_summed(runtime):
     dataset = data.from_items([{"kind": "ab"[n % 2], "n": n} for n in range(7)])
 

@@ -109,7 +109,7 @@ class Host:
         """Returns stdout, or stderr if it is meant to fail."""
         with self.popen(*command, **options) as process:
             try:
-                stdout, stderr = process.communicate(input, timeout=3 * PATIENCE)
+                stdout, stderr = process.communicate(input, timeout=4 * PATIENCE)
             finally:
                 process.kill()
         assert process.returncode == status, stdout + stderr

@@ -18,7 +18,6 @@ def client():
         yield JobSubmissionClient(cluster.address)
 
 
-@pytest.mark.timeout(300)
 def test_jobs_succeed_fail_stop_and_are_deleted(client, tmp_path):
     bad = wait_until(lambda: submit_once_ready(client, "exit 3"), "jobs are taken", 90)
     (tmp_path / "greeting").write_text("hello")

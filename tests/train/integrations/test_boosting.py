@@ -75,7 +75,6 @@ def boost(config):
 
 
 @needs("xgboost", "lightgbm")
-@pytest.mark.timeout(240)
 def test_ranks_train_one_model(runtime, tmp_path):
     """The checks share a runtime, whose first gang spends seconds on imports."""
     for library in PARAMS:

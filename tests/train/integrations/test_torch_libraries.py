@@ -139,7 +139,6 @@ def with_transformers(config):
 
 
 @needs("torch", "lightning", "transformers", "accelerate")
-@pytest.mark.timeout(240)
 def test_each_library_trains_on_both_ranks_and_resumes(runtime, tmp_path):
     """The checks share a runtime and an environment, so that torch is imported once."""
     (scratch := tmp_path / "scratch").mkdir()
