@@ -1,9 +1,12 @@
 import dataclasses
 
+import pyarrow.fs
 import pytest
 
 from localray import tune
 from tests.s3 import REGION, s3  # noqa: F401
+
+pyarrow.enable_signal_handlers(False)  # Their pipe stays open, and would count as a leak.
 
 _TUNE_FIELDS = {field.name for field in dataclasses.fields(tune.TuneConfig)}
 
@@ -11,8 +14,6 @@ _TUNE_FIELDS = {field.name for field in dataclasses.fields(tune.TuneConfig)}
 @pytest.fixture(scope="session")
 def s3_library():
     """pyarrow's S3 library keeps descriptors for good, so it starts before any check for leaks."""
-    import pyarrow.fs
-
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):

@@ -26,8 +26,6 @@ from localray.tune.experiment import Trial
 FIXTURES = Path(__file__).parent / "fixtures" / "pickles"
 WRITTEN_IN = "/tmp/localray-fixture"
 
-pyarrow.enable_signal_handlers(False)  # Their pipe stays open, and would count as a leak.
-
 needs_python_3_11 = pytest.mark.skipif(
     sys.version_info[:2] != (3, 11), reason="The experiment holds bytecode of Python 3.11."
 )
