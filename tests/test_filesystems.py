@@ -11,6 +11,8 @@ from fsspec.implementations.local import LocalFileSystem
 from localray import data, tune
 from localray.filesystems import uris
 
+pyarrow.enable_signal_handlers(False)  # Their pipe stays open, and would count as a leak.
+
 REGISTRY = sys.modules["fsspec.registry"]._registry
 
 
