@@ -3,7 +3,7 @@
 The workers start again from the latest checkpoint, in the middle of an epoch, and end with the same
 accuracy. On a cluster they spread over the hosts, which need no shared disk.
 
-    pip install "localray[data]" scikit-learn torch
+    pip install "localray[train]" scikit-learn torch
     python examples/train_digits.py
 """
 
