@@ -139,8 +139,8 @@ class _SplitIterator(DataIterator):
 
     def _shares(self, left: threading.Event) -> Generator[list[Span], None, None]:
         """This split's part of each round of the deal."""
-        runtime = RuntimeWatch()
-        place = self._split, _answer(self._coordinator.begin.remote(self._split))
+        runtime, process = RuntimeWatch(), localray.get_runtime_context().get_worker_id()
+        place = self._split, _answer(self._coordinator.begin.remote(self._split, process))
         try:
             while not left.is_set():
                 asked = self._coordinator.take.remote(*place)

@@ -1,5 +1,6 @@
 """Feeding loops: batches, tensors, and splits for several consumers."""
 
+import math
 from copy import copy
 
 import numpy as np
@@ -9,6 +10,7 @@ import localray as ray
 from localray import data
 from localray.data.collate_fn import ArrowBatchCollateFn
 from localray.data.flow import Span
+from localray.data.iteration import splitting
 from localray.data.iteration.splitting import deal
 from tests.support import wait_until
 
@@ -125,3 +127,28 @@ def test_torch_batches(runtime):
     assert [it.tolist() for it in rows.iter_torch_batches(collate_fn=Shape())] == [[5, 4]]
     with pytest.raises(TypeError, match="column 's' cannot become a tensor"):
         list(rows.iter_torch_batches())
+
+
+def test_nobody_waits_for_a_consumer_that_has_died(runtime, monkeypatch, caplog):
+    monkeypatch.setattr(splitting, "_PATIENCE", math.inf)
+    monkeypatch.setattr(splitting, "_LAG_BYTES", 0)
+    coordinator = splitting.Coordinator(data.range(16, override_num_blocks=16), 2, True)
+    victim = Trainer.options(num_cpus=0).remote()
+    process = ray.get(
+        victim.__ray_call__.remote(lambda _: ray.get_runtime_context().get_worker_id())
+    )
+    me = ray.get_runtime_context().get_worker_id()
+
+    def read(split):
+        epoch = coordinator.begin(split, me)
+        shares = iter(lambda: coordinator.take(split, epoch), None)
+        ids = [id for share in shares for span in share for id in span.fetch()["id"].to_pylist()]
+        coordinator.leave(split, epoch)
+        return ids
+
+    coordinator.take(1, coordinator.begin(1, process))
+    ray.kill(victim)
+
+    assert read(0) == read(0) == list(range(0, 16, 2))
+    assert read(1) == list(range(1, 16, 2))
+    assert caplog.text.count("The process that read split 1 has died") == 1

@@ -5,11 +5,12 @@ The deal depends only on the order of the rows, and not on who asks first, so a 
 
 from __future__ import annotations
 
+import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from localray.data.flow import Span, cut_spans
 from localray.data.methods.base import DatasetBase
@@ -19,6 +20,7 @@ ODD_ROW = "odd row"  # The note of a last row that only some consumers get.
 # A consumer waits while another has more than this many bytes and rounds to catch up on.
 _LAG_BYTES, _LAG_ROUNDS = 2**26, 2
 _PATIENCE = 30.0  # Seconds after its last request, past which a consumer is not waited for.
+_LOOK = 1.0  # Seconds between two looks at whether a consumer that others wait for has died.
 
 
 def deal(spans: Iterable[Span], n: int, equal: bool) -> Iterator[list[list[Span]]]:
@@ -38,6 +40,11 @@ def deal(spans: Iterable[Span], n: int, equal: bool) -> Iterator[list[list[Span]
     yield shares
 
 
+class _Pass(NamedTuple):
+    epoch: int
+    process: str  # The id of the worker or driver that reads it.
+
+
 class Coordinator:
     """An actor with a thread for each consumer. It runs the Dataset once for each epoch."""
 
@@ -45,19 +52,20 @@ class Coordinator:
         self._dataset, self._n, self._equal = dataset, n, equal
         self._lock = threading.Lock()
         self._epochs: dict[int, _Epoch] = {}
-        self._current = [-1] * n  # The epoch that each consumer began last.
+        self._latest = [_Pass(-1, "")] * n  # The pass that each consumer began last.
 
-    def begin(self, split: int) -> int:
-        self.leave(split, self._current[split])
+    def begin(self, split: int, process: str) -> int:
+        self.leave(split, self._latest[split].epoch)
         with self._lock:
-            self._current[split] = number = self._current[split] + 1
+            number = self._latest[split].epoch + 1
+            self._latest[split] = _Pass(number, process)
             if number not in self._epochs:
-                self._epochs[number] = _Epoch(self._dataset, self._n, self._equal)
+                self._epochs[number] = _Epoch(self._dataset, number, self._latest, self._equal)
         return number
 
     def take(self, split: int, number: int) -> list[Span] | None:
         """The consumer's next rows, or None at the end."""
-        if number != self._current[split] or not (epoch := self._epochs.get(number)):
+        if number != self._latest[split].epoch or not (epoch := self._epochs.get(number)):
             raise RuntimeError(
                 f"Split {split} has begun another pass. Each iterator of streaming_split() serves "
                 "one loop at a time."
@@ -78,7 +86,12 @@ class Coordinator:
 
 
 class _Epoch:
-    def __init__(self, dataset: DatasetBase, n: int, equal: bool) -> None:
+    def __init__(self, dataset: DatasetBase, number: int, latest: list[_Pass], equal: bool) -> None:
+        """The coordinator keeps `latest` up to date."""
+        n = len(latest)
+        self._number, self._latest = number, latest
+        self._dead: set[str] = set()  # Of the processes in `latest`, at the last look.
+        self._looked_at = time.monotonic()
         self._abandoned = threading.Event()
         self._spans: Generator[Span, None, None] = dataset._spans(left=self._abandoned)
         self._rounds = deal(self._spans, n, equal)
@@ -101,7 +114,7 @@ class _Epoch:
                 if self._is_over or queue is None:
                     return None
                 if self._is_dealing or self._must_wait():
-                    self._changed.wait(1)
+                    self._changed.wait(_LOOK)
                     continue
                 self._is_dealing = True
             self._deal()
@@ -134,13 +147,37 @@ class _Epoch:
                 self._spans.close()
             self._changed.notify_all()
 
-    def _must_wait(self) -> bool:
-        behind = [
+    def _behind(self) -> list[int]:
+        return [
             split
             for split, queue in self._queues.items()
             if len(queue) >= _LAG_ROUNDS
             and sum(span.nbytes for share in queue for span in share) > _LAG_BYTES
+            and self._latest[split].process not in self._dead
         ]
+
+    def _look_for_the_dead(self) -> None:
+        """Rows of a pass that a dead consumer had not begun stay, since a successor may come."""
+        from localray.util import state
+
+        passes = self._latest[:]  # Taken first, so that the list below cannot be older.
+        living = {it.worker_id for it in state.list_workers(limit=sys.maxsize) if it.is_alive}
+        self._dead = {it.process for it in passes if it.process} - living
+        self._looked_at = time.monotonic()
+        for split, (epoch, process) in enumerate(passes):
+            if epoch == self._number and process in self._dead and split in self._queues:
+                del self._queues[split]
+                logger.warning(
+                    f"The process that read split {split} has died. The others go on, and nobody "
+                    "gets the rest of its rows in this pass."
+                )
+
+    def _must_wait(self) -> bool:
+        if behind := self._behind():
+            heard = min(self._asked_at[split] for split in behind)
+            if time.monotonic() - max(heard, self._looked_at) >= _LOOK:
+                self._look_for_the_dead()
+                behind = self._behind()
         if any(time.monotonic() - self._asked_at[split] < _PATIENCE for split in behind):
             return True
         if behind and not self._has_warned:
