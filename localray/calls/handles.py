@@ -193,6 +193,7 @@ class ActorMethod:
         retries = int(opt.get(options, "max_task_retries", interface.max_task_retries))
         label = TaskLabel(options.get("name") or name, name, actor=entry.id)
         has_history = opt.get(options, "enable_task_events", interface.has_history)
+        stand_in = options.get("_stand_in")
         self._template = CallTemplate(
             scope=None,
             name=label.name,
@@ -205,6 +206,7 @@ class ActorMethod:
             actor=entry,
             group=call.group if call else "",
             streams=call is not None and call.yields in opt.STREAMS,
+            stand_in=stand_in and stand_in._template_for(client),
         )
         return self._template
 

@@ -116,6 +116,11 @@ def _labels(name: str, value: object) -> None:
         raise TypeError(f"{name} must be a dict of strings, but got {value!r}.")
 
 
+def _remote_function(name: str, value: object) -> None:
+    if not hasattr(value, "_template_for"):
+        raise TypeError(f"{name} must be a remote function, but got {value!r}.")
+
+
 def _store_memory_of_task(name: str, value: object) -> None:
     raise ValueError(f"Setting {name!r} is not implemented for tasks. Leave it out.")
 
@@ -192,6 +197,7 @@ METHOD: dict[str, Check] = {
     "tensor_transport": check_name,
     "writable_args": _flag,
     "_consume_once": _flag,
+    "_stand_in": _remote_function,
     "_labels": _labels,
     "_num_objects_per_yield": _objects_per_yield,
     _BACKPRESSURE: _backpressure,

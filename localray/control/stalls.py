@@ -70,6 +70,8 @@ class Stalls:
         hopeless = _held_by_submitter(demand, self._placer.pinned_to(queue.needs) or [])
         if self._fail_infeasible and not self._placer.is_feasible(queue.needs, demand.is_actor):
             hopeless = self.reason(queue)
+        if queue.needs.placement.fails_if_held and not hopeless:
+            hopeless = _held_beyond_cpus(queue, self._placer.allowed(queue.needs))
         if hopeless:
             self._scheduler.withdraw(demand)
             error = f"{kind.title()}UnschedulableError"
@@ -131,6 +133,14 @@ def _held_by_submitter(demand: Demand, resource_pools: list[ResourcePool]) -> st
                         "scheduling_strategy='DEFAULT' to run it outside."
                     )
     return ""
+
+
+def _held_beyond_cpus(queue: Queue, resource_pools: list[ResourcePool]) -> str:
+    """Name the actors and bundles in the way, unless they hold only what can be overdrawn."""
+    others = tuple(item for item in queue.resources if item[0] != resources.CPU)
+    if not resource_pools or any(it.ledger.would_fit_after_tasks(others) for it in resource_pools):
+        return ""
+    return _held_for_good(queue, resource_pools)
 
 
 def _lacking(queue: Queue, resource_pool: ResourcePool) -> set[str]:

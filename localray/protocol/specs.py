@@ -29,6 +29,7 @@ class Placement(Struct, frozen=True, array_like=True, gc=False):
     preferred_labels: Rules = ()
     fallbacks: tuple[Rules, ...] = ()  # Each stands in for `labels` if no earlier one finds room.
     fails_if_full: bool = False
+    fails_if_held: bool = False  # It is refused if actors or groups hold more than its CPUs.
     # Whether it runs even if actors and groups hold the CPUs. See `control/overdrafts.py`.
     overdraws: Literal["never", "always", "on_restart"] = "never"
 

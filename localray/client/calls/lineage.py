@@ -234,6 +234,7 @@ class Lineage:
             site=model.site,
             recipe=recipe,
             stream=replay,
+            stand_in=model.template.stand_in,
         )
         self._admit(task)
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from localray.client.calls.generator_items import GeneratorItems
 from localray.client.calls.retention import Retained, Retention
-from localray.client.calls.task import Task
+from localray.client.calls.task import CallTemplate, Task
 from localray.client.control import ControlClient
 from localray.client.objects.table import ObjectTable
 from localray.client.refs import Entry
@@ -113,16 +113,11 @@ class Recipes:
         return twin
 
     def _model_of(self, task: Task, account: _Account) -> Task:
-        template, function, keeps = task.template, task.template.function, task.keeps
+        template, keeps = self._kept_template(task.template, account), task.keeps
         if keeps:
             retained = self._retention.retain(account, keeps, task.call.args)
             account.retained += retained
             keeps = tuple(item.twin for item in retained)
-        if function and (function.keeps or function.size >= _WORTH_A_TWIN):
-            account.retained += self._retention.retain(account, [function])
-            template = replace(template, function=account.retained[-1].twin)
-        elif function:
-            account.size += function.size
         return replace(
             task,
             call=replace(task.call, inputs=()),
@@ -134,6 +129,17 @@ class Recipes:
             sent_to=None,
             stream=None,
         )
+
+    def _kept_template(self, template: CallTemplate, account: _Account) -> CallTemplate:
+        if template.stand_in:
+            return replace(template, stand_in=self._kept_template(template.stand_in, account))
+        function = template.function
+        if function and (function.keeps or function.size >= _WORTH_A_TWIN):
+            account.retained += self._retention.retain(account, [function])
+            template = replace(template, function=account.retained[-1].twin)
+        elif function:
+            account.size += function.size
+        return template
 
     def _on_counted(self, item: Retained) -> None:
         if item.size > self._budget:  # Evicting other recipes would not make room for it.

@@ -10,6 +10,7 @@ from enum import Enum, auto
 from typing import Any, Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from localray.client.calls.functions import Function
 from localray.client.calls.generator_items import GeneratorItems
@@ -82,7 +83,7 @@ class Route(Protocol):
     def skip_finished(self) -> None:
         """A call that was not sent has failed or been cancelled."""
 
-    def for_rebuilds(self) -> Route:
+    def for_rebuilds(self, *, fails_if_held: bool = False) -> Route:
         """The route for a call of this one that runs again, to replace lost results."""
 
 
@@ -103,6 +104,7 @@ class CallTemplate(Struct):
     streams: bool = False  # Its items come one by one, before its one result.
     publication: int = 0  # Of the refs that its function contains.
     seconds: float = math.inf  # How long its last call ran.
+    stand_in: CallTemplate | None = None  # A task that rebuilds its results if its actor is dead.
 
 
 class Task(Struct, eq=False):
@@ -123,6 +125,20 @@ class Task(Struct, eq=False):
     inputs_missing: int = 0  # While it is WAITING.
     sent_to: Any = None  # While it is sent: the `Destination` that has it.
     stream: GeneratorItems | None = None
+    stand_in: CallTemplate | None = None  # Its template's, if this run rebuilds lost results.
+
+    def turn_into_stand_in(self) -> bool:
+        """For a call that has left the route to its dead actor. Returns whether it has one."""
+        if not (template := self.stand_in):
+            return False
+        options = template.options
+        if options and self.call.options:  # A replay has its own limit.
+            options = replace(options, backpressure=self.call.options.backpressure)
+        self.call = replace(self.call, target=template.target, options=options)
+        self.template, self.stand_in = template, None
+        # An error is better than a wait for the GPUs of those who read the result.
+        self.route = template.route.for_rebuilds(fails_if_held=True)
+        return True
 
     def publication(self) -> int:
         """The number that control must confirm before this call leaves. Its inputs are ready."""

@@ -166,7 +166,7 @@ class ActorRoute:
         is_running = not is_serial or next(iter(self._sent)) == task.call.id
         return "RUNNING" if is_running else "SUBMITTED_TO_WORKER", self._worker
 
-    def for_rebuilds(self) -> ActorRoute:
+    def for_rebuilds(self, *, fails_if_held: bool = False) -> ActorRoute:
         return self
 
     def skip_finished(self) -> None:
@@ -261,7 +261,9 @@ class ActorRoute:
     def _lose_sent(self, failure: Failure, *, may_retry: bool) -> None:
         while self._sent:  # Last first, so that retries regain their order.
             task = self._sent.popitem()[1]
-            if not may_retry:
+            if not may_retry and task.turn_into_stand_in():
+                task.retries += task.retries >= 0  # The attempt that is lost now costs it nothing.
+            elif not may_retry:
                 task.retries = 0
             self._tasks.on_attempt_lost(task, self._worker, failure)
 
@@ -299,6 +301,8 @@ class ActorRoute:
                 task = queue.popleft()
                 if _can_wait(task, down):
                     queue.append(task)
+                elif task.state is READY and task.turn_into_stand_in():
+                    self._tasks.start_over(task)
                 else:
                     self._tasks.fail(task, down.failure)
 

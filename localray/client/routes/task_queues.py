@@ -214,9 +214,11 @@ class TaskQueue:
     def skip_finished(self) -> None:
         self.wake()
 
-    def for_rebuilds(self) -> TaskQueue:
+    def for_rebuilds(self, *, fails_if_held: bool = False) -> TaskQueue:
         """Whoever waits for a lost object may by now hold the CPUs on which it was made."""
-        return self._find_queue(self._needs.overdrawing(), self._depth)
+        needs = self._needs.overdrawing()
+        placement = msgspec.structs.replace(needs.placement, fails_if_held=fails_if_held)
+        return self._find_queue(msgspec.structs.replace(needs, placement=placement), self._depth)
 
     def wake(self) -> None:
         self._before_sleep(self.dispatch)

@@ -64,8 +64,8 @@ class Execution:
         self.context = context
         self._monitor = monitor
         self._reserved = Counter[str]()  # By the pools of the flows that are running.
-        # Only the actor that made a block can make it again, so where a node can be lost, pools
-        # stay after their flow until another needs their place.
+        # A block is made again most cheaply by the actor that made it, so where a node can be
+        # lost, pools stay after their flow until another needs their place.
         self._parked: list[Actors] = []
 
     @cached_property

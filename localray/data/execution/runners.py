@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 import localray
@@ -22,6 +23,11 @@ _RETRIES = 3  # The default of a task.
 _RESTARTS = 20  # Rare crashes add up in a long run, but a constructor may crash every time.
 _BACKPRESSURE = {"_generator_backpressure_num_objects": 2 * UNREAD_BLOCKS + 1}
 _PAUSING = {**_BACKPRESSURE, "_generator_lends_cpus": True}
+# The options of a pool's actors that also apply to the task which stands in for them.
+_OF_TASKS_TOO = (
+    *("num_cpus", "num_gpus", "memory", "resources", "accelerator_type", "runtime_env"),
+    *("scheduling_strategy", "label_selector", "placement_group", "placement_group_bundle_index"),
+)
 # Seconds that work which is no longer needed gets to end by itself, since killing costs a process.
 _GRACE = 0.1
 _KILLING = 10.0  # Seconds to wait for killed tasks, so that a sink can remove all that they wrote.
@@ -85,7 +91,7 @@ class Actors:
         self._takes_turns = may_lose_blocks and "max_concurrency" not in stage.compute.options
         if self._takes_turns:
             defaults["max_concurrency"] = stage.calls_per_actor + 1
-        # An actor that has lost its node must run again, since no other can rebuild its blocks.
+        # An actor that has lost its node must run again, since calls and rebuilds wait for it.
         self._options = {**defaults, **options, "_overdraws_cpus": "on_restart"}
         self._stage = stage
         self._supervisor = self._new_supervisor()
@@ -135,7 +141,8 @@ class Actors:
 
     def submit(self, call: Call) -> Stream:
         assert self._chosen
-        stream: Stream = self._chosen.handle.run.options(**_BACKPRESSURE).remote(*_arguments(call))
+        run = self._chosen.handle.run.options(**_BACKPRESSURE, _stand_in=self._stand_in)
+        stream: Stream = run.remote(*_arguments(call))
         self._roster.add_call(self._chosen, stream.completed())
         return stream
 
@@ -168,6 +175,21 @@ class Actors:
         finally:
             self._supervisor.kill_all()
         _observe(self._abandoned, _KILLING)
+
+    @cached_property
+    def _stand_in(self) -> Any:
+        """A task that makes an actor's lost blocks again once the pool has ended."""
+        given = {**self._options, **self._stage.compute.options}
+        options = {name: given[name] for name in _OF_TASKS_TOO if name in given}
+        is_in_group = "scheduling_strategy" in options or "placement_group" in options
+        if not (self._stage.compute.needs or is_in_group):
+            options["num_cpus"] = 1  # Otherwise any number of models could be loaded at once.
+        program = self._program
+
+        def stand_in(order: Order, *inputs: Any) -> Iterator[Any]:
+            yield from run_task(localray.get(program), order, *inputs)
+
+        return localray.remote(name=str(self._stage), **options)(stand_in)
 
     def _new_supervisor(self) -> ActorSupervisor:
         options = {**self._options, **self._stage.compute.options}

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import gc
+import threading
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+import localray
 from localray.data import blocks
 from localray.data.batching import Sizer
 from localray.data.blocks import Block
@@ -84,23 +86,36 @@ class PoolWorker:
         self._stack = contextlib.ExitStack()
         self._thread = ThreadPoolExecutor(1) if takes_turns else None
         self._steps: list[Apply] = []
+        self._is_closed = False
         self._in_turn(self._construct)
 
     def run(self, order: Order, *inputs: Block) -> Iterator[Any]:
         items = _run(self._program, self._steps, order, inputs)
-        while (item := self._in_turn(partial(next, items, self))) is not self:
+        while (item := self._in_turn(partial(self._next, items))) is not self:
             yield item
             del item
+        if self._is_closed:
+            # This call rebuilds a lost block, and the steps are gone. The stand-in takes it over
+            # once this actor is dead.
+            localray.kill(localray.get_runtime_context().current_actor)
+            threading.Event().wait()
 
     def close(self) -> None:
         """Call the user's `__ray_shutdown__`, and drop the instance so that `__del__` runs."""
-        self._steps.clear()
-        self._in_turn(self._stack.close)
+        self._in_turn(self._clean_up)
         gc.collect()  # It may be in a cycle, as with the traceback of a cancelled call.
 
     def _construct(self) -> None:
         with Task(0, None, self._program.context).running():
             self._steps = _start(self._program, self._stack)
+
+    def _next(self, items: Iterator[Any]) -> Any:
+        return self if self._is_closed else next(items, self)
+
+    def _clean_up(self) -> None:
+        self._is_closed = True
+        self._steps.clear()
+        self._stack.close()
 
     def _in_turn(self, function: Callable[[], Any]) -> Any:
         if not self._thread:
