@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 SECONDS = 3  # Of one load, unless its answers are slow.
 LONGEST = 20
+# Each call through a handle joins control's history of tasks, which is full after 100,000.
+WARMING_REQUESTS = 100_000
 
 BOTH: dict[str, Any] = {"skip": {"pool", "dask"}, "needs": "wrk", "warms_itself": True}
 WITHOUT_WRK = BOTH | {"needs": "uvicorn"}
@@ -252,7 +254,7 @@ def serve_kill(ray: Ray, meter: Meter) -> float:
 
 
 def growth(ray: Ray, meter: Meter, application: Application, requests: int) -> float:
-    """Of all the engine's processes (PSS) in MB, after a tenth as many requests to warm them."""
+    """Of all the engine's processes (PSS) in MB, once their bounded tables have filled."""
 
     def memory_after(count: int) -> float:
         while count > 0:
@@ -260,7 +262,7 @@ def growth(ray: Ray, meter: Meter, application: Application, requests: int) -> f
         return Processes.of_this_session().pss() / 1e6
 
     with deployed(ray, application) as target:
-        before = memory_after(meter.scaled(requests // 10))
+        before = memory_after(meter.scaled(WARMING_REQUESTS))
         return memory_after(meter.scaled(requests)) - before
 
 
