@@ -1,11 +1,17 @@
 """Blocks are lost while every CPU that is left is held for good."""
 
+import threading
+
+import numpy as np
+import pyarrow as pa
 import pytest
 
+import localray as ray
 from localray import data
-from localray.exceptions import TaskUnschedulableError
+from localray.data.execution.worker import Order, PoolWorker, Program
+from localray.exceptions import ActorDiedError, TaskUnschedulableError
 from tests.cluster.conftest import cluster  # noqa: F401
-from tests.cluster.support import Resident, get, on, start
+from tests.cluster.support import Resident, get, large, on, start
 
 ROWS = 200_000  # So many that each block is in a node's store.
 
@@ -46,3 +52,60 @@ def test_tasks_make_the_blocks_of_a_pool_that_has_ended(cluster):  # noqa: F811
     assert plain.to_pandas()["id"].tolist() == [-id for id in range(ROWS)]
     with pytest.raises(TaskUnschedulableError, match="licence is held by 1 x actor Resident"):
         licensed.to_pandas()
+
+
+def test_a_call_that_its_actor_did_not_outlive_still_has_its_items_made_again(cluster):  # noqa: F811
+    """A pool may end between a call's last block and its reply."""
+
+    def items():
+        yield large(7)
+
+    @ray.remote(num_cpus=1, max_task_retries=3)
+    class Maker:
+        def run(self):
+            yield from items()
+            threading.Event().wait()
+
+    (doomed,) = start(cluster, {"num_cpus": 1})
+    maker = Maker.remote()
+    stream = maker.run.options(_stand_in=ray.remote(items)).remote()
+    item = next(stream)
+    ray.kill(maker)
+    with pytest.raises(ActorDiedError):
+        get(stream.completed())
+    cluster.add_node(num_cpus=1)
+
+    cluster.remove_node(doomed, allow_graceful=False)
+
+    assert get(item)[0] == 7
+
+
+def test_a_call_that_has_given_its_last_block_may_end_after_the_clean_up():
+    worker = PoolWorker(Program("step", [], None, False, data.DataContext()), takes_turns=False)
+    call = worker.run(Order(0, None, None, [(0, 0, 2)]), pa.table({"id": [1, 2]}))
+    _, label = next(call), next(call)
+    worker.close()
+
+    assert label.rows == 2
+    assert list(call) == []
+
+
+@pytest.mark.parametrize("options", [{"memory": 1000}, {"scheduling_strategy": "SPREAD"}])
+def test_a_task_that_stands_in_for_an_actor_takes_a_cpu(cluster, options):  # noqa: F811
+    """Otherwise each lost block would get a process, and a model, of its own."""
+
+    class CountCpus:
+        def __call__(self, batch):
+            held = ray.get_runtime_context().get_assigned_resources()
+            return {"cpus": np.full(len(batch["id"]), held.get("CPU", 0))}
+
+    shape = {"num_cpus": 1, "labels": {"role": "pool"}}
+    (doomed,) = start(cluster, shape)
+    numbers = data.range(ROWS, override_num_blocks=1)
+    counted = numbers.map_batches(CountCpus, label_selector=shape["labels"], **options)
+    counted = counted.materialize()
+    cluster.add_node(**shape)
+
+    cluster.remove_node(doomed, allow_graceful=False)
+
+    assert counted.take(1) == [{"cpus": 1}]

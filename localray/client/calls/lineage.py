@@ -69,7 +69,9 @@ class Lineage:
         stored = {index: entry for index, entry in enumerate(task.results) if blob_of(entry.value)}
         recipe = self._recipe_for(task) if stored else task.recipe
         if recipe and (model := recipe.task):
-            model.retries = min(model.retries, task.retries)
+            # An actor's death takes all the retries of its calls, but none of their stand-ins.
+            if not task.template.stand_in:
+                model.retries = min(model.retries, task.retries)
             model.attempt = max(model.attempt, task.attempt)
         for index, entry in stored.items():
             self._register(task, recipe, index, entry)

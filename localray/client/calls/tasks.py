@@ -323,7 +323,8 @@ class Tasks:
         else:
             task.state, task.sent_to = WAITING, None
             self._rewind(task)
-            self._reactor.call_soon(self._await_inputs, task)
+            go_on = self._await_inputs if task.inputs else self._release_to_route
+            self._reactor.call_soon(go_on, task)
 
     def hand_back(self, task: Task) -> None:
         task.sent_to = None

@@ -181,8 +181,10 @@ class Actors:
         """A task that makes an actor's lost blocks again once the pool has ended."""
         given = {**self._options, **self._stage.compute.options}
         options = {name: given[name] for name in _OF_TASKS_TOO if name in given}
-        is_in_group = "scheduling_strategy" in options or "placement_group" in options
-        if not (self._stage.compute.needs or is_in_group):
+        strategy = options.get("scheduling_strategy")
+        # A bundle or a node that the step names may have no CPU.
+        is_pinned = strategy not in (None, "DEFAULT", "SPREAD") or "placement_group" in options
+        if not (self._stage.compute.needs.keys() - {"memory"} or is_pinned):
             options["num_cpus"] = 1  # Otherwise any number of models could be loaded at once.
         program = self._program
 

@@ -91,10 +91,12 @@ class PoolWorker:
 
     def run(self, order: Order, *inputs: Block) -> Iterator[Any]:
         items = _run(self._program, self._steps, order, inputs)
+        has_given_all = False  # After that, the pool may end without waiting for the reply.
         while (item := self._in_turn(partial(self._next, items))) is not self:
+            has_given_all = isinstance(item, Label) and item.cost is not None
             yield item
             del item
-        if self._is_closed:
+        if self._is_closed and not has_given_all:
             # This call rebuilds a lost block, and the steps are gone. The stand-in takes it over
             # once this actor is dead.
             localray.kill(localray.get_runtime_context().current_actor)
