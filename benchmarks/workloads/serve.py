@@ -262,7 +262,7 @@ def growth(ray: Ray, meter: Meter, application: Application, requests: int) -> f
         return Processes.of_this_session().pss() / 1e6
 
     with deployed(ray, application) as target:
-        before = memory_after(meter.scaled(WARMING_REQUESTS))
+        before = memory_after(min(WARMING_REQUESTS, meter.scaled(WARMING_REQUESTS)))
         return memory_after(meter.scaled(requests)) - before
 
 
