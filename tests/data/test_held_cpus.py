@@ -90,8 +90,10 @@ def test_a_call_that_has_given_its_last_block_may_end_after_the_clean_up():
     assert list(call) == []
 
 
-@pytest.mark.parametrize("options", [{"memory": 1000}, {"scheduling_strategy": "SPREAD"}])
-def test_a_task_that_stands_in_for_an_actor_takes_a_cpu(cluster, options):  # noqa: F811
+@pytest.mark.parametrize(
+    ("cpus", "options"), [(1, {"memory": 1000}), (1, {"scheduling_strategy": "SPREAD"}), (0, {})]
+)
+def test_a_stand_in_takes_a_cpu_if_its_nodes_have_any(cluster, cpus, options):  # noqa: F811
     """Otherwise each lost block would get a process, and a model, of its own."""
 
     class CountCpus:
@@ -99,7 +101,7 @@ def test_a_task_that_stands_in_for_an_actor_takes_a_cpu(cluster, options):  # no
             held = ray.get_runtime_context().get_assigned_resources()
             return {"cpus": np.full(len(batch["id"]), held.get("CPU", 0))}
 
-    shape = {"num_cpus": 1, "labels": {"role": "pool"}}
+    shape = {"num_cpus": cpus, "labels": {"role": "pool"}}
     (doomed,) = start(cluster, shape)
     numbers = data.range(ROWS, override_num_blocks=1)
     counted = numbers.map_batches(CountCpus, label_selector=shape["labels"], **options)
@@ -108,4 +110,4 @@ def test_a_task_that_stands_in_for_an_actor_takes_a_cpu(cluster, options):  # no
 
     cluster.remove_node(doomed, allow_graceful=False)
 
-    assert counted.take(1) == [{"cpus": 1}]
+    assert counted.take(1) == [{"cpus": cpus}]

@@ -184,6 +184,9 @@ class Actors:
         strategy = options.get("scheduling_strategy")
         # A bundle or a node that the step names may have no CPU.
         is_pinned = strategy not in (None, "DEFAULT", "SPREAD") or "placement_group" in options
+        if selector := options.get("label_selector"):
+            without_cpus = [node for node in localray.nodes() if not node["Resources"].get("CPU")]
+            is_pinned |= any(selector.keys() <= node["Labels"].keys() for node in without_cpus)
         if not (self._stage.compute.needs.keys() - {"memory"} or is_pinned):
             options["num_cpus"] = 1  # Otherwise any number of models could be loaded at once.
         program = self._program
