@@ -255,18 +255,28 @@ class Workers:
         # The cause may be a limit on processes, so let the waiting leases share existing workers.
         for lease in working:
             self._scheduler.recall(lease)
-        # A worker that has been blocked for this long may be waiting for these very tasks.
-        long_ago = self._clock() - self._config.worker_register_timeout_seconds
-        is_hopeless = all(each.blocked and each.blocked_changed_at < long_ago for each in working)
-        if pool.failures == _START_ATTEMPTS and not is_hopeless:
+        if pool.failures < _START_ATTEMPTS:
+            return
+        hopeless = self._waiting_in_vain(pool, working)
+        failure = Failure("RuntimeEnvSetupError", f"No worker could be started. {explanation}")
+        for demand in {lease.demand: None for lease in hopeless}:
+            self._scheduler.withdraw(demand)
+            demand.on_refused(failure)
+        if pool.failures == _START_ATTEMPTS and not hopeless:
             pool.job.notify(
                 f"No more workers can be started, so tasks share the others. {explanation}"
             )
-        if pool.failures >= _START_ATTEMPTS and is_hopeless:
-            failure = Failure("RuntimeEnvSetupError", f"No worker could be started. {explanation}")
-            for demand in {lease.demand: None for lease in pool.waiting}:
-                self._scheduler.withdraw(demand)
-                demand.on_refused(failure)
+
+    def _waiting_in_vain(self, pool: Pool, working: list[Lease]) -> list[Lease]:
+        """The leases that no working worker will serve, since those seem to wait for them."""
+        long_ago = self._clock() - self._config.worker_register_timeout_seconds
+        if not all(lease.blocked for lease in working):
+            return []
+        if all(lease.blocked_changed_at < long_ago for lease in working):
+            return list(pool.waiting)
+        # A parent that waits with a timeout, again and again, is never blocked for long.
+        parents = {worker.client for worker in pool.started if worker.lease}
+        return [w for w in pool.waiting if w.demand.asker in parents and w.granted_at < long_ago]
 
     # Ending
 

@@ -308,3 +308,24 @@ def test_tasks_without_a_worker_wait_for_a_busy_one_but_not_for_one_that_stays_b
     assert not fail_every_start(55)
     assert ["no room" in notice for notice in rig.driver.notices()] == [True]
     assert ["no room" in refusal for refusal in fail_every_start(10)] == [True] * is_blocked
+
+
+def test_a_nested_task_without_a_worker_fails_although_its_parent_polls():
+    rig = Rig(CPU=3)
+    rig.want(CPU=1)
+    worker, lease = rig.leases.popleft()
+    parent = rig.control.workers.all[worker.id].client.peer
+    rig.starts = False
+    rig.want(CPU=1)
+    rig.want(parent, CPU=1)
+
+    for second in range(65):
+        assert second > 55 or not parent.got(m.Refused)
+        for is_blocked in (False, True):
+            rig.control.scheduler.set_blocked(rig.control.workers.leases[lease], is_blocked)
+        for id in rig.control.workers.all.keys() - {worker.id}:
+            rig.node.say(m.WorkerExited(id, "could not be started: no room"))
+        rig.pass_time(1)
+
+    assert parent.got(m.Refused)
+    assert not rig.driver.got(m.Refused)
