@@ -18,6 +18,7 @@ import localray as ray
 from localray import serve
 from localray.cluster_utils import Cluster
 from localray.serve import client
+from localray.serve.control import launcher
 from localray.serve.exceptions import DeploymentUnavailableError, RayServeException
 from localray.util.state import list_actors
 from tests.serve.support import (
@@ -180,6 +181,24 @@ def test_what_cannot_start_fails_at_once_with_its_cause():
         serve.run(Says.bind(), name="other")
     serve.shutdown()
     assert_refused(url)
+
+
+def test_a_launcher_that_could_not_start_fails_run_with_its_cause(monkeypatch):
+    class Unstartable:
+        def __init__(self, *_):
+            raise OSError("no descriptor is free")
+
+    def deploy_once_it_has_died(*args, deploy=client.deploy_built, **options):
+        filters = [("class_name", "=", "Unstartable"), ("state", "=", "DEAD")]
+        wait_until(lambda: list_actors(filters=filters), "the launcher has died")
+        deploy(*args, **options)
+
+    start({})
+    monkeypatch.setattr(launcher, "Launcher", Unstartable)
+    monkeypatch.setattr(client, "deploy_built", deploy_once_it_has_died)
+
+    with pytest.raises(RuntimeError, match=r"(?s)deploy it again.*no descriptor is free"):
+        serve.run(Says.bind("v1"))
 
 
 def test_deletion_lets_requests_finish_and_then_runs_the_destructor(gate, tmp_path):

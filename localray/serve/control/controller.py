@@ -24,7 +24,7 @@ from localray.serve.control.proxies import Proxies
 from localray.serve.control.state import AppState, ReplicaState, Stage
 from localray.serve.exceptions import RayServeException
 from localray.serve.logs import logger
-from localray.serve.routing.finding import find, has_runtime_ended, kill
+from localray.serve.routing.finding import cause_of_death, find, has_runtime_ended, kill
 from localray.serve.specs import (
     CONTROLLER,
     LAUNCHER_PREFIX,
@@ -381,7 +381,7 @@ class Controller:
 
 async def _ask_policy(release: Release, context: Any) -> int | str:
     if (launcher := find(release.launcher)) is None:
-        return "The actor that kept it has been killed."
+        return f"The actor that kept it has died. {cause_of_death(release.launcher)}"
     try:
         decision: asyncio.Future[int | str] = launcher.decide.remote(context).as_future()
         return await asyncio.wait_for(decision, _LONGEST_POLL)

@@ -20,7 +20,7 @@ from localray.serve.control import changes, views
 from localray.serve.control.launcher import is_computing
 from localray.serve.control.state import AppState, Phase, ReplicaState, Stage
 from localray.serve.logs import logger
-from localray.serve.routing.finding import find, has_runtime_ended
+from localray.serve.routing.finding import cause_of_death, find, has_runtime_ended
 from localray.serve.specs import Report
 from localray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -114,7 +114,8 @@ class Keeper:
         replica = self._replica
         full_nodes = await self._wait_for_a_node()
         if (launcher := find(replica.release.launcher)) is None:
-            raise _Failure("The actor that kept its code has been killed. Deploy it again.")
+            cause = cause_of_death(replica.release.launcher)
+            raise _Failure(f"The actor that kept its code has died, so deploy it again. {cause}")
         ref = launcher.launch.remote(replica.id, replica.config, full_nodes)
         self._launching = ref.as_future()
         self._actor = await asyncio.shield(self._launching)

@@ -18,6 +18,17 @@ def find(name: str) -> Any:
         return None
 
 
+def cause_of_death(name: str) -> str:
+    """Why the actor of that name has died, or "" if that has been forgotten."""
+    from localray.util.state import list_actors
+
+    filters = [("name", "=", name), ("ray_namespace", "=", NAMESPACE), ("state", "=", "DEAD")]
+    for actor in list_actors(filters=filters, detail=True, raise_on_missing_output=False):
+        if actor.death_cause:
+            return str(actor.death_cause["actor_died_error_context"]["error_message"])
+    return ""
+
+
 def kill(name: str) -> None:
     if actor := find(name):
         ray.kill(actor)
