@@ -88,3 +88,12 @@ def run_driver(directory, source, *, returncode=0, **options):
             driver.kill()
     assert driver.returncode == returncode, f"{driver.returncode=}\n{stdout}\n{stderr}"
     return stdout, stderr
+
+
+def own_temp_folder(tmp_path):
+    """The flag that a pytest needs if a test starts it.
+
+    Without it, that pytest ends by deleting what earlier runs of the whole suite have left in the
+    shared folder, which can take longer than a test waits.
+    """
+    return f"--basetemp={tmp_path / 'pytest'}"

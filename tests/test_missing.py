@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import PATIENCE
+from tests.support import PATIENCE, own_temp_folder
 
 SKIPPERS = """
 import unittest, pytest
@@ -35,7 +35,7 @@ def test_each_missing_thing_is_named_once_at_the_end(tmp_path, workers):
     }
 
     output = subprocess.check_output(
-        [sys.executable, "-m", "pytest", "-ra", *plugins, "-n", workers],
+        [sys.executable, "-m", "pytest", "-ra", *plugins, "-n", workers, own_temp_folder(tmp_path)],
         cwd=tmp_path,
         env=os.environ | variables,
         text=True,

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.support import PATIENCE, run_driver
+from tests.support import PATIENCE, own_temp_folder, run_driver
 
 LIBRARY = """\
 import os, time
@@ -105,7 +105,8 @@ def test_pytest_cov_counts_branches_though_the_runtime_outlasts_its_report(run, 
         "    work()\n"
     )
 
-    run("pytest", "-p", "pytest_cov.plugin", "--cov=package", "--cov-report=json")
+    coverage = ("-p", "pytest_cov.plugin", "--cov=package", "--cov-report=json")
+    run("pytest", *coverage, own_temp_folder(tmp_path))
 
     assert report(tmp_path)["missing_lines"] == [*NEVER, LINGER]
     assert [6, 8] in report(tmp_path)["executed_branches"]
