@@ -26,6 +26,19 @@ def without_colours(text: str) -> str:
     return re.sub(r"\033\[[0-9;?]*[A-Za-z]", "", text)
 
 
+def without_credentials(text: str) -> str:
+    """Mask the `user:password@` of each URI in a text, and the options that look like secrets."""
+    if "://" not in text:
+        return text
+    import re
+
+    # A password may have a slash that was not escaped, but digits before a slash are a port.
+    text = re.sub(r"://[^\s/:\[]*:(?:[^\s/]*@|(?!\d+/)[^\s@]*@)", "://***@", text)
+    text = re.sub(r"(https?://)[^\s/?]*@", r"\1***@", text)  # There a token may stand alone.
+    option = r"(?i)([?&][\w-]*(?:credential|key|password|secret|sig|token)[\w-]*=)[^\s&'\"]+"
+    return re.sub(option, r"\1***", text)
+
+
 def screen_width(text: str) -> int:
     """The columns that harmless text fills: two for most Asian letters, and none for an accent."""
     from unicodedata import category, east_asian_width

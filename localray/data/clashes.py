@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
+from localray.core.text import without_credentials
 from localray.data.io import schemas
 from localray.data.task import FileTypes
 
@@ -49,7 +50,7 @@ def _warning(path: str, first: pa.Field, file: FileTypes, field: pa.Field) -> st
             f"{file.files}, and {field.type} in others, which other tools may refuse. To give all "
             "one type, pass schema=pyarrow.schema(...)."
         )
-    return (
+    return without_credentials(
         f"The column {field.name!r} holds {first.type} in {path}, but {field.type} in {file.path}, "
         "and values of the two never match. Give it one type, with column_types in the "
         "convert_options of CSV, explicit_schema in the parse_options of JSON, or a step."

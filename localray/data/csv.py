@@ -106,7 +106,7 @@ class Csv(Format):
     def _opened(self, file: File, request: Request) -> Iterator[tuple[_Parser, Iterator[str]]]:
         """How to parse the file, and its records below the header."""
         with _remedies(), lines.opened(file, self._encoding, self._stream_options) as stream:
-            parser, text = self._begin(file.path, stream)
+            parser, text = self._begin(file.shown_path, stream)
             yield parser.keeping(request.columns), parser.records.chunks(text, stream)
 
     def _begin(self, path: str, stream: TextIO) -> tuple[_Parser, str]:

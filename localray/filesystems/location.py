@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from localray.core.optional import require
+from localray.core.text import without_credentials
 from localray.filesystems import files, outages, uris
 from localray.filesystems.stores import LocalStore, Store, store_for
 
@@ -41,7 +42,8 @@ class Location:
         return cls(uris.with_options(text if text.endswith("://") else text.rstrip("/"), options))
 
     def __str__(self) -> str:
-        return self.path
+        """For messages. Only `path` keeps any keys that were written in a URI."""
+        return without_credentials(self.path)
 
     def __truediv__(self, name: str) -> Location:
         return self._changed(lambda path: os.path.join(path, name))

@@ -13,6 +13,7 @@ import urllib.parse
 from typing import Any
 
 from localray.core.optional import require
+from localray.core.text import without_credentials
 
 # The schemes that pyarrow can open, each with the names under which fsspec keeps its settings.
 _ARROW_SCHEMES = {
@@ -56,17 +57,24 @@ def resolve(uri: str, *, extra: str, unescape: bool = False) -> tuple[Any, str]:
     path, options = split_options(uri)
     scheme, _, rest = path.partition("://")
     authority, slash, inner = rest.partition("/")
+    if scheme == "s3" and ":" in authority and "@" not in authority and "@" in uri:
+        # pyarrow would take the start of the secret key for a port, and repeat it in its error.
+        raise ValueError(
+            "The secret key in an s3:// URI has a character that must be escaped, such as a slash "
+            "as %2F. Escape it, or give the keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+        )
+    shown = without_credentials(uri)
     if scheme in _ARROW_SCHEMES:
         inner = urllib.parse.unquote(inner) if unescape else inner
         if options or not _is_left_to_fsspec(scheme, authority):
-            require("pyarrow.fs", f"storage at {uri}", extra=extra)
+            require("pyarrow.fs", f"storage at {shown}", extra=extra)
             settings = os.getpid(), frozenset(os.environ.items())
             system, root = _open_root(f"{scheme}://{authority}", options, settings)
             return system, (root + inner).rstrip("/") or root
     if "endpoint_override=" in path:
-        raise ValueError(f"Only s3:// and gs:// take an endpoint_override, but got {uri}.")
+        raise ValueError(f"Only s3:// and gs:// take an endpoint_override, but got {shown}.")
     scheme = scheme.removeprefix("fsspec+")  # That is how pyarrow spells fsspec's schemes.
-    fsspec = require("fsspec.core", f"storage at {uri}", extra=extra)
+    fsspec = require("fsspec.core", f"storage at {shown}", extra=extra)
     system, inner = fsspec.url_to_fs(f"{scheme}://{authority}{slash}{inner}")
     system.invalidate_cache()  # fsspec reuses the object, and other processes write there too.
     return system, inner
@@ -118,9 +126,11 @@ def _open_root(root: str, options: str, settings: object) -> tuple[Any, str]:
         # pyarrow is not shown the real path, because it refuses spaces and brackets there.
         system, path = pyarrow.fs.FileSystem.from_uri(with_options(f"{root}/{_STAND_IN}", query))
     except pyarrow.ArrowInvalid as error:
+        problem = f"pyarrow cannot open {with_options(root, options)} ({error})"
+        # A space that was pasted along with a key would make the URI seem to end there.
+        problem = without_credentials(problem.replace(root, "".join(root.split())))
         raise ValueError(
-            f"pyarrow cannot open {with_options(root, options)} ({error}). Correct the URI, or "
-            "pass a file system of fsspec beside it."
+            f"{problem}. Correct the URI, or pass a file system of fsspec beside it."
         ) from None
     return system, path.removesuffix(_STAND_IN)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, cast
 
 from localray.core import shortages
-from localray.core.text import byte_size
+from localray.core.text import byte_size, without_credentials
 from localray.protocol.messages import ReadPackage, Response
 from localray.protocol.specs import WorkerSpec
 from localray.shipping import archives, env_fields
@@ -34,7 +34,7 @@ def unpack(spec: WorkerSpec, uri: str, directory: Path) -> None:
             is_wheel = env_fields.suffix(uri) == ".whl"
             archives.unpack(file, directory, is_wheel=is_wheel, drops_top=drops_top)
     except Exception as error:  # Each storage library has exceptions of its own.
-        why = shortages.explain(error, str(directory))
+        why = without_credentials(shortages.explain(error, str(directory)))
         raise ValueError(f"Cannot use {env_fields.without_secrets(uri)}: {why}.") from None
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from types import ModuleType
 from typing import Any
 
-from localray.core.text import check_name, check_text, suggestion
+from localray.core.text import check_name, check_text, suggestion, without_credentials
 
 SHIPPED = "package://"  # Starts the URI of an archive that control keeps.
 ON_NODE = "local://"  # Starts the URI of a directory that every node has already.
@@ -38,7 +38,7 @@ def suffix(uri: str) -> str:
 
 def without_secrets(uri: str) -> str:
     """For messages. A URI may have a password before its host, or a signature in its query."""
-    scheme, separator, rest = uri.partition("?")[0].partition("://")
+    scheme, separator, rest = without_credentials(uri).partition("?")[0].partition("://")
     host, slash, path = rest.partition("/")
     return scheme + separator + host.rpartition("@")[2] + slash + path
 

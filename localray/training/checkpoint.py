@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from localray.core.text import without_credentials
 from localray.filesystems import files
 from localray.filesystems.location import Location
 from localray.filesystems.uris import check_filesystem
@@ -82,7 +83,7 @@ class Checkpoint:
         return hash(self.path)
 
     def __repr__(self) -> str:
-        return f"Checkpoint(path={self.path})"
+        return f"Checkpoint(path={without_credentials(self.path)})"
 
     def __fspath__(self) -> str:
         raise TypeError(

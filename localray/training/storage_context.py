@@ -73,4 +73,4 @@ class StorageContext:
 
     def how_to_restore(self) -> str:
         more = "" if self.storage_filesystem is None else ", storage_filesystem=..."
-        return f"To go on: Tuner.restore({self.experiment_path!r}, trainable{more}).fit()"
+        return f"To go on: Tuner.restore({str(self.location)!r}, trainable{more}).fit()"

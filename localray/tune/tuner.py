@@ -80,7 +80,7 @@ class Tuner:
         saved = SavedSettings(stored)
         if (name := look_up(trainable)[0]) != saved.trainable_name:
             raise ValueError(
-                f"The experiment in {stored.path} ran the trainable {saved.trainable_name!r}, but "
+                f"The experiment in {directory} ran the trainable {saved.trainable_name!r}, but "
                 f"got {name!r}. Restore it with the same one."
             )
         if param_space is not None and sorted(map(str, param_space)) != saved.parameters:

@@ -64,6 +64,11 @@ def test_files_on_a_web_server(web, tmp_path):
         assert read_parquet("{web}/table.parquet").take_all() == [dict(x=4)]
         with pytest.raises(FileNotFoundError, match="absent.csv"):
             read_csv("{web}/absent.csv")
+        login = "{web}".replace("://", "://me:hush@")
+        for read, name in (read_csv, "absent.csv"), (read_parquet, "a b.csv"):
+            with pytest.raises((FileNotFoundError, ValueError), match=name) as failure:
+                read(login + "/" + name + "?signature=hush").take_all()
+            assert "hush" not in str(failure.value)
         """,
     )
 
@@ -86,6 +91,43 @@ def test_s3_keys_that_a_uri_cannot_hold(s3, tmp_path):  # noqa: F811
         assert read_parquet("s3://bucket/my tables{s3.query}").take() == [dict(x=5, year="2024")]
         """,
     )
+
+
+def test_no_message_repeats_the_keys_in_an_s3_uri(s3, tmp_path):  # noqa: F811
+    (tmp_path / "model").mkdir()
+
+    stdout, stderr = run_driver(
+        tmp_path,
+        f"""
+        import pytest
+        import localray
+        from localray import data, tune
+
+        localray.init("local", num_cpus=1)
+        good = "s3://me:hush@bucket/runs{s3.query}"
+        for uri, cause in [
+            (good + "&secret_key=hush", "Unexpected query parameter"),
+            (good.replace("hush", "hush hush"), "Cannot parse"),
+            (good.replace("hush", "hush/hush"), "%2F"),
+        ]:
+            with pytest.raises(ValueError, match=cause) as failure:
+                data.read_csv(uri)
+            print(failure.value)
+
+        def trainable(config):
+            tune.report(dict(x=1), checkpoint=tune.Checkpoint("{tmp_path}/model"))
+
+        results = tune.Tuner(trainable, run_config=tune.RunConfig("one", storage_path=good)).fit()
+        assert results[0].checkpoint.path.startswith("s3://me:hush@bucket/runs/one/")
+        print(results)
+        with pytest.raises(Exception, match="no experiment") as failure:
+            tune.Tuner.restore(good, trainable)
+        print(failure.value)
+        """,
+    )
+
+    assert "s3://***@bucket/runs/one" in stdout
+    assert "hush" not in stdout + stderr
 
 
 def test_writes_to_s3_are_whole_and_resume(s3, tmp_path):  # noqa: F811

@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from localray.core.text import without_credentials
 from localray.data import blocks as tables
 from localray.data.block import BlockAccessor
 from localray.data.blocks import BLOCK_SIZE, Block
@@ -47,7 +48,8 @@ class _FileDatasink(Datasink[None]):
             raise TypeError(f"filename_provider must be a FilenameProvider: {filename_provider!r}.")
         if path == "" or str(path).startswith(("http://", "https://")):
             raise ValueError(
-                f"path must be a directory on a disk or in a bucket, but got {path!r}."
+                "path must be a directory on a disk or in a bucket, but got "
+                f"{without_credentials(str(path))!r}."
             )
         self.filesystem, self.path = Locator(filesystem).locate(path)
         self.try_create_dir = try_create_dir

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 import pyarrow.fs
 
+from localray.core.text import without_credentials
 from localray.data import http
 from localray.filesystems import uris
 from localray.util.portability import note_unportable
@@ -46,6 +47,11 @@ class File:
         return self.path.partition("?")[0] if self.is_url else self.path
 
     @property
+    def shown_path(self) -> str:
+        """For messages, since a URL may have a password or a signature."""
+        return without_credentials(self.path)
+
+    @property
     def compression(self) -> str | None:
         return compression_of(self.bare_path)
 
@@ -57,7 +63,7 @@ class File:
             return self.system.open_input_stream(self.path, **options)
         except FileNotFoundError:
             raise FileNotFoundError(
-                f"{self.path} was there when the Dataset was made, but is not now, on "
+                f"{self.shown_path} was there when the Dataset was made, but is not now, on "
                 f"{os.uname().nodename}. On a cluster, every node must see it at that path."
             ) from None
 
@@ -76,14 +82,15 @@ def find(
         found = _expand(within, path, suffixes)
         if found is None and not ignore_missing:
             pattern = ", and nothing matches it as a pattern" if _WILDCARD.search(path) else ""
-            raise FileNotFoundError(f"There is no file or directory {path}{pattern}.")
+            shown = without_credentials(path)
+            raise FileNotFoundError(f"There is no file or directory {shown}{pattern}.")
         # A web server may not tell the size.
         return [File(within, info.path, info.size or 0, info.mtime_ns) for info in found or ()]
 
     groups = each(places[0][0], expand, places) if places else []
     if not (files := [file for group in groups for file in group]):
         which = f" with file_extensions={list(endings)}. None takes any name" if endings else ""
-        raise ValueError(f"No input files were found in {paths!r}{which}.")
+        raise ValueError(f"No input files were found in {without_credentials(repr(paths))}{which}.")
     return files
 
 

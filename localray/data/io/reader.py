@@ -10,6 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from localray.core.text import without_credentials
 from localray.data import blocks
 from localray.data.blocks import BLOCK_SIZE, Block, Row
 from localray.data.datasource.partitioning import Partitioning, PathPartitionParser
@@ -110,7 +111,7 @@ class Reader:
         except (ImportError, MemoryError):
             raise
         except Exception as error:
-            skip("file", part.file.path, _blaming(part.file, self.format, error))
+            skip("file", part.file.shown_path, _blaming(part.file, self.format, error))
 
     def _completed(self, block: Block, constants: dict[str, Any]) -> Block:
         needed = self.request.columns
@@ -154,7 +155,7 @@ class Reader:
 
     def _describe(self, file: File) -> str:
         names = dict.fromkeys([*self.format.names(file), *self.constants(file)])
-        return f"The rows come from {file.path}, which has {list(names)}."
+        return f"The rows come from {file.shown_path}, which has {list(names)}."
 
 
 def _are_alike(first: Any, second: Any) -> bool:
@@ -165,6 +166,6 @@ def _blaming(file: File, format: Format, error: Exception) -> Exception:
     if isinstance(error, FileNotFoundError | PermissionError):
         return error
     kind = OSError if isinstance(error, OSError) else ValueError
-    named = kind(f"{file.path} cannot be read as {format.name}: {error}")
+    named = kind(without_credentials(f"{file.path} cannot be read as {format.name}: {error}"))
     named.__suppress_context__ = isinstance(error, ValueError | OSError)
     return named

@@ -100,7 +100,7 @@ class Json(Format):
             raise ValueError(f"{error}. JSON has no other encoding, so save it as UTF-8.") from None
 
     def _blocks(self, part: Part, request: Request) -> Generator[Block, None, None]:
-        path = part.file.path
+        path = part.file.shown_path
         is_limited = request.limit is not None
         chunks = lines.chunks(part, "utf-8", self._stream_options, is_limited=is_limited)
         text = next(chunks, "")

@@ -119,7 +119,9 @@ class _Run:
         self.status = Status(str(self._config.name), opened, self._progress)
         first = plan.first_checkpoint
         if first and not opened.latest and not first._location.exists():
-            raise UnusableRunError(f"resume_from_checkpoint is {first.path}, which does not exist.")
+            raise UnusableRunError(
+                f"resume_from_checkpoint is {first._location}, which does not exist."
+            )
 
     @contextlib.contextmanager
     def recording_failure(self) -> Iterator[None]:
@@ -296,7 +298,7 @@ class _Run:
         self._directory.begin_attempt(len(gang))
         workers = f"{len(gang)} worker{'s' * (len(gang) != 1)}"
         where = f"on {workers}" if self._scaling.max_workers else "in this process"
-        start = f", from {first.path}" if (first := self._checkpoint()) else ""
+        start = f", from {first._location}" if (first := self._checkpoint()) else ""
         self._progress.say(f"training {where}{start}.")
         context, progress = self._plan.context, self._progress
         return Attempt(gang, series, self._directory, context, progress, self._timing, lookout)

@@ -27,7 +27,7 @@ def store_part(
 ) -> Part:
     """On a disk this is a draft, which only the driver renames. See `Shelf` for why."""
     if not checkpoint._location.is_remote and not os.path.isdir(checkpoint.path):
-        raise FileNotFoundError(f"A checkpoint is a directory, but {checkpoint.path} is none.")
+        raise FileNotFoundError(f"A checkpoint is a directory, but {checkpoint._location} is none.")
     if not home.is_remote:
         if os.path.realpath(checkpoint.path) == os.path.realpath(home.path):
             raise ValueError(f"{home} is the run's directory. Give a checkpoint one of its own.")

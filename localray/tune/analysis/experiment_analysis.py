@@ -159,8 +159,11 @@ class ExperimentAnalysis:
         """
         if isinstance(trial, str):
             by_path = {each.path: each for each in self.trials}
-            if (path := Location.of(trial, self._filesystem).path) not in by_path:
-                raise ValueError(f"{path} is not the directory of one of this experiment's trials.")
+            place = Location.of(trial, self._filesystem)
+            if (path := place.path) not in by_path:
+                raise ValueError(
+                    f"{place} is not the directory of one of this experiment's trials."
+                )
             trial = by_path[path]
         metric = metric or self.default_metric or "training_iteration"
         kept = checkpoints_of(trial, trial.saved_checkpoints)

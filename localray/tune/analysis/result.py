@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
+from localray.core.text import without_credentials
 from localray.filesystems.location import Location
 from localray.training import codec, runs
 from localray.training.checkpoint import Checkpoint
@@ -121,7 +122,7 @@ class Result:
         """Of the kept checkpoints, the one that came with the best `metric`. Raises if none did."""
         check_mode(mode or "")
         if not self.best_checkpoints:
-            raise RuntimeError(f"The trial in {self.path} has no checkpoint.")
+            raise RuntimeError(f"The trial in {without_credentials(self.path)} has no checkpoint.")
         if found := best_checkpoint(self.best_checkpoints, metric, mode):
             return found
         raise RuntimeError(
@@ -132,7 +133,8 @@ class Result:
     def __repr__(self) -> str:
         own = {key: value for key, value in (self.metrics or {}).items() if key not in _ADDED}
         fields = {"error": type(self.error).__name__} if self.error else {}
-        shown = {**fields, "metrics": own, "path": self.path, "checkpoint": self.checkpoint}
+        path = without_credentials(str(self.path))
+        shown = {**fields, "metrics": own, "path": path, "checkpoint": self.checkpoint}
         return "Result(\n" + ",\n".join(f"  {k}={v!r}" for k, v in shown.items()) + "\n)"
 
 

@@ -84,14 +84,14 @@ class Run:
     ) -> TuneController:
         directory = storage.make_staging_directory()
         with (
-            locked(directory, storage.experiment_path),
+            locked(directory, str(storage.location)),
             staged(storage, experiment.sync_config) as mirror,
         ):
             if not self.resume_config and snapshot_names(storage.location):
                 _logger.warning(
                     "%s already holds an experiment. Its files stay, but from now on a restore "
                     "finds this new one.",
-                    storage.experiment_path,
+                    storage.location,
                 )
             progress = ProgressCallback(
                 self.run_config.progress_reporter,
@@ -100,7 +100,7 @@ class Run:
                 mode=options["mode"],
                 total=options["search_alg"].total_samples,
                 name=storage.experiment_dir_name,
-                path=storage.experiment_path,
+                path=str(storage.location),
             )
             own = self.run_config.callbacks or []
             controller = TuneController(

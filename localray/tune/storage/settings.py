@@ -6,6 +6,7 @@ import dataclasses
 import logging
 from typing import Any
 
+from localray.core.text import without_credentials
 from localray.filesystems.location import Location
 from localray.training import codec
 from localray.training.errors import TuneError
@@ -52,7 +53,8 @@ class SavedSettings:
 
     def __init__(self, stored: StoredExperiment) -> None:
         if stored.settings is None:
-            raise TuneError(f"The experiment in {stored.path} was not run by Tuner or tune.run.")
+            place = without_credentials(stored.path)
+            raise TuneError(f"The experiment in {place} was not run by Tuner or tune.run.")
         self._stored = stored
         self._data = stored.settings
         self.trainable_name: str = self._data["trainable_name"]

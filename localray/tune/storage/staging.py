@@ -73,7 +73,7 @@ def _finish(mirror: Mirror, storage: StorageContext) -> None:
             mirror.finish()
         except Exception as error:  # Each kind of storage has errors of its own.
             raise TuneError(
-                f"The last upload to {storage.experiment_path} failed ({error}). Nothing is lost: "
+                f"The last upload to {storage.location} failed ({error}). Nothing is lost: "
                 f"the results are in {local}, and a restore on this machine uploads them. "
                 f"{storage.how_to_restore()}"
             ) from error
