@@ -4,7 +4,8 @@
 
 A node that is added later, or joins from another host, starts at the daemon.
 
-Each fork comes before the imports that only one side needs, so the sides load in parallel.
+Each fork comes after the imports that both sides need, so the sides share that work and memory.
+It comes before the imports that only one side needs, so the sides load those in parallel.
 """
 
 import gc
@@ -20,6 +21,17 @@ from localray.protocol.messages import Launch, StartWorker
 from localray.protocol.wire import Parser
 from localray.transport import directories, processes
 from localray.transport.blocking import BlockingConnection
+
+_SHARED_IMPORTS = (
+    "ctypes",
+    "dataclasses",
+    "traceback",
+    "localray.core.background",
+    "localray.core.gpus",
+    "localray.shipping.runtime_env",
+    "localray.transport.discovery",
+    "localray.transport.network",
+)
 
 
 def main() -> None:
@@ -44,6 +56,8 @@ def main() -> None:
 
 def _head(lifeline_fd: int, lock: int, listener_fd: int, *_: int) -> None:
     lifeline, listener = socket.socket(fileno=lifeline_fd), socket.socket(fileno=listener_fd)
+    for module in _SHARED_IMPORTS:
+        import_module(module)
     if not (launch := _await_launch(lifeline, lock)):
         return
 
