@@ -68,7 +68,8 @@ def _parse(text: str) -> Filter:
 
 def _narrow_table(rows: Sequence[Row]) -> str:
     """A row's own id comes first. Of those that it refers to, the start is enough to tell."""
-    others = [name for name in [*rows[0]][1:] if name.endswith("_id")]
+    # A submission's id is a name, which the commands for jobs need in full.
+    others = [name for name in [*rows[0]][1:] if name.endswith("_id") and name != "submission_id"]
     return asking.table([row | {n: row[n] and row[n][:12] for n in others} for row in rows])
 
 

@@ -48,6 +48,8 @@ def test_the_exit_status_is_the_jobs(client):
     assert exit_status("--", "true && exit 42") == 42
     assert exit_status("kill -9 $$") == 128 + signal.SIGKILL
     assert exit_status("--entrypoint-num-gpus=64", "true") == 1
+    listing = run("list", "jobs")
+    assert all(job.submission_id in listing for job in client.list_jobs() if job.submission_id)
 
 
 def test_an_interrupt_leaves_the_job_running_until_it_is_stopped(client):
