@@ -138,7 +138,9 @@ class Queue:
             return
         if not force:
             with suppress(RayError):
-                localray.get(actor.__ray_terminate__.remote(), timeout=grace_period_s)
+                # This call always ends with the actor's death, which tools would show as a failure.
+                terminate = actor.__ray_terminate__.options(enable_task_events=False)
+                localray.get(terminate.remote(), timeout=grace_period_s)
         with suppress(RayError):  # The runtime has ended, and the actor with it.
             localray.kill(actor)
 

@@ -11,6 +11,7 @@ import pytest
 import localray as ray
 from localray import air, train, tune
 from localray.train.messages import CHUNK
+from localray.util import state
 from tests.support import run_driver
 from tests.train.support import Recorder, content, first_epoch, rank, report, report_epoch
 
@@ -44,6 +45,7 @@ def test_workers_have_their_environment_and_run_their_exit_hooks(runtime, fit, t
     fit(loop, worker_runtime_env={"env_vars": {"WORD": "bye"}})
 
     assert sorted(path.name for path in tmp_path.glob("bye-*")) == ["bye-0", "bye-1"]
+    assert not state.list_tasks(filters=[("name", "=", "TrainWorker.__ray_terminate__")])
 
 
 def test_metrics_of_any_kind_survive(fit):

@@ -195,7 +195,9 @@ class Gang:
         for rank, actor in enumerate(self._actors):
             if actor in self._supervisor.roster.actors:
                 self.tell(rank, m.Flush())  # It ends the poll that is under way.
-                exits.append(actor.handle.__ray_terminate__.remote())
+                # This call always ends with the actor's death, which tools would show as a failure.
+                terminate = actor.handle.__ray_terminate__.options(enable_task_events=False)
+                exits.append(terminate.remote())
                 exits[-1].future()
         localray.wait(exits, num_returns=len(exits), timeout=_EXIT_TIMEOUT)
 

@@ -141,8 +141,10 @@ class ActorSupervisor:
         """Let an actor finish its calls and run its exit hooks, and wait for its end."""
         if self._runtime.is_connected:
             # The call ends with the news of the actor's death, unless shutdown() makes it stale.
+            # It is kept out of the history, where it would look like a failure.
             with suppress(RayError, ValueError):
-                engine.get(actor.handle.__ray_terminate__.remote())
+                terminate = actor.handle.__ray_terminate__.options(enable_task_events=False)
+                engine.get(terminate.remote())
         self._remove(actor)
 
     def kill(self, actor: PooledActor) -> None:
