@@ -6,9 +6,11 @@ import dataclasses
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib.util import find_spec
 from typing import Any
 
 import localray as ray
+from localray.core.optional import require
 from localray.exceptions import ActorDiedError, RayTaskError
 from localray.serve import logs, packing
 from localray.serve.building import build
@@ -56,7 +58,9 @@ def start(
     if not ray.is_initialized():
         ray.init(namespace="serve")
     wanted = _with_absolute_paths(options or HTTPOptions())
-    controller = find_controller() or create_controller(wanted, logging_config, runtime_env)
+    if not (controller := find_controller()):
+        _require_extra()
+        controller = create_controller(wanted, logging_config, runtime_env)
     if wait:
         _wait_until_listening(controller)
         if options and (ignored := _differences(wanted, ask(controller.http_options))):
@@ -124,6 +128,13 @@ def http_options() -> HTTPOptions | None:
     """Return the HTTP options that are in effect, with the port that is really listened on."""
     controller = find_controller()
     return ask(controller.http_options) if controller else None
+
+
+def _require_extra() -> None:
+    """Proxies and replicas would die without these. The driver need not spend time on importing."""
+    for module in ("uvloop", "httptools", "uvicorn", "starlette"):
+        if not find_spec(module):
+            require(module, "Serve", extra="serve")
 
 
 def _wait_until_listening(controller: Any) -> None:

@@ -9,6 +9,7 @@ import os
 import select
 import signal
 import socket
+import sys
 import time
 from dataclasses import replace
 
@@ -645,3 +646,12 @@ if __name__ == "__main__":
     stdout, _ = run_driver(tmp_path, "import localray.compat\nlocalray.compat.install()\n" + source)
 
     assert stdout == "42\n"
+
+
+def test_a_missing_library_is_named_with_its_extra_before_any_actor_starts(runtime, monkeypatch):
+    monkeypatch.setitem(sys.modules, "httptools", None)
+
+    with pytest.raises(ImportError, match=r"httptools is needed for Serve.*localray\[serve\]"):
+        serve.start()
+
+    assert list_actors() == []
