@@ -98,10 +98,13 @@ def resolve_auto() -> str:
         return given
     for address in (*own_clusters(), *started_clusters()):
         return address
-    raise ConnectionError(
+    text = (
         "Could not find any running cluster for the address 'auto'. Start one with `localray start "
         "--head`, set RAY_ADDRESS, or call init() for a private one."
     )
+    if others := ", ".join(all_clusters()):
+        text += f" To reach another program's runtime, give its address (newest first): {others}"
+    raise ConnectionError(text)
 
 
 def parse(address: str) -> tuple[str, int]:

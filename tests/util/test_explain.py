@@ -216,6 +216,15 @@ def test_the_command_starts_from_what_the_driver_waits_for(runtime):
     assert "whole hex id" in run("explain", "abc", status=2)
 
 
+def test_the_command_names_the_runtimes_of_other_programs(runtime, monkeypatch):
+    monkeypatch.setattr("localray.transport.discovery.own_clusters", list)  # As for a stranger.
+
+    address = run("explain", status=1).rpartition("(newest first): ")[2].strip()
+
+    assert address == ray.get_runtime_context().gcs_address
+    assert run("explain", "--address", address) == "No call is unfinished.\n"
+
+
 def graph(**waits):
     """Each name waits for so many of some others."""
     steps = {
