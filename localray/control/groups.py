@@ -3,10 +3,12 @@
 PENDING ──▶ CREATED ◀──▶ RESCHEDULING        and from any of them to REMOVED
 """
 
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 
-from localray.control import bundle_placement
+from localray.control import bundle_placement, holders
 from localray.control.ledger import Ledger, Shares
 from localray.control.pending_groups import PendingGroups
 from localray.control.recent import Recent, footprint
@@ -197,11 +199,18 @@ class Groups:
             why = (
                 "the nodes could not hold that even if they were empty. Ask for less, or add nodes"
             )
+        elif in_the_way := self._lasting_holders(spec):
+            why += f", including {holders.describe(in_the_way)}"
         within = f" within one {spec.domain}" if spec.domain else ""
         return (
             f"The placement group {spec.name or spec.id.hex()} needs [{bundles}] with "
             f"{spec.strategy}{within} and is waiting, because {why}."
         )
+
+    def _lasting_holders(self, spec: GroupSpec) -> Counter[str]:
+        names = {name for bundle in spec.bundles for name, _ in bundle}
+        found = (holders.lasting(node.resource_pool, names) for node in self._nodes.values())
+        return Counter(chain.from_iterable(found))
 
     def _add_pending(self, group: Group) -> None:
         self._pending.add(group)

@@ -4,6 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Hashable, Iterator
 
+from localray.control import holders
 from localray.control.placement import has_labels
 from localray.control.queues import Queue
 from localray.control.records import Demand, ResourcePool
@@ -11,7 +12,6 @@ from localray.control.scheduler import Scheduler
 from localray.core import labels, resources
 from localray.core.clock import Clock
 from localray.core.config import Config
-from localray.protocol.specs import JOB_SERVER
 from localray.protocol.values import Failure
 
 _EXPLAIN_AFTER = 1.5  # Seconds. A shorter wait may only be for a node to join or an actor to exit.
@@ -159,29 +159,14 @@ def _lacking(queue: Queue, resource_pool: ResourcePool) -> set[str]:
 
 def _held_for_good(queue: Queue, resource_pools: list[ResourcePool]) -> str:
     """Name the actors, bundles and blocked tasks in the way, if they block every pool."""
-    holders: Counter[str] = Counter()
+    in_the_way: Counter[str] = Counter()
     short: set[str] = set()
     for resource_pool in resource_pools:
-        lasting = [
-            (f"{'actor' if lease.demand.is_actor else 'blocked task'} {lease.demand.name}", held)
-            for lease in resource_pool.leases
-            if (lease.demand.is_actor or lease.blocked) and (held := dict(lease.held))
-        ]
-        if not resource_pool.is_bundle:
-            lasting += [(_holder_of(b), b.ledger.total) for b in resource_pool.node.bundles]
-        missing = _lacking(queue, resource_pool)
-        if not missing:
+        if not (missing := _lacking(queue, resource_pool)):
             return ""
         short |= missing
-        holders.update(holder for holder, held in lasting if missing & held.keys())
-    names = ", ".join(f"{count} x {holder}" for holder, count in holders.most_common(5))
+        in_the_way.update(holders.lasting(resource_pool, missing))
     return (
-        f"its {' and '.join(sorted(short))} is held by {names}. "
+        f"its {' and '.join(sorted(short))} is held by {holders.describe(in_the_way)}. "
         "End some of those, have them ask for less, or provide more."
     )
-
-
-def _holder_of(bundle: ResourcePool) -> str:
-    """The job server books an entrypoint's resources through a group, which no user has made."""
-    is_for_job = any(lease.demand.job.spec.namespace == JOB_SERVER for lease in bundle.leases)
-    return "entrypoint of a submitted job" if is_for_job else "placement group bundle"

@@ -251,6 +251,15 @@ def test_a_busy_cluster_is_waited_for_with_a_word(runtime, fit, impatient, said)
     assert fit(rank).return_value == 0
 
 
+def test_the_word_names_the_actors_in_the_way(runtime, fit, impatient, said):
+    hog = ray.remote(num_cpus=1)(type("Hog", (), {})).remote()
+    idler = ray.remote(num_cpus=0)(type("Idler", (), {})).remote()
+    ray.get([hog.__ray_ready__.remote(), idler.__ray_ready__.remote()])
+    said.on("These actors hold some: 1 x Hog. ", lambda: ray.kill(hog))
+
+    assert fit(rank).return_value == 0
+
+
 def test_rank_0_may_checkpoint_alone_while_the_others_wait(runtime, fit, impatient, said, gate):
     said.on("at its report 1", gate.open)
 

@@ -140,6 +140,14 @@ def test_it_explains_a_pending_placement_group(runtime):
     explained(group.ready(), "ready()", "group wide needs [{CPU: 9}]")
 
 
+def test_it_names_the_actors_that_keep_a_group_waiting(runtime):
+    holder = Peer.options(num_cpus=1).remote()
+    ray.get(holder.__ray_ready__.remote())
+    group = ray.util.placement_group([{"CPU": 1}] * 2)
+
+    explained(group.ready(), "ready()", "including 1 x actor Peer")
+
+
 def test_actors_that_wait_for_each_other_are_a_deadlock(runtime, gate):
     one, two = Peer.remote(), Peer.remote()
     ref, _ = one.ask.remote(two, gate), two.ask.remote(one, gate)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import localray
@@ -21,6 +22,7 @@ _logger = logging.getLogger("localray.train")
 
 _TRY = 1.0  # Seconds for which one size is tried.
 _NODES = 60.0  # Seconds for which a cluster that has become too small may grow again.
+_MOST_NAMED = 5
 
 
 class Reservation(NamedTuple):
@@ -199,7 +201,25 @@ class _Wait:
     def _describe_use(self) -> str:
         scaling, available = self._scaling, localray.available_resources()
         free = {name: available.get(name, 0) for name in scaling._bundle}
+        holders = _actors_that_hold(scaling._bundle)
         return (
             f"They need {scaling.min_workers} times {scaling._bundle}, and other work leaves "
-            f"{free} free. If Tune trials call fit(), limit them with max_concurrent_trials."
+            f"{free} free. {f'These actors hold some: {holders}. ' if holders else ''}"
+            "End some of that work, or use fewer workers. If Tune trials call fit(), limit them "
+            "with max_concurrent_trials."
         )
+
+
+def _actors_that_hold(resources: Iterable[str]) -> str:
+    from localray.util import state
+
+    try:
+        actors = state.list_actors(filters=[("state", "=", "ALIVE")], limit=10_000, detail=True)
+    except TimeoutError:  # A slow answer must not end the run.
+        return ""
+    holders = Counter(
+        actor.name or actor.class_name
+        for actor in actors
+        if any((actor.required_resources or {}).get(name) for name in resources)
+    )
+    return ", ".join(f"{count} x {name}" for name, count in holders.most_common(_MOST_NAMED))
