@@ -14,6 +14,7 @@ from localray.cli.launching import PORT, node_options, parse_json
 from localray.cluster import hosting
 from localray.cluster.launch import Head, Launcher
 from localray.core.config import with_metrics
+from localray.protocol.addresses import LOCAL_IP
 from localray.transport import directories, tokens
 
 
@@ -151,6 +152,10 @@ def _announce(launched: Launcher, ending: str, notices: list[str]) -> None:
 
 def _joining_steps(head: Head) -> Iterator[str]:
     join = f"localray start --address {head.address}{'' if head.access.identity else ' --no-tls'}"
+    if head.access.ip == LOCAL_IP:
+        yield "No other host can reach that address. To add a node on this one, run:"
+        yield f"  {join}"
+        return
     if os.environ.get(tokens.VARIABLE):
         yield f"To add a host, set {tokens.VARIABLE} there as it is set here, and run:"
         yield f"  {join}"

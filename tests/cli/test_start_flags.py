@@ -31,6 +31,13 @@ def test_each_flag_has_its_effect_or_none(tmp_path):
         localray("stop")
 
 
+def test_a_head_on_loopback_does_not_invite_other_hosts():
+    output = localray(*START)
+    localray("stop")
+
+    assert "No other host can reach" in output and "ssh" not in output
+
+
 def test_a_bad_value_is_explained_and_starts_nothing(tmp_path):
     pytest.importorskip("yaml")
     (labels := tmp_path / "labels.yaml").write_text("rack: 7")

@@ -51,7 +51,8 @@ class Proxy:
         except OSError as error:
             return (
                 f"Serve failed to bind to address '{options.host}:{options.port}': {error}. Choose "
-                "another with serve.start(http_options={'port': ...}), where 0 is any free port."
+                "another with serve.start(http_options={'port': ...}) or a command's --port. "
+                "The port 0 is any free one."
             )
         port: int = self._listener.getsockname()[1]
         return port
