@@ -180,6 +180,7 @@ class Cluster:
             directories.writable(name, node_args[name]) if node_args.get(name) else None
             for name in ("temp_dir", "object_spilling_directory")
         )
+        portability.note_settings(settings)
         head = self._head
         config = head.config if head else load_config(settings)
         if head and settings and load_config(settings) != config:

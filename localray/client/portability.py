@@ -8,6 +8,7 @@ from __future__ import annotations
 import sys
 import warnings
 from collections import deque
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from localray.client import current
@@ -57,6 +58,13 @@ def note_option(name: str) -> None:
         return
     if not _user_of_the_public_calls().startswith("localray.serve."):
         _report(additions.describe(addition))
+
+
+def note_settings(settings: object) -> None:
+    """`load_config` refuses a `_system_config` that is no mapping."""
+    for name in additions.SETTINGS:
+        if isinstance(settings, Mapping) and name in settings:
+            _report(additions.describe(f"the setting {name}"))
 
 
 def listen(client: Client) -> None:

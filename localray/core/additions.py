@@ -16,11 +16,15 @@ PORTABLE = {
 _KILL_A_NODE = "Use cluster.remove_node(node, allow_graceful=False)."
 _ONLY_HERE = "Skip this test on Ray."
 
+# Ray does not start if its `_system_config` has one of these.
+SETTINGS = ("job_history_count", "job_history_days", "max_running_jobs")
+
 # The others, and what to do on Ray instead.
 LOCAL_ONLY = {
     "the option timeout": "Use get(ref, timeout=...), then cancel(ref).",
     "the option writable_args": "Copy the array inside the task.",
     "init(local_mode=True)": "Leave it out.",
+    **{f"the setting {name}": f"Use the variable RAY_{name} instead." for name in SETTINGS},
     "retries and secrets in submit_job()": "Submit again yourself, and use env_vars.",
     'placement_group(lifetime="creator")': "Remove the group in a `finally`.",
     "experimental.in_store": "Return the value itself.",

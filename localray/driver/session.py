@@ -79,6 +79,10 @@ def init(
         from localray.client import portability
 
         portability.note("init(local_mode=True)")
+    if _system_config:
+        from localray.client import portability
+
+        portability.note_settings(_system_config)
     if local_mode and address not in (None, "", "local"):
         raise ValueError(f"local_mode cannot join the cluster at {address}. Leave one of them out.")
     address, was_found = _resolve("local" if local_mode else address)

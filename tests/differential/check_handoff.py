@@ -52,8 +52,10 @@ def test_local_mode_is_refused():
     assert "local_mode" in str(error.value)
 
 
-def test_ray_knows_every_setting():
+def test_ray_knows_every_setting_that_is_not_listed_as_an_addition():
     settings = msgspec.structs.asdict(config.Config())
+    for name in additions.SETTINGS:
+        del settings[name]
 
     ray.init("local", num_cpus=1, include_dashboard=False, _system_config=settings)
 

@@ -1,5 +1,7 @@
 """The check that warns of what would fail on Ray."""
 
+import pytest
+
 from tests.support import run_driver
 from tests.testing.test_plugin import run  # noqa: F401
 
@@ -95,3 +97,13 @@ def test_under_pytest_a_finding_can_fail_the_test_that_caused_it(run):  # noqa: 
     result.assert_outcomes(passed=2, failed=2)
     result.stdout.fnmatch_lines(["FAILED*test_outlives*", "FAILED*test_kills_a_node*"])
     result.stdout.fnmatch_lines([f"*{OUTLIVED}*", "*Ray lacks Node.kill*"])
+
+
+@pytest.mark.parametrize("start", ["ray.init({})", "Cluster().add_node({})"])
+def test_a_setting_that_would_keep_ray_from_starting_is_reported(tmp_path, start):
+    call = start.format("_system_config={'max_running_jobs': 2, 'worker_niceness': 0}")
+    source = f"import localray as ray; from localray.cluster_utils import Cluster; {call}"
+
+    _, stderr = run_driver(tmp_path, source, env=ON)
+
+    assert stderr.count("Ray lacks") == 1 and "the setting max_running_jobs" in stderr
