@@ -1,6 +1,7 @@
 """Large objects come to the node that asks for them, and tasks go to where they are."""
 
 import localray as ray
+from localray.client import current
 from localray.experimental import get_object_locations
 from tests.cluster.support import finish, get, large, on, start, where
 from tests.support import PATIENCE, wait_until
@@ -19,6 +20,21 @@ def test_wait_fetches_unless_it_is_told_not_to(cluster):
     assert ray.wait([ref], timeout=PATIENCE) == ([ref], [])
 
     wait_until(lambda: len(holders(ref)) == 2, "control knows of the copy")
+
+
+def test_wait_fetches_in_a_worker_that_has_not_yet_heard_of_the_other_nodes(cluster):
+    @ray.remote(num_cpus=0)
+    def wait_for(refs):
+        # That news comes on another connection than a new worker's first call does.
+        current.client.control.is_distributed = False
+        ray.wait(refs)
+
+    one, two = start(cluster, {"num_cpus": 1}, {"num_cpus": 0})
+    finish(ref := ray.remote(large).remote(1))
+
+    get(wait_for.options(**on(two)).remote([ref]))
+
+    wait_until(lambda: holders(ref) == {one.node_id, two.node_id}, "control knows of the copy")
 
 
 def test_an_object_is_not_ready_before_it_has_been_fetched(cluster):

@@ -18,10 +18,13 @@ class LocalCopies:
         self._node = node
         self._arrivals: WeakKeyDictionary[Entry, Entry] = WeakKeyDictionary()
 
+    def is_elsewhere(self, entry: Entry) -> bool:
+        value = entry.value
+        return type(value) is Packed and value.blob is not None and value.blob.node != self._node
+
     def stand_in(self, entry: Entry) -> Entry:
         """What to wait for: the entry, or one that resolves when its blob has been fetched."""
-        value = entry.value
-        if type(value) is not Packed or not value.blob or value.blob.node == self._node:
+        if (value := entry.value) is None or not self.is_elsewhere(entry):
             return entry
         if (arrival := self._arrivals.get(entry)) is None:
             arrival = Entry(entry.id, self._objects)

@@ -136,16 +136,21 @@ class Waiting:
         fetch_local: bool = False,
     ) -> list[int]:
         """The positions of the first `needed` entries that are ready, or of fewer in the end."""
-        if not (fetch_local and self._control.is_distributed and self._has_node):
+        if not (fetch_local and self._has_node):
             return self._wait(entries, needed, timeout)
         deadline = None if timeout is None else now() + timeout
+        if not self._control.is_distributed:
+            ready = self._wait(entries, needed, timeout)
+            # A call can reach a worker before the news that there are other nodes does.
+            if not any(self._copies.is_elsewhere(entries[index]) for index in ready):
+                return ready
+            timeout = _time_left(deadline)
         awaited = self._stand_ins(entries)
         while True:  # An entry that has just resolved may have a blob to fetch.
             ready = self._wait(awaited, needed, timeout)
             previous, awaited = awaited, self._stand_ins(entries)
             ready = [index for index in ready if awaited[index] is previous[index]]
-            if deadline is not None:
-                timeout = max(0, deadline - now())
+            timeout = _time_left(deadline)
             if len(ready) == needed or timeout == 0:
                 return ready
 
@@ -217,6 +222,10 @@ class Waiting:
 
 def _first_ready(entries: Sequence[Entry], most: int) -> list[int]:
     return list(islice((i for i, entry in enumerate(entries) if entry.value is not None), most))
+
+
+def _time_left(deadline: float | None) -> float | None:
+    return None if deadline is None else max(0, deadline - now())
 
 
 def _fetch_deadline(timeout: float) -> float:
