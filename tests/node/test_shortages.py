@@ -256,11 +256,19 @@ def test_init_on_a_full_temp_disk_names_it(tmp_path):
 
 
 def test_spilling_goes_on_after_its_directory_was_deleted(tmp_path):
-    ray.init("local", object_store_memory=MIB, object_spilling_directory=tmp_path / "spill")
+    spill = tmp_path / "spill"
+
+    def delete():
+        # The daemon may be deleting the files of the previous round at the same time.
+        shutil.rmtree(spill, ignore_errors=True)
+        return not spill.exists()
+
+    ray.init("local", object_store_memory=MIB, object_spilling_directory=spill)
     for _ in range(2):
         refs = [ray.put(bytes([number]) * 600_000) for number in range(4)]
         assert [data[0] for data in get(refs)] == [0, 1, 2, 3]
-        shutil.rmtree(tmp_path / "spill")
+        assert any(spill.iterdir())
+        wait_until(delete, "the directory is gone")
 
 
 @pytest.mark.parametrize("reader", ["its own node", "another node"])
