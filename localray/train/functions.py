@@ -78,7 +78,10 @@ def get_all_reported_checkpoints(
     consistency_mode: CheckpointConsistencyMode = CheckpointConsistencyMode.VALIDATED,
     timeout_s: float | None = None,
 ) -> list[ReportedCheckpoint]:
-    """The kept checkpoints, oldest first. It waits at most `timeout_s` for those under way."""
+    """The kept checkpoints, oldest first, or worst first if they have a score attribute.
+
+    It waits at most `timeout_s` for those under way.
+    """
     CheckpointConsistencyMode(consistency_mode)
     return worker_session("get_all_reported_checkpoints").all_checkpoints(timeout_s)
 

@@ -39,16 +39,17 @@ def surplus(saved: list[SavedCheckpoint], config: CheckpointConfig) -> list[Save
     """The checkpoints to delete. `saved` is oldest first, and its last one is always kept."""
     if config.num_to_keep is None or len(saved) <= config.num_to_keep:
         return []
-    worst = _worst_first(saved, config)[: -config.num_to_keep]
+    worst = worst_first(saved, config)[: -config.num_to_keep]
     return [each for each in worst if each is not saved[-1]]
 
 
 def best(saved: list[SavedCheckpoint], config: CheckpointConfig) -> list[SavedCheckpoint]:
     """Those that are kept on their merit, and not just for being the latest. The best is last."""
-    return _worst_first(saved, config)[-(config.num_to_keep or 0) :]
+    return worst_first(saved, config)[-(config.num_to_keep or 0) :]
 
 
-def _worst_first(saved: list[SavedCheckpoint], config: CheckpointConfig) -> list[SavedCheckpoint]:
+def worst_first(saved: list[SavedCheckpoint], config: CheckpointConfig) -> list[SavedCheckpoint]:
+    """Without a `checkpoint_score_attribute`, the older of two counts as the worse."""
     if not (metric := config.checkpoint_score_attribute):
         return saved
     sign = -1 if config.checkpoint_score_order == "min" else 1

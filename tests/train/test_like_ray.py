@@ -31,7 +31,7 @@ def test_ranks_meet_and_their_best_checkpoints_are_kept(runtime, fit, tmp_path):
         checkpoint_score_order="min",
     )
 
-    assert result.return_value == [1, 2, 4]
+    assert result.return_value == [4, 2, 1]
     for each in (result, train.Result.from_path(result.path)):
         assert (each.path, each.error) == (str(tmp_path / "run"), None)
         assert each.metrics == {"loss": 4, "rank": 0}

@@ -27,7 +27,7 @@ from localray.training.checkpoint import Checkpoint
 from localray.training.errors import TuneError
 from localray.training.lock import locked
 from localray.training.records import SNAPSHOT_PREFIX, plain_name
-from localray.training.retention import CheckpointConfig, surplus
+from localray.training.retention import CheckpointConfig, surplus, worst_first
 from localray.training.scores import score
 from localray.training.shelf import Draft, checkpoint_name, clear_drafts
 from localray.training.storage_context import StorageContext
@@ -102,7 +102,10 @@ class RunDirectory:
         return self.record.attempts == self._first_attempt
 
     def listed(self, only_latest: bool) -> list[ReportedCheckpoint]:
-        kept = self.record.checkpoints[-1 if only_latest else 0 :]
+        record, kept = self.record, self.record.checkpoints[-1:]
+        if not only_latest:
+            by_name = {each.name: each for each in record.checkpoints}
+            kept = [by_name[each.name] for each in worst_first(record.saved(), record.retention)]
         return [
             ReportedCheckpoint(runs.locate(each, self.home), codec.decode(each.metrics))
             for each in kept
