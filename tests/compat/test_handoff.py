@@ -163,3 +163,11 @@ def test_each_expected_difference_is_documented_and_has_its_tests():
         assert f"\n| {difference} |" in manual
         for test in tests:
             assert sources.count(f"def {test.partition('[')[0]}(") == 1, test
+
+
+def test_the_differential_suite_imports_nothing_that_the_hand_off_refuses():
+    internals = "client|control|node|protocol|store|transport|worker|driver|calls|shipping|cluster"
+    at_top_level = re.compile(rf"(?m)^(?:from|import) localray\.(?:{internals})\b.*")
+
+    for module in table.MODULES:
+        assert not at_top_level.findall((PACKAGE.parent / "tests" / module).read_text()), module

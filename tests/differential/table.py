@@ -29,7 +29,7 @@ MODULES = [
     "util/test_like_ray.py",
     "train/test_like_ray.py",
     "data/test_like_ray.py",
-    "serve/test_like_ray.py",
+    "serve/test_like_ray.py",  # After Tune's, since Ray Serve makes locks picklable for good.
     "jobs/test_like_ray.py",
 ]
 
@@ -89,6 +89,7 @@ DIFFERENCES = {
     "`object_store_memory` in `available_resources()`": [
         "test_a_task_runs_where_most_of_its_input_is",
     ],
+    "An error under `Pool.imap`": ["test_a_pool_hands_over_the_functions_own_error"],
     "`training_iteration` of a class after `tune.run(restore=)`": [
         "test_trials_can_start_from_another_experiments_checkpoint",
     ],
