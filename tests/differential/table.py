@@ -47,6 +47,10 @@ DIFFERENCES = {
         "test_a_running_task_is_interrupted_and_its_worker_lives[reading]",
         "test_a_running_task_is_interrupted_and_its_worker_lives[sleeping]",
     ],
+    "`cancel` of a task that is importing a module": [
+        "test_a_worker_that_is_interrupted_in_an_import_is_replaced",
+    ],
+    "An actor's title in `ps`": ["test_an_actors_title_is_its_class"],
     "`cancel` under a driver that ignores SIGINT": [
         "test_cancel_works_under_a_driver_that_ignores_sigint",
     ],
