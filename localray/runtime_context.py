@@ -105,6 +105,10 @@ class RuntimeContext:
         """
         return os.fsdecode(self._context.node.directory)
 
+    def _has_unsent_replies(self) -> bool:
+        """Whether killing this actor now would lose the result of a call that has returned."""
+        return self._context.has_unsent_replies()
+
     def get_node_labels(self) -> dict[str, str]:
         """The labels of this process's node."""
         return dict(self._context.node.labels)

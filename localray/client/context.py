@@ -56,6 +56,7 @@ class Context:
         self.restarts = 0
         self.exiting = False  # exit_actor() was called.
         self.on_exit_actor: Callable[[SystemExit], None] = lambda _: None
+        self.has_unsent_replies: Callable[[], bool] = lambda: False
         self.function = ("", "")  # The module and name of the running task's function.
         self.cancelled: dict[bytes, None] = {}
         self.main_call: Call | None = None  # Threads that a task starts belong to it too.

@@ -15,7 +15,7 @@ _NUMBERS = 16  # Bytes.
 MOST_LOANS = 2**16 - _NUMBERS
 
 # The indexes of `numbers`.
-NEWEST = 0  # No call that was sent later than this has started.
+NEWEST = 0  # A call with no reply has not started if it was sent later than this.
 LOAD = 1  # The requests that run in the replica, or wait there.
 
 

@@ -55,6 +55,7 @@ class ActorServer:
         context.actor, context.restarts = spec, order.restarts
         context.enter_lease(order.lease, spec.needs, spec.depth)
         context.on_exit_actor = self.request_stop
+        context.has_unsent_replies = self._has_unsent_replies
 
         self._loops: dict[str, AsyncCalls] = {}
         self._threads: dict[str, ThreadGroup] = {}
@@ -112,6 +113,10 @@ class ActorServer:
     @property
     def is_stopping(self) -> bool:
         return self._stop is not None
+
+    def _has_unsent_replies(self) -> bool:
+        is_storing = any(loop.is_storing for loop in self._loops.values())
+        return is_storing or not self._mailbox.has_delivered()
 
     def _on_orders(self, orders: Sequence[m.Message]) -> None:
         if any(isinstance(order, m.Retire) for order in orders):

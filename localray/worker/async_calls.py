@@ -54,6 +54,11 @@ class AsyncCalls:
         self._interrupted: WeakSet[asyncio.Task[Any]] = WeakSet()
         close_with_worker(self._end_replies)
 
+    @property
+    def is_storing(self) -> bool:
+        """Whether a result is still on its way into the store, so that its reply has to wait."""
+        return self._replies.unfinished > 0
+
     def submit(self, channel: Channel, calls: Sequence[Call]) -> None:
         """From the main thread."""
         channel.may_wait = False

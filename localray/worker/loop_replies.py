@@ -38,6 +38,7 @@ class LoopReplies(Replies):
         super().__init__(client)
         assert isinstance(client.store, LocalStore), "a worker is on its node"
         self.steps: list[Step] = []
+        self.unfinished = 0  # The calls that are in `finish`.
         self._store = client.store
         self._serializer = client.serializer.writing_to(self)
         self._thread = Background("loop-replies")
@@ -80,11 +81,13 @@ class LoopReplies(Replies):
             _run, steps, lambda it: loop.call_soon_threadsafe(finished.set_result, it)
         )
         cancel = None
+        self.unfinished += 1
         while not finished.done():
             try:
                 await asyncio.shield(finished)
             except asyncio.CancelledError as cancelled:
                 cancel = cancelled
+        self.unfinished -= 1
         if error := finished.result() or cancel:
             raise error
 

@@ -78,7 +78,10 @@ class Channel(BlockingConnection):
     def has_delivered(self) -> bool:
         """Whether every reply so far would reach the caller, even if this host ended now."""
         is_local = self.socket.family == socket.AF_UNIX
-        return not self.backlog and (is_local or not system.undelivered(self.socket))
+        try:
+            return not self.backlog and (is_local or not system.undelivered(self.socket))
+        except (OSError, ValueError):
+            return True  # Another thread has closed it, since the caller has gone.
 
     def close(self) -> None:
         self.closed = True
@@ -204,7 +207,8 @@ class Mailbox:
             self._on_lost()  # It rings only to end, and has no descriptor to do that gently.
 
     def has_delivered(self) -> bool:
-        return all(channel.has_delivered() for channel in self._channels.values())
+        """From any thread."""
+        return all(channel.has_delivered() for channel in self._channels.copy().values())
 
     def has_backlog(self) -> bool:
         return any(channel.backlog for channel in self._channels.values())

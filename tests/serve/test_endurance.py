@@ -3,7 +3,9 @@
 import asyncio
 import gc
 import os
+import signal
 import socket
+import threading
 
 import psutil
 import pytest
@@ -12,6 +14,7 @@ from websockets.sync.client import connect
 
 import localray as ray
 from localray import serve
+from localray.actor import ActorMethod
 from localray.exceptions import RayActorError
 from tests.serve.support import (
     HOT,
@@ -55,6 +58,9 @@ class Service:
             case "/pid":
                 return os.getpid()
         return self.text
+
+    def pid(self):
+        return os.getpid()
 
     def crash(self):
         self.gate.arrive()
@@ -143,6 +149,64 @@ def test_no_request_fails_while_replicas_come_and_go(url):
         wait_until(lambda: len(set(over_http.answers)) > 3 or over_http.errors, "some have gone")
 
     assert not over_http.errors and not direct.errors
+
+
+def test_a_call_that_is_overtaken_on_its_way_to_a_stopping_replica_goes_to_the_next(monkeypatch):
+    start()
+    handle = serve.run(Service.bind("v1"))
+    assert handle.remote().result(timeout_s=PATIENCE) == "v1"
+    remote = ActorMethod.remote
+
+    def linger(method, *args):
+        monkeypatch.setattr(ActorMethod, "remote", remote)
+        old = handle.pid.remote().result(timeout_s=PATIENCE)
+        serve.run(Service.bind("v2"))
+        wait_for_exit(old)
+        return remote(method, *args)
+
+    caller = threading.current_thread()
+    monkeypatch.setattr(
+        ActorMethod,
+        "remote",
+        lambda *args: linger(*args) if threading.current_thread() is caller else remote(*args),
+    )
+
+    assert handle.remote().result(timeout_s=PATIENCE) == "v2"
+
+
+@pytest.mark.parametrize("sizes", [[64 * 2**20], [90_000] * 100], ids=["stored", "inline"])
+def test_a_replica_is_not_ended_before_its_last_replies_have_left(gate, sizes):
+    start()
+
+    @serve.deployment(max_ongoing_requests=len(sizes))
+    async def large(size):
+        await pass_through(gate)
+        return bytes(size)
+
+    @ray.remote
+    class Caller:
+        def send(self, handle):
+            self.responses = [handle.remote(size) for size in sizes]
+            return os.getpid()
+
+        def sizes(self):
+            return [len(each.result(timeout_s=PATIENCE)) for each in self.responses]
+
+    caller = Caller.remote()
+    pid = ray.get(caller.send.remote(serve.run(large.bind())), timeout=PATIENCE)
+    replica, *_ = gate.wait_for_arrivals(len(sizes))
+    serve.run_many([serve.RunTarget(Service.bind("v2"))], wait_for_applications_running=False)
+    wait_until(lambda: set(replica_states("large")) == {"STOPPING"}, "it drains")
+
+    os.kill(pid, signal.SIGSTOP)  # So the replies do not fit in its socket.
+    try:
+        gate.open()
+        psutil.wait_procs([psutil.Process(replica)], timeout=1)
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+    assert ray.get(caller.sizes.remote(), timeout=PATIENCE) == sizes
+    wait_for_exit(replica)
 
 
 def test_a_request_that_comes_as_the_last_replica_goes_is_answered(url):

@@ -285,11 +285,13 @@ class Replica:
 
     async def _stop(self) -> None:
         self._slots.close()
-        ingress = self._ingress
+        ingress, has_unsent_replies = self._ingress, ray.get_runtime_context()._has_unsent_replies
         if ingress:
             ingress.stop_borrowing()
-        while self._slots.taken or (ingress and ingress.has_connections):
+        while self._slots.taken or (ingress and ingress.has_connections) or has_unsent_replies():
             await asyncio.sleep(_DRAIN_POLL)
+        # A call that gets no reply from now on has not started, however long ago it was sent.
+        self._board.numbers[NEWEST] = 0
         hooks = [*([ingress.stop] if ingress else []), *self._context.shutdown_hooks]
         for hook in (*hooks, self._servable.destruct):
             try:
