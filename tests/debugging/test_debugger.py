@@ -73,16 +73,21 @@ def test_a_task_can_be_inspected_changed_and_stepped_to_its_end(start):
 
 
 def test_debuggers_take_turns(start):
-    child = start("print(ray.get([double.remote(x) for x in (111, 222)]))")
+    child = start(f"""
+        from localray.debugging import terminal
+        terminal._TURN = {PATIENCE}  # So a slow machine does not make a step look like a wait.
+        print(ray.get([double.remote(x) for x in ("left", "right")]))
+        """)
 
     seen = []
     for _ in range(2):
         assert "Debugging double" in enter(child, "p x")
-        seen += re.findall("111|222", enter(child, "p x") + (last := enter(child, "continue")))
+        shown = enter(child, "p x") + (last := enter(child, "continue"))
+        seen += re.findall("'(left|right)'", shown)
         assert "Debugging" not in last
 
-    assert seen in (["111"] * 2 + ["222"] * 2, ["222"] * 2 + ["111"] * 2)
-    assert "[222, 444]" in finish(child)
+    assert seen in (["left"] * 2 + ["right"] * 2, ["right"] * 2 + ["left"] * 2)
+    assert "['leftleft', 'rightright']" in finish(child)
 
 
 @pytest.mark.parametrize("options", ["num_cpus=2", "local_mode=True"])
