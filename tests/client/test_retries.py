@@ -201,15 +201,16 @@ def test_the_death_of_an_idle_worker_costs_no_task_a_retry(runtime):
 
 
 def test_a_task_whose_reply_dies_with_its_worker_has_had_its_attempt(runtime, tmp_path):
+    ran = tmp_path / "ran"
     source = f"""
         import os, signal
         import localray as ray
 
         @ray.remote(max_retries=0, num_returns=100)
         def flood(caller):
-            if not os.path.exists("ran"):
+            if not os.path.exists({str(ran)!r}):
                 os.kill(caller, signal.SIGSTOP)  # So most of the reply stays in this process.
-            with open("ran", "a") as file:
+            with open({str(ran)!r}, "a") as file:
                 print(os.getpid(), file=file)
             return [bytes(90_000)] * 100
 
@@ -219,7 +220,6 @@ def test_a_task_whose_reply_dies_with_its_worker_has_had_its_attempt(runtime, tm
         except ray.exceptions.WorkerCrashedError:
             print("crashed")
     """
-    ran = tmp_path / "ran"
     with start_driver(tmp_path, source) as driver:
         try:
             worker = int(wait_until(lambda: ran.exists() and ran.read_text(), "the task has run"))

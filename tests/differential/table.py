@@ -55,6 +55,9 @@ DIFFERENCES = {
         "test_cancel_works_under_a_driver_that_ignores_sigint",
     ],
     "`cancel` of a queued call of a busy actor": ["test_a_cancelled_queued_call_never_runs[sync]"],
+    "A call that is made after a recursive `cancel`": [
+        "test_a_later_call_does_not_overtake_the_cancel_of_a_chain",
+    ],
     "Retried actor calls after a restart": [
         "test_retried_calls_keep_their_order_and_finished_ones_are_not_repeated",
     ],

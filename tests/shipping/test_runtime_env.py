@@ -179,7 +179,10 @@ def test_an_environment_whose_workers_cannot_start_fails_the_task(runtime):
     ref = read.options(runtime_env=env(PYTHONHASHSEED="not a number")).remote("HOME")
 
     # The interpreter's own complaint, which names the variable, must reach the caller.
-    with pytest.raises(RuntimeEnvSetupError, match="PYTHONHASHSEED"):
-        ray.get(ref, timeout=PATIENCE)
+    try:
+        with pytest.raises(RuntimeEnvSetupError, match="PYTHONHASHSEED"):
+            ray.get(ref, timeout=PATIENCE)
+    finally:
+        ray.cancel(ref)  # Ray would try for ever, and keep later tests' workers from starting.
 
     assert ray.get(read.options(num_cpus=2).remote("COLOUR"), timeout=PATIENCE) == [None]

@@ -287,8 +287,14 @@ def test_a_call_can_overtake_one_that_waits_for_its_argument(gate, cls, options)
     assert ray.get(slow) == "slow"
 
 
+@ray.remote(concurrency_groups={"wide": 2, "io": 1})
+class EchoInGroups:
+    def echo(self, value):
+        return value
+
+
 def test_a_call_can_overtake_in_a_group_with_several_threads(gate):
-    echo = Sync.options(concurrency_groups={"io": 2}).remote().echo.options(concurrency_group="io")
+    echo = EchoInGroups.remote().echo.options(concurrency_group="wide")
     slow = echo.remote(after.remote(gate, "slow"))
 
     assert ray.get(echo.remote("quick")) == "quick"
@@ -297,7 +303,7 @@ def test_a_call_can_overtake_in_a_group_with_several_threads(gate):
 
 
 def test_each_group_keeps_its_order_and_holds_up_no_other(gate):
-    actor = Sync.options(concurrency_groups={"io": 1}).remote()
+    actor = EchoInGroups.remote()
     echo_in_io = actor.echo.options(concurrency_group="io")
     slow, behind = echo_in_io.remote(after.remote(gate, "slow")), echo_in_io.remote("behind")
 
