@@ -58,6 +58,12 @@ DIFFERENCES = {
     "A call that is made after a recursive `cancel`": [
         "test_a_later_call_does_not_overtake_the_cancel_of_a_chain",
     ],
+    "A call that waits for its argument, in a concurrency group of several threads": [
+        "test_a_call_can_overtake_in_a_group_with_several_threads",
+    ],
+    "The CPU of a finished task whose caller is suspended": [
+        "test_a_task_whose_reply_dies_with_its_worker_has_had_its_attempt",
+    ],
     "Retried actor calls after a restart": [
         "test_retried_calls_keep_their_order_and_finished_ones_are_not_repeated",
     ],
