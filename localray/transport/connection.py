@@ -56,7 +56,7 @@ class Connection:
         self.on_message = on_message
         self.on_close = on_close
         self.closed = False
-        self.left_unread = False  # The peer ended without reading the last of what we wrote.
+        self.left_unread = False  # The peer ended without reading the last of what we sent.
         self.error: OSError | None = None
         self._reactor = reactor
         self._parser = wire.Parser()
@@ -206,6 +206,7 @@ class Connection:
         if self.closed:
             return
         self.closed = True
+        self.left_unread |= bool(self._batch)
         self._reactor.connections.remove(self)
         self._detach()
         self._unsent.clear()

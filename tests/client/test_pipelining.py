@@ -191,3 +191,18 @@ def test_a_driver_whose_thread_hogs_the_gil_still_makes_progress(tmp_path, secon
     run_driver(tmp_path, source)
 
     assert runs_in(tmp_path / "log") == Counter([-1] * 50) + Counter(range(tasks))
+
+
+def test_a_task_that_a_dying_worker_never_read_is_not_blamed_once_the_queue_is_empty(runtime):
+    getpid = ray.remote(max_retries=0)(lambda: os.getpid())
+    pid = ray.get(getpid.remote())
+    wait_until(lambda: ray.available_resources().get("CPU") == 2, "the worker is idle")
+
+    os.kill(pid, signal.SIGSTOP)  # As in a slow death, its socket stays open.
+    try:
+        refs = [getpid.remote() for _ in range(10)]
+        assert len(ray.wait(refs, num_returns=9, timeout=PATIENCE)[0]) == 9
+    finally:
+        os.kill(pid, signal.SIGKILL)
+
+    assert pid not in ray.get(refs, timeout=PATIENCE)

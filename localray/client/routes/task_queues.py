@@ -252,7 +252,7 @@ class TaskQueue:
         for lease in self.leases:
             if self._has_next():
                 self._send_ahead(lease)
-            elif lease.promised_more and len(lease.sent) <= 1:
+            elif lease.promised_more and _may_withdraw_promise(lease):
                 lease.send([], more=False)
 
         wanted = min(len(queue), _MOST_ASKED) if self._has_next() else 0
@@ -308,3 +308,12 @@ class TaskQueue:
             tasks.append(queue.popleft())
         if tasks:
             lease.send_ahead(tasks, more=True)
+
+
+def _may_withdraw_promise(lease: Lease) -> bool:
+    """Nothing may follow a task without retries until it has been answered.
+
+    A dead worker's socket only tells whether the last message was read, and that is what clears the
+    task of blame.
+    """
+    return not lease.sent or (len(lease.sent) == 1 and bool(lease.sent[0].retries))
