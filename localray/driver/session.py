@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from localray.client import current
 from localray.cluster.launch import Head
-from localray.core import real_ray, shortages, system
+from localray.core import auto_start, real_ray, shortages, system
 from localray.core.text import check_name
 from localray.driver import arguments, leaving, submitted, tools
 from localray.driver.context import RayContext
@@ -211,6 +211,7 @@ def connected() -> Client:
     if current.client is None and sys.is_finalizing():  # Starting a thread would hang.
         raise RuntimeError("localray has shut down, since Python is exiting. Do this earlier.")
     if current.client is None:
+        auto_start.check_allowed()
         init(ignore_reinit_error=True)
     return running()
 

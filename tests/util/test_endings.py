@@ -19,6 +19,7 @@ from localray.util import ActorPool, Executor, as_completed, map_unordered, prog
 from localray.util.joblib import register_ray
 from localray.util.multiprocessing import Pool
 from localray.util.pools import errors
+from localray.util.pools.runtime_watch import RuntimeWatch
 from localray.util.pools.supervisor import ActorSupervisor
 from localray.util.queue import Queue
 from tests.support import PATIENCE, wait_until
@@ -108,6 +109,43 @@ def test_every_wait_ends_with_the_runtime(runtime, gate, ending):
     assert isinstance(raised[2], BrokenProcessPool)
     shared.shutdown()
     assert ray.is_initialized() == (ending != "shutdown")
+
+
+def a_stalled_pipeline(gate):
+    data.range(1).map(lambda row: gate.pass_through()).take_all()
+
+
+def a_batch_of_joblib(gate):
+    register_ray()
+    with joblib.parallel_config(backend="ray"):
+        joblib.Parallel(2)([joblib.delayed(abs)(1)])
+
+
+@pytest.mark.parametrize(
+    ("check", "passes", "work"),
+    [
+        ("check_alive", 1, a_stalled_pipeline),
+        ("check_connected", 0, a_batch_of_joblib),
+        ("check_connected", 0, lambda gate: ActorSupervisor(Runner).start()),
+    ],
+)
+def test_a_shutdown_just_after_a_librarys_check_starts_no_new_runtime(
+    runtime, gate, monkeypatch, check, passes, work
+):
+    real, calls = getattr(RuntimeWatch, check), itertools.count()
+
+    def check_then_shut_down(watch):
+        real(watch)
+        if next(calls) == passes:
+            ray.shutdown()
+
+    monkeypatch.setattr(RuntimeWatch, check, check_then_shut_down)
+
+    with pytest.raises(RaySystemError, match="shutdown"):
+        work(gate)
+
+    assert not ray.is_initialized()
+    assert ray.get(ray.put(1)) == 1  # The program's own next call still starts one.
 
 
 def test_work_that_is_resumed_after_shutdown_starts_no_runtime(runtime):

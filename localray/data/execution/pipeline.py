@@ -20,7 +20,7 @@ from localray.data.execution.worker import Label
 from localray.data.flow import Span, Work
 from localray.data.stats import StageStats
 from localray.exceptions import RayError, RaySystemError
-from localray.util.pools.runtime_watch import RuntimeWatch
+from localray.util.pools.runtime_watch import RuntimeWatch, no_new_runtime
 
 _POLL = 0.1  # Seconds between two looks at whether the consumer has left.
 _STALL = 1.0  # Seconds without news, after which the pipeline looks for the cause.
@@ -55,23 +55,27 @@ class Pipeline:
     def run(self, work: Iterator[Work | Span]) -> Generator[Span, None, None]:
         scheduler = self._scheduler
         try:
-            for pool in self._pools.values():
-                pool.start()
+            with no_new_runtime():
+                for pool in self._pools.values():
+                    pool.start()
             while not scheduler.is_finished:
                 self._runtime.check_connected()
-                self._start_calls(work)
+                with no_new_runtime():
+                    self._start_calls(work)
                 if error := scheduler.failure():
                     raise error
                 if scheduler.has_result:
                     yield scheduler.take_result()
                     self._runtime.check_connected()
-                    self._take_news(timeout=0)
+                    with no_new_runtime():
+                        self._take_news(timeout=0)
                 elif not scheduler.is_finished:
-                    self._wait_for_news()
+                    with no_new_runtime():
+                        self._wait_for_news()
                 self._monitor.tick()
         finally:
             # An abandoned iterator may be collected after its runtime has ended, with all its work.
-            with contextlib.suppress(ValueError, RayError):
+            with contextlib.suppress(ValueError, RayError), no_new_runtime():
                 self._abandon(list(self._streams))
 
     def _start_calls(self, work: Iterator[Work | Span]) -> None:

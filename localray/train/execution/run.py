@@ -42,6 +42,7 @@ from localray.training.checkpoint import Checkpoint
 from localray.training.notice import Notice
 from localray.training.shelf import new_series
 from localray.tune.analysis.result import Result, result_of_run
+from localray.util.pools.runtime_watch import no_new_runtime
 
 _logger = logging.getLogger("localray.train")
 
@@ -79,6 +80,7 @@ def execute(plan: Plan) -> Result:
     with (
         # A function that runs in this process gets its signals itself.
         notice if placement else contextlib.nullcontext(),
+        no_new_runtime() if placement else contextlib.nullcontext(),
         directory.opened(home, plan.context.run_config.checkpoint_config) as opened,
     ):
         run = _Run(plan, opened, timing, notice)

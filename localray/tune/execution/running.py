@@ -38,6 +38,7 @@ from localray.tune.storage.reach import check_reach
 from localray.tune.storage.reading import check_usable, snapshot_names
 from localray.tune.storage.staging import staged
 from localray.tune.trainable.registry import check_takes_config, saves_checkpoints
+from localray.util.pools.runtime_watch import no_new_runtime
 
 _logger = logging.getLogger("localray.tune")
 
@@ -60,7 +61,7 @@ class Run:
         check_usable(storage.location)
         if not localray.is_initialized():
             localray.init()
-        with _explaining_failures(storage), Notice() as notice:
+        with no_new_runtime(), _explaining_failures(storage), Notice() as notice:
             check_reach(storage.location, experiment.restore)
             controller = self._run_trials(storage, experiment, options, notice)
             if self.interrupted:

@@ -27,7 +27,7 @@ from localray.exceptions import RayActorError, RayError, RaySystemError, RayTask
 from localray.util import engine
 from localray.util.engine import ObjectRef
 from localray.util.pools.roster import ActorRoster, ActorState, PooledActor
-from localray.util.pools.runtime_watch import RuntimeWatch
+from localray.util.pools.runtime_watch import RuntimeWatch, no_new_runtime
 
 R = TypeVar("R")
 
@@ -72,7 +72,7 @@ class ActorSupervisor:
     ) -> PooledActor:
         """Start an actor. `on_end` gives back what was set aside for it, such as a group."""
         actor_class = self._actor_class.options(**options) if options else self._actor_class
-        with self._lock:
+        with self._lock, no_new_runtime():
             self._runtime.check_connected()
             actor = self.roster.add(actor_class.remote(*args), ActorState.STARTING)
             if on_end:

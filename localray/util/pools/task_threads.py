@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from localray.core import locks
 from localray.util import engine
-from localray.util.pools.runtime_watch import RuntimeWatch
+from localray.util.pools.runtime_watch import RuntimeWatch, no_new_runtime
 
 R = TypeVar("R")
 
@@ -56,4 +56,5 @@ class TaskThreads:
 
     def _run(self, function: Callable[..., R], /, *args: Any) -> R:
         self._runtime.check_connected()
-        return function(*args)
+        with no_new_runtime():
+            return function(*args)
