@@ -142,7 +142,8 @@ def test_auto_finds_the_cluster_from_its_owner_and_from_a_child(cluster, tmp_pat
 
 
 def test_each_driver_has_its_own_job_workers_and_environment(cluster, tmp_path):
-    cluster.add_node()
+    # The node would otherwise keep only one idle worker, if the other driver took over a second.
+    cluster.add_node(_system_config={"idle_worker_killing_time_threshold_ms": 600_000})
     ray.init(cluster.address, runtime_env={"env_vars": {"WHO": "parent"}})
     describe = ray.remote(lambda: (os.environ["WHO"], os.getpid(), os.getcwd()))
     ours = get(describe.remote())
