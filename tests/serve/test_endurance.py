@@ -227,7 +227,7 @@ def test_a_client_that_stops_reading_loses_the_only_slot():
     serve.run(Service.options(max_ongoing_requests=1).bind())
 
     with dial(url) as stalled:
-        stalled.sendall(b"GET /endless HTTP/1.1\r\n\r\n")
+        stalled.sendall(b"GET /endless HTTP/1.1\r\nhost: x\r\n\r\n")
         assert stalled.recv(1, socket.MSG_PEEK)
 
         assert fetch(url).body == b"v1"

@@ -17,6 +17,9 @@ from websockets.exceptions import InvalidStatus
 from tests.serve.support import HOT, Client, dial, fetch, read_to_end, trusting, write_certificate
 from tests.support import wait_until
 
+GET = b"GET /plain HTTP/1.1\r\nhost: x\r\n"
+POST = b"POST /plain/size HTTP/1.1\r\nhost: x\r\n"
+
 
 @pytest.fixture(scope="module", params=["lent", "relayed"])
 def url(request):
@@ -93,8 +96,8 @@ def test_pipelined_requests_are_answered_in_order(client):
 
 
 def test_a_client_may_wait_to_be_told_to_continue(client):
-    head = "POST /plain/size HTTP/1.1\r\nexpect: 100-continue\r\ncontent-length: 2\r\n"
-    client.sock.sendall(f"{head}connection: close\r\n\r\n".encode())
+    head = POST + b"expect: 100-continue\r\ncontent-length: 2\r\n"
+    client.sock.sendall(head + b"connection: close\r\n\r\n")
     assert client.sock.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
 
     client.sock.sendall(b"ab")
@@ -139,10 +142,10 @@ def test_a_client_that_leaves_frees_the_only_slot(url, client, path):
 @pytest.mark.parametrize(
     ("request_", "status", "text"),
     [
-        (b"GET /plain HTTP/1.1\r\nx: " + b"a" * 5000 + b"\r\n\r\n", 431, b"max_header_bytes"),
+        (GET + b"x: " + b"a" * 5000 + b"\r\n\r\n", 431, b"max_header_bytes"),
         (b"GET /plain/" + b"a" * 5000, 431, b"max_header_bytes"),
-        (b"POST /plain/size HTTP/1.1\r\ncontent-length: 3000001\r\n\r\n", 413, b"max_body_bytes"),
-        (b"GET /plain HTTP/1.1\r\ncontent-length: x\r\n\r\n", 400, b"Invalid"),
+        (POST + b"content-length: 3000001\r\n\r\n", 413, b"max_body_bytes"),
+        (GET + b"content-length: x\r\n\r\n", 400, b"Invalid"),
         (b"\x00\xff nonsense", 400, b"Invalid"),
     ],
     ids=["headers", "unfinished", "body", "length", "garbage"],
@@ -164,7 +167,7 @@ def test_a_refusal_is_sent_while_the_last_answered_handler_still_winds_down(clie
 
 def test_a_chunked_body_is_refused_once_it_passes_the_limit(url):
     with dial(url) as sock:
-        sock.sendall(b"POST /plain/size HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n")
+        sock.sendall(POST + b"transfer-encoding: chunked\r\n\r\n")
         sock.sendall(b"%x\r\n" % 4_000_000 + bytes(3_000_001))
 
         assert read_to_end(sock).startswith(b"HTTP/1.1 413")

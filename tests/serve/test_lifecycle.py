@@ -270,8 +270,8 @@ def test_a_slow_request_or_a_slow_client_gets_408(gate):
     serve.run(Says.bind("v1", gate))
     cases = [
         (b"GET / HTTP/1.1\r\nhos", b"did not arrive"),
-        (b"POST / HTTP/1.1\r\ncontent-length: 9\r\n\r\nab", b""),
-        (b"GET /hold HTTP/1.1\r\n\r\n", b"timed out"),
+        (b"POST / HTTP/1.1\r\nhost: x\r\ncontent-length: 9\r\n\r\nab", b""),
+        (b"GET /hold HTTP/1.1\r\nhost: x\r\n\r\n", b"timed out"),
     ]
     with contextlib.ExitStack() as stack:
         socks = {stack.enter_context(dial(url)): case for case in cases}

@@ -226,7 +226,8 @@ class Connection(HttpToolsProtocol):
 
     # From the parser
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
+        data = bytes(data)  # It may be kept for a replay, and a view's buffer would be reused.
         if self.is_between:
             if b"h2c\r\n" in data:
                 data = _without_offer_of_http2(data)
