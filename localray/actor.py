@@ -17,7 +17,7 @@ from localray.client.client import Client
 from localray.client.objects.serializer import Keeps
 from localray.core.ids import ACTOR_ID_SIZE, JOB_ID_SIZE
 from localray.core.text import printable
-from localray.driver.session import connected
+from localray.driver.access import connected
 from localray.exceptions import ActorAlreadyExistsError
 from localray.protocol.messages import CreateActor, FindActor
 from localray.protocol.specs import ActorSpec

@@ -18,7 +18,7 @@ from localray.client.refs import Entry, ObjectRef, creation_site, ref_to
 from localray.core.ids import TASK_ID_SIZE
 from localray.core.refusals import TypeOrAssertionError, TypeOrValueError, ValueOrAssertionError
 from localray.core.text import check_name
-from localray.driver.session import connected
+from localray.driver.access import connected
 from localray.exceptions import RayError
 from localray.protocol.messages import FindActor, KillActor, ListActorNames, Origin
 from localray.protocol.values import blob_of

@@ -7,7 +7,7 @@ from typing import Any
 
 from localray.client import current, portability
 from localray.core import resources
-from localray.driver.session import connected, running
+from localray.driver.access import connected, running
 from localray.protocol.addresses import LOCAL_IP
 from localray.protocol.messages import ListActorNames, ListNodes, NodeStatus, RenewWorkers
 

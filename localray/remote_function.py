@@ -19,7 +19,7 @@ from localray.client.context import Scope
 from localray.client.generators import ObjectRefGenerator
 from localray.client.refs import ObjectRef, ref_to
 from localray.core.text import printable
-from localray.driver.session import connected
+from localray.driver.access import connected
 from localray.protocol.specs import TaskLabel
 
 __all__ = ["RemoteFunction"]

@@ -10,7 +10,7 @@ from localray.client import portability
 from localray.client.client import Client
 from localray.core import accelerators, resources
 from localray.core.ids import ActorID, JobID, NodeID, PlacementGroupID, TaskID
-from localray.driver.session import connected
+from localray.driver.access import connected
 from localray.runtime_env import RuntimeEnv
 from localray.transport import directories
 

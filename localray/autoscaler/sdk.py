@@ -7,7 +7,7 @@ from typing import Any
 from localray.autoscaler import requests
 from localray.core import labels, resources
 from localray.core.text import check_name
-from localray.driver.session import running
+from localray.driver.access import running
 
 __all__ = ["request_resources"]
 

@@ -13,7 +13,7 @@ from localray.core import labels, resources
 from localray.core.ids import JOB_ID_SIZE, PlacementGroupID
 from localray.core.labels import as_value_error, node_hex
 from localray.core.text import check_name, check_text, suggestion
-from localray.driver.session import connected
+from localray.driver.access import connected
 from localray.exceptions import RaySystemError
 from localray.protocol import messages as m
 from localray.protocol.specs import GroupSpec

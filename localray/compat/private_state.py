@@ -4,7 +4,7 @@ from typing import Any
 
 from localray.core import resources
 from localray.core.ids import JobID
-from localray.driver.session import running
+from localray.driver.access import running
 from localray.overview import available_resources, cluster_resources, living_nodes, nodes
 from localray.util.state import tables
 from localray.util.state.trace import timeline

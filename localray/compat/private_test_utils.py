@@ -14,7 +14,7 @@ from localray.cluster.admin import Admin, shutdown_node
 from localray.cluster_utils import Cluster, Node
 from localray.compat.common_test_utils import wait_for_condition
 from localray.core.clock import now
-from localray.driver.session import running
+from localray.driver.access import running
 from localray.overview import available_resources, cluster_resources
 from localray.protocol.messages import ClusterError, SubscribeToErrors
 

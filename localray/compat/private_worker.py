@@ -5,8 +5,9 @@ from typing import NamedTuple
 from localray import SCRIPT_MODE, WORKER_MODE
 from localray.api import cancel, get, get_actor, kill, put, remote, wait
 from localray.client import current
+from localray.driver.access import running
 from localray.driver.context import RayContext
-from localray.driver.session import init, is_initialized, running, shutdown
+from localray.driver.session import init, is_initialized, shutdown
 from localray.runtime_context import get_gpu_ids, get_runtime_context
 
 __all__ = [

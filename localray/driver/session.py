@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import atexit
 import os
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from localray.client import current
 from localray.cluster.launch import Head
-from localray.core import auto_start, real_ray, shortages, system
+from localray.core import real_ray, shortages, system
 from localray.core.text import check_name
 from localray.driver import arguments, leaving, submitted, tools
 from localray.driver.context import RayContext
@@ -199,27 +198,6 @@ def shutdown(*, wait_for_processes: bool = False, _exiting_interpreter: bool = F
 def is_initialized() -> bool:
     """Whether this process is connected to a runtime, as a worker always is."""
     return current.client is not None
-
-
-def connected() -> Client:
-    """The current client, after `init()` if need be."""
-    if current.client is None and current.forked:
-        raise RuntimeError(
-            "This process was forked from one that uses localray, and cannot share its connection. "
-            "Do this in the parent, or call init() here for a connection of its own."
-        )
-    if current.client is None and sys.is_finalizing():  # Starting a thread would hang.
-        raise RuntimeError("localray has shut down, since Python is exiting. Do this earlier.")
-    if current.client is None:
-        auto_start.check_allowed()
-        init(ignore_reinit_error=True)
-    return running()
-
-
-def running() -> Client:
-    if client := current.client:
-        return client
-    raise RaySystemError("localray has not been started yet. Start it with init().")
 
 
 def _resolve(address: str | None) -> tuple[str, bool]:

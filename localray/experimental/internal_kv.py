@@ -1,6 +1,7 @@
 """A key-value store that all jobs of a cluster share. Text is stored as UTF-8."""
 
-from localray.driver.session import connected, is_initialized
+from localray.driver.access import connected
+from localray.driver.session import is_initialized
 from localray.protocol.messages import KeyValueDelete, KeyValueGet, KeyValueList, KeyValuePut
 
 __all__ = [

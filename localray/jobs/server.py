@@ -15,7 +15,7 @@ from typing import NoReturn
 
 from localray.client.client import Client
 from localray.core import shortages, system
-from localray.driver import session, submitted
+from localray.driver import access, session, submitted
 from localray.jobs import history
 from localray.jobs.manager import Manager
 from localray.jobs.packages import Packages
@@ -32,7 +32,7 @@ def run(link: socket.socket, listeners: list[socket.socket]) -> None:
     system.raise_descriptor_limit()
     os.environ.pop(submitted.CONFIG, None)  # The cluster itself may have been started by a job.
     session.init(os.environ["RAY_ADDRESS"], namespace=JOB_SERVER, log_to_driver=False)
-    JobServer(session.running(), link).serve(listeners)
+    JobServer(access.running(), link).serve(listeners)
 
 
 class JobServer:

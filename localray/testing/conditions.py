@@ -9,7 +9,7 @@ from localray.client import portability
 from localray.client.owners import client_of
 from localray.client.refs import ObjectRef
 from localray.cluster_utils import Node
-from localray.driver.session import running
+from localray.driver.access import running
 from localray.protocol import history
 from localray.protocol import messages as m
 from localray.testing.waiting import PATIENCE, wait_until

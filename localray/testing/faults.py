@@ -14,7 +14,7 @@ from localray.client.owners import client_of
 from localray.client.refs import ObjectRef
 from localray.cluster.admin import Admin
 from localray.core.text import byte_size
-from localray.driver.session import running
+from localray.driver.access import running
 from localray.protocol import messages as m
 from localray.protocol.values import INLINE_LIMIT, Value, blob_of
 from localray.testing.conditions import living_workers, wait_until_running

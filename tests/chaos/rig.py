@@ -15,7 +15,7 @@ import psutil
 import localray as ray
 from localray.cluster_utils import Cluster
 from localray.core.system import session_members
-from localray.driver.session import running
+from localray.driver.access import running
 from localray.protocol import messages as m
 from tests import leaks
 from tests.chaos.hosts import HostCluster

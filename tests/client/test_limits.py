@@ -119,7 +119,7 @@ def test_many_small_arguments_or_results_cannot_overfill_a_message(run_capped):
 def test_a_submitter_that_outruns_its_workers_is_slowed(run_capped, submitter):
     stdout, _ = run_capped(f"""
         import time
-        from localray.driver.session import running
+        from localray.driver.access import running
 
         @ray.remote
         def step(ballast):

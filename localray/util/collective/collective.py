@@ -16,7 +16,7 @@ from localray.client import current
 from localray.client.client import Client
 from localray.core.owners import process_state
 from localray.core.text import check_name
-from localray.driver.session import connected
+from localray.driver.access import connected
 from localray.util.collective.arrays import checked, checked_list
 from localray.util.collective.calls import BARRIER, JOIN, TRANSFER, describe
 from localray.util.collective.group import Group

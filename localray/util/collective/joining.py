@@ -18,7 +18,7 @@ import msgspec
 
 from localray.client.context import Context
 from localray.core.clock import now
-from localray.driver.session import running
+from localray.driver.access import running
 from localray.protocol.handshake import Target
 from localray.protocol.messages import KeyValueDelete, KeyValueGet, KeyValuePut
 from localray.protocol.specs import Endpoint
