@@ -11,12 +11,14 @@ MARK = "LOCALRAY_TEST_RUN"  # Inherited by every process that a test starts.
 
 
 def marked_processes(mark):
-    found = []
-    for process in psutil.process_iter():
+    """This runs after every test, so it searches the bytes instead of letting psutil parse them."""
+    found, entry = [], os.fsencode(f"\0{MARK}={mark}\0")
+    for pid in sorted(set(psutil.pids()) - {os.getpid()}):
         try:
-            if process.pid != os.getpid() and process.environ().get(MARK) == mark:
-                found.append(process)
-        except psutil.Error:
+            with open(f"/proc/{pid}/environ", "rb", buffering=0) as environment:
+                if entry in b"\0" + environment.read():
+                    found.append(psutil.Process(pid))
+        except (OSError, psutil.Error):
             continue
     return found
 

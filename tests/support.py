@@ -7,8 +7,6 @@ import textwrap
 import time
 from pathlib import Path
 
-import psutil
-
 PATIENCE = 30  # Seconds. Only a failing test waits this long.
 
 
@@ -22,6 +20,8 @@ def wait_until(condition, what, timeout=PATIENCE):
 
 
 def is_running(pid):
+    import psutil  # Each worker that passes a gate imports this module, and few of them need this.
+
     try:
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:

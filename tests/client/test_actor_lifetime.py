@@ -1,6 +1,5 @@
 """How actors end, what keeps them alive, and how names find them."""
 
-import atexit
 import gc
 import os
 import signal
@@ -9,62 +8,11 @@ import pytest
 
 import localray as ray
 from localray.exceptions import ActorAlreadyExistsError, ActorDiedError, RayActorError
+from tests.in_workers.holders import Box
+from tests.in_workers.lifetime import AsyncWitness, Witness
 from tests.support import wait_for_exit, wait_until
 
 pytestmark = pytest.mark.usefixtures("runtime")
-
-
-@ray.remote
-class Box:
-    def __init__(self, content=None):
-        self.content = content
-
-    def get(self):
-        return self.content
-
-    def set(self, content):
-        self.content = content
-
-    def pid(self):
-        return os.getpid()
-
-    def run(self, function):
-        return function()
-
-
-class Witness:
-    """Writes to a file which of its exit hooks ran, and in which process."""
-
-    def __init__(self, path):
-        self.path = path
-        atexit.register(self.note, path, "atexit")  # Holds no reference to self.
-
-    @staticmethod
-    def note(path, event):
-        with open(path, "a") as file:
-            file.write(f"{event} {os.getpid()}\n")
-
-    def work(self, gate):
-        gate.pass_through()
-        self.note(self.path, "work")
-
-    def pid(self):
-        return os.getpid()
-
-    def leave(self):
-        ray.actor.exit_actor()
-        self.note(self.path, "ran on")
-
-    def __ray_shutdown__(self):
-        self.note(self.path, "shutdown")
-
-    def __del__(self):
-        self.note(self.path, "del")
-
-
-class AsyncWitness(Witness):
-    async def leave(self):
-        super().leave()
 
 
 @pytest.fixture

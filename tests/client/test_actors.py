@@ -7,31 +7,10 @@ import pytest
 
 import localray as ray
 from localray.exceptions import PendingCallsLimitExceeded, RayActorError, RayTaskError
+from tests.in_workers.order import Log
 from tests.support import wait_until
 
 pytestmark = pytest.mark.usefixtures("runtime")
-
-
-@ray.remote
-class Log:
-    def __init__(self, *entries):
-        self.entries = list(entries)
-
-    def add(self, entry):
-        self.entries.append(entry)
-        return len(self.entries)
-
-    def read(self):
-        return self.entries
-
-    def hold(self, gate):
-        gate.pass_through()
-
-    def fail(self):
-        raise KeyError("no such entry")
-
-    def pid(self):
-        return os.getpid()
 
 
 @ray.remote

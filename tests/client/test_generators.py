@@ -19,7 +19,21 @@ from localray.exceptions import (
 )
 from localray.testing import kill_worker
 from localray.util import state
-from tests.client.test_reference_counting import files, large  # noqa: F401
+from tests.client.test_reference_counting import files  # noqa: F401
+from tests.in_workers.generators import (
+    Async,
+    Plain,
+    PlainOnLoop,
+    bounded,
+    counted,
+    crash,
+    flaky,
+    held_after,
+    is_idle,
+    larges,
+    then_fail,
+)
+from tests.in_workers.holders import large
 from tests.support import PATIENCE, wait_for_exit, wait_until
 
 
@@ -31,29 +45,6 @@ def run(generator, *args):
 @ray.remote
 def call(function, *args):
     return function(*args)
-
-
-class Plain:
-    def run(self, generator, *args):
-        yield from generator(*args)
-
-    def call(self, function, *args):
-        return function(*args)
-
-
-class PlainOnLoop(Plain):
-    async def make_it_async(self):
-        pass
-
-
-class Async(Plain):
-    async def run(self, generator, *args):
-        items = generator(*args)
-        try:
-            for item in items:
-                yield item
-        finally:
-            getattr(items, "close", int)()
 
 
 ACTORS = {
@@ -69,10 +60,6 @@ def anywhere(request, runtime):
     return run if request.param == "task" else ACTORS[request.param]().run
 
 
-def bounded(function, size=1, **options):
-    return function.options(_generator_backpressure_num_objects=size, **options)
-
-
 def outcomes(refs):
     """Each ref's value, or the class of its error."""
     found = []
@@ -82,27 +69,6 @@ def outcomes(refs):
         except ray.exceptions.RayError as error:
             found.append(type(error.cause if isinstance(error, RayTaskError) else error))
     return found
-
-
-def then_fail(count):
-    yield from range(count)
-    raise KeyError("the end")
-
-
-def counted(gate, count=None, ended=None):
-    try:
-        for number in itertools.islice(itertools.count(), count):
-            gate.arrive()
-            yield number
-    finally:
-        if ended:
-            ended.arrive()
-
-
-def held_after(gate, *items):
-    yield from items
-    gate.pass_through()
-    yield "last"
 
 
 def test_every_kind_of_result_and_of_end(anywhere):
@@ -282,18 +248,6 @@ def test_shutdown_ends_a_stream(runtime, gate):
 # Retries
 
 
-def flaky(gate, fault):
-    attempt = gate.arrive()
-    for number in range(4):
-        if number == attempt < 3:
-            fault()
-        yield number, attempt
-
-
-def crash():
-    os.kill(os.getpid(), signal.SIGKILL)
-
-
 def test_a_retry_continues_where_the_reader_was(runtime, new_gate):
     expected = [(0, 1), (1, 2), (2, 3), (3, 3)]
     actor = ACTORS["actor"](max_restarts=2, max_task_retries=2)
@@ -325,13 +279,6 @@ def test_a_generator_that_dies_while_paused_is_retried(runtime, gate):
 
 
 # Memory
-
-
-def larges(count, gate=None):
-    yield from map(large, range(count))
-    if gate:
-        gate.pass_through()
-        yield from map(large, range(count))
 
 
 def test_each_item_lasts_as_long_as_its_own_ref(files, gate):  # noqa: F811
@@ -420,10 +367,3 @@ def test_a_generator_ends_with_its_caller(files, gate, kind, limit):  # noqa: F8
     if producer:
         wait_until(lambda: ray.get(producer.call.remote(is_idle), timeout=PATIENCE), "it is idle")
     wait_until(lambda: ray.available_resources().get("CPU") == 2, "both CPUs are free")
-
-
-def is_idle():
-    try:
-        return len(asyncio.all_tasks()) == 1
-    except RuntimeError:
-        return True  # A plain actor runs one call at a time.

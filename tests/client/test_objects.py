@@ -14,6 +14,7 @@ import pytest
 
 import localray as ray
 from localray.exceptions import OwnerDiedError, RayError
+from tests.in_workers.holders import Box
 from tests.support import run_driver, wait_for_exit
 
 pytestmark = pytest.mark.usefixtures("runtime")
@@ -25,18 +26,6 @@ both_sizes = pytest.mark.parametrize("size", [SMALL, LARGE], ids=["small", "larg
 @ray.remote
 def echo(value):
     return value
-
-
-@ray.remote
-class Box:
-    def set(self, content):
-        self.content = content
-
-    def get(self):
-        return self.content
-
-    def run(self, function):
-        return os.getpid(), function()
 
 
 def round_trips(value):
@@ -327,7 +316,7 @@ def test_a_finished_object_outlives_the_worker_that_made_it(size):
         return refs
 
     maker = Box.remote()
-    pid, refs = ray.get(maker.run.remote(make))
+    pid, refs = ray.get([maker.pid.remote(), maker.run.remote(make)])
     os.kill(pid, signal.SIGKILL)
     wait_for_exit(pid)
     reuse_freed_memory()
@@ -338,7 +327,8 @@ def test_a_finished_object_outlives_the_worker_that_made_it(size):
 
 def test_a_pending_ref_fails_when_its_submitter_crashes(gate):
     submitter = Box.remote()
-    pid, pending = ray.get(
+    pid = ray.get(submitter.pid.remote())
+    pending = ray.get(
         submitter.run.remote(lambda: ray.remote(lambda: gate.pass_through()).remote())
     )
     dependent = echo.remote(pending)

@@ -11,30 +11,14 @@ from contextlib import contextmanager
 import pytest
 
 import localray as ray
+from tests.in_workers.callers import Caller, note
 from tests.support import PATIENCE, run_driver, wait_until
 
 BULKY = 90_000  # Bytes. It travels inline, and a few fill a socket.
 
 
-def note(log, number):
-    with open(log, "a") as file:
-        file.write(f"{number}\n")
-
-
 def runs_in(log):
     return Counter(map(int, log.read_text().split())) if log.exists() else Counter()
-
-
-@ray.remote
-class Caller:
-    def pid(self):
-        return os.getpid()
-
-    def submit(self, submit):
-        self.refs = submit()
-
-    def results(self):
-        return ray.get(self.refs)
 
 
 @contextmanager

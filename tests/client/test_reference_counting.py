@@ -3,7 +3,6 @@
 Each object here is larger than the store's memory, so it is a file for as long as it lives.
 """
 
-import asyncio
 import gc
 import os
 import signal
@@ -15,13 +14,8 @@ import pytest
 
 import localray as ray
 from localray.exceptions import RayActorError, TaskCancelledError, WorkerCrashedError
+from tests.in_workers.holders import STORE, AsyncBox, Box, Unbuildable, fail_with, large, unwrap
 from tests.support import run_driver, wait_for_exit, wait_until
-
-STORE = 2**20
-
-
-def large(number=1):
-    return bytes([number]) * (STORE + 1)
 
 
 class Files:
@@ -61,62 +55,9 @@ def call(function, *args):
     return function(*args)
 
 
-@ray.remote
-class Box:
-    def __init__(self, content=None):
-        self.content = content
-
-    def set(self, content):
-        self.content = content
-
-    def get(self):
-        return self.content
-
-    def run(self, function, *args):
-        return function(*args)
-
-
-@ray.remote
-class AsyncBox:
-    async def set(self, content):
-        await asyncio.sleep(0)
-        self.content = content
-
-    async def get(self):
-        return self.content
-
-
-def fail_with(*contents):
-    raise ValueError(*contents)
-
-
-def unwrap(value):
-    """Follow refs, lists, boxes and errors down to the value."""
-    while not isinstance(value, bytes):
-        if isinstance(value, list):
-            [value] = value
-        elif isinstance(value, ray.ObjectRef):
-            try:
-                value = ray.get(value)
-            except ValueError as error:
-                [value] = error.cause.args
-        else:
-            value = value.get.remote()
-    return value
-
-
 def boxed(box, content):
     ray.get(box.set.remote(content))
     return box
-
-
-@ray.remote
-class Unbuildable:
-    def __init__(self, function, *args):
-        fail_with(function(*args))
-
-    def get(self):
-        return None
 
 
 HOLDERS = {

@@ -1,7 +1,6 @@
 """The object store under pressure: spilling, pins, full disks and scarce shared memory."""
 
 import mmap
-import os
 import shutil
 import subprocess
 import sys
@@ -13,10 +12,10 @@ import pytest
 
 import localray as ray
 from localray.exceptions import OutOfDiskError, RayError
+from tests.in_workers.blocks import MIB, Reader, block, is_block
 from tests.shortages import use_dev_shm
 from tests.support import PATIENCE, run_driver, wait_for_exit, wait_until
 
-MIB = 2**20
 STORE = 8  # MiB
 
 PRELUDE = """
@@ -44,26 +43,7 @@ make, check = ray.remote(block), ray.remote(is_block)
 """
 
 
-def block(number, mib=1):
-    """Every element differs from its neighbours', so a shifted or mixed-up copy shows."""
-    return np.arange(number, number + int(mib * MIB) // 8)
-
-
-def is_block(array, number, mib=1):
-    return np.array_equal(array, block(number, mib))
-
-
 make, check = ray.remote(block), ray.remote(is_block)
-
-
-@ray.remote
-class Reader:
-    def keep(self, refs):
-        self.arrays = ray.get(refs)
-        return os.getpid()
-
-    def is_intact(self):
-        return all(is_block(array, number) for number, array in enumerate(self.arrays))
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ import pytest
 import localray as ray
 from localray.exceptions import RaySystemError
 from localray.transport import network
+from tests.in_workers.concurrency import Sync
 from tests.support import PATIENCE
-from tests.worker.test_actor_concurrency import Sync
 
 pytestmark = pytest.mark.usefixtures("runtime")
 
