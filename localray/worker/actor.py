@@ -16,6 +16,7 @@ from localray.client import errors
 from localray.client.client import Client
 from localray.client.objects.local_store import LocalStore
 from localray.core import system
+from localray.core.clock import now
 from localray.core.ids import creation_task_id
 from localray.protocol import messages as m
 from localray.protocol.values import Failure
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from localray.worker.async_calls import AsyncCalls
 
 _LAST_CALLS = 1.0  # Seconds for the calls that an exiting actor has submitted to others.
+_UNWINDING = 5.0  # Seconds for a call that has asked to exit to leave its `finally` blocks.
 
 
 class ActorServer:
@@ -50,6 +52,7 @@ class ActorServer:
         self._order = order
         self._spec = spec = order.spec
         self._stop: SystemExit | None = None
+        self._exiting_calls: set[bytes] = set()  # The concurrent calls that have asked to stop.
         self._is_moving = False  # It stops for no other reason than that its node drains.
         self._mover = Mover(client, executor.running, self._stop_to_move)
         context.actor, context.restarts = spec, order.restarts
@@ -124,6 +127,8 @@ class ActorServer:
 
     def request_stop(self, stop: SystemExit) -> None:
         """From any thread."""
+        if call := self._context.concurrent_call.get(None):
+            self._exiting_calls.add(call.id)
         self._stop, self._is_moving = self._stop or stop, False
         self._mailbox.ring()
 
@@ -213,7 +218,14 @@ class ActorServer:
         else:
             function()
 
+    def _let_exiting_calls_unwind(self) -> None:
+        """Their frames refer to the instance, whose `__del__` would otherwise never run."""
+        deadline, running = now() + _UNWINDING, self._executor.running
+        while any(id in running for id in self._exiting_calls.copy()) and now() < deadline:
+            time.sleep(0.001)
+
     def _take_down(self) -> None:
+        self._let_exiting_calls_unwind()
         for loop in self._loops.values():
             loop.finish_replies(_LAST_CALLS)
         try:

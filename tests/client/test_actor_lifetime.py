@@ -3,6 +3,8 @@
 import gc
 import os
 import signal
+import sys
+import time
 
 import pytest
 
@@ -115,6 +117,27 @@ def test_exit_actor_runs_the_hooks_and_is_final(notes, cls, options):
     assert sorted(events_at_exit(notes, pid)) == HOOKS
     with pytest.raises(ActorDiedError):
         ray.get(actor.pid.remote())
+
+
+@pytest.mark.parametrize("leave", [ray.actor.exit_actor, sys.exit])
+@every_kind
+def test_the_call_that_exits_unwinds_before_the_hooks_run(notes, cls, options, leave):
+    @ray.remote
+    class Tidy(cls):
+        def leave_slowly(self):
+            try:
+                leave()
+            finally:
+                time.sleep(0.1)
+                self.note(self.path, "unwound")
+
+    actor = Tidy.options(**options).remote(notes)
+    pid = ray.get(actor.pid.remote())
+
+    actor.leave_slowly.remote()
+
+    events = events_at_exit(notes, pid)
+    assert events[0] == "unwound" and sorted(events[1:]) == HOOKS
 
 
 def test_ray_terminate_waits_its_turn(gate, notes):
