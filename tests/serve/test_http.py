@@ -112,6 +112,22 @@ def test_an_offer_of_http2_is_ignored_and_the_body_is_kept(client):
         assert client.text("/plain/size", body, offer) == str(len(body))
 
 
+@pytest.mark.parametrize(
+    "body",
+    [b"content-length: 2\r\n\r\nab", b"transfer-encoding: chunked\r\n\r\n2\r\nab\r\n0\r\n\r\n"],
+    ids=["sized", "chunked"],
+)
+def test_a_body_that_another_upgrade_would_drop_is_refused(url, body):
+    offer = {"Connection": "Upgrade", "Upgrade": "teleport"}
+    assert fetch(url, "/plain", None, offer).body == b"plain"
+
+    with dial(url) as sock:
+        sock.sendall(POST + b"connection: upgrade\r\nupgrade: teleport\r\n" + body)
+        received = read_to_end(sock)
+
+    assert received.startswith(b"HTTP/1.1 400") and b"Upgrade header" in received
+
+
 @pytest.mark.parametrize("path", ["/plain/fail", "/plain/header?text=a%0D%0Aset-cookie:b"])
 def test_an_error_is_a_500_that_tells_nothing(client, path):
     answer = client.ask(path)

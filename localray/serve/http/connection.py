@@ -28,6 +28,9 @@ if TYPE_CHECKING:
 _LEAST_PROGRESS = 1024  # Bytes of a body that must arrive within each `client_timeout_s`.
 _LARGEST_MESSAGE = 2**24  # It limits the bytes in one message of a WebSocket.
 _OFFER_OF_HTTP2 = re.compile(rb"(?im)^upgrade: *h2c\r\n")
+_UPGRADE_WITH_BODY = Answer(
+    400, "A request cannot have both a body and an Upgrade header. Send it without that header."
+)
 
 Handler = Callable[["Exchange", "Scope", "Receive", "Send"], Awaitable[None]]
 
@@ -261,6 +264,8 @@ class Connection(HttpToolsProtocol):
         length = -1 if b"transfer-encoding" in headers else int(headers.get(b"content-length", 0))
         if length > options.max_body_bytes:
             self._stop_parser(self._body_too_large())
+        if length and self.parser.should_upgrade():  # The parser would skip the body in silence.
+            self._stop_parser(_UPGRADE_WITH_BODY)
         if not (id := headers.get(b"x-request-id")):
             listed.append((b"x-request-id", id := self.new_request_id().encode()))
         context = RequestContext(id.decode("latin-1"))
