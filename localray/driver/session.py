@@ -110,7 +110,8 @@ def init(
             if ignore_reinit_error:
                 return _describe(current.client)
             raise RuntimeError(
-                "init() was called twice. Call shutdown() first, or pass ignore_reinit_error=True."
+                "init() was called twice, or after a call such as put() had started a runtime. "
+                "Call shutdown() first, or pass ignore_reinit_error=True."
             )
         if local_mode:
             from localray.local.workers import check_environment
