@@ -54,7 +54,7 @@ class Context:
         self.actor: ActorSpec | None = None
         self.instance: object = None  # Of the actor's class, once its constructor has returned.
         self.restarts = 0
-        self.exiting = False  # exit_actor() was called.
+        self.exiting = False  # The actor has asked to end for good.
         self.on_exit_actor: Callable[[SystemExit], None] = lambda _: None
         self.has_unsent_replies: Callable[[], bool] = lambda: False
         self.function = ("", "")  # The module and name of the running task's function.

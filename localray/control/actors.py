@@ -261,7 +261,7 @@ class Actors:
             self._references.release_all(actor)
 
     def on_exiting(self, actor: Actor) -> None:
-        actor.exit_reason = "exit_actor() was called."
+        actor.exit_reason = "exit_actor() was called, or sys.exit(0)."
         self._free_name(actor)
         if actor.worker:
             self._workers.kill_after(_EXIT_TIMEOUT, actor.worker, "its exit took too long")

@@ -18,6 +18,7 @@ from localray.client.objects.local_store import LocalStore
 from localray.core import system
 from localray.core.clock import now
 from localray.core.ids import creation_task_id
+from localray.exceptions import AsyncioActorExit
 from localray.protocol import messages as m
 from localray.protocol.values import Failure
 from localray.worker import replies
@@ -52,7 +53,8 @@ class ActorServer:
         self._order = order
         self._spec = spec = order.spec
         self._stop: SystemExit | None = None
-        self._exiting_calls: set[bytes] = set()  # The concurrent calls that have asked to stop.
+        # For each concurrent call or asyncio task that has asked to stop, whether it has ended.
+        self._has_unwound: list[Callable[[], bool]] = []
         self._is_moving = False  # It stops for no other reason than that its node drains.
         self._mover = Mover(client, executor.running, self._stop_to_move)
         context.actor, context.restarts = spec, order.restarts
@@ -127,8 +129,13 @@ class ActorServer:
 
     def request_stop(self, stop: SystemExit) -> None:
         """From any thread."""
+        if stop.code == 0:  # As in Ray, `sys.exit(0)` is final, but a bare `sys.exit()` is not.
+            self._context.exiting = True
         if call := self._context.concurrent_call.get(None):
-            self._exiting_calls.add(call.id)
+            self._has_unwound.append(lambda: call.id not in self._executor.running)
+        for loop in self._loops.values():
+            if task := loop.group.current_task():
+                self._has_unwound.append(task.done)
         self._stop, self._is_moving = self._stop or stop, False
         self._mailbox.ring()
 
@@ -220,8 +227,8 @@ class ActorServer:
 
     def _let_exiting_calls_unwind(self) -> None:
         """Their frames refer to the instance, whose `__del__` would otherwise never run."""
-        deadline, running = now() + _UNWINDING, self._executor.running
-        while any(id in running for id in self._exiting_calls.copy()) and now() < deadline:
+        deadline = now() + _UNWINDING
+        while not all(has_unwound() for has_unwound in self._has_unwound) and now() < deadline:
             time.sleep(0.001)
 
     def _take_down(self) -> None:
@@ -231,9 +238,12 @@ class ActorServer:
         try:
             if hook := getattr(self._context.instance, "__ray_shutdown__", None):
                 self._on_own_thread(hook)
+        except (SystemExit, AsyncioActorExit):
+            pass  # The hook has asked for what is under way already.
         except Exception:
             traceback.print_exc()
         hook = self._context.instance = None
+        self._has_unwound.clear()  # A task keeps its exception, and so the frames.
         assert self._stop
         self._stop = SystemExit(self._stop.code)  # Its traceback may refer to the instance.
         gc.collect()

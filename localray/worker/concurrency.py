@@ -73,7 +73,8 @@ class LoopGroup:
         self._waiting: deque[LoopJob] = deque()
         self._tasks: dict[asyncio.Task[None], LoopJob] = {}  # A loop refers to tasks only weakly.
         self._is_closed = False
-        threading.Thread(target=self._run, name=name, daemon=True).start()
+        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+        self._thread.start()
 
     def submit(self, jobs: list[LoopJob]) -> None:
         self.loop.call_soon_threadsafe(self._start, jobs)
@@ -81,6 +82,13 @@ class LoopGroup:
     def is_idle(self) -> bool:
         """It asks the loop, which has then taken up all that was submitted before."""
         return bool(self.call(lambda: not (self._tasks or self._waiting)))
+
+    def current_task(self) -> asyncio.Task[Any] | None:
+        """The task of this loop that the caller runs in, if it does."""
+        import asyncio
+
+        is_on_loop = threading.current_thread() is self._thread
+        return asyncio.current_task(self.loop) if is_on_loop else None
 
     def call(self, function: Callable[[], Any]) -> Any:
         """Run a function on the loop, and wait for its result, or its coroutine's."""

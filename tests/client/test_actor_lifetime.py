@@ -1,5 +1,6 @@
 """How actors end, what keeps them alive, and how names find them."""
 
+import asyncio
 import gc
 import os
 import signal
@@ -138,6 +139,65 @@ def test_the_call_that_exits_unwinds_before_the_hooks_run(notes, cls, options, l
 
     events = events_at_exit(notes, pid)
     assert events[0] == "unwound" and sorted(events[1:]) == HOOKS
+
+
+@every_kind
+def test_sys_exit_with_zero_is_final(notes, cls, options):
+    actor = ray.remote(cls).options(max_restarts=1, max_task_retries=1, **options).remote(notes)
+    pid = ray.get(actor.pid.remote())
+
+    actor.__ray_call__.options(max_task_retries=0).remote(lambda _: sys.exit(0))
+
+    assert sorted(events_at_exit(notes, pid)) == HOOKS
+    with pytest.raises(ActorDiedError):
+        ray.get(actor.pid.remote())
+
+
+@pytest.mark.parametrize("code", [None, 3])
+def test_any_other_sys_exit_allows_a_restart(code):
+    actor = Box.options(max_restarts=1, max_task_retries=-1).remote()
+    pid = ray.get(actor.pid.remote())
+
+    actor.run.options(max_task_retries=0).remote(lambda: sys.exit(code))
+
+    assert ray.get(actor.pid.remote()) != pid
+
+
+def test_a_background_task_that_exits_unwinds_before_the_hooks_run(notes):
+    @ray.remote
+    class Watchful(AsyncWitness):
+        async def start(self):
+            self.watchdog = asyncio.create_task(self.watch())
+
+        async def watch(self):
+            try:
+                ray.actor.exit_actor()
+            finally:
+                await asyncio.sleep(0.1)
+                self.note(self.path, "unwound")
+
+    actor = Watchful.remote(notes)
+    pid = ray.get(actor.pid.remote())
+
+    actor.start.remote()
+
+    events = events_at_exit(notes, pid)
+    assert events[0] == "unwound" and sorted(events[1:]) == HOOKS
+
+
+@every_kind
+def test_a_shutdown_hook_that_exits_does_not_skip_the_other_hooks(notes, cls, options):
+    @ray.remote
+    class Hasty(cls):
+        def __ray_shutdown__(self):
+            self.note(self.path, "shutdown")
+            ray.actor.exit_actor()
+
+    actor = Hasty.options(**options).remote(notes)
+    pid = ray.get(actor.pid.remote())
+    del actor
+
+    assert sorted(events_at_exit(notes, pid)) == HOOKS
 
 
 def test_ray_terminate_waits_its_turn(gate, notes):

@@ -50,6 +50,11 @@ DIFFERENCES = {
     "`cancel` of a task that is importing a module": [
         "test_a_worker_that_is_interrupted_in_an_import_is_replaced",
     ],
+    "`exit_actor()` in an asyncio task, or in `__ray_shutdown__`": [
+        "test_a_background_task_that_exits_unwinds_before_the_hooks_run",
+        "test_a_shutdown_hook_that_exits_does_not_skip_the_other_hooks[plain]",
+        "test_a_shutdown_hook_that_exits_does_not_skip_the_other_hooks[threaded]",
+    ],
     "An actor's title in `ps`": ["test_an_actors_title_is_its_class"],
     "`cancel` under a driver that ignores SIGINT": [
         "test_cancel_works_under_a_driver_that_ignores_sigint",
