@@ -107,6 +107,29 @@ def test_an_update_with_no_room_beside_the_old_replica_takes_its_place_and_can_g
     assert not load.errors
 
 
+def test_a_proxy_that_is_slow_to_get_a_new_ingress_fails_no_request():
+    def delay_new_routes(proxy):
+        set_routes = type(proxy).set_routes
+
+        async def late(self, table):
+            await asyncio.sleep(0.5)
+            await set_routes(self, table)
+
+        type(proxy).set_routes = late
+
+    url = start({})
+    serve.run(Says.options(name="Old").bind("v1"))
+    (node,) = serve.status().proxies
+    proxy = ray.get_actor(f"SERVE_PROXY_ACTOR-{node}", "serve")
+    ray.get(proxy.__ray_call__.remote(delay_new_routes))
+
+    with http_load(url) as load:
+        serve.run(Says.options(name="New").bind("v2"))
+        load.wait_for("v2", 5)
+
+    assert not load.errors
+
+
 def test_an_update_of_deployments_that_hold_every_cpu_fails_no_request():
     url = start({}, num_cpus=2)
     once = Says.options(max_constructor_retry_count=1)

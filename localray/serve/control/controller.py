@@ -44,6 +44,7 @@ from localray.serve.statuses import ServeStatus
 _KEY = "controller-state-1"
 _TICK = 0.25  # Seconds.
 _LONGEST_POLL = 30
+_ROUTES_PATIENCE = 5  # Seconds.
 _UNCLAIMED = 600  # Seconds after which a launcher whose release never came is ended.
 
 
@@ -214,6 +215,11 @@ class Controller:
             return views.routing(self._apps.get(id.app_name), id.name, reader, self.actors)
 
         await self._until(lambda: current().summary != known, _LONGEST_POLL)
+        # An update may have replaced this ingress. A proxy must have the new routes before it hears
+        # that the old one is gone, or it would fail the requests that it could send on.
+        await self._until(
+            lambda: not current().unavailable or self._proxies.are_up_to_date, _ROUTES_PATIENCE
+        )
         return current()
 
     async def report_load(
