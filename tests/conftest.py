@@ -1,4 +1,3 @@
-import gc
 import itertools
 import shutil
 import signal
@@ -22,12 +21,6 @@ def pytest_configure():
     for number, handler in handlers.items():
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, handler)
-
-
-def pytest_collection_finish():
-    """Many tests collect garbage, and would each go through all of torch and pandas to do so."""
-    gc.collect()
-    gc.freeze()
 
 
 @pytest.hookimpl(optionalhook=True)
