@@ -17,7 +17,7 @@ from localray.core.wake_queue import WakeQueue
 from localray.exceptions import GetTimeoutError
 from localray.protocol import messages as m
 from localray.protocol.peer import ignore
-from localray.protocol.values import Failure
+from localray.protocol.values import Blob, Failure
 from localray.transport.connection import Connection
 from localray.transport.reactor import Reactor
 
@@ -122,6 +122,20 @@ class ControlClient:
     def request(self, request: m.Request[R], on_answer: Callable[[R], object]) -> None:
         """If control is lost there is no answer, but then everything fails anyway."""
         self.connection.request(request, on_answer, ignore)
+
+    def recover(
+        self,
+        lost: Blob,
+        on_answer: Callable[[m.Whereabouts], object],
+        on_loss: Callable[[], object] = ignore,
+    ) -> None:
+        """Ask for a copy or a replacement of a blob.
+
+        A result can be lost by the time that its reply is read. So the request goes through the
+        queue, behind the `Origin` from which control learns that the result can be rebuilt.
+        """
+        request = m.Recover(lost.id, lost.node)
+        self.reactor.call_soon(self.connection.request, request, on_answer, on_loss)
 
     def send_unhurried(self, message: m.Message) -> None:
         """For news of a blob. With several nodes it is urgent, since daemons ask control."""

@@ -6,6 +6,7 @@ import random
 import pytest
 
 import localray as ray
+from localray.client import current
 from localray.cluster.admin import Admin
 from localray.exceptions import ObjectReconstructionFailedError, OwnerDiedError, RayTaskError
 from localray.protocol.messages import Inspect
@@ -54,6 +55,26 @@ def test_the_top_of_a_diamond_is_rebuilt_once(cluster, gate):
     finish(bottom)
     replace(cluster, node)
     assert get(bottom)[0] == 5
+    assert len(gate.arrivals()) == 2
+
+
+def test_an_input_is_rebuilt_if_its_reply_is_read_after_its_nodes_death(cluster, gate):
+    (node,) = start(cluster, {})
+    tasks, control = current.client.tasks, current.client.control
+    result = add.remote(ray.remote(lambda: gate.pass_through() or large(1)).remote())
+    gate.wait_for_arrivals()
+    cluster.add_node()
+
+    def hear_of_the_death_first(*reply):
+        del tasks.on_done
+        node.kill()
+        control.living.remove(bytes.fromhex(node.node_id))
+        tasks.on_done(*reply)
+
+    tasks.on_done = hear_of_the_death_first
+    gate.open()
+
+    assert get(result)[0] == 2
     assert len(gate.arrivals()) == 2
 
 

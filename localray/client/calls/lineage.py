@@ -109,7 +109,7 @@ class Lineage:
                 entry.value = found.replacement
             then(entry)
 
-        self._control.request(m.Recover(blob.id, blob.node), on_answer)
+        self._control.recover(blob, on_answer)
 
     def _recipe_for(self, task: Task) -> Recipe | None:
         recipe: Recipe | None = task.recipe

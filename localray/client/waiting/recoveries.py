@@ -20,7 +20,7 @@ from functools import partial
 from localray.client.context import Context
 from localray.client.control import SHUT_DOWN, ControlClient
 from localray.core.clock import now
-from localray.protocol.messages import Call, FindRebuilds, Recover, Whereabouts
+from localray.protocol.messages import Call, FindRebuilds, Whereabouts
 from localray.protocol.values import Blob, Failure
 
 # Seconds between looks for a deadlock. The first waits too, so that the reply of a rebuild which
@@ -104,9 +104,7 @@ class Recoveries:
             if self._context.is_worker:
                 self._reactor.call_later(2 * _PATIENCE, self._report_if_slow, blob)
             on_answer = partial(self._on_answer, blob)
-            self._control.connection.request(
-                Recover(blob, lost.node), on_answer, partial(self._on_loss, blob)
-            )
+            self._control.recover(lost, on_answer, partial(self._on_loss, blob))
 
     def watch_input(self, lost: Blob, give_up: Callable[[Failure], object]) -> None:
         """A call that this process has submitted waits for a lost input."""
