@@ -6,6 +6,7 @@ import os
 import pickle
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -228,6 +229,37 @@ def test_cancel_ends_a_generator_that_is_paused_or_busy(anywhere, new_gate):
         assert outcomes([stream.completed()]) == [TaskCancelledError]
         assert outcomes(stream) == [TaskCancelledError]
         ended.wait_for_arrivals()
+
+
+def long_backlog(gate):
+    """So many unread items that other threads get a turn while they are discarded."""
+    stream = run.remote(held_after, gate, *range(100_000))
+    gate.wait_for_arrivals()
+    return stream
+
+
+def test_no_item_follows_the_news_that_a_generator_was_cancelled(runtime, gate):
+    stream = long_backlog(gate)
+    completed = stream.completed().future()
+
+    ray.cancel(stream)
+
+    deadline = time.monotonic() + PATIENCE
+    while not completed.done():  # A thread that waited could do the discarding itself.
+        assert time.monotonic() < deadline
+    assert outcomes(stream) == [TaskCancelledError]
+
+
+def test_a_reader_finds_no_gap_in_the_items_of_a_generator_that_is_being_cancelled(runtime, gate):
+    stream = long_backlog(gate)
+
+    ray.cancel(stream)
+
+    read = []
+    for ref in stream:
+        read += outcomes([ref])
+        time.sleep(0.0001)  # The runtime's thread gets to work between two items.
+    assert read == [*range(len(read) - 1), TaskCancelledError]
 
 
 @pytest.mark.parametrize("force", [False, True])

@@ -93,6 +93,9 @@ class GeneratorItems:
 
     def outcome(self, value: Value, *, cancelled: bool) -> Value:
         """What result 0 becomes. For a dynamic call that is its items, with any error last."""
+        if cancelled and isinstance(value, Failure):
+            # As in Ray, the reader's next ref is the error. That must hold once result 0 is ready.
+            self._discard_unread()
         if not self.is_dynamic or cancelled:
             return value
         items = list(self.unread)
@@ -107,11 +110,9 @@ class GeneratorItems:
         description = pickle.dumps(_DynamicItems(self.call, len(items)))
         return Packed((description,), refs=tuple(entry.id for entry in items))
 
-    def end(self, value: Value, *, cancelled: bool = False) -> None:
+    def end(self, value: Value) -> None:
         """Call once result 0 has this value."""
         objects, self._is_closed = self._objects, True
-        if cancelled and isinstance(value, Failure):
-            self._discard_unread()  # As in Ray, the reader's next ref is the error.
         self._end_reading()
         while self.wanted:
             entry = self.wanted.popitem()[1]
@@ -169,9 +170,11 @@ class GeneratorItems:
         return is_full
 
     def _discard_unread(self) -> None:
-        for entry in list(self.unread)[:-1]:
-            with suppress(ValueError):  # A reader has just taken it.
-                self.unread.remove(entry)
+        """The last entry first moves to the front, so that no reader gets an item after a gap."""
+        self.unread.rotate()
+        with suppress(IndexError):  # A reader may take the item that it has already seen.
+            while True:
+                del self.unread[1]
 
 
 class Replay(GeneratorItems):

@@ -365,7 +365,7 @@ class Tasks:
             self._objects.resolve(entry, value)
             is_plain &= type(value) is bytes
         if stream:
-            stream.end(values[0], cancelled=task.stop_reason is CANCELLED)
+            stream.end(values[0])
         if not is_plain:
             self.lineage.on_finished(task)
         task.inputs = task.keeps = ()  # A route's queue may still hold the task for a while.
