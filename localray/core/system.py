@@ -136,6 +136,19 @@ def session_members(session: int) -> Iterator[int]:
             continue  # It ended meanwhile.
 
 
+def parent_of(pid: int) -> int:
+    """It is 0 for a process that has ended, or that this user may not inspect."""
+    if LINUX:
+        with suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb") as stat:
+            return int(stat.read().rpartition(b")")[2].split()[1])
+    else:
+        import psutil
+
+        with suppress(psutil.Error):
+            return psutil.Process(pid).ppid()
+    return 0
+
+
 def is_safe_to_fork() -> bool:
     """Whether this process has one thread, and has not touched a GPU."""
     if not LINUX or len(os.listdir("/proc/self/task")) > 1:

@@ -4,7 +4,8 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from graphlib import TopologicalSorter
 from typing import TYPE_CHECKING, NoReturn
 
 from localray.core import shortages, system
@@ -91,14 +92,22 @@ def kill(pid: int) -> None:
 
 
 def kill_session(session: int, *, spare_self: bool = False) -> None:
-    """Kill all that is in a node's session, this process last if it is one of them."""
+    """Kill all that is in a node's session, this process last if it is one of them.
+
+    Parents go first. A worker that saw its child die would report that as its task's own failure.
+    """
     killed = {os.getpid()}
     while found := set(system.session_members(session)) - killed:  # Some may have just forked.
-        for pid in found:
+        for pid in _parents_first(found):
             kill(pid)
         killed |= found
     if os.getsid(0) == session and not spare_self:
         kill(os.getpid())
+
+
+def _parents_first(pids: set[int]) -> Iterable[int]:
+    parents = {pid: {system.parent_of(pid)} & pids for pid in pids}
+    return TopologicalSorter(parents).static_order()
 
 
 def describe_exit(status: int) -> str:
