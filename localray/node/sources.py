@@ -32,8 +32,12 @@ class Source:
     def copy(self, id: bytes, size: int, into: Arena | None, place: Place, done: Done) -> None:
         raise NotImplementedError
 
+    def is_broken(self) -> bool:
+        """Whether it can copy nothing more, though its node may live."""
+        return False
+
     def close(self) -> None:
-        """The node has died."""
+        """The node has died, or another source takes over."""
         self._thread.close(timeout=0)
 
     def _in_background(self, work: Callable[[], None], done: Done) -> None:
@@ -70,6 +74,9 @@ class SameHostSource(Source):
 
         on_loss = partial(done, ConnectionError("It has ended."))
         self._connection.request(Pin(id, size, may_pull=False), on_pinned, on_loss)
+
+    def is_broken(self) -> bool:
+        return self._connection.closed  # A daemon that is out of descriptors turns us away.
 
     def close(self) -> None:
         self._connection.close()

@@ -116,6 +116,8 @@ class Transfers:
 
         if node.id not in self.living:
             raise ConnectionError("It has died.")
+        if node.id in self._sources and self._sources[node.id].is_broken():
+            self._sources.pop(node.id).close()
         if node.id not in self._sources:
             kind = SameHostSource if node.host == self._access.host else RemoteSource
             self._sources[node.id] = kind(self._reactor, self._access, node)

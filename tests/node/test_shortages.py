@@ -11,6 +11,7 @@ import pytest
 
 import localray as ray
 from localray.client import current
+from localray.cluster_utils import Cluster
 from localray.exceptions import RayError, RaySystemError
 from localray.protocol.messages import ListLogs
 from tests.cluster.conftest import cluster  # noqa: F401
@@ -81,6 +82,26 @@ def test_a_daemon_with_no_descriptor_fails_one_request(hard_limits, await_notice
         assert f"may have {limit}" in await_notice("makes new connections wait")
 
     assert get(helper.call.remote(bytes, len(LARGE))) == LARGE
+
+
+def test_a_node_that_a_daemon_has_turned_away_copies_from_it_later(hard_limits, await_notice):
+    with Cluster() as nodes:
+        head = nodes.add_node(num_cpus=1, resources={"near": 1})
+        ray.init(nodes.address)
+        nodes.add_node(num_cpus=1, resources={"far": 1})
+        helper = Helper.options(resources={"far": 1}).remote()
+        get(helper.call.remote(os.getpid))
+        near = Helper.options(resources={"near": 1}).remote()
+        get(near.call.remote(os.getpid))
+        large = ray.put(LARGE)
+
+        with descriptors_left(head.pid):
+            size = helper.call.remote(len, large)
+            await_notice("makes new connections wait")
+            with pytest.raises(RayError, match="daemon cannot accept"):  # Its turn comes second.
+                get(near.call.remote(bytes, len(LARGE)))
+
+        assert get(size) == len(LARGE)
 
 
 def test_control_with_no_descriptor_refuses_a_driver_and_an_actor(hard_limits):
